@@ -1,0 +1,72 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include <stint/core/error.hpp>
+
+namespace stint::detail {
+
+inline std::string errno_text(int code = errno) { return std::generic_category().message(code); }
+
+inline bool would_block() { return errno == EAGAIN || errno == EINTR; }
+
+class unique_fd {
+ public:
+  unique_fd() = default;
+  explicit unique_fd(int fd) : fd_{fd} {}
+  unique_fd(unique_fd&& other) noexcept : fd_{other.release()} {}
+  unique_fd& operator=(unique_fd&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~unique_fd() {
+    if (fd_ >= 0) ::close(fd_);
+  }
+
+  explicit operator bool() const { return fd_ >= 0; }
+  int get() const { return fd_; }
+  int release() { return std::exchange(fd_, -1); }
+
+ private:
+  int fd_ = -1;
+};
+
+inline std::size_t page_size() { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
+
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+/// Private, zeroed pages that nothing has touched yet.
+inline std::shared_ptr<std::byte> map_pages(std::size_t bytes,
+                                            int access = PROT_READ | PROT_WRITE) {
+  if (bytes == 0) return nullptr;
+  void* start = ::mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    throw error{"cannot map " + std::to_string(bytes) + " bytes: " + errno_text()};
+  }
+  return {static_cast<std::byte*>(start), [bytes](std::byte* pages) { ::munmap(pages, bytes); }};
+}
+
+/// Runs `action` when the scope ends.
+template <class Action>
+class scope_exit {
+ public:
+  explicit scope_exit(Action action) : action_{std::move(action)} {}
+  scope_exit(const scope_exit&) = delete;
+  scope_exit& operator=(const scope_exit&) = delete;
+  ~scope_exit() { action_(); }
+
+ private:
+  Action action_;
+};
+
+}  // namespace stint::detail

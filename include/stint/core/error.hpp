@@ -1,0 +1,40 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace stint {
+
+/// The base of everything the library throws. Only `regroup` is cured by joining again.
+struct error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// The generation is over, or a communicator lost a peer.
+struct regroup : error {
+  using error::error;
+};
+
+/// Bad usage or input: running the same thing again fails the same way.
+struct config_error : error {
+  using error::error;
+};
+
+/// A store could not do what was asked. It says nothing about what the store holds.
+struct storage_error : error {
+  using error::error;
+};
+
+/// Stored bytes are missing or are not the ones that were written.
+struct damage_error : error {
+  using error::error;
+};
+
+/// What a process tells its launcher.
+namespace exit_status {
+inline constexpr int success = 0;
+inline constexpr int failure = 1;
+inline constexpr int bad_input = 2;
+inline constexpr int replace_me = 75;
+}  // namespace exit_status
+
+}  // namespace stint

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+#include <string>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include <stint/core/detail/block.hpp>
+#include <stint/core/error.hpp>
+#include <stint/core/version.hpp>
+#include <stint/core/view.hpp>
+
+namespace stint {
+namespace detail {
+struct state_access;
+
+struct state_contents {
+  struct small_value {
+    void* live;
+    std::vector<std::byte> committed;  ///< What its block points at.
+  };
+
+  std::vector<block> blocks;
+  std::set<std::string> names;
+  std::map<std::string, small_value> small_values;
+
+  version at;                     ///< What the held blocks contain.
+  std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.
+  bool initial = true;            ///< Still has the values that the user gave it.
+
+  void remember_small_values() {
+    for (auto& [name, value] : small_values) {
+      std::memcpy(value.committed.data(), value.live, value.committed.size());
+    }
+  }
+
+  void recall_small_values() {
+    for (auto& [name, value] : small_values) {
+      std::memcpy(value.live, value.committed.data(), value.committed.size());
+    }
+  }
+
+  /// Call before the first write: a half-written state is no source for anybody.
+  void invalidate() {
+    for (auto& each : blocks) each.held = false;
+    initial = false;
+  }
+
+  void confirm(version contents, std::int64_t generation) {
+    for (auto& each : blocks) each.held = true;
+    at = contents;
+    confirmed_in = generation;
+  }
+};
+}  // namespace detail
+
+/// Which part of a global tensor a rank holds. The default is a whole, replicated vector.
+struct layout {
+  /// The global shape. Empty means a vector as long as the view.
+  dims shape{};
+  /// The default is the whole tensor.
+  std::variant<std::monostate, box, flat_range> region{};
+  /// The mesh axes along which ranks hold different parts. Along the others they hold copies.
+  std::vector<std::string> split_over{};
+};
+
+/// Everything that training must not lose, as views of the user's memory.
+///
+/// A state also remembers which step that memory holds, so keep one object for as long as the
+/// tensors live. A new state, or a tensor added again, holds nothing until it is restored.
+class state {
+ public:
+  state() = default;
+  state(const state&) = delete;
+  state& operator=(const state&) = delete;
+  state(state&&) = default;
+  state& operator=(state&&) = default;
+  ~state() = default;
+
+  /// Adds a tensor in the device's memory. It may change only inside `commit`.
+  void add(const std::string& name, view data, layout where = {}) {
+    if (where.shape.empty()) where.shape = {static_cast<std::int64_t>(data.count())};
+    const auto regions = regions_of(name, where, data.count());
+    reserve_name(name);
+    auto* next = data.data();
+    for (const auto& region : regions) {
+      const detail::piece part{name, data.type(), where.shape, region};
+      contents_.blocks.push_back({part, next, false, false, where.split_over});
+      next += part.bytes();
+    }
+  }
+
+  /// Adds a small host value that is the same on every rank and may change at any time, such as
+  /// a data cursor. It is copied at each commit and rolled back to that copy after a fault.
+  template <class T>
+    requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
+  void add_small(const std::string& name, T& value) {
+    reserve_name(name);
+    const auto* bytes = reinterpret_cast<const std::byte*>(&value);
+    auto& stored = contents_.small_values[name] = {&value, {bytes, bytes + sizeof value}};
+    const auto type = detail::find_dtype<T>();
+    const dims shape = type ? dims{} : dims{static_cast<std::int64_t>(sizeof value)};
+    const detail::piece part{name, type.value_or(dtype::u8), shape, detail::whole_box(shape)};
+    contents_.blocks.push_back({part, stored.committed.data(), true});
+  }
+
+  /// Forgets a tensor, so that it can be added again with another layout. Call it between
+  /// `join` and `restore`. An unknown name is ignored.
+  void remove(const std::string& name) {
+    std::erase_if(contents_.blocks, [&](const auto& each) { return each.name == name; });
+    contents_.small_values.erase(name);
+    contents_.names.erase(name);
+  }
+
+ private:
+  friend detail::state_access;
+
+  void reserve_name(const std::string& name) {
+    const auto printable = [](char c) { return c >= ' ' && c <= '~'; };
+    if (name.empty() || name == "__metadata__" || !std::ranges::all_of(name, printable)) {
+      throw config_error{"'" + name + "' cannot name a tensor: use printable ASCII"};
+    }
+    if (!contents_.names.insert(name).second) {
+      throw config_error{"the state already has '" + name + "'; remove it first"};
+    }
+  }
+
+  static std::vector<box> regions_of(const std::string& name, const layout& where,
+                                     std::size_t count) {
+    const auto refusal = [&](const std::string& problem) {
+      return config_error{"tensor '" + name + "' of shape " + detail::to_text(where.shape) + ": " +
+                          problem};
+    };
+    if (!detail::is_valid_shape(where.shape)) throw refusal("the shape is negative or too large");
+    std::vector<box> regions{detail::whole_box(where.shape)};
+    if (const auto* part = std::get_if<box>(&where.region)) {
+      if (!detail::fits(*part, where.shape)) throw refusal("its box lies outside it");
+      regions = {*part};
+    } else if (const auto* range = std::get_if<flat_range>(&where.region)) {
+      if (range->begin < 0 || range->begin > range->end ||
+          range->end > detail::volume(where.shape)) {
+        throw refusal("its flat range lies outside it");
+      }
+      regions = detail::boxes_of(*range, where.shape);
+      if (regions.empty()) regions = {detail::whole_box(dims(where.shape.size()))};
+    }
+    std::int64_t elements = 0;
+    for (const auto& region : regions) elements += detail::volume(region.extents);
+    if (elements != static_cast<std::int64_t>(count)) {
+      throw refusal("its region has " + std::to_string(elements) + " elements but its view has " +
+                    std::to_string(count));
+    }
+    if (where.split_over.empty() && elements != detail::volume(where.shape)) {
+      throw refusal("this rank holds only a part, so name the axes in split_over");
+    }
+    return regions;
+  }
+
+  detail::state_contents contents_;
+};
+
+struct detail::state_access {
+  static state_contents& of(state& whole) { return whole.contents_; }
+};
+
+}  // namespace stint

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <stint/core/mesh.hpp>
+#include <stint/core/state.hpp>
+
+namespace stint {
+
+/// Deals sample indices in an order that depends on the seed alone, never on the ranks. Each pass
+/// is a new shuffle in which every sample comes exactly once.
+class sampler {
+ public:
+  sampler(std::uint64_t samples, std::uint64_t seed) : samples_{samples}, seed_{seed} {
+    if (samples == 0) throw config_error{"a sampler needs at least one sample"};
+  }
+
+  /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
+  /// The sampler must not move afterwards.
+  void add_to(state& whole, const std::string& name = "sampler.cursor") {
+    whole.add_small(name, cursor_);
+  }
+
+  /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
+  /// divide the loss by `batch`, not by the share.
+  std::vector<std::uint64_t> next(std::int64_t batch, position rank) {
+    std::vector<std::uint64_t> indices;
+    const auto share = rank.share_of(batch);
+    for (auto i = share.begin; i < share.end; ++i) indices.push_back(sample_at(cursor_ + i));
+    cursor_ += batch;
+    return indices;
+  }
+
+  /// The number of samples dealt so far, over all ranks.
+  std::int64_t cursor() const { return cursor_; }
+
+ private:
+  /// The SplitMix64 finaliser.
+  static std::uint64_t mix(std::uint64_t x) {
+    x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9;
+    x = (x ^ (x >> 27U)) * 0x94d049bb133111eb;
+    return x ^ (x >> 31U);
+  }
+
+  /// A Feistel network permutes the next power of four; walking its cycles stays in range.
+  std::uint64_t sample_at(std::int64_t dealt) const {
+    const auto pass = static_cast<std::uint64_t>(dealt) / samples_;
+    const auto key = mix(mix(seed_ + 1) + pass);
+    const auto half_bits = (static_cast<unsigned>(std::bit_width(samples_)) + 1) / 2;
+    const auto mask = (std::uint64_t{1} << half_bits) - 1;
+    auto index = static_cast<std::uint64_t>(dealt) % samples_;
+    do {
+      for (std::uint64_t round = 0; round < 6; ++round) {
+        const auto low = index & mask;
+        index = (low << half_bits) | (((index >> half_bits) ^ mix(mix(key + round) ^ low)) & mask);
+      }
+    } while (index >= samples_);
+    return index;
+  }
+
+  std::uint64_t samples_;
+  std::uint64_t seed_;
+  std::int64_t cursor_ = 0;
+};
+
+}  // namespace stint

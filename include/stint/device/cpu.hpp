@@ -1,0 +1,99 @@
+#pragma once
+
+#include <chrono>
+#include <cstring>
+#include <exception>
+#include <functional>
+#include <future>
+#include <memory>
+#include <utility>
+
+#include <stint/core/detail/worker.hpp>
+#include <stint/device/device.hpp>
+
+namespace stint {
+
+/// The host as a device. Each stream is a thread.
+class cpu {
+ public:
+  class stream;
+  class event;
+
+  static cpu for_local_rank(int /*local_rank*/) { return {}; }
+
+  static std::shared_ptr<std::byte> allocate(std::size_t bytes) {
+    auto pages = detail::map_pages(bytes);
+    ::madvise(pages.get(), bytes, MADV_HUGEPAGE);
+    return pages;
+  }
+
+  static std::shared_ptr<std::byte> allocate_host(std::size_t bytes) {
+    auto pages = allocate(bytes);
+    const auto stride = detail::page_size();
+    for (std::size_t at = 0; at < bytes; at += stride) pages.get()[at] = std::byte{};
+    return pages;
+  }
+
+  static void copy(void* to, const void* from, std::size_t bytes, stream& on);
+};
+
+class cpu::event {
+ public:
+  explicit event(const cpu& /*device*/ = {}) {}
+
+  void record(stream& on);
+
+  void synchronize() const {
+    if (passed_.valid()) passed_.get();
+  }
+
+ private:
+  std::shared_future<void> passed_;
+};
+
+class cpu::stream {
+ public:
+  explicit stream(const cpu& /*device*/ = {}) {}
+
+  /// Queues a task. As on a GPU, a failure is sticky: every later synchronisation throws it.
+  void enqueue(std::function<void()> task) {
+    thread_.post([this, task = std::move(task)] {
+      try {
+        task();
+      } catch (...) {
+        if (!failure_) failure_ = std::current_exception();
+      }
+    });
+  }
+
+  void wait(const event& point) {
+    enqueue([point] { point.synchronize(); });
+  }
+
+  void synchronize() {
+    event end;
+    end.record(*this);
+    end.synchronize();
+  }
+
+ private:
+  friend event;
+
+  std::exception_ptr failure_;
+  detail::worker thread_{"stint-stream", std::chrono::years{1}};  // Tasks use the caller's memory.
+};
+
+inline void cpu::event::record(stream& on) {
+  auto reached = std::make_shared<std::promise<void>>();
+  passed_ = reached->get_future();
+  on.thread_.post(
+      [reached, &on] { on.failure_ ? reached->set_exception(on.failure_) : reached->set_value(); });
+}
+
+inline void cpu::copy(void* to, const void* from, std::size_t bytes, stream& on) {
+  if (bytes > 0) on.enqueue([=] { std::memcpy(to, from, bytes); });
+}
+
+static_assert(device<cpu>);
+
+}  // namespace stint

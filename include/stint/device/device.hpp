@@ -1,0 +1,29 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <memory>
+
+namespace stint {
+
+/// A copyable handle to where tensors live and work is queued. Any thread may use it.
+///
+/// A stream runs its work in order, later. An event marks a point in a stream; one that was never
+/// recorded has already passed. `copy` goes between any two of host and device memory.
+/// `allocate_host` gives page-aligned memory that is resident and that the device copies to fast.
+template <class D>
+concept device = std::copyable<D> && std::constructible_from<typename D::stream, const D&> &&
+                 std::constructible_from<typename D::event, const D&> &&
+                 requires(const D& d, typename D::stream& stream, typename D::event& event,
+                          void* to, const void* from, std::size_t bytes, int local_rank) {
+                   { D::for_local_rank(local_rank) } -> std::same_as<D>;
+                   { d.allocate(bytes) } -> std::same_as<std::shared_ptr<std::byte>>;
+                   { d.allocate_host(bytes) } -> std::same_as<std::shared_ptr<std::byte>>;
+                   d.copy(to, from, bytes, stream);
+                   event.record(stream);
+                   event.synchronize();
+                   stream.wait(event);
+                   stream.synchronize();
+                 };
+
+}  // namespace stint

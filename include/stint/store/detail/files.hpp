@@ -1,0 +1,136 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/random.hpp>
+
+namespace stint::detail {
+
+[[noreturn]] inline void fail_on(const char* action, const std::filesystem::path& path,
+                                 int code = errno) {
+  throw storage_error{std::string{"cannot "} + action + " " + path.string() + ": " +
+                      errno_text(code)};
+}
+
+/// Opens a directory, making it and its parents durably if they are missing.
+inline unique_fd open_or_make_directory(const std::filesystem::path& path) {
+  const auto open = [&] { return unique_fd{::open(path.c_str(), O_DIRECTORY | O_CLOEXEC)}; };
+  if (auto existing = open()) return existing;
+  if (errno != ENOENT) fail_on("open", path);
+  const auto parent = open_or_make_directory(path.parent_path());
+  if (::mkdir(path.c_str(), 0777) != 0 && errno != EEXIST) fail_on("make", path);
+  ::fsync(parent.get());
+  auto made = open();
+  if (!made) fail_on("open", path);
+  return made;
+}
+
+/// Nothing if the file is absent.
+inline unique_fd open_to_read(const std::filesystem::path& path) {
+  const auto open = [&] { return unique_fd{::open(path.c_str(), O_RDONLY | O_CLOEXEC)}; };
+  if (auto file = open()) return file;
+  // Opening the parent makes an NFS client drop its cached belief that the name is absent.
+  const unique_fd parent{::open(path.parent_path().c_str(), O_DIRECTORY | O_CLOEXEC)};
+  auto file = open();
+  if (!file && errno != ENOENT && errno != ENOTDIR) fail_on("open", path);
+  return file;
+}
+
+inline void write_all(int fd, std::span<const std::byte> bytes, const std::filesystem::path& path) {
+  while (!bytes.empty()) {
+    const auto written = ::write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_on("write", path);
+    if (written > 0) bytes = bytes.subspan(static_cast<std::size_t>(written));
+  }
+}
+
+/// A file under a hidden name, which takes its real one only when it is complete.
+class draft_file {
+ public:
+  draft_file(std::filesystem::path path, mode_t mode)
+      : path_{std::move(path)},
+        directory_{open_or_make_directory(path_.parent_path())},
+        file_{::openat(directory_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                       mode)} {
+    if (!file_) fail_on("create", path_);
+  }
+
+  draft_file(const draft_file&) = delete;
+  draft_file& operator=(const draft_file&) = delete;
+  ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
+
+  /// Flushes chunk by chunk: one large fsync would stall every other write on the file system.
+  void write(std::span<const std::byte> bytes) {
+    bytes = bytes.subspan(write_direct(bytes));
+    while (bytes.size() > chunk) {
+      write_all(file_.get(), bytes.first(chunk), path_);
+      sync();
+      bytes = bytes.subspan(chunk);
+    }
+    write_all(file_.get(), bytes, path_);
+  }
+
+  /// False if the name is taken.
+  bool publish_durably() {
+    sync();
+    const int folder = directory_.get();
+    if (::linkat(folder, name_.c_str(), folder, path_.filename().c_str(), 0) != 0) {
+      const int cause = errno;
+      // NFS can resend a link that succeeded, and then reports the second attempt.
+      struct stat status{};
+      const bool linked = ::fstat(file_.get(), &status) == 0 && status.st_nlink == 2;
+      if (!linked && cause == EEXIST) return false;
+      if (!linked) fail_on("create", path_, cause);
+    }
+    if (::fsync(folder) != 0 && errno != EINVAL) fail_on("sync", path_.parent_path());
+    return true;
+  }
+
+  void publish_over_existing() {
+    file_ = unique_fd{};
+    const int folder = directory_.get();
+    if (::renameat(folder, name_.c_str(), folder, path_.filename().c_str()) != 0) {
+      fail_on("replace", path_);
+    }
+  }
+
+ private:
+  static constexpr std::size_t chunk = std::size_t{8} << 20U;
+  static constexpr std::size_t sector = 4096;
+
+  void sync() {
+    if (::fdatasync(file_.get()) != 0) fail_on("sync", path_);
+  }
+
+  /// Writes what the file system will take with O_DIRECT, which costs no copy and evicts nothing.
+  std::size_t write_direct(std::span<const std::byte> bytes) {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % sector == 0;
+    if (!aligned || bytes.size() < chunk || ::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
+    const auto whole_sectors = bytes.size() / sector * sector;
+    std::size_t done = 0;
+    while (done < whole_sectors) {
+      const auto written =
+          ::write(file_.get(), &bytes[done], std::min(chunk, whole_sectors - done));
+      if (written <= 0) break;  // The buffered path takes over, and reports a real failure.
+      done += static_cast<std::size_t>(written);
+    }
+    ::fcntl(file_.get(), F_SETFL, 0);
+    return done;
+  }
+
+  std::filesystem::path path_;
+  std::string name_ = ".draft-" + random_token();
+  unique_fd directory_;
+  unique_fd file_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include <stint/core/config.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint {
+
+/// A store in a local or shared POSIX directory. Names that start with a dot are its own.
+class directory_store {
+ public:
+  /// Touches nothing. Folders are made by the first write below them.
+  STINT_INLINE explicit directory_store(const std::string& path);
+
+  /// Makes the directory if need be, and throws `config_error` unless files can be created in it.
+  STINT_INLINE static directory_store writable(const std::string& path);
+
+  /// Throws `config_error` unless the directory is there.
+  STINT_INLINE static directory_store existing(const std::string& path);
+
+  /// Large buffers that start on a 4 KiB boundary are written past the page cache.
+  STINT_INLINE bool create(const std::string& key, std::span<const std::byte> bytes,
+                           readers who = readers::anyone) const;
+  STINT_INLINE void replace(const std::string& key, std::span<const std::byte> bytes) const;
+  STINT_INLINE void append(const std::string& key, std::span<const std::byte> bytes) const;
+  STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
+                                               std::span<std::byte> into) const;
+  STINT_INLINE std::optional<std::uint64_t> size(const std::string& key) const;
+  STINT_INLINE std::vector<std::string> list(const std::string& key) const;
+  STINT_INLINE void remove(const std::string& key) const;
+  STINT_INLINE std::string locate(const std::string& key) const;
+
+ private:
+  std::string root_;
+};
+
+static_assert(store<directory_store>);
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/store/directory.ipp>
+#endif

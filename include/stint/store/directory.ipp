@@ -1,0 +1,108 @@
+#include <algorithm>
+#include <filesystem>
+
+#include <stint/store/detail/files.hpp>
+#include <stint/store/directory.hpp>
+
+namespace stint {
+
+directory_store::directory_store(const std::string& path) {
+  if (path.empty()) throw config_error{"a directory's path cannot be empty"};
+  if (const auto scheme = path.find("://"); scheme != std::string::npos) {
+    throw config_error{"there is no store for " + path.substr(0, scheme) +
+                       ":// URLs; give the path of a directory"};
+  }
+  root_ = std::filesystem::absolute(path).string();
+  while (root_.size() > 1 && root_.ends_with('/')) root_.pop_back();
+}
+
+directory_store directory_store::writable(const std::string& path) {
+  directory_store result{path};
+  try {
+    const detail::draft_file probe{result.locate("any file"), 0600};
+  } catch (const storage_error& problem) {
+    throw config_error{"the directory " + path + " is not writable: " + problem.what()};
+  }
+  return result;
+}
+
+directory_store directory_store::existing(const std::string& path) {
+  directory_store result{path};
+  if (!detail::unique_fd{::open(path.c_str(), O_DIRECTORY | O_CLOEXEC)}) {
+    throw config_error{"cannot open the directory " + path + ": " + detail::errno_text()};
+  }
+  return result;
+}
+
+bool directory_store::create(const std::string& key, std::span<const std::byte> bytes,
+                             readers who) const {
+  detail::draft_file draft{locate(key), who == readers::owner ? 0600U : 0666U};
+  draft.write(bytes);
+  return draft.publish_durably();
+}
+
+void directory_store::replace(const std::string& key, std::span<const std::byte> bytes) const {
+  detail::draft_file draft{locate(key), 0666};
+  draft.write(bytes);
+  draft.publish_over_existing();
+}
+
+void directory_store::append(const std::string& key, std::span<const std::byte> bytes) const {
+  const std::filesystem::path path{locate(key)};
+  const auto folder = detail::open_or_make_directory(path.parent_path());
+  const detail::unique_fd file{::openat(folder.get(), path.filename().c_str(),
+                                        O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
+  if (!file) detail::fail_on("open", path);
+  detail::write_all(file.get(), bytes, path);
+}
+
+std::optional<std::size_t> directory_store::read(const std::string& key, std::uint64_t offset,
+                                                 std::span<std::byte> into) const {
+  const auto file = detail::open_to_read(locate(key));
+  if (!file) return std::nullopt;
+  std::size_t done = 0;
+  while (done < into.size()) {
+    const auto got =
+        ::pread(file.get(), &into[done], into.size() - done, static_cast<off_t>(offset + done));
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) detail::fail_on("read", locate(key));
+    if (got > 0) done += static_cast<std::size_t>(got);
+  }
+  return done;
+}
+
+std::optional<std::uint64_t> directory_store::size(const std::string& key) const {
+  const auto file = detail::open_to_read(locate(key));
+  if (!file) return std::nullopt;
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) detail::fail_on("inspect", locate(key));
+  return static_cast<std::uint64_t>(status.st_size);
+}
+
+std::vector<std::string> directory_store::list(const std::string& key) const {
+  std::vector<std::string> names;
+  std::error_code problem;
+  for (std::filesystem::directory_iterator entry{locate(key), problem}, end;
+       !problem && entry != end; entry.increment(problem)) {
+    auto name = entry->path().filename().string();
+    if (!name.starts_with('.')) names.push_back(std::move(name));
+  }
+  if (problem && problem.value() != ENOENT) detail::fail_on("list", locate(key), problem.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+void directory_store::remove(const std::string& key) const {
+  std::error_code problem;
+  std::filesystem::remove_all(locate(key), problem);
+  if (problem && problem.value() != ENOENT) detail::fail_on("remove", locate(key), problem.value());
+}
+
+std::string directory_store::locate(const std::string& key) const {
+  if (("/" + key + "/").find("/../") != std::string::npos) {
+    throw config_error{"the key '" + key + "' leads out of " + root_};
+  }
+  return key.empty() ? root_ : root_ + "/" + key;
+}
+
+}  // namespace stint

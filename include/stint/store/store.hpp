@@ -1,0 +1,133 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace stint {
+
+enum class readers : std::uint8_t { anyone, owner };
+
+/// Named objects that all of a job's processes can reach. Keys are relative paths with `/`.
+/// Any thread may call; a call that fails throws `storage_error`, and never answers "absent".
+template <class S>
+concept store = requires(const S& s, const std::string& key, std::span<const std::byte> bytes,
+                         std::span<std::byte> into, std::uint64_t offset) {
+  /// Atomic and durable. False if the key already exists: of racing callers, exactly one wins.
+  { s.create(key, bytes, readers::anyone) } -> std::same_as<bool>;
+  /// Atomic, but need not be durable.
+  s.replace(key, bytes);
+  /// For keys with one writer. Need not be atomic or durable.
+  s.append(key, bytes);
+  /// The number of bytes read, which is short only at the end; nothing if the key is absent.
+  { s.read(key, offset, into) } -> std::same_as<std::optional<std::size_t>>;
+  { s.size(key) } -> std::same_as<std::optional<std::uint64_t>>;
+  /// The sorted names directly below a key.
+  { s.list(key) } -> std::same_as<std::vector<std::string>>;
+  /// Removes a key and all below it, if there is any.
+  s.remove(key);
+  /// A path or URL to show to people.
+  { s.locate(key) } -> std::same_as<std::string>;
+};
+
+/// Any store. Copies refer to the same one.
+class any_store {
+ public:
+  template <class S>
+    requires(!std::same_as<S, any_store>) && store<S>
+  any_store(S backend) : self_{std::make_shared<model<S>>(std::move(backend))} {}
+
+  bool create(const std::string& key, std::span<const std::byte> bytes,
+              readers who = readers::anyone) const {
+    return self_->create(key, bytes, who);
+  }
+  void replace(const std::string& key, std::span<const std::byte> bytes) const {
+    self_->replace(key, bytes);
+  }
+  void append(const std::string& key, std::span<const std::byte> bytes) const {
+    self_->append(key, bytes);
+  }
+  std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
+                                  std::span<std::byte> into) const {
+    return self_->read(key, offset, into);
+  }
+  std::optional<std::uint64_t> size(const std::string& key) const { return self_->size(key); }
+  std::vector<std::string> list(const std::string& key) const { return self_->list(key); }
+  void remove(const std::string& key) const { self_->remove(key); }
+  std::string locate(const std::string& key) const { return self_->locate(key); }
+
+ private:
+  using bytes_in = std::span<const std::byte>;
+  using key_in = const std::string&;
+
+  struct interface {
+    virtual ~interface() = default;
+    virtual bool create(key_in key, bytes_in bytes, readers who) const = 0;
+    virtual void replace(key_in key, bytes_in bytes) const = 0;
+    virtual void append(key_in key, bytes_in bytes) const = 0;
+    virtual std::optional<std::size_t> read(key_in key, std::uint64_t offset,
+                                            std::span<std::byte> into) const = 0;
+    virtual std::optional<std::uint64_t> size(key_in key) const = 0;
+    virtual std::vector<std::string> list(key_in key) const = 0;
+    virtual void remove(key_in key) const = 0;
+    virtual std::string locate(key_in key) const = 0;
+  };
+
+  template <class S>
+  struct model final : interface {
+    explicit model(S wrapped) : backend{std::move(wrapped)} {}
+    bool create(key_in key, bytes_in bytes, readers who) const override {
+      return backend.create(key, bytes, who);
+    }
+    void replace(key_in key, bytes_in bytes) const override { backend.replace(key, bytes); }
+    void append(key_in key, bytes_in bytes) const override { backend.append(key, bytes); }
+    std::optional<std::size_t> read(key_in key, std::uint64_t offset,
+                                    std::span<std::byte> into) const override {
+      return backend.read(key, offset, into);
+    }
+    std::optional<std::uint64_t> size(key_in key) const override { return backend.size(key); }
+    std::vector<std::string> list(key_in key) const override { return backend.list(key); }
+    void remove(key_in key) const override { backend.remove(key); }
+    std::string locate(key_in key) const override { return backend.locate(key); }
+
+    S backend;
+  };
+
+  std::shared_ptr<const interface> self_;
+};
+
+static_assert(store<any_store>);
+
+namespace detail {
+
+inline std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span{text});
+}
+
+/// The object, or at most its last `limit` bytes.
+inline std::optional<std::string> read_text(const any_store& from, const std::string& key,
+                                            std::uint64_t limit = UINT64_MAX) {
+  const auto size = from.size(key);
+  if (!size) return std::nullopt;
+  std::string text(*size < limit ? *size : limit, '\0');
+  const auto got = from.read(key, *size - text.size(), std::as_writable_bytes(std::span{text}));
+  if (!got) return std::nullopt;
+  text.resize(*got);
+  return text;
+}
+
+/// `create` for contents that no other caller could have written. A create that was retried
+/// below the store can tell the winner that it lost, so a loss is settled by reading back.
+inline bool create_own(const any_store& in, const std::string& key, std::string_view unique) {
+  return in.create(key, bytes_of(unique)) || read_text(in, key) == unique;
+}
+
+}  // namespace detail
+}  // namespace stint
