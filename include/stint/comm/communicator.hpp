@@ -1,0 +1,69 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <stop_token>
+#include <string>
+
+#include <stint/core/exchange.hpp>
+#include <stint/core/time.hpp>
+#include <stint/core/view.hpp>
+#include <stint/device/device.hpp>
+
+namespace stint {
+
+enum class reduction : std::uint8_t { sum, min, max };
+
+/// What ranks need in order to find each other.
+struct bootstrap {
+  int rank = 0;
+  int size = 1;
+  /// Used only while the communicator is constructed.
+  text_exchange exchange{};
+  /// Ranks that give different names never share memory. Empty means this machine's name.
+  std::string host{};
+  /// Where ranks on other hosts reach this one.
+  std::string address = "127.0.0.1";
+  /// How long a call may wait for its peers.
+  seconds timeout{600};
+  /// A stop request aborts the communicator and all that were split from it.
+  std::stop_token stop{};
+};
+
+/// Collectives among a fixed set of ranks.
+///
+/// A call queues its work on a stream and returns; its buffers are in use until the stream gets
+/// past it. All ranks make the same calls in the same order, one thread at a time. Bad arguments
+/// throw `config_error` at once. Any other failure is recorded, turns later calls into no-ops and
+/// leaves every output since the last `wait` undefined. `wait` blocks until no call is pending,
+/// then throws that failure: `regroup` for a lost peer, a timeout or an abort.
+///
+/// Construction and `split` are collective and block. Any thread may call `abort`. The destructor
+/// aborts and waits for no peer.
+template <class C>
+concept communicator =
+    device<typename C::device_type> && std::movable<C> &&
+    std::constructible_from<C, const bootstrap&, const typename C::device_type&> &&
+    requires(C& c, view out, const_view in, reduction op, int peer,
+             typename C::device_type::stream& stream) {
+      { c.rank() } -> std::same_as<int>;
+      { c.size() } -> std::same_as<int>;
+      { c.device() } -> std::convertible_to<typename C::device_type>;
+      c.all_reduce(out, stream, op);
+      c.reduce_scatter(in, out, stream, op);
+      c.all_gather(in, out, stream);
+      c.broadcast(out, peer, stream);
+      c.all_to_all(in, out, stream);
+      c.send(in, peer, stream);
+      c.receive(out, peer, stream);
+      c.send_receive(in, peer, out, peer, stream);
+      c.barrier(stream);
+      { c.split(peer, peer) } -> std::same_as<C>;
+      c.wait();
+      { c.abort() } noexcept;
+    };
+
+template <communicator C>
+using stream_of = typename C::device_type::stream;
+
+}  // namespace stint

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include <stint/comm/communicator.hpp>
+#include <stint/core/error.hpp>
+
+namespace stint::detail {
+
+enum class call_kind : std::uint8_t {
+  all_reduce,
+  reduce_scatter,
+  all_gather,
+  broadcast,
+  all_to_all,
+  send_receive,
+  barrier
+};
+
+inline std::string name_of(call_kind kind) {
+  constexpr std::array names{"all_reduce", "reduce_scatter", "all_gather", "broadcast",
+                             "all_to_all", "send/receive",   "barrier"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+inline std::string name_of(reduction op) {
+  return std::array{"sum", "min", "max"}.at(static_cast<std::size_t>(op));
+}
+
+/// The types that NCCL can reduce, so that a program behaves alike on every backend.
+constexpr bool is_reducible(dtype type) {
+  constexpr std::array others{dtype::u16, dtype::i16, dtype::f8_e4m3, dtype::f8_e5m2,
+                              dtype::boolean};
+  return std::ranges::count(others, type) == 0;
+}
+
+struct call {
+  static constexpr int nobody = -1;
+
+  call_kind kind = call_kind::barrier;
+  const_view in{};
+  view out{};
+  reduction op = reduction::sum;
+  int to = nobody;
+  int from = nobody;  ///< Also the root of a broadcast.
+};
+
+/// The checked, typed front of a communicator. `Backend` supplies `enqueue(call, stream)`.
+template <class Backend, class Stream>
+class collectives {
+ public:
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  void all_reduce(view data, Stream& stream, reduction op = reduction::sum) {
+    require_reducible(data);
+    submit({call_kind::all_reduce, data, data, op}, stream);
+  }
+
+  /// `out` gets this rank's slice of the result. It may be that slice of `in`.
+  void reduce_scatter(const_view in, view out, Stream& stream, reduction op = reduction::sum) {
+    require_reducible(in);
+    require_slice(call_kind::reduce_scatter, out, in);
+    submit({call_kind::reduce_scatter, in, out, op}, stream);
+  }
+
+  /// `in` may be this rank's slice of `out`.
+  void all_gather(const_view in, view out, Stream& stream) {
+    require_slice(call_kind::all_gather, in, out);
+    submit({call_kind::all_gather, in, out}, stream);
+  }
+
+  void broadcast(view data, int root, Stream& stream) {
+    submit({.kind = call_kind::broadcast, .in = data, .out = data, .from = checked(root)}, stream);
+  }
+
+  /// Slice `r` of `in` goes to rank `r`; slice `r` of `out` comes from it.
+  void all_to_all(const_view in, view out, Stream& stream) {
+    require_slice(call_kind::all_to_all, in.slice(0, in.count() / ranks()), out);
+    if (in.count() != out.count() || (in.count() > 0 && in.data() == out.data())) {
+      throw config_error{"all_to_all needs two separate buffers of one size"};
+    }
+    submit({call_kind::all_to_all, in, out}, stream);
+  }
+
+  /// May hold up the stream until the peer receives. To swap data, use `send_receive`.
+  void send(const_view in, int to, Stream& stream) {
+    submit({.kind = call_kind::send_receive, .in = in, .to = other(to)}, stream);
+  }
+
+  void receive(view out, int from, Stream& stream) {
+    submit({.kind = call_kind::send_receive, .out = out, .from = other(from)}, stream);
+  }
+
+  /// Both at once, so that a ring of them cannot deadlock.
+  void send_receive(const_view in, int to, view out, int from, Stream& stream) {
+    if ((to == rank_) != (from == rank_) || (to == rank_ && in.bytes() != out.bytes())) {
+      throw config_error{"a rank that sends to itself must receive the same from itself"};
+    }
+    submit({call_kind::send_receive, in, out, reduction::sum, checked(to), checked(from)}, stream);
+  }
+
+  void barrier(Stream& stream) { submit({call_kind::barrier}, stream); }
+
+ private:
+  friend Backend;
+
+  collectives(int rank, int size) : rank_{rank}, size_{size} { checked(rank); }
+
+  std::size_t ranks() const { return static_cast<std::size_t>(size_); }
+
+  void submit(const call& request, Stream& stream) {
+    static_cast<Backend*>(this)->enqueue(request, stream);
+  }
+
+  int checked(int peer) const {
+    if (peer >= 0 && peer < size_) return peer;
+    throw config_error{"there is no rank " + std::to_string(peer) + " in a communicator of " +
+                       std::to_string(size_)};
+  }
+
+  int other(int peer) const {
+    if (peer != rank_) return checked(peer);
+    throw config_error{"a rank can reach itself only with send_receive"};
+  }
+
+  static void require_reducible(const_view data) {
+    if (is_reducible(data.type())) return;
+    throw config_error{std::string{stint::name_of(data.type())} + " elements cannot be reduced"};
+  }
+
+  void require_slice(call_kind kind, const_view slice, const_view whole) const {
+    if (slice.type() == whole.type() && slice.count() * ranks() == whole.count()) return;
+    const auto text = [](const_view data) {
+      return std::to_string(data.count()) + " " + std::string{stint::name_of(data.type())};
+    };
+    throw config_error{name_of(kind) + ": " + std::to_string(size_) + " slices of " + text(slice) +
+                       " do not make " + text(whole)};
+  }
+
+  int rank_;
+  int size_;
+};
+
+}  // namespace stint::detail

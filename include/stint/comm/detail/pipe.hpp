@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace stint::detail {
+
+/// The two ends of a one-way byte stream between ranks. No call blocks: one that can do nothing
+/// returns zero bytes, or throws `regroup` if it never will.
+class pipe_end {
+ public:
+  pipe_end() = default;
+  pipe_end(const pipe_end&) = delete;
+  pipe_end& operator=(const pipe_end&) = delete;
+  virtual ~pipe_end() = default;
+
+  /// Asks the reactor to wake when this end can move. The caller then tries once more before it
+  /// sleeps, since the peer may have moved just before.
+  virtual void request_wakeup() = 0;
+};
+
+class pipe_writer : public pipe_end {
+ public:
+  /// With `more_follows`, the bytes may be held back until the next write.
+  virtual std::size_t write_some(std::span<const std::byte> bytes, bool more_follows) = 0;
+};
+
+class pipe_reader : public pipe_end {
+ public:
+  virtual std::size_t read_some(std::span<std::byte> into) = 0;
+  /// Up to `limit` bytes where they lie, so that they can be reduced without a copy.
+  virtual std::span<const std::byte> peek(std::size_t limit) = 0;
+  virtual void consume(std::size_t bytes) = 0;
+};
+
+}  // namespace stint::detail

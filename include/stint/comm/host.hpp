@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include <stint/comm/communicator.hpp>
+#include <stint/comm/detail/call.hpp>
+#include <stint/core/config.hpp>
+#include <stint/device/cpu.hpp>
+
+namespace stint {
+namespace detail {
+class host_engine;
+}
+
+/// Collectives on host memory: shared memory within a host, TCP between hosts.
+class host : public detail::collectives<host, cpu::stream> {
+ public:
+  using device_type = cpu;
+
+  STINT_INLINE explicit host(const bootstrap& setup, const cpu& device = {});
+  host(host&&) noexcept = default;
+  STINT_INLINE host& operator=(host&& other) noexcept;
+  STINT_INLINE ~host();
+
+  static cpu device() { return {}; }
+
+  /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank.
+  STINT_INLINE host split(int color, int key);
+  STINT_INLINE void wait();
+  STINT_INLINE void abort() noexcept;
+
+ private:
+  friend collectives;
+
+  STINT_INLINE void enqueue(const detail::call& request, cpu::stream& stream);
+
+  std::shared_ptr<detail::host_engine> engine_;
+};
+
+static_assert(communicator<host>);
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/comm/host.ipp>
+#endif

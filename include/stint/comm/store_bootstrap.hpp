@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include <stint/comm/communicator.hpp>
+#include <stint/core/error.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint {
+
+/// Lets ranks meet without a `job`. Every start of the ranks needs an empty store of its own, so
+/// that nobody reads a dead process's address.
+inline bootstrap bootstrap_through(any_store meeting_place, int rank, int size,
+                                   seconds timeout = seconds{600}) {
+  auto exchange = [=, rounds = std::make_shared<int>()](const std::string& mine) {
+    const auto key = [round = std::to_string(++*rounds)](int of) {
+      return "exchange-" + round + "/" + std::to_string(of);
+    };
+    if (!meeting_place.create(key(rank), detail::bytes_of(mine), readers::owner)) {
+      throw config_error{meeting_place.locate(key(rank)) +
+                         " exists already; give each start of the ranks an empty store"};
+    }
+    const auto deadline = detail::deadline_after(timeout);
+    std::vector<std::string> all;
+    for (seconds pause{0.001}; static_cast<int>(all.size()) < size;) {
+      if (auto next = detail::read_text(meeting_place, key(static_cast<int>(all.size())))) {
+        all.push_back(std::move(*next));
+      } else if (detail::clock::now() > deadline) {
+        throw regroup{"rank " + std::to_string(all.size()) + " did not come to " +
+                      meeting_place.locate("")};
+      } else {
+        std::this_thread::sleep_for(pause);
+        pause = std::min(pause * 1.5, seconds{0.1});
+      }
+    }
+    return all;
+  };
+  return {.rank = rank, .size = size, .exchange = std::move(exchange), .timeout = timeout};
+}
+
+}  // namespace stint
