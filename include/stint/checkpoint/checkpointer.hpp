@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <stint/checkpoint/detail/loader.hpp>
+#include <stint/checkpoint/detail/saver.hpp>
+#include <stint/checkpoint/options.hpp>
+
+namespace stint {
+
+/// A copy of the state that is under way. Leave the state alone until `wait` or the destructor has
+/// returned. Keep it to overlap the copy with the next step; discard it to wait at once.
+class snapshot {
+ public:
+  explicit snapshot(detail::saver& source) : source_{&source} {}
+
+  void wait() { source_.reset(); }
+
+ private:
+  struct await {
+    void operator()(detail::saver* source) const noexcept { source->await_copy(); }
+  };
+
+  std::unique_ptr<detail::saver, await> source_;
+};
+
+/// Checkpoints for a loop that does not use `job`. Every rank has one on the same store; they need
+/// no communicator. It must outlive its snapshots, and be used by one thread at a time.
+template <device Device>
+class checkpointer {
+ public:
+  explicit checkpointer(any_store run, const checkpointer_options& options = {},
+                        const Device& where = Device::for_local_rank(0))
+      : run_{std::move(run)},
+        on_event_{options.on_event},
+        copier_{std::make_shared<detail::device_copier<Device>>(where)},
+        saver_{run_, copier_, options} {}
+
+  /// Saves the state as it is once `stream` gets to this point, after waiting for the previous
+  /// save to be written. Names are never reused, so take `at.generation` from `next_generation`.
+  snapshot save(state& whole, const mesh& ranks, version at, typename Device::stream& stream) {
+    auto& contents = detail::state_access::of(whole);
+    saver_.flush();
+    contents.remember_small_values();
+    copier_->follow(stream);
+    saver_.save(contents, ranks, at);
+    return snapshot{saver_};
+  }
+
+  /// Waits for this rank's shards. A checkpoint is durable once all ranks have flushed it. This,
+  /// or the next `save`, throws if they could not be written.
+  void flush() { saver_.flush(); }
+
+  /// Loads the tensors of `whole` from the newest sound checkpoint, whatever layout wrote it.
+  /// Several ranks must pass an `exchange`, so that they all fall back if one finds damage.
+  std::optional<version> restore(state& whole, text_exchange exchange = {}) {
+    auto& contents = detail::state_access::of(whole);
+    saver_.await_copy();
+    const auto at =
+        detail::load_newest(contents, {run_, copier_.get(), std::move(exchange), on_event_});
+    if (at) contents.recall_small_values();
+    return at;
+  }
+
+ private:
+  any_store run_;
+  event_sink on_event_;
+  std::shared_ptr<detail::device_copier<Device>> copier_;
+  detail::saver saver_;
+};
+
+}  // namespace stint

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include <stint/core/config.hpp>
+#include <stint/core/event.hpp>
+#include <stint/core/exchange.hpp>
+#include <stint/core/state.hpp>
+#include <stint/device/detail/copier.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint::detail {
+
+struct load_context {
+  any_store run;
+  copier* device;
+  /// May leave out texts that repeat. Empty for a rank that decides alone.
+  text_exchange exchange;
+  event_sink on_event;
+  /// If set, a checkpoint with any other tensor is refused.
+  const std::set<std::string>* known_names = nullptr;
+};
+
+/// Loads the newest checkpoint that is sound for every rank; nothing if the run has none. No rank
+/// writes to its state until all have found that the checkpoint fits.
+STINT_INLINE std::optional<version> load_newest(state_contents& whole, const load_context& context);
+
+}  // namespace stint::detail
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/checkpoint/detail/loader.ipp>
+#endif

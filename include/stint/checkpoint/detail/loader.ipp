@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <functional>
+
+#include <stint/checkpoint/detail/loader.hpp>
+#include <stint/checkpoint/detail/stored_checkpoint.hpp>
+
+namespace stint::detail {
+
+class checkpoint_loader {
+ public:
+  checkpoint_loader(state_contents& whole, const load_context& context)
+      : whole_{&whole}, context_{&context} {}
+
+  std::optional<version> load_newest() {
+    std::string first_damage;
+    while (const auto at = version_named(greatest_of_all(newest_untried()))) {
+      const auto damage = try_to_load(*at);
+      if (damage.empty()) return at;
+      tried_.insert(*at);
+      if (first_damage.empty()) first_damage = damage;
+      event news{"damage", at->generation};
+      news.fields["step"] = at->step;
+      news.fields["cause"] = damage;
+      if (context_->on_event) context_->on_event(news);
+    }
+    if (first_damage.empty()) return std::nullopt;
+    throw damage_error{"no checkpoint is sound, and a run that has one never starts afresh: " +
+                       first_damage};
+  }
+
+ private:
+  std::string greatest_of_all(const std::string& mine) const {
+    return context_->exchange ? std::ranges::max(context_->exchange(mine)) : mine;
+  }
+
+  /// Lists anew each time: retention may have replaced what was there.
+  std::string newest_untried() const {
+    const auto begun = begun_checkpoints(context_->run);
+    const auto found = std::find_if(begun.rbegin(), begun.rend(), [&](version at) {
+      return !tried_.contains(at) && is_complete(context_->run, at);
+    });
+    return found == begun.rend() ? "" : checkpoint_name(*found);
+  }
+
+  /// The damage that any rank met in `action`, or nothing.
+  std::string damage_in(const std::function<void()>& action) const {
+    std::string damage;
+    try {
+      action();
+    } catch (const damage_error& problem) {
+      damage = problem.what();
+    }
+    return greatest_of_all(damage);
+  }
+
+  std::string try_to_load(version at) const {
+    std::unique_ptr<stored_checkpoint> stored;
+    std::unique_ptr<restore_plan> plan;
+    auto damage = damage_in([&] {
+      stored = std::make_unique<stored_checkpoint>(context_->run, checkpoint_key(at));
+      const auto origin = "checkpoint " + stored->path();
+      plan =
+          std::make_unique<restore_plan>(addresses_of(whole_->blocks), stored->sources(), origin);
+      if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
+      require_no_strangers(*stored, origin);
+    });
+    if (!damage.empty()) return damage;
+    whole_->invalidate();
+    return damage_in([&] { plan->execute(context_->device); });
+  }
+
+  void require_no_strangers(const stored_checkpoint& stored, const std::string& origin) const {
+    if (context_->known_names == nullptr) return;
+    std::vector<std::string> strangers;
+    for (const auto& tensor : stored.whole_tensors()) {
+      if (!context_->known_names->contains(tensor.name)) strangers.push_back(tensor.name);
+    }
+    if (!strangers.empty()) {
+      throw config_error{origin + " has " + name_some(strangers) + ", which this state lacks"};
+    }
+  }
+
+  state_contents* whole_;
+  const load_context* context_;
+  std::set<version> tried_;
+};
+
+std::optional<version> load_newest(state_contents& whole, const load_context& context) {
+  return checkpoint_loader{whole, context}.load_newest();
+}
+
+}  // namespace stint::detail

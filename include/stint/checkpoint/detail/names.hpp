@@ -1,0 +1,56 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <stint/core/version.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint::detail {
+
+inline constexpr const char* checkpoints_folder = "checkpoints";
+
+/// Sorts as versions do.
+inline std::string checkpoint_name(version at) {
+  return fmt::format("gen-{:08}-step-{:012}", at.generation, at.step);
+}
+
+inline std::string checkpoint_key(version at) {
+  return fmt::format("{}/{}", checkpoints_folder, checkpoint_name(at));
+}
+
+inline std::string key_below(const std::string& folder, const std::string& name) {
+  return folder.empty() ? name : folder + "/" + name;
+}
+
+inline std::string manifest_key(const std::string& folder) {
+  return key_below(folder, "manifest.json");
+}
+
+inline std::optional<version> version_named(const std::string& name) {
+  if (name.size() != checkpoint_name({}).size()) return std::nullopt;
+  version at;
+  const char* end = name.data() + name.size();
+  std::from_chars(&name[name.find('-') + 1], end, at.generation);
+  std::from_chars(&name[name.rfind('-') + 1], end, at.step);
+  return checkpoint_name(at) == name ? std::optional{at} : std::nullopt;
+}
+
+/// Every checkpoint that was begun, oldest first. Folders with other names are not ours.
+inline std::vector<version> begun_checkpoints(const any_store& run) {
+  std::vector<version> all;
+  for (const auto& name : run.list(checkpoints_folder)) {
+    if (const auto at = version_named(name)) all.push_back(*at);
+  }
+  return all;
+}
+
+inline bool is_complete(const any_store& run, version at) {
+  return run.size(manifest_key(checkpoint_key(at))).has_value();
+}
+
+}  // namespace stint::detail

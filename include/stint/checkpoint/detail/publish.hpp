@@ -1,0 +1,75 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string>
+
+#include <stint/checkpoint/detail/safetensors.hpp>
+#include <stint/checkpoint/detail/stored_checkpoint.hpp>
+#include <stint/core/mesh.hpp>
+
+// Each rank stores its shards and then a receipt. Whoever finds all the receipts there creates the
+// manifest, so no rank waits for another and none is special.
+namespace stint::detail {
+
+inline void create_new(const any_store& run, const std::string& key,
+                       std::span<const std::byte> bytes) {
+  if (!run.create(key, bytes)) {
+    throw storage_error{run.locate(key) + " exists already, and is never overwritten"};
+  }
+}
+
+inline stored_file store_shard(const any_store& run, version at, const tensor_file& file,
+                               std::span<const std::byte> image) {
+  auto offset = file.header.size();
+  stored_file stored{file.name, file.bytes, offset, checksum(image.first(offset))};
+  for (const auto& each : file.blocks) {
+    stored.pieces.push_back({each, offset, chunk_checksums(image.subspan(offset, each.bytes()))});
+    offset += each.bytes();
+  }
+  create_new(run, key_below(checkpoint_key(at), file.name), image);
+  return stored;
+}
+
+/// Whether this call made the checkpoint complete.
+inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
+  const auto folder = checkpoint_key(receipt.at);
+  const auto receipts = key_below(folder, "receipts");
+  const auto key_of = [&](int owner) { return fmt::format("{}/{:05}.json", receipts, owner); };
+  create_new(run, key_of(rank), bytes_of(receipt.encode()));
+  // Starting from different places, the early finishers each find a gap after a few probes.
+  for (int hop = 1; hop < receipt.ranks; ++hop) {
+    if (!run.size(key_of((rank + hop) % receipt.ranks))) return false;
+  }
+
+  manifest whole{receipt.at, receipt.ranks};
+  for (int owner = 0; owner < receipt.ranks; ++owner) {
+    const auto text = read_text(run, key_of(owner));
+    if (!text) return false;  // Another rank got here first, and is tidying up.
+    auto part = manifest::decode(*text, run.locate(key_of(owner)));
+    std::ranges::move(part.files, std::back_inserter(whole.files));
+  }
+  const stored_checkpoint assembled{run, folder, std::move(whole)};
+  assembled.require_exact_cover();
+  if (!run.create(manifest_key(folder), bytes_of(assembled.contents().encode()))) return false;
+  run.remove(receipts);
+  return true;
+}
+
+/// Keeps `newest` and the `keep - 1` complete checkpoints before it. Later ones are not touched.
+inline void remove_older(const any_store& run, version newest, int keep) {
+  auto begun = begun_checkpoints(run);
+  std::erase_if(begun, [&](version at) { return at >= newest; });
+  std::ranges::reverse(begun);
+  int kept = 1;
+  for (const auto at : begun) {
+    if (is_complete(run, at) && kept++ < keep) continue;
+    run.remove(manifest_key(checkpoint_key(at)));
+    run.remove(checkpoint_key(at));
+  }
+}
+
+}  // namespace stint::detail

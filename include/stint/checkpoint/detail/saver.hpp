@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include <stint/checkpoint/options.hpp>
+#include <stint/core/config.hpp>
+#include <stint/core/detail/worker.hpp>
+#include <stint/core/mesh.hpp>
+#include <stint/core/state.hpp>
+#include <stint/device/detail/copier.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint::detail {
+
+/// Copies this rank's share of a state into one staging area and writes it from there, both in
+/// the background. The staging area holds the shard files exactly as they are stored.
+class saver {
+ public:
+  STINT_INLINE saver(any_store run, std::shared_ptr<copier> device, checkpointer_options options);
+
+  /// Has the staging area allocated and touched before a save needs it.
+  STINT_INLINE void prepare(const state_contents& whole, const mesh& ranks);
+
+  /// Waits first if it is `busy`. The state is read-only until `await_copy` returns.
+  STINT_INLINE void save(const state_contents& whole, const mesh& ranks, version at);
+
+  STINT_INLINE void await_copy() noexcept;
+
+  /// Whether the staging area is still being written out.
+  STINT_INLINE bool busy() const;
+
+  /// Waits for this rank's writes, and throws the failure of the last save if it had one.
+  STINT_INLINE void flush();
+
+ private:
+  class staging;
+
+  STINT_INLINE void drain() const;
+
+  std::shared_ptr<staging> staging_;
+  worker writer_{"stint-save"};
+};
+
+}  // namespace stint::detail
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/checkpoint/detail/saver.ipp>
+#endif

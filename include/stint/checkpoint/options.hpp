@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include <stint/core/event.hpp>
+#include <stint/core/time.hpp>
+
+namespace stint {
+
+struct checkpointer_options {
+  /// How many complete checkpoints stay. At least 2, so that a damaged one has a predecessor.
+  int keep = 3;
+  /// How long to wait for a write when something has to.
+  seconds timeout{600};
+  event_sink on_event{};
+  /// Whether a generation has a successor. If so, it deletes nothing.
+  std::function<bool(std::int64_t generation)> superseded{};
+};
+
+}  // namespace stint
