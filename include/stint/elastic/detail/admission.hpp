@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <stint/elastic/detail/messages.hpp>
+#include <stint/elastic/rules.hpp>
+
+namespace stint::detail {
+
+/// What a process without a generation makes of the store's records.
+class admission {
+ public:
+  admission(process self, const membership_rules& rules)
+      : self_{std::move(self)},
+        fingerprint_{rules.fingerprint},
+        takeover_timeout_{3 * rules.heartbeat_timeout} {}
+
+  /// Why this process cannot belong to the run, if it cannot.
+  std::optional<std::string> mismatch(const survey& run) const {
+    if (!run.newest) return std::nullopt;
+    if (run.newest->protocol != protocol_version) {
+      return "it speaks protocol version " + std::to_string(run.newest->protocol) +
+             " and this program version " + std::to_string(protocol_version);
+    }
+    auto either = fingerprint_;
+    either.insert(run.newest->fingerprint.begin(), run.newest->fingerprint.end());
+    std::string differences;
+    for (const auto& [name, unused] : either) {
+      const auto there = value_in(run.newest->fingerprint, name);
+      const auto here = value_in(fingerprint_, name);
+      if (here == there) continue;
+      differences.append(differences.empty() ? "its " : "; its ").append(name);
+      differences.append(" is ").append(there).append(", not ").append(here);
+    }
+    return differences.empty() ? std::nullopt : std::optional{differences};
+  }
+
+  /// Whether the job that this process was started for is complete. A run that had been completed
+  /// by an earlier launch is there to be continued.
+  bool job_is_complete(const survey& run) {
+    const auto finished = run.finished && run.sealed ? run.sealed->generation : 0;
+    if (!finished_at_first_sight_) finished_at_first_sight_ = finished;
+    if (finished == 0 || !run.sealed) return false;
+    return finished != finished_at_first_sight_ ||
+           std::ranges::any_of(run.sealed->members, [&](const seat& each) {
+             return !self_.launch.empty() && each.who.launch == self_.launch;
+           });
+  }
+
+  /// Whether to claim the next generation rather than follow the newest claim. `gave_up_on` is the
+  /// last generation whose coordinator this process could not reach.
+  bool may_claim(const survey& run, std::int64_t gave_up_on, instant now) {
+    if (!run.newest) return true;
+    const auto newest = run.newest->generation;
+    const bool is_sealed = run.sealed && run.sealed->generation == newest;
+    const bool abandoned = run.claimant_dead || run.newest->coordinator.id() == self_.id();
+    if (run.finished ? is_sealed || abandoned : abandoned && run.members_dead) return true;
+    if (run.sealed && !run.finished && run.sealed->rank_of(self_.id())) {
+      return is_sealed || abandoned || gave_up_on == newest;
+    }
+    if (const auto sign = std::to_string(newest) + run.beat; sign != last_sign_of_life_) {
+      last_sign_of_life_ = sign;
+      quiet_since_ = now;
+    }
+    return now - quiet_since_ > takeover_timeout_;
+  }
+
+ private:
+  static std::string value_in(const std::map<std::string, std::string>& values,
+                              const std::string& name) {
+    const auto found = values.find(name);
+    return found == values.end() ? "unset" : found->second;
+  }
+
+  process self_;
+  std::map<std::string, std::string> fingerprint_;
+  seconds takeover_timeout_;
+  std::optional<std::int64_t> finished_at_first_sight_;
+  std::string last_sign_of_life_;
+  instant quiet_since_;
+};
+
+}  // namespace stint::detail

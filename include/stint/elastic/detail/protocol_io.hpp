@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+
+#include <stint/core/event.hpp>
+#include <stint/elastic/detail/messages.hpp>
+
+namespace stint::detail {
+
+/// Everything that the protocol does to the world. No call may block or call back into it.
+class protocol_io {
+ public:
+  protocol_io() = default;
+  protocol_io(const protocol_io&) = delete;
+  protocol_io& operator=(const protocol_io&) = delete;
+  virtual ~protocol_io() = default;
+
+  virtual void send(const contact& to, const message& content) = 0;
+
+  // Each of these is answered later, by the matching input or by `on_store_error`.
+  virtual void take_survey() = 0;
+  virtual void try_claim(const claim& mine) = 0;
+  virtual void try_seal(const roster& members) = 0;
+  virtual void record_finish(std::int64_t generation) = 0;
+  /// Not answered.
+  virtual void beat() = 0;
+
+  // For the training thread.
+  virtual void seated(const roster& members, int rank) = 0;
+  virtual void ended(std::int64_t generation, const fault& why) = 0;
+  /// The outcome of this process's vote; nothing if no survivor will ever act on that round.
+  virtual void settled(const std::optional<tally>& votes) = 0;
+  virtual void finished() = 0;
+  /// This process has left the job for good.
+  virtual void failed(const std::exception_ptr& why) = 0;
+  /// The same, and its training thread is not listening.
+  virtual void evicted(const std::string& why) = 0;
+
+  virtual void report(event news) = 0;
+};
+
+}  // namespace stint::detail

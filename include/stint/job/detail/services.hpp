@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#include <stint/checkpoint/catalog.hpp>
+#include <stint/checkpoint/detail/saver.hpp>
+#include <stint/elastic/detail/agent.hpp>
+#include <stint/elastic/detail/donation.hpp>
+#include <stint/elastic/detail/futility.hpp>
+#include <stint/elastic/detail/secret.hpp>
+#include <stint/job/detail/journal.hpp>
+#include <stint/store/directory.hpp>
+
+namespace stint::detail {
+
+/// The parts of a job that outlive its generations, wired together.
+struct services {
+  services(options given, std::shared_ptr<copier> side_stream)
+      : setup{validated(std::move(given))},
+        run{setup.run_store ? *setup.run_store : directory_store::writable(setup.run_dir)},
+        rendezvous{setup.rendezvous.empty() ? run : directory_store::writable(setup.rendezvous)},
+        secret{job_secret(rendezvous, setup.secret_file)},
+        device{std::move(side_stream)},
+        events{std::make_shared<journal>(run, setup)},
+        checkpoints{run,
+                    device,
+                    {setup.keep_checkpoints, setup.hang_timeout, sink(),
+                     [records = generation_records{rendezvous}](std::int64_t generation) {
+                       return records.has_successor(generation);
+                     }}},
+        donations{random_bits() | 1U, setup.address, secret, device, setup.hang_timeout},
+        control{
+            {rendezvous, self(), secret, shape(), next_generation(run), sink(), on_eviction()}} {}
+
+  options setup;
+  any_store run;
+  any_store rendezvous;
+  std::string secret;
+  std::shared_ptr<copier> device;
+  std::shared_ptr<journal> events;
+  saver checkpoints;
+  donation_service donations;
+  agent control;
+  futility_guard futility;
+
+ private:
+  static options validated(options given) {
+    given.validate();
+    if (given.host.empty()) given.host = host_name();
+    return given;
+  }
+
+  event_sink sink() const {
+    return [to = events](const event& news) { to->record(news); };
+  }
+
+  process self() const {
+    return {donations.self(), donations.self().port,   setup.host,
+            setup.launch_id,  process_mark::of_self(), unix_time() - process_age().count()};
+  }
+
+  job_shape shape() const {
+    job_shape result{setup, mesh::fixed_size(setup.axes)};
+    const auto elastic = std::ranges::find(setup.axes, axis::elastic, &axis::size);
+    result.inner_size = mesh::fixed_size({elastic, setup.axes.end()});
+    return result;
+  }
+
+  std::function<void(const std::string&)> on_eviction() const {
+    if (setup.on_fatal) return setup.on_fatal;
+    return [](const std::string& /*cause*/) { std::_Exit(exit_status::replace_me); };
+  }
+};
+
+}  // namespace stint::detail

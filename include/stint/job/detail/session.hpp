@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include <stint/comm/communicator.hpp>
+#include <stint/core/config.hpp>
+#include <stint/core/state.hpp>
+#include <stint/device/detail/copier.hpp>
+#include <stint/elastic/restored.hpp>
+#include <stint/job/options.hpp>
+#include <stint/job/step_report.hpp>
+
+// All of `job` and `generation` that does not depend on the communicator's type.
+namespace stint::detail {
+
+struct services;
+struct tenure;
+
+/// One generation, as its member's training thread sees it. Destroying it ends the generation.
+class term {
+ public:
+  STINT_INLINE term(std::shared_ptr<services> job, const tenure& place);
+  term(const term&) = delete;
+  term& operator=(const term&) = delete;
+  STINT_INLINE ~term();
+
+  const mesh& ranks() const { return mesh_; }
+  std::int64_t number() const { return number_; }
+  STINT_INLINE bool is_coordinator() const;
+  STINT_INLINE std::int64_t step() const;
+  STINT_INLINE bootstrap rendezvous();
+
+  STINT_INLINE void throw_if_ended() const;
+  /// Tells the other members, unless the generation has ended already.
+  STINT_INLINE void abandon(const std::string& cause);
+
+  STINT_INLINE restored_from restore(state_contents& whole,
+                                     const std::function<void()>& initialise);
+  /// Whether `update` ran.
+  STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report);
+  STINT_INLINE void record(event news);
+  STINT_INLINE void finish();
+
+ private:
+  STINT_INLINE state_contents& restored() const;
+  STINT_INLINE std::vector<std::string> poll(const std::string& answer);
+  STINT_INLINE void save_final_step();
+
+  std::shared_ptr<services> job_;
+  std::shared_ptr<const tenure> place_;
+  std::int64_t number_;
+  mesh mesh_;
+  state_contents* state_ = nullptr;
+  std::int64_t saved_step_ = -1;
+  seconds blocked_{};  ///< By checkpoints, since the last step was logged.
+};
+
+class session {
+ public:
+  STINT_INLINE session(const options& setup, std::shared_ptr<copier> device);
+
+  /// Null once the job is complete.
+  STINT_INLINE std::unique_ptr<term> join();
+
+ private:
+  std::shared_ptr<services> job_;
+  std::int64_t last_joined_ = 0;
+};
+
+}  // namespace stint::detail
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/job/detail/session.ipp>
+#endif

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <stint/job/generation.hpp>
+#include <stint/job/options.hpp>
+
+namespace stint {
+
+/// This process's membership of a training job. It looks for the others from the moment that it
+/// is made, and they count it as dead once it and its generations are gone.
+template <communicator Communicator>
+class job {
+ public:
+  using device_type = typename Communicator::device_type;
+
+  explicit job(const options& setup) : job{setup, device_type::for_local_rank(setup.local_rank)} {}
+
+  job(const options& setup, const device_type& where)
+      : device_{where},
+        copier_{std::make_shared<detail::device_copier<device_type>>(where)},
+        session_{setup, copier_} {}
+
+  const device_type& device() const { return device_; }
+
+  /// Ends this process's current generation, if it has one, and waits for the next in which it has
+  /// a rank. Nothing once the job is complete. It never throws `regroup`.
+  std::optional<generation<Communicator>> join() {
+    while (auto term = session_.join()) try {
+        return generation<Communicator>{std::move(term), device_, copier_};
+      } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
+      }
+    return std::nullopt;
+  }
+
+  /// Calls `body` in each generation until it returns, then finishes the job.
+  template <std::invocable<generation<Communicator>&> Body>
+  void run(Body body) {
+    while (auto current = join()) try {
+        body(*current);
+        current->finish();
+      } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
+      }
+  }
+
+ private:
+  device_type device_;
+  std::shared_ptr<detail::device_copier<device_type>> copier_;
+  detail::session session_;
+};
+
+}  // namespace stint

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <stint/core/config.hpp>
+#include <stint/core/environment.hpp>
+#include <stint/core/event.hpp>
+#include <stint/core/mesh.hpp>
+#include <stint/elastic/rules.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint {
+
+/// `docs/configuration.md` lists the variable behind each field.
+struct options : membership_rules {
+  /// Holds the generation records, the event log and the checkpoints.
+  std::string run_dir{};
+  /// Takes the place of `run_dir`.
+  std::optional<any_store> run_store{};
+  /// Another directory for the generation records.
+  std::string rendezvous{};
+  /// Without one, the secret is made and kept beside the generation records.
+  std::string secret_file{};
+
+  /// Outermost first.
+  std::vector<axis> axes{{"data"}};
+
+  /// In steps; 0 for never. A save is skipped if the previous one is still being written.
+  std::int64_t checkpoint_every = 0;
+  bool checkpoint_at_finish = true;
+  int keep_checkpoints = 3;
+
+  /// The name that this process goes by. Empty means the machine's.
+  std::string host{};
+  /// The address or host name to listen on.
+  std::string address = "127.0.0.1";
+  /// Chooses the device.
+  int local_rank = 0;
+  /// Tells a late replacement of a finished job from a new launch that continues it.
+  std::string launch_id{};
+
+  /// Of one rank, in FLOP/s. Needed for MFU.
+  double peak_flops = 0;
+  /// Print faults, regroupings and damage to standard error.
+  bool notices = false;
+  /// Sees the events that this process logs.
+  event_sink on_event{};
+  /// Called on a library thread when this process has been evicted because its training thread
+  /// hangs. The default exits with `exit_status::replace_me`.
+  std::function<void(const std::string& cause)> on_fatal{};
+
+  STINT_INLINE static options from_environment(
+      const environment& variables = environment::of_process());
+
+  /// Throws `config_error` for values that cannot work. `job` calls it.
+  STINT_INLINE void validate() const;
+};
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/job/options.ipp>
+#endif

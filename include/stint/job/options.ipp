@@ -1,0 +1,96 @@
+#include <fmt/core.h>
+
+#include <array>
+
+#include <stint/core/detail/system.hpp>
+#include <stint/core/half.hpp>
+#include <stint/job/options.hpp>
+
+namespace stint {
+namespace detail {
+
+/// Takes the world's size and this process's place in it from the innermost launcher.
+inline void read_foreign_launcher(const environment& variables, options& into) {
+  struct launcher {
+    const char* world_size;
+    const char* local_rank;
+    const char* local_size;
+  };
+  constexpr std::array launchers{
+      launcher{"WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+      launcher{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+      launcher{"SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"}};
+  for (const auto& each : launchers) {
+    const auto size = variables.number<int>(each.world_size);
+    if (!size) continue;
+    into.ranks = *size;
+    into.local_rank = variables.number<int>(each.local_rank).value_or(0);
+    const auto all = std::to_string(*size);
+    if (variables.text(each.local_size).value_or(all) != all) into.address = host_name();
+    return;
+  }
+}
+
+}  // namespace detail
+
+options options::from_environment(const environment& variables) {
+  options result;
+  const auto read = [&]<class T>(const std::string& name, T& field) {
+    if constexpr (std::same_as<T, std::string>) {
+      field = variables.text("STINT_" + name).value_or(field);
+    } else if constexpr (std::same_as<T, seconds>) {
+      field = seconds{variables.number<double>("STINT_" + name).value_or(field.count())};
+    } else {
+      field = variables.number<T>("STINT_" + name).value_or(field);
+    }
+  };
+  detail::read_foreign_launcher(variables, result);
+  result.ranks -= variables.number<int>("STINT_SPARES").value_or(0);
+  read("RANKS", result.ranks);
+  read("MIN", result.min_ranks);
+  read("RUN_DIR", result.run_dir);
+  read("RENDEZVOUS", result.rendezvous);
+  read("SECRET_FILE", result.secret_file);
+  read("HEARTBEAT_TIMEOUT", result.heartbeat_timeout);
+  read("HANG_TIMEOUT", result.hang_timeout);
+  read("JOIN_TIMEOUT", result.join_timeout);
+  read("REGROUP_TIMEOUT", result.regroup_timeout);
+  read("FAN_OUT", result.fan_out);
+  read("CHECKPOINT_EVERY", result.checkpoint_every);
+  read("KEEP_CHECKPOINTS", result.keep_checkpoints);
+  read("HOST", result.host);
+  read("ADDRESS", result.address);
+  read("LOCAL_RANK", result.local_rank);
+  read("LAUNCH_ID", result.launch_id);
+  result.notices = variables.number<int>("STINT_NOTICES").value_or(0) != 0;
+  return result;
+}
+
+void options::validate() const {
+  const auto require = [](bool holds, const std::string& otherwise) {
+    if (!holds) throw config_error{otherwise};
+  };
+  require(!run_dir.empty() || run_store,
+          "there is no run directory: start this program with `stint run`, or set STINT_RUN_DIR");
+  require(ranks >= 1, fmt::format("a job needs at least 1 rank, not {}", ranks));
+  require(
+      min_ranks >= 1 && min_ranks <= ranks,
+      fmt::format("the minimum of {} ranks is not between 1 and the {} wanted", min_ranks, ranks));
+  require(fan_out >= 1 && fan_out <= 64,
+          fmt::format("the fan-out {} is not within 1 to 64", fan_out));
+  require(checkpoint_every >= 0, "the checkpoint interval cannot be negative");
+  require(local_rank >= 0, "the local rank cannot be negative");
+  const auto require_timeout = [&](const char* name, seconds timeout) {
+    require(is_finite(static_cast<float>(timeout.count())) && timeout >= seconds{0.1} &&
+                timeout <= seconds{1e7},
+            fmt::format("the {} timeout of {:g} s is not within 0.1 s to 1e7 s", name,
+                        timeout.count()));
+  };
+  require_timeout("heartbeat", heartbeat_timeout);
+  require_timeout("hang", hang_timeout);
+  require_timeout("join", join_timeout);
+  require_timeout("regroup", regroup_timeout);
+  [[maybe_unused]] const mesh must_fit{0, ranks, axes};
+}
+
+}  // namespace stint

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <stint/core/detail/posix.hpp>
+#include <stint/core/environment.hpp>
+
+namespace stint::detail {
+
+struct child_exit {
+  int status = 0;  ///< Meaningful if there was no signal.
+  int signal = 0;
+  std::string message{};  ///< From `guarded_main`.
+
+  bool succeeded() const { return signal == 0 && status == exit_status::success; }
+};
+
+/// A program in a process group of its own. The whole group is killed when the program ends, when
+/// this object is destroyed, and when this process dies, even by SIGKILL.
+class child {
+ public:
+  child(std::vector<std::string> command, environment variables) {
+    auto [errors_here, errors_there] = socket_pair();
+    auto [tether_there, tether_here] = pipe();
+    auto [exec_result, exec_failure] = pipe();
+    variables.set("STINT_ERROR_FD", std::to_string(errors_there.get()));
+    std::vector<std::string> assignments;
+    for (const auto& [name, value] : variables.variables()) {
+      assignments.emplace_back(name).append("=").append(value);
+    }
+    const auto arguments = pointers_to(command);
+    const auto assigned = pointers_to(assignments);
+
+    const pid_t parent = ::getpid();
+    pid_ = ::fork();
+    if (pid_ < 0) throw error{"cannot start a process: " + errno_text()};
+    if (pid_ == 0) {
+      bind_to_parent(parent, tether_there.get());
+      ::fcntl(errors_there.get(), F_SETFD, 0);
+      ::execvpe(arguments[0], arguments.data(), assigned.data());
+      const int cause = errno;
+      ::_exit(::write(exec_failure.get(), &cause, sizeof cause) < 0 ? 126 : 127);
+    }
+    exec_failure = unique_fd{};
+    if (int cause = 0; ::read(exec_result.get(), &cause, sizeof cause) > 0) {
+      ::waitpid(pid_, nullptr, 0);
+      throw config_error{"cannot run " + command[0] + ": " + errno_text(cause)};
+    }
+    errors_ = std::move(errors_here);
+    tether_ = std::move(tether_here);
+  }
+
+  child(const child&) = delete;
+  child& operator=(const child&) = delete;
+
+  ~child() {
+    if (!reaped_) reap();
+  }
+
+  int pid() const { return pid_; }
+
+  void signal(int number) const {
+    if (!reaped_) ::kill(-pid_, number);
+  }
+
+  /// Nothing while it runs.
+  std::optional<child_exit> poll() {
+    siginfo_t news{};
+    ::waitid(P_PID, static_cast<id_t>(pid_), &news, WEXITED | WNOHANG | WNOWAIT);
+    if (news.si_pid == 0) return std::nullopt;
+    reap();
+    std::array<char, 4096> text{};
+    ::recv(errors_.get(), text.data(), text.size() - 1, MSG_DONTWAIT);
+    const bool exited = news.si_code == CLD_EXITED;
+    return child_exit{exited ? news.si_status : 0, exited ? 0 : news.si_status, text.data()};
+  }
+
+ private:
+  static std::array<unique_fd, 2> pipe() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw error{"cannot make a pipe: " + errno_text()};
+    return {unique_fd{ends[0]}, unique_fd{ends[1]}};
+  }
+
+  static std::array<unique_fd, 2> socket_pair() {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      throw error{"cannot make a socket: " + errno_text()};
+    }
+    return {unique_fd{ends[0]}, unique_fd{ends[1]}};
+  }
+
+  static std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+    std::vector<char*> pointers;
+    pointers.reserve(texts.size() + 1);
+    for (auto& each : texts) pointers.push_back(each.data());
+    pointers.push_back(nullptr);
+    return pointers;
+  }
+
+  /// Runs between fork and exec. The death signal reaches only this process, so a pipe covers its
+  /// descendants: when the parent's end closes, the kernel sends the group its I/O signal, SIGKILL.
+  static void bind_to_parent(pid_t parent, int tether) {
+    ::setpgid(0, 0);
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (::getppid() != parent) ::_exit(exit_status::failure);
+    ::fcntl(tether, F_SETOWN, -::getpid());
+    ::fcntl(tether, F_SETSIG, SIGKILL);
+    ::fcntl(tether, F_SETFL, O_ASYNC);
+    ::fcntl(tether, F_SETFD, 0);
+    sigset_t none;
+    sigemptyset(&none);
+    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  }
+
+  /// The group is killed first, while the unreaped leader still keeps its id from being reused.
+  void reap() {
+    signal(SIGKILL);
+    ::waitpid(pid_, nullptr, 0);
+    reaped_ = true;
+  }
+
+  pid_t pid_ = -1;
+  bool reaped_ = false;
+  unique_fd errors_;
+  unique_fd tether_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <stint/core/config.hpp>
+#include <stint/core/environment.hpp>
+
+namespace stint {
+
+struct launch_options {
+  std::vector<std::string> command{};
+  /// What the processes get. Its `STINT_*` variables describe the job, and say how many to start.
+  environment variables = environment::of_process();
+  /// Gets a sentence for each death and each distinct error.
+  std::function<void(const std::string&)> on_notice = [](const std::string& /*notice*/) {};
+};
+
+/// Starts this host's processes, replaces those that die, and gives the job's exit status.
+///
+/// It takes SIGCHLD, SIGINT, SIGTERM and SIGHUP while it runs, so the program's other threads must
+/// block them. The last three end the processes, and give a status of 128 plus the signal.
+STINT_INLINE int launch(const launch_options& setup);
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/launch/launcher.ipp>
+#endif

@@ -1,0 +1,185 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <memory>
+#include <set>
+
+#include <stint/core/detail/random.hpp>
+#include <stint/job/options.hpp>
+#include <stint/launch/detail/child.hpp>
+#include <stint/launch/launcher.hpp>
+#include <stint/metrics/event_log.hpp>
+#include <stint/store/directory.hpp>
+
+namespace stint {
+namespace detail {
+
+class supervisor {
+ public:
+  explicit supervisor(launch_options setup)
+      : setup_{std::move(setup)},
+        job_{options::from_environment(setup_.variables)},
+        respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
+    const int spares = setup_.variables.number<int>("STINT_SPARES").value_or(0);
+    if (spares < 0) throw config_error{"the number of spares cannot be negative"};
+    if (setup_.command.empty()) throw config_error{"there is no program to run"};
+    job_.validate();
+    directory_store::writable(job_.run_dir);
+    setup_.variables.set("STINT_RANKS", std::to_string(job_.ranks));
+    setup_.variables.set("STINT_LAUNCH_ID", random_token());
+    slots_.resize(static_cast<std::size_t>(job_.ranks) + static_cast<std::size_t>(spares));
+  }
+
+  int run(const sigset_t& signals) {
+    for (auto& each : slots_) start(each);
+    while (!status_ && alive() > 0) {
+      const int signal = ::sigwaitinfo(&signals, nullptr);
+      if (signal > 0 && signal != SIGCHLD) {
+        setup_.on_notice(fmt::format("stopping on SIG{}", ::sigabbrev_np(signal)));
+        status_ = 128 + signal;
+      }
+      for (auto& each : slots_) {
+        if (!status_ && each.process) check(each);
+      }
+    }
+    stop_all(signals);
+    return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
+  }
+
+ private:
+  static constexpr seconds grace{5};
+  /// Of failures while the log's last step stays where it is.
+  static constexpr std::size_t strikes_per_process = 5;
+
+  struct slot {
+    std::unique_ptr<child> process;
+    bool is_replacement = false;
+  };
+
+  std::ptrdiff_t alive() const {
+    return std::ranges::count_if(slots_, [](const slot& each) { return each.process != nullptr; });
+  }
+
+  void start(slot& place) const {
+    auto variables = setup_.variables;
+    variables.set("STINT_LOCAL_RANK", std::to_string(&place - slots_.data()));
+    place.process = std::make_unique<child>(setup_.command, std::move(variables));
+  }
+
+  void say_once(const std::string& notice) {
+    if (said_.insert(notice).second) setup_.on_notice(notice);
+  }
+
+  void check(slot& place) {
+    const auto end = place.process->poll();
+    if (!end) return;
+    const int pid = std::exchange(place.process, nullptr)->pid();
+    if (end->succeeded()) return on_success();
+
+    const bool bad_input = end->status == exit_status::bad_input;
+    last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
+    failed_after_all_ = failed_after_all_ || (complete_ && end->signal == 0);
+    if (!end->message.empty()) {
+      say_once("error: " + end->message);
+    } else if (end->signal != 0) {
+      say_once(fmt::format("process {} was killed by signal {}", pid, end->signal));
+    } else {
+      say_once(fmt::format("{} exited with status {}", setup_.command[0], end->status));
+    }
+    if (complete_) return;
+    // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
+    if (bad_input && (!place.is_replacement || alive() == 0)) {
+      status_ = exit_status::bad_input;
+    } else if (!bad_input && respawn_) {
+      replace(place);
+    }
+    if (!status_ && alive() > 0 && alive() < job_.min_ranks) {
+      give_up(
+          fmt::format("only {} processes are left, and the job needs {}", alive(), job_.min_ranks));
+    }
+  }
+
+  /// A process exits with 0 only when the job is complete. One that is stopped has yet to hear.
+  void on_success() {
+    complete_ = true;
+    for (const auto& each : slots_) {
+      if (each.process) each.process->signal(SIGCONT);
+    }
+  }
+
+  void replace(slot& place) {
+    if (const auto step = logged_step(); step > furthest_step_) {
+      furthest_step_ = step;
+      strikes_ = 0;
+    }
+    if (++strikes_ > strikes_per_process * slots_.size()) {
+      return give_up(fmt::format("{} processes have failed without a step of progress", strikes_));
+    }
+    place.is_replacement = true;
+    try {
+      start(place);
+    } catch (const error& problem) {
+      say_once(std::string{"error: "} + problem.what());
+    }
+  }
+
+  std::int64_t logged_step() const try {
+    return last_logged_step(directory_store{job_.run_dir}).value_or(version{}).step;
+  } catch (const storage_error&) {
+    return 0;
+  }
+
+  void give_up(const std::string& why) {
+    setup_.on_notice("giving up: " + why);
+    status_ = exit_status::failure;
+  }
+
+  void stop_all(const sigset_t& signals) {
+    for (const auto& each : slots_) {
+      if (each.process) each.process->signal(SIGTERM);
+    }
+    for (const auto deadline = deadline_after(grace); clock::now() < deadline;) {
+      for (auto& each : slots_) {
+        if (each.process && each.process->poll()) each.process.reset();
+      }
+      if (alive() == 0) break;
+      const timespec pause{0, 100'000'000};
+      ::sigtimedwait(&signals, nullptr, &pause);
+    }
+    slots_.clear();
+  }
+
+  launch_options setup_;
+  options job_;
+  bool respawn_;
+  std::vector<slot> slots_;
+  std::set<std::string> said_;
+  std::int64_t furthest_step_ = 0;
+  std::size_t strikes_ = 0;
+  bool complete_ = false;
+  bool failed_after_all_ = false;
+  int last_failure_ = exit_status::failure;
+  std::optional<int> status_;
+};
+
+}  // namespace detail
+
+int launch(const launch_options& setup) {
+  sigset_t signals;
+  sigset_t previous;
+  sigemptyset(&signals);
+  for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) {
+    // An ignored SIGHUP is nohup's doing. An ignored SIGCHLD would discard the children's statuses.
+    struct sigaction current{};
+    ::sigaction(each, nullptr, &current);
+    if (each == SIGCHLD && current.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
+    if (each != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&signals, each);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &signals, &previous);
+  const detail::scope_exit unblock{[&] { ::pthread_sigmask(SIG_SETMASK, &previous, nullptr); }};
+  return detail::supervisor{setup}.run(signals);
+}
+
+}  // namespace stint

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <stint/core/config.hpp>
+#include <stint/core/detail/worker.hpp>
+#include <stint/core/event.hpp>
+#include <stint/core/version.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint {
+
+/// Appends this process's events to files of its own under `events/`, from a background thread.
+/// Any thread may record. If the store fails or stalls, events are dropped; training never waits.
+class event_log {
+ public:
+  STINT_INLINE explicit event_log(any_store run);
+
+  STINT_INLINE void record(event news);
+
+  /// Records those of the `step` events that are newer than any in the run's log: the ones that
+  /// died with the process whose task it was to record them.
+  STINT_INLINE void record_missing(std::vector<event> steps);
+
+  /// Whether everything was handed to the store in time.
+  bool flush(seconds timeout) const { return thread_.drain(timeout); }
+
+ private:
+  class appender;
+
+  std::shared_ptr<appender> appender_;
+  detail::worker thread_{"stint-log"};
+};
+
+struct event_history {
+  std::vector<event> events;  ///< In order of time.
+  /// Where lines that are no events were skipped, as `path:line`. A killed writer can leave one.
+  std::vector<std::string> unreadable;
+};
+
+STINT_INLINE event_history read_events(const any_store& run);
+
+/// The newest `step` event. It reads only the end of the log.
+STINT_INLINE std::optional<version> last_logged_step(const any_store& run);
+
+/// A sentence for the events that a person watching the job wants to see.
+STINT_INLINE std::optional<std::string> notice_of(const event& news);
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/metrics/event_log.ipp>
+#endif

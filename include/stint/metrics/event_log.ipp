@@ -1,0 +1,138 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <mutex>
+#include <sstream>
+
+#include <stint/core/detail/random.hpp>
+#include <stint/metrics/detail/event_lines.hpp>
+#include <stint/metrics/event_log.hpp>
+
+namespace stint {
+
+class event_log::appender {
+ public:
+  explicit appender(any_store run) : run_{std::move(run)} {}
+
+  /// Whether a `write_queued` has to be scheduled.
+  bool enqueue(event news) {
+    const std::scoped_lock lock{mutex_};
+    if (queued_.size() < most_queued) queued_.push_back(std::move(news));
+    return !std::exchange(scheduled_, true);
+  }
+
+  void write_queued() {
+    std::unique_lock lock{mutex_};
+    const auto batch = std::exchange(queued_, {});
+    scheduled_ = false;
+    lock.unlock();
+    write(batch);
+  }
+
+  void write_missing(std::vector<event> steps) try {
+    const auto last = last_logged_step(run_);
+    std::erase_if(steps, [&](const event& each) { return detail::step_of(each) <= last; });
+    write(steps);
+  } catch (const error&) {  // NOLINT(bugprone-empty-catch): a gap is better than a repeat.
+  }
+
+ private:
+  static constexpr std::size_t most_queued = 100'000;
+
+  /// The file follows the newest generation, so that names sort roughly by time.
+  void write(const std::vector<event>& batch) {
+    if (batch.empty()) return;
+    std::string lines = torn_ ? "\n" : "";
+    for (const auto& each : batch) {
+      lines += detail::event_line(each);
+      generation_ = std::max(generation_, each.generation);
+    }
+    try {
+      run_.append(fmt::format("events/{:08}-{}.jsonl", generation_, writer_),
+                  detail::bytes_of(lines));
+      torn_ = false;
+    } catch (const error&) {
+      torn_ = true;
+    }
+  }
+
+  any_store run_;
+  std::string writer_ = detail::random_token();
+  std::int64_t generation_ = 0;
+  bool torn_ = false;
+  std::mutex mutex_;
+  std::vector<event> queued_;
+  bool scheduled_ = false;
+};
+
+event_log::event_log(any_store run) : appender_{std::make_shared<appender>(std::move(run))} {}
+
+void event_log::record(event news) {
+  if (appender_->enqueue(std::move(news))) thread_.post([to = appender_] { to->write_queued(); });
+}
+
+void event_log::record_missing(std::vector<event> steps) {
+  thread_.post([to = appender_, steps = std::move(steps)] { to->write_missing(steps); });
+}
+
+event_history read_events(const any_store& run) {
+  event_history history;
+  for (const auto& name : run.list("events")) {
+    if (!name.ends_with(".jsonl")) continue;
+    std::istringstream lines{detail::read_text(run, "events/" + name).value_or("")};
+    int number = 1;
+    for (std::string line; std::getline(lines, line); ++number) {
+      if (auto news = detail::parse_event(line)) {
+        history.events.push_back(std::move(*news));
+      } else if (line.find_first_not_of(" \t\r") != std::string::npos) {
+        history.unreadable.push_back(fmt::format("{}:{}", run.locate("events/" + name), number));
+      }
+    }
+  }
+  std::ranges::stable_sort(history.events, {}, &event::time);
+  return history;
+}
+
+std::optional<version> last_logged_step(const any_store& run) {
+  constexpr std::uint64_t tail_bytes = 64 << 10;
+  std::optional<version> last;
+  const auto names = run.list("events");
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    // No file holds an event of a later generation than it is named for.
+    if (last && *name < fmt::format("{:08}", last->generation)) break;
+    std::istringstream lines{detail::read_text(run, "events/" + *name, tail_bytes).value_or("")};
+    for (std::string line; std::getline(lines, line);) {
+      const auto news = detail::parse_event(line);
+      if (news && news->name == "step" && detail::step_of(*news) > last)
+        last = detail::step_of(*news);
+    }
+  }
+  return last;
+}
+
+std::optional<std::string> notice_of(const event& news) {
+  const auto cause = news.text("cause");
+  const auto step = detail::step_of(news).step;
+  if (const auto* culprits = news.find<std::vector<member>>("culprits")) {
+    std::string who;
+    for (const auto& each : *culprits) {
+      who += fmt::format("{} rank {} (pid {} on {})", who.empty() ? ":" : ",", each.rank, each.pid,
+                         each.host);
+    }
+    return fmt::format("fault in generation {}: {}{}", news.generation, cause, who);
+  }
+  if (news.name == "restore") {
+    return fmt::format("generation {}: {:g} of {:g} ranks at step {}, state from {}",
+                       news.generation, news.number("ranks"), news.number("wanted"), step,
+                       news.text("source"));
+  }
+  if (news.name == "damage")
+    return fmt::format("skipping the checkpoint of step {}: {}", step, cause);
+  if (news.name == "checkpoint" && news.text("status") == "failed") {
+    return fmt::format("the checkpoint of step {} failed: {}", step, cause);
+  }
+  if (news.name == "waiting" || news.name == "warning") return news.name + ": " + cause;
+  return std::nullopt;
+}
+
+}  // namespace stint
