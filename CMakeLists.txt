@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(stint VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Fault-tolerant distributed training for your own framework")
+
+option(STINT_DEVELOPER "Build the command, examples, benchmarks and tests" ${PROJECT_IS_TOP_LEVEL})
+set(STINT_COMPONENTS "" CACHE STRING "Optional components that must be available: nccl")
+
+include(GNUInstallDirs)
+include(cmake/stint-targets.cmake)
+
+stint_define_targets("${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src"
+                     "${STINT_COMPONENTS}" problem)
+if(problem)
+  message(FATAL_ERROR "${problem}")
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
+
+if(STINT_DEVELOPER)
+  include(cmake/developer.cmake)
+  enable_testing()
+  add_subdirectory(tools)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,43 @@
+# Settings for the project's own programs. None of them reaches a user's build.
+
+set(STINT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+option(STINT_WITH_CUDA "Build the GPU programs if CUDA and NCCL are installed" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+find_program(STINT_CCACHE ccache)
+if(STINT_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      "${CMAKE_COMMAND}" -E env CCACHE_SLOPPINESS=pch_defines,time_macros "${STINT_CCACHE}")
+endif()
+
+string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror")
+if(STINT_SANITIZE)
+  string(APPEND CMAKE_CXX_FLAGS " -g1 -fsanitize=${STINT_SANITIZE} -fno-sanitize-recover=all")
+endif()
+set_target_properties(stint_compiled PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF
+                      EXPORT_COMPILE_COMMANDS ON
+                      CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
+
+if(STINT_WITH_CUDA)
+  stint_define_targets("" "" nccl problem)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(problem OR NOT CMAKE_CUDA_COMPILER)
+    message(STATUS "Leaving out the GPU programs, which need nvcc and NCCL")
+  else()
+    set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "")
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+    enable_language(CUDA)
+    set(STINT_HAS_CUDA ON)
+  endif()
+endif()
+
+find_package(CLI11 2.1 REQUIRED)

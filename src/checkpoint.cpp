@@ -1,0 +1,3 @@
+#include <stint/checkpoint/catalog.ipp>
+#include <stint/checkpoint/detail/loader.ipp>
+#include <stint/checkpoint/detail/saver.ipp>

@@ -1,0 +1,1 @@
+#include <stint/job/detail/session.ipp>

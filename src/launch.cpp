@@ -1,0 +1,2 @@
+#include <stint/job/options.ipp>
+#include <stint/launch/launcher.ipp>

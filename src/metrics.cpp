@@ -1,0 +1,1 @@
+#include <stint/metrics/event_log.ipp>

@@ -1,0 +1,8 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+// Each adds a subcommand, whose callback sets `status` or throws.
+void add_run_command(CLI::App& app, int& status);
+void add_checkpoint_commands(CLI::App& app, int& status);
+void add_report_command(CLI::App& app);

@@ -1,0 +1,19 @@
+#include <stint/core/config.hpp>
+#include <stint/launch/guarded_main.hpp>
+
+#include "command_line.hpp"
+#include "commands.hpp"
+
+int main(int argc, char** argv) {
+  int status = stint::exit_status::success;
+  const int failure = stint::guarded_main([&] {
+    CLI::App app{"Runs and inspects fault-tolerant training jobs.", "stint"};
+    app.set_version_flag("--version", stint::release);
+    app.require_subcommand(1);
+    add_run_command(app, status);
+    add_checkpoint_commands(app, status);
+    add_report_command(app);
+    parse_command_line(app, argc, argv);
+  });
+  return failure != stint::exit_status::success ? failure : status;
+}

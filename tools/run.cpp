@@ -1,0 +1,46 @@
+#include <fmt/core.h>
+
+#include <memory>
+#include <string>
+
+#include <stint/launch/launcher.hpp>
+
+#include "commands.hpp"
+
+void add_run_command(CLI::App& app, int& status) {
+  auto* run = app.add_subcommand("run", "Start a job's processes, and replace those that die");
+  auto setup = std::make_shared<stint::launch_options>();
+  setup->on_notice = [](const std::string& notice) { fmt::print(stderr, "stint: {}\n", notice); };
+  if (!setup->variables.text("STINT_NOTICES")) setup->variables.set("STINT_NOTICES", "1");
+
+  const auto forward = [&](const char* flags, const char* variable, const char* value_name,
+                           const char* help) {
+    const auto assign = [setup, variable](const std::string& value) {
+      setup->variables.set(variable, value);
+    };
+    return run->add_option_function<std::string>(flags, assign, help)
+        ->envname(variable)
+        ->type_name(value_name);
+  };
+  const CLI::Validator whole = CLI::TypeValidator<int>{}.description("");
+  const CLI::Validator real = CLI::TypeValidator<double>{}.description("");
+  forward("-n,--ranks", "STINT_RANKS", "N", "Working ranks wanted")->required()->check(whole);
+  forward("--min", "STINT_MIN", "M", "The fewest ranks to go on with [1]")->check(whole);
+  forward("--spares", "STINT_SPARES", "K", "Further processes that wait for a vacancy [0]")
+      ->check(whole);
+  forward("--heartbeat-timeout", "STINT_HEARTBEAT_TIMEOUT", "S",
+          "Seconds of silence after which a process is left behind [10]")
+      ->check(real);
+  forward("--hang-timeout", "STINT_HANG_TIMEOUT", "S",
+          "Seconds to wait for a live rank in a collective or a vote [600]")
+      ->check(real);
+  forward("--rendezvous", "STINT_RENDEZVOUS", "DIR", "Where generations are decided [the run dir]");
+  forward("--secret-file", "STINT_SECRET_FILE", "FILE", "The job's secret [made in the run dir]");
+  forward("--run-dir", "STINT_RUN_DIR", "DIR", "Holds the event log and the checkpoints")
+      ->required();
+  run->add_flag_callback(
+      "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
+      "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");
+  run->add_option("program", setup->command, "After --, the program and its arguments")->required();
+  run->callback([setup, &status] { status = stint::launch(*setup); });
+}
