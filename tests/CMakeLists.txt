@@ -1,0 +1,63 @@
+find_package(doctest 2.4.9 REQUIRED)
+find_program(STINT_PYTEST NAMES pytest-3 pytest REQUIRED)
+
+# Tests spend their time compiling, not running.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+add_library(test_main OBJECT unit/main.cpp)
+target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
+target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+
+set(suites checkpoint comm core elastic gpt metrics net protocol store)
+add_executable(unit_tests)
+target_link_libraries(unit_tests PRIVATE test_main gpt)
+target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
+foreach(suite IN LISTS suites)
+  target_sources(unit_tests PRIVATE unit/${suite}_test.cpp)
+  add_test(NAME unit.${suite} COMMAND unit_tests --test-suite=${suite})
+  set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 600
+                       FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+endforeach()
+
+if(STINT_HAS_CUDA)
+  add_executable(nccl_tests unit/nccl_test.cpp)
+  target_link_libraries(nccl_tests PRIVATE test_main stint::nccl)
+  add_test(NAME gpu.nccl COMMAND nccl_tests)
+  set_tests_properties(gpu.nccl PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600)
+endif()
+
+foreach(program callback_trainer scripted_job)
+  add_executable(${program} programs/${program}.cpp)
+  target_link_libraries(${program} PRIVATE stint::compiled)
+endforeach()
+
+# Two targets that are tests by building at all.
+file(GLOB_RECURSE headers RELATIVE "${PROJECT_SOURCE_DIR}/include" CONFIGURE_DEPENDS
+     "${PROJECT_SOURCE_DIR}/include/*.hpp")
+add_library(each_header_alone OBJECT EXCLUDE_FROM_ALL)
+if(STINT_HAS_CUDA)
+  target_link_libraries(each_header_alone PRIVATE stint::nccl)
+else()
+  list(FILTER headers EXCLUDE REGEX "cuda|nccl")
+endif()
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT "alone/${header}.cpp" CONTENT "#include <${header}>\n")
+  target_sources(each_header_alone PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp")
+endforeach()
+add_executable(two_units EXCLUDE_FROM_ALL ../examples/minimal/minimal.cpp programs/other_unit.cpp)
+foreach(target each_header_alone two_units)
+  target_link_libraries(${target} PRIVATE stint::stint)
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_test(NAME build.${target} COMMAND "${CMAKE_COMMAND}" --build "${PROJECT_BINARY_DIR}" -t ${target})
+  set_tests_properties(build.${target} PROPERTIES LABELS build RUN_SERIAL ON)
+endforeach()
+
+file(GLOB scripts CONFIGURE_DEPENDS system/test_*.py)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "system.\\1" name "${script}")
+  add_test(NAME ${name} COMMAND "${STINT_PYTEST}" "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 1500
+                       ENVIRONMENT "STINT_BUILD_DIR=${PROJECT_BINARY_DIR}"
+                       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+endforeach()

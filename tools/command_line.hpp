@@ -16,7 +16,7 @@ inline bool parse_command_line(CLI::App& app, int argc, char** argv) try {
 } catch (const CLI::ParseError& problem) {
   // A misspelt flag also leaves a required one missing. The misspelling is the cause.
   const auto unknown = app.remaining(true);
-  const bool misspelt = !unknown.empty() && unknown.front() != "--";
+  const bool misspelt = !unknown.empty();
   throw stint::config_error{(misspelt ? "unknown argument " + unknown.front() : problem.what()) +
                             std::string{"; see --help"}};
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
 
 // Each adds a subcommand, whose callback sets `status` or throws.
-void add_run_command(CLI::App& app, int& status);
+void add_run_command(CLI::App& app, std::vector<std::string> program, int& status);
 void add_checkpoint_commands(CLI::App& app, int& status);
 void add_report_command(CLI::App& app);

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <string_view>
+
 #include <stint/core/config.hpp>
 #include <stint/launch/guarded_main.hpp>
 
@@ -10,10 +13,13 @@ int main(int argc, char** argv) {
     CLI::App app{"Runs and inspects fault-tolerant training jobs.", "stint"};
     app.set_version_flag("--version", stint::release);
     app.require_subcommand(1);
-    add_run_command(app, status);
+    // What follows "--" is another program's, and CLI11 would rewrite arguments such as "[1,2]".
+    char** const end = argv + argc;
+    char** const dashes = std::find(argv, end, std::string_view{"--"});
+    add_run_command(app, {std::min(dashes + 1, end), end}, status);
     add_checkpoint_commands(app, status);
     add_report_command(app);
-    parse_command_line(app, argc, argv);
+    parse_command_line(app, static_cast<int>(dashes - argv), argv);
   });
   return failure != stint::exit_status::success ? failure : status;
 }

@@ -7,9 +7,10 @@
 
 #include "commands.hpp"
 
-void add_run_command(CLI::App& app, int& status) {
+void add_run_command(CLI::App& app, std::vector<std::string> program, int& status) {
   auto* run = app.add_subcommand("run", "Start a job's processes, and replace those that die");
   auto setup = std::make_shared<stint::launch_options>();
+  setup->command = std::move(program);
   setup->on_notice = [](const std::string& notice) { fmt::print(stderr, "stint: {}\n", notice); };
   if (!setup->variables.text("STINT_NOTICES")) setup->variables.set("STINT_NOTICES", "1");
 
@@ -41,6 +42,6 @@ void add_run_command(CLI::App& app, int& status) {
   run->add_flag_callback(
       "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
       "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");
-  run->add_option("program", setup->command, "After --, the program and its arguments")->required();
+  run->footer("End with -- PROGRAM [ARG...]. Running the same command again resumes the job.");
   run->callback([setup, &status] { status = stint::launch(*setup); });
 }

@@ -24,7 +24,7 @@ class supervisor {
         respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
     const int spares = setup_.variables.number<int>("STINT_SPARES").value_or(0);
     if (spares < 0) throw config_error{"the number of spares cannot be negative"};
-    if (setup_.command.empty()) throw config_error{"there is no program to run"};
+    if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
     job_.validate();
     directory_store::writable(job_.run_dir);
     setup_.variables.set("STINT_RANKS", std::to_string(job_.ranks));

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Shared by the run scripts, which call it from the root of the repository.
+
+build_dir=${STINT_BUILD_DIR:-$PWD/build}
+
+# Installs those of the named Debian packages that are not there yet.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian; assuming that the equivalents of these are installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Builds the named targets, or all of them.
+build() {
+  [[ -z ${STINT_SKIP_BUILD:-} ]] || return 0
+  local boost=libboost1.81-dev
+  # Boost's packages exclude each other, so one that is there already stays.
+  [[ ! -e /usr/include/boost/asio.hpp ]] || boost=
+  install_packages g++ cmake ninja-build ccache pkgconf $boost libssl-dev libfmt-dev \
+    nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
+    python3-pytest jq
+  [[ -e $build_dir/build.ninja ]] || cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
+  cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
+}
+
+# Installs Python packages into a virtual environment of that name, outside the tree, and sets
+# venv_bin to its programs.
+install_python_packages() {
+  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/stint/$1
+  shift
+  venv_bin=$venv/bin
+  install_packages python3-venv
+  [[ -x $venv_bin/pip ]] || python3 -m venv "$venv"
+  "$venv_bin/python" -m pip install --quiet "$@"
+}
+
+# PyTorch is the peer in the benchmarks, and the reader in one test.
+install_pytorch() {
+  install_python_packages peers 'torch>=2.13' numpy safetensors
+}

@@ -1,0 +1,132 @@
+// A job on a data-by-tensor mesh that misbehaves on request. Every element of its matrices is
+// 1000 times its position plus the number of updates, which is checked after each restore.
+//
+//   STEPS, TENSOR, ROWS  the length of the run, the tensor axis and the matrices' height
+//   FLAT                 also hold a matrix divided over the data axis, as ZeRO does
+//   EXTRA                also hold a tensor of this name
+//   SKIP_AT              the last rank asks to skip this step
+//   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
+#include <array>
+#include <stint/stint.hpp>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+constexpr std::int64_t columns = 6;
+
+class matrix {
+ public:
+  explicit matrix(std::string name) : name_{std::move(name)} {}
+
+  void hold(const std::vector<std::int64_t>& positions, const stint::layout& where,
+            stint::state& whole) {
+    if (positions == positions_) return;
+    whole.remove(name_);
+    positions_ = positions;
+    values_.assign(positions.size(), -1);
+    whole.add(name_, values_, where);
+  }
+
+  void set(std::int64_t updates) { std::ranges::copy(expected(updates), values_.begin()); }
+
+  void check(std::int64_t updates) const {
+    if (values_ != expected(updates)) throw stint::config_error{name_ + " is wrong"};
+  }
+
+ private:
+  std::vector<std::int64_t> expected(std::int64_t updates) const {
+    auto values = positions_;
+    for (auto& each : values) each = each * 1000 + updates;
+    return values;
+  }
+
+  std::string name_;
+  std::vector<std::int64_t> positions_;
+  std::vector<std::int64_t> values_;
+};
+
+class scripted_job {
+ public:
+  scripted_job() {
+    state_.add_small("updates", updates_);
+    if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_);
+  }
+
+  int setting(const std::string& name, int otherwise = 0) const {
+    return script_.number<int>(name).value_or(otherwise);
+  }
+
+  void train(stint::generation<stint::host>& gen) {
+    shard_for(gen.mesh());
+    gen.restore(state_, [&] { set(0); });
+    for (const auto& each : matrices_) each.check(updates_);
+    const bool is_last = gen.mesh().rank() == gen.mesh().size() - 1;
+    while (gen.steps_remain(setting("STEPS"))) {
+      const auto cue = [&](const char* name) { return is_last && setting(name) == gen.step() + 1; };
+      const bool hang = cue("HANG_AT") && gen.number() == 1;
+      std::this_thread::sleep_for(stint::seconds{hang ? 1000 : 0.005});
+      check_groups(gen);
+      const auto update = [&] {
+        matrices_[0].set(updates_ + 1);
+        if (cue("THROW_AT") && gen.number() == 1) throw stint::regroup{"the update broke off"};
+        set(updates_ + 1);
+      };
+      gen.commit(stream_, update, {.skip = cue("SKIP_AT")});
+    }
+    gen.record("result", {{"updates", updates_}});
+  }
+
+ private:
+  void set(std::int64_t updates) {
+    updates_ = updates;
+    for (auto& each : matrices_) each.set(updates);
+  }
+
+  void shard_for(const stint::mesh& ranks) {
+    const std::int64_t rows = setting("ROWS", 5);
+    const auto mine = ranks.along("tensor").share_of(columns);
+    const auto range = ranks.along("data").share_of(rows * columns);
+    std::vector<std::int64_t> in_columns;
+    std::vector<std::int64_t> in_range;
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      if (i % columns >= mine.begin && i % columns < mine.end) in_columns.push_back(i);
+      if (i >= range.begin && i < range.end) in_range.push_back(i);
+    }
+    const stint::box part{{0, mine.begin}, {rows, mine.end - mine.begin}};
+    matrices_[0].hold(in_columns, {{rows, columns}, part, {"tensor"}}, state_);
+    if (setting("FLAT") != 0)
+      matrices_[1].hold(in_range, {{rows, columns}, range, {"data"}}, state_);
+  }
+
+  void check_groups(stint::generation<stint::host>& gen) {
+    for (const auto& [name, size] : gen.mesh().axes()) {
+      std::array<int, 1> others{gen.mesh().across_others({name}).index};
+      gen.group(name).all_reduce(others, stream_);
+      gen.group(name).wait();
+      if (others[0] != size * gen.mesh().across_others({name}).index ||
+          gen.group(name).rank() != gen.mesh().along(name).index) {
+        throw stint::config_error{"the group " + name + " is wrong"};
+      }
+    }
+  }
+
+  stint::environment script_ = stint::environment::of_process();
+  std::array<matrix, 2> matrices_{matrix{"columns"}, matrix{"flat"}};
+  std::int64_t updates_ = 0;
+  std::array<float, 1> extra_{};
+  stint::state state_;
+  stint::cpu::stream stream_;
+};
+
+}  // namespace
+
+int main() {
+  return stint::guarded_main([] {
+    scripted_job trainer;
+    auto options = stint::options::from_environment();
+    options.axes = {{"data"}, {"tensor", trainer.setting("TENSOR", 1)}};
+    stint::job<stint::host>{options}.run([&](auto& gen) { trainer.train(gen); });
+  });
+}

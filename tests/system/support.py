@@ -1,0 +1,75 @@
+import json
+import os
+import signal
+import struct
+import subprocess
+from pathlib import Path
+
+from stint_job import BIN, ROOT, Job, read_events
+
+TEXT = ROOT / "LICENSE"
+TINY_GPT = f"train_gpt --data {TEXT} --layers 2 --width 32 --context 32 --batch 7"
+
+
+def stint(*arguments):
+    command = [BIN / "stint", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+
+def stint_json(*arguments):
+    done = stint(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def run_to_end(run_dir, options, program, env=None):
+    with Job(run_dir, options, program, env) as job:
+        assert job.wait() == 0
+    return job
+
+
+def pids(generation):
+    return [member["pid"] for member in generation["members"]]
+
+
+def kill(*victims, how=signal.SIGKILL):
+    for pid in victims:
+        os.kill(pid, how)
+
+
+def steps(run_dir):
+    return [event["step"] for event in read_events(run_dir) if event["event"] == "step"]
+
+
+def each_step_once(run_dir, total):
+    return sorted(steps(run_dir)) == list(range(1, total + 1))
+
+
+def checkpoints(run_dir):
+    return [(row["step"], Path(row["path"])) for row in stint_json("checkpoint", "list", run_dir)]
+
+
+def contents(folder):
+    return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
+
+
+def final_shards(run_dir):
+    return {f.name: f.read_bytes() for f in checkpoints(run_dir)[-1][1].glob("*.safetensors")}
+
+
+def read_safetensors(path):
+    """Each tensor's dtype, shape and bytes."""
+    data = path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    header = json.loads(data[8:start])
+    del header["__metadata__"]
+    return {
+        name: (entry["dtype"], entry["shape"], data[start:][slice(*entry["data_offsets"])])
+        for name, entry in header.items()
+    }
+
+
+def flip_byte(path, offset=-100):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)

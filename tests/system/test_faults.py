@@ -1,0 +1,185 @@
+"""Real processes are killed and frozen. The programs check their own state after each restore."""
+
+import contextlib
+import random
+import signal
+import time
+
+import pytest
+
+from stint_job import Job, is_running
+from support import each_step_once, kill, pids, run_to_end, steps, stint_json
+
+
+def paced(total, more=""):
+    return f"paced_job --steps {total} --step-ms 5 --state-mib 6 {more}"
+
+
+@pytest.mark.parametrize("rank", range(4))
+@pytest.mark.parametrize("program", [paced(150), "callback_trainer 400"], ids=["loop", "callbacks"])
+def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, program, rank):
+    with Job(tmp_path, "-n 4", program) as job:
+        first = job.wait_for_training(4, step=10)
+        victim = first["members"][rank]
+        kill(victim["pid"])
+        assert job.wait() == 0
+    last = job.events("generation")[-1]
+    assert len(last["members"]) == 4
+    assert set(pids(first)) - set(pids(last)) == {victim["pid"]}
+    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [("process died", [victim])]
+    assert job.events("restore")[-1]["source"] == "peers"
+    assert each_step_once(tmp_path, job.events("finish")[-1]["step"])
+    assert not any(map(is_running, pids(last)))
+
+
+@pytest.mark.parametrize(("seed", "fan_out"), [(1, 64), (2, 64), (3, 2), (4, 1)])
+@pytest.mark.parametrize(
+    ("program", "total"),
+    [("paced_job --steps 1500 --step-ms 0 --state-mib 2 --checkpoint-every 20", 1500),
+     ("callback_trainer 1000", 1000)],
+    ids=["loop", "callbacks"],
+)
+def test_kills_at_random_moments(tmp_path, program, total, seed, fan_out):
+    """Steps are so short that most kills land in a collective, a vote or a recovery."""
+    chance = random.Random(seed)
+    with Job(tmp_path, "-n 5", program, {"STINT_FAN_OUT": fan_out}) as job:
+        killed, started, number = set(), set(), 0
+        with contextlib.suppress(TimeoutError):
+            while len(killed) < 30:
+                generation = job.wait_for_training(5, after=number)
+                number = generation["generation"]
+                started.update(pids(generation))
+                time.sleep(chance.uniform(0, 0.02))
+                victims = [chance.choice([generation["coordinator_pid"], *pids(generation)])]
+                victims += chance.sample(job.processes() or victims, chance.randint(0, 1))
+                for pid in victims:
+                    with contextlib.suppress(ProcessLookupError):
+                        kill(pid)
+                    killed.add(pid)
+                    time.sleep(chance.uniform(0, 0.015))
+        assert job.wait() == 0
+    assert len(killed) >= 3
+    assert {c["pid"] for fault in job.events("fault") for c in fault["culprits"]} <= killed
+    assert each_step_once(tmp_path, total)
+
+
+@pytest.mark.parametrize("delay", [0, 0.003, 0.006, 0.01, 0.02, 0.04])
+def test_a_kill_while_the_job_starts_or_finishes(tmp_path, delay):
+    with Job(tmp_path, "-n 3", paced(60, "--checkpoint-every 1000")) as job:
+        job.wait_for(lambda: len(job.processes()) == 3)
+        time.sleep(delay)
+        kill(job.processes()[0])
+        coordinator = job.wait_for_training(3, step=58)["coordinator_pid"]
+        time.sleep(delay)
+        with contextlib.suppress(ProcessLookupError):
+            kill(coordinator)
+        assert job.wait() == 0
+    assert each_step_once(tmp_path, 60)
+    assert stint_json("checkpoint", "list", tmp_path)[-1]["step"] == 60
+
+
+def test_without_respawn_the_job_shrinks_to_one(tmp_path):
+    with Job(tmp_path, "-n 3 --no-respawn", paced(100)) as job:
+        for ranks in (3, 2):
+            kill(job.wait_for_training(ranks)["coordinator_pid"])
+        assert job.wait() == 0
+    assert [len(g["members"]) for g in job.events("generation")] == [3, 2, 1]
+    assert each_step_once(tmp_path, 100)
+    assert stint_json("report", tmp_path)["badput"]["missing_ranks"] > 1
+
+
+def test_at_the_minimum_survivors_wait_for_the_replacement(tmp_path):
+    with Job(tmp_path, "-n 3 --min 3", paced(100)) as job:
+        kill(pids(job.wait_for_training(3))[1])
+        assert job.wait() == 0
+    assert [len(g["members"]) for g in job.events("generation")] == [3, 3]
+    assert each_step_once(tmp_path, 100)
+
+
+def test_below_the_minimum_without_respawn_the_job_fails(tmp_path):
+    with Job(tmp_path, "-n 2 --min 2 --no-respawn", paced(10000)) as job:
+        kill(pids(job.wait_for_training(2))[1])
+        assert job.wait() == 1
+    assert "the job needs 2" in job.output
+
+
+def test_a_spare_takes_the_vacant_rank_and_nobody_moves(tmp_path):
+    with Job(tmp_path, "-n 3 --spares 1 --no-respawn", paced(200)) as job:
+        first = job.wait_for_training(3, step=60)
+        (spare,) = set(job.processes()) - set(pids(first))
+        victim = next(pid for pid in pids(first) if pid != first["coordinator_pid"])
+        kill(victim)
+        assert job.wait() == 0
+    assert pids(job.events("generation")[1]) == [spare if p == victim else p for p in pids(first)]
+
+
+def test_a_second_launch_waits_as_spares_and_ends_with_the_job(tmp_path):
+    with Job(tmp_path, "-n 2", paced(300)) as job:
+        job.wait_for_training(2)
+        run_to_end(tmp_path, "-n 2", paced(300))
+        assert job.wait() == 0
+    assert len(job.events("generation")) == 1
+
+
+@pytest.mark.parametrize("coordinator", [True, False])
+def test_a_frozen_rank_is_left_behind_and_healed_when_it_wakes(tmp_path, coordinator):
+    with Job(tmp_path, "-n 3 --heartbeat-timeout 1", paced(400)) as job:
+        first = job.wait_for_training(3)
+        victim = next(p for p in pids(first) if (p == first["coordinator_pid"]) == coordinator)
+        kill(victim, how=signal.SIGSTOP)
+        job.wait_for_training(2)
+        kill(victim, how=signal.SIGCONT)
+        assert job.wait() == 0
+    (fault,) = job.events("fault")
+    assert (fault["cause"], fault["culprits"][0]["pid"]) == ("process went silent", victim)
+    assert set(pids(job.events("generation")[-1])) == set(pids(first))
+    assert set(steps(tmp_path)) == set(range(1, 401))
+
+
+def test_a_hung_rank_is_named_and_replaced(tmp_path):
+    job = run_to_end(tmp_path, "-n 3 --hang-timeout 1", "scripted_job", {"STEPS": 80, "HANG_AT": 5})
+    hung = job.events("generation")[0]["members"][2]
+    assert [c for fault in job.events("fault") for c in fault["culprits"]] == [hung]
+    assert hung["pid"] not in pids(job.events("generation")[-1])
+    assert each_step_once(tmp_path, 80)
+
+
+def test_a_torn_update_is_healed_and_never_a_source(tmp_path):
+    job = run_to_end(tmp_path, "-n 3", "scripted_job", {"STEPS": 20, "THROW_AT": 5})
+    assert [(r["source"], r["step"]) for r in job.events("restore")][1:] == [("peers", 5)]
+
+
+def test_one_rank_can_make_all_skip_an_update(tmp_path):
+    job = run_to_end(tmp_path, "-n 3", "scripted_job", {"STEPS": 10, "SKIP_AT": 4})
+    assert [s["step"] for s in job.events("step") if s.get("status") == "skipped"] == [4]
+    assert job.events("result")[0]["updates"] == 9
+
+
+def test_a_tensor_parallel_shard_is_healed_from_its_replica(tmp_path):
+    with Job(tmp_path, "-n 4 --min 4", "scripted_job", {"STEPS": 150, "TENSOR": 2}) as job:
+        kill(pids(job.wait_for_training(4, step=10))[1])
+        assert job.wait() == 0
+    assert job.events("restore")[-1]["source"] == "peers"
+    assert each_step_once(tmp_path, 150)
+
+
+def test_a_mesh_drops_a_whole_replica_and_takes_it_back(tmp_path):
+    with Job(tmp_path, "-n 6", "scripted_job", {"STEPS": 200, "TENSOR": 2}) as job:
+        first = job.wait_for_training(6, step=10)
+        kill(pids(first)[1])
+        assert job.wait() == 0
+    assert {len(g["members"]) for g in job.events("generation")} <= {4, 6}
+    assert set(pids(first)) - set(pids(job.events("generation")[-1])) == {pids(first)[1]}
+    assert each_step_once(tmp_path, 200)
+
+
+@pytest.mark.parametrize(("every", "source"), [(20, "checkpoint"), (0, "initial values")])
+def test_a_lost_shard_sends_the_survivors_back(tmp_path, every, source):
+    with Job(tmp_path, "-n 3", paced(200, f"--sharded --checkpoint-every {every}")) as job:
+        first = job.wait_for_training(3, step=50)
+        job.wait_for(lambda: not every or stint_json("checkpoint", "list", tmp_path))
+        kill(pids(first)[0])
+        assert job.wait() == 0
+    assert job.events("restore")[1]["source"] == source
+    assert set(pids(first)[1:]) < set(pids(job.events("generation")[-1]))
+    assert stint_json("report", tmp_path)["repeated_steps"] == len(steps(tmp_path)) - 200

@@ -1,0 +1,58 @@
+"""A project of its own uses the library in each of the three ways."""
+
+import os
+import subprocess
+
+import pytest
+
+from stint_job import BUILD, ROOT
+
+
+def cmake(*arguments):
+    return subprocess.run(["cmake", *arguments], capture_output=True, text=True, check=False)
+
+
+def configure(build, way, *more):
+    return cmake("-S", ROOT / "tests/package", "-B", build, "-GNinja", f"-DWAY={way}", *more)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Moved after the install, as an unpacked archive is."""
+    root = tmp_path_factory.mktemp("installed")
+    assert cmake("--install", BUILD, "--prefix", root / "old").returncode == 0
+    return f"-DCMAKE_PREFIX_PATH={(root / 'old').rename(root / 'new')}"
+
+
+@pytest.mark.parametrize(
+    ("way", "target"),
+    [("find_package", "compiled"), ("add_subdirectory", "stint"), ("FetchContent", "stint")],
+)
+def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target):
+    configured = configure(tmp_path, way, installed, f"-DLINK={target}")
+    assert configured.returncode == 0, configured.stderr
+    built = cmake("--build", tmp_path)
+    assert built.returncode == 0, built.stdout
+    variables = os.environ | {"STINT_RUN_DIR": str(tmp_path / "run")}
+    assert subprocess.check_output([tmp_path / "user"], env=variables) == b"y = 3x + 1\n"
+    assert not list(tmp_path.rglob("train_gpt*"))
+
+
+@pytest.mark.parametrize("way", ["find_package", "add_subdirectory"])
+@pytest.mark.parametrize(
+    ("component", "hidden", "words"),
+    [("", "fmt", "stint needs fmt 9 or later (Debian: libfmt-dev)"),
+     ("nccl", "CUDAToolkit", "nccl component needs the CUDA toolkit"),
+     ("gloo", "nothing", "no component 'gloo'")],
+)
+def test_what_is_missing_is_named_at_configure_time(tmp_path, installed, way, component, hidden, words):
+    flags = [f"-DSTINT_COMPONENTS={component}", f"-DCMAKE_DISABLE_FIND_PACKAGE_{hidden}=ON"]
+    configured = configure(tmp_path, way, installed, *flags)
+    assert configured.returncode != 0
+    assert words in " ".join(configured.stderr.split())
+
+
+@pytest.mark.skipif(not (BUILD / "bin/minimal_nccl").exists(), reason="CUDA is not installed")
+def test_the_nccl_component_is_found(tmp_path, installed):
+    flags = ["-DSTINT_COMPONENTS=nccl", "-DLINK=nccl"]
+    assert configure(tmp_path, "find_package", installed, *flags).returncode == 0

@@ -1,0 +1,47 @@
+"""Rules about the source tree."""
+
+import re
+
+from stint_job import ROOT
+
+LAYERS = ["core", "device", "net", "store", "topology", "metrics", "data", "comm", "checkpoint",
+          "health", "elastic", "job", "launch"]
+HEADERS = ROOT / "include/stint"
+
+
+def includes(path):
+    return re.findall(r"^#include <(.+)>", path.read_text(), re.MULTILINE)
+
+
+def reached_from(header):
+    """All that it includes under separate compilation, directly or not."""
+    found, pending = set(), [header]
+    while pending:
+        for name in includes(ROOT / "include" / pending.pop()):
+            if name.startswith("stint/") and name.endswith(".hpp") and name not in found:
+                pending.append(name)
+            found.add(name)
+    return found
+
+
+def test_a_layer_includes_only_itself_and_those_below():
+    uses = {
+        (path.relative_to(HEADERS).parts[0], name.split("/")[1])
+        for path in HEADERS.glob("*/**/*.?pp")
+        for name in includes(path)
+        if name.startswith("stint/")
+    }
+    assert ("job", "elastic") in uses
+    assert [(user, used) for user, used in uses if LAYERS.index(used) > LAYERS.index(user)] == []
+
+
+def test_the_main_header_needs_no_library_under_separate_compilation():
+    heavy = re.compile("boost|fmt|nlohmann|openssl|xxhash|cuda|nccl")
+    assert [name for name in reached_from("stint/stint.hpp") if heavy.search(name)] == []
+    assert any(map(heavy.search, reached_from("stint/job/detail/services.hpp")))
+
+
+def test_the_readme_shows_the_minimal_example():
+    example = (ROOT / "examples/minimal/minimal.cpp").read_text()
+    assert len(example.splitlines()) < 60
+    assert example in (ROOT / "README.md").read_text()

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "support.hpp"
+
+namespace test {
+
+/// Checks every call of a communicator against arithmetic. All ranks call `run`. It touches the
+/// buffers only through the device, so it suits any backend.
+template <stint::communicator Communicator>
+class conformance {
+ public:
+  explicit conformance(Communicator& comm) : comm_{&comm}, stream_{comm.device()} {}
+
+  void run() {
+    // Empty, fewer elements than ranks, the direct path, the ring, and several uneven slices.
+    for (const std::size_t count : {0U, 1U, 1001U, 20'011U, 700'001U}) {
+      CAPTURE(count);
+      reductions<float>(count);
+      movements(count);
+    }
+    for (const std::size_t count : {37U, 20'011U}) {
+      reductions<double>(count);
+      reductions<stint::bfloat16>(count);
+      reductions<stint::float16>(count);
+      reductions<std::int8_t>(count);
+      reductions<std::uint8_t>(count);
+      reductions<std::int32_t>(count);
+      reductions<std::uint32_t>(count);
+      reductions<std::int64_t>(count);
+      reductions<std::uint64_t>(count);
+    }
+    groups();
+  }
+
+ private:
+  std::size_t ranks() const { return static_cast<std::size_t>(comm_->size()); }
+  std::size_t me() const { return static_cast<std::size_t>(comm_->rank()); }
+
+  template <class T, class Formula>
+  stint::buffer<T> filled(std::size_t count, Formula formula) {
+    std::vector<T> values(count);
+    for (std::size_t i = 0; i < count; ++i)
+      values[i] = static_cast<T>(static_cast<float>(formula(i)));
+    stint::buffer<T> result{comm_->device(), count};
+    comm_->device().copy(result.data(), values.data(), count * sizeof(T), stream_);
+    stream_.synchronize();
+    return result;
+  }
+
+  template <class T, class Formula>
+  bool holds(const stint::buffer<T>& data, Formula formula) {
+    std::vector<T> values(data.size());
+    comm_->device().copy(values.data(), data.data(), data.size() * sizeof(T), stream_);
+    comm_->wait();
+    stream_.synchronize();
+    std::size_t i = 0;
+    return std::ranges::all_of(values, [&](T value) {
+      return static_cast<float>(value) == static_cast<float>(formula(i++));
+    });
+  }
+
+  template <class T>
+  void reductions(std::size_t count) {
+    CAPTURE(stint::name_of(stint::dtype_of<T>));
+    const auto given = [](std::size_t rank, std::size_t i) {
+      return static_cast<int>((i * 7 + rank * 3) % 11) - (std::is_unsigned_v<T> ? 0 : 5);
+    };
+    for (const auto op : {stint::reduction::sum, stint::reduction::min, stint::reduction::max}) {
+      const auto reduced = [&](std::size_t i) {
+        int result = given(0, i);
+        for (std::size_t rank = 1; rank < ranks(); ++rank) {
+          const int next = given(rank, i);
+          if (op == stint::reduction::sum) result += next;
+          if (op == stint::reduction::min) result = std::min(result, next);
+          if (op == stint::reduction::max) result = std::max(result, next);
+        }
+        return result;
+      };
+      const auto mine = [&](std::size_t i) { return given(me(), i); };
+      auto data = filled<T>(count, mine);
+      comm_->all_reduce(data, stream_, op);
+      CHECK(holds(data, reduced));
+      const auto whole = filled<T>(count * ranks(), mine);
+      comm_->reduce_scatter(whole, data, stream_, op);
+      CHECK(holds(data, [&](std::size_t i) { return reduced(me() * count + i); }));
+    }
+  }
+
+  void movements(std::size_t count) {
+    const auto from = [](std::size_t rank) {
+      return [rank](std::size_t i) { return (i * 5 + rank) % 251; };
+    };
+    const auto mine = filled<std::uint8_t>(count, from(me()));
+    auto one = filled<std::uint8_t>(count, from(me()));
+    auto all = filled<std::uint8_t>(count * ranks(), from(99));
+
+    comm_->all_gather(mine, all, stream_);
+    CHECK(holds(all, [&](std::size_t i) { return from(i / count)(i % count); }));
+
+    const auto outgoing = filled<std::uint8_t>(count * ranks(), from(me()));
+    comm_->all_to_all(outgoing, all, stream_);
+    CHECK(holds(all, [&](std::size_t i) { return from(i / count)(me() * count + i % count); }));
+
+    const int last = comm_->size() - 1;
+    comm_->broadcast(one, last, stream_);
+    CHECK(holds(one, from(ranks() - 1)));
+
+    const int behind = (comm_->rank() + last) % comm_->size();
+    comm_->send_receive(mine, (comm_->rank() + 1) % comm_->size(), one, behind, stream_);
+    comm_->barrier(stream_);
+    CHECK(holds(one, from(static_cast<std::size_t>(behind))));
+
+    if (last > 0 && comm_->rank() == 0) comm_->send(mine, last, stream_);
+    if (last > 0 && comm_->rank() == last) {
+      comm_->receive(one, 0, stream_);
+      CHECK(holds(one, from(0)));
+    }
+    comm_->wait();
+  }
+
+  void groups() {
+    auto group = comm_->split(comm_->rank() % 2, -comm_->rank());
+    CHECK(group.size() == (comm_->size() + 1 - comm_->rank() % 2) / 2);
+    CHECK(group.rank() == group.size() - 1 - comm_->rank() / 2);
+    auto highest = filled<std::int32_t>(1, [&](std::size_t /*i*/) { return me(); });
+    group.broadcast(highest, 0, stream_);
+    group.wait();
+    CHECK(holds(highest, [&](std::size_t /*i*/) { return comm_->rank() + 2 * group.rank(); }));
+    comm_->barrier(stream_);
+    comm_->wait();
+  }
+
+  Communicator* comm_;
+  stint::stream_of<Communicator> stream_;
+};
+
+}  // namespace test

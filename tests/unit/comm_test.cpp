@@ -1,0 +1,208 @@
+#include <sys/wait.h>
+
+#include <csignal>
+#include <latch>
+#include <random>
+
+#include "comm_conformance.hpp"
+
+using stint::regroup;
+
+namespace {
+
+/// One rank for each letter of `hosts`. Ranks with the same letter share memory.
+void on_hosts(const std::string& hosts, const std::function<void(stint::host&)>& body,
+              stint::seconds timeout = stint::seconds{60}) {
+  const test::scratch_dir dir;
+  const auto size = static_cast<int>(hosts.size());
+  test::on_ranks(size, [&](int rank) {
+    auto setup = stint::bootstrap_through(dir.store(), rank, size);
+    setup.host = hosts.substr(static_cast<std::size_t>(rank), 1);
+    setup.timeout = timeout;
+    stint::host comm{setup};
+    body(comm);
+  });
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("comm");
+
+TEST_CASE("the host backend conforms in shared memory, over TCP and on both") {
+  for (const std::string hosts : {"a", "aa", "aaa", "ab", "abcd", "ababc"}) {
+    on_hosts(hosts, [&](stint::host& comm) {
+      CAPTURE(hosts);
+      test::conformance{comm}.run();
+    });
+  }
+}
+
+TEST_CASE("sums have the same bits on every rank and in every run") {
+  for (const std::size_t count : {100U, 300'000U}) {
+    std::mutex mutex;
+    std::vector<std::vector<float>> sums;
+    for (const char* hosts : {"aaaaaaaaa", "aaaaaaaaa", "abcdefghi"}) {
+      on_hosts(hosts, [&](stint::host& comm) {
+        std::mt19937 random{static_cast<unsigned>(comm.rank())};
+        std::vector<float> data(count);
+        std::ranges::generate(data, [&] { return std::normal_distribution<float>{}(random); });
+        stint::cpu::stream stream;
+        comm.all_reduce(data, stream);
+        comm.wait();
+        const std::scoped_lock lock{mutex};
+        sums.push_back(data);
+      });
+    }
+    CHECK(std::ranges::count(sums, sums.front()) == 27);
+  }
+}
+
+TEST_CASE("a call returns at once, and runs in its stream's order and in the order of calls") {
+  on_hosts("aa", [](stint::host& comm) {
+    stint::cpu::stream held;
+    stint::cpu::stream free;
+    std::promise<void> gate;
+    std::array first{0};
+    std::array second{5};
+    held.enqueue([&] {
+      gate.get_future().wait();
+      first = {comm.rank() + 1};
+    });
+    comm.all_reduce(first, held);
+    comm.all_reduce(second, comm.rank() == 0 ? free : held);
+    held.enqueue([&] { first[0] *= 10; });
+    gate.set_value();
+    held.synchronize();
+    comm.wait();
+    CHECK(first[0] == 30);
+    CHECK(second[0] == 10);
+  });
+}
+
+TEST_CASE("abort frees a blocked call, and later calls do nothing") {
+  for (const char* hosts : {"aa", "ab"}) {
+    std::latch aborted{1};
+    on_hosts(hosts, [&](stint::host& comm) {
+      if (comm.rank() == 1) return aborted.wait();
+      stint::cpu::stream stream;
+      std::vector<float> data(4'000'000);
+      comm.all_reduce(data, stream);
+      const auto other = std::async(std::launch::async, [&] { comm.abort(); });
+      CHECK_FAILS(regroup, "aborted", comm.wait());
+      comm.barrier(stream);
+      stream.synchronize();
+      CHECK_FAILS(regroup, "aborted", comm.wait());
+      aborted.count_down();
+    });
+  }
+}
+
+TEST_CASE("a rank that never calls is named at the deadline") {
+  std::latch timed_out{1};
+  const auto body = [&](stint::host& comm) {
+    if (comm.rank() == 1) return timed_out.wait();
+    stint::cpu::stream stream;
+    comm.barrier(stream);
+    CHECK_FAILS(regroup, "barrier timed out waiting for rank 1", comm.wait());
+    timed_out.count_down();
+  };
+  on_hosts("aa", body, stint::seconds{0.2});
+}
+
+TEST_CASE("a process that is killed in a collective is an error for its peer, never a signal") {
+  for (const std::string other_host : {"a", "b"}) {
+    const test::scratch_dir dir;
+    const pid_t victim = ::fork();
+    auto setup = stint::bootstrap_through(dir.store(), victim == 0 ? 1 : 0, 2);
+    setup.host = victim == 0 ? other_host : "a";
+    stint::host comm{setup};
+    stint::cpu::stream stream;
+    std::vector<float> data(2'000'000);
+    const auto train = [&] {
+      for (int step = 0; step < 1000; ++step) {
+        comm.all_reduce(data, stream);
+        if (victim != 0 && step == 3) ::kill(victim, SIGKILL);
+        comm.wait();
+      }
+    };
+    if (victim == 0) std::_Exit(stint::guarded_main(train));
+    CHECK_FAILS(regroup, "lost rank 1 in all_reduce", train());
+    ::waitpid(victim, nullptr, 0);
+  }
+}
+
+TEST_CASE("ranks that disagree get an error that shows both calls") {
+  std::latch failed{1};
+  on_hosts("aa", [&](stint::host& comm) {
+    stint::cpu::stream stream;
+    std::vector<float> data(8);
+    if (comm.rank() == 0) {
+      comm.broadcast(data, 0, stream);
+      return failed.wait();
+    }
+    comm.all_reduce(data, stream);
+    CHECK_FAILS(stint::config_error,
+                "all_reduce(8 F32, sum) where rank 0 called broadcast(8 F32, root 0)", comm.wait());
+    failed.count_down();
+  });
+}
+
+TEST_CASE("bad arguments are refused at the call") {
+  on_hosts("aa", [](stint::host& comm) {
+    stint::cpu::stream stream;
+    std::vector<float> three(3);
+    std::vector<float> four(4);
+    std::vector<std::int16_t> shorts(2);
+    CHECK_FAILS(stint::config_error, "2 slices of 3 F32 do not make 4",
+                comm.all_gather(three, four, stream));
+    CHECK_FAILS(stint::config_error, "no rank 2", comm.broadcast(three, 2, stream));
+    CHECK_FAILS(stint::config_error, "I16", comm.all_reduce(shorts, stream));
+    CHECK_FAILS(stint::config_error, "separate", comm.all_to_all(four, four, stream));
+  });
+}
+
+TEST_CASE("a reducer sums flat and scattered gradients, in whatever order they come") {
+  on_hosts("aaa", [](stint::host& comm) {
+    std::vector<float> flat(3000);
+    std::vector<float> loose(10);
+    std::vector<double> wide(10);
+    const stint::view all{flat};
+    stint::cpu::stream stream;
+    stint::reducer reducer{
+        comm,
+        {all.slice(2000, 1000), all.slice(1000, 1000), all.slice(0, 1000), loose, wide},
+        8000};
+    for (int step = 1; step <= 3; ++step) {
+      std::ranges::fill(flat, static_cast<float>(step * comm.rank()));
+      std::ranges::fill(loose, static_cast<float>(comm.rank() + 1));
+      std::ranges::fill(wide, step);
+      // One gradient is never reported, and each rank has its own order.
+      for (int i = 0; i < 4; ++i)
+        reducer.ready(static_cast<std::size_t>((i + comm.rank()) % 4), stream);
+      CHECK_FAILS(stint::config_error, "twice", reducer.ready(0, stream));
+      reducer.finish(stream);
+      stream.synchronize();
+      CHECK(std::ranges::count(flat, static_cast<float>(3 * step)) == 3000);
+      CHECK(std::ranges::count(loose, 6.0F) == 10);
+      CHECK(std::ranges::count(wide, 3.0 * step) == 10);
+    }
+  });
+}
+
+TEST_CASE("a reducer sums a full bucket while backward is still going on") {
+  on_hosts("aa", [](stint::host& comm) {
+    std::array late_layer{1.0F};
+    std::array early_layer{1.0F};
+    stint::cpu::stream stream;
+    stint::reducer reducer{comm, {late_layer, early_layer}, sizeof(float)};
+    reducer.ready(0, stream);
+    comm.wait();
+    CHECK(late_layer[0] == 2);
+    CHECK(early_layer[0] == 1);
+    reducer.finish(stream);
+    stream.synchronize();
+    CHECK(early_layer[0] == 2);
+  });
+}
+
+TEST_SUITE_END();

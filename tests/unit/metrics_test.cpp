@@ -1,0 +1,98 @@
+#include "support.hpp"
+
+using doctest::Approx;
+using stint::event;
+
+namespace {
+
+event step(double time, std::int64_t number, std::int64_t generation = 1, double blocked = 0) {
+  return {"step", generation, {{"step", number}, {"flops", 10.0}, {"blocked_s", blocked}}, time};
+}
+
+event generation(double time, std::size_t ranks, double started) {
+  return {"generation",
+          1,
+          {{"members", std::vector<stint::member>(ranks)}, {"wanted", 2.0}, {"started", started}},
+          time};
+}
+
+event restore(double time, std::int64_t number) {
+  return {"restore", 1, {{"step", number}, {"peak_flops", 10.0}}, time};
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("metrics");
+
+TEST_CASE("every rank-second is booked to one cause") {
+  const auto run = stint::summarise({generation(102, 2, 100),
+                                     restore(103, 0),
+                                     step(104, 1),
+                                     step(105.5, 2, 1, 0.5),
+                                     {"fault", 1, {}, 106},
+                                     generation(106.5, 1, 100),
+                                     restore(107, 2),
+                                     step(109, 3),
+                                     // The whole job is lost, and resumes from step 2.
+                                     generation(120, 2, 119),
+                                     restore(121, 2),
+                                     step(122, 3),
+                                     {"finish", 1, {{"blocked_s", 1.0}}, 124},
+                                     // Much later, it is continued.
+                                     generation(1001, 2, 1000),
+                                     restore(1001, 3),
+                                     step(1002, 4)});
+  const std::map<std::string, double> expected{
+      {"startup", 12},      {"checkpoint_stall", 3}, {"regrouping", 2},        {"restore", 1},
+      {"missing_ranks", 2}, {"repeated_work", 2},    {"between_restarts", 20}, {"other", 2}};
+  CHECK(run.badput == expected);
+  CHECK(run.productive == Approx(8));
+  CHECK(run.allocated == Approx(52));
+  CHECK(run.goodput() == Approx(8.0 / 52));
+  CHECK(run.mfu.value_or(0) == Approx(0.5));
+  CHECK(run.steps == 4);
+  CHECK(run.repeated_steps == 1);
+  CHECK(run.faults == 1);
+}
+
+TEST_CASE("the log keeps every field, and a torn line costs only itself") {
+  const test::scratch_dir dir;
+  const event written{"fault",
+                      3,
+                      {{"cause", "a \"quoted\"\nline"},
+                       {"step", std::int64_t{7}},
+                       {"loss", 0.25},
+                       {"culprits", std::vector<stint::member>{{1, "node", 42}}}},
+                      12.5};
+  stint::event_log{dir.store()}.record(written);
+  dir.store().append("events/torn.jsonl", stint::detail::bytes_of(R"({"event":"step","ti)"));
+
+  const auto history = stint::read_events(dir.store());
+  REQUIRE(history.events.size() == 1);
+  const auto& read = history.events[0];
+  CHECK(read.time == 12.5);
+  CHECK(read.number("step") == 7);
+  CHECK(read.number("loss") == 0.25);
+  CHECK(stint::notice_of(read) ==
+        "fault in generation 3: a \"quoted\"\nline: rank 1 (pid 42 on node)");
+  CHECK(history.unreadable == std::vector{dir.path("events/torn.jsonl") + ":1"});
+}
+
+TEST_CASE("a successor logs exactly the steps that died with the recorder") {
+  const test::scratch_dir dir;
+  stint::event_log{dir.store()}.record(step(1, 1));
+  stint::event_log{dir.store()}.record_missing({step(1, 1), step(2, 2), step(3, 3)});
+  std::vector<double> steps;
+  for (const auto& each : stint::read_events(dir.store()).events)
+    steps.push_back(each.number("step"));
+  CHECK(steps == std::vector<double>{1, 2, 3});
+  stint::event_log{dir.store()}.record(step(4, 2, 2));
+  CHECK(stint::last_logged_step(dir.store()) == stint::version{2, 2});
+}
+
+TEST_CASE("FLOPs are counted as PaLM counts them") {
+  CHECK(stint::flops_per_token({.parameters = 1000, .layers = 2, .width = 8, .context = 4}) ==
+        6768);
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,101 @@
+#include <condition_variable>
+#include <deque>
+
+#include <stint/net/detail/switchboard.hpp>
+
+#include "support.hpp"
+
+using namespace stint::detail;
+
+namespace {
+
+class station {
+ public:
+  station(process_id id, const std::string& secret) : board_{id, "127.0.0.1", secret} {
+    board_.start(
+        "test", stint::seconds{0.1},
+        {[this](process_id from, const std::string& frame) {
+           note(std::to_string(from) + ":" + frame);
+         },
+         [this](process_id, const std::string& why) { note("lost: " + why); },
+         [this](const std::string&, const std::string& why) { note("rejected: " + why); }});
+  }
+
+  const contact& self() const { return board_.self(); }
+
+  void send(const contact& to, const std::string& frame) {
+    board_.post([this, to, frame] { board_.send(to, frame); });
+  }
+
+  std::string next() {
+    std::unique_lock lock{mutex_};
+    if (!changed_.wait_for(lock, stint::seconds{30}, [&] { return !news_.empty(); }))
+      return "nothing";
+    auto first = std::move(news_.front());
+    news_.pop_front();
+    return first;
+  }
+
+ private:
+  void note(std::string news) {
+    const std::scoped_lock lock{mutex_};
+    news_.push_back(std::move(news));
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::string> news_;
+  switchboard board_;
+};
+
+}  // namespace
+
+TEST_SUITE_BEGIN("net");
+
+TEST_CASE("messages of any size arrive in order, also when both ends dial at once") {
+  station a{1, "secret"};
+  auto b = std::make_unique<station>(2, "secret");
+  const std::vector<std::string> frames{"first", "", std::string(std::size_t{20} << 20U, 'x'),
+                                        "last"};
+  for (const auto& frame : frames) {
+    a.send(b->self(), frame);
+    b->send(a.self(), frame);
+  }
+  for (const auto& frame : frames) {
+    CHECK((a.next() == "2:" + frame));
+    CHECK((b->next() == "1:" + frame));
+  }
+  const auto gone = b->self();
+  b.reset();
+  CHECK(a.next().starts_with("lost"));
+  a.send(gone, "anybody?");
+  CHECK(a.next().starts_with("lost"));
+}
+
+TEST_CASE("only a member that calls the right process gets through") {
+  station server{1, "secret"};
+  SUBCASE("the wrong secret") {
+    station stranger{2, "guess"};
+    stranger.send(server.self(), "hello");
+    CHECK(stranger.next().c_str() == doctest::Contains{"secrets may differ"});
+    CHECK(server.next().starts_with("rejected"));
+  }
+  SUBCASE("bytes that are not TLS") {
+    const auto socket = dial(socket_address::resolve("127.0.0.1", server.self().port));
+    const std::string request = "GET / HTTP/1.1\r\n\r\n";
+    REQUIRE(::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL) > 0);
+    CHECK(server.next().starts_with("rejected"));
+  }
+  SUBCASE("a call for a dead process that had this port") {
+    station caller{2, "secret"};
+    caller.send({7, "127.0.0.1", server.self().port}, "hello");
+    CHECK(caller.next().starts_with("lost"));
+    CHECK(server.next().c_str() == doctest::Contains{"earlier owner"});
+  }
+  station member{3, "secret"};
+  member.send(server.self(), "hello");
+  CHECK(server.next() == "3:hello");
+}
+
+TEST_SUITE_END();
