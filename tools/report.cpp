@@ -15,7 +15,7 @@ namespace {
 
 void print_json(const stint::run_summary& run) {
   fmt::print("{}\n", stint::detail::to_line({{"goodput", run.goodput()},
-                                             {"mfu", stint::detail::or_null(run.mfu)},
+                                             {"mfu", stint::detail::json_writer::write(run.mfu)},
                                              {"badput", run.badput},
                                              {"allocated", run.allocated},
                                              {"productive", run.productive},

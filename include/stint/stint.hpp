@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything but the optional components, which have headers of their own: <stint/comm/nccl.hpp>.
+// All that a training program needs. <stint/comm/nccl.hpp> adds GPUs, and
+// <stint/launch/launcher.hpp> the supervisor behind `stint run`.
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/checkpointer.hpp>
@@ -11,7 +12,6 @@
 #include <stint/device/buffer.hpp>
 #include <stint/job/job.hpp>
 #include <stint/launch/guarded_main.hpp>
-#include <stint/launch/launcher.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/metrics/ledger.hpp>
 #include <stint/metrics/mfu.hpp>

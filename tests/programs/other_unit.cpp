@@ -1,5 +1,6 @@
-// Linked with the minimal example, header-only: both include and use everything, so a definition
-// that is not inline fails the link.
+// Linked with the minimal example, header-only: both include the library and use it, so a
+// definition that is not inline fails the link.
+#include <stint/launch/launcher.hpp>
 #include <stint/stint.hpp>
 
 int run_elsewhere() {

@@ -65,7 +65,7 @@ def test_kills_at_random_moments(tmp_path, program, total, seed, fan_out):
 
 @pytest.mark.parametrize("delay", [0, 0.003, 0.006, 0.01, 0.02, 0.04])
 def test_a_kill_while_the_job_starts_or_finishes(tmp_path, delay):
-    with Job(tmp_path, "-n 3", paced(60, "--checkpoint-every 1000")) as job:
+    with Job(tmp_path, "-n 3", "scripted_job", {"STEPS": 60}) as job:
         job.wait_for(lambda: len(job.processes()) == 3)
         time.sleep(delay)
         kill(job.processes()[0])

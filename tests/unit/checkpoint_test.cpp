@@ -328,9 +328,10 @@ TEST_CASE("a manifest of a later format, or with a path in it, is refused") {
   const std::string body = R"("format":2})";
   const auto later =
       R"({"xxh3":")" + stint::detail::checksum(stint::detail::bytes_of(body)) + "\"," + body;
-  CHECK_FAILS(config_error, "format version 2", manifest::decode(later, "m"));
+  CHECK_FAILS(config_error, "format version 2", stint::detail::decode_manifest(later, "m"));
   const manifest escaping{{1, 1}, 1, {{"../secret"}}};
-  CHECK_FAILS(stint::damage_error, "outside its folder", manifest::decode(escaping.encode(), "m"));
+  CHECK_FAILS(stint::damage_error, "outside its folder",
+              stint::detail::decode_manifest(encode_manifest(escaping), "m"));
 }
 
 TEST_CASE("an export divides whole tensors among files, and overwrites nothing") {

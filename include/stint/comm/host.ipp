@@ -1,5 +1,5 @@
-#include <algorithm>
-#include <array>
+#include <map>
+#include <string>
 #include <vector>
 
 #include <stint/comm/detail/host_engine.hpp>
@@ -24,31 +24,35 @@ host::~host() {
 }
 
 host host::split(int color, int key) {
-  const auto gather = [this](const auto& mine) {
-    std::vector<std::remove_cvref_t<decltype(mine)>> all(static_cast<std::size_t>(size()));
-    engine_->perform({detail::call_kind::all_gather,
-                      {&mine, sizeof mine, dtype::u8},
-                      {all.data(), all.size() * sizeof mine, dtype::u8}},
-                     engine_->take_ticket());
+  const auto gather = [this](std::string mine) {
+    constexpr std::size_t width = 1024;
+    mine.resize(width);
+    std::string all(width * ranks(), '\0');
+    engine_->perform({detail::call_kind::all_gather, mine, all}, engine_->take_ticket());
     wait();
-    return all;
+    std::vector<std::string> texts;
+    for (std::size_t at = 0; at < all.size(); at += width) texts.emplace_back(&all[at]);
+    return texts;
   };
-  const std::array wish{color, key, rank()};
-  auto group = gather(wish);
-  std::erase_if(group, [&](const auto& other) { return other[0] != color; });
-  std::ranges::sort(group);
+  const auto my_color = std::to_string(color) + " ";
+  const auto wishes = gather(my_color + std::to_string(key));
+  std::multimap<int, std::size_t> group;
+  for (std::size_t peer = 0; peer < ranks(); ++peer) {
+    if (!wishes[peer].starts_with(my_color)) continue;
+    group.emplace(std::stoi(wishes[peer].substr(my_color.size())), peer);
+  }
 
   auto setup = engine_->setup();
-  setup.rank = static_cast<int>(std::ranges::find(group, wish) - group.begin());
-  setup.size = static_cast<int>(group.size());
+  setup.size = 0;
+  for (const auto& [order, peer] : group) {
+    if (static_cast<int>(peer) == rank()) setup.rank = setup.size;
+    ++setup.size;
+  }
   setup.exchange = [&](const std::string& mine) {
-    std::array<char, 1024> padded{};
-    mine.copy(padded.data(), padded.size() - 1);
-    const auto all = gather(padded);
+    const auto all = gather(mine);
     std::vector<std::string> texts;
     texts.reserve(group.size());
-    for (const auto& each : group)
-      texts.emplace_back(all[static_cast<std::size_t>(each[2])].data());
+    for (const auto& [order, peer] : group) texts.push_back(all[peer]);
     return texts;
   };
   // A group of one needs no exchange, but the other groups need it to take part in theirs.

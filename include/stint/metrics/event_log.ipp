@@ -77,19 +77,21 @@ void event_log::record_missing(std::vector<event> steps) {
 
 event_history read_events(const any_store& run) {
   event_history history;
+  std::multimap<double, event> by_time;
   for (const auto& name : run.list("events")) {
     if (!name.ends_with(".jsonl")) continue;
     std::istringstream lines{detail::read_text(run, "events/" + name).value_or("")};
     int number = 1;
     for (std::string line; std::getline(lines, line); ++number) {
       if (auto news = detail::parse_event(line)) {
-        history.events.push_back(std::move(*news));
+        by_time.emplace(news->time, std::move(*news));
       } else if (line.find_first_not_of(" \t\r") != std::string::npos) {
         history.unreadable.push_back(fmt::format("{}:{}", run.locate("events/" + name), number));
       }
     }
   }
-  std::ranges::stable_sort(history.events, {}, &event::time);
+  history.events.reserve(by_time.size());
+  for (auto& each : by_time) history.events.push_back(std::move(each.second));
   return history;
 }
 

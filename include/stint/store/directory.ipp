@@ -1,5 +1,5 @@
-#include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include <stint/store/detail/files.hpp>
 #include <stint/store/directory.hpp>
@@ -80,16 +80,15 @@ std::optional<std::uint64_t> directory_store::size(const std::string& key) const
 }
 
 std::vector<std::string> directory_store::list(const std::string& key) const {
-  std::vector<std::string> names;
+  std::set<std::string> names;
   std::error_code problem;
   for (std::filesystem::directory_iterator entry{locate(key), problem}, end;
        !problem && entry != end; entry.increment(problem)) {
     auto name = entry->path().filename().string();
-    if (!name.starts_with('.')) names.push_back(std::move(name));
+    if (!name.starts_with('.')) names.insert(std::move(name));
   }
   if (problem && problem.value() != ENOENT) detail::fail_on("list", locate(key), problem.value());
-  std::ranges::sort(names);
-  return names;
+  return {names.begin(), names.end()};
 }
 
 void directory_store::remove(const std::string& key) const {

@@ -39,7 +39,7 @@ inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
   const auto folder = checkpoint_key(receipt.at);
   const auto receipts = key_below(folder, "receipts");
   const auto key_of = [&](int owner) { return fmt::format("{}/{:05}.json", receipts, owner); };
-  create_new(run, key_of(rank), bytes_of(receipt.encode()));
+  create_new(run, key_of(rank), bytes_of(encode_manifest(receipt)));
   // Starting from different places, the early finishers each find a gap after a few probes.
   for (int hop = 1; hop < receipt.ranks; ++hop) {
     if (!run.size(key_of((rank + hop) % receipt.ranks))) return false;
@@ -49,12 +49,13 @@ inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
   for (int owner = 0; owner < receipt.ranks; ++owner) {
     const auto text = read_text(run, key_of(owner));
     if (!text) return false;  // Another rank got here first, and is tidying up.
-    auto part = manifest::decode(*text, run.locate(key_of(owner)));
-    std::ranges::move(part.files, std::back_inserter(whole.files));
+    auto part = decode_manifest(*text, run.locate(key_of(owner)));
+    for (auto& file : part.files) whole.files.push_back(std::move(file));
   }
   const stored_checkpoint assembled{run, folder, std::move(whole)};
   assembled.require_exact_cover();
-  if (!run.create(manifest_key(folder), bytes_of(assembled.contents().encode()))) return false;
+  if (!run.create(manifest_key(folder), bytes_of(encode_manifest(assembled.contents()))))
+    return false;
   run.remove(receipts);
   return true;
 }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <span>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
@@ -24,30 +24,34 @@ struct tensor_file {
   /// Orders the blocks widest first, which keeps each aligned, and builds the header. A shard's
   /// header also tells PyTorch's distributed checkpoint reader where each block belongs.
   void lay_out(bool as_shard) {
-    std::ranges::stable_sort(blocks, std::greater{},
-                             [](const block& each) { return size_of(each.type); });
-    json tensors;
-    json placements = json::object();
-    std::size_t offset = 0;
-    for (const auto& each : blocks) {
-      auto& entry = tensors[each.name];
-      entry["dtype"] = std::string{name_of(each.type)};
-      entry["shape"] = each.region.extents;
-      entry["data_offsets"] = std::vector{offset, offset + each.bytes()};
-      placements[each.name]["saved_offsets"] = each.region.offsets;
-      offset += each.bytes();
+    const auto unordered = std::exchange(blocks, {});
+    for (std::size_t width = sizeof(double); width > 0; width /= 2) {
+      for (const auto& each : unordered) {
+        if (size_of(each.type) == width) blocks.push_back(each);
+      }
     }
-    auto& metadata = tensors["__metadata__"];
-    metadata["format"] = "pt";
+    json tensors;
+    json placements;
+    std::int64_t offset = 0;
+    for (const auto& each : blocks) {
+      const json_writer entry{&tensors[each.name]};
+      const auto begin = std::exchange(offset, offset + static_cast<std::int64_t>(each.bytes()));
+      entry("dtype", each.type);
+      entry("shape", each.region.extents);
+      entry("data_offsets", dims{begin, offset});
+      json_writer{&placements[each.name]}("saved_offsets", each.region.offsets);
+    }
+    std::map<std::string, std::string> metadata{{"format", "pt"}};
     if (as_shard) {
       metadata["DCP_VERSION"] = "1.0";
       metadata["DCP_SHARDING_INFO"] = to_line(placements);
     }
+    json_writer{&tensors}("__metadata__", metadata);
     header = std::string(sizeof(std::uint64_t), '\0') + to_line(tensors);
     header.resize(round_up(header.size(), alignment), ' ');
     const std::uint64_t length = header.size() - sizeof(std::uint64_t);
     std::memcpy(header.data(), &length, sizeof length);
-    bytes = header.size() + offset;
+    bytes = header.size() + static_cast<std::size_t>(offset);
   }
 
   /// Puts the header into `image`, and calls `visit(block, its place in the image)` for each.

@@ -81,7 +81,7 @@ class stored_checkpoint {
   static manifest read_manifest(const any_store& run, const std::string& key) {
     const auto text = read_text(run, key);
     if (!text) throw damage_error{run.locate(key) + " is missing"};
-    return manifest::decode(*text, run.locate(key));
+    return decode_manifest(*text, run.locate(key));
   }
 
   [[noreturn]] void report(const stored_file& file, const std::string& problem) const {

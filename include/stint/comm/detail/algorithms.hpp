@@ -28,7 +28,7 @@ class host_algorithms {
     if (size_ == 1) return copy(request.in, request.out);
     schedule plan{signature::of(request, request.in), signature::of(request, request.in)};
     if (request.kind <= call_kind::reduce_scatter) {
-      plan.kernel = kernel_for(request.in.type(), request.op);
+      plan.kernel = {request.in.type(), request.op};
     }
     switch (request.kind) {
       case call_kind::all_reduce:
@@ -169,7 +169,7 @@ class host_algorithms {
 
   void barrier(schedule& plan) {
     std::byte token{};
-    plan.kernel = kernel_for(dtype::u8, reduction::max);
+    plan.kernel = {dtype::u8, reduction::max};
     all_reduce({&token, 1, dtype::u8}, plan);
   }
 

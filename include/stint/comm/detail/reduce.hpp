@@ -10,9 +10,7 @@
 
 namespace stint::detail {
 
-/// `out[i] = a[i] op b[i]`. The buffers need no alignment, and `out` may be `a`.
-using reduce_kernel = void (*)(std::byte* out, const std::byte* a, const std::byte* b,
-                               std::size_t bytes);
+inline constexpr std::size_t vector_bytes = 32;
 
 template <class T, reduction Op>
 [[gnu::always_inline]] inline T combine(T a, T b) {
@@ -28,83 +26,98 @@ template <class T, reduction Op>
 }
 
 /// A fixed count on local arrays is a loop that compilers vectorise even at -O2.
-template <class T, reduction Op, std::size_t Count>
-[[gnu::always_inline]] inline void reduce_block(std::byte* out, const std::byte* a,
-                                                const std::byte* b) {
-  std::array<T, Count> left;
-  std::array<T, Count> right;
-  std::memcpy(left.data(), a, sizeof left);
-  std::memcpy(right.data(), b, sizeof right);
-  for (std::size_t i = 0; i < Count; ++i) left[i] = combine<T, Op>(left[i], right[i]);
-  std::memcpy(out, left.data(), sizeof left);
-}
-
 template <class T, reduction Op>
-[[gnu::always_inline]] inline void reduce_baseline(std::byte* out, const std::byte* a,
-                                                   const std::byte* b, std::size_t bytes) {
-  constexpr std::size_t block = 32;
-  std::size_t at = 0;
-  for (; at + block <= bytes; at += block) {
-    reduce_block<T, Op, block / sizeof(T)>(out + at, a + at, b + at);
+[[gnu::always_inline]] inline void reduce_vectors(std::byte* out, const std::byte* a,
+                                                  const std::byte* b, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += vector_bytes) {
+    std::array<T, vector_bytes / sizeof(T)> left;
+    std::array<T, vector_bytes / sizeof(T)> right;
+    std::memcpy(&left, a + at, vector_bytes);
+    std::memcpy(&right, b + at, vector_bytes);
+    for (std::size_t i = 0; i < left.size(); ++i) left[i] = combine<T, Op>(left[i], right[i]);
+    std::memcpy(out + at, &left, vector_bytes);
   }
-  for (; at < bytes; at += sizeof(T)) reduce_block<T, Op, 1>(out + at, a + at, b + at);
 }
 
 #ifdef __x86_64__
 template <class T, reduction Op>
-[[gnu::target("avx2")]] void reduce_avx2(std::byte* out, const std::byte* a, const std::byte* b,
-                                         std::size_t bytes) {
-  reduce_baseline<T, Op>(out, a, b, bytes);
+[[gnu::target("avx2")]] void reduce_with_avx2(std::byte* out, const std::byte* a,
+                                              const std::byte* b, std::size_t bytes) {
+  reduce_vectors<T, Op>(out, a, b, bytes);
 }
 #endif
 
-template <class T, reduction Op>
-reduce_kernel best_kernel() {
+/// `out[i] = a[i] op b[i]`, with the best instructions of the processor that it runs on. The
+/// buffers need no alignment, and `out` may be `a`.
+class reduce_kernel {
+ public:
+  reduce_kernel() = default;
+  reduce_kernel(dtype type, reduction op) : loop_{choose(type, op)} {}
+
+  void operator()(std::byte* out, const std::byte* a, const std::byte* b, std::size_t bytes) const {
+    const auto tail = bytes % vector_bytes;
+    const auto body = bytes - tail;
+    loop_(out, a, b, body);
+    if (tail == 0) return;
+    std::array<std::byte, vector_bytes> left{};
+    std::array<std::byte, vector_bytes> right{};
+    std::memcpy(left.data(), a + body, tail);
+    std::memcpy(right.data(), b + body, tail);
+    loop_(left.data(), left.data(), right.data(), vector_bytes);
+    std::memcpy(out + body, left.data(), tail);
+  }
+
+ private:
+  using loop = void (*)(std::byte*, const std::byte*, const std::byte*, std::size_t);
+
+  template <class T, reduction Op>
+  static loop choose() {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return reduce_avx2<T, Op>;
+    if (__builtin_cpu_supports("avx2")) return reduce_with_avx2<T, Op>;
 #endif
-  return [](std::byte* out, const std::byte* a, const std::byte* b, std::size_t bytes) {
-    reduce_baseline<T, Op>(out, a, b, bytes);
-  };
-}
-
-template <class T>
-reduce_kernel kernel_for(reduction op) {
-  if (op == reduction::min) return best_kernel<T, reduction::min>();
-  if (op == reduction::max) return best_kernel<T, reduction::max>();
-  // Unsigned addition gives the same bits, and wraps where signed addition is undefined.
-  if constexpr (std::is_integral_v<T>) {
-    return best_kernel<std::make_unsigned_t<T>, reduction::sum>();
-  } else {
-    return best_kernel<T, reduction::sum>();
+    return reduce_vectors<T, Op>;
   }
-}
 
-inline reduce_kernel kernel_for(dtype type, reduction op) {
-  switch (type) {
-    case dtype::u8:
-      return kernel_for<std::uint8_t>(op);
-    case dtype::u32:
-      return kernel_for<std::uint32_t>(op);
-    case dtype::u64:
-      return kernel_for<std::uint64_t>(op);
-    case dtype::i8:
-      return kernel_for<std::int8_t>(op);
-    case dtype::i32:
-      return kernel_for<std::int32_t>(op);
-    case dtype::i64:
-      return kernel_for<std::int64_t>(op);
-    case dtype::f16:
-      return kernel_for<float16>(op);
-    case dtype::bf16:
-      return kernel_for<bfloat16>(op);
-    case dtype::f32:
-      return kernel_for<float>(op);
-    case dtype::f64:
-      return kernel_for<double>(op);
-    default:
-      throw config_error{"this dtype cannot be reduced"};
+  template <class T>
+  static loop choose(reduction op) {
+    if (op == reduction::min) return choose<T, reduction::min>();
+    if (op == reduction::max) return choose<T, reduction::max>();
+    // Unsigned addition gives the same bits, and wraps where signed addition is undefined.
+    if constexpr (std::is_integral_v<T>) {
+      return choose<std::make_unsigned_t<T>, reduction::sum>();
+    } else {
+      return choose<T, reduction::sum>();
+    }
   }
-}
+
+  static loop choose(dtype type, reduction op) {
+    switch (type) {
+      case dtype::u8:
+        return choose<std::uint8_t>(op);
+      case dtype::u32:
+        return choose<std::uint32_t>(op);
+      case dtype::u64:
+        return choose<std::uint64_t>(op);
+      case dtype::i8:
+        return choose<std::int8_t>(op);
+      case dtype::i32:
+        return choose<std::int32_t>(op);
+      case dtype::i64:
+        return choose<std::int64_t>(op);
+      case dtype::f16:
+        return choose<float16>(op);
+      case dtype::bf16:
+        return choose<bfloat16>(op);
+      case dtype::f32:
+        return choose<float>(op);
+      case dtype::f64:
+        return choose<double>(op);
+      default:
+        throw config_error{"this dtype cannot be reduced"};
+    }
+  }
+
+  loop loop_ = nullptr;
+};
 
 }  // namespace stint::detail

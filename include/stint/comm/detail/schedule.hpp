@@ -57,7 +57,7 @@ struct schedule {
 
   signature sending;
   signature expecting;
-  reduce_kernel kernel = nullptr;
+  reduce_kernel kernel{};
   std::vector<inflow> inflows{};
   std::vector<outflow> outflows{};
 

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <string>
+#include <type_traits>
 
 #include <stint/core/detail/block.hpp>
 #include <stint/core/error.hpp>
 
+// A struct is written and read through one list: `template <class Io> void fields(Io io, T&)`,
+// which calls `io(key, member)` for each member. It also compiles faster than `to_json` pairs.
 namespace stint::detail {
 
 using json = nlohmann::json;
@@ -17,33 +19,96 @@ inline std::string to_line(const json& value) {
 }
 
 template <class T>
-json or_null(const std::optional<T>& value) {
-  return value ? json(*value) : json{};
+concept json_scalar = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
+
+struct json_writer {
+  json* out;
+
+  template <class T>
+  [[gnu::noinline]] void operator()(const std::string& key, const T& member) const {
+    (*out)[key] = write(member);
+  }
+
+  template <class T>
+  [[gnu::noinline]] void operator()(const char* key, const T& member) const {
+    (*this)(std::string{key}, member);
+  }
+
+  template <class T>
+  static json write(const T& value) {
+    json result;
+    if constexpr (json_scalar<T>) {
+      result = value;
+    } else if constexpr (std::is_same_v<T, dtype>) {
+      result = std::string{name_of(value)};
+    } else if constexpr (std::is_enum_v<T>) {
+      result = static_cast<int>(value);
+    } else if constexpr (requires { value.has_value(); }) {
+      if (value) result = write(*value);
+    } else if constexpr (requires { typename T::mapped_type; }) {
+      result = json(json::value_t::object);
+      for (const auto& [key, each] : value) json_writer{&result}(key, each);
+    } else if constexpr (requires { value.begin(); }) {
+      result = json(json::value_t::array);
+      for (const auto& each : value) result.push_back(write(each));
+    } else {
+      fields(json_writer{&result}, const_cast<T&>(value));  // A writer changes nothing.
+    }
+    return result;
+  }
+};
+
+/// Throws `json::exception` for a missing key or a wrong type.
+struct json_reader {
+  const json* in;
+
+  template <class T>
+  [[gnu::noinline]] void operator()(const char* key, T& member) const {
+    read(in->at(std::string{key}), member);
+  }
+
+  template <class T>
+  static void read(const json& from, T& value) {
+    if constexpr (json_scalar<T>) {
+      from.get_to(value);
+    } else if constexpr (std::is_same_v<T, dtype>) {
+      const auto type = dtype_named(from.get_ref<const std::string&>());
+      if (!type) throw damage_error{to_line(from) + " is not a dtype"};
+      value = *type;
+    } else if constexpr (std::is_enum_v<T>) {
+      value = static_cast<T>(from.get<int>());
+    } else if constexpr (requires { value.has_value(); }) {
+      if (!from.is_null()) read(from, value.emplace());
+    } else if constexpr (requires { typename T::mapped_type; }) {
+      for (const auto& [key, each] : from.get_ref<const json::object_t&>()) read(each, value[key]);
+    } else if constexpr (requires { value.begin(); }) {
+      for (const auto& each : from.get_ref<const json::array_t&>())
+        read(each, value.emplace_back());
+    } else {
+      fields(json_reader{&from}, value);
+    }
+  }
+};
+
+template <class T>
+std::string write_json(const T& value) {
+  return to_line(json_writer::write(value));
 }
 
 template <class T>
-void read_optional(const json& source, std::optional<T>& value) {
-  if (!source.is_null()) source.get_to(value.emplace());
+T read_json(const std::string& text) {
+  T value{};
+  json_reader::read(json::parse(text), value);
+  return value;
 }
 
-inline void to_json(json& out, const piece& part) {
-  out["name"] = part.name;
-  out["dtype"] = std::string{name_of(part.type)};
-  out["shape"] = part.shape;
-  out["offsets"] = part.region.offsets;
-  out["extents"] = part.region.extents;
-}
-
-inline void from_json(const json& in, piece& part) {
-  in.at("name").get_to(part.name);
-  in.at("shape").get_to(part.shape);
-  in.at("offsets").get_to(part.region.offsets);
-  in.at("extents").get_to(part.region.extents);
-  const auto type = dtype_named(in.at("dtype").get<std::string>());
-  if (!type || !is_valid_shape(part.shape) || !fits(part.region, part.shape)) {
-    throw damage_error{"tensor '" + part.name + "' has an impossible dtype, shape or region"};
-  }
-  part.type = *type;
+template <class Io>
+void fields(Io io, piece& part) {
+  io("name", part.name);
+  io("dtype", part.type);
+  io("shape", part.shape);
+  io("offsets", part.region.offsets);
+  io("extents", part.region.extents);
 }
 
 }  // namespace stint::detail

@@ -4,8 +4,8 @@
 
 #include <condition_variable>
 #include <csignal>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -79,7 +79,7 @@ class worker {
     std::mutex mutex;
     std::condition_variable filled;
     std::condition_variable emptied;
-    std::deque<std::function<void()>> tasks;
+    std::list<std::function<void()>> tasks;
     std::size_t unfinished = 0;
     bool closed = false;
   };

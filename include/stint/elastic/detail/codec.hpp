@@ -8,132 +8,107 @@
 
 namespace stint::detail {
 
-inline void to_json(json& out, const process& who) {
-  out["id"] = who.control.id;
-  out["ip"] = who.control.ip;
-  out["control_port"] = who.control.port;
-  out["state_port"] = who.state_port;
-  out["host"] = who.host;
-  out["launch"] = who.launch;
-  out["pid"] = who.mark.pid;
-  out["pid_namespace"] = who.mark.pid_namespace;
-  out["start_time"] = who.mark.start_time;
-  out["started"] = who.started;
+template <class Io>
+void fields(Io io, process& who) {
+  io("id", who.control.id);
+  io("ip", who.control.ip);
+  io("control_port", who.control.port);
+  io("state_port", who.state_port);
+  io("host", who.host);
+  io("launch", who.launch);
+  io("pid", who.mark.pid);
+  io("pid_namespace", who.mark.pid_namespace);
+  io("start_time", who.mark.start_time);
+  io("started", who.started);
 }
 
-inline void from_json(const json& in, process& who) {
-  who = {{in.at("id"), in.at("ip"), in.at("control_port")},
-         in.at("state_port"),
-         in.at("host"),
-         in.at("launch"),
-         {in.at("pid"), in.at("pid_namespace"), in.at("start_time")},
-         in.at("started")};
+template <class Io>
+void fields(Io io, seat& member) {
+  fields(io, member.who);
+  io("since", member.since);
 }
 
-inline void to_json(json& out, const roster& all) {
-  out["generation"] = all.generation;
-  out["coordinator"] = all.coordinator;
-  auto& members = out["members"] = json::array();
-  for (const auto& each : all.members) members.emplace_back(each.who)["since"] = each.since;
-  auto& spares = out["spares"] = json::array();
-  for (const auto& each : all.spares) spares.emplace_back(each);
+template <class Io>
+void fields(Io io, roster& all) {
+  io("generation", all.generation);
+  io("coordinator", all.coordinator);
+  io("members", all.members);
+  io("spares", all.spares);
 }
 
-inline void from_json(const json& in, roster& all) {
-  all.generation = in.at("generation");
-  all.coordinator = in.at("coordinator");
-  for (const auto& each : in.at("members")) all.members.push_back({each, each.at("since")});
-  for (const auto& each : in.at("spares")) all.spares.push_back(each);
-}
-
-inline void to_json(json& out, const claim& record) {
-  out["generation"] = record.generation;
-  out["protocol"] = record.protocol;
-  out["coordinator"] = record.coordinator;
-  out["fingerprint"] = record.fingerprint;
-}
-
-/// Of another protocol's claim, only the generation and the version are read.
-inline void from_json(const json& in, claim& record) {
-  record.generation = in.at("generation");
-  record.protocol = in.at("protocol");
+/// Every protocol version's claim has the first two.
+template <class Io>
+void fields(Io io, claim& record) {
+  io("generation", record.generation);
+  io("protocol", record.protocol);
   if (record.protocol != protocol_version) return;
-  in.at("coordinator").get_to(record.coordinator);
-  in.at("fingerprint").get_to(record.fingerprint);
+  io("coordinator", record.coordinator);
+  io("fingerprint", record.fingerprint);
 }
 
-inline void to_json(json& out, const ballot& vote) {
-  out["generation"] = vote.generation;
-  out["round"] = vote.round;
-  out["votes"] = vote.votes.answers;
+template <class Io>
+void fields(Io /*io*/, heartbeat& /*nothing*/) {}
+
+template <class Io>
+void fields(Io io, summons& call) {
+  io("generation", call.generation);
+  io("coordinator", call.coordinator);
 }
 
-inline void from_json(const json& in, ballot& vote) {
-  vote.generation = in.at("generation");
-  vote.round = in.at("round");
-  in.at("votes").get_to(vote.votes.answers);
+template <class Io>
+void fields(Io io, ballot& vote) {
+  io("generation", vote.generation);
+  io("round", vote.round);
+  io("votes", vote.votes.answers);
 }
 
-inline void to_json(json& out, const verdict& result) {
-  to_json(out, static_cast<const ballot&>(result));
-  out["last"] = result.last;
+template <class Io>
+void fields(Io io, verdict& result) {
+  fields(io, static_cast<ballot&>(result));
+  io("last", result.last);
 }
 
-inline void from_json(const json& in, verdict& result) {
-  from_json(in, static_cast<ballot&>(result));
-  result.last = in.at("last");
+template <class Io>
+void fields(Io io, hello& greeting) {
+  io("generation", greeting.generation);
+  io("who", greeting.who);
+  io("last_seen", greeting.last_seen);
 }
 
+template <class Io>
+void fields(Io io, welcome& answer) {
+  io("sealed", answer.sealed);
+  io("settlement", answer.settlement);
+}
+
+template <class Io>
+void fields(Io io, over& end) {
+  io("generation", end.generation);
+  io("kind", end.why.kind);
+  io("culprit", end.why.culprit);
+  io("cause", end.why.cause);
+}
+
+template <class Io>
+void fields(Io io, farewell& goodbye) {
+  io("generation", goodbye.generation);
+}
+
+/// A letter for the type, then JSON.
 inline std::string encode(const message& content) {
-  json out;
-  if (const auto* call = std::get_if<summons>(&content)) {
-    out["generation"] = call->generation;
-    out["coordinator"] = call->coordinator;
-  } else if (const auto* vote = std::get_if<ballot>(&content)) {
-    out = *vote;
-  } else if (const auto* result = std::get_if<verdict>(&content)) {
-    out = *result;
-  } else if (const auto* greeting = std::get_if<hello>(&content)) {
-    out["generation"] = greeting->generation;
-    out["who"] = greeting->who;
-    out["last_seen"] = or_null(greeting->last_seen);
-  } else if (const auto* answer = std::get_if<welcome>(&content)) {
-    out["sealed"] = answer->sealed;
-    out["settlement"] = or_null(answer->settlement);
-  } else if (const auto* end = std::get_if<over>(&content)) {
-    out["generation"] = end->generation;
-    out["kind"] = static_cast<int>(end->why.kind);
-    out["culprit"] = end->why.culprit;
-    out["cause"] = end->why.cause;
-  } else if (const auto* goodbye = std::get_if<farewell>(&content)) {
-    out["generation"] = goodbye->generation;
-  }
-  out["type"] = content.index();
-  return to_line(out);
+  return static_cast<char>('a' + content.index()) +
+         std::visit([](const auto& each) { return write_json(each); }, content);
 }
 
 /// Throws if the frame is no message.
-inline message decode(const std::string& frame) {
-  const auto in = json::parse(frame);
-  const std::size_t type = in.at("type");
-  const auto is = [&](const message& example) { return example.index() == type; };
-  if (is(heartbeat{})) return heartbeat{};
-  if (is(ballot{})) return in.get<ballot>();
-  if (is(verdict{})) return in.get<verdict>();
-  if (is(summons{})) return summons{in.at("generation"), in.at("coordinator")};
-  if (is(farewell{})) return farewell{in.at("generation")};
-  if (is(over{})) {
-    const auto kind = static_cast<fault_kind>(in.at("kind").get<int>());
-    return over{in.at("generation"), {kind, in.at("culprit"), in.at("cause")}};
+template <std::size_t Index = 0>
+message decode(const std::string& frame) {
+  if constexpr (Index == std::variant_size_v<message>) {
+    throw regroup{"a message of an unknown type"};
+  } else {
+    if (!frame.starts_with(static_cast<char>('a' + Index))) return decode<Index + 1>(frame);
+    return read_json<std::variant_alternative_t<Index, message>>(frame.substr(1));
   }
-  if (is(hello{})) {
-    hello greeting{in.at("generation"), in.at("who")};
-    read_optional(in.at("last_seen"), greeting.last_seen);
-    return greeting;
-  }
-  welcome answer{in.at("sealed")};
-  read_optional(in.at("settlement"), answer.settlement);
-  return answer;
 }
 
 }  // namespace stint::detail

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,63 +11,64 @@
 
 namespace stint::detail {
 
+struct offered_piece : piece {
+  bool held = false;
+  bool replicated = false;
+};
+
 /// What a rank tells the others about its state before a restore.
 struct holding {
-  struct entry : piece {
-    bool held = false;
-    bool replicated = false;
-  };
+  static constexpr version nothing{-1, -1};
 
-  std::optional<version> at{};  ///< Of the held entries, if there are any.
-  std::vector<entry> entries{};
-  std::vector<int> ranks{};  ///< Who said this.
+  version at = nothing;  ///< Of the held entries.
+  std::vector<offered_piece> entries{};
+  std::vector<int> ranks{};  ///< Who said this. Not sent.
 
   bool is_whole_at(version wanted) const {
-    return at == wanted && std::ranges::all_of(entries, &entry::held);
+    return at == wanted && std::ranges::all_of(entries, &offered_piece::held);
   }
 
-  std::set<std::string> names(bool only_replicated) const {
-    std::set<std::string> all;
+  void add_names_to(std::set<std::string>& names, bool only_replicated) const {
     for (const auto& each : entries) {
-      if (each.replicated || !only_replicated) all.insert(each.name);
+      if (each.replicated || !only_replicated) names.insert(each.name);
     }
-    return all;
-  }
-
-  static std::string describe(const state_contents& whole) {
-    json out;
-    auto& blocks = out["blocks"] = json::array();
-    for (const auto& each : whole.blocks) {
-      auto& listed = blocks.emplace_back(static_cast<const piece&>(each));
-      listed["held"] = each.held;
-      listed["replicated"] = each.split_over.empty();
-    }
-    if (std::ranges::any_of(whole.blocks, &block::held) ||
-        (whole.blocks.empty() && whole.confirmed_in > 0)) {
-      out["generation"] = whole.at.generation;
-      out["step"] = whole.at.step;
-    }
-    return to_line(out);
-  }
-
-  /// In the order of their lowest ranks.
-  static std::vector<holding> of_all(const tally& answers) {
-    std::map<int, holding> by_rank;
-    for (const auto& text : answers.distinct()) {
-      const auto in = json::parse(text);
-      holding next{.ranks = answers.ranks_saying(text)};
-      if (in.contains("step")) next.at = version{in.at("generation"), in.at("step")};
-      for (const auto& each : in.at("blocks")) {
-        next.entries.push_back({each.get<piece>(), each.at("held"), each.at("replicated")});
-      }
-      const int lowest = next.ranks.front();
-      by_rank.emplace(lowest, std::move(next));
-    }
-    std::vector<holding> all;
-    all.reserve(by_rank.size());
-    for (auto& each : by_rank) all.push_back(std::move(each.second));
-    return all;
   }
 };
+
+template <class Io>
+void fields(Io io, offered_piece& part) {
+  fields(io, static_cast<piece&>(part));
+  io("held", part.held);
+  io("replicated", part.replicated);
+}
+
+template <class Io>
+void fields(Io io, holding& all) {
+  io("generation", all.at.generation);
+  io("step", all.at.step);
+  io("entries", all.entries);
+}
+
+inline holding holding_of(const state_contents& whole) {
+  holding mine;
+  if (whole.blocks.empty() && whole.confirmed_in > 0) mine.at = whole.at;
+  for (const auto& each : whole.blocks) {
+    mine.entries.push_back({each, each.held, each.split_over.empty()});
+    if (each.held) mine.at = whole.at;
+  }
+  return mine;
+}
+
+/// In the order of their lowest ranks.
+inline std::vector<holding> holdings_in(const tally& answers) {
+  std::map<int, std::string> by_rank;
+  for (const auto& [text, edges] : answers.answers) by_rank[edges.front()] = text;
+  std::vector<holding> all;
+  all.reserve(by_rank.size());
+  for (const auto& [rank, text] : by_rank) {
+    all.emplace_back(read_json<holding>(text)).ranks = answers.ranks_saying(text);
+  }
+  return all;
+}
 
 }  // namespace stint::detail

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -65,7 +66,7 @@ class protocol {
   void on_message(process_id from, const message& content) {
     if (phase_ == phase::left) return;
     peers_.heard(from, now_);
-    std::visit([this, from](const auto& each) { handle(from, each); }, content);
+    std::visit([&](const auto& each) { this->handle(from, each); }, content);
   }
 
   void on_lost(process_id peer, const std::string& why, fault_kind kind = fault_kind::died) {
@@ -274,17 +275,19 @@ class protocol {
   }
 
   /// A peer can learn of a generation before this process does.
-  bool defer(process_id from, std::int64_t generation, const message& content) {
+  template <class Message>
+  bool defer(process_id from, const Message& content) {
+    const auto generation = content.generation;
     const bool early =
         phase_ == phase::claiming
             ? generation == claimed_
             : generation == generation_ && (phase_ == phase::following || phase_ == phase::sealing);
-    if (early) early_.emplace_back(from, content);
+    if (early) early_.emplace_back([this, from, content] { handle(from, content); });
     return early;
   }
 
   void replay_early_messages() {
-    for (const auto& [from, content] : std::exchange(early_, {})) on_message(from, content);
+    for (const auto& replay : std::exchange(early_, {})) replay();
   }
 
   void check_patience() {
@@ -318,7 +321,7 @@ class protocol {
   }
 
   void handle(process_id from, const hello& greeting) {
-    if (defer(from, greeting.generation, greeting) || greeting.generation != generation_) return;
+    if (defer(from, greeting) || greeting.generation != generation_) return;
     if (phase_ == phase::gathering) {
       roll_call_->add(greeting);
       peers_.watch(greeting.who.control, now_);
@@ -371,7 +374,7 @@ class protocol {
   // Voting.
 
   void handle(process_id from, const ballot& vote) {
-    if (defer(from, vote.generation, vote) || !is_seated_in(vote.generation)) return;
+    if (defer(from, vote) || !is_seated_in(vote.generation)) return;
     auto subtree = box_->add(roster_.rank_of(from).value_or(-1), vote, now_);
     if (!subtree) return;
     if (const auto parent = place().parent()) return send_to({*parent}, *subtree);
@@ -411,7 +414,7 @@ class protocol {
     if (from == leader_ && (phase_ == phase::parked || phase_ == phase::following)) {
       gave_up_on_ = generation_;
       seek_after_pause();
-    } else if (!defer(from, end.generation, end) && end.why.kind != fault_kind::none &&
+    } else if (!defer(from, end) && end.why.kind != fault_kind::none &&
                (phase_ == phase::seated || phase_ == phase::closing)) {
       end_generation(end.why);
     }
@@ -461,7 +464,7 @@ class protocol {
 
   phase phase_ = phase::seeking;
   std::int64_t generation_ = 0;  ///< The newest that this process has led or asked to join.
-  std::vector<std::pair<process_id, message>> early_;
+  std::vector<std::function<void()>> early_;
 
   bool surveying_ = false;
   instant next_survey_;

@@ -44,11 +44,11 @@ class generation_records {
   /// For the winner, the roster that its generation succeeds, which is empty if there is none.
   /// The claims in between are sealed empty first, so that a slow coordinator cannot fork history.
   std::optional<roster> try_claim(const claim& mine) const {
-    if (!create_own(store_, key(mine.generation, "claim"), to_line(mine))) return std::nullopt;
+    if (!create_own(store_, key(mine.generation, "claim"), write_json(mine))) return std::nullopt;
     for (const auto generation : claimed_generations()) {
       if (generation >= mine.generation) continue;
       const auto seal_key = key(generation, "seal");
-      if (!store_.size(seal_key)) store_.create(seal_key, bytes_of(to_line(roster{generation})));
+      if (!store_.size(seal_key)) store_.create(seal_key, bytes_of(write_json(roster{generation})));
       auto sealed = read<roster>(seal_key);
       if (!sealed) throw storage_error{store_.locate(seal_key) + " has vanished"};
       if (!sealed->members.empty()) return is_finished(generation) ? roster{} : std::move(*sealed);
@@ -57,7 +57,7 @@ class generation_records {
   }
 
   bool try_seal(const roster& members) const {
-    return create_own(store_, key(members.generation, "seal"), to_line(members));
+    return create_own(store_, key(members.generation, "seal"), write_json(members));
   }
 
   void record_finish(std::int64_t generation) const {
@@ -97,7 +97,7 @@ class generation_records {
   std::optional<Record> read(const std::string& record_key) const try {
     const auto text = read_text(store_, record_key);
     if (!text) return std::nullopt;
-    return json::parse(*text).get<Record>();
+    return read_json<Record>(*text);
   } catch (const json::exception& problem) {
     throw damage_error{fmt::format(
         "{} is damaged ({}); with the job stopped, remove {} to resume from the checkpoints",

@@ -38,7 +38,7 @@ class recovery {
     }
     donations_->offer(place_.generation(), whole_->blocks);
     const scope_exit withdraw{[&] { donations_->withdraw(); }};
-    holdings_ = holding::of_all(agree(holding::describe(*whole_)));
+    holdings_ = holdings_in(agree(write_json(holding_of(*whole_))));
 
     const auto [source, at] = choose_and_fetch(initialise);
     whole_->confirm(at, place_.generation());
@@ -54,11 +54,11 @@ class recovery {
   std::pair<restored_from, version> choose_and_fetch(const std::function<void()>& initialise) {
     const auto& newest = *std::ranges::max_element(holdings_, {}, &holding::at);
     require_same_replicated_tensors(newest);
-    if (const auto at = newest.at) {
-      if (std::ranges::all_of(holdings_, [&](const auto& h) { return h.is_whole_at(*at); })) {
-        return {restored_from::own_memory, *at};
+    if (const auto at = newest.at; at != holding::nothing) {
+      if (std::ranges::all_of(holdings_, [&](const auto& h) { return h.is_whole_at(at); })) {
+        return {restored_from::own_memory, at};
       }
-      if (heal(*at)) return {restored_from::peers, *at};
+      if (heal(at)) return {restored_from::peers, at};
     }
     if (const auto at = load_checkpoint()) return {restored_from::checkpoint, *at};
     start_afresh(initialise);
@@ -68,12 +68,11 @@ class recovery {
   /// A stranger must fail alone, before its gaps send everybody back to a checkpoint.
   void require_same_replicated_tensors(const holding& reference) const {
     std::set<std::string> mine;
-    for (const auto& each : whole_->blocks) {
-      if (each.split_over.empty()) mine.insert(each.name);
-    }
+    std::set<std::string> theirs;
+    holding_of(*whole_).add_names_to(mine, true);
+    reference.add_names_to(theirs, true);
     std::vector<std::string> different;
-    std::ranges::set_symmetric_difference(mine, reference.names(true),
-                                          std::back_inserter(different));
+    std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(different));
     if (different.empty()) return;
     throw config_error{"this rank and rank " + std::to_string(reference.ranks.front()) +
                        " do not both have " + name_some(different)};
@@ -121,7 +120,7 @@ class recovery {
 
   std::optional<version> load_checkpoint() {
     std::set<std::string> names;
-    for (const auto& each : holdings_) names.merge(each.names(false));
+    for (const auto& each : holdings_) each.add_names_to(names, false);
     auto context = storage_;
     context.exchange = [this](const std::string& mine) { return agree(mine).distinct(); };
     context.known_names = &names;

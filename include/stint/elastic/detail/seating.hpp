@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <deque>
+#include <list>
 #include <map>
 #include <vector>
 
@@ -24,8 +24,8 @@ inline roster assign_seats(std::int64_t generation, const roster& previous,
     seat held;
     int old_rank;
   };
-  std::deque<mover> movers;
-  std::deque<mover> newcomers;
+  std::list<mover> movers;
+  std::list<mover> newcomers;
   for (const auto& who : present) {
     const auto old = old_ranks.find(who.id());
     if (old == old_ranks.end()) {
@@ -59,7 +59,7 @@ inline roster assign_seats(std::int64_t generation, const roster& previous,
   seat_where([&](const mover& m, int rank) { return coordinates(m, rank) && aligned(m, rank); });
   seat_where(coordinates);
   seat_where(aligned);
-  movers.insert(movers.end(), newcomers.begin(), newcomers.end());
+  movers.splice(movers.end(), newcomers);
   seat_where([](const mover& /*anyone*/, int /*rank*/) { return true; });
 
   for (const auto& left : movers) next.spares.push_back(left.held.who);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdio>
-#include <deque>
+#include <list>
 #include <utility>
 #include <vector>
 
@@ -53,7 +53,7 @@ class journal {
   event_log log_;
   bool notices_;
   event_sink observer_;
-  std::deque<std::pair<process_id, event>> entrusted_;
+  std::list<std::pair<process_id, event>> entrusted_;
 };
 
 }  // namespace stint::detail

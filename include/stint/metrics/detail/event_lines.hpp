@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -12,45 +11,45 @@
 
 namespace stint::detail {
 
+template <class Io>
+void fields(Io io, member& who) {
+  io("rank", who.rank);
+  io("host", who.host);
+  io("pid", who.pid);
+}
+
+template <class Io>
+void fields(Io io, event& news) {
+  io("time", news.time);
+  io("event", news.name);
+  io("generation", news.generation);
+}
+
 inline std::string event_line(const event& news) {
-  json out;
-  for (const auto& [name, value] : news.fields) {
-    auto& field = out[name];
-    if (const auto* whole = std::get_if<std::int64_t>(&value)) field = *whole;
-    if (const auto* real = std::get_if<double>(&value)) field = *real;
-    if (const auto* text = std::get_if<std::string>(&value)) field = *text;
-    if (const auto* members = std::get_if<std::vector<member>>(&value)) {
-      field = json::array();
-      for (const auto& each : *members) {
-        auto& entry = field.emplace_back();
-        entry["rank"] = each.rank;
-        entry["host"] = each.host;
-        entry["pid"] = each.pid;
-      }
-    }
+  auto line = json_writer::write(news);
+  for (const auto& field : news.fields) {
+    if (line.contains(field.first)) continue;
+    std::visit([&](const auto& value) { json_writer{&line}(field.first, value); }, field.second);
   }
-  out["time"] = news.time;
-  out["event"] = news.name;
-  out["generation"] = news.generation;
-  return to_line(out) + "\n";
+  return to_line(line) + "\n";
 }
 
 /// Fields of a type that events do not have are left out.
-inline std::optional<event> parse_event(const std::string& line) try {
-  auto in = json::parse(line);
-  event news{in.at("event"), in.at("generation"), {}, in.at("time")};
-  for (const char* common : {"event", "generation", "time"}) in.erase(common);
-  for (const auto& [name, value] : in.get_ref<const json::object_t&>()) {
-    if (value.is_number_integer()) news.fields[name] = value.get<std::int64_t>();
-    if (value.is_number_float()) news.fields[name] = value.get<double>();
-    if (value.is_string()) news.fields[name] = value.get<std::string>();
-    if (!value.is_array()) continue;
-    std::vector<member> members;
-    for (const auto& each : value) {
-      if (each.contains("pid"))
-        members.push_back({each.at("rank"), each.at("host"), each.at("pid")});
+inline std::optional<event> parse_event(const std::string& text) try {
+  const auto line = json::parse(text);
+  event news;
+  json_reader::read(line, news);
+  for (const auto& [name, value] : line.get_ref<const json::object_t&>()) {
+    if (name == "time" || name == "event" || name == "generation") continue;
+    if (value.is_number_integer()) {
+      json_reader::read(value, news.fields[name].emplace<std::int64_t>());
+    } else if (value.is_number_float()) {
+      json_reader::read(value, news.fields[name].emplace<double>());
+    } else if (value.is_string()) {
+      json_reader::read(value, news.fields[name].emplace<std::string>());
+    } else if (value.is_array() && (value.empty() || value[0].is_object())) {
+      json_reader::read(value, news.fields[name].emplace<std::vector<member>>());
     }
-    news.fields[name] = std::move(members);
   }
   return news;
 } catch (const json::exception&) {

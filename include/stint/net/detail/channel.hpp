@@ -4,8 +4,8 @@
 
 #include <cstdint>
 #include <cstring>
-#include <deque>
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 
@@ -91,7 +91,7 @@ class channel {
   watched_socket socket_;
   tls_stream tls_;
 
-  std::deque<std::string> outgoing_;
+  std::list<std::string> outgoing_;
   std::size_t sent_ = 0;
   std::optional<std::string> write_failure_;
 
