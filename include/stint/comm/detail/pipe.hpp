@@ -5,6 +5,13 @@
 
 namespace stint::detail {
 
+/// What precedes data in a pipe is padded to this. The kernel copies socket data several times
+/// faster when its source and destination are aligned alike.
+inline constexpr std::size_t pipe_alignment = 64;
+
+/// The most that moves at a time, so that the next rank can start on it meanwhile.
+inline constexpr std::size_t turn_bytes = std::size_t{256} << 10U;
+
 /// The two ends of a one-way byte stream between ranks. No call blocks: one that can do nothing
 /// returns zero bytes, or throws `regroup` if it never will.
 class pipe_end {
@@ -28,7 +35,7 @@ class pipe_writer : public pipe_end {
 class pipe_reader : public pipe_end {
  public:
   virtual std::size_t read_some(std::span<std::byte> into) = 0;
-  /// Up to `limit` bytes where they lie, so that they can be reduced without a copy.
+  /// Up to `limit` bytes, at most a turn, where they lie: they can be reduced without a copy.
   virtual std::span<const std::byte> peek(std::size_t limit) = 0;
   virtual void consume(std::size_t bytes) = 0;
 };

@@ -99,6 +99,7 @@ class pipe_network {
   struct greeting {
     secret_token token{};
     std::int64_t rank = 0;
+    std::array<char, pipe_alignment - sizeof token - sizeof rank> padding{};
 
     std::span<std::byte> bytes() { return std::as_writable_bytes(std::span{this, 1}); }
   };

@@ -31,9 +31,6 @@ class pump {
   int awaited_rank() const { return (inbound_.empty() ? outbound_ : inbound_).front().peer; }
 
  private:
-  /// The most that one turn moves, so that the next rank can start on it meanwhile.
-  static constexpr std::size_t turn_bytes = std::size_t{128} << 10U;
-
   struct lane {
     int peer;
     std::vector<std::size_t> flows{};

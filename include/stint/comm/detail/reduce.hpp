@@ -25,17 +25,25 @@ template <class T, reduction Op>
   }
 }
 
-/// A fixed count on local arrays is a loop that compilers vectorise even at -O2.
+/// A fixed count with no dependences is a loop that compilers vectorise even at -O2.
 template <class T, reduction Op>
 [[gnu::always_inline]] inline void reduce_vectors(std::byte* out, const std::byte* a,
                                                   const std::byte* b, std::size_t bytes) {
-  for (std::size_t at = 0; at < bytes; at += vector_bytes) {
-    std::array<T, vector_bytes / sizeof(T)> left;
-    std::array<T, vector_bytes / sizeof(T)> right;
-    std::memcpy(&left, a + at, vector_bytes);
-    std::memcpy(&right, b + at, vector_bytes);
-    for (std::size_t i = 0; i < left.size(); ++i) left[i] = combine<T, Op>(left[i], right[i]);
-    std::memcpy(out + at, &left, vector_bytes);
+  for (std::size_t start = 0; start < bytes; start += vector_bytes) {
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+    for (std::size_t i = 0; i < vector_bytes / sizeof(T); ++i) {
+      const auto at = start + i * sizeof(T);
+      T left;
+      T right;
+      std::memcpy(&left, a + at, sizeof(T));
+      std::memcpy(&right, b + at, sizeof(T));
+      const auto result = combine<T, Op>(left, right);
+      std::memcpy(out + at, &result, sizeof(T));
+    }
   }
 }
 
@@ -44,6 +52,25 @@ template <class T, reduction Op>
 [[gnu::target("avx2")]] void reduce_with_avx2(std::byte* out, const std::byte* a,
                                               const std::byte* b, std::size_t bytes) {
   reduce_vectors<T, Op>(out, a, b, bytes);
+}
+
+/// Every processor with AVX2 converts halves in hardware. The builtins spare users <immintrin.h>.
+template <reduction Op>
+[[gnu::target("avx2,f16c")]] void reduce_with_f16c(std::byte* out, const std::byte* a,
+                                                   const std::byte* b, std::size_t bytes) {
+  using halves [[gnu::vector_size(16)]] = short;
+  for (std::size_t at = 0; at < bytes; at += sizeof(halves)) {
+    halves narrow;
+    std::memcpy(&narrow, a + at, sizeof narrow);
+    auto left = __builtin_ia32_vcvtph2ps256(narrow);
+    std::memcpy(&narrow, b + at, sizeof narrow);
+    const auto right = __builtin_ia32_vcvtph2ps256(narrow);
+    if constexpr (Op == reduction::min) left = right < left ? right : left;
+    if constexpr (Op == reduction::max) left = left < right ? right : left;
+    if constexpr (Op == reduction::sum) left += right;
+    narrow = __builtin_ia32_vcvtps2ph256(left, /*to nearest even*/ 0);
+    std::memcpy(out + at, &narrow, sizeof narrow);
+  }
 }
 #endif
 
@@ -73,7 +100,13 @@ class reduce_kernel {
   template <class T, reduction Op>
   static loop choose() {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) return reduce_with_avx2<T, Op>;
+    if (__builtin_cpu_supports("avx2")) {
+      if constexpr (std::is_same_v<T, float16>) {
+        return reduce_with_f16c<Op>;
+      } else {
+        return reduce_with_avx2<T, Op>;
+      }
+    }
 #endif
     return reduce_vectors<T, Op>;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include <stint/comm/detail/call.hpp>
+#include <stint/comm/detail/pipe.hpp>
 #include <stint/comm/detail/reduce.hpp>
 
 namespace stint::detail {
@@ -20,7 +22,7 @@ struct signature {
   call_kind kind = call_kind::barrier;
   dtype type = dtype::u8;
   reduction op = reduction::sum;
-  std::uint8_t padding = 0;
+  std::array<std::uint8_t, 49> padding{};
 
   bool operator==(const signature&) const = default;
 
@@ -37,6 +39,8 @@ struct signature {
     return name_of(kind) + "(" + arguments + ")";
   }
 };
+
+static_assert(sizeof(signature) == pipe_alignment);
 
 /// The transfers of a call, or of a part of one. Those with one peer and direction happen in
 /// order; all else overlaps.

@@ -54,22 +54,21 @@ class tcp_reader final : public pipe_reader {
   }
 
   std::span<const std::byte> peek(std::size_t limit) override {
-    if (landing_.size() < limit) landing_.resize(limit);
-    held_ += read_some(std::span{landing_}.subspan(held_, limit - held_));
-    return {landing_.data(), held_};
+    held_ += read_some({landing_.get() + held_, limit - held_});
+    return {landing_.get(), held_};
   }
 
   /// At most part of one element stays behind.
   void consume(std::size_t bytes) override {
     held_ -= bytes;
-    std::memmove(landing_.data(), landing_.data() + bytes, held_);
+    std::memmove(landing_.get(), landing_.get() + bytes, held_);
   }
 
   void request_wakeup() override { socket_.notify_when(readiness::readable); }
 
  private:
   watched_socket socket_;
-  std::vector<std::byte> landing_;
+  std::shared_ptr<std::byte> landing_ = map_pages(turn_bytes);
   std::size_t held_ = 0;
 };
 
