@@ -11,7 +11,8 @@ namespace {
 
 double median_seconds(stint::host& world, std::size_t bytes) {
   stint::cpu::stream stream;
-  std::vector<float> data(bytes / sizeof(float));
+  stint::buffer<float> data{stint::cpu{}, bytes / sizeof(float)};
+  std::ranges::fill(data, 0.0F);
   std::vector<double> times(bytes > (std::size_t{8} << 20U) ? 15 : 300);
   for (auto& each : times) {
     const auto start = std::chrono::steady_clock::now();

@@ -70,7 +70,7 @@ class known_state {
 void run(const settings& given) {
   auto options = stint::options::from_environment();
   options.checkpoint_every = given.checkpoint_every;
-  options.checkpoint_at_finish = given.checkpoint_every > 0;
+  options.checkpoint_at_finish = false;
   options.fingerprint = {{"--state-mib", fmt::format("{}", given.state_mib)}};
 
   const auto total_words = static_cast<std::int64_t>(given.state_mib * (1 << 17));

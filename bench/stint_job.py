@@ -29,7 +29,9 @@ def is_running(pid: int) -> bool:
 
 def read_events(run_dir: Path) -> list[Event]:
     """In order of time. A line that is still being written is left for the next call."""
-    lines = (line for f in run_dir.glob("events/*.jsonl") for line in f.read_text().split("\n")[:-1])
+    lines = (
+        line for f in run_dir.glob("events/*.jsonl") for line in f.read_text().split("\n")[:-1]
+    )
     return sorted(map(json.loads, lines), key=lambda event: event["time"])
 
 
@@ -96,7 +98,9 @@ class Job:
             if not newest or len(newest["members"]) != ranks or newest["generation"] <= after:
                 return None
             number = newest["generation"]
-            steps = (e["step"] for e in events if e["event"] == "step" and e["generation"] == number)
+            steps = (
+                e["step"] for e in events if e["event"] == "step" and e["generation"] == number
+            )
             return newest if max(steps, default=0) >= step else None
 
         return self.wait_for(probe)

@@ -1,0 +1,203 @@
+"""Measures stint beside its peers in one run, and prints a table. Start it with bench/run."""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from stint_job import BUILD, ROOT, Job
+
+
+@dataclass
+class Row:
+    measure: str
+    ours: str
+    peer: str = ""
+    ratio: str = ""
+    target: str = ""
+    met: bool = True
+
+    def __str__(self) -> str:
+        target = self.target if self.met else f"{self.target}: MISSED"
+        return f"| {self.measure} | {self.ours} | {self.peer} | {self.ratio} | {target} |"
+
+
+def spread(samples: list[float], unit: str, scale: float = 1, digits: int = 0) -> str:
+    middle, low, high = (f"{f(samples) * scale:,.{digits}f}" for f in (median, min, max))
+    return f"{middle} {unit} ({low} to {high})".replace("  ", " ")
+
+
+class Bench:
+    def __init__(self, scratch: Path, rounds: int) -> None:
+        self.scratch, self.rounds = scratch, rounds
+
+    def peer(self, script: str) -> Any:
+        path = ROOT / "bench/peers" / script
+        command = [sys.executable, str(path), str(self.scratch), f"--rounds={self.rounds}"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise RuntimeError(f"{script} failed:\n{done.stderr}")
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def job(self, options: str, program: str) -> Job:
+        return Job(Path(tempfile.mkdtemp(dir=self.scratch)), options, program)
+
+    def finished_job(self, options: str, program: str) -> Job:
+        with self.job(options, program) as job:
+            if job.launcher.wait() != 0:
+                raise RuntimeError(f"{program} failed")
+        return job
+
+    def recovery(self) -> Iterator[Row]:
+        def seconds_to_next_step(job: Job, rank: int) -> float:
+            generation = job.wait_for_training(4)
+            time.sleep(random.uniform(0.2, 0.3))
+            start = time.time()
+            os.kill(generation["members"][rank]["pid"], signal.SIGKILL)
+            number = generation["generation"]
+            job.wait_for_training(4, after=number)
+            return (
+                float(next(e for e in job.events("step") if e["generation"] > number)["time"])
+                - start
+            )
+
+        theirs = self.peer("restart_peer.py")
+        with self.job("-n 4", "paced_job --steps 100000 --step-ms 50 --state-mib 2") as job:
+            ours = [seconds_to_next_step(job, i % 4) for i in range(4 * self.rounds)]
+        ratio = median(theirs) / median(ours)
+        yield Row(
+            "Kill to next committed step",
+            spread(ours, "ms", 1e3),
+            "torchrun: " + spread(theirs, "ms", 1e3),
+            f"{ratio:.0f} times sooner",
+            "30 times",
+            ratio >= 30,
+        )
+
+    def checkpoint(self) -> Iterator[Row]:
+        saves, every = 5, 6
+
+        def wall_seconds(interval: int) -> float:
+            program = f"paced_job --steps {(saves + 1) * every - 1} --step-ms 500 --state-mib 1024"
+            start = time.monotonic()
+            job = self.finished_job("-n 2", f"{program} --sharded --checkpoint-every {interval}")
+            seconds = time.monotonic() - start
+            durable = [e for e in job.events("checkpoint") if e["status"] == "durable"]
+            if len(durable) != (saves if interval else 0):
+                raise RuntimeError("this disk is too slow for every save to become durable")
+            for shard in job.run_dir.rglob("*.safetensors"):
+                shard.unlink()
+            os.sync()
+            return seconds
+
+        method, theirs = min(self.peer("checkpoint_peer.py").items(), key=lambda m: median(m[1]))
+        os.sync()
+        ours = [(wall_seconds(every) - wall_seconds(0)) / saves for _ in range(self.rounds)]
+        ratio = median(ours) / median(theirs)
+        yield Row(
+            "Wall time added by a 1 GiB save",
+            spread(ours, "ms", 1e3),
+            f"`async_save`, {method}: " + spread(theirs, "ms", 1e3),
+            f"{ratio:.2f}",
+            "at most 0.25",
+            ratio <= 0.25,
+        )
+
+    def throughput(self) -> Iterator[Row]:
+        def tokens_per_second(ranks: int) -> float:
+            program = f"train_gpt --data {ROOT}/LICENSE --steps 36 --batch {16 * ranks} --sample 0"
+            times = [
+                e["time"] for e in self.finished_job(f"-n {ranks}", program).events("step")[5:]
+            ]
+            return float(16 * ranks * 64 / median(b - a for a, b in itertools.pairwise(times)))
+
+        rounds = [
+            (self.peer("gpt_peer.py"), {ranks: tokens_per_second(ranks) for ranks in (1, 2)})
+            for _ in range(self.rounds)
+        ]
+        for ranks in (1, 2):
+            theirs = [peer[str(ranks)] for peer, _ in rounds]
+            ours = [own[ranks] for _, own in rounds]
+            ratio = median(ours) / median(theirs)
+            yield Row(
+                f"`train_gpt` tokens/s, {ranks} rank{'s' * (ranks > 1)}",
+                spread(ours, ""),
+                "PyTorch: " + spread(theirs, ""),
+                f"{ratio:.2f}",
+                "at least 1",
+                ratio >= 1,
+            )
+
+    def all_reduce(self) -> Iterator[Row]:
+        for ranks, gloo in self.peer("all_reduce_peer.py").items():
+            shared, tcp = (
+                json.loads(self.finished_job(f"-n {ranks}", program).output.splitlines()[-1])
+                for program in ("all_reduce_bench", "all_reduce_bench tcp")
+            )
+            for size, name in zip(gloo, ("4 KiB", "1 MiB", "64 MiB"), strict=True):
+                yield Row(
+                    f"All-reduce of {name}, {ranks} ranks",
+                    f"TCP {tcp[size] * 1e3:.3g} ms, shared memory {shared[size] * 1e3:.3g} ms",
+                    f"Gloo, TCP: {gloo[size] * 1e3:.3g} ms",
+                    f"{gloo[size] / tcp[size]:.1f} times faster on TCP",
+                )
+
+    def compilation(self) -> Iterator[Row]:
+        def seconds(*flags: str) -> float:
+            source = f"{ROOT}/examples/minimal/minimal.cpp"
+            command = ["g++", "-std=c++20", "-O2", f"-I{ROOT}/include", *flags, "-c", source]
+            start = time.monotonic()
+            subprocess.run(command, cwd=self.scratch, check=True)
+            return time.monotonic() - start
+
+        modes = [("header-only", [], 40), ("separately", ["-DSTINT_SEPARATE_COMPILATION"], 8)]
+        for name, flags, limit in modes:
+            times = [seconds(*flags) for _ in range(min(self.rounds, 3))]
+            yield Row(
+                f"Compiling `examples/minimal`, {name}",
+                spread(times, "s", digits=1),
+                target=f"at most {limit} s",
+                met=median(times) <= limit,
+            )
+
+
+def main() -> int:
+    suites: dict[str, Callable[[Bench], Iterator[Row]]] = {
+        suite.__name__: suite
+        for suite in (
+            Bench.recovery,
+            Bench.checkpoint,
+            Bench.throughput,
+            Bench.all_reduce,
+            Bench.compilation,
+        )
+    }
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=suites, default=list(suites))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scratch", type=Path, default=BUILD, help="on the disk to be measured")
+    given = parser.parse_args()
+
+    print("| Measure | stint | Peer | Ratio | Target |\n|---|---|---|---|---|", flush=True)
+    all_met = True
+    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
+        for name in given.only:
+            for row in suites[name](Bench(Path(scratch), given.rounds)):
+                print(row, flush=True)
+                all_met &= row.met
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
