@@ -73,8 +73,17 @@ def test_bad_usage_gets_one_message(tmp_path, arguments, words):
 
 @pytest.mark.parametrize(
     "command",
-    ["stint", "stint run", "stint report", "stint checkpoint", "stint checkpoint list",
-     "stint checkpoint verify", "stint checkpoint export", "train_gpt", "paced_job"],
+    [
+        "stint",
+        "stint run",
+        "stint report",
+        "stint checkpoint",
+        "stint checkpoint list",
+        "stint checkpoint verify",
+        "stint checkpoint export",
+        "train_gpt",
+        "paced_job",
+    ],
 )
 def test_every_command_has_help(command):
     name, *arguments = command.split()
@@ -92,9 +101,11 @@ def test_another_model_is_refused_and_the_run_is_unharmed(tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "words"),
-    [({"ROWS": 4, "EXTRA": "a"}, "I64 [4, 6] here but I64 [5, 6] in checkpoint"),
-     ({"EXTRA": "b"}, "lacks 'b'"),
-     ({}, "has 'a', which this state lacks")],
+    [
+        ({"ROWS": 4, "EXTRA": "a"}, "I64 [4, 6] here but I64 [5, 6] in checkpoint"),
+        ({"EXTRA": "b"}, "lacks 'b'"),
+        ({}, "has 'a', which this state lacks"),
+    ],
 )
 def test_a_checkpoint_of_another_shape_is_refused_and_unharmed(tmp_path, script, words):
     run_to_end(tmp_path, "-n 2", "scripted_job", {"STEPS": 3, "EXTRA": "a"})
@@ -136,8 +147,11 @@ def test_nothing_outlives_the_launcher(tmp_path, how):
     wrapper.chmod(0o755)
     with Job(tmp_path / "run", "-n 3", str(wrapper)) as job:
         ranks = [member["pid"] for member in job.wait_for_training(3)["members"]]
-        shared = [line for line in Path(f"/proc/{ranks[0]}/maps").read_text().splitlines()
-                  if line.split()[1].endswith("s") and "w" in line.split()[1]]
+        shared = [
+            line
+            for line in Path(f"/proc/{ranks[0]}/maps").read_text().splitlines()
+            if line.split()[1].endswith("s") and "w" in line.split()[1]
+        ]
         job.launcher.send_signal(how)
         assert job.wait() == (-how if how == signal.SIGKILL else 128 + how)
     deadline = time.monotonic() + 30

@@ -16,7 +16,14 @@ def test_it_kills_a_rank_takes_another_in_and_sums_up():
     done = demonstrate("--steps", "120")
     assert done.returncode == 0, done.stderr
     position = 0
-    for words in ["tokens/s", "killing rank", "process died", "state from peers", "generated text", "goodput"]:
+    for words in [
+        "tokens/s",
+        "killing rank",
+        "process died",
+        "state from peers",
+        "generated text",
+        "goodput",
+    ]:
         position = done.stdout.index(words, position)
 
 

@@ -26,7 +26,9 @@ def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, prog
     last = job.events("generation")[-1]
     assert len(last["members"]) == 4
     assert set(pids(first)) - set(pids(last)) == {victim["pid"]}
-    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [("process died", [victim])]
+    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [
+        ("process died", [victim])
+    ]
     assert job.events("restore")[-1]["source"] == "peers"
     assert each_step_once(tmp_path, job.events("finish")[-1]["step"])
     assert not any(map(is_running, pids(last)))
@@ -35,8 +37,10 @@ def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, prog
 @pytest.mark.parametrize(("seed", "fan_out"), [(1, 64), (2, 64), (3, 2), (4, 1)])
 @pytest.mark.parametrize(
     ("program", "total"),
-    [("paced_job --steps 1500 --step-ms 0 --state-mib 2 --checkpoint-every 20", 1500),
-     ("callback_trainer 1000", 1000)],
+    [
+        ("paced_job --steps 1500 --step-ms 0 --state-mib 2 --checkpoint-every 20", 1500),
+        ("callback_trainer 1000", 1000),
+    ],
     ids=["loop", "callbacks"],
 )
 def test_kills_at_random_moments(tmp_path, program, total, seed, fan_out):

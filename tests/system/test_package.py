@@ -41,11 +41,15 @@ def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target)
 @pytest.mark.parametrize("way", ["find_package", "add_subdirectory"])
 @pytest.mark.parametrize(
     ("component", "hidden", "words"),
-    [("", "fmt", "stint needs fmt 9 or later (Debian: libfmt-dev)"),
-     ("nccl", "CUDAToolkit", "nccl component needs the CUDA toolkit"),
-     ("gloo", "nothing", "no component 'gloo'")],
+    [
+        ("", "fmt", "stint needs fmt 9 or later (Debian: libfmt-dev)"),
+        ("nccl", "CUDAToolkit", "nccl component needs the CUDA toolkit"),
+        ("gloo", "nothing", "no component 'gloo'"),
+    ],
 )
-def test_what_is_missing_is_named_at_configure_time(tmp_path, installed, way, component, hidden, words):
+def test_what_is_missing_is_named_at_configure_time(
+    tmp_path, installed, way, component, hidden, words
+):
     flags = [f"-DSTINT_COMPONENTS={component}", f"-DCMAKE_DISABLE_FIND_PACKAGE_{hidden}=ON"]
     configured = configure(tmp_path, way, installed, *flags)
     assert configured.returncode != 0

@@ -8,8 +8,18 @@ import pytest
 
 from stint_job import Job
 from support import (
-    TINY_GPT, checkpoints, contents, each_step_once, final_shards, flip_byte, kill, pids,
-    read_safetensors, run_to_end, stint, stint_json,
+    TINY_GPT,
+    checkpoints,
+    contents,
+    each_step_once,
+    final_shards,
+    flip_byte,
+    kill,
+    pids,
+    read_safetensors,
+    run_to_end,
+    stint,
+    stint_json,
 )
 
 TRAIN = f"{TINY_GPT} --steps 400 --checkpoint-every 25"
@@ -74,7 +84,9 @@ def test_checkpoints_alone_are_enough_to_resume(tmp_path, undisturbed):
 def test_a_sharded_run_resumes_on_other_meshes_and_exports_whole_tensors(tmp_path):
     run = tmp_path / "run"
     for total, ranks, tensor in [(5, 4, 2), (10, 3, 3), (15, 4, 1), (20, 6, 2)]:
-        run_to_end(run, f"-n {ranks}", "scripted_job", {"STEPS": total, "TENSOR": tensor, "FLAT": 1})
+        run_to_end(
+            run, f"-n {ranks}", "scripted_job", {"STEPS": total, "TENSOR": tensor, "FLAT": 1}
+        )
     assert each_step_once(run, 20)
 
     assert stint("checkpoint", "export", checkpoints(run)[-1][1], tmp_path / "out").returncode == 0
@@ -82,7 +94,10 @@ def test_a_sharded_run_resumes_on_other_meshes_and_exports_whole_tensors(tmp_pat
     assert index["metadata"]["total_size"] == 8 * 61
     matrix = ("I64", [5, 6], struct.pack("<30q", *(1000 * i + 20 for i in range(30))))
     assert read_safetensors(tmp_path / "out" / index["weight_map"]["flat"]) == {
-        "columns": matrix, "flat": matrix, "updates": ("I64", [], struct.pack("<q", 20))}
+        "columns": matrix,
+        "flat": matrix,
+        "updates": ("I64", [], struct.pack("<q", 20)),
+    }
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(tmp_path, undisturbed):

@@ -8,7 +8,9 @@ import pytest
 from stint_job import ROOT, Job
 from support import each_step_once, kill, pids
 
-DATA = Path(os.environ.get("STINT_SHAKESPEARE", ROOT.parent / "shared/data/text/tinyshakespeare.txt"))
+DATA = Path(
+    os.environ.get("STINT_SHAKESPEARE", ROOT.parent / "shared/data/text/tinyshakespeare.txt")
+)
 RECIPE = "--layers 4 --heads 4 --width 128 --context 64 --batch 12 --steps 2000 --validate-every 0"
 
 

@@ -4,8 +4,21 @@ import re
 
 from stint_job import ROOT
 
-LAYERS = ["core", "device", "net", "store", "topology", "metrics", "data", "comm", "checkpoint",
-          "health", "elastic", "job", "launch"]
+LAYERS = [
+    "core",
+    "device",
+    "net",
+    "store",
+    "topology",
+    "metrics",
+    "data",
+    "comm",
+    "checkpoint",
+    "health",
+    "elastic",
+    "job",
+    "launch",
+]
 HEADERS = ROOT / "include/stint"
 
 
