@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <ranges>
 
 #include <stint/metrics/mfu.hpp>
 
@@ -97,16 +98,16 @@ void model::backward(const batch& text, const std::function<void(std::size_t)>& 
   std::ranges::fill(residual_, 0.0F);
   embed_.project_backward(logits_, narrow_);
   final_norm_.backward(narrow_, residual_);
-  for (auto b = blocks_.rbegin(); b != blocks_.rend(); ++b) {
-    b->contract.backward(residual_, wide_);
-    b->activate.backward(wide_);
-    b->expand.backward(wide_, narrow_);
-    b->norm_2.backward(narrow_, residual_);
-    b->mix.backward(residual_, narrow_);
-    b->attend.backward(narrow_, dqkv_);
-    b->qkv.backward(dqkv_, narrow_);
-    b->norm_1.backward(narrow_, residual_);
-    report_down_to(b->norm_1.weight);
+  for (auto& b : std::views::reverse(blocks_)) {
+    b.contract.backward(residual_, wide_);
+    b.activate.backward(wide_);
+    b.expand.backward(wide_, narrow_);
+    b.norm_2.backward(narrow_, residual_);
+    b.mix.backward(residual_, narrow_);
+    b.attend.backward(narrow_, dqkv_);
+    b.qkv.backward(dqkv_, narrow_);
+    b.norm_1.backward(narrow_, residual_);
+    report_down_to(b.norm_1.weight);
   }
   embed_.backward(text.inputs, text.length, residual_);
   report_down_to(embed_.tokens);

@@ -87,7 +87,7 @@ TEST_CASE("abort frees a blocked call, and later calls do nothing") {
       stint::cpu::stream stream;
       std::vector<float> data(4'000'000);
       comm.all_reduce(data, stream);
-      const auto other = std::async(std::launch::async, [&] { comm.abort(); });
+      const std::jthread other{[&] { comm.abort(); }};
       CHECK_FAILS(regroup, "aborted", comm.wait());
       comm.barrier(stream);
       stream.synchronize();

@@ -55,6 +55,15 @@ TEST_CASE("every rank-second is booked to one cause") {
   CHECK(run.faults == 1);
 }
 
+TEST_CASE("a step that a zombie logs late does not undo its successors' work") {
+  auto resumed = restore(3, 1);
+  resumed.generation = 2;
+  const auto run = stint::summarise({generation(0, 2, 0), restore(0, 0), step(1, 1), resumed,
+                                     step(4, 2, 2), step(5, 3, 2), step(6, 2, 1)});
+  CHECK(run.steps == 3);
+  CHECK(run.repeated_steps == 0);
+}
+
 TEST_CASE("the log keeps every field, and a torn line costs only itself") {
   const test::scratch_dir dir;
   const event written{"fault",

@@ -96,9 +96,7 @@ class world {
   /// A process: the protocol's surroundings, and a loop that restores, steps and finishes.
   struct node final : protocol_io {
     node(world& in, process_id identity)
-        : home{&in},
-          id{identity},
-          machine{*this, {{identity}, 0, "", "launch"}, in.shape_, 1, in.now_} {}
+        : home{&in}, id{identity}, machine{*this, {{identity}, 0, "", "launch"}, in.shape_, 1} {}
 
     /// Runs on this process's clock: late if it is frozen, never if it is dead.
     void later(double delay, const std::function<void()>& action) {
@@ -202,9 +200,8 @@ class world {
         voted_in = joined;
         const auto text =
             held ? std::to_string(held->generation) + " " + std::to_string(held->step) : "";
-        kind = confirmed_in != joined
-                   ? round_kind::exchange
-                   : (state().step < steps ? round_kind::step : round_kind::finish);
+        kind = state().step < steps ? round_kind::step : round_kind::finish;
+        if (confirmed_in != joined) kind = round_kind::exchange;
         machine.vote(joined, kind, text);
       });
     }

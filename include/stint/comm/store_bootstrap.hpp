@@ -13,7 +13,7 @@ namespace stint {
 
 /// Lets ranks meet without a `job`. Every start of the ranks needs an empty store of its own, so
 /// that nobody reads a dead process's address.
-inline bootstrap bootstrap_through(any_store meeting_place, int rank, int size,
+inline bootstrap bootstrap_through(const any_store& meeting_place, int rank, int size,
                                    seconds timeout = seconds{600}) {
   auto exchange = [=, rounds = std::make_shared<int>()](const std::string& mine) {
     const auto key = [round = std::to_string(++*rounds)](int of) {

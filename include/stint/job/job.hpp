@@ -10,8 +10,8 @@
 
 namespace stint {
 
-/// This process's membership of a training job. It looks for the others from the moment that it
-/// is made, and they count it as dead once it and its generations are gone.
+/// This process's membership of a training job. The others learn of it at its first `join`, and
+/// count it as dead once it and its generations are gone.
 template <communicator Communicator>
 class job {
  public:

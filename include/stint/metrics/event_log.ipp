@@ -98,11 +98,11 @@ event_history read_events(const any_store& run) {
 std::optional<version> last_logged_step(const any_store& run) {
   constexpr std::uint64_t tail_bytes = 64 << 10;
   std::optional<version> last;
-  const auto names = run.list("events");
-  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
+    const auto& name = names.back();
     // No file holds an event of a later generation than it is named for.
-    if (last && *name < fmt::format("{:08}", last->generation)) break;
-    std::istringstream lines{detail::read_text(run, "events/" + *name, tail_bytes).value_or("")};
+    if (last && name < fmt::format("{:08}", last->generation)) break;
+    std::istringstream lines{detail::read_text(run, "events/" + name, tail_bytes).value_or("")};
     for (std::string line; std::getline(lines, line);) {
       const auto news = detail::parse_event(line);
       if (news && news->name == "step" && detail::step_of(*news) > last)

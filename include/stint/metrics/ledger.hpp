@@ -97,6 +97,7 @@ class ledger {
   void restore(const event& news) {
     book(std::exchange(starting_, false) ? "startup" : "restore", news.time);
     peak_ = news.number("peak_flops");
+    generation_ = news.generation;
     abandon_after(static_cast<std::int64_t>(news.number("step")));
   }
 
@@ -108,6 +109,8 @@ class ledger {
   }
 
   void step(const event& news) {
+    // A frozen coordinator can wake and log a step that the others have long since redone.
+    if (news.generation < generation_) return;
     const auto number = static_cast<std::int64_t>(news.number("step"));
     abandon_after(number - 1);
     const double passed = advance(news.time);
@@ -127,6 +130,7 @@ class ledger {
 
   run_summary summary_;
   std::vector<surviving_step> steps_;
+  std::int64_t generation_ = 0;
   double clock_ = 0;
   double wanted_ = 0;
   double ranks_ = 0;

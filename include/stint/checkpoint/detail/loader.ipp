@@ -35,11 +35,11 @@ class checkpoint_loader {
 
   /// Lists anew each time: retention may have replaced what was there.
   std::string newest_untried() const {
-    const auto begun = begun_checkpoints(context_->run);
-    const auto found = std::find_if(begun.rbegin(), begun.rend(), [&](version at) {
-      return !tried_.contains(at) && is_complete(context_->run, at);
-    });
-    return found == begun.rend() ? "" : checkpoint_name(*found);
+    for (auto begun = begun_checkpoints(context_->run); !begun.empty(); begun.pop_back()) {
+      const auto at = begun.back();
+      if (!tried_.contains(at) && is_complete(context_->run, at)) return checkpoint_name(at);
+    }
+    return {};
   }
 
   /// The damage that any rank met in `action`, or nothing.

@@ -44,15 +44,8 @@ class agent final : protocol_io {
         on_eviction_{std::move(from.on_eviction)},
         records_{from.rendezvous},
         board_{from.self.id(), from.self.control.ip, from.secret},
-        protocol_{*this, reachable(from.self), from.shape, from.first_generation, clock::now()} {
+        protocol_{*this, reachable(from.self), from.shape, from.first_generation} {
     store_line_->board = &board_;
-    board_.start("stint-control", tick_interval,
-                 {[this](process_id peer, const std::string& frame) {
-                    now().on_message(peer, decode(frame));
-                  },
-                  [this](process_id peer, const std::string& why) { now().on_lost(peer, why); },
-                  [this](const std::string& ip, const std::string& why) { turned_away(ip, why); },
-                  [this] { now().on_tick(); }});
   }
 
   agent(const agent&) = delete;
@@ -64,8 +57,10 @@ class agent final : protocol_io {
     store_line_->board = nullptr;
   }
 
-  /// Waits for a live generation after `previous`. Nothing once the job is complete.
+  /// Waits for a live generation after `previous`. Nothing once the job is complete. Until the
+  /// first call the others do not know of this process, so its start-up cannot hold them up.
   std::optional<tenure> await_generation(std::int64_t previous) {
+    if (!std::exchange(started_, true)) start();
     const auto lock =
         await([&] { return finished_ || (latest() > previous && latest() > ended_); });
     return finished_ ? std::nullopt : current_;
@@ -104,6 +99,16 @@ class agent final : protocol_io {
   };
 
   using continuation = std::function<void()>;
+
+  void start() {
+    board_.start("stint-control", tick_interval,
+                 {[this](process_id peer, const std::string& frame) {
+                    now().on_message(peer, decode(frame));
+                  },
+                  [this](process_id peer, const std::string& why) { now().on_lost(peer, why); },
+                  [this](const std::string& ip, const std::string& why) { turned_away(ip, why); },
+                  [this] { now().on_tick(); }});
+  }
 
   process reachable(process self) const {
     self.control = board_.self();
@@ -238,6 +243,7 @@ class agent final : protocol_io {
   switchboard board_;
   protocol protocol_;
   std::stop_source fault_signal_;
+  bool started_ = false;
   int strangers_ = 0;
   std::shared_ptr<line> store_line_ = std::make_shared<line>();
   worker store_thread_{"stint-store"};

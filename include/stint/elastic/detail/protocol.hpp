@@ -17,8 +17,10 @@
 #include <stint/elastic/detail/announcements.hpp>
 #include <stint/elastic/detail/ballot_box.hpp>
 #include <stint/elastic/detail/liveness.hpp>
+#include <stint/elastic/detail/patience.hpp>
 #include <stint/elastic/detail/protocol_io.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
+#include <stint/elastic/detail/voter.hpp>
 
 namespace stint::detail {
 
@@ -31,15 +33,14 @@ namespace stint::detail {
 class protocol {
  public:
   protocol(protocol_io& io, const process& self, const job_shape& shape,
-           std::int64_t first_generation, instant now)
+           std::int64_t first_generation)
       : io_{&io},
         self_{self},
         shape_{shape},
         first_generation_{first_generation},
         admission_{self, shape},
         peers_{shape.heartbeat_timeout},
-        now_{now},
-        homeless_since_{now} {}
+        patience_{shape} {}
 
   /// Call before each input.
   protocol& at(instant now) {
@@ -52,7 +53,7 @@ class protocol {
   /// Answered by `settled`, however many faults come between.
   void vote(std::int64_t generation, round_kind kind, const std::string& answer) {
     if (!is_seated_in(generation)) return io_->settled(std::nullopt);
-    pending_ = {generation, box_->round(), kind};
+    voter_.cast(generation, box_->round(), kind);
     handle(self_.id(), ballot{generation, box_->round(), tally::of(rank_, answer)});
   }
 
@@ -80,7 +81,7 @@ class protocol {
       if (rank) end_generation({kind, peer, fmt::format("lost rank {}: {}", *rank, why)});
     } else if (peer == leader_ && (phase_ == phase::following || phase_ == phase::parked)) {
       gave_up_on_ = generation_;
-      obstacle_ = "cannot reach the coordinator: " + why;
+      patience_.note("cannot reach the coordinator: " + why);
       seek_after_pause();
     }
   }
@@ -156,7 +157,7 @@ class protocol {
   /// An error says nothing about the records, so the only way on is to read them again.
   void on_store_error(const std::string& why) {
     surveying_ = false;
-    obstacle_ = why;
+    patience_.note(why);
     if (phase_ == phase::closing) return fail(storage_error{why});
     if (phase_ == phase::seeking || phase_ == phase::claiming || phase_ == phase::sealing) {
       seek_after_pause();
@@ -176,18 +177,6 @@ class protocol {
     left
   };
 
-  struct pending_vote {
-    std::int64_t generation;
-    std::int64_t round;
-    round_kind kind;
-
-    bool is_settled_by(const verdict& result) const {
-      return result.generation == generation && result.round == round;
-    }
-  };
-
-  static constexpr seconds shortest_pause{0.01};
-  static constexpr seconds longest_pause{0.5};
   /// Members claim in turn, so that usually only one does.
   static constexpr seconds claim_stagger{0.05};
 
@@ -196,7 +185,7 @@ class protocol {
   }
 
   tree_place place() const { return {roster_, rank_, shape_.fan_out}; }
-  hello my_hello() const { return {generation_, self_, last_verdict_}; }
+  hello my_hello() const { return {generation_, self_, voter_.last_verdict()}; }
 
   void send_to(const std::vector<int>& ranks, const message& content) {
     for (const int rank : ranks) io_->send(roster_.at(rank).who.control, content);
@@ -217,7 +206,7 @@ class protocol {
     if (delay <= seconds{0}) request_survey();
   }
 
-  void seek_after_pause() { seek(std::exchange(pause_, std::min(2 * pause_, longest_pause))); }
+  void seek_after_pause() { seek(patience_.next_pause()); }
 
   void request_survey() {
     if (!std::exchange(surveying_, true)) io_->take_survey();
@@ -227,7 +216,7 @@ class protocol {
     generation_ = generation;
     phase_ = phase::following;
     leader_ = coordinator.id();
-    obstacle_.clear();
+    patience_.note({});
     release_spares();
     peers_.forget_all();
     peers_.watch(coordinator.control, now_);
@@ -248,19 +237,10 @@ class protocol {
   }
 
   void take_place(const welcome& answer) {
-    if (pending_) {
-      // A completed job is left to its record; whoever is here finishes again.
-      const auto& seen = answer.settlement;
-      const bool decided =
-          seen && pending_->is_settled_by(*seen) && pending_->kind != round_kind::finish;
-      if (decided) last_verdict_ = seen;
-      pending_.reset();
-      io_->settled(decided ? std::optional{seen->votes} : std::nullopt);
-    }
+    if (voter_.is_waiting()) io_->settled(voter_.settle(answer.settlement));
     roster_ = answer.sealed;
-    pause_ = shortest_pause;
     fault_ = {};
-    obstacle_.clear();
+    patience_.renew();
     const auto rank = roster_.rank_of(self_.id());
     phase_ = rank ? phase::seated : phase::parked;
     if (rank) {
@@ -292,17 +272,12 @@ class protocol {
 
   void check_patience() {
     if (phase_ == phase::seated || phase_ == phase::parked) {
-      homeless_since_ = complained_at_ = now_;
-      return;
-    }
-    const auto reason = obstacle_.empty() ? "no answer yet" : obstacle_;
-    if (now_ - homeless_since_ > shape_.regroup_timeout) {
-      fail(error{
-          fmt::format("no generation in {:g} s: {}", shape_.regroup_timeout.count(), reason)});
-    } else if (!obstacle_.empty() && complained_at_ <= homeless_since_ &&
-               now_ - homeless_since_ > shape_.heartbeat_timeout) {
-      complained_at_ = now_;
-      io_->report({"waiting", generation_, {{"cause", reason}}});
+      patience_.renew();
+    } else if (patience_.is_exhausted(now_)) {
+      fail(error{fmt::format("no generation in {:g} s: {}", shape_.regroup_timeout.count(),
+                             patience_.obstacle())});
+    } else if (patience_.should_complain(now_)) {
+      io_->report({"waiting", generation_, {{"cause", patience_.obstacle()}}});
     }
   }
 
@@ -340,7 +315,8 @@ class protocol {
     }
     auto decided = roll_call_->conclude(now_);
     if (!decided) {
-      obstacle_ = fmt::format("only {} of {} ranks are here", roll_call_->present(), shape_.ranks);
+      patience_.note(
+          fmt::format("only {} of {} ranks are here", roll_call_->present(), shape_.ranks));
       return;
     }
     decision_ = std::move(*decided);
@@ -379,20 +355,16 @@ class protocol {
     if (!subtree) return;
     if (const auto parent = place().parent()) return send_to({*parent}, *subtree);
     const bool can_grow = shape_.usable(roster_.members.size() + spares_.size()) > roster_.size();
-    handle(self_.id(),
-           verdict{std::move(*subtree), can_grow && pending_->kind == round_kind::step});
+    handle(self_.id(), verdict{std::move(*subtree), can_grow && voter_.kind() == round_kind::step});
   }
 
   void handle(process_id /*from*/, const verdict& result) {
     // After a hello, the coordinator settles the vote from what the hello said.
-    if (!pending_ || !pending_->is_settled_by(result) || result.generation != generation_) return;
-    const auto kind = pending_->kind;
-    pending_.reset();
-    last_verdict_ = result;
+    if (result.generation != generation_ || !voter_.accept(result)) return;
     send_to(place().children(), result);
     box_->next_round();
     if (result.last && phase_ == phase::seated) end_generation({});
-    if (kind == round_kind::finish) {
+    if (voter_.kind() == round_kind::finish) {
       const bool undisturbed = std::exchange(phase_, phase::closing) == phase::seated;
       if (!undisturbed || rank_ == roster_.coordinator) io_->record_finish(generation_);
     }
@@ -460,6 +432,7 @@ class protocol {
   std::int64_t first_generation_;
   admission admission_;
   liveness peers_;
+  patience patience_;
   instant now_;
 
   phase phase_ = phase::seeking;
@@ -468,12 +441,8 @@ class protocol {
 
   bool surveying_ = false;
   instant next_survey_;
-  seconds pause_ = shortest_pause;
   process_id leader_ = 0;
   std::int64_t gave_up_on_ = 0;
-  std::string obstacle_;
-  instant homeless_since_;
-  instant complained_at_;
 
   std::int64_t claimed_ = 0;
   std::optional<roll_call> roll_call_;
@@ -484,8 +453,7 @@ class protocol {
   roster roster_;
   int rank_ = 0;
   std::optional<ballot_box> box_;
-  std::optional<pending_vote> pending_;
-  std::optional<verdict> last_verdict_;
+  voter voter_;
   fault fault_;  ///< What ended the last generation.
 };
 

@@ -27,6 +27,7 @@ term::term(std::shared_ptr<services> job, const tenure& place)
       number_{place.generation()},
       mesh_{place.rank, place.members->size(), job_->setup.axes} {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
 term::~term() {
   job_->control.abandon(number_, "it left the generation");
   job_->checkpoints.await_copy();
