@@ -72,6 +72,8 @@ void run(const settings& given) {
   options.checkpoint_every = given.checkpoint_every;
   options.checkpoint_at_finish = false;
   options.fingerprint = {{"--state-mib", fmt::format("{}", given.state_mib)}};
+  options.live_fingerprint = {{"--steps", std::to_string(given.steps)},
+                              {"--sharded", given.sharded ? "on" : "off"}};
 
   const auto total_words = static_cast<std::int64_t>(given.state_mib * (1 << 17));
   known_state words{total_words};

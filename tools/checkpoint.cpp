@@ -30,7 +30,7 @@ void list(const arguments& given) {
   if (given.as_json) {
     fmt::print("{}\n", to_line(rows));
   } else if (rows.empty()) {
-    fmt::print(stderr, "{} has no complete checkpoint\n", given.path);
+    fmt::print(stderr, "there is no complete checkpoint in {}/checkpoints\n", given.path);
   }
 }
 

@@ -40,6 +40,9 @@ class trainer {
                            {"--heads", std::to_string(settings_.shape.heads)},
                            {"--width", std::to_string(settings_.shape.width)},
                            {"--context", std::to_string(settings_.shape.context)}};
+    options.live_fingerprint = {{"--steps", std::to_string(settings_.training.steps)},
+                                {"--batch", std::to_string(settings_.batch)},
+                                {"--validate-every", std::to_string(settings_.validate_every)}};
     return options;
   }
 

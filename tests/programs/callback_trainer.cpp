@@ -39,9 +39,10 @@ class elastic_plugin {
           gen_ = job_.join();
           if (!gen_) return false;
           gen_->restore(state_);
+          check(gen_->step());
         }
         if (gen_->steps_remain(steps_)) return true;
-        check();
+        check(steps_);
         gen_->finish();
         return false;
       } catch (const stint::regroup&) {
@@ -69,8 +70,8 @@ class elastic_plugin {
     return std::accumulate(dealt.begin(), dealt.end(), std::uint64_t{});
   }
 
-  void check() const {
-    if (total_[0] != sum_of(stint::sampler{samples, 1}.next(batch * steps_, {}))) std::abort();
+  void check(std::int64_t step) const {
+    if (total_[0] != sum_of(stint::sampler{samples, 1}.next(batch * step, {}))) std::abort();
   }
 
   std::int64_t steps_;

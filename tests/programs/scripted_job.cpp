@@ -60,15 +60,21 @@ class scripted_job {
 
   void train(stint::generation<stint::host>& gen) {
     shard_for(gen.mesh());
-    gen.restore(state_, [&] { set(0); });
+    gen.restore(state_, [&] {
+      for (auto& each : matrices_) each.set(0);
+    });
     for (const auto& each : matrices_) each.check(updates_);
+    stint::reducer reducer{gen.world(), {gradients_[0], gradients_[1]}};
     const bool is_last = gen.mesh().rank() == gen.mesh().size() - 1;
     while (gen.steps_remain(setting("STEPS"))) {
       const auto cue = [&](const char* name) { return is_last && setting(name) == gen.step() + 1; };
       const bool hang = cue("HANG_AT") && gen.number() == 1;
       std::this_thread::sleep_for(stint::seconds{hang ? 1000 : 0.005});
       check_groups(gen);
+      for (auto& each : gradients_) std::ranges::fill(each, 1);
+      reducer.finish(stream_);
       const auto update = [&] {
+        if (gradients_[1].back() != gen.mesh().size()) throw stint::config_error{"a sum is late"};
         matrices_[0].set(updates_ + 1);
         if (cue("THROW_AT") && gen.number() == 1) throw stint::regroup{"the update broke off"};
         set(updates_ + 1);
@@ -116,6 +122,8 @@ class scripted_job {
   std::array<matrix, 2> matrices_{matrix{"columns"}, matrix{"flat"}};
   std::int64_t updates_ = 0;
   std::array<float, 1> extra_{};
+  /// Not neighbours in memory, so the reducer packs them.
+  std::array<std::vector<int>, 2> gradients_{std::vector<int>(200'000), std::vector<int>(10)};
   stint::state state_;
   stint::cpu::stream stream_;
 };

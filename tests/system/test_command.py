@@ -1,6 +1,7 @@
 """Bad input, and what the launcher leaves behind."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -92,6 +93,7 @@ def test_every_command_has_help(command):
 
 def test_another_model_is_refused_and_the_run_is_unharmed(tmp_path):
     run_to_end(tmp_path, "-n 2", f"{TINY_GPT} --steps 5")
+    shutil.rmtree(tmp_path / "generations")
     before = contents(tmp_path)
     wider = TINY_GPT.replace("--width 32", "--width 64")
     assert_refused(launch(tmp_path, f"{wider} --steps 9"), "its --width is 32, not 64")
@@ -116,15 +118,29 @@ def test_a_checkpoint_of_another_shape_is_refused_and_unharmed(tmp_path, script,
     assert contents(tmp_path / "checkpoints") == before
 
 
-def test_a_last_checkpoint_that_cannot_be_written_fails_the_job(tmp_path):
-    with Job(tmp_path, "-n 2 --no-respawn", "scripted_job", {"STEPS": 200}) as job:
+@pytest.mark.parametrize(("blocked", "status"), [(1, 0), (3, 2)])
+def test_a_last_checkpoint_is_tried_three_times_and_nothing_is_retrained(tmp_path, blocked, status):
+    with Job(tmp_path, "-n 2", "scripted_job", {"STEPS": 200}) as job:
         job.wait_for_training(2)
-        (tmp_path / "checkpoints").mkdir()
-        for generation in (1, 2):
+        for generation in range(1, blocked + 1):
             (tmp_path / f"checkpoints/gen-{generation:08}-step-{200:012}").touch()
-        assert job.wait() == 1
-    assert "the last step could not be saved" in job.output
+        assert job.wait() == status
+    assert job.output.count("error: the last step could not be saved") == (status != 0)
     assert "Not a directory" in job.output
+    assert each_step_once(tmp_path, 200)
+
+
+@pytest.mark.parametrize("folder", ["events", "generations", "checkpoints"])
+def test_a_folder_of_the_run_that_cannot_be_written_is_refused(tmp_path, folder):
+    (tmp_path / folder).symlink_to("/proc/absent")
+    assert_refused(launch(tmp_path, PACED), f"{folder} is not writable")
+
+
+def test_a_living_job_refuses_a_launch_with_other_settings(tmp_path):
+    with Job(tmp_path, "-n 2 --heartbeat-timeout 5", PACED) as job:
+        job.wait_for_training(2)
+        assert_refused(launch(tmp_path, PACED.replace("100000", "7")), "--steps is 100000, not 7")
+        assert len(job.events("generation")) == 1
 
 
 def test_the_program_gets_its_arguments_untouched(tmp_path):

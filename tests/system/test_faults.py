@@ -36,40 +36,34 @@ def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, prog
 
 @pytest.mark.parametrize(("seed", "fan_out"), [(1, 64), (2, 64), (3, 2), (4, 1)])
 @pytest.mark.parametrize(
-    ("program", "total"),
+    "program",
     [
-        ("paced_job --steps 1500 --step-ms 0 --state-mib 2 --checkpoint-every 20", 1500),
-        ("callback_trainer 1000", 1000),
+        "paced_job --steps 100000000 --step-ms 0 --state-mib 2 --checkpoint-every 20",
+        "callback_trainer 100000000",
     ],
     ids=["loop", "callbacks"],
 )
-def test_kills_at_random_moments(tmp_path, program, total, seed, fan_out):
+def test_kills_at_random_moments(tmp_path, program, seed, fan_out):
     """Steps are so short that most kills land in a collective, a vote or a recovery."""
     chance = random.Random(seed)
     with Job(tmp_path, "-n 5", program, {"STINT_FAN_OUT": fan_out}) as job:
-        killed, started, number = set(), set(), 0
-        with contextlib.suppress(TimeoutError):
-            while len(killed) < 30:
-                generation = job.wait_for_training(5, after=number)
-                number = generation["generation"]
-                started.update(pids(generation))
+        killed = set()
+        generation = job.wait_for_training(5)
+        while len(killed) < 25:
+            first = chance.choice([generation["coordinator_pid"], *pids(generation)])
+            for pid in {first, *chance.sample(job.processes(), chance.randint(0, 1))}:
                 time.sleep(chance.uniform(0, 0.02))
-                victims = [chance.choice([generation["coordinator_pid"], *pids(generation)])]
-                victims += chance.sample(job.processes() or victims, chance.randint(0, 1))
-                for pid in victims:
-                    with contextlib.suppress(ProcessLookupError):
-                        kill(pid)
-                    killed.add(pid)
-                    time.sleep(chance.uniform(0, 0.015))
-        assert job.wait() == 0
-    assert len(killed) >= 3
-    assert {c["pid"] for fault in job.events("fault") for c in fault["culprits"]} <= killed
-    assert each_step_once(tmp_path, total)
+                kill(pid)
+                killed.add(pid)
+            while killed & set(pids(generation)):
+                generation = job.wait_for_training(5, after=generation["generation"])
+        assert {c["pid"] for fault in job.events("fault") for c in fault["culprits"]} <= killed
+    assert each_step_once(tmp_path, max(steps(tmp_path)))
 
 
 @pytest.mark.parametrize("delay", [0, 0.003, 0.006, 0.01, 0.02, 0.04])
 def test_a_kill_while_the_job_starts_or_finishes(tmp_path, delay):
-    with Job(tmp_path, "-n 3", "scripted_job", {"STEPS": 60}) as job:
+    with Job(tmp_path, "-n 3 --min 3", "scripted_job", {"STEPS": 60}) as job:
         job.wait_for(lambda: len(job.processes()) == 3)
         time.sleep(delay)
         kill(job.processes()[0])
@@ -187,3 +181,11 @@ def test_a_lost_shard_sends_the_survivors_back(tmp_path, every, source):
     assert job.events("restore")[1]["source"] == source
     assert set(pids(first)[1:]) < set(pids(job.events("generation")[-1]))
     assert stint_json("report", tmp_path)["repeated_steps"] == len(steps(tmp_path)) - 200
+
+
+def test_starting_afresh_rewinds_the_small_values(tmp_path):
+    with Job(tmp_path, "-n 2 --no-respawn", "scripted_job", {"STEPS": 100, "FLAT": 1}) as job:
+        kill(pids(job.wait_for_training(2, step=5))[1])
+        assert job.wait() == 0
+    assert job.events("restore")[-1]["source"] == "initial values"
+    assert job.events("result")[0]["updates"] == 100

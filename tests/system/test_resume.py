@@ -81,6 +81,13 @@ def test_checkpoints_alone_are_enough_to_resume(tmp_path, undisturbed):
     assert checkpoints(tmp_path)[-1][0] == 405
 
 
+def test_checkpoints_stay_in_order_when_the_records_move(tmp_path):
+    elsewhere = f"--rendezvous {tmp_path}/meet"
+    for total, options in [(2, ""), (4, elsewhere), (6, elsewhere), (8, "")]:
+        run_to_end(tmp_path / "run", f"-n 1 {options}", "scripted_job", {"STEPS": total})
+    assert [step for step, _ in checkpoints(tmp_path / "run")] == [4, 6, 8]
+
+
 def test_a_sharded_run_resumes_on_other_meshes_and_exports_whole_tensors(tmp_path):
     run = tmp_path / "run"
     for total, ranks, tensor in [(5, 4, 2), (10, 3, 3), (15, 4, 1), (20, 6, 2)]:

@@ -106,11 +106,15 @@ TEST_CASE("an outsider takes over only a job that is provably dead or has stoppe
   CHECK(another.may_claim(run, 1, at(200)));
 }
 
-TEST_CASE("another protocol or fingerprint is refused by name") {
-  const admission mine{named('x'), {.fingerprint = {{"seed", "1"}}}};
-  CHECK(mine.mismatch({claim{1, {}, protocol_version, {{"seed", "2"}}}}) == "its seed is 2, not 1");
-  CHECK(mine.mismatch({claim{1, {}, 99}}).value_or("").c_str() == doctest::Contains{"version 99"});
-  CHECK_FALSE(mine.mismatch({claim{1, {}, protocol_version, {{"seed", "1"}}}}));
+TEST_CASE("another protocol is refused by name, and another fingerprint once its job moves") {
+  admission mine{named('x'),
+                 {.fingerprint = {{"seed", "1"}}, .live_fingerprint = {{"steps", "9"}}}};
+  CHECK_FALSE(mine.refusal({mine.claim_for(1)}));
+  CHECK(mine.refusal({claim{1, {}, 99}}).value_or("").c_str() == doctest::Contains{"version 99"});
+  survey other{claim{1, {}, protocol_version, {{"seed", "2"}}}};
+  CHECK_FALSE(mine.refusal(other));
+  other.beat = "another";
+  CHECK(mine.refusal(other) == "its seed is 2, not 1; its steps is unset, not 9");
 }
 
 TEST_CASE("a later claim keeps a slow coordinator from sealing, and a repeated claim still wins") {

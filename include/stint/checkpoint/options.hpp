@@ -4,6 +4,7 @@
 #include <functional>
 
 #include <stint/core/event.hpp>
+#include <stint/core/fingerprint.hpp>
 #include <stint/core/time.hpp>
 
 namespace stint {
@@ -16,6 +17,8 @@ struct checkpointer_options {
   event_sink on_event{};
   /// Whether a generation has a successor. If so, it deletes nothing.
   std::function<bool(std::int64_t generation)> superseded{};
+  /// Recorded in each manifest.
+  stint::fingerprint fingerprint{};
 };
 
 }  // namespace stint

@@ -21,7 +21,8 @@ struct state_access;
 struct state_contents {
   struct small_value {
     void* live;
-    std::vector<std::byte> committed;  ///< What its block points at.
+    std::vector<std::byte> committed;   ///< What its block points at.
+    std::vector<std::byte> starting{};  ///< As it was at its first restore.
   };
 
   std::vector<block> blocks;
@@ -41,6 +42,19 @@ struct state_contents {
   void recall_small_values() {
     for (auto& [name, value] : small_values) {
       std::memcpy(value.live, value.committed.data(), value.committed.size());
+    }
+  }
+
+  void note_starting_small_values() {
+    for (auto& [name, value] : small_values) {
+      const auto* live = static_cast<const std::byte*>(value.live);
+      if (value.starting.empty()) value.starting.assign(live, live + value.committed.size());
+    }
+  }
+
+  void rewind_small_values() {
+    for (auto& [name, value] : small_values) {
+      std::memcpy(value.live, value.starting.data(), value.starting.size());
     }
   }
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <map>
-#include <string>
-
+#include <stint/core/fingerprint.hpp>
 #include <stint/core/time.hpp>
 
 namespace stint {
@@ -26,8 +24,12 @@ struct membership_rules {
   /// The most children that a member has in the control tree.
   int fan_out = 64;
 
-  /// What must be equal for two processes to belong to one run: the seed, the data, the model.
-  std::map<std::string, std::string> fingerprint{};
+  /// What makes this run the one that it is: the seed, the data, the model. Checkpoints record it,
+  /// and a process that differs is refused.
+  stint::fingerprint fingerprint{};
+  /// What ranks must share while they train together, but a later launch may change: the number of
+  /// steps, the batch size.
+  stint::fingerprint live_fingerprint{};
 };
 
 }  // namespace stint

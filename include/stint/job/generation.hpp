@@ -17,8 +17,8 @@ class job;
 
 /// One agreed membership, with its mesh and communicators.
 ///
-/// Any call may throw `regroup`. By then the library has stopped using the caller's memory: drop
-/// the generation and join again. The state and its tensors must outlive the generation.
+/// Any call may throw `regroup`: drop the generation and join again. The state, its tensors and the
+/// buffers of collectives must outlive the generation, which stops using them when it is destroyed.
 template <communicator Communicator>
 class generation {
   using device_type = typename Communicator::device_type;
@@ -58,8 +58,8 @@ class generation {
     return step() < total;
   }
 
-  /// Waits for the step's collectives, votes, and calls `update`, which changes the state from
-  /// this thread or on `on`, and does not communicate.
+  /// Waits for the step's collectives and for `on`, votes, and calls `update`, which changes the
+  /// state from this thread or on `on`, and does not communicate.
   ///
   /// It returns on every survivor or throws `regroup` on every survivor, having changed nothing.
   /// The result is false if a rank asked to skip the step. If `update` throws, this rank's state
@@ -67,6 +67,7 @@ class generation {
   bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) {
     return guarded([&] {
       for (auto& [axis, each] : *groups_) each.wait();
+      on.synchronize();  // A reducer may still be unpacking its sums.
       const auto update_then_order_copies = [&] {
         update();
         copier_->follow(on);

@@ -8,6 +8,7 @@
 
 #include <stint/checkpoint/detail/checksum.hpp>
 #include <stint/core/detail/json.hpp>
+#include <stint/core/fingerprint.hpp>
 #include <stint/core/version.hpp>
 #include <stint/store/store.hpp>
 
@@ -33,6 +34,7 @@ struct manifest {
   version at{};
   int ranks = 0;
   std::vector<stored_file> files{};
+  fingerprint identity{};
   int format = checkpoint_format;
 };
 
@@ -59,6 +61,7 @@ void fields(Io io, manifest& whole) {
   io("generation", whole.at.generation);
   io("step", whole.at.step);
   io("ranks", whole.ranks);
+  io("fingerprint", whole.identity);
   io("files", whole.files);
 }
 

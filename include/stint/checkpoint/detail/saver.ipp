@@ -99,7 +99,7 @@ class saver::staging {
   }
 
   void store_everything(const request& save) {
-    manifest receipt{save.at, save.ranks.size()};
+    manifest receipt{save.at, save.ranks.size(), {}, options_.fingerprint};
     const auto* image = memory_.get();
     for (const auto& file : save.files) {
       receipt.files.push_back(store_shard(run_, save.at, file, {image, file.bytes}));

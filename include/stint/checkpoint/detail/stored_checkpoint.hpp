@@ -12,6 +12,13 @@
 
 namespace stint::detail {
 
+inline manifest read_manifest(const any_store& run, const std::string& folder) {
+  const auto key = manifest_key(folder);
+  const auto text = read_text(run, key);
+  if (!text) throw damage_error{run.locate(key) + " is missing"};
+  return decode_manifest(*text, run.locate(key));
+}
+
 /// A checkpoint's pieces as verified sources. Whatever does not match the manifest throws
 /// `damage_error` with the file's name.
 class stored_checkpoint {
@@ -28,7 +35,7 @@ class stored_checkpoint {
   }
 
   stored_checkpoint(const any_store& run, const std::string& folder)
-      : stored_checkpoint{run, folder, read_manifest(run, manifest_key(folder))} {}
+      : stored_checkpoint{run, folder, read_manifest(run, folder)} {}
 
   stored_checkpoint(const stored_checkpoint&) = delete;
   stored_checkpoint& operator=(const stored_checkpoint&) = delete;
@@ -78,12 +85,6 @@ class stored_checkpoint {
   }
 
  private:
-  static manifest read_manifest(const any_store& run, const std::string& key) {
-    const auto text = read_text(run, key);
-    if (!text) throw damage_error{run.locate(key) + " is missing"};
-    return decode_manifest(*text, run.locate(key));
-  }
-
   [[noreturn]] void report(const stored_file& file, const std::string& problem) const {
     throw damage_error{store_.locate(key_below(folder_, file.name)) + " is " + problem};
   }

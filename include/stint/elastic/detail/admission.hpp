@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 
@@ -17,26 +16,30 @@ class admission {
   admission(process self, const membership_rules& rules)
       : self_{std::move(self)},
         fingerprint_{rules.fingerprint},
-        takeover_timeout_{3 * rules.heartbeat_timeout} {}
+        takeover_timeout_{3 * rules.heartbeat_timeout} {
+    fingerprint_.insert(rules.live_fingerprint.begin(), rules.live_fingerprint.end());
+  }
 
-  /// Why this process cannot belong to the run, if it cannot.
-  std::optional<std::string> mismatch(const survey& run) const {
-    if (!run.newest) return std::nullopt;
+  claim claim_for(std::int64_t generation) const {
+    return {generation, self_, protocol_version, fingerprint_};
+  }
+
+  bool is_compatible(const claim& theirs) const {
+    return theirs.protocol == protocol_version && theirs.fingerprint == fingerprint_;
+  }
+
+  /// Why this process must give up, if it must. Another fingerprint matters only once its job
+  /// shows that it is alive; what a dead job left is judged by its checkpoints.
+  std::optional<std::string> refusal(const survey& run) {
+    if (!run.newest || is_compatible(*run.newest)) return std::nullopt;
     if (run.newest->protocol != protocol_version) {
       return "it speaks protocol version " + std::to_string(run.newest->protocol) +
              " and this program version " + std::to_string(protocol_version);
     }
-    auto either = fingerprint_;
-    either.insert(run.newest->fingerprint.begin(), run.newest->fingerprint.end());
-    std::string differences;
-    for (const auto& [name, unused] : either) {
-      const auto there = value_in(run.newest->fingerprint, name);
-      const auto here = value_in(fingerprint_, name);
-      if (here == there) continue;
-      differences.append(differences.empty() ? "its " : "; its ").append(name);
-      differences.append(" is ").append(there).append(", not ").append(here);
-    }
-    return differences.empty() ? std::nullopt : std::optional{differences};
+    const auto sign = sign_of_life(run);
+    if (stranger_.empty()) stranger_ = sign;
+    if (sign == stranger_) return std::nullopt;
+    return differences(run.newest->fingerprint, fingerprint_);
   }
 
   /// Whether the job that this process was started for is complete. A run that had been completed
@@ -62,7 +65,7 @@ class admission {
     if (run.sealed && !run.finished && run.sealed->rank_of(self_.id())) {
       return is_sealed || abandoned || gave_up_on == newest;
     }
-    if (const auto sign = std::to_string(newest) + run.beat; sign != last_sign_of_life_) {
+    if (const auto sign = sign_of_life(run); sign != last_sign_of_life_) {
       last_sign_of_life_ = sign;
       quiet_since_ = now;
     }
@@ -70,14 +73,13 @@ class admission {
   }
 
  private:
-  static std::string value_in(const std::map<std::string, std::string>& values,
-                              const std::string& name) {
-    const auto found = values.find(name);
-    return found == values.end() ? "unset" : found->second;
+  static std::string sign_of_life(const survey& run) {
+    return std::to_string(run.newest->generation) + run.beat + (run.finished ? " finished" : "");
   }
 
   process self_;
-  std::map<std::string, std::string> fingerprint_;
+  fingerprint fingerprint_;
+  std::string stranger_;  ///< The first sign of life of a job with another fingerprint.
   seconds takeover_timeout_;
   std::optional<std::int64_t> finished_at_first_sight_;
   std::string last_sign_of_life_;

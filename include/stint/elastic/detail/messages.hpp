@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include <stint/core/fingerprint.hpp>
 #include <stint/elastic/detail/roster.hpp>
 #include <stint/elastic/detail/tally.hpp>
 
@@ -87,7 +87,7 @@ struct claim {
   std::int64_t generation = 0;
   process coordinator{};
   int protocol = protocol_version;
-  std::map<std::string, std::string> fingerprint{};
+  stint::fingerprint fingerprint{};
 };
 
 /// What the store says about a run.

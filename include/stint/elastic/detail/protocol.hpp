@@ -104,18 +104,19 @@ class protocol {
   void on_survey(const survey& run) {
     surveying_ = false;
     if (phase_ != phase::seeking && phase_ != phase::gathering) return;
-    if (const auto difference = admission_.mismatch(run)) {
-      return fail(config_error{"the run directory belongs to another job: " + *difference});
+    if (const auto difference = admission_.refusal(run)) {
+      return fail(config_error{"the run directory is in use by another job: " + *difference});
     }
     if (admission_.job_is_complete(run)) return finish();
-    const auto newest = run.newest ? run.newest->generation : first_generation_ - 1;
+    const auto newest = run.newest ? run.newest->generation : 0;
     if (phase_ == phase::gathering) {
       if (newest > generation_) seek(seconds{0});
     } else if (newest >= generation_ && admission_.may_claim(run, gave_up_on_, now_)) {
       phase_ = phase::claiming;
-      claimed_ = newest + 1;
-      io_->try_claim({claimed_, self_, protocol_version, shape_.fingerprint});
-    } else if (newest >= generation_ && run.newest && run.newest->coordinator.id() != self_.id()) {
+      claimed_ = std::max(newest + 1, first_generation_);
+      io_->try_claim(admission_.claim_for(claimed_));
+    } else if (newest >= generation_ && run.newest && admission_.is_compatible(*run.newest) &&
+               run.newest->coordinator.id() != self_.id()) {
       follow(newest, run.newest->coordinator);
     } else {
       seek_after_pause();
@@ -429,7 +430,7 @@ class protocol {
   protocol_io* io_;
   process self_;
   job_shape shape_;
-  std::int64_t first_generation_;
+  std::int64_t first_generation_;  ///< Later than any checkpoint, whoever wrote it.
   admission admission_;
   liveness peers_;
   patience patience_;

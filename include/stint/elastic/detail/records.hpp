@@ -67,7 +67,8 @@ class generation_records {
   void beat() const { store_.replace(beat_key, bytes_of(random_token())); }
 
   bool has_successor(std::int64_t generation) const {
-    return store_.size(key(generation + 1, "claim")).has_value();
+    const auto claimed = claimed_generations();
+    return !claimed.empty() && claimed.front() > generation;
   }
 
  private:

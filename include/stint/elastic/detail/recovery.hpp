@@ -32,6 +32,7 @@ class recovery {
 
   restored_from run(const std::function<void()>& initialise) {
     storage_.device->synchronize();
+    whole_->note_starting_small_values();
     if (whole_->confirmed_in < place_.members->at(place_.rank).since) {
       for (auto& each : whole_->blocks) each.held = false;
       whole_->confirmed_in = 0;
@@ -135,6 +136,7 @@ class recovery {
           "a new process, pass restore a function that sets the initial values"};
     }
     whole_->invalidate();
+    whole_->rewind_small_values();
     if (initialise) initialise();
     whole_->initial = true;
     whole_->remember_small_values();

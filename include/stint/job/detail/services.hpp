@@ -12,7 +12,7 @@
 #include <stint/elastic/detail/futility.hpp>
 #include <stint/elastic/detail/secret.hpp>
 #include <stint/job/detail/journal.hpp>
-#include <stint/store/directory.hpp>
+#include <stint/job/detail/run_directory.hpp>
 
 namespace stint::detail {
 
@@ -20,8 +20,8 @@ namespace stint::detail {
 struct services {
   services(options given, std::shared_ptr<copier> side_stream)
       : setup{validated(std::move(given))},
-        run{setup.run_store ? *setup.run_store : directory_store::writable(setup.run_dir)},
-        rendezvous{setup.rendezvous.empty() ? run : directory_store::writable(setup.rendezvous)},
+        run{open_run()},
+        rendezvous{open_rendezvous()},
         secret{job_secret(rendezvous, setup.secret_file)},
         device{std::move(side_stream)},
         events{std::make_shared<journal>(run, setup)},
@@ -30,7 +30,8 @@ struct services {
                     {setup.keep_checkpoints, setup.hang_timeout, sink(),
                      [records = generation_records{rendezvous}](std::int64_t generation) {
                        return records.has_successor(generation);
-                     }}},
+                     },
+                     setup.fingerprint}},
         donations{random_bits() | 1U, setup.address, secret, device, setup.hang_timeout},
         control{
             {rendezvous, self(), secret, shape(), next_generation(run), sink(), on_eviction()}} {}
@@ -45,12 +46,26 @@ struct services {
   donation_service donations;
   agent control;
   futility_guard futility;
+  int failed_final_saves = 0;
 
  private:
   static options validated(options given) {
     given.validate();
     if (given.host.empty()) given.host = host_name();
     return given;
+  }
+
+  any_store open_run() const {
+    auto opened = setup.run_store ? *setup.run_store
+                                  : open_writable(setup.run_dir, {"events", checkpoints_folder});
+    require_own_checkpoints(opened, setup.fingerprint);
+    return opened;
+  }
+
+  any_store open_rendezvous() const {
+    if (setup.rendezvous.empty() && setup.run_store) return run;
+    return open_writable(setup.rendezvous.empty() ? setup.run_dir : setup.rendezvous,
+                         {"generations"});
   }
 
   event_sink sink() const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include <stint/elastic/detail/recovery.hpp>
@@ -163,7 +164,11 @@ void term::save_final_step() {
     failure = failure_of_any_write();
     if (is_durable()) return;
   }
-  throw storage_error{"the last step could not be saved: " + failure};
+  // A new generation gives the checkpoint a new name. A new process would only train again.
+  const auto problem = "the last step could not be saved: " + failure;
+  if (++job_->failed_final_saves == 3) throw config_error{problem};
+  std::this_thread::sleep_for(seconds{job_->failed_final_saves});
+  throw regroup{problem};
 }
 
 }  // namespace stint::detail
