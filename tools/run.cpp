@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <map>
 #include <memory>
 #include <string>
 
@@ -14,12 +15,10 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   setup->on_notice = [](const std::string& notice) { fmt::print(stderr, "stint: {}\n", notice); };
   if (!setup->variables.text("STINT_NOTICES")) setup->variables.set("STINT_NOTICES", "1");
 
+  const auto given = std::make_shared<std::map<std::string, std::string>>();
   const auto forward = [&](const char* flags, const char* variable, const char* value_name,
                            const char* help) {
-    const auto assign = [setup, variable](const std::string& value) {
-      setup->variables.set(variable, value);
-    };
-    return run->add_option_function<std::string>(flags, assign, help)
+    return run->add_option(flags, (*given)[variable], help)
         ->envname(variable)
         ->type_name(value_name);
   };
@@ -43,5 +42,10 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
       "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
       "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");
   run->footer("End with -- PROGRAM [ARG...]. Running the same command again resumes the job.");
-  run->callback([setup, &status] { status = stint::launch(*setup); });
+  run->callback([setup, given, &status] {
+    for (const auto& [variable, value] : *given) {
+      if (!value.empty()) setup->variables.set(variable, value);
+    }
+    status = stint::launch(*setup);
+  });
 }
