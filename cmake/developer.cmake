@@ -21,6 +21,10 @@ endif()
 string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror")
 if(STINT_SANITIZE)
   string(APPEND CMAKE_CXX_FLAGS " -g1 -fsanitize=${STINT_SANITIZE} -fno-sanitize-recover=all")
+  # g++ warns that the thread sanitizer cannot follow the fences inside Asio.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    string(APPEND CMAKE_CXX_FLAGS " -Wno-tsan")
+  endif()
 endif()
 set_target_properties(stint_compiled PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF
                       EXPORT_COMPILE_COMMANDS ON
