@@ -297,7 +297,11 @@ class protocol {
   }
 
   void handle(process_id from, const hello& greeting) {
-    if (defer(from, greeting) || greeting.generation != generation_) return;
+    if (defer(from, greeting) || greeting.generation > generation_) return;
+    // Or one who read the records just before they changed would wait for a heartbeat timeout.
+    if (greeting.generation < generation_) {
+      return io_->send(greeting.who.control, over{greeting.generation});
+    }
     if (phase_ == phase::gathering) {
       roll_call_->add(greeting);
       peers_.watch(greeting.who.control, now_);
