@@ -42,7 +42,9 @@ struct process_status {
 };
 
 inline std::optional<process_status> status_of(int pid) {
-  const auto line = first_line_of("/proc/" + std::to_string(pid) + "/stat");
+  // Not /proc/PID/stat, which an emulator makes up for a process that asks about itself.
+  const auto line =
+      first_line_of("/proc/" + std::to_string(pid) + "/task/" + std::to_string(pid) + "/stat");
   const auto name_end = line.rfind(')');
   if (name_end == std::string::npos) return std::nullopt;
   std::istringstream fields{line.substr(name_end + 1)};
