@@ -72,6 +72,12 @@ struct hooked_store : stint::directory_store {
     return directory_store::create(key, bytes, who);
   }
 
+  bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                        const stint::arrival& await) const {
+    before_change(key);
+    return directory_store::create_streaming(key, bytes, await);
+  }
+
   void remove(const std::string& key) const {
     before_change(key);
     directory_store::remove(key);

@@ -38,6 +38,12 @@ class checkpointer {
         copier_{std::make_shared<detail::device_copier<Device>>(where)},
         saver_{run_, copier_, options} {}
 
+  /// Allocates the staging area now, which takes seconds if it is large, not in the first save.
+  void reserve(const state& whole, const mesh& ranks) {
+    saver_.prepare(detail::state_access::of(whole), ranks);
+    saver_.flush();
+  }
+
   /// Saves the state as it is once `stream` gets to this point, after waiting for the previous
   /// save to be written. Names are never reused, so take `at.generation` from `next_generation`.
   snapshot save(state& whole, const mesh& ranks, version at, typename Device::stream& stream) {

@@ -2,6 +2,8 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -26,8 +28,18 @@ struct bootstrap {
   std::string address = "127.0.0.1";
   /// How long a call may wait for its peers.
   seconds timeout{600};
+  /// How long an abort may take before the process counts as lost.
+  seconds abort_timeout{60};
   /// A stop request aborts the communicator and all that were split from it.
   std::stop_token stop{};
+  /// A backend that finds failures in the background tells these, on a thread of its own: the first
+  /// of one that it is about to abort for, the second of one that the process cannot cure.
+  std::function<void(const std::string& cause)> on_failure{};
+  std::function<void(const std::string& cause)> on_fatal{};
+  /// NCCL starts a larger communicator from several roots.
+  int ranks_per_root = 128;
+  /// If not 0, it names this membership, and lets a `resizable` backend keep what the next needs.
+  std::int64_t generation = 0;
 };
 
 /// Collectives among a fixed set of ranks.
@@ -36,10 +48,11 @@ struct bootstrap {
 /// past it. All ranks make the same calls in the same order, one thread at a time. Bad arguments
 /// throw `config_error` at once. Any other failure is recorded, turns later calls into no-ops and
 /// leaves every output since the last `wait` undefined. `wait` blocks until no call is pending,
-/// then throws that failure: `regroup` for a lost peer, a timeout or an abort.
+/// then throws that failure: `regroup` for a lost peer, a timeout or an abort, and `fatal_error`
+/// for what the process cannot cure.
 ///
-/// Construction and `split` are collective and block. Any thread may call `abort`. The destructor
-/// aborts and waits for no peer.
+/// Construction and `split` are collective and block. Any thread may call `abort`, which may take
+/// related communicators with it. The destructor aborts and waits for no peer.
 template <class C>
 concept communicator =
     device<typename C::device_type> && std::movable<C> &&
@@ -62,6 +75,16 @@ concept communicator =
       c.wait();
       { c.abort() } noexcept;
     };
+
+/// A communicator that can be derived from an aborted predecessor, on those ranks that have one.
+/// `origin` says whether it was.
+template <class C>
+concept resizable = communicator<C> &&
+                    std::constructible_from<C, const bootstrap&, const typename C::device_type&,
+                                            std::optional<C>> &&
+                    requires(const C& c) {
+                      { c.origin() } -> std::convertible_to<std::string>;
+                    };
 
 template <communicator C>
 using stream_of = typename C::device_type::stream;

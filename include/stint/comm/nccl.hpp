@@ -2,189 +2,216 @@
 
 #include <nccl.h>
 
-#include <algorithm>
-#include <map>
+#include <array>
+#include <functional>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/call.hpp>
-#include <stint/comm/detail/nccl_handle.hpp>
-#include <stint/core/detail/random.hpp>
+#include <stint/comm/detail/nccl_calls.hpp>
+#include <stint/comm/detail/nccl_connect.hpp>
+#include <stint/device/buffer.hpp>
 #include <stint/device/cuda.hpp>
 
 namespace stint {
 
 /// Collectives on GPU memory. Part of the `nccl` component.
+///
+/// A communicator and all that it has split off or adopted are a family: they fail together and
+/// are aborted together. `docs/gpu.md` has the rules for graphs and native handles.
 class nccl : public detail::collectives<nccl, cuda::stream> {
  public:
   using device_type = cuda;
 
-  nccl(const bootstrap& setup, const cuda& gpu)
-      : nccl{setup.rank, setup.size, gpu, setup.timeout, setup.stop} {
-    const auto id = shared_id(setup);
-    auto config = non_blocking();
-    handle_->call("ncclCommInitRankConfig", [&](ncclComm_t& comm) {
-      return ncclCommInitRankConfig(&comm, size(), id, rank(), &config);
-    });
-    handle_->throw_if_failed();
+  nccl(const bootstrap& setup, const cuda& gpu) : nccl{setup, gpu, nullptr} {}
+
+  /// Shrinks or grows the aborted `predecessor` if that is safe, and otherwise starts afresh.
+  nccl(const bootstrap& setup, const cuda& gpu, std::optional<nccl> predecessor);
+
+  /// Takes over a framework's communicator, which should be non-blocking: a call that blocks
+  /// cannot be aborted. Of `limits`, only the timeouts, the stop token and the callbacks count.
+  nccl(ncclComm_t own, const cuda& gpu, const bootstrap& limits = {})
+      : nccl{std::make_shared<detail::nccl_family>(gpu, limits), own} {}
+
+  /// The same, into this communicator's family.
+  nccl adopt(ncclComm_t own) const { return nccl{family_, own}; }
+
+  /// Waits, and hands the communicator over. Only the destructor may follow.
+  [[nodiscard]] ncclComm_t release() {
+    wait();
+    auto* own = family_->locked([&] { return std::exchange(handle_->comm, nullptr); });
+    if (own == nullptr) family_->throw_if_failed();
+    return own;
   }
 
-  const cuda& device() const { return gpu_; }
+  const cuda& device() const { return family_->gpu(); }
+
+  /// "created", "shrunk" or "grown".
+  std::string origin() const {
+    return std::array{"created", "shrunk", "grown"}.at(static_cast<std::size_t>(origin_));
+  }
 
   /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank.
   nccl split(int color, int key) {
-    // NCCL fills this in from a thread of its own, so it has to outlive a failed split.
-    auto& created = *split_result_ = nullptr;
-    auto config = non_blocking();
-    handle_->call("ncclCommSplit", [&](ncclComm_t& comm) {
-      return ncclCommSplit(comm, color, key, &created, &config);
-    });
-    handle_->poll("ncclCommSplit", [&](ncclResult_t /*status*/) { return created != nullptr; });
-    handle_->throw_if_failed();
-
-    nccl group{0, 1, gpu_, timeout_, stop_};
-    group.handle_->adopt(created);
-    group.handle_->call("ncclCommUserRank",
-                        [&](ncclComm_t& comm) { return ncclCommUserRank(comm, &group.rank_); });
-    group.handle_->call("ncclCommCount",
-                        [&](ncclComm_t& comm) { return ncclCommCount(comm, &group.size_); });
-    group.handle_->throw_if_failed();
-    return group;
+    if (color < 0) throw config_error{"the color of a split cannot be negative"};
+    wait();
+    return {family_,
+            detail::make_child(*family_, *handle_, "ncclCommSplit", [&](auto* made, auto* config) {
+              return ncclCommSplit(handle_->comm, color, key, made, config);
+            })};
   }
 
   void wait() {
-    handle_->poll("a collective", [&](ncclResult_t /*status*/) {
-      return std::ranges::all_of(last_calls_,
-                                 [](const auto& each) { return each.second.passed(); });
-    });
-    handle_->throw_if_failed();
+    family_->wait("a collective", [&] { return handle_->is_idle(); });
   }
 
-  void abort() noexcept { handle_->abort(); }
+  /// Waits for all that is on the stream, under the timeout and watching for errors. That covers
+  /// what `wait` does not know of: replays of a graph, and calls through a native handle.
+  void wait(cuda::stream& stream) {
+    stream_end_.record(stream);
+    family_->wait("the work on a stream", [&] { return stream_end_.passed(); });
+  }
+
+  void abort() noexcept { family_->abort(); }
+
+  /// Collective: lets the peers finish what they have begun, which the destructor's abort may cut
+  /// short. Only the destructor may follow. A job needs no such call.
+  void close() {
+    wait();
+    family_->call(*handle_, "ncclCommFinalize", [&] { return ncclCommFinalize(handle_->comm); });
+    family_->throw_if_failed();
+  }
+
+  /// Makes an NCCL call of your own that queues work on `stream`. It is treated like any other:
+  /// safe from aborts, polled, and waited for.
+  void call_native(cuda::stream& stream, const std::function<ncclResult_t(ncclComm_t)>& call) {
+    family_->call(*handle_, "a native call", [&] { return call(handle_->comm); }, &stream);
+  }
+
+  /// For a library that keeps the pointer. Null once it has been freed.
+  ncclComm_t native_handle() {
+    return family_->locked([&] {
+      handle_->exposed = true;
+      return handle_->comm;
+    });
+  }
+
+  /// `destroy_graphs` must destroy every CUDA graph that has captured a call of this family.
+  /// It is called at most once, before any of them is freed, by a thread of yours that is in
+  /// `wait`, in a destructor or in a call of the generation's.
+  [[nodiscard]] registration on_release(std::function<void()> destroy_graphs) {
+    return family_->on_release(std::move(destroy_graphs));
+  }
+
+  /// Memory that meets NCCL's needs for `register_buffer`.
+  template <element T>
+  static buffer<T> allocate(const cuda& gpu, std::size_t count) {
+    gpu.make_current();
+    void* memory = nullptr;
+    if (count > 0 && ncclMemAlloc(&memory, count * sizeof(T)) != ncclSuccess) {
+      throw error{"ncclMemAlloc cannot give " + std::to_string(count * sizeof(T)) + " bytes"};
+    }
+    const auto free = [](std::byte* owned) { owned != nullptr ? ncclMemFree(owned) : ncclSuccess; };
+    return {{static_cast<std::byte*>(memory), free}, count};
+  }
+
+  /// Lets NCCL work in place on this memory, without its own staging copies. All ranks register,
+  /// or none. The registration must end before the memory is freed, and waits for pending calls.
+  [[nodiscard]] registration register_buffer(view memory) {
+    void* key = nullptr;
+    family_->call(*handle_, "ncclCommRegister", [&] {
+      ++handle_->registered;
+      return ncclCommRegister(handle_->comm, memory.data(), memory.bytes(), &key);
+    });
+    return registration{[family = family_, member = handle_, key] {
+      family->poll("a collective", [&] { return member->is_idle(); });
+      family->call(*member, "ncclCommDeregister", [&] {
+        --member->registered;
+        return member->comm != nullptr ? ncclCommDeregister(member->comm, key) : ncclSuccess;
+      });
+      family->settle_if_failed();
+    }};
+  }
 
  private:
   friend collectives;
 
-  nccl(int rank, int size, const cuda& gpu, seconds timeout, const std::stop_token& stop)
-      : collectives{rank, size},
-        gpu_{gpu},
-        timeout_{timeout},
-        stop_{stop},
-        barrier_token_{gpu.allocate(1)},
-        handle_{std::make_unique<detail::nccl_handle>(gpu, timeout, stop)} {}
+  using family_pointer = std::shared_ptr<detail::nccl_family>;
 
-  static ncclConfig_t non_blocking() {
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    return config;
+  nccl(const bootstrap& setup, const cuda& gpu, nccl* predecessor)
+      : collectives{setup.rank, setup.size},
+        family_{std::make_shared<detail::nccl_family>(gpu, setup)},
+        generation_{setup.generation} {
+    detail::nccl_connector::parent before;
+    if (predecessor != nullptr) before = predecessor->bequeath(setup.rank);
+    const bool revoked = before.comm != nullptr && predecessor->handle_->revoked;
+    before.offer.can_grow = family_->library().grow != nullptr && !revoked;
+    detail::nccl_connector connector{*family_, setup, before};
+    origin_ = connector.way();
+    hold(std::move(connector).connect());
+    family_->locked([&] { handle_->may_be_parent = generation_ != 0; });
   }
 
-  /// A new id for each communicator, so nobody can read one that is out of date.
-  ncclUniqueId shared_id(const bootstrap& setup) {
-    ncclUniqueId id{};
-    const auto bytes = std::as_writable_bytes(std::span{&id, 1});
-    if (rank() == 0) {
-      handle_->call("ncclGetUniqueId", [&](ncclComm_t& /*none*/) { return ncclGetUniqueId(&id); });
-      handle_->throw_if_failed();
-    }
-    if (size() == 1) return id;
-    const auto hex = setup.exchange(rank() == 0 ? detail::to_hex(bytes) : "").at(0);
-    for (std::size_t i = 0; i < bytes.size(); ++i) {
-      bytes[i] = static_cast<std::byte>(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
-    }
-    return id;
-  }
+  nccl(const family_pointer& family, ncclComm_t own) : nccl{family, admit_foreign(*family, own)} {}
 
-  static ncclDataType_t native(dtype type) {
-    switch (type) {
-      case dtype::i8:
-        return ncclInt8;
-      case dtype::i32:
-        return ncclInt32;
-      case dtype::u32:
-        return ncclUint32;
-      case dtype::i64:
-        return ncclInt64;
-      case dtype::u64:
-        return ncclUint64;
-      case dtype::f16:
-        return ncclFloat16;
-      case dtype::bf16:
-        return ncclBfloat16;
-      case dtype::f32:
-        return ncclFloat32;
-      case dtype::f64:
-        return ncclFloat64;
-      default:
-        return ncclUint8;
+  nccl(family_pointer family, detail::nccl_family::handle member)
+      : collectives{0, 1}, family_{std::move(family)} {
+    hold(std::move(member));
+    int ordinal = device().ordinal();
+    family_->call(*handle_, "asking for a communicator's rank", [&] {
+      ncclCommCuDevice(handle_->comm, &ordinal);
+      ncclCommCount(handle_->comm, &size_);
+      return ncclCommUserRank(handle_->comm, &rank_);
+    });
+    family_->throw_if_failed();
+    if (ordinal != device().ordinal()) {
+      throw config_error{"the communicator is on GPU " + std::to_string(ordinal) + ", not on GPU " +
+                         std::to_string(device().ordinal())};
     }
   }
 
-  static ncclRedOp_t native(reduction op) {
-    if (op == reduction::sum) return ncclSum;
-    return op == reduction::min ? ncclMin : ncclMax;
+  static detail::nccl_family::handle admit_foreign(detail::nccl_family& family, ncclComm_t own) {
+    if (own == nullptr) throw config_error{"a null ncclComm_t cannot be adopted"};
+    auto member = family.admit(own);
+    family.call(*member, "a framework's communicator", [&] {
+      member->exposed = true;
+      return ncclSuccess;
+    });
+    return member;
+  }
+
+  void hold(detail::nccl_family::handle member) {
+    handle_ = std::move(member);
+    membership_ = registration{[family = family_, held = handle_] { family->dismiss(held); }};
+  }
+
+  detail::nccl_connector::parent bequeath(int new_rank) {
+    auto* comm = family_->bequeath(*handle_);
+    if (comm == nullptr) return {};
+    return {comm, {generation_, size(), rank() - new_rank}};
   }
 
   void enqueue(const detail::call& request, cuda::stream& stream) {
-    handle_->call(detail::name_of(request.kind),
-                  [&](ncclComm_t& comm) { return launch(request, comm, stream.native_handle()); });
-    last_calls_.try_emplace(stream.native_handle(), gpu_).first->second.record(stream);
-  }
-
-  /// What is only moved is moved as bytes, which suits every dtype.
-  ncclResult_t launch(const detail::call& request, ncclComm_t comm, cudaStream_t stream) const {
-    using detail::call_kind;
-    const auto& [kind, in, out, op, to, from] = request;
-    switch (kind) {
-      case call_kind::all_reduce:
-        return ncclAllReduce(in.data(), out.data(), out.count(), native(in.type()), native(op),
-                             comm, stream);
-      case call_kind::reduce_scatter:
-        return ncclReduceScatter(in.data(), out.data(), out.count(), native(in.type()), native(op),
-                                 comm, stream);
-      case call_kind::all_gather:
-        return ncclAllGather(in.data(), out.data(), in.bytes(), ncclUint8, comm, stream);
-      case call_kind::broadcast:
-        return ncclBroadcast(in.data(), out.data(), out.bytes(), ncclUint8, from, comm, stream);
-      case call_kind::barrier:
-        return ncclAllReduce(barrier_token_.get(), barrier_token_.get(), 1, ncclUint8, ncclMax,
-                             comm, stream);
-      default:
-        return launch_point_to_point(request, comm, stream);
-    }
-  }
-
-  /// `ncclGroupEnd` reports the first error of the calls in its group.
-  ncclResult_t launch_point_to_point(const detail::call& request, ncclComm_t comm,
-                                     cudaStream_t stream) const {
-    const auto exchange = [&](const_view in, int to, view out, int from) {
-      if (to >= 0) ncclSend(in.data(), in.bytes(), ncclUint8, to, comm, stream);
-      if (from >= 0) ncclRecv(out.data(), out.bytes(), ncclUint8, from, comm, stream);
+    const auto launch = [&] {
+      return detail::launch(request, size(), family_->spare_byte(), handle_->comm,
+                            stream.native_handle());
     };
-    if (const auto status = ncclGroupStart(); status != ncclSuccess) return status;
-    if (request.kind == detail::call_kind::all_to_all) {
-      const auto count = request.in.count() / ranks();
-      for (int peer = 0; peer < size(); ++peer) {
-        const auto first = count * static_cast<std::size_t>(peer);
-        exchange(request.in.slice(first, count), peer, request.out.slice(first, count), peer);
-      }
-    } else {
-      exchange(request.in, request.to, request.out, request.from);
-    }
-    return ncclGroupEnd();
+    family_->call(*handle_, detail::name_of(request.kind), launch, &stream);
   }
 
-  cuda gpu_;
-  seconds timeout_;
-  std::stop_token stop_;
-  std::shared_ptr<std::byte> barrier_token_;
-  std::unique_ptr<ncclComm_t> split_result_ = std::make_unique<ncclComm_t>();
-  std::map<cudaStream_t, cuda::event> last_calls_;
-  std::unique_ptr<detail::nccl_handle> handle_;
+  family_pointer family_;
+  detail::nccl_family::handle handle_;
+  registration membership_;
+  cuda::event stream_end_{device()};
+  std::int64_t generation_ = 0;
+  detail::succession::way origin_ = detail::succession::way::create;
 };
 
-static_assert(communicator<nccl>);
+inline nccl::nccl(const bootstrap& setup, const cuda& gpu, std::optional<nccl> predecessor)
+    : nccl{setup, gpu, predecessor ? &*predecessor : nullptr} {}
+
+static_assert(resizable<nccl>);
 
 }  // namespace stint

@@ -11,6 +11,12 @@
 #endif
 #endif
 
+#ifdef __CUDACC__
+#define STINT_HOST_DEVICE __host__ __device__
+#else
+#define STINT_HOST_DEVICE
+#endif
+
 namespace stint {
 
 inline constexpr const char* release = "0.1.0";

@@ -29,6 +29,11 @@ struct damage_error : error {
   using error::error;
 };
 
+/// The process cannot go on, but another could: its GPU is lost, or an abort did not return.
+struct fatal_error : error {
+  using error::error;
+};
+
 /// What a process tells its launcher.
 namespace exit_status {
 inline constexpr int success = 0;

@@ -179,6 +179,7 @@ class state {
 
 struct detail::state_access {
   static state_contents& of(state& whole) { return whole.contents_; }
+  static const state_contents& of(const state& whole) { return whole.contents_; }
 };
 
 }  // namespace stint

@@ -15,7 +15,11 @@ class buffer {
  public:
   template <device Device>
   buffer(const Device& where, std::size_t count)
-      : memory_{where.allocate(count * sizeof(T))}, count_{count} {}
+      : buffer{where.allocate(count * sizeof(T)), count} {}
+
+  /// Takes memory from another allocator.
+  buffer(std::shared_ptr<std::byte> memory, std::size_t count)
+      : memory_{std::move(memory)}, count_{count} {}
 
   buffer(buffer&& other) noexcept
       : memory_{std::move(other.memory_)}, count_{std::exchange(other.count_, 0)} {}

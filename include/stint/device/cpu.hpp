@@ -22,15 +22,12 @@ class cpu {
   static cpu for_local_rank(int /*local_rank*/) { return {}; }
 
   static std::shared_ptr<std::byte> allocate(std::size_t bytes) {
-    auto pages = detail::map_pages(bytes);
-    ::madvise(pages.get(), bytes, MADV_HUGEPAGE);
-    return pages;
+    return detail::map_huge_pages(bytes);
   }
 
   static std::shared_ptr<std::byte> allocate_host(std::size_t bytes) {
     auto pages = allocate(bytes);
-    const auto stride = detail::page_size();
-    for (std::size_t at = 0; at < bytes; at += stride) pages.get()[at] = std::byte{};
+    detail::touch({pages.get(), bytes});
     return pages;
   }
 

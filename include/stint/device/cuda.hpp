@@ -1,24 +1,25 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 
-#include <stint/core/error.hpp>
+#include <stint/core/detail/numa.hpp>
+#include <stint/core/detail/posix.hpp>
+#include <stint/core/registration.hpp>
+#include <stint/device/detail/cuda_calls.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint {
-namespace detail {
-
-inline void check_cuda(cudaError_t status, const char* call) {
-  if (status != cudaSuccess) throw error{std::string{call} + ": " + cudaGetErrorString(status)};
-}
-
-}  // namespace detail
 
 /// One GPU. Part of the `nccl` component.
+///
+/// Calls make it the calling thread's current device. They throw `fatal_error` once a sticky error
+/// has ruined the process's CUDA context.
 class cuda {
  public:
   class stream;
@@ -26,13 +27,12 @@ class cuda {
 
   explicit cuda(int ordinal) : ordinal_{ordinal} {}
 
-  /// Picks among the visible GPUs and makes the choice current on this thread.
+  /// Picks among the visible GPUs. Throws `config_error` if there is none.
   static cuda for_local_rank(int local_rank) {
     int count = 0;
     const auto status = cudaGetDeviceCount(&count);
     if (status != cudaSuccess || count == 0) {
-      throw config_error{std::string{"this program needs an NVIDIA GPU and its driver: "} +
-                         cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
+      throw config_error{"this program needs an NVIDIA GPU, but " + why_no_gpu(status)};
     }
     const cuda chosen{local_rank % count};
     chosen.make_current();
@@ -44,22 +44,69 @@ class cuda {
   void make_current() const { detail::check_cuda(cudaSetDevice(ordinal_), "cudaSetDevice"); }
 
   std::shared_ptr<std::byte> allocate(std::size_t bytes) const {
-    make_current();
     void* memory = nullptr;
-    detail::check_cuda(cudaMalloc(&memory, bytes), "cudaMalloc");
-    return {static_cast<std::byte*>(memory), [](std::byte* owned) { cudaFree(owned); }};
+    call_unrelated("cudaMalloc", [&] { return cudaMalloc(&memory, bytes); });
+    return {static_cast<std::byte*>(memory), [](std::byte* owned) {
+              const detail::outside_capture unrelated;
+              cudaFree(owned);
+            }};
   }
 
+  /// Pinned, and on the NUMA node of the processor nearest to this GPU.
   std::shared_ptr<std::byte> allocate_host(std::size_t bytes) const {
-    make_current();
-    void* memory = nullptr;
-    detail::check_cuda(cudaMallocHost(&memory, bytes), "cudaMallocHost");
-    return {static_cast<std::byte*>(memory), [](std::byte* owned) { cudaFreeHost(owned); }};
+    if (bytes == 0) return nullptr;
+    bytes = detail::round_up(bytes, detail::page_size());
+    const auto pages = detail::map_huge_pages(bytes);
+    if (const auto node = host_node()) detail::prefer_node({pages.get(), bytes}, *node);
+    detail::touch({pages.get(), bytes});  // Here, since pinning holds a lock of the driver's.
+    call_unrelated("cudaHostRegister",
+                   [&] { return cudaHostRegister(pages.get(), bytes, cudaHostRegisterPortable); });
+    return {pages.get(), [pages](std::byte* pinned) {
+              const detail::outside_capture unrelated;
+              cudaHostUnregister(pinned);
+            }};
   }
 
   void copy(void* to, const void* from, std::size_t bytes, stream& on) const;
 
+  /// An NVTX range on the calling thread.
+  [[nodiscard]] static registration trace(const char* name) {
+    nvtxRangePushA(name);
+    return registration{[] { nvtxRangePop(); }};
+  }
+
  private:
+  static std::string why_no_gpu(cudaError_t status) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (driver == 0) return "no NVIDIA driver is installed";
+    if (status == cudaSuccess || status == cudaErrorNoDevice) {
+      return "none is visible; check CUDA_VISIBLE_DEVICES and what the scheduler granted";
+    }
+    return std::string{"CUDA cannot start: "} + cudaGetErrorString(status);
+  }
+
+  std::optional<int> host_node() const {
+    int node = -1;
+    if (cudaDeviceGetAttribute(&node, cudaDevAttrHostNumaId, ordinal_) != cudaSuccess) {
+      cudaGetLastError();
+    }
+    return detail::nearest_node_with_cpus(node);
+  }
+
+  template <class Call>
+  void call(const char* name, Call action) const {
+    make_current();
+    detail::check_cuda(action(), name);
+  }
+
+  /// For calls that would otherwise ruin a graph capture on another stream.
+  template <class Call>
+  void call_unrelated(const char* name, Call action) const {
+    const detail::outside_capture unrelated;
+    call(name, action);
+  }
+
   int ordinal_;
 };
 
@@ -67,9 +114,8 @@ class cuda::stream {
  public:
   /// A new stream that does not synchronise with the default one.
   explicit stream(const cuda& gpu) : gpu_{gpu} {
-    gpu.make_current();
-    detail::check_cuda(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking),
-                       "cudaStreamCreateWithFlags");
+    gpu.call("cudaStreamCreateWithFlags",
+             [&] { return cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking); });
     owned_.reset(handle_);
   }
 
@@ -81,8 +127,14 @@ class cuda::stream {
   void wait(const event& point) const;
 
   void synchronize() const {
-    gpu_.make_current();
-    detail::check_cuda(cudaStreamSynchronize(handle_), "cudaStreamSynchronize");
+    gpu_.call_unrelated("cudaStreamSynchronize", [&] { return cudaStreamSynchronize(handle_); });
+  }
+
+  /// Whether work goes into a graph instead of running.
+  bool is_capturing() const {
+    auto status = cudaStreamCaptureStatusNone;
+    gpu_.call("cudaStreamIsCapturing", [&] { return cudaStreamIsCapturing(handle_, &status); });
+    return status != cudaStreamCaptureStatusNone;
   }
 
  private:
@@ -95,33 +147,36 @@ class cuda::stream {
   std::unique_ptr<std::remove_pointer_t<cudaStream_t>, destroy> owned_;
 };
 
+/// A thread that waits for one sleeps.
 class cuda::event {
  public:
   explicit event(const cuda& gpu) : gpu_{gpu} {
-    gpu.make_current();
     cudaEvent_t handle = nullptr;
-    detail::check_cuda(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming),
-                       "cudaEventCreateWithFlags");
+    gpu.call("cudaEventCreateWithFlags", [&] {
+      return cudaEventCreateWithFlags(&handle, cudaEventDisableTiming | cudaEventBlockingSync);
+    });
     handle_.reset(handle);
   }
 
   cudaEvent_t native_handle() const { return handle_.get(); }
 
   void record(stream& on) const {
-    gpu_.make_current();
-    detail::check_cuda(cudaEventRecord(native_handle(), on.native_handle()), "cudaEventRecord");
+    gpu_.call("cudaEventRecord",
+              [&] { return cudaEventRecord(native_handle(), on.native_handle()); });
   }
 
   bool passed() const {
-    gpu_.make_current();
-    const auto status = cudaEventQuery(native_handle());
-    if (status != cudaErrorNotReady) detail::check_cuda(status, "cudaEventQuery");
+    auto status = cudaSuccess;
+    gpu_.call_unrelated("cudaEventQuery", [&] {
+      status = cudaEventQuery(native_handle());
+      return status == cudaErrorNotReady ? cudaSuccess : status;
+    });
     return status == cudaSuccess;
   }
 
   void synchronize() const {
-    gpu_.make_current();
-    detail::check_cuda(cudaEventSynchronize(native_handle()), "cudaEventSynchronize");
+    gpu_.call_unrelated("cudaEventSynchronize",
+                        [&] { return cudaEventSynchronize(native_handle()); });
   }
 
  private:
@@ -134,14 +189,14 @@ class cuda::event {
 };
 
 inline void cuda::stream::wait(const event& point) const {
-  gpu_.make_current();
-  detail::check_cuda(cudaStreamWaitEvent(handle_, point.native_handle(), 0), "cudaStreamWaitEvent");
+  gpu_.call("cudaStreamWaitEvent",
+            [&] { return cudaStreamWaitEvent(handle_, point.native_handle(), 0); });
 }
 
 inline void cuda::copy(void* to, const void* from, std::size_t bytes, stream& on) const {
-  make_current();
-  detail::check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on.native_handle()),
-                     "cudaMemcpyAsync");
+  if (bytes == 0) return;
+  call("cudaMemcpyAsync",
+       [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on.native_handle()); });
 }
 
 static_assert(device<cuda>);

@@ -11,6 +11,7 @@ namespace stint {
 /// A stream runs its work in order, later. An event marks a point in a stream; one that was never
 /// recorded has already passed. `copy` goes between any two of host and device memory.
 /// `allocate_host` gives page-aligned memory that is resident and that the device copies to fast.
+/// A device may also have `trace(name)`, which opens a profiler range and gives its `registration`.
 template <class D>
 concept device = std::copyable<D> && std::constructible_from<typename D::stream, const D&> &&
                  std::constructible_from<typename D::event, const D&> &&

@@ -16,6 +16,9 @@ struct membership_rules {
   seconds heartbeat_timeout{10};
   /// The longest wait for a live rank, in a collective or a vote.
   seconds hang_timeout{600};
+  /// How long an abort may take before the process counts as lost. NCCL's waits for the GPU, so
+  /// this must exceed the longest work that can be queued there.
+  seconds abort_timeout{60};
   /// How long a job without survivors waits for all its ranks before it starts with fewer.
   seconds join_timeout{60};
   /// How long a process tries to get into a generation before it gives up.

@@ -1,19 +1,37 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 
+#include <stint/device/cpu.hpp>
 #include <stint/job/detail/session.hpp>
 
 namespace stint {
 
 template <communicator Communicator>
 class job;
+
+namespace detail {
+
+/// What a job lends to each of its generations.
+template <communicator Communicator>
+struct inheritance {
+  using device_type = typename Communicator::device_type;
+
+  device_type device;
+  std::shared_ptr<device_copier<device_type>> copier =
+      std::make_shared<device_copier<device_type>>(device);
+  /// The last world, if the next may be derived from it.
+  std::optional<Communicator> predecessor{};
+};
+
+}  // namespace detail
 
 /// One agreed membership, with its mesh and communicators.
 ///
@@ -38,14 +56,28 @@ class generation {
     return mesh().along(axis).count == mesh().size() ? world() : groups_->at(axis);
   }
 
+  /// Ties other communication to this generation: its fault ends the generation, no step commits
+  /// while it is unhealthy, and it is aborted together with the communicators.
+  [[nodiscard]] registration watch(foreign_traffic traffic) {
+    return term_->watch(std::move(traffic));
+  }
+
   /// Gives every rank the newest state that can be pieced together: from its own memory, from
   /// peers, or from a checkpoint. Collective, and the first thing to do in a generation. Work that
-  /// writes the state outside `commit` must have completed.
+  /// writes the state outside `commit`, as `initialise` does, must have completed.
   ///
   /// With none of those, the run starts from the values that the state was given. `initialise`
   /// sets them instead, and so lets a rank start over that had already trained.
   restored_from restore(state& whole, const std::function<void()>& initialise = {}) {
-    return guarded([&] { return term_->restore(detail::state_access::of(whole), initialise); });
+    return guarded([&] {
+      detail::direct_fetch between_devices;
+      if constexpr (!std::same_as<device_type, cpu>) {
+        between_devices = [this](const auto&... request) {
+          detail::relay(world(), from_job_->copier->side_stream(), request...);
+        };
+      }
+      return term_->restore(detail::state_access::of(whole), initialise, between_devices);
+    });
   }
 
   /// The number of steps committed so far.
@@ -66,11 +98,18 @@ class generation {
   /// counts as lost.
   bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) {
     return guarded([&] {
-      for (auto& [axis, each] : *groups_) each.wait();
-      on.synchronize();  // A reducer may still be unpacking its sums.
+      const auto range = from_job_->copier->trace("stint: commit");
+      wait_for_groups();
+      term_->await_device([&] {
+        if constexpr (requires { world().wait(on); }) {
+          world().wait(on);
+        } else {
+          on.synchronize();
+        }
+      });
       const auto update_then_order_copies = [&] {
         update();
-        copier_->follow(on);
+        from_job_->copier->follow(on);
       };
       return term_->commit(update_then_order_copies, report);
     });
@@ -84,7 +123,7 @@ class generation {
   /// Makes the last step durable and completes the job. Collective.
   void finish() {
     guarded([&] {
-      for (auto& [axis, each] : *groups_) each.wait();
+      wait_for_groups();
       term_->finish();
     });
   }
@@ -93,23 +132,31 @@ class generation {
 
   generation& operator=(generation&& other) noexcept {
     std::swap(term_, other.term_);
-    std::swap(copier_, other.copier_);
+    std::swap(from_job_, other.from_job_);
     std::swap(groups_, other.groups_);
     return *this;
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~generation() {
-    if (groups_) abort_all();
+    if (!groups_) return;
+    try {
+      term_->leave();
+      settle();
+      if constexpr (resizable<Communicator>) from_job_->predecessor = std::move(world());
+    } catch (const error&) {  // NOLINT(bugprone-empty-catch): if fatal, the handler has had it.
+    }
   }
 
  private:
   friend job<Communicator>;
 
-  generation(std::unique_ptr<detail::term> term, const device_type& where,
-             std::shared_ptr<detail::device_copier<device_type>> copier)
-      : term_{std::move(term)}, copier_{std::move(copier)} {
+  generation(std::unique_ptr<detail::term> term,
+             std::shared_ptr<detail::inheritance<Communicator>> from_job)
+      : term_{std::move(term)}, from_job_{std::move(from_job)} {
     guarded([&] {
-      groups_->try_emplace("", term_->rendezvous(), where);
+      const auto range = from_job_->copier->trace("stint: connect");
+      connect_world();
       for (const auto& [name, size] : mesh().axes()) {
         if (size == mesh().size()) continue;
         const int color = mesh().across_others({name}).index;
@@ -118,32 +165,56 @@ class generation {
     });
   }
 
-  /// All at once, since one communicator's abort can wait for another's.
-  void abort_all() noexcept {
-    for (auto& [axis, each] : *groups_) each.abort();
+  void connect_world() {
+    if constexpr (resizable<Communicator>) {
+      const auto took = detail::time_taken([&] {
+        groups_->try_emplace("", term_->rendezvous(), from_job_->device,
+                             std::exchange(from_job_->predecessor, std::nullopt));
+      });
+      record("communicator", {{"origin", world().origin()}, {"seconds", took.count()}});
+    } else {
+      groups_->try_emplace("", term_->rendezvous(), from_job_->device);
+    }
+  }
+
+  void wait_for_groups() {
+    for (auto& [axis, each] : *groups_) each.wait();
   }
 
   template <class Action>
   auto guarded(Action action) {
     try {
       return action();
+    } catch (const fatal_error& problem) {
+      term_->give_up(problem.what());
+      throw;
     } catch (const std::exception& problem) {
       term_->abandon(problem.what());
-      abort_all();
-      for (auto& [axis, each] : *groups_) settle(each);
+      settle();
       throw;
     }
   }
 
-  static void settle(Communicator& aborted) try {
-    aborted.wait();
-  } catch (const error&) {  // NOLINT(bugprone-empty-catch): the first failure is on its way up.
+  /// Once the generation has ended, waits until nothing uses the user's memory.
+  void settle() try {
+    // All at once, since one communicator's abort can wait for another's.
+    for (auto& [axis, each] : *groups_) each.abort();
+    for (auto& [axis, each] : *groups_) try {
+        each.wait();
+      } catch (const fatal_error&) {
+        throw;
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has been aborted.
+      }
+    term_->settle();
+  } catch (const fatal_error& problem) {
+    term_->give_up(problem.what());
+    throw;
   }
 
   using group_map = std::map<std::string, Communicator>;
 
   std::unique_ptr<detail::term> term_;
-  std::shared_ptr<detail::device_copier<device_type>> copier_;
+  std::shared_ptr<detail::inheritance<Communicator>> from_job_;
   std::unique_ptr<group_map> groups_ = std::make_unique<group_map>();
 };
 

@@ -20,17 +20,17 @@ class job {
   explicit job(const options& setup) : job{setup, device_type::for_local_rank(setup.local_rank)} {}
 
   job(const options& setup, const device_type& where)
-      : device_{where},
-        copier_{std::make_shared<detail::device_copier<device_type>>(where)},
-        session_{setup, copier_} {}
+      : lent_{std::make_shared<detail::inheritance<Communicator>>(
+            detail::inheritance<Communicator>{where})},
+        session_{setup, lent_->copier} {}
 
-  const device_type& device() const { return device_; }
+  const device_type& device() const { return lent_->device; }
 
   /// Ends this process's current generation, if it has one, and waits for the next in which it has
   /// a rank. Nothing once the job is complete. It never throws `regroup`.
   std::optional<generation<Communicator>> join() {
     while (auto term = session_.join()) try {
-        return generation<Communicator>{std::move(term), device_, copier_};
+        return generation<Communicator>{std::move(term), lent_};
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
       }
     return std::nullopt;
@@ -42,13 +42,15 @@ class job {
     while (auto current = join()) try {
         body(*current);
         current->finish();
+      } catch (const fatal_error& problem) {
+        session_.give_up(problem.what());
+        throw;
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
       }
   }
 
  private:
-  device_type device_;
-  std::shared_ptr<detail::device_copier<device_type>> copier_;
+  std::shared_ptr<detail::inheritance<Communicator>> lent_;
   detail::session session_;
 };
 

@@ -29,6 +29,9 @@ struct options : membership_rules {
   /// Outermost first.
   std::vector<axis> axes{{"data"}};
 
+  /// Lets the backend shrink or grow the last generation's communicator, where that is safe.
+  bool resize_communicators = true;
+
   /// In steps; 0 for never. A save is skipped if the previous one is still being written.
   std::int64_t checkpoint_every = 0;
   bool checkpoint_at_finish = true;
@@ -49,8 +52,9 @@ struct options : membership_rules {
   bool notices = false;
   /// Sees the events that this process logs.
   event_sink on_event{};
-  /// Called on a library thread when this process has been evicted because its training thread
-  /// hangs. The default exits with `exit_status::replace_me`.
+  /// Called once, on any thread, for what this process cannot cure: a sticky CUDA error, an abort
+  /// that does not return, or its eviction because its training thread hangs. The default exits
+  /// with `exit_status::replace_me`. If it returns, the job's calls throw `fatal_error`.
   std::function<void(const std::string& cause)> on_fatal{};
 
   STINT_INLINE static options from_environment(

@@ -53,6 +53,7 @@ options options::from_environment(const environment& variables) {
   read("SECRET_FILE", result.secret_file);
   read("HEARTBEAT_TIMEOUT", result.heartbeat_timeout);
   read("HANG_TIMEOUT", result.hang_timeout);
+  read("ABORT_TIMEOUT", result.abort_timeout);
   read("JOIN_TIMEOUT", result.join_timeout);
   read("REGROUP_TIMEOUT", result.regroup_timeout);
   read("FAN_OUT", result.fan_out);
@@ -62,6 +63,8 @@ options options::from_environment(const environment& variables) {
   read("ADDRESS", result.address);
   read("LOCAL_RANK", result.local_rank);
   read("LAUNCH_ID", result.launch_id);
+  result.resize_communicators =
+      variables.number<int>("STINT_RESIZE_COMMUNICATORS").value_or(1) != 0;
   result.notices = variables.number<int>("STINT_NOTICES").value_or(0) != 0;
   return result;
 }
@@ -88,6 +91,7 @@ void options::validate() const {
   };
   require_timeout("heartbeat", heartbeat_timeout);
   require_timeout("hang", hang_timeout);
+  require_timeout("abort", abort_timeout);
   require_timeout("join", join_timeout);
   require_timeout("regroup", regroup_timeout);
   [[maybe_unused]] const mesh must_fit{0, ranks, axes};

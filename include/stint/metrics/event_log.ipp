@@ -133,6 +133,10 @@ std::optional<std::string> notice_of(const event& news) {
   if (news.name == "checkpoint" && news.text("status") == "failed") {
     return fmt::format("the checkpoint of step {} failed: {}", step, cause);
   }
+  if (news.name == "fatal") {
+    return fmt::format("process {:.0f} on {} cannot go on: {}", news.number("pid"),
+                       news.text("host"), cause);
+  }
   if (news.name == "waiting" || news.name == "warning") return news.name + ": " + cause;
   return std::nullopt;
 }

@@ -22,6 +22,8 @@ class directory_store {
   /// Large buffers that start on a 4 KiB boundary are written past the page cache.
   STINT_INLINE bool create(const std::string& key, std::span<const std::byte> bytes,
                            readers who = readers::anyone) const;
+  STINT_INLINE bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                                     const arrival& await) const;
   STINT_INLINE void replace(const std::string& key, std::span<const std::byte> bytes) const;
   STINT_INLINE void append(const std::string& key, std::span<const std::byte> bytes) const;
   STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
@@ -35,7 +37,7 @@ class directory_store {
   std::string root_;
 };
 
-static_assert(store<directory_store>);
+static_assert(streaming_store<directory_store>);
 
 }  // namespace stint
 

@@ -41,6 +41,13 @@ bool directory_store::create(const std::string& key, std::span<const std::byte> 
   return draft.publish_durably();
 }
 
+bool directory_store::create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                                       const arrival& await) const {
+  detail::draft_file draft{locate(key), 0666};
+  draft.write(bytes, await);
+  return draft.publish_durably();
+}
+
 void directory_store::replace(const std::string& key, std::span<const std::byte> bytes) const {
   detail::draft_file draft{locate(key), 0666};
   draft.write(bytes);

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,16 +38,33 @@ concept store = requires(const S& s, const std::string& key, std::span<const std
   { s.locate(key) } -> std::same_as<std::string>;
 };
 
+/// Blocks until that many bytes at the start of a buffer have arrived, or throws.
+using arrival = std::function<void(std::size_t bytes)>;
+
+/// A store that can begin to write an object while its bytes are still arriving.
+template <class S>
+concept streaming_store =
+    store<S> && requires(const S& s, const std::string& key, std::span<const std::byte> bytes,
+                         const arrival& await) {
+      /// As `create`, but it calls `await` before it reads any part.
+      { s.create_streaming(key, bytes, await) } -> std::same_as<bool>;
+    };
+
 /// Any store. Copies refer to the same one.
 class any_store {
  public:
   template <class S>
     requires(!std::same_as<S, any_store>) && store<S>
-  any_store(S backend) : self_{std::make_shared<model<S>>(std::move(backend))} {}
+  any_store(S wrapped) : self_{std::make_shared<model<S>>(std::move(wrapped))} {}
 
   bool create(const std::string& key, std::span<const std::byte> bytes,
               readers who = readers::anyone) const {
     return self_->create(key, bytes, who);
+  }
+  /// With a store that cannot stream, it waits for all the bytes first.
+  bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                        const arrival& await) const {
+    return self_->create_streaming(key, bytes, await);
   }
   void replace(const std::string& key, std::span<const std::byte> bytes) const {
     self_->replace(key, bytes);
@@ -70,6 +88,7 @@ class any_store {
   struct interface {
     virtual ~interface() = default;
     virtual bool create(key_in key, bytes_in bytes, readers who) const = 0;
+    virtual bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const = 0;
     virtual void replace(key_in key, bytes_in bytes) const = 0;
     virtual void append(key_in key, bytes_in bytes) const = 0;
     virtual std::optional<std::size_t> read(key_in key, std::uint64_t offset,
@@ -85,6 +104,14 @@ class any_store {
     explicit model(S wrapped) : backend{std::move(wrapped)} {}
     bool create(key_in key, bytes_in bytes, readers who) const override {
       return backend.create(key, bytes, who);
+    }
+    bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const override {
+      if constexpr (streaming_store<S>) {
+        return backend.create_streaming(key, bytes, await);
+      } else {
+        await(bytes.size());
+        return backend.create(key, bytes, readers::anyone);
+      }
     }
     void replace(key_in key, bytes_in bytes) const override { backend.replace(key, bytes); }
     void append(key_in key, bytes_in bytes) const override { backend.append(key, bytes); }
@@ -103,7 +130,7 @@ class any_store {
   std::shared_ptr<const interface> self_;
 };
 
-static_assert(store<any_store>);
+static_assert(streaming_store<any_store>);
 
 namespace detail {
 

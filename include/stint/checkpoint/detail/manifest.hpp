@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/checksum.hpp>
+#include <stint/checkpoint/detail/restore_plan.hpp>
 #include <stint/core/detail/json.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/version.hpp>

@@ -16,21 +16,24 @@
 namespace stint::detail {
 
 inline void create_new(const any_store& run, const std::string& key,
-                       std::span<const std::byte> bytes) {
-  if (!run.create(key, bytes)) {
-    throw storage_error{run.locate(key) + " exists already, and is never overwritten"};
-  }
+                       std::span<const std::byte> bytes, const arrival& await = {}) {
+  if (await ? run.create_streaming(key, bytes, await) : run.create(key, bytes)) return;
+  throw storage_error{run.locate(key) + " exists already, and is never overwritten"};
 }
 
-inline stored_file store_shard(const any_store& run, version at, const tensor_file& file,
-                               std::span<const std::byte> image) {
+/// Checksums an image as it arrives.
+inline stored_file describe_shard(const tensor_file& file, std::span<const std::byte> image,
+                                  const arrival& await) {
   auto offset = file.header.size();
   stored_file stored{file.name, file.bytes, offset, checksum(image.first(offset))};
   for (const auto& each : file.blocks) {
-    stored.pieces.push_back({each, offset, chunk_checksums(image.subspan(offset, each.bytes()))});
-    offset += each.bytes();
+    stored.pieces.push_back({each, offset});
+    for (std::size_t chunk = 0; chunk < chunks_in(each.bytes()); ++chunk) {
+      const auto bytes = image.subspan(offset, size_of_chunk(chunk, each.bytes()));
+      await(offset += bytes.size());
+      stored.pieces.back().checksums.push_back(checksum(bytes));
+    }
   }
-  create_new(run, key_below(checkpoint_key(at), file.name), image);
   return stored;
 }
 

@@ -1,40 +1,28 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
 #include <map>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/block.hpp>
+#include <stint/checkpoint/detail/chunk_reader.hpp>
 #include <stint/core/error.hpp>
-#include <stint/device/detail/copier.hpp>
 
 // Healing from peers, resharding, loading and exporting a checkpoint are all this one plan.
 namespace stint::detail {
 
-/// Pieces are checksummed, and so read, in chunks of this size. It is part of the format.
-inline constexpr std::size_t chunk_bytes = std::size_t{4} << 20U;
-
-constexpr std::size_t chunks_in(std::size_t bytes) {
-  return (bytes + chunk_bytes - 1) / chunk_bytes;
-}
-
-constexpr std::size_t size_of_chunk(std::size_t index, std::size_t piece_bytes) {
-  return std::min(chunk_bytes, piece_bytes - index * chunk_bytes);
-}
-
-/// A piece that can be had from somewhere.
-struct source {
-  const piece* part;
-  /// Fills `into` with verified bytes, or throws. Empty if the piece is this process's own.
-  std::function<void(std::size_t chunk, std::span<std::byte> into)> read_chunk;
-};
-
 /// Each tensor's sources, the most preferred first.
 using source_index = std::multimap<std::string, source>;
+
+/// Bytes that lie in one run both in a donor's device memory and in this rank's.
+struct direct_run {
+  int donor = 0;
+  std::size_t index = 0;   ///< Among the donor's blocks.
+  std::size_t offset = 0;  ///< In that block.
+  std::span<std::byte> to{};
+};
 
 class restore_plan {
  public:
@@ -48,19 +36,36 @@ class restore_plan {
   /// The tensors that the sources do not cover.
   const std::vector<std::string>& gaps() const { return gaps_; }
 
+  /// Takes out the transfers that could go from device to device as one message.
+  std::vector<direct_run> take_direct_runs() {
+    std::vector<direct_run> runs;
+    std::erase_if(transfers_, [&](const transfer& each) {
+      const auto* from = each.from;
+      if (from->donor < 0 || each.to->on_host) return false;
+      if (!is_one_run(each.part, from->part->region, each.to->region)) return false;
+      each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
+        runs.push_back({from->donor, from->index, offset, to});
+      });
+      return true;
+    });
+    return runs;
+  }
+
   /// `device` may be null if all targets are on the host.
   void execute(copier* device) const {
     if (transfers_.empty()) return;
-    const auto landing = device != nullptr ? device->allocate_host(chunk_bytes) : nullptr;
-    std::vector<std::byte> plain(device != nullptr ? 0 : chunk_bytes);
-    chunk_cursor cursor{device, device != nullptr ? landing.get() : plain.data()};
+    chunk_reader reader{device};
     try {
-      for (const auto& each : transfers_) cursor.move(each);
+      for (const auto& each : transfers_) {
+        each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
+          reader.copy(*each.from, offset, to, each.to->on_host);
+        });
+      }
     } catch (...) {
-      cursor.settle();
+      reader.settle();
       throw;
     }
-    cursor.settle();
+    reader.settle();
   }
 
  private:
@@ -68,51 +73,16 @@ class restore_plan {
     const source* from;
     const block* to;
     box part;
-  };
 
-  /// Holds the chunk that the transfers have reached.
-  struct chunk_cursor {
-    copier* device;
-    std::byte* landing;
-    const source* holder = nullptr;
-    std::size_t index = 0;
-
-    void settle() const {
-      if (device != nullptr) device->synchronize();
-    }
-
-    void move(const transfer& next) {
-      const auto bytes = [unit = size_of(next.to->type)](std::int64_t elements) {
+    /// Calls `visit` with each run's offset in the source, and its place in the target.
+    void for_each_run(const std::function<void(std::size_t, std::span<std::byte>)>& visit) const {
+      const auto bytes = [unit = size_of(to->type)](std::int64_t elements) {
         return static_cast<std::size_t>(elements) * unit;
       };
-      for_each_run(next.part, next.from->part->region, next.to->region,
-                   [&](std::int64_t from, std::int64_t to, std::int64_t count) {
-                     copy_run(next, bytes(from), next.to->data + bytes(to), bytes(count));
-                   });
-    }
-
-    void copy_run(const transfer& next, std::size_t offset, std::byte* to, std::size_t left) {
-      while (left > 0) {
-        load(*next.from, offset / chunk_bytes);
-        const auto* from = landing + offset % chunk_bytes;
-        const auto count = std::min(left, chunk_bytes - offset % chunk_bytes);
-        if (next.to->on_host) {
-          std::memcpy(to, from, count);
-        } else {
-          device->enqueue(to, from, count);
-        }
-        offset += count;
-        to += count;
-        left -= count;
-      }
-    }
-
-    void load(const source& from, std::size_t chunk) {
-      if (holder == &from && index == chunk) return;
-      settle();
-      from.read_chunk(chunk, {landing, size_of_chunk(chunk, from.part->bytes())});
-      holder = &from;
-      index = chunk;
+      detail::for_each_run(part, from->part->region, to->region,
+                           [&](std::int64_t there, std::int64_t here, std::int64_t count) {
+                             visit(bytes(there), {to->data + bytes(here), bytes(count)});
+                           });
     }
   };
 

@@ -13,7 +13,7 @@
 namespace stint::detail {
 
 /// Copies this rank's share of a state into one staging area and writes it from there, both in
-/// the background. The staging area holds the shard files exactly as they are stored.
+/// the background. One thread uses it at a time.
 class saver {
  public:
   STINT_INLINE saver(any_store run, std::shared_ptr<copier> device, checkpointer_options options);
@@ -33,11 +33,11 @@ class saver {
   STINT_INLINE void flush();
 
  private:
-  class staging;
+  class pipeline;
 
   STINT_INLINE void drain() const;
 
-  std::shared_ptr<staging> staging_;
+  std::shared_ptr<pipeline> pipeline_;
   worker writer_{"stint-save"};
 };
 

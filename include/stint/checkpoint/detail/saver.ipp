@@ -1,29 +1,22 @@
 #include <fmt/core.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <exception>
 #include <mutex>
-#include <optional>
 
 #include <stint/checkpoint/detail/publish.hpp>
 #include <stint/checkpoint/detail/saver.hpp>
 #include <stint/checkpoint/detail/shard_plan.hpp>
+#include <stint/checkpoint/detail/staging_area.hpp>
 
 namespace stint::detail {
 
-/// What the writer thread needs, kept alive by it if it has to be abandoned.
-class saver::staging {
+/// What the writer thread needs, kept alive by it if it has to be abandoned. A save's three stages
+/// overlap: the device copies, one thread checksums what has arrived, and another writes it.
+class saver::pipeline {
  public:
-  struct request {
-    version at;
-    mesh ranks;
-    std::vector<tensor_file> files;
-    instant begun;
-  };
-
-  staging(any_store run, std::shared_ptr<copier> device, checkpointer_options options)
-      : run_{std::move(run)}, device_{std::move(device)}, options_{std::move(options)} {
+  pipeline(any_store run, std::shared_ptr<copier> device, checkpointer_options options)
+      : run_{std::move(run)}, device_{device}, options_{std::move(options)}, area_{device} {
     if (options_.keep < 2) {
       throw config_error{fmt::format("at least 2 checkpoints must be kept, not {}", options_.keep)};
     }
@@ -33,95 +26,103 @@ class saver::staging {
   std::string path() const { return run_.locate(checkpoints_folder); }
   bool busy() const { return busy_; }
   std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
+  void reserve(const std::vector<tensor_file>& files) { area_.reserve(files); }
 
-  void reserve(const std::vector<tensor_file>& files) {
-    std::size_t bytes = 0;
-    for (const auto& file : files) bytes += footprint(file);
-    if (bytes <= capacity_) return;
-    capacity_ = 0;
-    memory_.reset();
-    memory_ = device_->allocate_host(bytes);
-    capacity_ = bytes;
-  }
-
-  void start_copy(const request& save) {
-    reserve(save.files);
-    auto* image = memory_.get();
-    for (const auto& file : save.files) {
-      file.place_in(image, [&](const block& each, std::byte* place) {
-        if (each.on_host) {
-          std::memcpy(place, each.data, each.bytes());
-        } else {
-          device_->enqueue(place, each.data, each.bytes());
-        }
-      });
-      image += footprint(file);
-    }
-    const std::scoped_lock lock{mutex_};
+  /// `write` must follow.
+  void begin(const state_contents& whole, const mesh& ranks, version at, instant asked) {
+    const auto range = device_->trace("stint: snapshot");
+    files_ = plan_shards(whole.blocks, ranks);
+    area_.begin(files_);
+    receipt_ = {at, ranks.size(), {}, options_.fingerprint};
+    rank_ = ranks.rank();
+    begun_ = asked;
+    failure_ = checksum_failure_ = nullptr;
     busy_ = copying_ = true;
-    blocked_ = elapsed_since(save.begun);
+    blocked_ = elapsed_since(asked);
+    checksummer_.post([this] { copy_and_checksum(); });
   }
 
-  void await_copy() {
-    std::unique_lock lock{mutex_};
-    if (!copying_) return;
-    awaited_since_ = clock::now();
-    copied_.wait(lock, [&] { return !copying_; });
+  void await_copy() noexcept {
+    if (!std::exchange(copying_, false)) return;
+    const auto range = device_->trace("stint: await snapshot");
+    const std::scoped_lock lock{blocked_mutex_};
+    blocked_ += time_taken([&] {
+      try {
+        area_.await_all();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save fails with it.
+      }
+    });
   }
 
-  void write(const request& save) noexcept {
-    failure_ = nullptr;
+  void write() noexcept {
     try {
-      finish_copy();
-      if (save.ranks.rank() == 0) report(save, "staged");
-      store_everything(save);
+      const auto range = device_->trace("stint: write checkpoint");
+      store_shards();
+      if (checksum_failure_) std::rethrow_exception(checksum_failure_);
+      publish();
     } catch (const std::exception& problem) {
       failure_ = std::current_exception();
-      report(save, "failed", problem.what());
+      report("failed", problem.what());
     }
     busy_ = false;
   }
 
  private:
-  static std::size_t footprint(const tensor_file& file) {
-    return round_up(file.bytes, tensor_file::alignment);
-  }
-
-  void finish_copy() {
-    const scope_exit release{[&] {
-      const std::scoped_lock lock{mutex_};
-      if (awaited_since_) blocked_ += elapsed_since(*awaited_since_);
-      awaited_since_.reset();
-      copying_ = false;
-      copied_.notify_all();
-    }};
-    device_->synchronize();
-  }
-
-  void store_everything(const request& save) {
-    manifest receipt{save.at, save.ranks.size(), {}, options_.fingerprint};
-    const auto* image = memory_.get();
-    for (const auto& file : save.files) {
-      receipt.files.push_back(store_shard(run_, save.at, file, {image, file.bytes}));
-      image += footprint(file);
+  template <class Visit>
+  void for_each_image(Visit visit) const {
+    const auto* image = area_.data();
+    for (const auto& file : files_) {
+      visit(file, std::span{image, file.bytes});
+      image += staging_area::footprint(file);
     }
-    if (!hand_in(run_, receipt, save.ranks.rank())) return;
-    report(save, "durable");
+  }
+
+  arrival arrival_of(std::span<const std::byte> image) {
+    return [this, image](std::size_t bytes) { area_.await(image.data() + bytes); };
+  }
+
+  void copy_and_checksum() noexcept {
+    const auto range = device_->trace("stint: copy and checksum");
+    area_.queue_copies();
     try {
-      if (options_.superseded && options_.superseded(save.at.generation)) return;
-      remove_older(run_, save.at, options_.keep);
-    } catch (const storage_error& problem) {
-      emit({"warning", save.at.generation, {{"cause", std::string{problem.what()}}}});
+      for_each_image([&](const tensor_file& file, auto image) {
+        receipt_.files.push_back(describe_shard(file, image, arrival_of(image)));
+      });
+      if (rank_ == 0) report("staged");
+    } catch (...) {
+      checksum_failure_ = std::current_exception();
     }
   }
 
-  void report(const request& save, const std::string& status, const std::string& cause = {}) const {
-    event news{"checkpoint", save.at.generation};
-    news.fields["step"] = save.at.step;
+  void store_shards() {
+    const scope_exit join{[&] { checksummer_.drain(std::chrono::years{1}); }};
+    for_each_image([&](const tensor_file& file, auto image) {
+      create_new(run_, key_below(checkpoint_key(receipt_.at), file.name), image, arrival_of(image));
+    });
+  }
+
+  void publish() {
+    const auto at = receipt_.at;
+    if (!hand_in(run_, receipt_, rank_)) return;
+    report("durable");
+    try {
+      if (options_.superseded && options_.superseded(at.generation)) return;
+      remove_older(run_, at, options_.keep);
+    } catch (const storage_error& problem) {
+      emit({"warning", at.generation, {{"cause", std::string{problem.what()}}}});
+    }
+  }
+
+  void report(const std::string& status, const std::string& cause = {}) {
+    event news{"checkpoint", receipt_.at.generation};
+    news.fields["step"] = receipt_.at.step;
     news.fields["status"] = status;
-    news.fields["blocked_s"] = blocked_.count();
-    news.fields["seconds"] = elapsed_since(save.begun).count();
+    news.fields["seconds"] = elapsed_since(begun_).count();
     if (!cause.empty()) news.fields["cause"] = cause;
+    {
+      const std::scoped_lock lock{blocked_mutex_};
+      news.fields["blocked_s"] = blocked_.count();
+    }
     emit(news);
   }
 
@@ -132,52 +133,57 @@ class saver::staging {
   any_store run_;
   std::shared_ptr<copier> device_;
   checkpointer_options options_;
-  std::shared_ptr<std::byte> memory_;
-  std::size_t capacity_ = 0;
-  std::atomic<bool> busy_ = false;
-  std::exception_ptr failure_;
+  staging_area area_;
 
-  std::mutex mutex_;
-  std::condition_variable copied_;
-  bool copying_ = false;
-  std::optional<instant> awaited_since_;
+  std::vector<tensor_file> files_;
+  manifest receipt_;
+  int rank_ = 0;
+  instant begun_;
+  std::exception_ptr checksum_failure_;
+  std::exception_ptr failure_;
+  std::atomic<bool> busy_ = false;
+  bool copying_ = false;  ///< As far as the training thread knows.
+
+  std::mutex blocked_mutex_;
   seconds blocked_{};
+  worker checksummer_{"stint-checksum"};
 };
 
 saver::saver(any_store run, std::shared_ptr<copier> device, checkpointer_options options)
-    : staging_{std::make_shared<staging>(std::move(run), std::move(device), std::move(options))} {}
+    : pipeline_{std::make_shared<pipeline>(std::move(run), std::move(device), std::move(options))} {
+}
 
 void saver::prepare(const state_contents& whole, const mesh& ranks) {
-  writer_.post([area = staging_, files = plan_shards(whole.blocks, ranks)] {
+  await_copy();
+  writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks)] {
     try {
-      area->reserve(files);
+      saves->reserve(files);
     } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and throws.
     }
   });
 }
 
 void saver::save(const state_contents& whole, const mesh& ranks, version at) {
-  const auto begun = clock::now();
-  staging::request save{at, ranks, plan_shards(whole.blocks, ranks), begun};
+  const auto asked = clock::now();
   drain();
-  staging_->start_copy(save);
-  writer_.post([area = staging_, save = std::move(save)] { area->write(save); });
+  pipeline_->begin(whole, ranks, at, asked);
+  writer_.post([saves = pipeline_] { saves->write(); });
 }
 
-void saver::await_copy() noexcept { staging_->await_copy(); }
+void saver::await_copy() noexcept { pipeline_->await_copy(); }
 
-bool saver::busy() const { return staging_->busy(); }
+bool saver::busy() const { return pipeline_->busy(); }
 
 void saver::flush() {
   drain();
-  if (const auto failure = staging_->take_failure()) std::rethrow_exception(failure);
+  if (const auto failure = pipeline_->take_failure()) std::rethrow_exception(failure);
 }
 
 void saver::drain() const {
-  const auto timeout = staging_->options().timeout;
+  const auto timeout = pipeline_->options().timeout;
   if (writer_.drain(timeout)) return;
   throw storage_error{
-      fmt::format("a write to {} has not finished in {:g} s", staging_->path(), timeout.count())};
+      fmt::format("a write to {} has not finished in {:g} s", pipeline_->path(), timeout.count())};
 }
 
 }  // namespace stint::detail

@@ -85,17 +85,31 @@ inline std::vector<box> boxes_of(flat_range range, const dims& shape) {
   return boxes;
 }
 
-/// Calls `visit(from_index, to_index, count)` for each run of `part` that is contiguous in both
-/// `from` and `to`, in rising order.
-template <class Visit>
-void for_each_run(const box& part, const box& from, const box& to, Visit visit) {
+struct run_shape {
+  std::size_t outer_dimensions;
+  std::int64_t length;
+};
+
+/// The longest runs of `part` that are contiguous in both `from` and `to`.
+inline run_shape runs_of(const box& part, const box& from, const box& to) {
   auto outer = part.extents.size();
-  std::int64_t run = 1;
+  std::int64_t length = 1;
   while (outer > 0) {
     const auto extent = part.extents[--outer];
-    run *= extent;
+    length *= extent;
     if (extent != from.extents[outer] || extent != to.extents[outer]) break;
   }
+  return {outer, length};
+}
+
+inline bool is_one_run(const box& part, const box& from, const box& to) {
+  return runs_of(part, from, to).length == volume(part.extents);
+}
+
+/// Calls `visit(from_index, to_index, count)` for each of those runs, in rising order.
+template <class Visit>
+void for_each_run(const box& part, const box& from, const box& to, Visit visit) {
+  const auto [outer, run] = runs_of(part, from, to);
   dims at = part.offsets;
   const auto index_in = [&](const box& holder) {
     std::int64_t index = 0;

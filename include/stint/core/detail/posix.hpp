@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -54,6 +55,18 @@ inline std::shared_ptr<std::byte> map_pages(std::size_t bytes,
     throw error{"cannot map " + std::to_string(bytes) + " bytes: " + errno_text()};
   }
   return {static_cast<std::byte*>(start), [bytes](std::byte* pages) { ::munmap(pages, bytes); }};
+}
+
+inline std::shared_ptr<std::byte> map_huge_pages(std::size_t bytes) {
+  auto pages = map_pages(bytes);
+  ::madvise(pages.get(), bytes, MADV_HUGEPAGE);
+  return pages;
+}
+
+/// Makes fresh pages resident.
+inline void touch(std::span<std::byte> pages) {
+  const auto stride = page_size();
+  for (std::size_t at = 0; at < pages.size(); at += stride) pages[at] = std::byte{};
 }
 
 /// Runs `action` when the scope ends.

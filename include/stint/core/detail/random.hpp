@@ -20,6 +20,12 @@ inline std::string to_hex(std::span<const std::byte> bytes) {
   return text;
 }
 
+inline void from_hex(const std::string& text, std::span<std::byte> bytes) {
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    bytes[i] = static_cast<std::byte>(std::stoi(text.substr(2 * i, 2), nullptr, 16));
+  }
+}
+
 /// Good enough for secrets.
 inline std::uint64_t random_bits() {
   std::uint64_t bits = 0;

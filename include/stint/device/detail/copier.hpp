@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 
+#include <stint/core/registration.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint::detail {
@@ -11,6 +12,14 @@ namespace stint::detail {
 /// that saving and restoring are compiled once.
 class copier {
  public:
+  /// A point among the copies. It must not outlive its copier.
+  struct mark {
+    virtual ~mark() = default;
+    /// Moves it behind the copies that have been queued.
+    virtual void place() = 0;
+    virtual void await() = 0;
+  };
+
   copier() = default;
   copier(const copier&) = delete;
   copier& operator=(const copier&) = delete;
@@ -18,13 +27,32 @@ class copier {
 
   virtual std::shared_ptr<std::byte> allocate_host(std::size_t bytes) = 0;
   virtual void enqueue(void* to, const void* from, std::size_t bytes) = 0;
+  virtual std::unique_ptr<mark> make_mark() = 0;
   virtual void synchronize() = 0;
+  /// Names what this thread does, for the device's profiler.
+  virtual registration trace(const char* name) = 0;
+
+  /// Host memory for the restore that is under way. It is allocated once, since pinning is slow
+  /// and unpinning waits for the whole device.
+  std::byte* landing(std::size_t bytes) {
+    if (bytes > landing_bytes_) {
+      landing_ = allocate_host(bytes);
+      landing_bytes_ = bytes;
+    }
+    return landing_.get();
+  }
+
+ private:
+  std::shared_ptr<std::byte> landing_;
+  std::size_t landing_bytes_ = 0;
 };
 
 template <device Device>
 class device_copier final : public copier {
  public:
   explicit device_copier(const Device& where) : device_{where}, written_{where}, side_{where} {}
+
+  typename Device::stream& side_stream() { return side_; }
 
   /// Orders later copies after the work that is now on `stream`.
   void follow(typename Device::stream& stream) {
@@ -40,9 +68,25 @@ class device_copier final : public copier {
     device_.copy(to, from, bytes, side_);
   }
 
+  std::unique_ptr<mark> make_mark() override { return std::make_unique<event_mark>(*this); }
+
   void synchronize() override { side_.synchronize(); }
 
+  registration trace([[maybe_unused]] const char* name) override {
+    if constexpr (requires { device_.trace(name); }) return device_.trace(name);
+    return {};
+  }
+
  private:
+  struct event_mark final : mark {
+    explicit event_mark(device_copier& owner) : side{&owner.side_}, point{owner.device_} {}
+    void place() override { point.record(*side); }
+    void await() override { point.synchronize(); }
+
+    typename Device::stream* side;
+    typename Device::event point;
+  };
+
   Device device_;
   typename Device::event written_;
   typename Device::stream side_;

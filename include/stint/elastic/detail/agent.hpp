@@ -36,7 +36,7 @@ class agent final : protocol_io {
     job_shape shape;
     std::int64_t first_generation;
     event_sink on_event;
-    std::function<void(const std::string&)> on_eviction;
+    std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
   };
 
   explicit agent(setup from)
@@ -226,8 +226,8 @@ class agent final : protocol_io {
   }
 
   void evicted(const std::string& why) override {
-    failed(std::make_exception_ptr(error{"evicted: " + why}));
-    on_eviction_(why);
+    failed(std::make_exception_ptr(fatal_error{"evicted: " + why}));
+    on_eviction_(latest(), "evicted: " + why);
   }
 
   void report(event news) override { on_event_(news); }
@@ -238,7 +238,7 @@ class agent final : protocol_io {
   }
 
   event_sink on_event_;
-  std::function<void(const std::string&)> on_eviction_;
+  std::function<void(std::int64_t, const std::string&)> on_eviction_;
   generation_records records_;
   switchboard board_;
   protocol protocol_;

@@ -39,7 +39,6 @@ class donation_service {
   void withdraw() {
     const std::scoped_lock lock{offer_mutex_};
     blocks_ = nullptr;
-    landing_.reset();
   }
 
   /// Throws `regroup` if the donor is lost, no longer offers, or `stop` is requested.

@@ -12,6 +12,7 @@
 #include <stint/elastic/detail/agent.hpp>
 #include <stint/elastic/detail/donation.hpp>
 #include <stint/elastic/detail/holdings.hpp>
+#include <stint/elastic/detail/relay.hpp>
 #include <stint/elastic/restored.hpp>
 
 namespace stint::detail {
@@ -22,13 +23,15 @@ namespace stint::detail {
 /// before every rank has a plan, and nothing counts as held before every rank has carried it out.
 class recovery {
  public:
+  /// Without `between_devices`, all state goes through the host and the donation service.
   recovery(agent& control, donation_service& donations, tenure place, state_contents& whole,
-           load_context storage)
+           load_context storage, direct_fetch between_devices)
       : control_{&control},
         donations_{&donations},
         place_{std::move(place)},
         whole_{&whole},
-        storage_{std::move(storage)} {}
+        storage_{std::move(storage)},
+        between_devices_{std::move(between_devices)} {}
 
   restored_from run(const std::function<void()>& initialise) {
     storage_.device->synchronize();
@@ -82,9 +85,11 @@ class recovery {
   source source_at(int rank, const holding& owner, std::size_t index) const {
     const auto& who = place_.members->at(rank).who;
     const contact donor{who.id(), who.control.ip, who.state_port};
-    return {&owner.entries[index], [this, donor, index](auto chunk, auto into) {
+    return {&owner.entries[index],
+            [this, donor, index](auto chunk, auto into) {
               donations_->fetch(donor, place_.generation(), index, chunk, into, place_.stop);
-            }};
+            },
+            rank == place_.rank ? -1 : rank, index};
   }
 
   /// Those on this host if there are any.
@@ -96,6 +101,14 @@ class recovery {
     return local.empty() ? ranks : local;
   }
 
+  void fetch(restore_plan& plan) const {
+    if (between_devices_) {
+      between_devices_(plan.take_direct_runs(), whole_->blocks,
+                       [this](std::string answer) { return agree(std::move(answer)); });
+    }
+    plan.execute(storage_.device);
+  }
+
   bool heal(version at) {
     source_index sources;
     for (const auto& owner : holdings_) {
@@ -103,18 +116,20 @@ class recovery {
       const auto donors = nearest(owner.ranks);
       for (std::size_t i = 0; i < owner.entries.size(); ++i) {
         if (!owner.entries[i].held) continue;
-        const int donor = donors[(i + static_cast<std::size_t>(place_.rank)) % donors.size()];
+        // One link between devices is as fast as many, and each takes long to open.
+        const auto turn = static_cast<std::size_t>(place_.rank) + (between_devices_ ? 0 : i);
+        const int donor = donors[turn % donors.size()];
         sources.emplace(owner.entries[i].name, source_at(donor, owner, i));
       }
     }
     auto wanted = addresses_of(whole_->blocks);
     std::erase_if(wanted, [&](const block* each) { return each->held && whole_->at == at; });
-    const restore_plan plan{wanted, sources, "the running job"};
+    restore_plan plan{wanted, sources, "the running job"};
     if (agree(plan.gaps().empty() ? "covered" : "gap").answers.contains("gap")) return false;
 
     if (whole_->at != at) whole_->invalidate();
     whole_->initial = whole_->initial && wanted.empty();
-    plan.execute(storage_.device);
+    fetch(plan);
     agree("healed");
     return true;
   }
@@ -150,9 +165,9 @@ class recovery {
                         donor == place_.rank ? source{&part, {}} : source_at(donor, owner, i));
       }
     }
-    const restore_plan plan{addresses_of(whole_->blocks), sources, "another rank's state"};
+    restore_plan plan{addresses_of(whole_->blocks), sources, "another rank's state"};
     agree("initialised");
-    plan.execute(storage_.device);
+    fetch(plan);
     agree("equalised");
   }
 
@@ -161,6 +176,7 @@ class recovery {
   tenure place_;
   state_contents* whole_;
   load_context storage_;
+  direct_fetch between_devices_;
   std::vector<holding> holdings_;
 };
 

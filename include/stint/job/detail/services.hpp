@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <memory>
 #include <utility>
 
@@ -11,7 +10,7 @@
 #include <stint/elastic/detail/donation.hpp>
 #include <stint/elastic/detail/futility.hpp>
 #include <stint/elastic/detail/secret.hpp>
-#include <stint/job/detail/journal.hpp>
+#include <stint/job/detail/last_resort.hpp>
 #include <stint/job/detail/run_directory.hpp>
 
 namespace stint::detail {
@@ -25,6 +24,7 @@ struct services {
         secret{job_secret(rendezvous, setup.secret_file)},
         device{std::move(side_stream)},
         events{std::make_shared<journal>(run, setup)},
+        fate{std::make_shared<last_resort>(events, setup)},
         checkpoints{run,
                     device,
                     {setup.keep_checkpoints, setup.hang_timeout, sink(),
@@ -42,6 +42,7 @@ struct services {
   std::string secret;
   std::shared_ptr<copier> device;
   std::shared_ptr<journal> events;
+  std::shared_ptr<last_resort> fate;
   saver checkpoints;
   donation_service donations;
   agent control;
@@ -84,9 +85,8 @@ struct services {
     return result;
   }
 
-  std::function<void(const std::string&)> on_eviction() const {
-    if (setup.on_fatal) return setup.on_fatal;
-    return [](const std::string& /*cause*/) { std::_Exit(exit_status::replace_me); };
+  std::function<void(std::int64_t, const std::string&)> on_eviction() const {
+    return std::bind_front(&last_resort::give_up, fate);
   }
 };
 

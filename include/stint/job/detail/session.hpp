@@ -8,6 +8,8 @@
 #include <stint/core/config.hpp>
 #include <stint/core/state.hpp>
 #include <stint/device/detail/copier.hpp>
+#include <stint/elastic/detail/relay.hpp>
+#include <stint/elastic/foreign_traffic.hpp>
 #include <stint/elastic/restored.hpp>
 #include <stint/job/options.hpp>
 #include <stint/job/step_report.hpp>
@@ -17,6 +19,7 @@ namespace stint::detail {
 
 struct services;
 struct tenure;
+class watchdog;
 
 /// One generation, as its member's training thread sees it. Destroying it ends the generation.
 class term {
@@ -32,12 +35,20 @@ class term {
   STINT_INLINE std::int64_t step() const;
   STINT_INLINE bootstrap rendezvous();
 
-  STINT_INLINE void throw_if_ended() const;
-  /// Tells the other members, unless the generation has ended already.
-  STINT_INLINE void abandon(const std::string& cause);
+  STINT_INLINE registration watch(foreign_traffic traffic);
+  /// Calls `wait` under the hang timeout.
+  STINT_INLINE void await_device(const std::function<void()>& wait);
 
-  STINT_INLINE restored_from restore(state_contents& whole,
-                                     const std::function<void()>& initialise);
+  STINT_INLINE void throw_if_ended() const;
+  /// These two stop all traffic, and tell the other members unless the generation has ended.
+  STINT_INLINE void abandon(const std::string& cause);
+  STINT_INLINE void leave();
+  /// Then this waits until neither foreign traffic nor a snapshot uses the user's memory.
+  STINT_INLINE void settle();
+  STINT_INLINE void give_up(const std::string& cause);
+
+  STINT_INLINE restored_from restore(state_contents& whole, const std::function<void()>& initialise,
+                                     const direct_fetch& between_devices);
   /// Whether `update` ran.
   STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report);
   STINT_INLINE void record(event news);
@@ -52,6 +63,7 @@ class term {
   std::shared_ptr<const tenure> place_;
   std::int64_t number_;
   mesh mesh_;
+  std::unique_ptr<watchdog> watchdog_;
   state_contents* state_ = nullptr;
   std::int64_t saved_step_ = -1;
   seconds blocked_{};  ///< By checkpoints, since the last step was logged.
@@ -63,6 +75,7 @@ class session {
 
   /// Null once the job is complete.
   STINT_INLINE std::unique_ptr<term> join();
+  STINT_INLINE void give_up(const std::string& cause);
 
  private:
   std::shared_ptr<services> job_;

@@ -4,6 +4,7 @@
 
 #include <stint/elastic/detail/recovery.hpp>
 #include <stint/elastic/detail/step_vote.hpp>
+#include <stint/elastic/detail/watchdog.hpp>
 #include <stint/job/detail/services.hpp>
 #include <stint/job/detail/session.hpp>
 
@@ -13,6 +14,7 @@ session::session(const options& setup, std::shared_ptr<copier> device)
     : job_{std::make_shared<services>(setup, std::move(device))} {}
 
 std::unique_ptr<term> session::join() {
+  job_->fate->throw_if_given_up();
   job_->control.abandon(last_joined_, "it asked for a new generation");
   const auto place = job_->control.await_generation(last_joined_);
   if (!place) return nullptr;
@@ -22,15 +24,21 @@ std::unique_ptr<term> session::join() {
   return std::make_unique<term>(job_, *place);
 }
 
+void session::give_up(const std::string& cause) { job_->fate->give_up(last_joined_, cause); }
+
 term::term(std::shared_ptr<services> job, const tenure& place)
     : job_{std::move(job)},
       place_{std::make_shared<const tenure>(place)},
       number_{place.generation()},
-      mesh_{place.rank, place.members->size(), job_->setup.axes} {}
+      mesh_{place.rank, place.members->size(), job_->setup.axes},
+      watchdog_{std::make_unique<watchdog>(
+          job_->setup, place.stop,
+          [this](const std::string& cause) { job_->control.abandon(number_, cause); },
+          [this](const std::string& cause) { give_up(cause); })} {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
 term::~term() {
-  job_->control.abandon(number_, "it left the generation");
+  leave();
   job_->checkpoints.await_copy();
 }
 
@@ -42,31 +50,62 @@ bootstrap term::rendezvous() {
   const auto exchange = [this](const std::string& mine) {
     return job_->control.round(number_, round_kind::exchange, mine).by_rank(mesh_.size());
   };
-  return {mesh_.rank(),
-          mesh_.size(),
-          exchange,
-          job_->setup.host,
-          job_->donations.self().ip,
-          job_->setup.hang_timeout,
-          place_->stop};
+  const auto& setup = job_->setup;
+  return {.rank = mesh_.rank(),
+          .size = mesh_.size(),
+          .exchange = exchange,
+          .host = setup.host,
+          .address = job_->donations.self().ip,
+          .timeout = setup.hang_timeout,
+          .abort_timeout = setup.abort_timeout,
+          .stop = watchdog_->stop_token(),
+          .on_failure = [this](const std::string& cause) { watchdog_->fail(cause); },
+          .on_fatal = std::bind_front(&last_resort::give_up, job_->fate, number_),
+          .generation = setup.resize_communicators ? number_ : 0};
 }
+
+registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }
+
+void term::await_device(const std::function<void()>& wait) { watchdog_->bound(wait); }
 
 void term::throw_if_ended() const { job_->control.throw_if_ended(number_); }
 
 void term::abandon(const std::string& cause) {
   job_->futility.note(cause);
   job_->control.abandon(number_, cause);
-  job_->checkpoints.await_copy();
+  watchdog_->stop();
 }
 
-restored_from term::restore(state_contents& whole, const std::function<void()>& initialise) {
+void term::leave() {
+  job_->control.abandon(number_, "it left the generation");
+  watchdog_->stop();
+}
+
+void term::settle() {
+  watchdog_->settle();
+  await_device([&] {
+    job_->checkpoints.await_copy();
+    job_->device->synchronize();  // It also finds a device that was lost in a call of the user's.
+  });
+  job_->fate->throw_if_given_up();
+}
+
+void term::give_up(const std::string& cause) {
+  job_->fate->give_up(number_, cause);
+  leave();
+}
+
+restored_from term::restore(state_contents& whole, const std::function<void()>& initialise,
+                            const direct_fetch& between_devices) {
   if (state_ != nullptr) throw config_error{"restore is called once in each generation"};
   job_->checkpoints.await_copy();
+  const auto range = job_->device->trace("stint: restore");
   const auto begun = clock::now();
   const auto on_damage = [this](event news) { record(std::move(news)); };
   const load_context storage{job_->run, job_->device.get(), {}, on_damage};
   const auto source =
-      recovery{job_->control, job_->donations, *place_, whole, storage}.run(initialise);
+      recovery{job_->control, job_->donations, *place_, whole, storage, between_devices}.run(
+          initialise);
   state_ = &whole;
   if (job_->setup.checkpoint_every > 0) job_->checkpoints.prepare(whole, mesh_);
 
@@ -87,6 +126,7 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   const auto every = job_->setup.checkpoint_every;
   const bool save_is_due = every > 0 && next.step % every == 0;
   blocked_ += time_taken([&] { job_->checkpoints.await_copy(); });
+  watchdog_->check();
 
   const step_vote mine{report.skip, save_is_due, save_is_due && job_->checkpoints.busy()};
   const auto agreed =
@@ -121,6 +161,7 @@ void term::record(event news) {
 }
 
 void term::finish() {
+  watchdog_->check();
   const auto blocked = time_taken([&] { save_final_step(); });
   record({"finish", number_, {{"step", step()}, {"blocked_s", blocked.count()}}});
   job_->events->flush();

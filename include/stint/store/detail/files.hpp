@@ -12,6 +12,7 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/random.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint::detail {
 
@@ -69,14 +70,16 @@ class draft_file {
   ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
 
   /// Flushes chunk by chunk: one large fsync would stall every other write on the file system.
-  void write(std::span<const std::byte> bytes) {
-    bytes = bytes.subspan(write_direct(bytes));
-    while (bytes.size() > chunk) {
-      write_all(file_.get(), bytes.first(chunk), path_);
-      sync();
-      bytes = bytes.subspan(chunk);
+  void write(std::span<const std::byte> bytes, const arrival& await = {}) {
+    bool direct = bytes.size() >= chunk && is_aligned(bytes);
+    for (std::size_t done = 0; done < bytes.size(); done += chunk) {
+      auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
+      if (await) await(done + part.size());
+      if (direct) part = part.subspan(write_direct(part));
+      direct = part.empty();
+      write_all(file_.get(), part, path_);
+      if (!direct && done + chunk < bytes.size()) sync();
     }
-    write_all(file_.get(), bytes, path_);
   }
 
   /// False if the name is taken.
@@ -111,20 +114,17 @@ class draft_file {
     if (::fdatasync(file_.get()) != 0) fail_on("sync", path_);
   }
 
+  static bool is_aligned(std::span<const std::byte> bytes) {
+    return reinterpret_cast<std::uintptr_t>(bytes.data()) % sector == 0;
+  }
+
   /// Writes what the file system will take with O_DIRECT, which costs no copy and evicts nothing.
+  /// The buffered path takes the rest, and reports a real failure.
   std::size_t write_direct(std::span<const std::byte> bytes) {
-    const bool aligned = reinterpret_cast<std::uintptr_t>(bytes.data()) % sector == 0;
-    if (!aligned || bytes.size() < chunk || ::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
-    const auto whole_sectors = bytes.size() / sector * sector;
-    std::size_t done = 0;
-    while (done < whole_sectors) {
-      const auto written =
-          ::write(file_.get(), &bytes[done], std::min(chunk, whole_sectors - done));
-      if (written <= 0) break;  // The buffered path takes over, and reports a real failure.
-      done += static_cast<std::size_t>(written);
-    }
+    if (::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
+    const auto written = ::write(file_.get(), bytes.data(), bytes.size() / sector * sector);
     ::fcntl(file_.get(), F_SETFL, 0);
-    return done;
+    return written > 0 ? static_cast<std::size_t>(written) : 0;
   }
 
   std::filesystem::path path_;

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/detail/safetensors.hpp>
+#include <stint/device/detail/copier.hpp>
+
+namespace stint::detail {
+
+/// Host memory that holds a rank's shard files exactly as they are stored, one after another.
+/// It fills chunk by chunk, and any thread can follow that.
+class staging_area {
+ public:
+  /// Large enough that an event for each costs nothing, small enough to start writing early.
+  static constexpr std::size_t chunk = std::size_t{32} << 20U;
+
+  explicit staging_area(std::shared_ptr<copier> device) : device_{std::move(device)} {}
+
+  static std::size_t footprint(const tensor_file& file) {
+    return round_up(file.bytes, tensor_file::alignment);
+  }
+
+  const std::byte* data() const { return memory_.get(); }
+
+  /// Pinning takes seconds, so there is room for the share to grow when a few ranks are lost.
+  void reserve(const std::vector<tensor_file>& files) {
+    std::size_t bytes = 0;
+    for (const auto& file : files) bytes += footprint(file);
+    if (bytes <= capacity_) return;
+    bytes += bytes / 16;
+    capacity_ = 0;
+    memory_.reset();
+    while (marks_.size() <= bytes / chunk) marks_.push_back(device_->make_mark());
+    memory_ = device_->allocate_host(bytes);
+    capacity_ = bytes;
+  }
+
+  /// Takes the headers and small values now, and leaves the tensors to `queue_copies`.
+  void begin(const std::vector<tensor_file>& files) {
+    reserve(files);
+    copies_.clear();
+    used_ = 0;
+    for (const auto& file : files) {
+      file.place_in(memory_.get() + used_, [&](const block& each, std::byte* place) {
+        if (each.on_host) {
+          std::memcpy(place, each.data, each.bytes());
+        } else {
+          copies_.push_back({each.data, std::size_t(place - memory_.get()), each.bytes()});
+        }
+      });
+      used_ += footprint(file);
+    }
+    const std::scoped_lock lock{mutex_};
+    queued_ = false;
+    failure_ = nullptr;
+  }
+
+  /// A call for each tensor and chunk takes milliseconds, so this is not for the training thread.
+  void queue_copies() noexcept {
+    std::exception_ptr problem;
+    try {
+      std::size_t marked = 0;
+      for (auto [from, offset, left] : copies_) {
+        while (left > 0) {
+          while (marked < offset / chunk) marks_[marked++]->place();
+          const auto count = std::min(left, chunk - offset % chunk);
+          device_->enqueue(memory_.get() + offset, from, count);
+          from += count;
+          offset += count;
+          left -= count;
+        }
+      }
+      while (marked * chunk < used_) marks_[marked++]->place();
+    } catch (...) {
+      problem = std::current_exception();
+    }
+    const std::scoped_lock lock{mutex_};
+    queued_ = true;
+    failure_ = problem;
+    changed_.notify_all();
+  }
+
+  /// Blocks until all that lies before `end` has arrived, or throws the device's failure.
+  void await(const std::byte* end) {
+    {
+      std::unique_lock lock{mutex_};
+      changed_.wait(lock, [&] { return queued_; });
+      if (failure_) {
+        device_->synchronize();  // Some copies may have been queued.
+        std::rethrow_exception(failure_);
+      }
+    }
+    if (end > data()) marks_[static_cast<std::size_t>(end - data() - 1) / chunk]->await();
+  }
+
+  void await_all() { await(data() + used_); }
+
+ private:
+  struct copy {
+    const std::byte* from;
+    std::size_t offset;
+    std::size_t bytes;
+  };
+
+  std::shared_ptr<copier> device_;
+  std::vector<std::unique_ptr<copier::mark>> marks_;
+  std::shared_ptr<std::byte> memory_;
+  std::size_t capacity_ = 0;
+  std::size_t used_ = 0;
+  std::vector<copy> copies_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool queued_ = true;
+  std::exception_ptr failure_;
+};
+
+}  // namespace stint::detail
