@@ -2,13 +2,13 @@
 // function of the step and the position, so anything lost, repeated or misplaced shows.
 #include <fmt/core.h>
 
-#include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
-#include <stint/stint.hpp>
 #include <thread>
 
 #include "command_line.hpp"
+#include "common/backend.hpp"
 
 namespace {
 
@@ -22,32 +22,35 @@ struct settings {
 
 class known_state {
  public:
-  explicit known_state(std::int64_t total_words) : total_{total_words} {}
+  known_state(std::int64_t total_words, const device_type& device, stream_type& stream)
+      : total_{total_words}, device_{device}, stream_{&stream} {}
 
   /// Keeps what it has if `range` is the one that it holds already.
   void hold(stint::flat_range range, bool sharded, stint::state& whole) {
     if (words_ && range.begin == range_.begin && range.end == range_.end) return;
     whole.remove("words");
     range_ = range;
-    words_.emplace(stint::cpu{}, static_cast<std::size_t>(range.end - range.begin));
+    words_.emplace(device_, static_cast<std::size_t>(range.end - range.begin));
     stint::layout where{.shape = {total_}, .region = range};
     if (sharded) where.split_over = {"data"};
-    whole.add("words", *words_, where);
+    whole.add("words", words_->view(), where);
   }
 
   void initialise() {
-    each_word([](std::uint64_t& word, std::uint64_t place) { word = expected(place, 0); });
+    words_->write(*stream_,
+                  for_each_word([](auto& word, auto place) { word = expected(place, 0); }));
+    stream_->synchronize();
   }
 
   void advance() {
-    each_word([](std::uint64_t& word, std::uint64_t place) { word += 2 * place + 1; });
+    words_->edit(*stream_, for_each_word([](auto& word, auto place) { word += 2 * place + 1; }));
   }
 
   void check(std::int64_t step) {
-    each_word([&](std::uint64_t& word, std::uint64_t place) {
+    for_each_word([&](std::uint64_t word, std::uint64_t place) {
       if (word == expected(place, step)) return;
       throw stint::error{fmt::format("word {} of the state is wrong at step {}", place, step)};
-    });
+    })(words_->read(*stream_));
   }
 
  private:
@@ -56,15 +59,18 @@ class known_state {
   }
 
   template <class Visit>
-  void each_word(Visit visit) {
-    if (!words_) return;
-    auto place = static_cast<std::uint64_t>(range_.begin);
-    for (auto& word : *words_) visit(word, place++);
+  std::function<void(std::span<std::uint64_t>)> for_each_word(Visit visit) const {
+    return
+        [visit, first = static_cast<std::uint64_t>(range_.begin)](std::span<std::uint64_t> words) {
+          for (auto place = first; auto& word : words) visit(word, place++);
+        };
   }
 
   std::int64_t total_;
+  device_type device_;
+  stream_type* stream_;
   stint::flat_range range_;
-  std::optional<stint::buffer<std::uint64_t>> words_;
+  std::optional<device_array<std::uint64_t>> words_;
 };
 
 void run(const settings& given) {
@@ -76,10 +82,12 @@ void run(const settings& given) {
                               {"--sharded", given.sharded ? "on" : "off"}};
 
   const auto total_words = static_cast<std::int64_t>(given.state_mib * (1 << 17));
-  known_state words{total_words};
+  const auto device = device_type::for_local_rank(options.local_rank);
+  stream_type stream{device};
+  known_state words{total_words, device, stream};
+  device_array<std::int64_t> steps{device, 1};
   stint::state state;
-  stint::cpu::stream stream;
-  stint::job<stint::host> job{options};
+  stint::job<backend> job{options, device};
   job.run([&](auto& gen) {
     const auto place = gen.mesh().along("data");
     words.hold((given.sharded ? place : stint::position{}).share_of(total_words), given.sharded,
@@ -89,10 +97,12 @@ void run(const settings& given) {
     const stint::seconds compute{given.step_ms / 1e3 * options.ranks / place.count};
     while (gen.steps_remain(given.steps)) {
       std::this_thread::sleep_for(compute);
-      std::array steps{gen.step()};
-      gen.world().all_reduce(steps, stream);
+      steps.write(stream, [&](auto mine) { mine[0] = gen.step(); });
+      gen.world().all_reduce(steps.view(), stream);
       gen.commit(stream, [&] {
-        if (steps[0] != gen.step() * place.count) throw stint::error{"the ranks' steps differ"};
+        if (steps.read(stream)[0] != gen.step() * place.count) {
+          throw stint::error{"the ranks' steps differ"};
+        }
         words.advance();
       });
     }

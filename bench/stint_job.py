@@ -5,12 +5,13 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("STINT_BUILD_DIR", ROOT / "build"))
@@ -18,6 +19,23 @@ BIN = BUILD / "bin"
 
 Event = dict[str, Any]
 T = TypeVar("T")
+
+
+# NCCL refuses two ranks on one GPU unless they seem to be on different hosts. It then uses sockets.
+SHARING_A_GPU = [
+    *("sh", "-c", 'NCCL_HOSTID=process-$$ exec "$@"', "-"),
+    *("env", "NCCL_NET=Socket", "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0"),
+]
+
+
+def count_gpus() -> int:
+    """As CUDA sees them. 0 if there is no driver."""
+    probe = (
+        "import ctypes as c; cuda, n = c.CDLL('libcuda.so.1'), c.c_int();"
+        "cuda.cuInit(0); cuda.cuDeviceGetCount(c.byref(n)); print(n.value)"
+    )
+    done = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
+    return int(done.stdout or 0)
 
 
 def is_running(pid: int) -> bool:
@@ -43,16 +61,19 @@ class Job:
     ) -> None:
         self.run_dir = run_dir
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
-        name, *arguments = program.split()
         command = [str(BIN / "stint"), "run", *options.split(), "--run-dir", str(run_dir), "--"]
         self.launcher = subprocess.Popen(
-            [*command, str(BIN / name), *arguments],
+            [*command, *self.command_for(program)],
             env=os.environ | {key: str(value) for key, value in (env or {}).items()},
             stdout=self._log,
             stderr=self._log,
         )
 
-    def __enter__(self) -> "Job":
+    def command_for(self, program: str) -> list[str]:
+        name, *arguments = program.split()
+        return [str(BIN / name), *arguments]
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(

@@ -32,15 +32,13 @@ set_target_properties(stint_compiled PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS O
 
 if(STINT_WITH_CUDA)
   stint_define_targets("" "" nccl problem)
+  find_package(CUDAToolkit QUIET)
   include(CheckLanguage)
   check_language(CUDA)
   if(problem OR NOT CMAKE_CUDA_COMPILER)
     message(STATUS "Leaving out the GPU programs, which need nvcc and NCCL")
   else()
-    set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "")
-    set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-    enable_language(CUDA)
-    set(STINT_HAS_CUDA ON)
+    include(cmake/developer-cuda.cmake)
   endif()
 endif()
 

@@ -8,7 +8,7 @@ add_library(test_main OBJECT unit/main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
-set(suites checkpoint comm core elastic gpt metrics net protocol store)
+set(suites checkpoint comm core device elastic gpt job metrics net overlap protocol store)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -19,16 +19,9 @@ foreach(suite IN LISTS suites)
                        FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
 
-if(STINT_HAS_CUDA)
-  add_executable(nccl_tests unit/nccl_test.cpp)
-  target_link_libraries(nccl_tests PRIVATE test_main stint::nccl)
-  add_test(NAME gpu.nccl COMMAND nccl_tests)
-  set_tests_properties(gpu.nccl PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600)
-endif()
-
 foreach(program callback_trainer scripted_job)
   add_executable(${program} programs/${program}.cpp)
-  target_link_libraries(${program} PRIVATE stint::compiled)
+  target_link_libraries(${program} PRIVATE example_common)
 endforeach()
 
 # Two targets that are tests by building at all.
@@ -53,11 +46,26 @@ foreach(target each_header_alone two_units)
   set_tests_properties(build.${target} PROPERTIES LABELS build RUN_SERIAL ON)
 endforeach()
 
+# Runs a pytest script. The further arguments are variables for it.
+function(stint_add_script label script)
+  string(REGEX REPLACE ".*/test_(.*)\\.py" "${label}.\\1" name "${script}")
+  add_test(NAME ${name} COMMAND "${STINT_PYTEST}" "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3000
+                       ENVIRONMENT "STINT_BUILD_DIR=${PROJECT_BINARY_DIR};${ARGN}"
+                       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+endfunction()
+
 file(GLOB scripts CONFIGURE_DEPENDS system/test_*.py)
 foreach(script IN LISTS scripts)
-  string(REGEX REPLACE ".*/test_(.*)\\.py" "system.\\1" name "${script}")
-  add_test(NAME ${name} COMMAND "${STINT_PYTEST}" "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 1500
-                       ENVIRONMENT "STINT_BUILD_DIR=${PROJECT_BINARY_DIR}"
-                       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+  stint_add_script(system "${script}")
 endforeach()
+
+if(STINT_HAS_CUDA)
+  add_subdirectory(doubles)
+  add_subdirectory(gpu)
+else()
+  foreach(label doubles gpu)
+    add_test(NAME ${label}.absent COMMAND "${CMAKE_COMMAND}" -E echo "skipped: built without CUDA")
+    set_tests_properties(${label}.absent PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION skipped)
+  endforeach()
+endif()

@@ -6,12 +6,13 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <stint/core/error.hpp>
 
-#include "model.hpp"
+#include "parts.hpp"
 
 namespace gpt {
 

@@ -3,88 +3,67 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <span>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <stint/core/box.hpp>
-
-#include "layers.hpp"
+#include "common/mirrored.hpp"
+#include "parts.hpp"
 
 namespace gpt {
 
-/// Tokens are bytes, so any file can be learned.
-inline constexpr std::size_t vocabulary = 256;
-
-struct architecture {
-  std::size_t layers = 4;
-  std::size_t heads = 4;
-  std::size_t width = 128;
-  std::size_t context = 64;
-};
-
-/// Sequences of one length, one after another, and the token that follows each position.
-struct batch {
-  std::size_t length = 0;
-  std::vector<std::uint8_t> inputs{};
-  std::vector<std::uint8_t> targets{};
-};
-
-/// A parameter, by the name and shape that Hugging Face's GPT-2 gives it.
-struct tensor : parameter {
-  std::string name;
-  stint::dims shape;
-  std::size_t offset;  ///< In the model's flat arrays.
-};
-
+/// GPT-2, on whichever engine. Its passes are queued on the engine's stream. Each engine's source
+/// file compiles it, from model.ipp.
+template <class Engine>
 class model {
+  using real = typename Engine::real;
+
  public:
-  model(const architecture& shape, std::uint64_t seed);
-  model(const model&) = delete;
-  model& operator=(const model&) = delete;
-  ~model() = default;
+  model(Engine& engine, const architecture& shape, std::uint64_t seed);
 
   /// In the order in which `backward` finishes their gradients, which is falling offset.
-  const std::vector<tensor>& tensors() const { return tensors_; }
+  const std::vector<parameter<real>>& parameters() const { return parameters_; }
   std::size_t parameter_count() const { return values_.size(); }
   double flops_per_token() const;
 
-  /// The summed loss. It prepares `backward` to find the gradient of `scale` times that.
-  double loss(const batch& text, float scale = 0);
+  /// Waits for the stream, and makes room for batches of that size. Nothing else allocates.
+  void reserve(std::size_t sequences);
 
-  /// Calls `on_gradient` with each index into `tensors` as soon as that gradient is final.
-  void backward(const batch& text, const std::function<void(std::size_t)>& on_gradient);
+  /// Call it after anything but the optimizer has changed the master weights.
+  void refresh_operands();
+
+  /// Adds the summed loss to `total`, on the device. It prepares `backward` to find the gradient of
+  /// `scale` times that.
+  void forward(const batch& text, double* total, float scale = 0);
+
+  /// Calls `on_gradient` with each index into `parameters` once all that sets it has been queued.
+  void backward(const std::function<void(std::size_t)>& on_gradient);
 
   std::string generate(std::string prompt, std::size_t count, std::uint64_t seed);
 
  private:
-  struct block {
-    layer_norm norm_1;
-    linear qkv;
-    attention attend;
-    linear mix;
-    layer_norm norm_2;
-    linear expand;
-    gelu activate;
-    linear contract;
-  };
+  void find_logits(const batch& text);
 
-  void forward(std::span<const std::uint8_t> text, std::size_t length);
-
+  Engine* engine_;
   architecture shape_;
-  std::vector<float> values_;
-  std::vector<float> gradients_;
-  std::vector<tensor> tensors_;
+  stint::buffer<float> values_;
+  stint::buffer<real> operands_;
+  stint::buffer<float> gradients_;
+  std::vector<parameter<real>> parameters_;
 
-  embedding embed_{};
-  std::vector<block> blocks_;
-  layer_norm final_norm_{};
+  parameter<real> tokens_;  ///< Also the output projection.
+  parameter<real> positions_;
+  std::vector<block<real>> blocks_;
+  layer_norm<real> final_norm_;
 
-  std::vector<float> residual_;  ///< Its gradient, during the backward pass.
-  std::vector<float> logits_;
-  std::vector<float> narrow_;  ///< Gradients on their way between two layers.
-  std::vector<float> wide_;
-  std::vector<float> dqkv_;
+  std::size_t capacity_ = 0;  ///< In tokens.
+  std::vector<std::shared_ptr<std::byte>> activations_;
+  workspace<real> at_;
+  /// The inputs, and from `capacity_` on the targets.
+  std::optional<mirrored<typename Engine::device_type, std::uint8_t>> text_;
+  std::size_t rows_ = 0;  ///< Of the last batch.
+  std::size_t length_ = 0;
 };
 
 }  // namespace gpt

@@ -17,7 +17,7 @@ class progress {
     std::int64_t steps;
     double tokens_per_step;
     double flops_per_step;
-    double peak_flops;  ///< Of all ranks.
+    double peak_flops;  ///< Of all ranks, or 0.
     int ranks;
   };
 
@@ -29,10 +29,13 @@ class progress {
     if (passed < 1 && step != work_.steps && shown_any_) return;
     const double rate = static_cast<double>(step - shown_step_) / passed;
     const auto left = static_cast<std::int64_t>(static_cast<double>(work_.steps - step) / rate);
-    fmt::print(
-        "step {:>5}/{}  loss {:.3f}  {:>6.0f} tokens/s  MFU {:>4.1f}%  ETA {}:{:02}  ranks {}\n",
-        step, work_.steps, loss, rate * work_.tokens_per_step,
-        100 * rate * work_.flops_per_step / work_.peak_flops, left / 60, left % 60, work_.ranks);
+    const auto mfu =
+        work_.peak_flops > 0
+            ? fmt::format("{:>4.1f}%", 100 * rate * work_.flops_per_step / work_.peak_flops)
+            : "unknown";
+    fmt::print("step {:>5}/{}  loss {:.3f}  {:>6.0f} tokens/s  MFU {}  ETA {}:{:02}  ranks {}\n",
+               step, work_.steps, loss, rate * work_.tokens_per_step, mfu, left / 60, left % 60,
+               work_.ranks);
     std::fflush(stdout);
     shown_step_ = step;
     shown_at_ = now;

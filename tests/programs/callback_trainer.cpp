@@ -1,12 +1,10 @@
 // A trainer inside a framework that owns the loop, calls hooks that must not throw, and runs
 // backward on a thread of its own. Nothing here could be wrapped in `job.run`.
-#include <array>
-#include <cstdlib>
-#include <numeric>
 #include <optional>
-#include <stint/stint.hpp>
 #include <string>
 #include <thread>
+
+#include "sample_sum.hpp"
 
 namespace {
 
@@ -19,30 +17,26 @@ struct hooks {
 
 void framework_fit(const hooks& calls) {
   while (calls.before_step(calls.user)) {
-    std::this_thread::sleep_for(std::chrono::milliseconds{2});
+    std::this_thread::sleep_for(sample_sum::step_time());
     std::thread{calls.during_backward, calls.user}.join();
     calls.after_step(calls.user);
   }
 }
 
-/// Learns the sum of all the samples that were dealt, which a lost or repeated one would change.
 class elastic_plugin {
  public:
-  explicit elastic_plugin(std::int64_t steps) : steps_{steps} {
-    state_.add("total", total_);
-    sampler_.add_to(state_);
-  }
+  explicit elastic_plugin(std::int64_t steps) : steps_{steps} {}
 
   bool before_step() {
     while (true) try {
         if (!gen_) {
           gen_ = job_.join();
           if (!gen_) return false;
-          gen_->restore(state_);
-          check(gen_->step());
+          gen_->restore(model_.state);
+          model_.check(gen_->step());
         }
         if (gen_->steps_remain(steps_)) return true;
-        check(steps_);
+        model_.check(steps_);
         gen_->finish();
         return false;
       } catch (const stint::regroup&) {
@@ -52,36 +46,23 @@ class elastic_plugin {
 
   void during_backward() {
     if (!gen_) return;
-    gradient_ = {sum_of(sampler_.next(batch, gen_->mesh().along("data")))};
-    gen_->world().all_reduce(gradient_, stream_);
+    model_.backward(gen_->mesh());
+    gen_->world().all_reduce(model_.gradient.view(), model_.stream);
   }
 
   void after_step() try {
-    if (gen_) gen_->commit(stream_, [&] { total_[0] += gradient_[0]; });
+    if (gen_) gen_->commit(model_.stream, [&] { model_.update(); });
   } catch (const stint::regroup&) {
     gen_.reset();
   }
 
  private:
-  static constexpr std::int64_t batch = 10;
-  static constexpr std::uint64_t samples = 1'000'003;
-
-  static std::uint64_t sum_of(const std::vector<std::uint64_t>& dealt) {
-    return std::accumulate(dealt.begin(), dealt.end(), std::uint64_t{});
-  }
-
-  void check(std::int64_t step) const {
-    if (total_[0] != sum_of(stint::sampler{samples, 1}.next(batch * step, {}))) std::abort();
-  }
-
   std::int64_t steps_;
-  std::array<std::uint64_t, 1> total_{};
-  std::array<std::uint64_t, 1> gradient_{};
-  stint::sampler sampler_{samples, 1};
-  stint::state state_;
-  stint::cpu::stream stream_;
-  stint::job<stint::host> job_{stint::options::from_environment()};
-  std::optional<stint::generation<stint::host>> gen_;
+  stint::options options_ = stint::options::from_environment();
+  device_type device_ = device_type::for_local_rank(options_.local_rank);
+  sample_sum model_{device_};
+  stint::job<backend> job_{options_, device_};
+  std::optional<stint::generation<backend>> gen_;
 };
 
 }  // namespace

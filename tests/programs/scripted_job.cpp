@@ -4,13 +4,16 @@
 //   STEPS, TENSOR, ROWS  the length of the run, the tensor axis and the matrices' height
 //   FLAT                 also hold a matrix divided over the data axis, as ZeRO does
 //   EXTRA                also hold a tensor of this name
+//   SLOWDOWN             makes steps that many times longer
 //   SKIP_AT              the last rank asks to skip this step
 //   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
 #include <array>
-#include <stint/stint.hpp>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "common/backend.hpp"
 
 namespace {
 
@@ -18,21 +21,28 @@ constexpr std::int64_t columns = 6;
 
 class matrix {
  public:
-  explicit matrix(std::string name) : name_{std::move(name)} {}
+  matrix(std::string name, const device_type& device, stream_type& stream)
+      : name_{std::move(name)}, device_{device}, stream_{&stream} {}
 
   void hold(const std::vector<std::int64_t>& positions, const stint::layout& where,
             stint::state& whole) {
     if (positions == positions_) return;
     whole.remove(name_);
     positions_ = positions;
-    values_.assign(positions.size(), -1);
-    whole.add(name_, values_, where);
+    values_.emplace(device_, positions.size());
+    values_->write(*stream_, [](auto values) { std::ranges::fill(values, -1); });
+    stream_->synchronize();
+    whole.add(name_, values_->view(), where);
   }
 
-  void set(std::int64_t updates) { std::ranges::copy(expected(updates), values_.begin()); }
+  void set(std::int64_t updates) {
+    if (!values_) return;
+    values_->write(*stream_, [&](auto to) { std::ranges::copy(expected(updates), to.begin()); });
+  }
 
-  void check(std::int64_t updates) const {
-    if (values_ != expected(updates)) throw stint::config_error{name_ + " is wrong"};
+  void check(std::int64_t updates) {
+    if (!values_ || std::ranges::equal(values_->read(*stream_), expected(updates))) return;
+    throw stint::config_error{name_ + " is wrong"};
   }
 
  private:
@@ -43,38 +53,45 @@ class matrix {
   }
 
   std::string name_;
+  device_type device_;
+  stream_type* stream_;
   std::vector<std::int64_t> positions_;
-  std::vector<std::int64_t> values_;
+  std::optional<device_array<std::int64_t>> values_;
 };
 
 class scripted_job {
  public:
-  scripted_job() {
+  explicit scripted_job(const device_type& device) : device_{device} {
     state_.add_small("updates", updates_);
-    if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_);
+    if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_.view());
   }
 
   int setting(const std::string& name, int otherwise = 0) const {
     return script_.number<int>(name).value_or(otherwise);
   }
 
-  void train(stint::generation<stint::host>& gen) {
+  void train(stint::generation<backend>& gen) {
     shard_for(gen.mesh());
     gen.restore(state_, [&] {
       for (auto& each : matrices_) each.set(0);
+      stream_.synchronize();
     });
-    for (const auto& each : matrices_) each.check(updates_);
-    stint::reducer reducer{gen.world(), {gradients_[0], gradients_[1]}};
+    for (auto& each : matrices_) each.check(updates_);
+    stint::reducer reducer{gen.world(), {gradients_[0].view(), gradients_[1].view()}};
     const bool is_last = gen.mesh().rank() == gen.mesh().size() - 1;
     while (gen.steps_remain(setting("STEPS"))) {
       const auto cue = [&](const char* name) { return is_last && setting(name) == gen.step() + 1; };
       const bool hang = cue("HANG_AT") && gen.number() == 1;
-      std::this_thread::sleep_for(stint::seconds{hang ? 1000 : 0.005});
+      std::this_thread::sleep_for(stint::seconds{hang ? 1000 : 0.005 * setting("SLOWDOWN", 1)});
       check_groups(gen);
-      for (auto& each : gradients_) std::ranges::fill(each, 1);
+      for (auto& each : gradients_) {
+        each.write(stream_, [](auto gradient) { std::ranges::fill(gradient, 1); });
+      }
       reducer.finish(stream_);
       const auto update = [&] {
-        if (gradients_[1].back() != gen.mesh().size()) throw stint::config_error{"a sum is late"};
+        if (gradients_[1].read(stream_).back() != gen.mesh().size()) {
+          throw stint::config_error{"a sum is late"};
+        }
         matrices_[0].set(updates_ + 1);
         if (cue("THROW_AT") && gen.number() == 1) throw stint::regroup{"the update broke off"};
         set(updates_ + 1);
@@ -106,12 +123,13 @@ class scripted_job {
       matrices_[1].hold(in_range, {{rows, columns}, range, {"data"}}, state_);
   }
 
-  void check_groups(stint::generation<stint::host>& gen) {
-    for (const auto& [name, size] : gen.mesh().axes()) {
-      std::array<int, 1> others{gen.mesh().across_others({name}).index};
-      gen.group(name).all_reduce(others, stream_);
+  void check_groups(stint::generation<backend>& gen) {
+    for (const auto& axis : gen.mesh().axes()) {
+      const auto& name = axis.name;
+      others_.write(stream_, [&](auto mine) { mine[0] = gen.mesh().across_others({name}).index; });
+      gen.group(name).all_reduce(others_.view(), stream_);
       gen.group(name).wait();
-      if (others[0] != size * gen.mesh().across_others({name}).index ||
+      if (others_.read(stream_)[0] != axis.size * gen.mesh().across_others({name}).index ||
           gen.group(name).rank() != gen.mesh().along(name).index) {
         throw stint::config_error{"the group " + name + " is wrong"};
       }
@@ -119,22 +137,24 @@ class scripted_job {
   }
 
   stint::environment script_ = stint::environment::of_process();
-  std::array<matrix, 2> matrices_{matrix{"columns"}, matrix{"flat"}};
+  device_type device_;
+  stream_type stream_{device_};
+  std::array<matrix, 2> matrices_{{{"columns", device_, stream_}, {"flat", device_, stream_}}};
   std::int64_t updates_ = 0;
-  std::array<float, 1> extra_{};
+  device_array<float> extra_{device_, 1};
+  device_array<int> others_{device_, 1};
   /// Not neighbours in memory, so the reducer packs them.
-  std::array<std::vector<int>, 2> gradients_{std::vector<int>(200'000), std::vector<int>(10)};
+  std::array<device_array<int>, 2> gradients_{{{device_, 200'001}, {device_, 10}}};
   stint::state state_;
-  stint::cpu::stream stream_;
 };
 
 }  // namespace
 
 int main() {
   return stint::guarded_main([] {
-    scripted_job trainer;
     auto options = stint::options::from_environment();
+    scripted_job trainer{device_type::for_local_rank(options.local_rank)};
     options.axes = {{"data"}, {"tensor", trainer.setting("TENSOR", 1)}};
-    stint::job<stint::host>{options}.run([&](auto& gen) { trainer.train(gen); });
+    stint::job<backend>{options}.run([&](auto& gen) { trainer.train(gen); });
   });
 }

@@ -5,10 +5,34 @@ import struct
 import subprocess
 from pathlib import Path
 
-from stint_job import BIN, ROOT, Job, read_events
+import stint_job
+from stint_job import BIN, ROOT, SHARING_A_GPU, read_events
 
+# What the jobs' programs run on: host, cuda, or doubles (NCCL over the doubles).
+BACKEND = os.environ.get("STINT_TEST_BACKEND", "host")
+# Steps and timeouts stretch where a process takes long to start, so that faults land as intended.
+SLOWDOWN = 20 if BACKEND == "cuda" else 1
+
+CROSS_BIN = BIN.parent / "aarch64/bin"
 TEXT = ROOT / "LICENSE"
 TINY_GPT = f"train_gpt --data {TEXT} --layers 2 --width 32 --context 32 --batch 7"
+
+
+class Job(stint_job.Job):
+    def __init__(self, run_dir, options, program, env=None, backend=BACKEND):
+        self.backend = backend
+        super().__init__(run_dir, options, program, {"SLOWDOWN": SLOWDOWN} | (env or {}))
+
+    def command_for(self, program):
+        name, *arguments = program.split()
+        if self.backend == "host":
+            return super().command_for(program)
+        if self.backend == "aarch64":
+            return [*os.environ["STINT_TEST_EMULATOR"].split(), f"{CROSS_BIN}/{name}", *arguments]
+        return [*SHARING_A_GPU, f"{BIN}/{name}_{self.backend}", *arguments]
+
+    def wait(self, timeout=120):
+        return super().wait(timeout * SLOWDOWN)
 
 
 def stint(*arguments):
@@ -22,8 +46,8 @@ def stint_json(*arguments):
     return json.loads(done.stdout)
 
 
-def run_to_end(run_dir, options, program, env=None):
-    with Job(run_dir, options, program, env) as job:
+def run_to_end(run_dir, options, program, env=None, backend=BACKEND):
+    with Job(run_dir, options, program, env, backend) as job:
         assert job.wait() == 0
     return job
 

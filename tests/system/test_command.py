@@ -1,15 +1,18 @@
 """Bad input, and what the launcher leaves behind."""
 
+import ctypes.util
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from stint_job import BIN, Job, is_running
+from stint_job import BIN, BUILD, ROOT, Job, count_gpus, is_running
 from support import TEXT, TINY_GPT, contents, each_step_once, run_to_end, steps, stint
 
 PACED = "paced_job --steps 100000 --step-ms 5 --state-mib 1"
@@ -36,6 +39,7 @@ def launch(run_dir, program, ranks=4):
         ("--data {text} --stpes 5", "--stpes"),
         ("--data {text} --steps five", "five"),
         ("--data {text} --steps 5 --batch 0", "--batch"),
+        ("--data {text} --steps 5 --device tpu", "tpu not in {cpu,cuda}"),
         ("--data {text} --steps 5 --heads 5", "not a multiple of --heads 5"),
     ],
 )
@@ -44,6 +48,31 @@ def test_bad_input_to_four_ranks_gets_one_message(tmp_path, arguments, words):
     done = launch(tmp_path / "run", "train_gpt " + arguments.format(dir=tmp_path, text=TEXT))
     assert_refused(done, words)
     assert not contents(tmp_path / "run")
+
+
+@pytest.mark.skipif(
+    not (BIN / "train_gpt_cuda").exists() or ctypes.util.find_library("cuda") is not None,
+    reason="it needs CUDA but no driver",
+)
+@pytest.mark.parametrize("program", [f"{TINY_GPT} --steps 5 --device cuda", "minimal_nccl"])
+def test_a_gpu_program_says_that_there_is_no_driver(tmp_path, program):
+    assert_refused(
+        launch(tmp_path, program), "needs an NVIDIA GPU, but no NVIDIA driver is installed"
+    )
+    assert not contents(tmp_path)
+
+
+@pytest.mark.skipif(count_gpus() > 0, reason="there is a GPU")
+def test_without_a_gpu_its_tests_and_its_benchmark_are_skipped_and_never_pass():
+    tests = subprocess.check_output(
+        ["ctest", "--test-dir", BUILD / "tests", "-L", "gpu"], text=True
+    )
+    results = re.findall(r"Test +#\d+: \S+ \.+\W*(\w+)", tests)
+    assert set(results) == {"Skipped"}
+    bench = subprocess.run(
+        [sys.executable, ROOT / "bench/gpu.py"], capture_output=True, check=False
+    )
+    assert (bench.returncode, bench.stdout) == (77, b"skipped: there is no GPU\n")
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ import time
 
 import pytest
 
-from stint_job import Job, is_running
-from support import each_step_once, kill, pids, run_to_end, steps, stint_json
+from stint_job import is_running
+from support import SLOWDOWN, Job, each_step_once, kill, pids, run_to_end, steps, stint_json
 
 
 def paced(total, more=""):
-    return f"paced_job --steps {total} --step-ms 5 --state-mib 6 {more}"
+    return f"paced_job --steps {total} --step-ms {5 * SLOWDOWN} --state-mib 6 {more}"
 
 
 @pytest.mark.parametrize("rank", range(4))
@@ -46,7 +46,12 @@ def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, prog
 def test_kills_at_random_moments(tmp_path, program, seed, fan_out):
     """Steps are so short that most kills land in a collective, a vote or a recovery."""
     chance = random.Random(seed)
-    with Job(tmp_path, "-n 5", program, {"STINT_FAN_OUT": fan_out}) as job:
+    variables = {
+        "STINT_FAN_OUT": fan_out,
+        "DOUBLES_PEER_LOSS": ["silence", "garbage", "error"][seed % 3],
+        "DOUBLES_NCCL_VERSION": 22707 if seed == 4 else 23007,
+    }
+    with Job(tmp_path, "-n 5", program, variables) as job:
         killed = set()
         generation = job.wait_for_training(5)
         while len(killed) < 25:
@@ -58,6 +63,7 @@ def test_kills_at_random_moments(tmp_path, program, seed, fan_out):
             while killed & set(pids(generation)):
                 generation = job.wait_for_training(5, after=generation["generation"])
         assert {c["pid"] for fault in job.events("fault") for c in fault["culprits"]} <= killed
+        assert job.events("waiting") == []  # Nobody had to sit out a timeout.
     assert each_step_once(tmp_path, max(steps(tmp_path)))
 
 
@@ -121,7 +127,7 @@ def test_a_second_launch_waits_as_spares_and_ends_with_the_job(tmp_path):
 
 @pytest.mark.parametrize("coordinator", [True, False])
 def test_a_frozen_rank_is_left_behind_and_healed_when_it_wakes(tmp_path, coordinator):
-    with Job(tmp_path, "-n 3 --heartbeat-timeout 1", paced(400)) as job:
+    with Job(tmp_path, f"-n 3 --heartbeat-timeout {SLOWDOWN}", paced(400)) as job:
         first = job.wait_for_training(3)
         victim = next(p for p in pids(first) if (p == first["coordinator_pid"]) == coordinator)
         kill(victim, how=signal.SIGSTOP)
@@ -135,7 +141,9 @@ def test_a_frozen_rank_is_left_behind_and_healed_when_it_wakes(tmp_path, coordin
 
 
 def test_a_hung_rank_is_named_and_replaced(tmp_path):
-    job = run_to_end(tmp_path, "-n 3 --hang-timeout 1", "scripted_job", {"STEPS": 80, "HANG_AT": 5})
+    job = run_to_end(
+        tmp_path, f"-n 3 --hang-timeout {SLOWDOWN}", "scripted_job", {"STEPS": 80, "HANG_AT": 5}
+    )
     hung = job.events("generation")[0]["members"][2]
     assert [c for fault in job.events("fault") for c in fault["culprits"]] == [hung]
     assert hung["pid"] not in pids(job.events("generation")[-1])

@@ -1,6 +1,7 @@
 """A project of its own uses the library in each of the three ways."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -56,7 +57,21 @@ def test_what_is_missing_is_named_at_configure_time(
     assert words in " ".join(configured.stderr.split())
 
 
-@pytest.mark.skipif(not (BUILD / "bin/minimal_nccl").exists(), reason="CUDA is not installed")
+needs_cuda = pytest.mark.skipif(
+    not (BUILD / "bin/minimal_nccl").exists(), reason="CUDA is not installed"
+)
+
+
+@needs_cuda
 def test_the_nccl_component_is_found(tmp_path, installed):
     flags = ["-DSTINT_COMPONENTS=nccl", "-DLINK=nccl"]
     assert configure(tmp_path, "find_package", installed, *flags).returncode == 0
+
+
+@needs_cuda
+@pytest.mark.parametrize("program", ["train_gpt_cuda", "gpu_tests_cuda"])
+def test_the_kernels_are_built_for_hopper_gb200_and_gb300(program):
+    if "103" not in subprocess.check_output(["nvcc", "--list-gpu-code"], text=True):
+        pytest.skip("this toolkit is too old for GB300")
+    built = (BUILD / "bin" / program).read_bytes()
+    assert set(re.findall(rb"-arch (sm_\d+)", built)) == {b"sm_90", b"sm_100", b"sm_103"}

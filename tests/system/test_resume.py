@@ -6,9 +6,10 @@ import struct
 
 import pytest
 
-from stint_job import Job
 from support import (
+    BACKEND,
     TINY_GPT,
+    Job,
     checkpoints,
     contents,
     each_step_once,
@@ -54,7 +55,8 @@ def test_the_losses_do_not_depend_on_the_number_of_ranks(tmp_path, undisturbed, 
     """With eight ranks and a batch of seven, one has no sample."""
     job = run_to_end(tmp_path, f"-n {ranks}", f"{TINY_GPT} --steps 50")
     expected = [step["loss"] for step in undisturbed.events("step")[:50]]
-    assert [step["loss"] for step in job.events("step")] == pytest.approx(expected, rel=1e-4)
+    tolerance = 2e-3 if BACKEND in ("cuda", "doubles") else 1e-4  # A GPU computes in BF16.
+    assert [step["loss"] for step in job.events("step")] == pytest.approx(expected, rel=tolerance)
 
 
 def test_the_model_learns_and_the_report_adds_up(undisturbed):
@@ -62,7 +64,8 @@ def test_the_model_learns_and_the_report_adds_up(undisturbed):
     assert "generated text" in undisturbed.output
     report = stint_json("report", undisturbed.run_dir)
     assert 0 < report["goodput"] < 1
-    assert 0 < report["mfu"] < 1
+    if BACKEND != "doubles":  # They have no peak.
+        assert 0 < report["mfu"] < 1
     total = report["productive"] + sum(report["badput"].values())
     assert total == pytest.approx(3 * report["wall_s"])
 

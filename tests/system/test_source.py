@@ -40,7 +40,7 @@ def reached_from(header):
 def test_a_layer_includes_only_itself_and_those_below():
     uses = {
         (path.relative_to(HEADERS).parts[0], name.split("/")[1])
-        for path in HEADERS.glob("*/**/*.?pp")
+        for path in HEADERS.glob("*/**/*.*")
         for name in includes(path)
         if name.startswith("stint/")
     }

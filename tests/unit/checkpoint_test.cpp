@@ -1,16 +1,48 @@
+// It is built once for each device.
 #include <atomic>
+#include <latch>
 #include <numeric>
 #include <random>
 
 #include <stint/checkpoint/detail/manifest.hpp>
 
+#include "common/backend.hpp"
 #include "support.hpp"
 
 namespace fs = std::filesystem;
 using stint::config_error;
-using checkpointer = stint::checkpointer<stint::cpu>;
+using checkpointer = stint::checkpointer<device_type>;
 
 namespace {
+
+device_type device() { return device_type::for_local_rank(0); }
+
+/// Equal integers on the device.
+struct tensor {
+  explicit tensor(std::size_t count, int value = 0) : data{device(), count} { fill(value); }
+
+  void fill(int value) {
+    data.write(stream, [&](auto all) { std::ranges::fill(all, value); });
+    stream.synchronize();
+  }
+
+  bool is_all(int value) {
+    return std::ranges::count(data.read(stream), value) == std::ssize(data);
+  }
+
+  stream_type stream{device()};
+  device_array<int> data;
+};
+
+/// Makes the stream wait until the gate opens.
+void hold_up(stream_type& stream, std::latch& gate) {
+#ifdef ON_NCCL
+  const auto wait = [](void* latch) { static_cast<std::latch*>(latch)->wait(); };
+  cudaLaunchHostFunc(stream.native_handle(), wait, &gate);
+#else
+  stream.enqueue([&] { gate.wait(); });
+#endif
+}
 
 /// One rank's part of tensors whose every element tells its own position.
 class model {
@@ -39,15 +71,22 @@ class model {
   }
 
   void train(std::int32_t step) {
-    for (const auto& [name, values] : expected_at(step)) {
-      std::ranges::copy(values, values_[name].begin());
+    for (const auto& each : expected_at(step)) {
+      values_.at(each.first).write(stream, [&](auto to) {
+        std::ranges::copy(each.second, to.begin());
+      });
     }
     rate = step;
   }
 
-  bool is_at(std::int32_t step) const { return values_ == expected_at(step) && rate == step; }
+  bool is_at(std::int32_t step) {
+    return rate == step && std::ranges::all_of(expected_at(step), [&](const auto& each) {
+             return std::ranges::equal(values_.at(each.first).read(stream), each.second);
+           });
+  }
 
   stint::mesh ranks;
+  stream_type stream{device()};
   stint::state state;
   double rate = 0;
 
@@ -63,7 +102,10 @@ class model {
                                     while (count-- > 0) places.push_back(static_cast<int>(from++));
                                   });
     }
-    state.add(name, values_[name] = std::vector<std::int32_t>(places.size(), -1), where);
+    auto& values = values_.try_emplace(name, device(), places.size()).first->second;
+    values.write(stream, [](auto all) { std::ranges::fill(all, -1); });
+    stream.synchronize();
+    state.add(name, values.view(), where);
   }
 
   tensors expected_at(std::int32_t step) const {
@@ -75,7 +117,7 @@ class model {
   }
 
   tensors positions_;
-  tensors values_;
+  std::map<std::string, device_array<std::int32_t>> values_;
 };
 
 const stint::dims small{6, 7};
@@ -85,9 +127,8 @@ void save(const stint::any_store& run, stint::version at, const stint::dims& axe
   test::on_ranks(static_cast<int>(axes[0] * axes[1]), [&](int rank) {
     model mine{rank, axes, shape};
     mine.train(static_cast<std::int32_t>(at.step));
-    stint::cpu::stream stream;
     checkpointer saver{run, options};
-    saver.save(mine.state, mine.ranks, at, stream);
+    saver.save(mine.state, mine.ranks, at, mine.stream);
     saver.flush();
   });
 }
@@ -152,12 +193,11 @@ TEST_CASE("pieces of several chunks reshard too") {
 TEST_CASE("a replicated tensor is written once, and its holders share the work") {
   const test::scratch_dir dir;
   test::on_ranks(4, [&](int rank) {
-    std::vector<float> weights(1'000'000);
+    tensor weights{1'000'000};
     stint::state state;
-    state.add("w", weights, {.shape = {1000, 1000}});
-    stint::cpu::stream stream;
+    state.add("w", weights.data.view(), {.shape = {1000, 1000}});
     checkpointer saver{dir.store()};
-    saver.save(state, {rank, 4}, {1, 1}, stream);
+    saver.save(state, {rank, 4}, {1, 1}, weights.stream);
     saver.flush();
   });
   std::vector<std::uintmax_t> sizes;
@@ -174,20 +214,20 @@ TEST_CASE("a save holds the values of its place in the stream, and is durable on
                                 [open = storage_gate.get_future().share()](auto&) { open.wait(); }};
   test::event_collector events;
   checkpointer saver{slow, {.on_event = events.sink()}};
-  std::vector<int> weights(1000);
+  tensor weights{1000};
   stint::state state;
-  state.add("w", weights);
+  state.add("w", weights.data.view());
+  tensor sevens{1000, 7};
 
-  stint::cpu::stream stream;
-  std::promise<void> update_gate;
-  stream.enqueue([&] {
-    update_gate.get_future().wait();
-    std::ranges::fill(weights, 7);
-  });
-  auto copy = saver.save(state, {}, {1, 1}, stream);  // Returns although the update is held up.
-  update_gate.set_value();
+  std::latch update_gate{1};
+  saver.reserve(state, {});
+  hold_up(weights.stream, update_gate);
+  device().copy(weights.data.data(), sevens.data.data(), 4000, weights.stream);
+  auto copy =
+      saver.save(state, {}, {1, 1}, weights.stream);  // Returns although the update is held up.
+  update_gate.count_down();
   copy.wait();
-  std::ranges::fill(weights, 8);
+  weights.fill(8);
   CHECK(steps_in(dir.store()).empty());
   CHECK(std::ranges::count(events.values_of("status"), "durable") == 0);
 
@@ -195,24 +235,31 @@ TEST_CASE("a save holds the values of its place in the stream, and is durable on
   saver.flush();
   CHECK(events.values_of("status") == std::vector<std::string>{"staged", "durable"});
   CHECK(saver.restore(state) == stint::version{1, 1});
-  CHECK(std::ranges::count(weights, 7) == 1000);
+  CHECK(weights.is_all(7));
+}
+
+TEST_CASE("a state of many chunks is whole after all three stages of a save, and a restore") {
+  const test::scratch_dir dir;
+  const stint::dims shape{2201, 1999};  // Five of these fill three chunks of the staging area.
+  save(dir.store(), {1, 5}, {1, 1}, shape);
+  CHECK(stint::verify_checkpoint(stint::directory_store{newest_in(dir)}).empty());
+  CHECK(restore(dir.store(), {1, 1}, shape) == 5);
 }
 
 TEST_CASE("a tensor that is added between two saves is saved") {
   const test::scratch_dir dir;
   checkpointer saver{dir.store()};
-  stint::cpu::stream stream;
   stint::state state;
-  std::vector<int> first(10, 1);
-  std::vector<int> second(10'000, 2);
-  state.add("first", first);
-  saver.save(state, {}, {1, 1}, stream);
-  state.add("second", second);
-  saver.save(state, {}, {1, 2}, stream);
+  tensor first{10, 1};
+  tensor second{10'000, 2};
+  state.add("first", first.data.view());
+  saver.save(state, {}, {1, 1}, first.stream);
+  state.add("second", second.data.view());
+  saver.save(state, {}, {1, 2}, first.stream);
   saver.flush();
-  second.back() = 0;
+  second.fill(0);
   saver.restore(state);
-  CHECK(second.back() == 2);
+  CHECK(second.is_all(2));
 }
 
 TEST_CASE("a save that is cut off at any storage operation leaves a whole checkpoint current") {
@@ -305,20 +352,19 @@ TEST_CASE("a checkpoint that does not fit is refused before anything is written"
               restore(dir.store(), {1, 1}, {7, 6}));
   model mine{0, {1, 1}, small};
   mine.train(9);
-  std::array<float, 1> extra{};
-  mine.state.add("extra", extra);
+  const tensor extra{1};
+  mine.state.add("extra", extra.data.view());
   CHECK_FAILS(config_error, "lacks 'extra'", checkpointer{dir.store()}.restore(mine.state));
   CHECK(mine.is_at(9));
 }
 
 TEST_CASE("regions that leave a hole never become a checkpoint") {
   const test::scratch_dir dir;
-  std::vector<float> half(5);
+  tensor part{5};
   stint::state state;
-  state.add("w", half, {{10}, stint::flat_range{0, 5}, {"data"}});
-  stint::cpu::stream stream;
+  state.add("w", part.data.view(), {{10}, stint::flat_range{0, 5}, {"data"}});
   checkpointer saver{dir.store()};
-  saver.save(state, {}, {1, 1}, stream);
+  saver.save(state, {}, {1, 1}, part.stream);
   CHECK_FAILS(config_error, "no rank holds part of 'w'", saver.flush());
   CHECK(steps_in(dir.store()).empty());
 }

@@ -33,6 +33,9 @@ class conformance {
       reductions<std::int64_t>(count);
       reductions<std::uint64_t>(count);
     }
+    bad_arguments();
+    reducer_sums();
+    reducer_overlaps();
     groups();
   }
 
@@ -101,6 +104,10 @@ class conformance {
     comm_->all_gather(mine, all, stream_);
     CHECK(holds(all, [&](std::size_t i) { return from(i / count)(i % count); }));
 
+    auto in_place = filled<std::uint8_t>(count * ranks(), from(me()));
+    comm_->all_gather(stint::view{in_place}.slice(me() * count, count), in_place, stream_);
+    CHECK(holds(in_place, [&](std::size_t i) { return from(i / count)(i); }));
+
     const auto outgoing = filled<std::uint8_t>(count * ranks(), from(me()));
     comm_->all_to_all(outgoing, all, stream_);
     CHECK(holds(all, [&](std::size_t i) { return from(i / count)(me() * count + i % count); }));
@@ -120,6 +127,55 @@ class conformance {
       CHECK(holds(one, from(0)));
     }
     comm_->wait();
+  }
+
+  static auto always(auto value) {
+    return [=](std::size_t /*i*/) { return value; };
+  }
+
+  void bad_arguments() {
+    auto three = filled<float>(3, always(0));
+    auto many = filled<float>(4 * ranks(), always(0));
+    auto shorts = filled<std::int16_t>(2, always(0));
+    CHECK_FAILS(stint::config_error, "slices of 3 F32 do not make",
+                comm_->all_gather(three, many, stream_));
+    CHECK_FAILS(stint::config_error, "no rank 99", comm_->broadcast(three, 99, stream_));
+    CHECK_FAILS(stint::config_error, "I16", comm_->all_reduce(shorts, stream_));
+    CHECK_FAILS(stint::config_error, "separate", comm_->all_to_all(many, many, stream_));
+  }
+
+  /// Flat and scattered gradients, in whatever order they come, step after step.
+  void reducer_sums() {
+    const auto flat = filled<float>(3000, always(me()));
+    const auto loose = filled<float>(10, always(1));
+    const auto wide = filled<double>(10, always(2));
+    const stint::view all{flat};
+    stint::reducer reducer{
+        *comm_,
+        {all.slice(2000, 1000), all.slice(1000, 1000), all.slice(0, 1000), loose, wide},
+        8000};
+    for (std::size_t step = 0, times = 1; step < 3; ++step, times *= ranks()) {
+      // One gradient is never reported, and each rank has its own order.
+      for (std::size_t i = 0; i < 4; ++i) reducer.ready((i + me()) % 4, stream_);
+      CHECK_FAILS(stint::config_error, "twice", reducer.ready(0, stream_));
+      reducer.finish(stream_);
+      CHECK(holds(flat, always(times * ranks() * (ranks() - 1) / 2)));
+      CHECK(holds(loose, always(times * ranks())));
+      CHECK(holds(wide, always(2 * times * ranks())));
+    }
+  }
+
+  /// A full bucket is summed while backward is still going on.
+  void reducer_overlaps() {
+    const auto late_layer = filled<float>(1, always(1));
+    const auto early_layer = filled<float>(1, always(1));
+    stint::reducer reducer{*comm_, {late_layer, early_layer}, sizeof(float)};
+    reducer.ready(0, stream_);
+    comm_->wait();
+    CHECK(holds(late_layer, always(ranks())));
+    CHECK(holds(early_layer, always(1)));
+    reducer.finish(stream_);
+    CHECK(holds(early_layer, always(ranks())));
   }
 
   void groups() {

@@ -4,6 +4,8 @@
 #include <latch>
 #include <random>
 
+#include <stint/comm/detail/succession.hpp>
+
 #include "comm_conformance.hpp"
 
 using stint::regroup;
@@ -147,62 +149,26 @@ TEST_CASE("ranks that disagree get an error that shows both calls") {
   });
 }
 
-TEST_CASE("bad arguments are refused at the call") {
-  on_hosts("aa", [](stint::host& comm) {
-    stint::cpu::stream stream;
-    std::vector<float> three(3);
-    std::vector<float> four(4);
-    std::vector<std::int16_t> shorts(2);
-    CHECK_FAILS(stint::config_error, "2 slices of 3 F32 do not make 4",
-                comm.all_gather(three, four, stream));
-    CHECK_FAILS(stint::config_error, "no rank 2", comm.broadcast(three, 2, stream));
-    CHECK_FAILS(stint::config_error, "I16", comm.all_reduce(shorts, stream));
-    CHECK_FAILS(stint::config_error, "separate", comm.all_to_all(four, four, stream));
-  });
-}
+TEST_CASE("a communicator is derived only from one parent, with its ranks in order") {
+  using stint::detail::parent_offer;
+  using way = stint::detail::succession::way;
+  const auto plan = [](std::vector<parent_offer> offers) {
+    for (auto& each : offers) each = parent_offer::from(each.text());
+    return stint::detail::plan_succession(offers);
+  };
+  CHECK(plan({{7, 5, 1}, {7, 5, 2}}).excluded == std::vector{0, 2, 4});
+  CHECK(plan({{7, 3, 0}, {7, 3, 1}}).by == way::shrink);
+  CHECK(plan({{7, 3, 2}, {7, 3, 0}}).by == way::create);
+  CHECK(plan({{7, 3, 0}, {6, 3, 0}}).by == way::create);
+  CHECK(plan({{7, 3, 0}, {}}).by == way::create);
+  CHECK(plan({{7, 2, 0}, {7, 2, 0}}).by == way::create);
 
-TEST_CASE("a reducer sums flat and scattered gradients, in whatever order they come") {
-  on_hosts("aaa", [](stint::host& comm) {
-    std::vector<float> flat(3000);
-    std::vector<float> loose(10);
-    std::vector<double> wide(10);
-    const stint::view all{flat};
-    stint::cpu::stream stream;
-    stint::reducer reducer{
-        comm,
-        {all.slice(2000, 1000), all.slice(1000, 1000), all.slice(0, 1000), loose, wide},
-        8000};
-    for (int step = 1; step <= 3; ++step) {
-      std::ranges::fill(flat, static_cast<float>(step * comm.rank()));
-      std::ranges::fill(loose, static_cast<float>(comm.rank() + 1));
-      std::ranges::fill(wide, step);
-      // One gradient is never reported, and each rank has its own order.
-      for (int i = 0; i < 4; ++i)
-        reducer.ready(static_cast<std::size_t>((i + comm.rank()) % 4), stream);
-      CHECK_FAILS(stint::config_error, "twice", reducer.ready(0, stream));
-      reducer.finish(stream);
-      stream.synchronize();
-      CHECK(std::ranges::count(flat, static_cast<float>(3 * step)) == 3000);
-      CHECK(std::ranges::count(loose, 6.0F) == 10);
-      CHECK(std::ranges::count(wide, 3.0 * step) == 10);
-    }
-  });
-}
-
-TEST_CASE("a reducer sums a full bucket while backward is still going on") {
-  on_hosts("aa", [](stint::host& comm) {
-    std::array late_layer{1.0F};
-    std::array early_layer{1.0F};
-    stint::cpu::stream stream;
-    stint::reducer reducer{comm, {late_layer, early_layer}, sizeof(float)};
-    reducer.ready(0, stream);
-    comm.wait();
-    CHECK(late_layer[0] == 2);
-    CHECK(early_layer[0] == 1);
-    reducer.finish(stream);
-    stream.synchronize();
-    CHECK(early_layer[0] == 2);
-  });
+  const parent_offer newcomer{.can_grow = true};
+  const parent_offer stays{7, 2, 0, true};
+  CHECK(plan({stays, stays, newcomer}).by == way::grow);
+  CHECK(plan({stays, stays, {}}).by == way::create);
+  CHECK(plan({stays, newcomer, {7, 2, -1, true}}).by == way::create);
+  CHECK(plan({{7, 2, 1, true}, {7, 2, -1, true}, newcomer}).by == way::create);
 }
 
 TEST_SUITE_END();

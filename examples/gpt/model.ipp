@@ -1,0 +1,216 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <random>
+
+#include <stint/metrics/mfu.hpp>
+
+#include "layers.hpp"
+#include "model.hpp"
+
+namespace gpt {
+
+inline std::size_t count_parameters(const architecture& shape) {
+  const auto w = shape.width;
+  return (vocabulary + shape.context + 2) * w + shape.layers * (12 * w * w + 13 * w);
+}
+
+template <class Engine>
+model<Engine>::model(Engine& engine, const architecture& shape, std::uint64_t seed)
+    : engine_{&engine},
+      shape_{shape},
+      values_{engine.device(), count_parameters(shape)},
+      operands_{engine.device(), std::same_as<real, float> ? 0 : values_.size()},
+      gradients_{engine.device(), values_.size()} {
+  auto* operands = operands_.data();
+  if constexpr (std::same_as<real, float>) operands = values_.data();
+  std::mt19937_64 random{seed};
+  std::vector<float> initial;
+  const auto take = [&](const std::string& name, const stint::dims& extents, auto draw) {
+    const auto at = initial.size();
+    const auto count = static_cast<std::size_t>(extents[0] * (extents.size() > 1 ? extents[1] : 1));
+    std::generate_n(std::back_inserter(initial), count, draw);
+    parameters_.push_back(
+        {name, extents, at, count, values_.data() + at, operands + at, gradients_.data() + at});
+    return parameters_.back();
+  };
+  const auto matrix = [&](const std::string& name, std::size_t rows, std::size_t columns,
+                          float deviation) {
+    std::normal_distribution<float> normal{0, deviation};
+    return take(name + ".weight", {std::int64_t(rows), std::int64_t(columns)},
+                [&] { return normal(random); });
+  };
+  const auto row = [&](const std::string& name, std::size_t count, float value) {
+    return take(name, {std::int64_t(count)}, [&] { return value; });
+  };
+  const auto dense = [&](const std::string& name, std::size_t in, std::size_t out,
+                         float deviation) {
+    return linear<real>{matrix(name, in, out, deviation), row(name + ".bias", out, 0)};
+  };
+  const auto w = shape.width;
+  const auto norm = [&](const std::string& name) {
+    return layer_norm<real>{row(name + ".weight", w, 1), row(name + ".bias", w, 0)};
+  };
+
+  constexpr float usual = 0.02F;
+  const float into_residual = usual / std::sqrt(2 * static_cast<float>(shape.layers));
+  tokens_ = matrix("wte", vocabulary, w, usual);
+  positions_ = matrix("wpe", shape.context, w, usual);
+  for (std::size_t layer = 0; layer < shape.layers; ++layer) {
+    const auto h = "h." + std::to_string(layer);
+    blocks_.push_back({norm(h + ".ln_1"), dense(h + ".attn.c_attn", w, 3 * w, usual),
+                       dense(h + ".attn.c_proj", w, w, into_residual), norm(h + ".ln_2"),
+                       dense(h + ".mlp.c_fc", w, 4 * w, usual),
+                       dense(h + ".mlp.c_proj", 4 * w, w, into_residual)});
+  }
+  final_norm_ = norm("ln_f");
+  std::reverse(parameters_.begin(), parameters_.end());
+
+  engine.device().copy(values_.data(), initial.data(), initial.size() * sizeof(float),
+                       engine.stream());
+  refresh_operands();
+  engine.stream().synchronize();
+}
+
+template <class Engine>
+double model<Engine>::flops_per_token() const {
+  const auto n = [](std::size_t size) { return static_cast<std::int64_t>(size); };
+  return stint::flops_per_token(
+      {n(values_.size() - positions_.count), n(shape_.layers), n(shape_.width), n(shape_.context)});
+}
+
+template <class Engine>
+void model<Engine>::reserve(std::size_t sequences) {
+  engine_->stream().synchronize();
+  if (sequences * shape_.context <= capacity_) return;
+  const auto tokens = sequences * shape_.context;
+  capacity_ = 0;
+  activations_.clear();
+  const auto give = [&]<class T>(T*& rows, std::size_t columns) {
+    activations_.push_back(engine_->device().allocate(tokens * columns * sizeof(T)));
+    rows = reinterpret_cast<T*>(activations_.back().get());
+  };
+  const auto w = shape_.width;
+  const auto give_norm = [&](layer_norm<real>& norm) {
+    give(norm.unit, w);
+    give(norm.inverse_deviation, 1);
+    give(norm.output, w);
+  };
+  for (auto& b : blocks_) {
+    give_norm(b.norm_1);
+    give(b.qkv, 3 * w);
+    give(b.probabilities, shape_.heads * shape_.context);
+    give(b.attended, w);
+    give_norm(b.norm_2);
+    give(b.hidden, 4 * w);
+    give(b.slope, 4 * w);
+  }
+  give_norm(final_norm_);
+  give(at_.residual, w);
+  give(at_.dresidual, w);
+  give(at_.narrow, w);
+  give(at_.wide, 4 * w);
+  give(at_.scores, shape_.context);
+  give(at_.dscores, shape_.context);
+  give(at_.logits, vocabulary);
+  give(at_.dlogits, vocabulary);
+  give(at_.losses, 1);
+  give(at_.loss_parts, 1);
+  text_.emplace(engine_->device(), 2 * tokens);
+  capacity_ = tokens;
+}
+
+template <class Engine>
+void model<Engine>::refresh_operands() {
+  if constexpr (!std::same_as<real, float>) {
+    engine_->for_each(values_.size(), kernels::narrow<real>{values_.data(), operands_.data()});
+  }
+}
+
+template <class Engine>
+void model<Engine>::find_logits(const batch& text) {
+  rows_ = text.inputs.size();
+  length_ = text.length;
+  if (rows_ > capacity_) throw stint::config_error{"the batch is larger than what was reserved"};
+  text_->write(engine_->stream(), [&](std::span<std::uint8_t> to) {
+    std::copy(text.inputs.begin(), text.inputs.end(), to.data());
+    std::copy(text.targets.begin(), text.targets.end(), to.data() + capacity_);
+  });
+  const auto w = shape_.width;
+  const layers pass{*engine_, shape_, at_, rows_, length_};
+  engine_->for_each_row(rows_, kernels::embed{text_->data(), tokens_.value, positions_.value, w,
+                                              length_, at_.residual});
+  for (const auto& b : blocks_) pass.forward(b);
+  pass.forward(final_norm_);
+  engine_->multiply(pass.rows_of(final_norm_.output, w),
+                    matrices<real>{tokens_.operand, vocabulary, w}.t(),
+                    pass.rows_of(at_.logits, vocabulary));
+}
+
+template <class Engine>
+void model<Engine>::forward(const batch& text, double* total, float scale) {
+  rows_ = 0;
+  if (text.inputs.empty()) return;
+  find_logits(text);
+  engine_->for_each_row(
+      rows_, kernels::cross_entropy<real>{at_.logits, text_->data() + capacity_, vocabulary, scale,
+                                          at_.losses, at_.dlogits});
+  add_up(*engine_, rows_, kernels::element<float>{at_.losses}, at_.loss_parts, total);
+}
+
+template <class Engine>
+void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient) {
+  std::size_t reported = 0;
+  const auto report_down_to = [&](const parameter<real>& last) {
+    while (reported < parameters_.size() && parameters_[reported].offset >= last.offset) {
+      on_gradient(reported++);
+    }
+  };
+  if (rows_ == 0) {
+    engine_->for_each(gradients_.size(), kernels::clear<float>{gradients_.data()});
+    return report_down_to(tokens_);
+  }
+
+  const auto w = shape_.width;
+  const layers pass{*engine_, shape_, at_, rows_, length_};
+  const auto dlogits = pass.rows_of(at_.dlogits, vocabulary);
+  engine_->multiply(dlogits, matrices<real>{tokens_.operand, vocabulary, w},
+                    pass.rows_of(at_.narrow, w));
+  engine_->multiply(dlogits.t(), pass.rows_of(final_norm_.output, w),
+                    matrices<float>{tokens_.gradient, vocabulary, w});
+  engine_->for_each(rows_ * w, kernels::clear<float>{at_.residual});
+  pass.backward(final_norm_, at_.narrow);
+  for (auto layer = blocks_.size(); layer-- > 0;) {
+    pass.backward(blocks_[layer]);
+    report_down_to(blocks_[layer].norm_1.gain);
+  }
+  engine_->for_each(positions_.count, kernels::clear<float>{positions_.gradient});
+  engine_->sum_columns(rows_ / length_, length_ * w, kernels::element<float>{at_.residual},
+                       positions_.gradient);
+  engine_->for_each_row(
+      vocabulary, kernels::embed_backward{text_->data(), rows_, at_.residual, w, tokens_.gradient});
+  report_down_to(tokens_);
+}
+
+template <class Engine>
+std::string model<Engine>::generate(std::string prompt, std::size_t count, std::uint64_t seed) {
+  constexpr float temperature = 0.8F;
+  std::mt19937_64 random{seed};
+  std::vector<float> odds(vocabulary);
+  reserve(1);
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto length = std::min(prompt.size(), shape_.context);
+    find_logits({length, {prompt.end() - std::ptrdiff_t(length), prompt.end()}});
+    engine_->device().copy(odds.data(), at_.logits + (length - 1) * vocabulary,
+                           vocabulary * sizeof(float), engine_->stream());
+    engine_->stream().synchronize();
+    const float largest = *std::max_element(odds.begin(), odds.end());
+    for (auto& each : odds) each = std::exp((each - largest) / temperature);
+    prompt += static_cast<char>(std::discrete_distribution<int>{odds.begin(), odds.end()}(random));
+  }
+  return prompt;
+}
+
+}  // namespace gpt

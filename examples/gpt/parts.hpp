@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <stint/core/box.hpp>
+
+// What a model is made of. All pointers are to the device's memory.
+namespace gpt {
+
+/// Tokens are bytes, so any file can be learned.
+inline constexpr std::size_t vocabulary = 256;
+
+struct architecture {
+  std::size_t layers = 4;
+  std::size_t heads = 4;
+  std::size_t width = 128;
+  std::size_t context = 64;
+};
+
+/// Sequences of one length, one after another, and the token that follows each position.
+struct batch {
+  std::size_t length = 0;
+  std::vector<std::uint8_t> inputs{};
+  std::vector<std::uint8_t> targets{};
+};
+
+/// It has the name and shape that Hugging Face's GPT-2 gives it.
+template <class Real>
+struct parameter {
+  std::string name{};
+  stint::dims shape{};
+  std::size_t offset = 0;  ///< In the model's flat arrays.
+  std::size_t count = 0;
+  float* value = nullptr;   ///< The master copy.
+  Real* operand = nullptr;  ///< What products read. In fp32 it is the master copy.
+  float* gradient = nullptr;
+};
+
+/// y = xW + b, with W stored as inputs by outputs, as GPT-2 stores it.
+template <class Real>
+struct linear {
+  parameter<Real> weight;
+  parameter<Real> bias;
+};
+
+template <class Real>
+struct layer_norm {
+  parameter<Real> gain;
+  parameter<Real> bias;
+  Real* unit = nullptr;
+  float* inverse_deviation = nullptr;
+  Real* output = nullptr;
+};
+
+/// A transformer block, and what its backward pass needs: one row for each token.
+template <class Real>
+struct block {
+  layer_norm<Real> norm_1;
+  linear<Real> attend;
+  linear<Real> mix;
+  layer_norm<Real> norm_2;
+  linear<Real> expand;
+  linear<Real> contract;
+  Real* qkv = nullptr;  ///< Queries, keys and values, side by side.
+  Real* probabilities = nullptr;
+  Real* attended = nullptr;
+  Real* hidden = nullptr;
+  Real* slope = nullptr;
+};
+
+/// What the layers pass to each other.
+template <class Real>
+struct workspace {
+  float* residual = nullptr;  ///< Its gradient, during the backward pass.
+  Real* dresidual = nullptr;
+  Real* narrow = nullptr;
+  Real* wide = nullptr;
+  float* scores = nullptr;
+  Real* dscores = nullptr;
+  float* logits = nullptr;
+  Real* dlogits = nullptr;
+  float* losses = nullptr;
+  double* loss_parts = nullptr;
+};
+
+}  // namespace gpt

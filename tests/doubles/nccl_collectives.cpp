@@ -1,0 +1,280 @@
+// NCCL's collectives, and the faults that they can suffer.
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include <stint/core/half.hpp>
+
+#include "communicator.hpp"
+#include "memory.hpp"
+#include "script.hpp"
+
+using namespace doubles;
+
+namespace {
+
+struct device_bytes {
+  const void* start = nullptr;
+  std::size_t size = 0;
+  int peer = 0;
+
+  std::span<std::byte> contents() const { return contents_of(start, size, "an NCCL call"); }
+};
+
+/// What one call or group puts on a stream.
+struct kernel {
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::string label{};
+  std::vector<device_bytes> inputs{};
+  std::vector<device_bytes> outputs{};
+  /// Makes a collective's output from all ranks' inputs. Empty for sends and receives.
+  std::function<void(std::span<std::byte> all, std::span<std::byte> out)> combine{};
+
+  void run() const {
+    const auto fault = next_fault();
+    if (fault == "sticky") sticky_error() = cudaErrorIllegalAddress;
+    if (fault == "hung_abort") hang_aborts();
+    if (fault == "hung_abort" || fault == "remote_error") comm->network_error = ncclRemoteError;
+    const auto result = fault.empty() && !comm->revoked ? communicate() : outcome::stopped;
+    if (result == outcome::done) return;
+
+    // Over NVLink a lost peer is silence, over a network an error. Either way the kernel spins. But
+    // a peer's aborted kernel can also run to its end, and then so does this one.
+    const auto loss = result == outcome::peer_lost ? setting("PEER_LOSS", "silence") : "";
+    if (loss == "error") comm->network_error = ncclRemoteError;
+    if (loss == "garbage") note("garbage");
+    while (loss != "garbage" && !comm->is_stopped()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+    for (const auto& each : outputs) std::ranges::fill(each.contents(), std::byte{0x3c});
+  }
+
+  outcome communicate() const {
+    const auto stopped = [this] { return comm->is_stopped(); };
+    if (!combine) return comm->links->transfer(label, messages(inputs), messages(outputs), stopped);
+    std::vector<std::byte> all;
+    const auto result = comm->links->gather(label, inputs[0].contents(), all, stopped);
+    if (result == outcome::done) combine(all, outputs[0].contents());
+    return result;
+  }
+
+  static std::vector<message> messages(const std::vector<device_bytes>& parts) {
+    std::vector<message> all;
+    all.reserve(parts.size());
+    for (const auto& each : parts) all.push_back({each.peer, each.contents()});
+    return all;
+  }
+
+  /// A communicator's kernels run in the order of their calls, whatever their streams.
+  void put_on_stream() const {
+    if (is_capturing(stream)) {
+      enqueue(stream, "NCCL", [*this, reference = comm->graph_reference] { run(); });
+      return;
+    }
+    comm->last_kernel = enqueue(stream, "NCCL", [*this, previous = comm->last_kernel] {
+      if (previous.valid()) previous.wait();
+      run();
+    });
+  }
+};
+
+ncclResult_t launch(const kernel& work) {
+  auto* comm = work.comm;
+  const auto* call = work.label.c_str();
+  const visit inside{comm, call};
+  require(!comm->finalized, call, "the communicator has been finalized");
+  auto& stream = stream_at(work.stream, call);
+  require(work.stream == nullptr || stream.device == comm->device, call,
+          "the stream is of another GPU");
+  for (const auto& each : work.inputs) each.contents();
+  for (const auto& each : work.outputs) each.contents();
+  if (sticky_error() != cudaSuccess) return ncclUnhandledCudaError;
+  if (comm->revoked) return ncclInvalidUsage;
+  if (comm->state() != ncclSuccess) return comm->state();
+  if (comm->blocking) return work.put_on_stream(), ncclSuccess;
+
+  stream.reserved_by_nccl = true;
+  comm->polls_to_go = 2;
+  comm->put_off = [work, &stream](bool goes_ahead) {
+    stream.reserved_by_nccl = false;
+    if (goes_ahead) work.put_on_stream();
+    work.comm->call_state = ncclSuccess;
+  };
+  return comm->call_state = ncclInProgress;
+}
+
+template <class Action>
+auto with_type(ncclDataType_t type, Action action) {
+  switch (type) {
+    case ncclInt8:
+      return action(std::int8_t{}, int{});
+    case ncclUint8:
+      return action(std::uint8_t{}, int{});
+    case ncclInt32:
+      return action(std::int32_t{}, std::int64_t{});
+    case ncclUint32:
+      return action(std::uint32_t{}, std::int64_t{});
+    case ncclInt64:
+      return action(std::int64_t{}, std::int64_t{});
+    case ncclUint64:
+      return action(std::uint64_t{}, std::uint64_t{});
+    case ncclFloat16:
+      return action(stint::float16{}, float{});
+    case ncclBfloat16:
+      return action(stint::bfloat16{}, float{});
+    case ncclFloat32:
+      return action(float{}, float{});
+    case ncclFloat64:
+      return action(double{}, double{});
+    default:
+      violation("the doubles do not have this ncclDataType_t");
+  }
+}
+
+std::size_t bytes_in(std::size_t count, ncclDataType_t type) {
+  return count * with_type(type, [](auto element, auto /*wide*/) { return sizeof element; });
+}
+
+/// `out` gets the reduction of what lies `offset` bytes into each rank's part of `all`.
+auto reduction(ncclDataType_t type, ncclRedOp_t op, std::size_t part, std::size_t offset) {
+  require(op == ncclSum || op == ncclMin || op == ncclMax, "a reduction", "the doubles lack it");
+  return [=](std::span<std::byte> all, std::span<std::byte> out) {
+    with_type(type, [&]<class T, class Wide>(T /*element*/, Wide /*wide*/) {
+      const auto read = [&](std::size_t at) {
+        return static_cast<Wide>(*reinterpret_cast<const T*>(&all[at]));
+      };
+      for (std::size_t at = 0; at < out.size(); at += sizeof(T)) {
+        auto result = read(offset + at);
+        for (auto next = offset + at + part; next < all.size(); next += part) {
+          if (op == ncclSum) result += read(next);
+          if (op == ncclMin) result = std::min(result, read(next));
+          if (op == ncclMax) result = std::max(result, read(next));
+        }
+        *reinterpret_cast<T*>(&out[at]) = static_cast<T>(result);
+      }
+    });
+  };
+}
+
+auto copy_from(std::size_t offset) {
+  return [=](std::span<std::byte> all, std::span<std::byte> out) {
+    std::ranges::copy(all.subspan(offset, out.size()), out.begin());
+  };
+}
+
+thread_local int group_depth = 0;
+thread_local kernel group;
+
+/// The buffers may overlap only in the way that NCCL calls in place.
+ncclResult_t collective(kernel work, std::size_t slice_offset) {
+  const auto* call = work.label.c_str();
+  require(group_depth == 0, call, "the doubles group only sends and receives");
+  const auto [slice, whole] = std::minmax(work.inputs[0], work.outputs[0],
+                                          [](auto& a, auto& b) { return a.size < b.size; });
+  const auto* inner = static_cast<const std::byte*>(slice.start);
+  const auto* outer = static_cast<const std::byte*>(whole.start);
+  require(
+      inner + slice.size <= outer || outer + whole.size <= inner || inner == outer + slice_offset,
+      call, "the buffers overlap");
+  return launch(work);
+}
+
+std::string label_of(const char* call, ncclDataType_t type, int detail) {
+  return std::string{call} + "(" + std::to_string(type) + ", " + std::to_string(detail) + ")";
+}
+
+ncclResult_t point_to_point(std::vector<device_bytes> kernel::* side, device_bytes part,
+                            ncclComm_t comm, cudaStream_t stream) {
+  require(part.peer >= 0 && part.peer < comm->size, "ncclSend", "there is no such peer");
+  require(group.comm == nullptr || (group.comm == comm && group.stream == stream), "ncclGroupEnd",
+          "the doubles' groups have one communicator and one stream");
+  ncclGroupStart();
+  group.comm = comm;
+  group.stream = stream;
+  group.label = "ncclSend or ncclRecv";
+  (group.*side).push_back(part);
+  return ncclGroupEnd();
+}
+
+std::size_t ranks_of(ncclComm_t comm) { return static_cast<std::size_t>(comm->size); }
+std::size_t rank_of(ncclComm_t comm) { return static_cast<std::size_t>(comm->rank); }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+ncclResult_t ncclAllReduce(const void* in, void* out, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  const auto bytes = bytes_in(count, type);
+  return collective({comm,
+                     stream,
+                     label_of(__func__, type, op),
+                     {{in, bytes}},
+                     {{out, bytes}},
+                     reduction(type, op, bytes, 0)},
+                    0);
+}
+
+ncclResult_t ncclReduceScatter(const void* in, void* out, std::size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  const auto slice = bytes_in(count, type);
+  const auto whole = slice * ranks_of(comm);
+  const auto mine = slice * rank_of(comm);
+  return collective({comm,
+                     stream,
+                     label_of(__func__, type, op),
+                     {{in, whole}},
+                     {{out, slice}},
+                     reduction(type, op, whole, mine)},
+                    mine);
+}
+
+ncclResult_t ncclAllGather(const void* in, void* out, std::size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  const auto slice = bytes_in(count, type);
+  return collective({comm,
+                     stream,
+                     label_of(__func__, type, 0),
+                     {{in, slice}},
+                     {{out, slice * ranks_of(comm)}},
+                     copy_from(0)},
+                    slice * rank_of(comm));
+}
+
+ncclResult_t ncclBroadcast(const void* in, void* out, std::size_t count, ncclDataType_t type,
+                           int root, ncclComm_t comm, cudaStream_t stream) {
+  require(root >= 0 && root < comm->size, __func__, "there is no such root");
+  const auto bytes = bytes_in(count, type);
+  return collective({comm,
+                     stream,
+                     label_of(__func__, type, root),
+                     {{in, bytes}},
+                     {{out, bytes}},
+                     copy_from(bytes * static_cast<std::size_t>(root))},
+                    0);
+}
+
+ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  note("send " + std::to_string(bytes_in(count, type)));
+  return point_to_point(&kernel::inputs, {in, bytes_in(count, type), peer}, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return point_to_point(&kernel::outputs, {out, bytes_in(count, type), peer}, comm, stream);
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  require(group_depth > 0, __func__, "no group was started");
+  if (--group_depth > 0 || group.comm == nullptr) return ncclSuccess;
+  return launch(std::exchange(group, {}));
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,315 @@
+// Making, polling and ending NCCL communicators.
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <list>
+#include <mutex>
+#include <span>
+
+#include <stint/core/detail/random.hpp>
+
+#include "communicator.hpp"
+#include "memory.hpp"
+#include "script.hpp"
+
+namespace doubles {
+namespace {
+
+std::atomic<bool> aborts_hang = false;
+
+int version() { return number("NCCL_VERSION", NCCL_VERSION(2, 30, 7)); }
+
+void require_version(int since, const char* call) {
+  require(version() >= since, call, "this version of NCCL does not have it");
+}
+
+ncclComm_t new_comm(std::string name, int rank, int size, const ncclConfig_t* config) {
+  require(rank >= 0 && rank < size, "creating a communicator", "the rank is out of range");
+  static auto& all = *new std::list<ncclComm>;
+  static std::mutex mutex;
+  const std::scoped_lock lock{mutex};
+  auto& made = all.emplace_back();
+  made.name = std::move(name);
+  made.rank = rank;
+  made.size = size;
+  made.blocking = config == nullptr || config->blocking != 0;
+  return &made;
+}
+
+void join_job(ncclComm& comm) {
+  if (comm.job.joinable()) comm.job.join();
+}
+
+/// Runs `job` in the background if the communicator does not block.
+ncclResult_t run_job(ncclComm& comm, const std::function<ncclResult_t()>& job) {
+  if (comm.blocking) return job();
+  join_job(comm);
+  comm.call_state = ncclInProgress;
+  comm.job = stint::detail::start_thread("nccl-job", [&comm, job] {
+    current_device() = comm.device;
+    comm.call_state = job();
+  });
+  return ncclInProgress;
+}
+
+/// Like NCCL 2.28, a split, shrink or grow claims success while it is in progress.
+ncclResult_t claim_success(ncclResult_t status) {
+  return status == ncclInProgress ? ncclSuccess : status;
+}
+
+/// As in NCCL, a peer that dies during the handshake is an error or is waited for, by chance.
+ncclResult_t result_of(outcome result) {
+  if (result == outcome::done) return ncclSuccess;
+  return result == outcome::shared_gpu ? ncclInvalidUsage : ncclRemoteError;
+}
+
+ncclResult_t connect(ncclComm& comm, const ncclComm& owner) {
+  const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe)
+  const auto gpu = std::to_string(comm.device) + " on " + (host != nullptr ? host : "");
+  return result_of(comm.links->connect(comm.name, comm.rank, comm.size, gpu,
+                                       [&] { return owner.is_stopped(); }));
+}
+
+/// The caller learns of a child only once it is ready.
+ncclResult_t connect_child(ncclComm_t child, const ncclComm& parent, ncclComm_t* made) {
+  const auto status = connect(*child, parent);
+  status == ncclSuccess ? std::atomic_ref{*made}.store(child) : child->links.reset();
+  return status;
+}
+
+void require_idle(const ncclComm& comm, const char* call) {
+  require(is_ready(comm.last_kernel), call, "operations on the communicator are outstanding");
+}
+
+bool refuses_to_resize() { return number("REFUSE_RESIZE", 0) != 0; }
+
+void stop_kernels(ncclComm& comm) {
+  while (aborts_hang) std::this_thread::sleep_for(std::chrono::hours{1});
+  comm.stopping = true;
+  join_job(comm);
+  if (comm.put_off) std::exchange(comm.put_off, nullptr)(false);
+}
+
+/// Like NCCL, it waits until no graph refers to the communicator, and then for the whole device.
+ncclResult_t reclaim(ncclComm& comm, const char* call) {
+  comm.freed = true;
+  while (comm.graph_reference.use_count() > 1) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+  synchronize_device(call);
+  comm.links.reset();
+  return ncclSuccess;
+}
+
+std::string name_in(const ncclUniqueId& id) { return id.internal; }
+
+}  // namespace
+
+visit::visit(ncclComm_t comm, const char* call, bool needs_ready) : comm_{comm} {
+  require(comm != nullptr && !comm->freed, call, "the communicator is null or has been freed");
+  require(!comm->occupied.exchange(true), call, "another thread is in this communicator");
+  require(!needs_ready || comm->call_state != ncclInProgress, call,
+          "the last call is still in progress");
+}
+
+void hang_aborts() { aborts_hang = true; }
+
+}  // namespace doubles
+
+using namespace doubles;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,misc-misplaced-const)
+extern "C" {
+
+ncclResult_t ncclGetVersion(int* code) {
+  *code = version();
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t status) {
+  if (status == ncclRemoteError) return "remote error";
+  return status == ncclInvalidUsage ? "invalid usage" : "some error";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = {};
+  stint::detail::random_token().copy(id->internal, sizeof id->internal);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* made, int size, int rank, int roots,
+                                      ncclUniqueId* ids, ncclConfig_t* config) {
+  require(roots >= 1 && roots <= size, __func__, "there must be 1 id, or up to 1 for each rank");
+  note("init " + std::to_string(size) + " ranks from " + std::to_string(roots));
+  std::string name;  // Ranks whose ids differ, or are in another order, never meet.
+  for (const auto& id : std::span{ids, static_cast<std::size_t>(roots)}) name += name_in(id);
+  auto* comm = *made = new_comm(name, rank, size, config);
+  return run_job(*comm, [comm] { return connect(*comm, *comm); });
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  return ncclCommInitRankScalable(made, size, rank, 1, &id, config);
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made,
+                           ncclConfig_t* config) {
+  const visit inside{comm, __func__};
+  require_idle(*comm, __func__);
+  require(color >= 0, __func__, "the color is negative");
+  *made = nullptr;
+  const auto name =
+      comm->name + "/" + std::to_string(++comm->children) + "c" + std::to_string(color);
+  return claim_success(run_job(*comm, [=, settings = *config] {
+    std::array mine{color, key, comm->rank};
+    std::vector<std::byte> all;
+    const auto result = comm->links->gather("split", std::as_writable_bytes(std::span{mine}), all,
+                                            [&] { return comm->is_stopped(); });
+    if (result != outcome::done) return result_of(result);
+    std::vector<decltype(mine)> group(all.size() / sizeof mine);
+    std::memcpy(group.data(), all.data(), all.size());
+    std::erase_if(group, [&](const auto& each) { return each[0] != color; });
+    const auto rank = std::ranges::count_if(group, [&](const auto& each) { return each < mine; });
+    return connect_child(new_comm(name, int(rank), int(group.size()), &settings), *comm, made);
+  }));
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* made,
+                            ncclConfig_t* config, int flags) {
+  const visit inside{comm, __func__};
+  if (flags == NCCL_SHRINK_DEFAULT) require_idle(*comm, __func__);
+  require(comm->state() == ncclSuccess, __func__, "after an error it can only be aborted");
+  const std::set<int> gone(excluded, excluded + count);
+  require(count > 0 && !gone.contains(comm->rank) && *gone.rbegin() < comm->size, __func__,
+          "the list is empty, or has this rank or one that does not exist");
+  if (refuses_to_resize()) return ncclInvalidArgument;
+  note("shrink");
+  auto name = comm->name + "/without";
+  for (const int rank : gone) name += " " + std::to_string(rank);
+  const auto below = static_cast<int>(std::distance(gone.begin(), gone.lower_bound(comm->rank)));
+  auto* child = new_comm(name, comm->rank - below, comm->size - count, config);
+  *made = nullptr;
+  return claim_success(run_job(*comm, [=] { return connect_child(child, *comm, made); }));
+}
+
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
+  require_version(NCCL_VERSION(2, 29, 2), __func__);
+  const visit inside{comm, __func__};
+  require_idle(*comm, __func__);
+  *id = {};
+  std::to_string(std::hash<std::string>{}(comm->name)).copy(id->internal, sizeof id->internal);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommGrow(ncclComm_t parent, int size, const ncclUniqueId* id, int rank,
+                          ncclComm_t* made, ncclConfig_t* config) {
+  require_version(NCCL_VERSION(2, 29, 2), __func__);
+  require(parent != nullptr ? rank == -1 && size > parent->size && !parent->revoked &&
+                                  parent->state() == ncclSuccess
+                            : id != nullptr,
+          __func__, "members pass a healthy parent and rank -1, and newcomers the id");
+  ncclUniqueId known{};
+  if (parent != nullptr) ncclCommGetUniqueId(parent, &known);
+  if (refuses_to_resize()) return ncclInvalidArgument;
+  note("grow");
+  auto* comm = *made = new_comm(name_in(parent != nullptr ? known : *id),
+                                parent != nullptr ? parent->rank : rank, size, config);
+  return claim_success(run_job(*comm, [=] {
+    const auto status = connect(*comm, *comm);
+    require(parent == nullptr || !parent->freed, "ncclCommGrow", "the parent was freed meanwhile");
+    std::atomic_ref{*made}.store(comm);
+    return status;
+  }));
+}
+
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
+  require_version(NCCL_VERSION(2, 28, 7), __func__);
+  const visit inside{comm, __func__, false};
+  require(flags == 0 && !comm->revoked && !comm->finalized, __func__,
+          "it has flags, or comes after a revoke or a finalize");
+  note("revoke");
+  stop_kernels(*comm);
+  comm->revoked = true;
+  return run_job(*comm, [comm] {
+    if (comm->last_kernel.valid()) comm->last_kernel.wait();
+    comm->links.emplace();
+    comm->stopping = false;
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  const visit inside{comm, __func__};
+  require(!comm->revoked && !std::exchange(comm->finalized, true), __func__,
+          "it comes after a revoke or a finalize");
+  return run_job(*comm, [last = comm->last_kernel] {
+    if (last.valid()) last.wait();
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  const visit inside{comm, __func__};
+  join_job(*comm);
+  return reclaim(*comm, __func__);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const visit inside{comm, __func__, false};
+  stop_kernels(*comm);
+  return reclaim(*comm, __func__);
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  const visit inside{comm, __func__, false};
+  if (comm->put_off && --comm->polls_to_go == 0) std::exchange(comm->put_off, nullptr)(true);
+  *state = comm->state();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(const ncclComm_t comm, int* size) {
+  const visit inside{comm, __func__};
+  *size = comm->size;
+  return comm->state();
+}
+
+ncclResult_t ncclCommUserRank(const ncclComm_t comm, int* rank) {
+  const visit inside{comm, __func__};
+  *rank = comm->rank;
+  return comm->state();
+}
+
+ncclResult_t ncclCommCuDevice(const ncclComm_t comm, int* device) {
+  const visit inside{comm, __func__};
+  *device = comm->device;
+  return comm->state();
+}
+
+ncclResult_t ncclMemAlloc(void** made, std::size_t bytes) {
+  return cudaMalloc(made, bytes) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclMemFree(void* start) {
+  return cudaFree(start) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclCommRegister(const ncclComm_t comm, void* start, std::size_t bytes, void** key) {
+  const visit inside{comm, __func__};
+  contents_of(start, bytes, __func__);
+  note("register");
+  comm->registered.insert(*key = start);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(const ncclComm_t comm, void* key) {
+  const visit inside{comm, __func__};
+  require(comm->registered.erase(key) == 1, __func__, "this is not registered");
+  require_idle(*comm, __func__);
+  contents_of(key, 1, __func__);
+  note("deregister");
+  return ncclSuccess;
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,misc-misplaced-const)

@@ -1,0 +1,47 @@
+#include "script.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include <stint/core/detail/posix.hpp>
+
+namespace doubles {
+
+std::string setting(const std::string& name, const std::string& otherwise) {
+  const char* value = std::getenv(("DOUBLES_" + name).c_str());  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : otherwise;
+}
+
+int number(const std::string& name, int otherwise) {
+  return std::stoi(setting(name, std::to_string(otherwise)));
+}
+
+void note(const std::string& line) {
+  const auto path = setting("LOG");
+  if (path.empty()) return;
+  const stint::detail::unique_fd log{::open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT, 0600)};
+  ::dprintf(log.get(), "%d %s\n", ::getpid(), line.c_str());
+}
+
+void violation(const std::string& rule) {
+  note("violation " + rule);
+  ::dprintf(STDERR_FILENO, "the GPU doubles forbid this: %s\n", rule.c_str());
+  std::_Exit(violation_status);
+}
+
+std::string next_fault() {
+  static std::atomic<int> collectives = 0;
+  static const auto fault = setting("FAULT", "none@0");
+  const auto at = fault.find('@');
+  if (++collectives != std::stoi(fault.substr(at + 1))) return {};
+  const auto log = setting("LOG");
+  if (!log.empty() && ::symlink("taken", (log + ".fault").c_str()) != 0) return {};
+  note("fault " + fault);
+  return fault.substr(0, at);
+}
+
+}  // namespace doubles

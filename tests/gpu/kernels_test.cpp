@@ -1,0 +1,78 @@
+// The GPU's kernels, against the same arithmetic on the CPU.
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+
+#include <random>
+
+#include "digest.hpp"
+#include "gpt/cuda_engine.hpp"
+#include "unit/gpt_support.hpp"
+
+TEST_SUITE_BEGIN("kernels");
+
+TEST_CASE("a digest on the GPU is that on the CPU") {
+  const auto gpu = stint::cuda::for_local_rank(1);
+  stint::cuda::stream stream{gpu};
+  std::vector<std::uint8_t> bytes(8 * 3 * 7 * 1001);
+  std::ranges::generate(bytes, [random = std::mt19937{1}]() mutable { return random() % 256; });
+  mirrored<stint::cuda, std::uint8_t> copy{gpu, bytes.size()};
+  copy.write(stream, [&](auto to) { std::ranges::copy(bytes, to.begin()); });
+  double rate = 0.5;
+  const auto state_in = [&](void* memory) {
+    stint::state whole;
+    for (const auto type :
+         {stint::dtype::u8, stint::dtype::bf16, stint::dtype::f32, stint::dtype::i64}) {
+      const stint::view all{memory, 3 * 7 * 1001, type};
+      const std::string name{stint::name_of(type)};
+      whole.add(name, all);
+      whole.add(name + " box", all,
+                {{5, 9, 2000}, stint::box{{1, 2, 3}, {3, 7, 1001}}, {"tensor"}});
+      whole.add(name + " empty", all.slice(0, 0));
+    }
+    whole.add_small("rate", rate);
+    return whole;
+  };
+  stint::cpu::stream on_cpu;
+  stint::digester reference{stint::cpu{}};
+  reference.start(state_in(bytes.data()), on_cpu);
+  CHECK(digest_on_gpu(state_in(copy.data()), gpu, stream) == reference.result());
+}
+
+TEST_CASE("staging memory is bound to a NUMA node that has processors") {
+  const auto memory = stint::cuda::for_local_rank(0).allocate_host(1);
+  const auto nodes = stint::detail::read_node_list("/sys/devices/system/node/has_cpu");
+  int policy = -1;
+  int node = -1;
+  if (nodes.empty() ||
+      ::syscall(SYS_get_mempolicy, &policy, 0, 0, memory.get(), MPOL_F_ADDR) != 0) {
+    MESSAGE("this kernel or container has no NUMA policies");
+    return;
+  }
+  ::syscall(SYS_get_mempolicy, &node, 0, 0, memory.get(), MPOL_F_ADDR | MPOL_F_NODE);
+  CHECK(policy == MPOL_PREFERRED);
+  CHECK(std::ranges::count(nodes, node) == 1);
+}
+
+TEST_CASE("the loss, every gradient and the update in BF16 are close to the CPU's in fp32") {
+  // Rows that are longer than a warp and no multiple of one, and enough of them to be sliced.
+  constexpr gpt::architecture shape{.layers = 2, .heads = 2, .width = 40, .context = 35};
+  const auto text = test::random_text(shape, 2);
+  test::shaken_gpt<gpt::cpu_engine> exact{shape, 0.1F};
+  test::shaken_gpt<gpt::cuda_engine> narrow{shape, 0.1F};
+  const auto loss = exact.loss(text, 1);
+  CHECK(narrow.loss(text, 1) == doctest::Approx(loss).epsilon(2e-3));
+  exact.model.backward([](std::size_t /*index*/) {});
+  narrow.model.backward([](std::size_t /*index*/) {});
+  for (std::size_t i = 0; i < exact.model.parameters().size(); ++i) {
+    CAPTURE(exact.model.parameters()[i].name);
+    CHECK(test::relative_error(narrow.gradient(i), exact.gradient(i)) < 0.03);
+  }
+
+  const auto norm = exact.step();
+  CHECK(narrow.step() == doctest::Approx(norm).epsilon(0.01));
+  const auto drop = loss - exact.loss(text);
+  CHECK(drop > 0.02 * loss);
+  CHECK(loss - narrow.loss(text) == doctest::Approx(drop).epsilon(0.1));
+}
+
+TEST_SUITE_END();

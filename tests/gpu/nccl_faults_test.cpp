@@ -1,0 +1,128 @@
+// Faults that only the doubles can be told to have.
+#include "graph.hpp"
+#include "succession.hpp"
+
+using stint::fatal_error;
+using stint::nccl;
+using stint::regroup;
+using test::gpu_number;
+using test::on_processes;
+using test::rank_process;
+using test::set_variable;
+
+namespace {
+
+/// The first rank suffers `fault` in its second collective. `check` gets its blocked communicator.
+void with_fault(const std::string& fault,
+                const std::function<void(nccl&, std::future<std::string>& fatal)>& check) {
+  on_processes(2, [&](rank_process& self) {
+    if (self.rank() == 0) set_variable("DOUBLES_FAULT", fault + "@2");
+    std::promise<std::string> told;
+    auto fatal = told.get_future();
+    self.setup.abort_timeout = stint::seconds{1};
+    self.setup.on_fatal = [&](const std::string& cause) { told.set_value(cause); };
+    gpu_number number{self.gpu()};
+    nccl comm{self.setup, self.gpu()};
+    CHECK(number.sum(comm) == 2);
+    if (self.rank() == 1) return self.meet();
+    number.start_sum(comm);
+    check(comm, fatal);
+    self.meet();
+    // Freeing memory would wait for a kernel that never ends.
+    if (fault == "hung_abort") test::exit_process();
+  });
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("nccl_faults");
+
+TEST_CASE("a remote error is found by polling, and cured by an abort") {
+  with_fault("remote_error", [](nccl& comm, auto& fatal) {
+    CHECK(cudaDeviceSynchronize() == cudaSuccess);
+    CHECK_FAILS(regroup, "remote error", comm.wait());
+    CHECK(fatal.wait_for(stint::seconds{0}) == std::future_status::timeout);
+  });
+}
+
+TEST_CASE("an abort that hangs goes to the handler, although nobody waits") {
+  with_fault("hung_abort", [](nccl& comm, auto& fatal) {
+    CHECK(fatal.get() == "an NCCL abort did not return");
+    CHECK_FAILS(fatal_error, "abort did not return", comm.wait());
+  });
+}
+
+TEST_CASE("a sticky error goes to the handler") {
+  with_fault("sticky", [](nccl& comm, auto& fatal) {
+    CHECK(fatal.get().c_str() == doctest::Contains{"illegal memory access"});
+    CHECK_FAILS(fatal_error, "GPU is lost", comm.wait());
+    CHECK_FAILS(fatal_error, "GPU is lost", comm.device().allocate(1));
+  });
+}
+
+TEST_CASE("running out of memory is an ordinary error") {
+  on_processes(1, [](rank_process& self) {
+    CHECK(test::message_of<stint::error>([&] { self.gpu().allocate(std::size_t{1} << 50U); }) ==
+          "cudaMalloc: out of memory");
+  });
+}
+
+TEST_CASE("a graph that the hook leaves alive is named as the likely cause") {
+  on_processes(1, [](rank_process& self) {
+    self.setup.abort_timeout = stint::seconds{0.5};
+    gpu_number number{self.gpu()};
+    nccl comm{self.setup, self.gpu()};
+    const auto hook = comm.on_release([] {});
+    const test::graph forgotten{number.stream, [&] { number.start_sum(comm); }};
+    comm.abort();
+    CHECK_FAILS(fatal_error, "graph", comm.wait());
+  });
+}
+
+TEST_CASE("each version is asked only for what it has") {
+  struct expectation {
+    const char* version;
+    const char* grown;
+    const char* shrunk_while_busy;
+  };
+  for (const auto& each :
+       {expectation{"22707", "created", "created"}, expectation{"22807", "created", "created"},
+        expectation{"22809", "created", "shrunk"}, expectation{"22902", "grown", "shrunk"}}) {
+    CAPTURE(each.version);
+    on_processes(3, [&](rank_process& self) {
+      set_variable("DOUBLES_NCCL_VERSION", each.version);
+      test::check_succession(self, {{0, 1, 2}, {0, 1}, {0, 1, 2}},
+                             {"created", "shrunk", each.grown});
+    });
+    on_processes(3, [&](rank_process& self) {
+      set_variable("DOUBLES_NCCL_VERSION", each.version);
+      test::check_succession(self, {{0, 1, 2}, {0, 1}, {0, 1, 2}},
+                             {"created", each.shrunk_while_busy, "created"},
+                             test::leave_one_waiting);
+    });
+  }
+}
+
+TEST_CASE("a newcomer with an older NCCL prevents a grow") {
+  on_processes(3, [](rank_process& self) {
+    if (self.rank() == 2) set_variable("DOUBLES_NCCL_VERSION", "22809");
+    test::check_succession(self, {{0, 1}, {0, 1, 2}}, {"created", "created"});
+  });
+}
+
+TEST_CASE("what cannot work is refused with the reason") {
+  on_processes(1, [](rank_process& self) {
+    set_variable("DOUBLES_NCCL_VERSION", "22605");
+    CHECK_FAILS(stint::config_error, "has loaded 2.26", nccl(self.setup, self.gpu()));
+  });
+  on_processes(1, [](rank_process& self) {
+    set_variable("DOUBLES_GPUS", "0");
+    CHECK_FAILS(stint::config_error, "none is visible", self.gpu());
+  });
+  on_processes(2, [](rank_process& self) {
+    set_variable("NCCL_HOSTID", "the same");
+    CHECK_FAILS(stint::config_error, "GPU of its own", nccl(self.setup, stint::cuda{0}));
+  });
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,130 @@
+"""Jobs over the doubles, which inject faults and tell what was called."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from stint_job import BUILD, ROOT
+from support import TINY_GPT, Job, each_step_once, final_shards, kill, pids, run_to_end
+
+PACED = "paced_job --steps 60 --step-ms 5 --state-mib 6 --checkpoint-every 10"
+
+
+def everybody(job):
+    return {pid for generation in job.events("generation") for pid in pids(generation)}
+
+
+@pytest.mark.parametrize("loss", ["silence", "garbage"])
+@pytest.mark.parametrize(
+    ("program", "fault", "words"),
+    [
+        (PACED, "remote_error", "remote error"),
+        (PACED, "hang", "timed out"),
+        ("framework_job 60 graph", "remote_error", "remote error"),
+        ("framework_job 60 graph", "hang", "timed out"),
+        ("framework_job 60 adopted", "remote_error", "remote error"),
+        ("framework_job 60 foreign", "remote_error", "raw NCCL: remote error"),
+        ("framework_job 60 foreign", "hang", "timed out"),
+    ],
+)
+def test_a_failed_collective_costs_no_process_and_no_step(tmp_path, program, fault, words, loss):
+    variables = {"DOUBLES_FAULT": f"{fault}@20", "DOUBLES_PEER_LOSS": loss}
+    job = run_to_end(tmp_path, "-n 3 --hang-timeout 2", program, variables)
+    (logged,) = job.events("fault")
+    assert words in logged["cause"]
+    assert len(everybody(job)) == 3
+    assert each_step_once(tmp_path, 60)
+
+
+@pytest.mark.parametrize(
+    ("program", "fault", "words"),
+    [
+        (PACED, "sticky", "illegal memory access"),
+        (PACED, "hung_abort", "NCCL abort did not return"),
+        ("callback_trainer 60", "sticky", "illegal memory access"),
+        ("framework_job 60 graph", "sticky", "illegal memory access"),
+        ("framework_job 60 graph", "hung_abort", "NCCL abort did not return"),
+        ("framework_job 60 foreign", "hung_abort", "did not return"),
+    ],
+)
+def test_a_process_that_cannot_be_cured_is_replaced(tmp_path, doubles, program, fault, words):
+    variables = {"DOUBLES_FAULT": f"{fault}@20", "STINT_ABORT_TIMEOUT": 1}
+    job = run_to_end(tmp_path, "-n 3 --min 3 --hang-timeout 5", program, variables)
+    ((victim, _),) = doubles.lines("fault")
+    (fatal,) = job.events("fatal")
+    assert (fatal["pid"], words in fatal["cause"]) == (victim, True), fatal
+    assert "exited with status 75" in job.output
+    assert everybody(job) - set(pids(job.events("generation")[-1])) == {victim}
+    assert each_step_once(tmp_path, 60)
+
+
+def test_garbage_from_an_aborted_collective_never_reaches_the_weights(tmp_path, doubles):
+    program = f"{TINY_GPT} --steps 60"
+    run_to_end(tmp_path / "calm", "-n 3", program)
+    with Job(tmp_path / "hit", "-n 3 --min 3", program, {"DOUBLES_PEER_LOSS": "garbage"}) as job:
+        generation = job.wait_for_training(3)
+        while not doubles.lines("garbage"):
+            kill(pids(generation)[1])
+            generation = job.wait_for_training(3, after=generation["generation"])
+        assert job.wait() == 0
+    assert final_shards(tmp_path / "hit") == final_shards(tmp_path / "calm")
+
+
+def test_the_world_grows_and_the_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles):
+    program = "paced_job --steps 200 --step-ms 5 --state-mib 6"
+    with Job(tmp_path, "-n 3 --no-respawn", program) as job:
+        kill(pids(job.wait_for_training(3))[2])
+        job.wait_for_training(2)
+        assert doubles.texts("send") == [f"send {6 << 20}"] * 2  # Rank 0's initial values.
+        with Job(tmp_path, "-n 1", program, {"STINT_JOIN_TIMEOUT": 60}) as newcomer:
+            assert (job.wait(), newcomer.wait()) == (0, 0)
+    assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", "grown"]
+    assert doubles.texts("send") == [f"send {6 << 20}"] * 3
+
+
+def test_initial_values_spread_along_a_tree(tmp_path, doubles):
+    job = run_to_end(tmp_path, "-n 8", "paced_job --steps 1 --step-ms 0 --state-mib 1")
+    sends = Counter(pid for pid, _ in doubles.lines("send"))
+    assert [sends[pid] for pid in pids(job.events("generation")[0])] == [1, 2, 2, 2, 0, 0, 0, 0]
+
+
+def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):
+    with Job(tmp_path, "-n 3 --no-respawn", PACED, {"DOUBLES_REFUSE_RESIZE": 1}) as job:
+        kill(pids(job.wait_for_training(3))[2])
+        assert job.wait() == 0
+    assert "ncclCommShrink" in job.events("fault")[1]["cause"]
+    assert [each["origin"] for each in job.events("communicator")] == ["created", "created"]
+    assert each_step_once(tmp_path, 60)
+
+
+def test_steps_and_saves_neither_allocate_nor_synchronise_the_device(tmp_path, doubles):
+    def device_wide_calls(steps):
+        before = Counter(doubles.texts("device-wide"))
+        program = f"{TINY_GPT} --steps {steps} --checkpoint-every 5 --validate-every 10"
+        job = run_to_end(tmp_path / str(steps), "-n 2", program)
+        assert len(job.events("checkpoint")) >= steps / 5
+        return Counter(doubles.texts("device-wide")) - before
+
+    few = device_wide_calls(5)
+    assert few["device-wide cudaHostRegister"] > 0
+    assert device_wide_calls(40) == few
+
+
+def test_a_profiler_sees_the_ranges(tmp_path, doubles):
+    profiler = BUILD / "tests/doubles/libgpu_doubles.so"
+    run_to_end(tmp_path, "-n 1", PACED, {"NVTX_INJECTION64_PATH": profiler})
+    ranges = Counter(text.removeprefix("range stint: ") for text in doubles.texts("range"))
+    assert (ranges["connect"], ranges["restore"], ranges["commit"]) == (1, 1, 60)
+    stages = ("snapshot", "copy and checksum", "write checkpoint", "await snapshot")
+    assert len({ranges[name] for name in stages}) == 1
+    assert ranges["snapshot"] > 0
+
+
+def test_the_gpu_benchmark_runs_to_its_end_but_gives_no_figure():
+    command = [sys.executable, ROOT / "bench/gpu.py", "--rehearse", "--json"]
+    rows = json.loads(subprocess.check_output(command))
+    assert [row["status"] for row in rows] == ["rehearsed"] * 5
+    assert not any("ratio" in row for row in rows)

@@ -1,0 +1,43 @@
+"""The example programs on a GPU."""
+
+import pytest
+
+from support import BACKEND, TINY_GPT, Job, run_to_end
+
+
+def losses(job):
+    return [step["loss"] for step in job.events("step")]
+
+
+def test_the_loss_is_the_cpus_within_bf16_tolerance(tmp_path):
+    """That is its epsilon, 2^-7. Two runs drift apart, so the early steps must be far closer."""
+    program = f"{TINY_GPT} --steps 200"
+    exact = run_to_end(tmp_path / "cpu", "-n 2", program, backend="host")
+    narrow = run_to_end(tmp_path / "gpu", "-n 2", program)
+    errors = [abs(a / b - 1) for a, b in zip(losses(narrow), losses(exact), strict=True)]
+    print(f"losses differ by up to {max(errors[:50]):.2g} in 50 steps and {max(errors):.2g} in 200")
+    assert 0 < max(errors[:50]) < 2**-11
+    assert max(errors) < 2**-7
+    assert losses(narrow)[-1] < 0.7 * losses(narrow)[0]
+    assert "generated text" in narrow.output
+
+
+def test_a_run_moves_between_the_cpu_and_gpus(tmp_path):
+    for steps, ranks, backend in [(100, 2, "host"), (110, 3, BACKEND), (120, 1, "host")]:
+        job = run_to_end(tmp_path, f"-n {ranks}", f"{TINY_GPT} --steps {steps}", backend=backend)
+    assert [r["source"] for r in job.events("restore")] == ["initial values", *["checkpoint"] * 2]
+    first, second, third = (each["loss"] for each in job.events("validation"))
+    assert first > second > third
+
+
+def test_the_minimal_example_fits_its_line(tmp_path):
+    name = "minimal" if BACKEND == "doubles" else "minimal_nccl"
+    with Job(tmp_path, "-n 1", name, backend=BACKEND if BACKEND == "doubles" else "host") as job:
+        assert job.wait() == 0
+    assert "y = 3x + 1\n" in job.output
+
+
+@pytest.mark.skipif(BACKEND != "cuda", reason="the doubles are linked into another program")
+def test_the_device_flag_chooses_the_gpu(tmp_path):
+    job = run_to_end(tmp_path, "-n 1", f"{TINY_GPT} --steps 3 --device cuda", backend="host")
+    assert len(job.events("communicator")) == 1

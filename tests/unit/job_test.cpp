@@ -1,0 +1,122 @@
+// Jobs of one rank, in this process: what a generation does for traffic that it cannot see.
+#include <atomic>
+#include <latch>
+
+#include "support.hpp"
+
+using stint::regroup;
+
+namespace {
+
+struct lone_job {
+  explicit lone_job(stint::seconds hang_timeout = stint::seconds{60}) {
+    stint::options setup;
+    setup.run_dir = dir.path();
+    setup.hang_timeout = hang_timeout;
+    setup.abort_timeout = stint::seconds{1};
+    setup.on_event = events.sink();
+    setup.on_fatal = [this](const std::string& cause) { fatal.set_value(cause); };
+    job.emplace(setup);
+  }
+
+  stint::generation<stint::host> join() {
+    auto gen = job->join().value();
+    gen.restore(state);
+    return gen;
+  }
+
+  test::scratch_dir dir;
+  test::event_collector events;
+  std::promise<std::string> fatal;
+  stint::state state;
+  stint::cpu::stream stream;
+  std::optional<stint::job<stint::host>> job;
+};
+
+}  // namespace
+
+TEST_SUITE_BEGIN("job");
+
+TEST_CASE("no step commits once foreign traffic is unhealthy, and the fault names it") {
+  lone_job run;
+  std::atomic<bool> broken = false;
+  std::atomic<int> aborts = 0;
+  int updates = 0;
+  {
+    auto gen = run.join();
+    const auto check = [&] {
+      return broken ? std::optional<std::string>{"link down"} : std::nullopt;
+    };
+    const auto watch = gen.watch({"NVSHMEM", check, [&] { ++aborts; }});
+    gen.commit(run.stream, [&] { ++updates; });
+    CHECK(aborts == 0);
+    run.stream.enqueue([&] { broken = true; });
+    CHECK_THROWS_AS(gen.commit(run.stream, [&] { ++updates; }), regroup);
+    CHECK(aborts == 1);
+  }
+  CHECK(run.join().step() == 1);
+  CHECK(updates == 1);
+  CHECK(aborts == 1);
+  CHECK(run.events.values_of("cause").at(0) == "rank 0: NVSHMEM: link down");
+}
+
+TEST_CASE("the watchdog frees a blocked training thread, with all aborts running at once") {
+  lone_job run;
+  auto gen = run.join();
+  std::latch both_aborting{2};
+  const auto abort = [&] { both_aborting.arrive_and_wait(); };
+  const auto healthy = gen.watch({"first", {}, abort});
+  const auto broken = gen.watch({"second", [] { return "lost a peer"; }, abort});
+  both_aborting.wait();
+  CHECK_THROWS_AS(gen.commit(run.stream, [] {}), regroup);
+}
+
+TEST_CASE("a registration that has ended is neither checked nor aborted") {
+  lone_job run;
+  std::atomic<int> calls = 0;
+  {
+    auto gen = run.join();
+    const auto check = [&] { return ++calls, std::nullopt; };
+    gen.watch({"gone", check, [&] { ++calls; }}).reset();
+    calls = 0;
+    gen.commit(run.stream, [] {});
+  }
+  CHECK(calls == 0);
+}
+
+TEST_CASE("work that never ends is aborted at the hang timeout") {
+  lone_job run{stint::seconds{0.2}};
+  std::latch aborted{1};
+  {
+    auto gen = run.join();
+    const auto watch = gen.watch({"a graph", {}, [&] { aborted.count_down(); }});
+    run.stream.enqueue([&] { aborted.wait(); });
+    CHECK_THROWS_AS(gen.commit(run.stream, [] {}), regroup);
+  }
+  CHECK(run.join().step() == 0);
+  CHECK(run.events.values_of("cause").at(0) == "rank 0: the step's work on the device timed out");
+}
+
+TEST_CASE("work that no abort ends goes to the handler") {
+  lone_job run{stint::seconds{0.2}};
+  auto gen = run.join();
+  std::string cause;
+  run.stream.enqueue([&] { cause = run.fatal.get_future().get(); });
+  CHECK_THROWS_AS(gen.commit(run.stream, [] {}), stint::fatal_error);
+  CHECK(cause.c_str() == doctest::Contains{"did not end"});
+  CHECK_FAILS(stint::fatal_error, "did not end", run.job->join());
+}
+
+TEST_CASE("an abort that hangs goes to the handler once, and is logged") {
+  lone_job run;
+  std::latch stuck{1};
+  auto gen = run.join();
+  const auto watch = gen.watch({"NVSHMEM", [] { return "broken"; }, [&] { stuck.wait(); }});
+  CHECK_FAILS(stint::fatal_error, "abort of NVSHMEM did not return", gen.commit(run.stream, [] {}));
+  CHECK(run.fatal.get_future().get() == "the abort of NVSHMEM did not return");
+  const auto logged = stint::read_events(run.dir.store()).events;
+  CHECK(std::ranges::count(logged, "fatal", &stint::event::name) == 1);
+  stuck.count_down();
+}
+
+TEST_SUITE_END();
