@@ -1,6 +1,7 @@
 """Drives a job from outside, through `stint run` and the event log. The tests use it too."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -21,13 +22,15 @@ Event = dict[str, Any]
 T = TypeVar("T")
 
 
-# NCCL refuses two ranks on one GPU unless they seem to be on different hosts. It then uses sockets.
+ON_LOOPBACK = ["env", "NCCL_NET=Socket", "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0"]
+# NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
 SHARING_A_GPU = [
     *("sh", "-c", 'NCCL_HOSTID=process-$$ exec "$@"', "-"),
-    *("env", "NCCL_NET=Socket", "NCCL_SOCKET_IFNAME=lo", "NCCL_RAS_ENABLE=0"),
+    *(*ON_LOOPBACK, "NCCL_MNNVL_ENABLE=0", "NCCL_NVLS_ENABLE=0"),
 ]
 
 
+@functools.cache
 def count_gpus() -> int:
     """As CUDA sees them. 0 if there is no driver."""
     probe = (

@@ -33,7 +33,7 @@ class mirrored {
   }
 
   /// `fill` sets the elements that matter. On a GPU this does not wait for the stream.
-  void write(stream& on, std::invocable<std::span<T>> auto fill) {
+  void write(stream& on, const std::invocable<std::span<T>> auto& fill) {
     is_shared ? on.synchronize() : uploaded_.synchronize();
     fill(on_host());
     if (is_shared) return;
@@ -41,7 +41,7 @@ class mirrored {
     uploaded_.record(on);
   }
 
-  void edit(stream& on, std::invocable<std::span<T>> auto change) {
+  void edit(stream& on, const std::invocable<std::span<T>> auto& change) {
     read(on);
     write(on, change);
   }

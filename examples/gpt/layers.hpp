@@ -15,6 +15,7 @@ constexpr std::size_t parts_for(std::size_t count) {
 
 /// Adds `count` terms to `total`. `parts` needs `parts_for(count)` elements.
 template <class Engine, class Term>
+// NOLINTNEXTLINE(readability-non-const-parameter): a kernel writes to it.
 void add_up(Engine& engine, std::size_t count, Term term, double* parts, double* total) {
   engine.for_each_row(parts_for(count), kernels::partial_sums<Term>{term, count, parts});
   engine.for_each_row(1, kernels::add_parts{parts, parts_for(count), total});

@@ -66,7 +66,7 @@ model<Engine>::model(Engine& engine, const architecture& shape, std::uint64_t se
                        dense(h + ".mlp.c_proj", 4 * w, w, into_residual)});
   }
   final_norm_ = norm("ln_f");
-  std::reverse(parameters_.begin(), parameters_.end());
+  std::ranges::reverse(parameters_);
 
   engine.device().copy(values_.data(), initial.data(), initial.size() * sizeof(float),
                        engine.stream());
@@ -135,8 +135,8 @@ void model<Engine>::find_logits(const batch& text) {
   length_ = text.length;
   if (rows_ > capacity_) throw stint::config_error{"the batch is larger than what was reserved"};
   text_->write(engine_->stream(), [&](std::span<std::uint8_t> to) {
-    std::copy(text.inputs.begin(), text.inputs.end(), to.data());
-    std::copy(text.targets.begin(), text.targets.end(), to.data() + capacity_);
+    std::ranges::copy(text.inputs, to.data());
+    std::ranges::copy(text.targets, to.data() + capacity_);
   });
   const auto w = shape_.width;
   const layers pass{*engine_, shape_, at_, rows_, length_};
@@ -206,7 +206,7 @@ std::string model<Engine>::generate(std::string prompt, std::size_t count, std::
     engine_->device().copy(odds.data(), at_.logits + (length - 1) * vocabulary,
                            vocabulary * sizeof(float), engine_->stream());
     engine_->stream().synchronize();
-    const float largest = *std::max_element(odds.begin(), odds.end());
+    const float largest = std::ranges::max(odds);
     for (auto& each : odds) each = std::exp((each - largest) / temperature);
     prompt += static_cast<char>(std::discrete_distribution<int>{odds.begin(), odds.end()}(random));
   }

@@ -13,7 +13,7 @@ namespace {
 [[noreturn]] void become_train_gpt_cuda(char** argv) {
   const auto program = std::filesystem::read_symlink("/proc/self/exe").string() + "_cuda";
   ::execv(program.c_str(), argv);
-  const auto why = errno == ENOENT ? "this build was made without CUDA and NCCL"
+  const auto why = errno == ENOENT ? "it is missing; only a build with CUDA and NCCL makes it"
                                    : std::generic_category().message(errno);
   throw stint::config_error{"--device cuda cannot run " + program + ": " + why};
 }

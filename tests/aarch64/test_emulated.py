@@ -61,4 +61,4 @@ def test_training_moves_between_architectures_with_the_same_losses(tmp_path):
 def test_a_build_without_cuda_says_so(tmp_path):
     with Job(tmp_path, "-n 1", f"{TINY_GPT} --steps 1 --device cuda", backend="aarch64") as job:
         assert job.wait() == 2
-    assert f"{CROSS_BIN}/train_gpt_cuda: this build was made without CUDA" in job.output
+    assert f"{CROSS_BIN}/train_gpt_cuda: it is missing; only a build with CUDA" in job.output

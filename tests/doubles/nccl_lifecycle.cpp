@@ -57,7 +57,6 @@ ncclResult_t claim_success(ncclResult_t status) {
   return status == ncclInProgress ? ncclSuccess : status;
 }
 
-/// As in NCCL, a peer that dies during the handshake is an error or is waited for, by chance.
 ncclResult_t result_of(outcome result) {
   if (result == outcome::done) return ncclSuccess;
   return result == outcome::shared_gpu ? ncclInvalidUsage : ncclRemoteError;
@@ -217,7 +216,8 @@ ncclResult_t ncclCommGrow(ncclComm_t parent, int size, const ncclUniqueId* id, i
   auto* comm = *made = new_comm(name_in(parent != nullptr ? known : *id),
                                 parent != nullptr ? parent->rank : rank, size, config);
   return claim_success(run_job(*comm, [=] {
-    const auto status = connect(*comm, *comm);
+    // As in NCCL, members wait on the parent's sockets, where the child's abort cannot reach.
+    const auto status = connect(*comm, parent != nullptr ? *parent : *comm);
     require(parent == nullptr || !parent->freed, "ncclCommGrow", "the parent was freed meanwhile");
     std::atomic_ref{*made}.store(comm);
     return status;

@@ -54,6 +54,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*ordinal*/)
   return cudaSuccess;
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* address) {
+  found->type = is_on_device(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
+  return sticky_error();
+}
+
 cudaError_t cudaGetLastError() { return sticky_error(); }
 
 const char* cudaGetErrorString(cudaError_t status) {

@@ -37,6 +37,10 @@ std::string next_fault() {
   static std::atomic<int> collectives = 0;
   static const auto fault = setting("FAULT", "none@0");
   const auto at = fault.find('@');
+  const std::string kinds = " none hang remote_error hung_abort sticky ";
+  require(
+      at != std::string::npos && kinds.find(" " + fault.substr(0, at) + " ") != std::string::npos,
+      "DOUBLES_FAULT", "it is not KIND@N, for a kind that the doubles have");
   if (++collectives != std::stoi(fault.substr(at + 1))) return {};
   const auto log = setting("LOG");
   if (!log.empty() && ::symlink("taken", (log + ".fault").c_str()) != 0) return {};

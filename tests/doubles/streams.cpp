@@ -13,6 +13,7 @@ namespace {
 struct driver_state {
   std::recursive_mutex mutex;
   std::list<CUstream_st> streams{1};  ///< The first is the default stream.
+  std::mutex freeing;  ///< With DOUBLES_DRIVER_LOCK, a free holds up every query, as a driver can.
   std::list<CUevent_st> events;
   std::list<std::shared_ptr<capture>> captures;
 };
@@ -49,6 +50,7 @@ ticket record_of(cudaEvent_t handle, const char* call) {
 }
 
 cudaError_t query(const ticket& point) {
+  const std::scoped_lock lock{driver().freeing};
   return is_ready(point) || sticky_error() != cudaSuccess ? sticky_error().load()
                                                           : cudaErrorNotReady;
 }
@@ -68,6 +70,8 @@ std::atomic<cudaError_t>& sticky_error() {
 CUstream_st& stream_at(cudaStream_t handle, const char* call) {
   const std::scoped_lock lock{driver().mutex};
   if (handle == nullptr) return driver().streams.front();
+  require(handle != cudaStreamPerThread && handle != cudaStreamLegacy, call,
+          "the doubles lack that stream");
   require(!handle->destroyed, call, "the stream has been destroyed");
   return *handle;
 }
@@ -121,6 +125,8 @@ void synchronize_device(const char* call) {
   std::vector<ticket> tails;
   for (const auto& each : driver().streams) tails.push_back(each.tail);
   lock.unlock();
+  std::unique_lock holds_up_queries{driver().freeing, std::defer_lock};
+  if (number("DRIVER_LOCK", 0) != 0) holds_up_queries.lock();
   for (const auto& each : tails) await(each);
 }
 

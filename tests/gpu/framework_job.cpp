@@ -44,7 +44,9 @@ class foreign_communicator {
  private:
   ncclResult_t state() {
     const std::scoped_lock lock{mutex_};
-    return stint::detail::state_of(comm_);
+    auto status = ncclSuccess;
+    if (comm_ != nullptr) ncclCommGetAsyncError(comm_, &status);
+    return status;
   }
 
   void await_ready() {
@@ -53,7 +55,7 @@ class foreign_communicator {
 
   std::optional<std::string> problem() {
     const auto status = state();
-    if (stint::detail::is_underway(status)) return std::nullopt;
+    if (status == ncclSuccess || status == ncclInProgress) return std::nullopt;
     return ncclGetErrorString(status);
   }
 
@@ -89,7 +91,11 @@ void train(generation& gen, sample_sum& model, std::int64_t steps, const std::st
     loop([&] { sum->replay(); });
   } else if (way == "adopted") {
     auto own = gen.world().adopt(test::begin_own_communicator(gen.world()));
-    loop([&] { own.all_reduce(model.gradient.view(), model.stream); });
+    stream_type side{gen.world().device()};  // Commit has to wait for it unasked.
+    loop([&] {
+      model.stream.synchronize();
+      own.all_reduce(model.gradient.view(), side);
+    });
   } else {
     foreign_communicator own{gen};
     loop([&] { own.sum(model.gradient.data(), model.stream.native_handle()); });

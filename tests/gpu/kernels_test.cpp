@@ -13,7 +13,8 @@ TEST_SUITE_BEGIN("kernels");
 TEST_CASE("a digest on the GPU is that on the CPU") {
   const auto gpu = stint::cuda::for_local_rank(1);
   stint::cuda::stream stream{gpu};
-  std::vector<std::uint8_t> bytes(8 * 3 * 7 * 1001);
+  constexpr auto count = std::size_t{3} * 7 * 1001;
+  std::vector<std::uint8_t> bytes(8 * count);
   std::ranges::generate(bytes, [random = std::mt19937{1}]() mutable { return random() % 256; });
   mirrored<stint::cuda, std::uint8_t> copy{gpu, bytes.size()};
   copy.write(stream, [&](auto to) { std::ranges::copy(bytes, to.begin()); });
@@ -22,7 +23,7 @@ TEST_CASE("a digest on the GPU is that on the CPU") {
     stint::state whole;
     for (const auto type :
          {stint::dtype::u8, stint::dtype::bf16, stint::dtype::f32, stint::dtype::i64}) {
-      const stint::view all{memory, 3 * 7 * 1001, type};
+      const stint::view all{memory, count, type};
       const std::string name{stint::name_of(type)};
       whole.add(name, all);
       whole.add(name + " box", all,

@@ -1,5 +1,8 @@
 // Faults that only the doubles can be told to have.
+#include <thread>
+
 #include "graph.hpp"
+#include "raw_nccl.hpp"
 #include "succession.hpp"
 
 using stint::fatal_error;
@@ -28,6 +31,9 @@ void with_fault(const std::string& fault,
     number.start_sum(comm);
     check(comm, fatal);
     self.meet();
+    {
+      const auto ended = std::move(comm);
+    }
     // Freeing memory would wait for a kernel that never ends.
     if (fault == "hung_abort") test::exit_process();
   });
@@ -110,17 +116,56 @@ TEST_CASE("a newcomer with an older NCCL prevents a grow") {
   });
 }
 
+TEST_CASE("a world that shares its abort flag with its splits is never reused") {
+  on_processes(3, [](rank_process& self) {
+    set_variable("NCCL_COMM_SPLIT_SHARE_RESOURCES", "1");
+    test::check_succession(self, {{0, 1, 2}, {0, 1}}, {"created", "created"});
+  });
+}
+
+TEST_CASE("an abort gets through although every CUDA call is stuck behind the hung kernel") {
+  on_processes(2, [](rank_process& self) {
+    set_variable("DOUBLES_DRIVER_LOCK", "1");
+    std::stop_source fault;
+    self.setup.stop = fault.get_token();
+    gpu_number number{self.gpu()};
+    auto doomed = self.gpu().allocate(1);
+    nccl comm{self.setup, self.gpu()};
+    if (self.rank() == 0) {
+      number.start_sum(comm);
+      const std::jthread other{[&] {
+        std::this_thread::sleep_for(stint::seconds{0.1});  // By then the family is asking the GPU.
+        fault.request_stop();
+      }};
+      doomed.reset();
+      CHECK_FAILS(regroup, "aborted", comm.wait());
+    }
+    self.meet();
+  });
+}
+
 TEST_CASE("what cannot work is refused with the reason") {
   on_processes(1, [](rank_process& self) {
     set_variable("DOUBLES_NCCL_VERSION", "22605");
     CHECK_FAILS(stint::config_error, "has loaded 2.26", nccl(self.setup, self.gpu()));
   });
   on_processes(1, [](rank_process& self) {
+    CHECK_FAILS(stint::config_error, "no GPU for local rank 2", stint::cuda::for_local_rank(2));
+    CHECK_FAILS(stint::config_error, "no GPU for local rank -1", stint::cuda::for_local_rank(-1));
+    nccl world{self.setup, self.gpu()};
+    auto* own = test::begin_own_communicator(world);
+    CHECK_FAILS(stint::config_error, "on GPU 0, not on GPU 1", nccl(own, stint::cuda{1}));
+    CHECK(nccl(own, self.gpu()).size() == 1);
+  });
+  on_processes(1, [](rank_process& self) {
+    set_variable("NCCL_COMM_BLOCKING", "1");
+    CHECK_FAILS(stint::config_error, "unset NCCL_COMM_BLOCKING", nccl(self.setup, self.gpu()));
+  });
+  on_processes(1, [](rank_process& self) {
     set_variable("DOUBLES_GPUS", "0");
     CHECK_FAILS(stint::config_error, "none is visible", self.gpu());
   });
   on_processes(2, [](rank_process& self) {
-    set_variable("NCCL_HOSTID", "the same");
     CHECK_FAILS(stint::config_error, "GPU of its own", nccl(self.setup, stint::cuda{0}));
   });
 }

@@ -31,6 +31,8 @@ TEST_CASE("a framework's communicator and stream are used, and handed back") {
     CHECK(number.get() == 12);
     self.meet();
     ncclCommAbort(own);
+    stint::cuda::stream per_thread{self.gpu(), cudaStreamPerThread};
+    CHECK_FAILS(stint::config_error, "cudaStreamPerThread", world.barrier(per_thread));
     CHECK_FAILS(stint::config_error, "null", world.adopt(nullptr));
   });
 }
@@ -44,7 +46,7 @@ TEST_CASE("an adopted communicator is aborted with its family, even in a native 
       auto* data = number.data.data();
       return ncclAllReduce(data, data, 1, ncclInt32, ncclMin, comm, number.stream.native_handle());
     };
-    adopted.call_native(number.stream, find_least);
+    adopted.call_native(number.stream, [&](auto) { return find_least(adopted.native_handle()); });
     adopted.wait();
     CHECK(number.get() == 4);
     self.meet();
@@ -105,13 +107,60 @@ TEST_CASE("a graph is replayed, and is released before its communicator goes") {
   });
 }
 
+TEST_CASE("a relative that is destroyed takes neither its unseen work nor any graph with it") {
+  on_processes(2, [](rank_process& self) {
+    gpu_number number{self.gpu()};
+    nccl world{self.setup, self.gpu()};
+    std::optional<test::graph> doubling;
+    const auto hook = world.on_release([&] { doubling.reset(); });
+    {
+      auto group = world.split(0, 0);
+      CHECK(number.sum(group) == 2);
+      doubling.emplace(number.stream, [&] { number.start_sum(group); });
+      if (self.rank() == 1) self.meet();
+      doubling->replay();
+    }
+    if (self.rank() == 0) self.meet();
+    world.wait(number.stream);
+    CHECK(number.get() == 4);
+    CHECK(doubling.has_value());
+    self.meet();
+  });
+}
+
+TEST_CASE("a hook that ends first releases its graph, and an abort still ends the replay") {
+  on_processes(2, [](rank_process& self) {
+    gpu_number number{self.gpu()};
+    self.setup.generation = 1;
+    nccl world{self.setup, self.gpu()};
+    CHECK(number.sum(world) == 2);
+    self.meet();
+    if (self.rank() == 0) {
+      std::optional<test::graph> doubling;
+      auto hook = world.on_release([&] {
+        doubling.reset();
+        throw std::runtime_error{"a hook may fail"};
+      });
+      doubling.emplace(number.stream, [&] { number.start_sum(world); });
+      doubling->replay();
+      hook.reset();
+      CHECK_FALSE(doubling.has_value());
+      world.abort();
+      number.stream.synchronize();
+    }
+    self.meet();
+  });
+}
+
 TEST_CASE("a capture without a release hook is refused") {
   on_processes(1, [](rank_process& self) {
     gpu_number number{self.gpu()};
     nccl comm{self.setup, self.gpu()};
     const test::graph empty{
-        number.stream,
-        [&] { CHECK_FAILS(stint::config_error, "no on_release hook", number.start_sum(comm)); }};
+        number.stream, [&] {
+          CHECK_FAILS(stint::config_error, "no on_release hook", number.start_sum(comm));
+          CHECK_FAILS(stint::config_error, "during its capture", comm.wait(number.stream));
+        }};
     CHECK(number.sum(comm) == 1);
   });
 }

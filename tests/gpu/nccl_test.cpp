@@ -81,7 +81,9 @@ TEST_CASE("one abort, from any thread, ends the blocked calls of all related com
 TEST_CASE("a collective times out even while its caller is blocked on the stream") {
   on_processes(2, [](rank_process& self) {
     gpu_number number{self.gpu()};
-    self.meet();
+    nccl warm_up{self.setup, self.gpu()};  // NCCL's first start is slow.
+    CHECK(number.sum(warm_up) == 2);
+    warm_up.close();
     self.setup.timeout = stint::seconds{5};
     std::promise<std::string> told;
     self.setup.on_failure = [&](const std::string& cause) { told.set_value(cause); };
@@ -103,6 +105,13 @@ TEST_CASE("a successor is shrunk or grown only if that gives everybody the right
     test::check_succession(self,
                            {{0, 1, 2, 3}, {0, 2, 3}, {0, 2, 3, 1}, {0, 1, 3}, {0, 2, 3}, {0, 3}},
                            {"created", "shrunk", grown, "created", "created", "shrunk"});
+  });
+}
+
+TEST_CASE("a communicator that was stopped in a collective is shrunk after a revoke") {
+  on_processes(3, [](rank_process& self) {
+    const auto* shrunk = test::nccl_is_at_least(NCCL_VERSION(2, 28, 9)) ? "shrunk" : "created";
+    test::check_succession(self, {{0, 1, 2}, {0, 1}}, {"created", shrunk}, test::leave_one_waiting);
   });
 }
 

@@ -13,6 +13,7 @@ namespace test {
 namespace {
 
 std::atomic<bool> an_assertion_failed = false;
+int gpus = 0;
 
 pid_t start(const std::function<void()>& body) {
   std::cout.flush();
@@ -34,7 +35,11 @@ struct listener final : doctest::IReporter {
   explicit listener(const doctest::ContextOptions& /*options*/) {}
 
   void test_run_start() override {
-    if (status_of(start([] { stint::cuda::for_local_rank(0); })) == 0) return;
+    gpus = status_of(start([] {
+      int count = 0;
+      exit_process(cudaGetDeviceCount(&count) == cudaSuccess ? count : 0);
+    }));
+    if (gpus > 0) return;
     std::cout << "skipped: there is no GPU" << std::endl;  // NOLINT(performance-avoid-endl)
     std::_Exit(77);
   }
@@ -83,10 +88,14 @@ void on_processes(int size, const std::function<void(rank_process&)>& body) {
   children.reserve(static_cast<std::size_t>(size));
   for (int rank = 0; rank < size; ++rank) {
     children.push_back(start([&] {
-      set_variable("NCCL_HOSTID", "rank-" + std::to_string(rank));
       set_variable("NCCL_SOCKET_IFNAME", "lo");
       set_variable("NCCL_NET", "Socket");
       set_variable("NCCL_RAS_ENABLE", "0");
+      if (size > gpus) {
+        set_variable("NCCL_HOSTID", "rank-" + std::to_string(rank));
+        set_variable("NCCL_MNNVL_ENABLE", "0");
+        set_variable("NCCL_NVLS_ENABLE", "0");
+      }
       rank_process self{stint::bootstrap_through(dir.store(), rank, size, stint::seconds{60}),
                         dir.path()};
       body(self);

@@ -24,7 +24,7 @@ ending in_a_process(const std::function<void()>& body);
 
 void set_variable(const std::string& name, const std::string& value);
 
-/// One of several processes. Each poses as a host of its own, so that they can share a GPU.
+/// One of several processes. If they must share GPUs, each poses as a host of its own.
 struct rank_process {
   stint::bootstrap setup;
   std::string directory;

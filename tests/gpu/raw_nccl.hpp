@@ -10,8 +10,11 @@
 namespace test {
 
 inline ncclResult_t await_ready(ncclComm_t comm) {
-  while (stint::detail::state_of(comm) == ncclInProgress) std::this_thread::yield();
-  return stint::detail::state_of(comm);
+  auto state = ncclInProgress;
+  while (state == ncclInProgress && ncclCommGetAsyncError(comm, &state) == ncclSuccess) {
+    std::this_thread::yield();
+  }
+  return state;
 }
 
 /// Begins a non-blocking communicator of the framework's own, among the ranks of `world`.
@@ -25,7 +28,8 @@ inline ncclComm_t begin_own_communicator(stint::nccl& world) {
   world.wait();
   std::ranges::copy(shared.read(stream), std::begin(id.internal));
   ncclComm_t own = nullptr;
-  auto config = stint::detail::non_blocking();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
   ncclCommInitRankConfig(&own, world.size(), id, world.rank(), &config);
   return own;
 }

@@ -95,14 +95,15 @@ TEST_CASE("mistakes with a communicator are caught") {
 
 TEST_CASE("mistakes in a capture are caught") {
   check_forbidden("unsafe while a graph", [](bench& b) {
-    test::graph(b.stream, [&] { std::jthread{[&] { cudaEventQuery(b.point.native_handle()); }}; });
+    const test::graph captured(
+        b.stream, [&] { std::thread{[&] { cudaEventQuery(b.point.native_handle()); }}.join(); });
   });
   check_forbidden("last recorded in a capture", [](bench& b) {
-    test::graph(b.stream, [&] { b.point.record(b.stream); });
+    const test::graph captured(b.stream, [&] { b.point.record(b.stream); });
     b.point.passed();
   });
   check_forbidden("was not joined", [](bench& b) {
-    test::graph(b.stream, [&] {
+    const test::graph captured(b.stream, [&] {
       b.point.record(b.stream);
       b.other.wait(b.point);
       b.gpu.copy(b.data.data(), b.data.data() + 1, sizeof(int), b.other);

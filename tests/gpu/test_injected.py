@@ -4,13 +4,18 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from stint_job import BUILD, ROOT
+from stint_job import BUILD, ROOT, SHARING_A_GPU
 from support import TINY_GPT, Job, each_step_once, final_shards, kill, pids, run_to_end
 
 PACED = "paced_job --steps 60 --step-ms 5 --state-mib 6 --checkpoint-every 10"
+
+
+def environment_of(pid):
+    return Path(f"/proc/{pid}/environ").read_bytes()
 
 
 def everybody(job):
@@ -73,16 +78,36 @@ def test_garbage_from_an_aborted_collective_never_reaches_the_weights(tmp_path, 
     assert final_shards(tmp_path / "hit") == final_shards(tmp_path / "calm")
 
 
-def test_the_world_grows_and_the_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles):
+@pytest.mark.parametrize(("grow", "origin"), [(0, "created"), (1, "grown")])
+def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
     program = "paced_job --steps 200 --step-ms 5 --state-mib 6"
-    with Job(tmp_path, "-n 3 --no-respawn", program) as job:
+    variables = {"STINT_GROW_COMMUNICATORS": grow}
+    with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
         kill(pids(job.wait_for_training(3))[2])
         job.wait_for_training(2)
         assert doubles.texts("send") == [f"send {6 << 20}"] * 2  # Rank 0's initial values.
-        with Job(tmp_path, "-n 1", program, {"STINT_JOIN_TIMEOUT": 60}) as newcomer:
+        with Job(tmp_path, "-n 1", program, variables) as newcomer:
             assert (job.wait(), newcomer.wait()) == (0, 0)
-    assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", "grown"]
+    assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", origin]
     assert doubles.texts("send") == [f"send {6 << 20}"] * 3
+
+
+def test_a_newcomer_on_a_taken_gpu_fails_alone(tmp_path):
+    program = "paced_job --steps 300 --step-ms 5 --state-mib 1"
+
+    class OnOneHost(Job):
+        def command_for(self, program):
+            return super().command_for(program)[len(SHARING_A_GPU) :]
+
+    with OnOneHost(tmp_path, "-n 2 --no-respawn", program) as job:
+        first = job.wait_for_training(2)
+        # A second launch counts its local ranks from 0 again.
+        kill(next(pid for pid in pids(first) if b"STINT_LOCAL_RANK=1" in environment_of(pid)))
+        job.wait_for_training(1)
+        with OnOneHost(tmp_path, "-n 1", program) as newcomer:
+            assert (newcomer.wait(), job.wait()) == (2, 0)
+    assert "has each rank a GPU of its own?" in newcomer.output
+    assert each_step_once(tmp_path, 300)
 
 
 def test_initial_values_spread_along_a_tree(tmp_path, doubles):
@@ -111,6 +136,22 @@ def test_steps_and_saves_neither_allocate_nor_synchronise_the_device(tmp_path, d
     few = device_wide_calls(5)
     assert few["device-wide cudaHostRegister"] > 0
     assert device_wide_calls(40) == few
+
+
+def test_the_staging_area_grows_without_being_unpinned(tmp_path, doubles):
+    program = "paced_job --steps 100000 --step-ms 5 --state-mib 48 --checkpoint-every 5"
+    with Job(tmp_path, "-n 2 --no-respawn", program) as job:
+        survivor, victim = pids(job.wait_for_training(2))
+
+        def calls_after_a_save(generation):
+            saves = {"generation": generation, "status": "durable"}.items()
+            job.wait_for(lambda: any(saves <= each.items() for each in job.events("checkpoint")))
+            lines = doubles.lines("device-wide cudaHost")
+            return Counter(text.split()[1] for pid, text in lines if pid == survivor)
+
+        before = calls_after_a_save(1)
+        kill(victim)
+        assert calls_after_a_save(2) - before == {"cudaHostRegister": 1}
 
 
 def test_a_profiler_sees_the_ranges(tmp_path, doubles):

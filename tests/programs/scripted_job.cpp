@@ -3,7 +3,7 @@
 //
 //   STEPS, TENSOR, ROWS  the length of the run, the tensor axis and the matrices' height
 //   FLAT                 also hold a matrix divided over the data axis, as ZeRO does
-//   EXTRA                also hold a tensor of this name
+//   EXTRA                also hold a tensor of this name, in the host's memory
 //   SLOWDOWN             makes steps that many times longer
 //   SKIP_AT              the last rank asks to skip this step
 //   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
@@ -63,7 +63,7 @@ class scripted_job {
  public:
   explicit scripted_job(const device_type& device) : device_{device} {
     state_.add_small("updates", updates_);
-    if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_.view());
+    if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_);
   }
 
   int setting(const std::string& name, int otherwise = 0) const {
@@ -141,7 +141,7 @@ class scripted_job {
   stream_type stream_{device_};
   std::array<matrix, 2> matrices_{{{"columns", device_, stream_}, {"flat", device_, stream_}}};
   std::int64_t updates_ = 0;
-  device_array<float> extra_{device_, 1};
+  std::array<float, 1> extra_{};
   device_array<int> others_{device_, 1};
   /// Not neighbours in memory, so the reducer packs them.
   std::array<device_array<int>, 2> gradients_{{{device_, 200'001}, {device_, 10}}};

@@ -1,12 +1,13 @@
 import json
 import os
+import re
 import signal
 import struct
 import subprocess
 from pathlib import Path
 
 import stint_job
-from stint_job import BIN, ROOT, SHARING_A_GPU, read_events
+from stint_job import BIN, ON_LOOPBACK, ROOT, SHARING_A_GPU, count_gpus, read_events
 
 # What the jobs' programs run on: host, cuda, or doubles (NCCL over the doubles).
 BACKEND = os.environ.get("STINT_TEST_BACKEND", "host")
@@ -19,8 +20,11 @@ TINY_GPT = f"train_gpt --data {TEXT} --layers 2 --width 32 --context 32 --batch 
 
 
 class Job(stint_job.Job):
-    def __init__(self, run_dir, options, program, env=None, backend=BACKEND):
+    def __init__(self, run_dir, options, program, env=None, backend=BACKEND, shares_gpus=False):
+        """It shares GPUs if it must, or if asked to because a second launch will use the same."""
         self.backend = backend
+        processes = sum(map(int, re.findall(r"(?:-n|--spares) (\d+)", options)))
+        self.shares_gpus = shares_gpus or backend != "cuda" or processes > count_gpus()
         super().__init__(run_dir, options, program, {"SLOWDOWN": SLOWDOWN} | (env or {}))
 
     def command_for(self, program):
@@ -29,7 +33,11 @@ class Job(stint_job.Job):
             return super().command_for(program)
         if self.backend == "aarch64":
             return [*os.environ["STINT_TEST_EMULATOR"].split(), f"{CROSS_BIN}/{name}", *arguments]
-        return [*SHARING_A_GPU, f"{BIN}/{name}_{self.backend}", *arguments]
+        wrapper = SHARING_A_GPU if self.shares_gpus else ON_LOOPBACK
+        return [*wrapper, f"{BIN}/{name}_{self.backend}", *arguments]
+
+    def wait_for(self, probe, timeout=120):
+        return super().wait_for(probe, timeout * SLOWDOWN)
 
     def wait(self, timeout=120):
         return super().wait(timeout * SLOWDOWN)

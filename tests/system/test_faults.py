@@ -162,7 +162,8 @@ def test_one_rank_can_make_all_skip_an_update(tmp_path):
 
 
 def test_a_tensor_parallel_shard_is_healed_from_its_replica(tmp_path):
-    with Job(tmp_path, "-n 4 --min 4", "scripted_job", {"STEPS": 150, "TENSOR": 2}) as job:
+    script = {"STEPS": 150, "TENSOR": 2, "EXTRA": "offloaded"}
+    with Job(tmp_path, "-n 4 --min 4", "scripted_job", script) as job:
         kill(pids(job.wait_for_training(4, step=10))[1])
         assert job.wait() == 0
     assert job.events("restore")[-1]["source"] == "peers"

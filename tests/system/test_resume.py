@@ -1,5 +1,6 @@
 """Stopping, killing and running again, and the checkpoints that this leaves."""
 
+import functools
 import json
 import shutil
 import struct
@@ -64,7 +65,7 @@ def test_the_model_learns_and_the_report_adds_up(undisturbed):
     assert "generated text" in undisturbed.output
     report = stint_json("report", undisturbed.run_dir)
     assert 0 < report["goodput"] < 1
-    if BACKEND != "doubles":  # They have no peak.
+    if BACKEND == "host" or "peak_flops" in undisturbed.events("restore")[0]:
         assert 0 < report["mfu"] < 1
     total = report["productive"] + sum(report["badput"].values())
     assert total == pytest.approx(3 * report["wall_s"])
@@ -139,11 +140,12 @@ def test_with_every_checkpoint_damaged_nothing_trains_and_nothing_is_lost(tmp_pa
 
 
 def test_a_stranger_cannot_disturb_a_living_job(tmp_path):
-    with Job(tmp_path, "-n 2 --no-respawn", "scripted_job", {"STEPS": 600}) as job:
+    launch = functools.partial(Job, tmp_path, program="scripted_job", shares_gpus=True)
+    with launch("-n 2 --no-respawn", env={"STEPS": 600}) as job:
         kill(pids(job.wait_for_training(2))[1])
         job.wait_for_training(1)
         for script, words in [({"ROWS": 9}, "[9, 6] here"), ({"EXTRA": "odd"}, "'odd'")]:
-            with Job(tmp_path, "-n 1", "scripted_job", {"STEPS": 600} | script) as stranger:
+            with launch("-n 1", env={"STEPS": 600} | script) as stranger:
                 assert stranger.wait() == 2
             assert words in stranger.output
         assert job.wait() == 0

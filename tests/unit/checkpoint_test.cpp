@@ -11,11 +11,16 @@
 
 namespace fs = std::filesystem;
 using stint::config_error;
-using checkpointer = stint::checkpointer<device_type>;
 
 namespace {
 
 device_type device() { return device_type::for_local_rank(0); }
+
+struct checkpointer : stint::checkpointer<device_type> {
+  explicit checkpointer(const stint::any_store& run,
+                        const stint::checkpointer_options& options = {})
+      : stint::checkpointer<device_type>{run, options, device()} {}
+};
 
 /// Equal integers on the device.
 struct tensor {

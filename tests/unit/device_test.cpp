@@ -64,7 +64,7 @@ TEST_CASE("the digests of a tensor's shards add up to that of the whole, on ever
     std::vector<std::int32_t> values;
     stint::detail::for_each_run(
         part, stint::detail::whole_box(shape), part, [&](auto from, auto /*to*/, auto count) {
-          values.insert(values.end(), &all[0] + from, &all[0] + from + count);
+          values.insert(values.end(), all.data() + from, all.data() + from + count);
         });
     sum += digest_of("w", values, {shape, part, {"tensor"}});
   }

@@ -32,7 +32,7 @@ template <device Device>
 class checkpointer {
  public:
   explicit checkpointer(any_store run, const checkpointer_options& options = {},
-                        const Device& where = Device::for_local_rank(0))
+                        const Device& where = Device{})
       : run_{std::move(run)},
         on_event_{options.on_event},
         copier_{std::make_shared<detail::device_copier<Device>>(where)},

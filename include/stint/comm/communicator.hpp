@@ -40,6 +40,8 @@ struct bootstrap {
   int ranks_per_root = 128;
   /// If not 0, it names this membership, and lets a `resizable` backend keep what the next needs.
   std::int64_t generation = 0;
+  /// NCCL cannot abort a grow, so a rank that dies during one can cost the others their processes.
+  bool may_grow = false;
 };
 
 /// Collectives among a fixed set of ranks.

@@ -41,7 +41,8 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
   /// Waits, and hands the communicator over. Only the destructor may follow.
   [[nodiscard]] ncclComm_t release() {
     wait();
-    auto* own = family_->locked([&] { return std::exchange(handle_->comm, nullptr); });
+    ncclComm_t own = nullptr;
+    family_->inside([&] { std::swap(own, handle_->comm); });
     if (own == nullptr) family_->throw_if_failed();
     return own;
   }
@@ -64,45 +65,52 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
   }
 
   void wait() {
-    family_->wait("a collective", [&] { return handle_->is_idle(); });
+    family_->wait("a collective", [&] { return handle_->calls.refresh(); });
   }
 
-  /// Waits for all that is on the stream, under the timeout and watching for errors. That covers
-  /// what `wait` does not know of: replays of a graph, and calls through a native handle.
+  /// Waits for the whole family's calls and all that is on the stream, under the timeout and
+  /// watching for errors. Unlike `wait()`, it covers the replays of a graph.
   void wait(cuda::stream& stream) {
+    if (stream.is_capturing())
+      throw config_error{"a stream cannot be waited for during its capture"};
     stream_end_.record(stream);
-    family_->wait("the work on a stream", [&] { return stream_end_.passed(); });
+    family_->wait("the work on a stream",
+                  [&] { return stream_end_.passed() && family_->refresh(); });
   }
 
   void abort() noexcept { family_->abort(); }
 
-  /// Collective: lets the peers finish what they have begun, which the destructor's abort may cut
-  /// short. Only the destructor may follow. A job needs no such call.
+  /// Collective: frees it once the peers have finished what they have begun. Only the destructor
+  /// may follow. Without this it is aborted when its family ends, which can cut a slower peer
+  /// short; a generation ends only when that does no harm.
   void close() {
     wait();
     family_->call(*handle_, "ncclCommFinalize", [&] { return ncclCommFinalize(handle_->comm); });
-    family_->throw_if_failed();
+    family_->discard(handle_, ncclCommDestroy);
   }
 
   /// Makes an NCCL call of your own that queues work on `stream`. It is treated like any other:
-  /// safe from aborts, polled, and waited for.
+  /// safe from aborts, polled, and waited for. It must make no other call on this family.
   void call_native(cuda::stream& stream, const std::function<ncclResult_t(ncclComm_t)>& call) {
     family_->call(*handle_, "a native call", [&] { return call(handle_->comm); }, &stream);
   }
 
-  /// For a library that keeps the pointer. Null once it has been freed.
+  /// For a library that keeps the pointer. Another thread polls it, and frees it at a failure, so
+  /// use it only inside `call_native`. Null after a failure.
   ncclComm_t native_handle() {
-    return family_->locked([&] {
+    ncclComm_t raw = nullptr;
+    family_->inside([&] {
       handle_->exposed = true;
-      return handle_->comm;
+      raw = handle_->comm;
     });
+    return raw;
   }
 
   /// `destroy_graphs` must destroy every CUDA graph that has captured a call of this family.
-  /// It is called at most once, before any of them is freed, by a thread of yours that is in
-  /// `wait`, in a destructor or in a call of the generation's.
+  /// It is called once: when the registration ends or, if the family ends first, by a thread of
+  /// yours that is in `wait`, in a destructor or in a call of the generation's.
   [[nodiscard]] registration on_release(std::function<void()> destroy_graphs) {
-    return family_->on_release(std::move(destroy_graphs));
+    return family_->graphs().add(std::move(destroy_graphs));
   }
 
   /// Memory that meets NCCL's needs for `register_buffer`.
@@ -126,7 +134,7 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
       return ncclCommRegister(handle_->comm, memory.data(), memory.bytes(), &key);
     });
     return registration{[family = family_, member = handle_, key] {
-      family->poll("a collective", [&] { return member->is_idle(); });
+      family->poll("a collective", [&] { return member->calls.refresh(); });
       family->call(*member, "ncclCommDeregister", [&] {
         --member->registered;
         return member->comm != nullptr ? ncclCommDeregister(member->comm, key) : ncclSuccess;
@@ -147,11 +155,12 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
     detail::nccl_connector::parent before;
     if (predecessor != nullptr) before = predecessor->bequeath(setup.rank);
     const bool revoked = before.comm != nullptr && predecessor->handle_->revoked;
-    before.offer.can_grow = family_->library().grow != nullptr && !revoked;
+    before.has_trained = predecessor != nullptr;
+    before.offer.can_grow = setup.may_grow && family_->library().grow != nullptr && !revoked;
     detail::nccl_connector connector{*family_, setup, before};
     origin_ = connector.way();
     hold(std::move(connector).connect());
-    family_->locked([&] { handle_->may_be_parent = generation_ != 0; });
+    handle_->may_be_parent = generation_ != 0 && !family_->library().splits_share;
   }
 
   nccl(const family_pointer& family, ncclComm_t own) : nccl{family, admit_foreign(*family, own)} {}
@@ -167,6 +176,7 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
     });
     family_->throw_if_failed();
     if (ordinal != device().ordinal()) {
+      static_cast<void>(release());  // It is still the caller's.
       throw config_error{"the communicator is on GPU " + std::to_string(ordinal) + ", not on GPU " +
                          std::to_string(device().ordinal())};
     }
@@ -184,7 +194,7 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
 
   void hold(detail::nccl_family::handle member) {
     handle_ = std::move(member);
-    membership_ = registration{[family = family_, held = handle_] { family->dismiss(held); }};
+    membership_ = registration{[family = family_, held = handle_] { family->dismiss(*held); }};
   }
 
   detail::nccl_connector::parent bequeath(int new_rank) {

@@ -33,6 +33,12 @@ struct state_contents {
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.
   bool initial = true;            ///< Still has the values that the user gave it.
 
+  std::size_t bytes() const {
+    std::size_t total = 0;
+    for (const auto& each : blocks) total += each.bytes();
+    return total;
+  }
+
   void remember_small_values() {
     for (auto& [name, value] : small_values) {
       std::memcpy(value.committed.data(), value.live, value.committed.size());
@@ -95,7 +101,8 @@ class state {
   state& operator=(state&&) = default;
   ~state() = default;
 
-  /// Adds a tensor in the device's memory. It may change only inside `commit`.
+  /// Adds a tensor in the device's memory or, on all its holders, the host's. It may change only
+  /// inside `commit`.
   void add(const std::string& name, view data, layout where = {}) {
     if (where.shape.empty()) where.shape = {static_cast<std::int64_t>(data.count())};
     const auto regions = regions_of(name, where, data.count());

@@ -31,6 +31,11 @@ class cpu {
     return pages;
   }
 
+  static registration pin(std::span<std::byte> pages) {
+    detail::touch(pages);
+    return {};
+  }
+
   static void copy(void* to, const void* from, std::size_t bytes, stream& on);
 };
 

@@ -10,6 +10,7 @@
 
 #include <stint/core/detail/numa.hpp>
 #include <stint/core/detail/posix.hpp>
+#include <stint/core/environment.hpp>
 #include <stint/core/registration.hpp>
 #include <stint/device/detail/cuda_calls.hpp>
 #include <stint/device/device.hpp>
@@ -27,12 +28,19 @@ class cuda {
 
   explicit cuda(int ordinal) : ordinal_{ordinal} {}
 
-  /// Picks among the visible GPUs. Throws `config_error` if there is none.
+  /// The visible GPU of that number, or the only one, as when a scheduler deals them out. Throws
+  /// `config_error` if there is none. Only processes that set NCCL_HOSTID may share GPUs.
   static cuda for_local_rank(int local_rank) {
     int count = 0;
     const auto status = cudaGetDeviceCount(&count);
     if (status != cudaSuccess || count == 0) {
       throw config_error{"this program needs an NVIDIA GPU, but " + why_no_gpu(status)};
+    }
+    const bool shares = count == 1 || environment::of_process().text("NCCL_HOSTID");
+    if (local_rank < 0 || (local_rank >= count && !shares)) {
+      throw config_error{"there is no GPU for local rank " + std::to_string(local_rank) + ": " +
+                         std::to_string(count) +
+                         " are visible, and each rank and each spare needs its own"};
     }
     const cuda chosen{local_rank % count};
     chosen.make_current();
@@ -52,22 +60,35 @@ class cuda {
             }};
   }
 
-  /// Pinned, and on the NUMA node of the processor nearest to this GPU.
   std::shared_ptr<std::byte> allocate_host(std::size_t bytes) const {
     if (bytes == 0) return nullptr;
     bytes = detail::round_up(bytes, detail::page_size());
     const auto pages = detail::map_huge_pages(bytes);
-    if (const auto node = host_node()) detail::prefer_node({pages.get(), bytes}, *node);
-    detail::touch({pages.get(), bytes});  // Here, since pinning holds a lock of the driver's.
-    call_unrelated("cudaHostRegister",
-                   [&] { return cudaHostRegister(pages.get(), bytes, cudaHostRegisterPortable); });
-    return {pages.get(), [pages](std::byte* pinned) {
-              const detail::outside_capture unrelated;
-              cudaHostUnregister(pinned);
-            }};
+    const auto pinned = std::make_shared<registration>(pin({pages.get(), bytes}));
+    return {pages.get(), [pages, pinned](std::byte* /*start*/) { pinned->reset(); }};
+  }
+
+  /// The pages come from the NUMA node of the processor that is nearest to this GPU.
+  [[nodiscard]] registration pin(std::span<std::byte> pages) const {
+    if (const auto node = host_node()) detail::prefer_node(pages, *node);
+    detail::touch(pages);  // Here, since pinning holds a lock of the driver's.
+    call_unrelated("cudaHostRegister", [&] {
+      return cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterPortable);
+    });
+    return registration{[pages] {
+      const detail::outside_capture unrelated;
+      cudaHostUnregister(pages.data());
+    }};
   }
 
   void copy(void* to, const void* from, std::size_t bytes, stream& on) const;
+
+  /// Whether that address is in a GPU's memory.
+  bool holds(const void* address) const {
+    cudaPointerAttributes found{};
+    call("cudaPointerGetAttributes", [&] { return cudaPointerGetAttributes(&found, address); });
+    return found.type == cudaMemoryTypeDevice;
+  }
 
   /// An NVTX range on the calling thread.
   [[nodiscard]] static registration trace(const char* name) {

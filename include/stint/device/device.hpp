@@ -3,6 +3,9 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
+#include <span>
+
+#include <stint/core/registration.hpp>
 
 namespace stint {
 
@@ -11,20 +14,25 @@ namespace stint {
 /// A stream runs its work in order, later. An event marks a point in a stream; one that was never
 /// recorded has already passed. `copy` goes between any two of host and device memory.
 /// `allocate_host` gives page-aligned memory that is resident and that the device copies to fast.
-/// A device may also have `trace(name)`, which opens a profiler range and gives its `registration`.
+/// `pin` makes fresh pages such memory, for as long as its registration lasts; no copy may run from
+/// one pinned range into another.
+/// A device may also have `trace(name)`, which opens a profiler range and gives its `registration`,
+/// and `holds(address)`, which is false for a tensor that has been offloaded to the host.
 template <class D>
-concept device = std::copyable<D> && std::constructible_from<typename D::stream, const D&> &&
-                 std::constructible_from<typename D::event, const D&> &&
-                 requires(const D& d, typename D::stream& stream, typename D::event& event,
-                          void* to, const void* from, std::size_t bytes, int local_rank) {
-                   { D::for_local_rank(local_rank) } -> std::same_as<D>;
-                   { d.allocate(bytes) } -> std::same_as<std::shared_ptr<std::byte>>;
-                   { d.allocate_host(bytes) } -> std::same_as<std::shared_ptr<std::byte>>;
-                   d.copy(to, from, bytes, stream);
-                   event.record(stream);
-                   event.synchronize();
-                   stream.wait(event);
-                   stream.synchronize();
-                 };
+concept device =
+    std::copyable<D> && std::constructible_from<typename D::stream, const D&> &&
+    std::constructible_from<typename D::event, const D&> &&
+    requires(const D& d, typename D::stream& stream, typename D::event& event, void* to,
+             const void* from, std::size_t bytes, int local_rank, std::span<std::byte> pages) {
+      { D::for_local_rank(local_rank) } -> std::same_as<D>;
+      { d.allocate(bytes) } -> std::same_as<std::shared_ptr<std::byte>>;
+      { d.allocate_host(bytes) } -> std::same_as<std::shared_ptr<std::byte>>;
+      { d.pin(pages) } -> std::same_as<registration>;
+      d.copy(to, from, bytes, stream);
+      event.record(stream);
+      event.synchronize();
+      stream.wait(event);
+      stream.synchronize();
+    };
 
 }  // namespace stint

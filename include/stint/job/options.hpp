@@ -29,8 +29,10 @@ struct options : membership_rules {
   /// Outermost first.
   std::vector<axis> axes{{"data"}};
 
-  /// Lets the backend shrink or grow the last generation's communicator, where that is safe.
+  /// Lets the backend derive its communicator from the last generation's, where that is safe.
   bool resize_communicators = true;
+  /// Also by growing it, which `docs/gpu.md` warns about.
+  bool grow_communicators = false;
 
   /// In steps; 0 for never. A save is skipped if the previous one is still being written.
   std::int64_t checkpoint_every = 0;
@@ -54,7 +56,8 @@ struct options : membership_rules {
   event_sink on_event{};
   /// Called once, on any thread, for what this process cannot cure: a sticky CUDA error, an abort
   /// that does not return, or its eviction because its training thread hangs. The default exits
-  /// with `exit_status::replace_me`. If it returns, the job's calls throw `fatal_error`.
+  /// with `exit_status::replace_me`. If it returns, the job's calls throw `fatal_error`. It must
+  /// still see that the process ends: freeing memory on a stuck GPU blocks for ever.
   std::function<void(const std::string& cause)> on_fatal{};
 
   STINT_INLINE static options from_environment(

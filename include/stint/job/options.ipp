@@ -38,6 +38,8 @@ options options::from_environment(const environment& variables) {
   const auto read = [&]<class T>(const std::string& name, T& field) {
     if constexpr (std::same_as<T, std::string>) {
       field = variables.text("STINT_" + name).value_or(field);
+    } else if constexpr (std::same_as<T, bool>) {
+      field = variables.number<int>("STINT_" + name).value_or(field) != 0;
     } else if constexpr (std::same_as<T, seconds>) {
       field = seconds{variables.number<double>("STINT_" + name).value_or(field.count())};
     } else {
@@ -63,9 +65,9 @@ options options::from_environment(const environment& variables) {
   read("ADDRESS", result.address);
   read("LOCAL_RANK", result.local_rank);
   read("LAUNCH_ID", result.launch_id);
-  result.resize_communicators =
-      variables.number<int>("STINT_RESIZE_COMMUNICATORS").value_or(1) != 0;
-  result.notices = variables.number<int>("STINT_NOTICES").value_or(0) != 0;
+  read("RESIZE_COMMUNICATORS", result.resize_communicators);
+  read("GROW_COMMUNICATORS", result.grow_communicators);
+  read("NOTICES", result.notices);
   return result;
 }
 

@@ -37,11 +37,11 @@ class restore_plan {
   const std::vector<std::string>& gaps() const { return gaps_; }
 
   /// Takes out the transfers that could go from device to device as one message.
-  std::vector<direct_run> take_direct_runs() {
+  std::vector<direct_run> take_direct_runs(copier& device) {
     std::vector<direct_run> runs;
     std::erase_if(transfers_, [&](const transfer& each) {
       const auto* from = each.from;
-      if (from->donor < 0 || each.to->on_host) return false;
+      if (from->donor < 0 || each.to->on_host || !device.holds(each.to->data)) return false;
       if (!is_one_run(each.part, from->part->region, each.to->region)) return false;
       each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
         runs.push_back({from->donor, from->index, offset, to});

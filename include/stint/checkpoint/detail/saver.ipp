@@ -16,7 +16,10 @@ namespace stint::detail {
 class saver::pipeline {
  public:
   pipeline(any_store run, std::shared_ptr<copier> device, checkpointer_options options)
-      : run_{std::move(run)}, device_{device}, options_{std::move(options)}, area_{device} {
+      : run_{std::move(run)},
+        device_{std::move(device)},
+        options_{std::move(options)},
+        area_{device_} {
     if (options_.keep < 2) {
       throw config_error{fmt::format("at least 2 checkpoints must be kept, not {}", options_.keep)};
     }
@@ -26,12 +29,15 @@ class saver::pipeline {
   std::string path() const { return run_.locate(checkpoints_folder); }
   bool busy() const { return busy_; }
   std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
-  void reserve(const std::vector<tensor_file>& files) { area_.reserve(files); }
+  void reserve(const std::vector<tensor_file>& files, std::size_t held) {
+    area_.reserve(files, held);
+  }
 
   /// `write` must follow.
   void begin(const state_contents& whole, const mesh& ranks, version at, instant asked) {
     const auto range = device_->trace("stint: snapshot");
     files_ = plan_shards(whole.blocks, ranks);
+    area_.reserve(files_, whole.bytes());
     area_.begin(files_);
     receipt_ = {at, ranks.size(), {}, options_.fingerprint};
     rank_ = ranks.rank();
@@ -155,9 +161,9 @@ saver::saver(any_store run, std::shared_ptr<copier> device, checkpointer_options
 
 void saver::prepare(const state_contents& whole, const mesh& ranks) {
   await_copy();
-  writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks)] {
+  writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks), held = whole.bytes()] {
     try {
-      saves->reserve(files);
+      saves->reserve(files, held);
     } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and throws.
     }
   });

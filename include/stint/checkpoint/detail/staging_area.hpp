@@ -29,22 +29,32 @@ class staging_area {
 
   const std::byte* data() const { return memory_.get(); }
 
-  /// Pinning takes seconds, so there is room for the share to grow when a few ranks are lost.
-  void reserve(const std::vector<tensor_file>& files) {
+  /// A rank's share grows when others are lost. Pinning takes seconds and unpinning waits for the
+  /// whole device, so the area then extends in place, into addresses that were set aside. They
+  /// suffice unless the rank comes to hold four times the `held` bytes of its first call.
+  void reserve(const std::vector<tensor_file>& files, std::size_t held) {
     std::size_t bytes = 0;
     for (const auto& file : files) bytes += footprint(file);
+    bytes = round_up(bytes, chunk);
+    if (bytes > addresses_) {
+      pins_.clear();
+      capacity_ = addresses_ = 0;
+      memory_ = map_huge_pages(bytes + 4 * held, PROT_NONE);
+      addresses_ = bytes + 4 * held;
+    }
     if (bytes <= capacity_) return;
-    bytes += bytes / 16;
-    capacity_ = 0;
-    memory_.reset();
-    while (marks_.size() <= bytes / chunk) marks_.push_back(device_->make_mark());
-    memory_ = device_->allocate_host(bytes);
+    const std::span more{memory_.get() + capacity_, bytes - capacity_};
+    if (::mprotect(more.data(), more.size(), PROT_READ | PROT_WRITE) != 0) {
+      throw error{"no memory for a snapshot of " + std::to_string(bytes) +
+                  " bytes: " + errno_text()};
+    }
+    while (marks_.size() < bytes / chunk) marks_.push_back(device_->make_mark());
+    pins_.push_back(device_->pin(more));
     capacity_ = bytes;
   }
 
   /// Takes the headers and small values now, and leaves the tensors to `queue_copies`.
   void begin(const std::vector<tensor_file>& files) {
-    reserve(files);
     copies_.clear();
     used_ = 0;
     for (const auto& file : files) {
@@ -112,6 +122,8 @@ class staging_area {
   std::shared_ptr<copier> device_;
   std::vector<std::unique_ptr<copier::mark>> marks_;
   std::shared_ptr<std::byte> memory_;
+  std::vector<registration> pins_;  ///< Of whole chunks, which no copy crosses.
+  std::size_t addresses_ = 0;
   std::size_t capacity_ = 0;
   std::size_t used_ = 0;
   std::vector<copy> copies_;

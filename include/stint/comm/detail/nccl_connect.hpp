@@ -27,7 +27,9 @@ inline nccl_family::handle make_child(
   family.call(parent, name, [&] { return start(&parent.partner, &config); });
   ncclComm_t made = nullptr;
   family.poll(name, [&] {
-    if (std::atomic_ref{parent.partner}.load() != nullptr) std::swap(made, parent.partner);
+    family.inside([&] {
+      if (std::atomic_ref{parent.partner}.load() != nullptr) std::swap(made, parent.partner);
+    });
     return made != nullptr;
   });
   auto child = family.admit(made);
@@ -42,10 +44,14 @@ class nccl_connector {
   struct parent {
     ncclComm_t comm = nullptr;  ///< Owned.
     parent_offer offer{};
+    bool has_trained = false;
   };
 
   nccl_connector(nccl_family& family, const bootstrap& setup, const parent& before)
-      : family_{&family}, setup_{&setup}, member_{family.admit(before.comm)} {
+      : family_{&family},
+        setup_{&setup},
+        member_{family.admit(before.comm)},
+        has_trained_{before.has_trained} {
     if (setup.generation == 0 || setup.size == 1) return;
     std::vector<parent_offer> offers;
     for (const auto& text : setup.exchange(before.offer.text())) {
@@ -61,8 +67,8 @@ class nccl_connector {
       if (plan_.by == succession::way::create) return create();
       return plan_.by == succession::way::shrink ? shrink() : grow();
     } catch (const config_error& refusal) {
-      // The parent is gone, so the next attempt starts afresh.
-      if (plan_.by != succession::way::create) throw regroup{refusal.what()};
+      // The next attempt has no parent, nor a newcomer that was at fault.
+      if (has_trained_ || plan_.by != succession::way::create) throw regroup{refusal.what()};
       throw config_error{std::string{refusal.what()} + "; has each rank a GPU of its own?"};
     }
   }
@@ -94,7 +100,7 @@ class nccl_connector {
                             static_cast<int>(plan_.excluded.size()), made, config,
                             NCCL_SHRINK_ABORT);
     });
-    family_->dismiss(member_);
+    family_->discard(member_);
     return child;
   }
 
@@ -114,7 +120,7 @@ class nccl_connector {
   }
 
   /// Always by an abort: `ncclCommDestroy` would wait for the ranks that are gone.
-  void drop_parent() { family_->dismiss(std::exchange(member_, family_->admit(nullptr))); }
+  void drop_parent() { family_->discard(std::exchange(member_, family_->admit(nullptr))); }
 
   /// The ids of the ranks that have a `source`. They are new, so none can be out of date.
   std::vector<nccl_id> share_ids(int count, const id_source& source) {
@@ -143,15 +149,15 @@ class nccl_connector {
       return status;
     });
     ncclComm_t replaced = nullptr;
-    family_->poll(name, [&] { return std::swap(replaced, member_->partner), true; });
-    family_->dismiss(family_->admit(replaced));
-    family_->throw_if_failed();
+    family_->inside([&] { std::swap(replaced, member_->partner); });
+    family_->discard(family_->admit(replaced));
     return member_;
   }
 
   nccl_family* family_;
   const bootstrap* setup_;
   nccl_family::handle member_;
+  bool has_trained_;
   succession plan_;
 };
 

@@ -2,84 +2,57 @@
 
 #include <atomic>
 #include <functional>
-#include <map>
 #include <memory>
-#include <string>
 #include <thread>
 #include <utility>
 
 #include <stint/comm/detail/nccl_library.hpp>
-#include <stint/core/time.hpp>
-#include <stint/device/cuda.hpp>
+#include <stint/comm/detail/pending_calls.hpp>
 
 namespace stint::detail {
 
-/// One `ncclComm_t`, and what is pending on it. Its family's mutex guards it.
+/// One `ncclComm_t`. Its family's lock guards all but the atomics and `calls`.
 struct nccl_handle : std::enable_shared_from_this<nccl_handle> {
-  struct last_call {
-    cuda::event end;
-    std::string name{};
-    instant queued{};
-    bool passed = false;
-  };
-
   ncclComm_t comm = nullptr;
   /// The other party to a split, shrink or grow that is under way. NCCL's own thread may write or
   /// use it until `comm` is ready or aborted.
   ncclComm_t partner = nullptr;
   ncclComm_t newborn = nullptr;  ///< Where NCCL puts `comm`, and may again until that is ready.
 
-  std::map<cudaStream_t, last_call> last_calls;
-  bool in_call = false;   ///< NCCL is still taking in a call.
-  int registered = 0;     ///< Buffers.
-  bool exposed = false;   ///< The user has the pointer, and may be calling NCCL with it.
-  bool captured = false;  ///< In a graph.
-  bool may_be_parent = false;
+  pending_calls calls;
+  std::atomic<bool> in_call = false;  ///< NCCL is still taking one in.
+  int registered = 0;                 ///< Buffers.
+  bool exposed = false;               ///< The user has the pointer.
+  bool captured = false;              ///< In a graph.
+
+  std::atomic<bool> may_be_parent = false;
   bool revoked = false;
-  std::atomic<bool> sound = true;
 
-  void note_call(const std::string& name, const cuda& gpu, cuda::stream& stream) {
-    auto found = last_calls.find(stream.native_handle());
-    if (found == last_calls.end()) {
-      found = last_calls.emplace(stream.native_handle(), last_call{cuda::event{gpu}}).first;
-    }
-    auto& last = found->second;
-    last.end.record(stream);
-    last.name = name;
-    last.queued = clock::now();
-    last.passed = false;
+  /// A parent outlives its family's failure, so all its work must be known and have ended.
+  bool is_fit_parent() const {
+    return may_be_parent && !in_call && !exposed && !captured && registered == 0 &&
+           state_of(comm) == ncclSuccess;
   }
-
-  /// A call that the GPU has not finished, or null.
-  const last_call* pending() {
-    for (auto& [stream, last] : last_calls) {
-      last.passed = last.passed || last.end.passed();
-      if (!last.passed) return &last;
-    }
-    return nullptr;
-  }
-
-  bool is_idle() { return !in_call && pending() == nullptr; }
 
   /// Gives up the communicator, to a task that may block for long or for ever.
-  std::function<void()> aborter() {
-    return [self = shared_from_this(), doomed = std::exchange(comm, nullptr)] {
-      ncclCommAbort(doomed);
+  std::function<void()> ender(ncclResult_t (*end)(ncclComm_t)) {
+    return [self = shared_from_this(), doomed = std::exchange(comm, nullptr), end] {
+      end(doomed);
       if (self->partner != nullptr) ncclCommAbort(self->partner);
     };
   }
 
-  /// A task that ends the communicator's work but leaves the pointer valid.
+  /// A task that ends the communicator's work without freeing it.
   std::function<void()> revoker(const nccl_library& library, instant deadline) {
     revoked = true;
-    sound = false;
     return [self = shared_from_this(), target = comm, library, deadline] {
       auto state = library.revoke(target, 0);
-      while (state == ncclInProgress && clock::now() < deadline) {
-        std::this_thread::sleep_for(seconds{1e-3});
+      while (is_underway(state) && clock::now() < deadline) {
         state = state_of(target);
+        if (state == ncclSuccess) return;
+        std::this_thread::sleep_for(seconds{1e-3});
       }
-      self->sound = state == ncclSuccess;
+      self->may_be_parent = false;
     };
   }
 };

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include <stint/core/error.hpp>
+#include <stint/core/environment.hpp>
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0), "stint needs NCCL 2.27 or later");
 
@@ -18,6 +18,8 @@ struct nccl_library {
   ncclResult_t (*id_to_grow)(ncclComm_t, ncclUniqueId*) = nullptr;
   ncclResult_t (*grow)(ncclComm_t, int size, const ncclUniqueId*, int rank, ncclComm_t*,
                        ncclConfig_t*) = nullptr;
+  /// Then aborting a split aborts its parent too.
+  bool splits_share = false;
 
   static nccl_library loaded() {
     int version = 0;
@@ -27,7 +29,11 @@ struct nccl_library {
                          std::to_string(version / 10000) + "." +
                          std::to_string(version / 100 % 100)};
     }
-    nccl_library calls;
+    const auto variables = environment::of_process();
+    if (variables.text("NCCL_COMM_BLOCKING") == "1") {
+      throw config_error{"unset NCCL_COMM_BLOCKING: a call that blocks cannot be aborted"};
+    }
+    nccl_library calls{.splits_share = variables.text("NCCL_COMM_SPLIT_SHARE_RESOURCES") == "1"};
     const auto find = [&]<class Call>(Call& call, const char* name, int since) {
       if (version >= since) call = reinterpret_cast<Call>(::dlsym(RTLD_DEFAULT, name));
     };

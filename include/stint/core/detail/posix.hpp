@@ -57,8 +57,9 @@ inline std::shared_ptr<std::byte> map_pages(std::size_t bytes,
   return {static_cast<std::byte*>(start), [bytes](std::byte* pages) { ::munmap(pages, bytes); }};
 }
 
-inline std::shared_ptr<std::byte> map_huge_pages(std::size_t bytes) {
-  auto pages = map_pages(bytes);
+inline std::shared_ptr<std::byte> map_huge_pages(std::size_t bytes,
+                                                 int access = PROT_READ | PROT_WRITE) {
+  auto pages = map_pages(bytes, access);
   ::madvise(pages.get(), bytes, MADV_HUGEPAGE);
   return pages;
 }

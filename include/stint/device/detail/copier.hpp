@@ -26,9 +26,11 @@ class copier {
   virtual ~copier() = default;
 
   virtual std::shared_ptr<std::byte> allocate_host(std::size_t bytes) = 0;
+  virtual registration pin(std::span<std::byte> pages) = 0;
   virtual void enqueue(void* to, const void* from, std::size_t bytes) = 0;
   virtual std::unique_ptr<mark> make_mark() = 0;
   virtual void synchronize() = 0;
+  virtual bool holds(const void* address) = 0;
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
 
@@ -64,6 +66,8 @@ class device_copier final : public copier {
     return device_.allocate_host(bytes);
   }
 
+  registration pin(std::span<std::byte> pages) override { return device_.pin(pages); }
+
   void enqueue(void* to, const void* from, std::size_t bytes) override {
     device_.copy(to, from, bytes, side_);
   }
@@ -71,6 +75,11 @@ class device_copier final : public copier {
   std::unique_ptr<mark> make_mark() override { return std::make_unique<event_mark>(*this); }
 
   void synchronize() override { side_.synchronize(); }
+
+  bool holds([[maybe_unused]] const void* address) override {
+    if constexpr (requires { device_.holds(address); }) return device_.holds(address);
+    return true;
+  }
 
   registration trace([[maybe_unused]] const char* name) override {
     if constexpr (requires { device_.trace(name); }) return device_.trace(name);

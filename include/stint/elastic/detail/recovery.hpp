@@ -103,7 +103,7 @@ class recovery {
 
   void fetch(restore_plan& plan) const {
     if (between_devices_) {
-      between_devices_(plan.take_direct_runs(), whole_->blocks,
+      between_devices_(plan.take_direct_runs(*storage_.device), whole_->blocks,
                        [this](std::string answer) { return agree(std::move(answer)); });
     }
     plan.execute(storage_.device);

@@ -48,15 +48,16 @@ class watchdog {
 
   std::stop_token stop_token() const { return stop_.get_token(); }
 
-  /// The registration's end waits for the traffic's abort, if that is running.
+  /// The registration's end waits for the traffic's abort, if that is running and not overdue.
   registration watch(foreign_traffic traffic) {
     const std::scoped_lock lock{shared_->mutex};
     const auto entry = shared_->entries.insert(shared_->entries.end(), {std::move(traffic)});
     if (stop_.stop_requested()) start_aborts();
     return registration{[all = shared_, entry] {
       std::unique_lock held{all->mutex};
-      all->changed.wait(held, [&] { return !entry->aborting; });
-      all->entries.erase(entry);
+      if (all->changed.wait_until(held, all->aborts_due, [&] { return !entry->aborting; })) {
+        all->entries.erase(entry);
+      }
     }};
   }
 
@@ -93,7 +94,7 @@ class watchdog {
   void settle() {
     std::unique_lock lock{shared_->mutex};
     start_aborts();
-    shared_->changed.wait_until(lock, aborts_due_, [&] { return aborting() == nullptr; });
+    shared_->changed.wait_until(lock, shared_->aborts_due, [&] { return aborting() == nullptr; });
     if (const auto cause = hopeless()) throw fatal_error{*cause};
   }
 
@@ -111,6 +112,7 @@ class watchdog {
     std::mutex mutex;
     std::condition_variable changed;
     std::list<watched> entries;
+    instant aborts_due;
   };
 
   void keep_watch() {
@@ -137,10 +139,12 @@ class watchdog {
 
   std::optional<std::string> first_problem() const {
     if (stop_.stop_requested()) return std::nullopt;
-    for (const auto& each : shared_->entries) {
-      if (!each.traffic.check) continue;
-      if (const auto problem = each.traffic.check()) return each.traffic.name + ": " + *problem;
-    }
+    for (const auto& each : shared_->entries) try {
+        const auto problem = each.traffic.check ? each.traffic.check() : std::nullopt;
+        if (problem) return each.traffic.name + ": " + *problem;
+      } catch (const std::exception& problem) {
+        return each.traffic.name + ": " + problem.what();
+      }
     if (has_waited(hang_timeout_)) return "the step's work on the device timed out";
     return std::nullopt;
   }
@@ -153,7 +157,7 @@ class watchdog {
   }
 
   std::optional<std::string> hopeless() const {
-    if (const auto* late = aborting(); late != nullptr && clock::now() >= aborts_due_) {
+    if (const auto* late = aborting(); late != nullptr && clock::now() >= shared_->aborts_due) {
       return "the abort of " + late->traffic.name + " did not return";
     }
     if (has_waited(hang_timeout_ + abort_timeout_)) {
@@ -166,9 +170,12 @@ class watchdog {
     for (auto& each : shared_->entries) {
       if (std::exchange(each.aborted, true) || !each.traffic.abort) continue;
       each.aborting = true;
-      aborts_due_ = deadline_after(abort_timeout_);
+      shared_->aborts_due = deadline_after(abort_timeout_);
       start_thread("stint-abort", [all = shared_, entry = &each] {
-        entry->traffic.abort();
+        try {
+          entry->traffic.abort();
+        } catch (...) {  // NOLINT(bugprone-empty-catch): work that is left meets a deadline.
+        }
         const std::scoped_lock lock{all->mutex};
         entry->aborting = false;
         all->changed.notify_all();
@@ -184,7 +191,6 @@ class watchdog {
 
   std::shared_ptr<shared_state> shared_ = std::make_shared<shared_state>();
   std::optional<instant> waiting_since_;
-  instant aborts_due_;
   bool closing_ = false;
 
   std::stop_callback<std::function<void()>> on_end_;

@@ -29,7 +29,10 @@ class last_resort {
     events_->record(news);
     events_->flush();
     if (!handler_) std::_Exit(exit_status::replace_me);
-    handler_(cause);
+    try {
+      handler_(cause);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the job's calls throw instead.
+    }
   }
 
   /// For when the handler has returned.

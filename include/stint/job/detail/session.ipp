@@ -61,7 +61,8 @@ bootstrap term::rendezvous() {
           .stop = watchdog_->stop_token(),
           .on_failure = [this](const std::string& cause) { watchdog_->fail(cause); },
           .on_fatal = std::bind_front(&last_resort::give_up, job_->fate, number_),
-          .generation = setup.resize_communicators ? number_ : 0};
+          .generation = setup.resize_communicators ? number_ : 0,
+          .may_grow = setup.grow_communicators};
 }
 
 registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }
