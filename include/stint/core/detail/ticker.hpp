@@ -24,7 +24,7 @@ class ticker {
     thread_.join();
   }
 
-  /// Cuts the pause short. Any thread may call.
+  /// Cuts the pause short, so that a tick follows even if the destructor does. Any thread may call.
   void wake() { signal(woken_); }
 
  private:
@@ -38,8 +38,8 @@ class ticker {
     for (bool closing = false; !closing;) {
       const auto next = deadline_after(tick_());
       std::unique_lock lock{mutex_};
-      changed_.wait_until(lock, next, [&] { return std::exchange(woken_, false) || closing_; });
-      closing = closing_;
+      changed_.wait_until(lock, next, [&] { return woken_ || closing_; });
+      closing = !std::exchange(woken_, false) && closing_;
     }
   }
 
