@@ -43,7 +43,8 @@ def test_a_native_process_joins_and_is_healed_by_emulated_ones(tmp_path):
     with Job(tmp_path, "-n 3 --no-respawn", PACED, backend="aarch64") as job:
         kill(pids(job.wait_for_training(3))[2])
         shrunk = job.wait_for_training(2)
-        with Job(tmp_path, "-n 1", PACED, backend="host"):
+        # It is another host: two page sizes never meet under one kernel.
+        with Job(tmp_path, "-n 1", PACED, {"STINT_HOST": "native"}, backend="host"):
             grown = job.wait_for_training(3, after=shrunk["generation"])
             job.wait_for_training(3, job.events("restore")[-1]["step"] + 30)
     assert job.events("generation")[-1] == grown
