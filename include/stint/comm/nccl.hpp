@@ -155,7 +155,6 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
     detail::nccl_connector::parent before;
     if (predecessor != nullptr) before = predecessor->bequeath(setup.rank);
     const bool revoked = before.comm != nullptr && predecessor->handle_->revoked;
-    before.has_trained = predecessor != nullptr;
     before.offer.can_grow = setup.may_grow && family_->library().grow != nullptr && !revoked;
     detail::nccl_connector connector{*family_, setup, before};
     origin_ = connector.way();

@@ -29,6 +29,7 @@ struct inheritance {
       std::make_shared<device_copier<device_type>>(device);
   /// The last world, if the next may be derived from it.
   std::optional<Communicator> predecessor{};
+  bool has_connected = false;
 };
 
 }  // namespace detail
@@ -165,7 +166,7 @@ class generation {
     });
   }
 
-  void connect_world() {
+  void connect_world() try {
     if constexpr (resizable<Communicator>) {
       const auto took = detail::time_taken([&] {
         groups_->try_emplace("", term_->rendezvous(), from_job_->device,
@@ -175,6 +176,10 @@ class generation {
     } else {
       groups_->try_emplace("", term_->rendezvous(), from_job_->device);
     }
+    from_job_->has_connected = true;
+  } catch (const config_error& refusal) {
+    if (!from_job_->has_connected) throw;
+    throw regroup{refusal.what()};  // This process has worked before, so a newcomer is at fault.
   }
 
   void wait_for_groups() {

@@ -44,14 +44,10 @@ class nccl_connector {
   struct parent {
     ncclComm_t comm = nullptr;  ///< Owned.
     parent_offer offer{};
-    bool has_trained = false;
   };
 
   nccl_connector(nccl_family& family, const bootstrap& setup, const parent& before)
-      : family_{&family},
-        setup_{&setup},
-        member_{family.admit(before.comm)},
-        has_trained_{before.has_trained} {
+      : family_{&family}, setup_{&setup}, member_{family.admit(before.comm)} {
     if (setup.generation == 0 || setup.size == 1) return;
     std::vector<parent_offer> offers;
     for (const auto& text : setup.exchange(before.offer.text())) {
@@ -67,8 +63,8 @@ class nccl_connector {
       if (plan_.by == succession::way::create) return create();
       return plan_.by == succession::way::shrink ? shrink() : grow();
     } catch (const config_error& refusal) {
-      // The next attempt has no parent, nor a newcomer that was at fault.
-      if (has_trained_ || plan_.by != succession::way::create) throw regroup{refusal.what()};
+      // The parent is gone, so the next attempt starts afresh.
+      if (plan_.by != succession::way::create) throw regroup{refusal.what()};
       throw config_error{std::string{refusal.what()} + "; has each rank a GPU of its own?"};
     }
   }
@@ -157,7 +153,6 @@ class nccl_connector {
   nccl_family* family_;
   const bootstrap* setup_;
   nccl_family::handle member_;
-  bool has_trained_;
   succession plan_;
 };
 
