@@ -1,8 +1,10 @@
 """Jobs over the doubles, which inject faults and tell what was called."""
 
 import json
+import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +18,13 @@ PACED = "paced_job --steps 60 --step-ms 5 --state-mib 6 --checkpoint-every 10"
 
 def environment_of(pid):
     return Path(f"/proc/{pid}/environ").read_bytes()
+
+
+def kill_once_awaited(pid):
+    """A fault while NCCL is taking in a call rules out a shrink, so the others block first."""
+    kill(pid, how=signal.SIGSTOP)
+    time.sleep(0.5)
+    kill(pid)
 
 
 def everybody(job):
@@ -83,7 +92,7 @@ def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
     program = "paced_job --steps 200 --step-ms 5 --state-mib 6"
     variables = {"STINT_GROW_COMMUNICATORS": grow}
     with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
-        kill(pids(job.wait_for_training(3))[2])
+        kill_once_awaited(pids(job.wait_for_training(3))[2])
         job.wait_for_training(2)
         assert doubles.texts("send") == [f"send {6 << 20}"] * 2  # Rank 0's initial values.
         with Job(tmp_path, "-n 1", program, variables) as newcomer:
@@ -118,7 +127,7 @@ def test_initial_values_spread_along_a_tree(tmp_path, doubles):
 
 def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):
     with Job(tmp_path, "-n 3 --no-respawn", PACED, {"DOUBLES_REFUSE_RESIZE": 1}) as job:
-        kill(pids(job.wait_for_training(3))[2])
+        kill_once_awaited(pids(job.wait_for_training(3))[2])
         assert job.wait() == 0
     assert "ncclCommShrink" in job.events("fault")[1]["cause"]
     assert [each["origin"] for each in job.events("communicator")] == ["created", "created"]
