@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,8 +22,10 @@ struct options : membership_rules {
   std::string run_dir{};
   /// Takes the place of `run_dir`.
   std::optional<any_store> run_store{};
-  /// Another directory for the generation records.
+  /// Another directory for the generation records, or the URL of one of the `stores`.
   std::string rendezvous{};
+  /// Opens the stores that are not directories, by the scheme of their URLs.
+  std::map<std::string, std::function<any_store(const std::string& url)>> stores{};
   /// Without one, the secret is made and kept beside the generation records.
   std::string secret_file{};
 

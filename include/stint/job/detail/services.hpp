@@ -65,8 +65,23 @@ struct services {
 
   any_store open_rendezvous() const {
     if (setup.rendezvous.empty() && setup.run_store) return run;
+    if (const auto end = setup.rendezvous.find("://"); end != std::string::npos) {
+      return open_url(setup.rendezvous.substr(0, end));
+    }
     return open_writable(setup.rendezvous.empty() ? setup.run_dir : setup.rendezvous,
                          {"generations"});
+  }
+
+  any_store open_url(const std::string& scheme) const {
+    const auto opener = setup.stores.find(scheme);
+    if (opener == setup.stores.end()) {
+      throw config_error{"this program has no store for " + scheme +
+                         ":// URLs; it would have to add one to options.stores"};
+    }
+    if (setup.secret_file.empty()) {
+      throw config_error{"a secret is never kept in " + scheme + ", so give --secret-file"};
+    }
+    return opener->second(setup.rendezvous);
   }
 
   event_sink sink() const {
