@@ -5,6 +5,9 @@ target_compile_options(paced_job PRIVATE -ftree-vectorize)
 add_executable(all_reduce_bench all_reduce.cpp)
 target_link_libraries(all_reduce_bench PRIVATE stint::compiled)
 
+add_executable(membership_bench membership.cpp)
+target_link_libraries(membership_bench PRIVATE stint::compiled)
+
 if(STINT_HAS_CUDA)
   stint_add_cuda_program(paced_job paced_job.cpp)
   target_link_libraries(paced_job_objects PUBLIC stint_command_line)

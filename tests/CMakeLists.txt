@@ -8,7 +8,7 @@ add_library(test_main OBJECT unit/main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
-set(suites checkpoint comm core device elastic gpt job metrics net overlap protocol store)
+set(suites checkpoint comm core device elastic gpt job metrics net overlap store)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -18,6 +18,8 @@ foreach(suite IN LISTS suites)
   set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 600
                        FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 endforeach()
+
+add_subdirectory(simulation)
 
 foreach(program callback_trainer scripted_job)
   add_executable(${program} programs/${program}.cpp)

@@ -36,6 +36,8 @@ struct bootstrap {
   /// of one that it is about to abort for, the second of one that the process cannot cure.
   std::function<void(const std::string& cause)> on_failure{};
   std::function<void(const std::string& cause)> on_fatal{};
+  /// Hears of connections that were turned away.
+  std::function<void(const std::string& ip, const std::string& why)> on_stranger{};
   /// NCCL starts a larger communicator from several roots.
   int ranks_per_root = 128;
   /// If not 0, it names this membership, and lets a `resizable` backend keep what the next needs.

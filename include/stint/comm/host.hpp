@@ -28,6 +28,8 @@ class host : public detail::collectives<host, cpu::stream> {
   STINT_INLINE host split(int color, int key);
   STINT_INLINE void wait();
   STINT_INLINE void abort() noexcept;
+  /// Whether a call is under way. Any thread may ask.
+  STINT_INLINE bool is_busy() const;
 
  private:
   friend collectives;

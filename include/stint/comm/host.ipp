@@ -66,6 +66,8 @@ void host::wait() {
 
 void host::abort() noexcept { engine_->abort(); }
 
+bool host::is_busy() const { return engine_->is_busy(); }
+
 void host::enqueue(const detail::call& request, cpu::stream& stream) {
   stream.enqueue([engine = engine_, request, ticket = engine_->take_ticket()] {
     engine->perform(request, ticket);

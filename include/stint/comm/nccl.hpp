@@ -80,6 +80,9 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
 
   void abort() noexcept { family_->abort(); }
 
+  /// Whether a call is under way, as far as is known. Any thread may ask.
+  bool is_busy() const { return !handle_->calls.known_to_be_none(); }
+
   /// Collective: frees it once the peers have finished what they have begun. Only the destructor
   /// may follow. Without this it is aborted when its family ends, which can cut a slower peer
   /// short; a generation ends only when that does no harm.

@@ -34,11 +34,17 @@ struct fatal_error : error {
   using error::error;
 };
 
+/// The same fault keeps coming back, so that neither regrouping nor a new process would help.
+struct no_progress : error {
+  using error::error;
+};
+
 /// What a process tells its launcher.
 namespace exit_status {
 inline constexpr int success = 0;
 inline constexpr int failure = 1;
 inline constexpr int bad_input = 2;
+inline constexpr int give_up = 70;
 inline constexpr int replace_me = 75;
 }  // namespace exit_status
 

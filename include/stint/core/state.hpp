@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <stint/core/detail/block.hpp>
+#include <stint/core/detail/lifeline.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/version.hpp>
 #include <stint/core/view.hpp>
@@ -32,6 +33,8 @@ struct state_contents {
   version at;                     ///< What the held blocks contain.
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.
   bool initial = true;            ///< Still has the values that the user gave it.
+
+  detail::lifeline lifeline;
 
   std::size_t bytes() const {
     std::size_t total = 0;

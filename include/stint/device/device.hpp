@@ -14,10 +14,10 @@ namespace stint {
 /// A stream runs its work in order, later. An event marks a point in a stream; one that was never
 /// recorded has already passed. `copy` goes between any two of host and device memory.
 /// `allocate_host` gives page-aligned memory that is resident and that the device copies to fast.
-/// `pin` makes fresh pages such memory, for as long as its registration lasts; no copy may run from
-/// one pinned range into another.
-/// A device may also have `trace(name)`, which opens a profiler range and gives its `registration`,
-/// and `holds(address)`, which is false for a tensor that has been offloaded to the host.
+/// `pin` makes pages such memory without changing them, for as long as its registration lasts; no
+/// copy may run from one pinned range into another. A device may also have `trace(name)`, which
+/// opens a profiler range and gives its `registration`, and `holds(address)`, which is false for a
+/// tensor that has been offloaded to the host.
 template <class D>
 concept device =
     std::copyable<D> && std::constructible_from<typename D::stream, const D&> &&

@@ -8,7 +8,8 @@ namespace stint {
 enum class restored_from : std::uint8_t {
   own_memory,      ///< Every rank already had its part.
   peers,           ///< Some ranks were healed by others.
-  checkpoint,      ///< The live ranks did not cover the state.
+  snapshot,        ///< The live ranks did not cover the state, but host memory did.
+  checkpoint,      ///< Nor did that.
   initial_values,  ///< A new run: copies were made equal to the lowest rank's.
 };
 
@@ -18,6 +19,8 @@ constexpr const char* name_of(restored_from source) {
       return "own memory";
     case restored_from::peers:
       return "peers";
+    case restored_from::snapshot:
+      return "snapshot";
     case restored_from::checkpoint:
       return "checkpoint";
     default:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/time.hpp>
 
@@ -11,11 +13,21 @@ struct membership_rules {
   int ranks = 1;
   /// The fewest to go on with.
   int min_ranks = 1;
+  /// Rules out world sizes that the meshes would allow. Any thread may call it.
+  std::function<bool(int ranks)> legal_size{};
+  /// For a framework that cannot unwind. A change of membership then never throws `regroup`: all
+  /// processes exit, and their replacements go on from the snapshots.
+  bool restart_processes = false;
 
   /// Silence for this long means that a process is frozen or cut off.
   seconds heartbeat_timeout{10};
-  /// The longest wait for a live rank, in a collective or a vote.
+  /// The longest that a live rank may go without a collective or a commit, outside a declared
+  /// section. Once there are step times to go by, a rank that others wait for gets less:
   seconds hang_timeout{600};
+  /// this many times the longest recent step,
+  double hang_factor = 10;
+  /// but at least this.
+  seconds min_hang_timeout{60};
   /// How long an abort may take before the process counts as lost. NCCL's waits for the GPU, so
   /// this must exceed the longest work that can be queued there.
   seconds abort_timeout{60};

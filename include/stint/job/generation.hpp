@@ -19,6 +19,11 @@ class job;
 
 namespace detail {
 
+/// With any other communicator, only `commit` counts as progress, and no mismatch is found.
+template <class C>
+concept auditable =
+    std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) { c.is_busy(); };
+
 /// What a job lends to each of its generations.
 template <communicator Communicator>
 struct inheritance {
@@ -63,9 +68,16 @@ class generation {
     return term_->watch(std::move(traffic));
   }
 
+  /// Declares that this rank is at something long, such as compiling or evaluating. Until the
+  /// registration ends or `limit` passes, no rank counts as hung. It need not be collective.
+  [[nodiscard]] registration section(const std::string& name, seconds limit) {
+    return term_->section(name, limit);
+  }
+
   /// Gives every rank the newest state that can be pieced together: from its own memory, from
-  /// peers, or from a checkpoint. Collective, and the first thing to do in a generation. Work that
-  /// writes the state outside `commit`, as `initialise` does, must have completed.
+  /// peers, from snapshots or from a checkpoint. Collective, and the first thing to do in a
+  /// generation. Work that writes the state outside `commit`, as `initialise` does, must have
+  /// completed.
   ///
   /// With none of those, the run starts from the values that the state was given. `initialise`
   /// sets them instead, and so lets a rank start over that had already trained.
@@ -100,8 +112,8 @@ class generation {
   bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) {
     return guarded([&] {
       const auto range = from_job_->copier->trace("stint: commit");
-      wait_for_groups();
-      term_->await_device([&] {
+      term_->close_step("commit", [&] {
+        wait_for_groups();
         if constexpr (requires { world().wait(on); }) {
           world().wait(on);
         } else {
@@ -124,7 +136,7 @@ class generation {
   /// Makes the last step durable and completes the job. Collective.
   void finish() {
     guarded([&] {
-      wait_for_groups();
+      term_->close_step("finish", [&] { wait_for_groups(); });
       term_->finish();
     });
   }
@@ -142,6 +154,7 @@ class generation {
   ~generation() {
     if (!groups_) return;
     try {
+      term_->probe_with({});
       term_->leave();
       settle();
       if constexpr (resizable<Communicator>) from_job_->predecessor = std::move(world());
@@ -163,6 +176,17 @@ class generation {
         const int color = mesh().across_others({name}).index;
         groups_->try_emplace(name, world().split(color, mesh().along(name).index));
       }
+    });
+    if constexpr (detail::auditable<Communicator>) audit_groups();
+  }
+
+  void audit_groups() {
+    for (auto& [axis, each] : *groups_) detail::call_tap::attach(each, term_->audit(axis));
+    term_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
+      for (const auto& [axis, each] : *groups) {
+        if (each.is_busy()) return axis;
+      }
+      return std::nullopt;
     });
   }
 
@@ -193,11 +217,20 @@ class generation {
     } catch (const fatal_error& problem) {
       term_->give_up(problem.what());
       throw;
+    } catch (const regroup& problem) {
+      end_for(problem);
+      settle();
+      throw;
     } catch (const std::exception& problem) {
       term_->abandon(problem.what());
       settle();
       throw;
     }
+  }
+
+  void end_for(const regroup& problem) {
+    term_->restart_if_asked(problem.what());
+    term_->abandon(problem.what());
   }
 
   /// Once the generation has ended, waits until nothing uses the user's memory.

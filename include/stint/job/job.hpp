@@ -45,7 +45,8 @@ class job {
       } catch (const fatal_error& problem) {
         session_.give_up(problem.what());
         throw;
-      } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
+      } catch (const regroup& problem) {
+        current->end_for(problem);
       }
   }
 

@@ -25,12 +25,14 @@ struct options : membership_rules {
   /// Another directory for the generation records, or the URL of one of the `stores`.
   std::string rendezvous{};
   /// Opens the stores that are not directories, by the scheme of their URLs.
-  std::map<std::string, std::function<any_store(const std::string& url)>> stores{};
+  store_openers stores{};
   /// Without one, the secret is made and kept beside the generation records.
   std::string secret_file{};
 
   /// Outermost first.
   std::vector<axis> axes{{"data"}};
+  /// Further meshes over the same ranks, as experts need. The world's size must suit all of them.
+  std::vector<std::vector<axis>> overlays{};
 
   /// Lets the backend derive its communicator from the last generation's, where that is safe.
   bool resize_communicators = true;
@@ -41,6 +43,14 @@ struct options : membership_rules {
   std::int64_t checkpoint_every = 0;
   bool checkpoint_at_finish = true;
   int keep_checkpoints = 3;
+
+  /// Keeps snapshots in host memory whenever one fault could take a part of the state.
+  bool snapshots = true;
+  /// Commits wait for a snapshot rather than let the loss of a rank or a host cost more than this.
+  std::int64_t max_lost_steps = 32;
+  /// A file on a tmpfs that the host's processes share, and that outlives them. Without one, a
+  /// process's snapshots live on only in its peers.
+  std::string snapshot_memory{};
 
   /// The name that this process goes by. Empty means the machine's.
   std::string host{};
@@ -58,7 +68,7 @@ struct options : membership_rules {
   /// Sees the events that this process logs.
   event_sink on_event{};
   /// Called once, on any thread, for what this process cannot cure: a sticky CUDA error, an abort
-  /// that does not return, or its eviction because its training thread hangs. The default exits
+  /// that does not return, a training thread that hangs, or `restart_processes`. The default exits
   /// with `exit_status::replace_me`. If it returns, the job's calls throw `fatal_error`. It must
   /// still see that the process ends: freeing memory on a stuck GPU blocks for ever.
   std::function<void(const std::string& cause)> on_fatal{};

@@ -55,6 +55,12 @@ options options::from_environment(const environment& variables) {
   read("SECRET_FILE", result.secret_file);
   read("HEARTBEAT_TIMEOUT", result.heartbeat_timeout);
   read("HANG_TIMEOUT", result.hang_timeout);
+  read("HANG_FACTOR", result.hang_factor);
+  read("MIN_HANG_TIMEOUT", result.min_hang_timeout);
+  read("SNAPSHOTS", result.snapshots);
+  read("MAX_LOST_STEPS", result.max_lost_steps);
+  read("SNAPSHOT_MEMORY", result.snapshot_memory);
+  read("RESTART_PROCESSES", result.restart_processes);
   read("ABORT_TIMEOUT", result.abort_timeout);
   read("JOIN_TIMEOUT", result.join_timeout);
   read("REGROUP_TIMEOUT", result.regroup_timeout);
@@ -84,6 +90,15 @@ void options::validate() const {
   require(fan_out >= 1 && fan_out <= 64,
           fmt::format("the fan-out {} is not within 1 to 64", fan_out));
   require(checkpoint_every >= 0, "the checkpoint interval cannot be negative");
+  require(is_finite(static_cast<float>(hang_factor)) && hang_factor > 1,
+          fmt::format("the hang factor must be more than 1, not {:g}", hang_factor));
+  require(max_lost_steps >= 1 && max_lost_steps <= 1'000'000'000,
+          fmt::format("the most steps to lose must be within 1 to 1e9, not {}", max_lost_steps));
+  require(!restart_processes || (snapshots && !snapshot_memory.empty()),
+          "processes can restart only from snapshots in memory that outlives them: start this "
+          "program with `stint run`, or set STINT_SNAPSHOT_MEMORY");
+  require(!legal_size || legal_size(ranks),
+          fmt::format("the {} ranks wanted are not a legal size", ranks));
   require(local_rank >= 0, "the local rank cannot be negative");
   const auto require_timeout = [&](const char* name, seconds timeout) {
     require(is_finite(static_cast<float>(timeout.count())) && timeout >= seconds{0.1} &&
@@ -93,10 +108,11 @@ void options::validate() const {
   };
   require_timeout("heartbeat", heartbeat_timeout);
   require_timeout("hang", hang_timeout);
+  require_timeout("shortest hang", min_hang_timeout);
   require_timeout("abort", abort_timeout);
   require_timeout("join", join_timeout);
   require_timeout("regroup", regroup_timeout);
-  [[maybe_unused]] const mesh must_fit{0, ranks, axes};
+  [[maybe_unused]] const mesh must_fit{0, ranks, axes, overlays};
 }
 
 }  // namespace stint

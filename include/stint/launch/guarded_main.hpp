@@ -32,6 +32,8 @@ inline int guarded_main(const std::function<void()>& body) noexcept {
     return fail(problem, exit_status::bad_input);
   } catch (const damage_error& problem) {
     return fail(problem, exit_status::bad_input);
+  } catch (const no_progress& problem) {
+    return fail(problem, exit_status::give_up);
   } catch (const fatal_error& problem) {
     return fail(problem, exit_status::replace_me);
   } catch (const std::exception& problem) {

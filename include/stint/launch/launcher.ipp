@@ -25,11 +25,16 @@ class supervisor {
     const int spares = setup_.variables.number<int>("STINT_SPARES").value_or(0);
     if (spares < 0) throw config_error{"the number of spares cannot be negative"};
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
+    if (job_.snapshot_memory.empty()) own_snapshot_memory();
     job_.validate();
+    const int processes = setup_.variables.number<int>("STINT_PROCESSES").value_or(job_.ranks);
+    if (processes < 0 || processes + spares < 1) {
+      throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
+    }
     directory_store::writable(job_.run_dir);
     setup_.variables.set("STINT_RANKS", std::to_string(job_.ranks));
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
-    slots_.resize(static_cast<std::size_t>(job_.ranks) + static_cast<std::size_t>(spares));
+    slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(spares));
   }
 
   int run(const sigset_t& signals) {
@@ -58,6 +63,14 @@ class supervisor {
     bool is_replacement = false;
   };
 
+  /// Its processes open it through /proc, so it ends with the last of them and this launcher.
+  void own_snapshot_memory() {
+    snapshot_memory_ = unique_fd{::memfd_create("stint-snapshots", MFD_CLOEXEC)};
+    if (!snapshot_memory_) throw error{"cannot make memory for snapshots: " + errno_text()};
+    job_.snapshot_memory = fmt::format("/proc/{}/fd/{}", ::getpid(), snapshot_memory_.get());
+    setup_.variables.set("STINT_SNAPSHOT_MEMORY", job_.snapshot_memory);
+  }
+
   std::ptrdiff_t alive() const {
     return std::ranges::count_if(slots_, [](const slot& each) { return each.process != nullptr; });
   }
@@ -81,24 +94,23 @@ class supervisor {
     const bool bad_input = end->status == exit_status::bad_input;
     last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
     failed_after_all_ = failed_after_all_ || (complete_ && end->signal == 0);
-    if (!end->message.empty()) {
-      say_once("error: " + end->message);
-    } else if (end->signal != 0) {
-      say_once(fmt::format("process {} was killed by signal {}", pid, end->signal));
-    } else {
-      say_once(fmt::format("{} exited with status {}", setup_.command[0], end->status));
-    }
+    const auto notice = describe(*end, pid);
+    say_once(notice);
     if (complete_) return;
     // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
     if (bad_input && (!place.is_replacement || alive() == 0)) {
       status_ = exit_status::bad_input;
+    } else if (end->status == exit_status::give_up) {
+      status_ = exit_status::failure;
     } else if (!bad_input && respawn_) {
-      replace(place);
+      replace(place, notice);
     }
-    if (!status_ && alive() > 0 && alive() < job_.min_ranks) {
-      give_up(
-          fmt::format("only {} processes are left, and the job needs {}", alive(), job_.min_ranks));
-    }
+  }
+
+  std::string describe(const child_exit& end, int pid) const {
+    if (!end.message.empty()) return "error: " + end.message;
+    if (end.signal != 0) return fmt::format("process {} was killed by signal {}", pid, end.signal);
+    return fmt::format("{} exited with status {}", setup_.command[0], end.status);
   }
 
   /// A process exits with 0 only when the job is complete. One that is stopped has yet to hear.
@@ -109,13 +121,16 @@ class supervisor {
     }
   }
 
-  void replace(slot& place) {
+  void replace(slot& place, const std::string& failure) {
     if (const auto step = logged_step(); step > furthest_step_) {
       furthest_step_ = step;
       strikes_ = 0;
     }
+    if (strikes_ == 0) first_failure_ = failure;
     if (++strikes_ > strikes_per_process * slots_.size()) {
-      return give_up(fmt::format("{} processes have failed without a step of progress", strikes_));
+      return give_up(
+          fmt::format("{} processes have failed without a step of progress. The first: {}",
+                      strikes_, first_failure_));
     }
     place.is_replacement = true;
     try {
@@ -154,10 +169,12 @@ class supervisor {
   launch_options setup_;
   options job_;
   bool respawn_;
+  unique_fd snapshot_memory_;
   std::vector<slot> slots_;
   std::set<std::string> said_;
   std::int64_t furthest_step_ = 0;
   std::size_t strikes_ = 0;
+  std::string first_failure_;
   bool complete_ = false;
   bool failed_after_all_ = false;
   int last_failure_ = exit_status::failure;

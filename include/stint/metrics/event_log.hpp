@@ -21,8 +21,8 @@ class event_log {
 
   STINT_INLINE void record(event news);
 
-  /// Records those of the `step` events that are newer than any in the run's log: the ones that
-  /// died with the process whose task it was to record them.
+  /// Records those of the `step` events, oldest first, that the end of the run's log lacks: the
+  /// ones that died with the process whose task it was to record them.
   STINT_INLINE void record_missing(std::vector<event> steps);
 
   /// Whether everything was handed to the store in time.

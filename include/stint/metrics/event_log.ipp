@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 #include <stint/core/detail/random.hpp>
@@ -9,6 +10,29 @@
 #include <stint/metrics/event_log.hpp>
 
 namespace stint {
+
+namespace detail {
+
+/// The steps at the ends of the files that can hold events of `generation` or later. With none
+/// given, it goes back only as far as the newest step could lie.
+inline std::set<version> recent_steps(const any_store& run,
+                                      std::optional<std::int64_t> generation) {
+  constexpr std::uint64_t tail_bytes = 256 << 10;
+  std::set<version> steps;
+  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
+    // No file holds an event of a later generation than it is named for.
+    const auto oldest = generation.value_or(steps.empty() ? 0 : steps.rbegin()->generation);
+    if (names.back() < fmt::format("{:08}", oldest)) break;
+    std::istringstream lines{read_text(run, "events/" + names.back(), tail_bytes).value_or("")};
+    for (std::string line; std::getline(lines, line);) {
+      const auto news = parse_event(line);
+      if (news && news->name == "step") steps.insert(step_of(*news));
+    }
+  }
+  return steps;
+}
+
+}  // namespace detail
 
 class event_log::appender {
  public:
@@ -30,8 +54,8 @@ class event_log::appender {
   }
 
   void write_missing(std::vector<event> steps) try {
-    const auto last = last_logged_step(run_);
-    std::erase_if(steps, [&](const event& each) { return detail::step_of(each) <= last; });
+    const auto logged = detail::recent_steps(run_, steps.front().generation);
+    std::erase_if(steps, [&](const event& each) { return logged.contains(detail::step_of(each)); });
     write(steps);
   } catch (const error&) {  // NOLINT(bugprone-empty-catch): a gap is better than a repeat.
   }
@@ -72,6 +96,7 @@ void event_log::record(event news) {
 }
 
 void event_log::record_missing(std::vector<event> steps) {
+  if (steps.empty()) return;
   thread_.post([to = appender_, steps = std::move(steps)] { to->write_missing(steps); });
 }
 
@@ -96,20 +121,8 @@ event_history read_events(const any_store& run) {
 }
 
 std::optional<version> last_logged_step(const any_store& run) {
-  constexpr std::uint64_t tail_bytes = 64 << 10;
-  std::optional<version> last;
-  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
-    const auto& name = names.back();
-    // No file holds an event of a later generation than it is named for.
-    if (last && name < fmt::format("{:08}", last->generation)) break;
-    std::istringstream lines{detail::read_text(run, "events/" + name, tail_bytes).value_or("")};
-    for (std::string line; std::getline(lines, line);) {
-      const auto news = detail::parse_event(line);
-      if (news && news->name == "step" && detail::step_of(*news) > last)
-        last = detail::step_of(*news);
-    }
-  }
-  return last;
+  const auto steps = detail::recent_steps(run, std::nullopt);
+  return steps.empty() ? std::nullopt : std::optional{*steps.rbegin()};
 }
 
 std::optional<std::string> notice_of(const event& news) {
@@ -128,8 +141,16 @@ std::optional<std::string> notice_of(const event& news) {
                        news.generation, news.number("ranks"), news.number("wanted"), step,
                        news.text("source"));
   }
-  if (news.name == "damage")
-    return fmt::format("skipping the checkpoint of step {}: {}", step, cause);
+  if (news.name == "snapshots") {
+    const auto replicas = news.text("replicas");
+    return fmt::format("snapshots take {:.1f} MiB on a host, in memory owned by {}{}",
+                       news.number("bytes_per_host") / (1 << 20), news.text("owner"),
+                       replicas == "none" ? "" : ", with copies in " + replicas);
+  }
+  if (news.name == "damage") {
+    const auto* what = news.text("tier") == "snapshot" ? "a snapshot" : "the checkpoint";
+    return fmt::format("skipping {} of step {}: {}", what, step, cause);
+  }
   if (news.name == "checkpoint" && news.text("status") == "failed") {
     return fmt::format("the checkpoint of step {} failed: {}", step, cause);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -21,6 +22,8 @@ struct load_context {
   event_sink on_event;
   /// If set, a checkpoint with any other tensor is refused.
   const std::set<std::string>* known_names = nullptr;
+  /// Collective. Such a checkpoint is used only if no other is left.
+  std::function<bool(version)> is_abandoned{};
 };
 
 /// Loads the newest checkpoint that is sound for every rank; nothing if the run has none. No rank

@@ -13,10 +13,9 @@ class checkpoint_loader {
 
   std::optional<version> load_newest() {
     std::string first_damage;
-    while (const auto at = version_named(greatest_of_all(newest_untried()))) {
+    while (const auto at = next_candidate()) {
       const auto damage = try_to_load(*at);
       if (damage.empty()) return at;
-      tried_.insert(*at);
       if (first_damage.empty()) first_damage = damage;
       event news{"damage", at->generation};
       news.fields["step"] = at->step;
@@ -31,6 +30,16 @@ class checkpoint_loader {
  private:
   std::string greatest_of_all(const std::string& mine) const {
     return context_->exchange ? std::ranges::max(context_->exchange(mine)) : mine;
+  }
+
+  std::optional<version> next_candidate() {
+    while (const auto at = version_named(greatest_of_all(newest_untried()))) {
+      tried_.insert(*at);
+      if (!context_->is_abandoned || !context_->is_abandoned(*at)) return at;
+      abandoned_.insert(*at);
+    }
+    if (abandoned_.empty()) return std::nullopt;
+    return abandoned_.extract(*abandoned_.rbegin()).value();
   }
 
   /// Lists anew each time: retention may have replaced what was there.
@@ -83,6 +92,7 @@ class checkpoint_loader {
   state_contents* whole_;
   const load_context* context_;
   std::set<version> tried_;
+  std::set<version> abandoned_;
 };
 
 std::optional<version> load_newest(state_contents& whole, const load_context& context) {

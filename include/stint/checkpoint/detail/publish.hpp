@@ -37,11 +37,14 @@ inline stored_file describe_shard(const tensor_file& file, std::span<const std::
   return stored;
 }
 
+inline std::string receipt_key(version at, int rank) {
+  return fmt::format("{}/receipts/{:05}.json", checkpoint_key(at), rank);
+}
+
 /// Whether this call made the checkpoint complete.
 inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
   const auto folder = checkpoint_key(receipt.at);
-  const auto receipts = key_below(folder, "receipts");
-  const auto key_of = [&](int owner) { return fmt::format("{}/{:05}.json", receipts, owner); };
+  const auto key_of = [&](int owner) { return receipt_key(receipt.at, owner); };
   create_new(run, key_of(rank), bytes_of(encode_manifest(receipt)));
   // Starting from different places, the early finishers each find a gap after a few probes.
   for (int hop = 1; hop < receipt.ranks; ++hop) {
@@ -59,7 +62,7 @@ inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
   assembled.require_exact_cover();
   if (!run.create(manifest_key(folder), bytes_of(encode_manifest(assembled.contents()))))
     return false;
-  run.remove(receipts);
+  run.remove(key_below(folder, "receipts"));
   return true;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include <stint/checkpoint/options.hpp>
 #include <stint/core/config.hpp>
@@ -21,8 +22,10 @@ class saver {
   /// Has the staging area allocated and touched before a save needs it.
   STINT_INLINE void prepare(const state_contents& whole, const mesh& ranks);
 
-  /// Waits first if it is `busy`. The state is read-only until `await_copy` returns.
-  STINT_INLINE void save(const state_contents& whole, const mesh& ranks, version at);
+  /// Waits first if it is `busy`. The state is read-only until `await_copy` returns. If not all
+  /// ranks take part, `writers` are those that do.
+  STINT_INLINE void save(const state_contents& whole, const mesh& ranks, version at,
+                         const std::vector<int>& writers = {});
 
   STINT_INLINE void await_copy() noexcept;
 

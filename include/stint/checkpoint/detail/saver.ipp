@@ -34,13 +34,19 @@ class saver::pipeline {
   }
 
   /// `write` must follow.
-  void begin(const state_contents& whole, const mesh& ranks, version at, instant asked) {
+  void begin(const state_contents& whole, const mesh& ranks, version at,
+             const std::vector<int>& writers, instant asked) {
     const auto range = device_->trace("stint: snapshot");
-    files_ = plan_shards(whole.blocks, ranks);
+    files_ = plan_shards(whole.blocks, ranks, writers);
     area_.reserve(files_, whole.bytes());
     area_.begin(files_);
     receipt_ = {at, ranks.size(), {}, options_.fingerprint};
     rank_ = ranks.rank();
+    if (!writers.empty()) {
+      const auto place = place_among(writers, ranks, {});
+      rank_ = place.index;
+      receipt_.ranks = place.count;
+    }
     begun_ = asked;
     failure_ = checksum_failure_ = nullptr;
     busy_ = copying_ = true;
@@ -169,10 +175,11 @@ void saver::prepare(const state_contents& whole, const mesh& ranks) {
   });
 }
 
-void saver::save(const state_contents& whole, const mesh& ranks, version at) {
+void saver::save(const state_contents& whole, const mesh& ranks, version at,
+                 const std::vector<int>& writers) {
   const auto asked = clock::now();
   drain();
-  pipeline_->begin(whole, ranks, at, asked);
+  pipeline_->begin(whole, ranks, at, writers, asked);
   writer_.post([saves = pipeline_] { saves->write(); });
 }
 

@@ -34,15 +34,29 @@ inline std::optional<block> rows_within(block whole, flat_range share) {
   return whole;
 }
 
+/// The place of `ranks`' own among those of the `writers` that hold the same blocks.
+inline position place_among(const std::vector<int>& writers, const mesh& ranks,
+                            const std::vector<std::string>& axes) {
+  position place{0, 0};
+  for (const int other : writers) {
+    if (!ranks.shares_coordinates(other, axes)) continue;
+    if (other == ranks.rank()) place.index = place.count;
+    ++place.count;
+  }
+  return place;
+}
+
 /// What this rank writes. Ranks that hold the same blocks divide the bytes evenly among them,
-/// without talking: each works out the same cuts from the mesh.
-inline std::vector<block> share_to_write(const std::vector<block>& blocks, const mesh& ranks) {
+/// without talking: each works out the same cuts from the mesh. No `writers` means all.
+inline std::vector<block> share_to_write(const std::vector<block>& blocks, const mesh& ranks,
+                                         const std::vector<int>& writers = {}) {
   std::map<std::vector<std::string>, std::multimap<std::string, const block*>> by_holders;
   for (const auto& each : blocks) by_holders[each.split_over].emplace(each.name, &each);
 
   std::vector<block> mine;
   for (const auto& [axes, held] : by_holders) {
-    const auto holder = ranks.across_others(axes);
+    const auto holder =
+        writers.empty() ? ranks.across_others(axes) : place_among(writers, ranks, axes);
     std::size_t total = 0;
     for (const auto& [name, each] : held) total += each->bytes();
     auto share = holder.share_of(static_cast<std::int64_t>(total));
@@ -60,10 +74,11 @@ inline std::vector<block> share_to_write(const std::vector<block>& blocks, const
 }
 
 /// A file can hold one box of a tensor, so a flat range that is several boxes takes several files.
-inline std::vector<tensor_file> plan_shards(const std::vector<block>& blocks, const mesh& ranks) {
+inline std::vector<tensor_file> plan_shards(const std::vector<block>& blocks, const mesh& ranks,
+                                            const std::vector<int>& writers = {}) {
   std::vector<tensor_file> files;
   std::map<std::string, std::size_t> boxes_so_far;
-  for (auto& each : share_to_write(blocks, ranks)) {
+  for (auto& each : share_to_write(blocks, ranks, writers)) {
     const auto file = boxes_so_far[each.name]++;
     if (file == files.size()) files.emplace_back();
     files[file].blocks.push_back(std::move(each));

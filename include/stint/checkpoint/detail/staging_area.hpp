@@ -1,11 +1,13 @@
 #pragma once
 
+#include <fcntl.h>
 #include <algorithm>
 #include <condition_variable>
 #include <cstring>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -18,10 +20,14 @@ namespace stint::detail {
 /// It fills chunk by chunk, and any thread can follow that.
 class staging_area {
  public:
-  /// Large enough that an event for each costs nothing, small enough to start writing early.
-  static constexpr std::size_t chunk = std::size_t{32} << 20U;
+  /// Where the memory lies in a file, if it is to outlive this process.
+  struct file_range {
+    int fd;
+    off_t offset;
+  };
 
-  explicit staging_area(std::shared_ptr<copier> device) : device_{std::move(device)} {}
+  explicit staging_area(std::shared_ptr<copier> device, std::optional<file_range> backing = {})
+      : device_{std::move(device)}, backing_{backing} {}
 
   static std::size_t footprint(const tensor_file& file) {
     return round_up(file.bytes, tensor_file::alignment);
@@ -35,20 +41,24 @@ class staging_area {
   void reserve(const std::vector<tensor_file>& files, std::size_t held) {
     std::size_t bytes = 0;
     for (const auto& file : files) bytes += footprint(file);
-    bytes = round_up(bytes, chunk);
+    bytes = round_up(bytes, chunk_);
     if (bytes > addresses_) {
       pins_.clear();
       capacity_ = addresses_ = 0;
-      memory_ = map_huge_pages(bytes + 4 * held, PROT_NONE);
+      memory_ = backing_ ? map_file(backing_->fd, backing_->offset, bytes + 4 * held, PROT_NONE)
+                         : map_huge_pages(bytes + 4 * held, PROT_NONE);
       addresses_ = bytes + 4 * held;
     }
     if (bytes <= capacity_) return;
     const std::span more{memory_.get() + capacity_, bytes - capacity_};
-    if (::mprotect(more.data(), more.size(), PROT_READ | PROT_WRITE) != 0) {
+    // Touching a page that a full tmpfs cannot give would raise SIGBUS.
+    if ((backing_ &&
+         ::fallocate(backing_->fd, 0, backing_->offset, static_cast<off_t>(bytes)) != 0) ||
+        ::mprotect(more.data(), more.size(), PROT_READ | PROT_WRITE) != 0) {
       throw error{"no memory for a snapshot of " + std::to_string(bytes) +
                   " bytes: " + errno_text()};
     }
-    while (marks_.size() < bytes / chunk) marks_.push_back(device_->make_mark());
+    while (marks_.size() < bytes / chunk_) marks_.push_back(device_->make_mark());
     pins_.push_back(device_->pin(more));
     capacity_ = bytes;
   }
@@ -79,15 +89,15 @@ class staging_area {
       std::size_t marked = 0;
       for (auto [from, offset, left] : copies_) {
         while (left > 0) {
-          while (marked < offset / chunk) marks_[marked++]->place();
-          const auto count = std::min(left, chunk - offset % chunk);
+          while (marked < offset / chunk_) marks_[marked++]->place();
+          const auto count = std::min(left, chunk_ - offset % chunk_);
           device_->enqueue(memory_.get() + offset, from, count);
           from += count;
           offset += count;
           left -= count;
         }
       }
-      while (marked * chunk < used_) marks_[marked++]->place();
+      while (marked * chunk_ < used_) marks_[marked++]->place();
     } catch (...) {
       problem = std::current_exception();
     }
@@ -107,7 +117,7 @@ class staging_area {
         std::rethrow_exception(failure_);
       }
     }
-    if (end > data()) marks_[static_cast<std::size_t>(end - data() - 1) / chunk]->await();
+    if (end > data()) marks_[static_cast<std::size_t>(end - data() - 1) / chunk_]->await();
   }
 
   void await_all() { await(data() + used_); }
@@ -120,6 +130,10 @@ class staging_area {
   };
 
   std::shared_ptr<copier> device_;
+  std::optional<file_range> backing_;
+  /// Large enough that an event for each costs nothing, small enough to start writing early. Memory
+  /// is taken in these units, and a file's has no huge pages.
+  std::size_t chunk_ = std::size_t{backing_ ? 4U : 32U} << 20U;
   std::vector<std::unique_ptr<copier::mark>> marks_;
   std::shared_ptr<std::byte> memory_;
   std::vector<registration> pins_;  ///< Of whole chunks, which no copy crosses.

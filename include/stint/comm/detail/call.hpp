@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <utility>
 
 #include <stint/comm/communicator.hpp>
 #include <stint/core/error.hpp>
@@ -46,6 +48,14 @@ struct call {
   reduction op = reduction::sum;
   int to = nobody;
   int from = nobody;  ///< Also the root of a broadcast.
+};
+
+/// Lets a job see the calls on its communicators.
+struct call_tap {
+  template <class Communicator>
+  static void attach(Communicator& group, std::function<void(const call&)> observer) {
+    group.observer_ = std::move(observer);
+  }
 };
 
 /// The checked, typed front of a communicator. `Backend` supplies `enqueue(call, stream)`.
@@ -107,12 +117,14 @@ class collectives {
 
  private:
   friend Backend;
+  friend call_tap;
 
   collectives(int rank, int size) : rank_{rank}, size_{size} { checked(rank); }
 
   std::size_t ranks() const { return static_cast<std::size_t>(size_); }
 
   void submit(const call& request, Stream& stream) {
+    if (observer_) observer_(request);
     static_cast<Backend*>(this)->enqueue(request, stream);
   }
 
@@ -143,6 +155,7 @@ class collectives {
 
   int rank_;
   int size_;
+  std::function<void(const call&)> observer_;
 };
 
 }  // namespace stint::detail

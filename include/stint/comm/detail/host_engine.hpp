@@ -62,6 +62,11 @@ class host_engine {
     return failure_;
   }
 
+  bool is_busy() {
+    const std::scoped_lock lock{mutex_};
+    return !failure_ && completed_ != issued_;
+  }
+
   void abort() noexcept {
     const std::scoped_lock lock{mutex_};
     fail(std::make_exception_ptr(regroup{"the communicator was aborted"}));
@@ -81,6 +86,7 @@ class host_engine {
   }
 
   void run(const schedule& plan) {
+    pipes_.value().turn_strangers_away();
     pump transfer{plan, pipes_.value()};
     auto last_moved = clock::now();
     while (!transfer.finished()) {

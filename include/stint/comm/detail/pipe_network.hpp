@@ -23,7 +23,7 @@ namespace stint::detail {
 class pipe_network {
  public:
   pipe_network(asio::io_context& reactor, const bootstrap& setup)
-      : reactor_{&reactor}, rank_{setup.rank} {
+      : reactor_{&reactor}, rank_{setup.rank}, on_stranger_{setup.on_stranger} {
     auto remote = listen_on(socket_address::resolve(setup.address, 0));
     const auto bound = socket_address::of(remote);
     const auto local_name = "stint-" + random_token();
@@ -83,7 +83,16 @@ class pipe_network {
     return peer_at(rank).reader.get();
   }
 
+  /// Peers are admitted when they are needed. This sees to everybody else, now and then.
+  void turn_strangers_away() {
+    if (clock::now() < next_sweep_) return;
+    next_sweep_ = deadline_after(seconds{0.5});
+    admit_callers();
+  }
+
  private:
+  static constexpr seconds greeting_timeout{10};
+
   using secret_token = std::array<std::uint64_t, 2>;
 
   struct peer {
@@ -106,6 +115,8 @@ class pipe_network {
 
   struct caller {
     watched_socket socket;
+    std::string ip;
+    instant arrived = clock::now();
     greeting hello{};
     std::size_t heard = 0;
     unique_fd memory{};
@@ -152,11 +163,17 @@ class pipe_network {
     for (auto& listener : listeners_) {
       socket_address from;
       while (auto socket = accept_from(listener.fd(), from)) {
-        callers_.push_back({{*reactor_, std::move(socket)}});
+        callers_.push_back({{*reactor_, std::move(socket)}, from.ip()});
+        from = {};
       }
       listener.notify_when(readiness::readable);
     }
     callers_.remove_if([this](caller& each) { return settle(each); });
+  }
+
+  bool refuse(const caller& who, const std::string& why) const {
+    if (on_stranger_) on_stranger_(who.ip, why);
+    return true;
   }
 
   /// Whether the caller has become a pipe or been turned away.
@@ -169,12 +186,13 @@ class pipe_network {
       who.memory = message.enclosed();
     }
     if (who.heard < sizeof(greeting)) {
+      if (elapsed_since(who.arrived) > greeting_timeout) return refuse(who, "it said nothing");
       who.socket.notify_when(readiness::readable);
       return false;
     }
     if (who.hello.token != peer_at(rank_).token || who.hello.rank < 0 ||
         who.hello.rank >= std::ssize(peers_)) {
-      return true;
+      return refuse(who, "it does not have the communicator's token");
     }
     auto& reader = peer_at(who.hello.rank).reader;
     if (who.memory) {
@@ -187,6 +205,8 @@ class pipe_network {
 
   asio::io_context* reactor_;
   int rank_;
+  decltype(bootstrap::on_stranger) on_stranger_;
+  instant next_sweep_;
   std::vector<watched_socket> listeners_;
   std::list<caller> callers_;
   std::vector<peer> peers_;

@@ -6,6 +6,7 @@
 
 #include <stint/core/detail/block.hpp>
 #include <stint/core/error.hpp>
+#include <stint/core/version.hpp>
 
 // A struct is written and read through one list: `template <class Io> void fields(Io io, T&)`,
 // which calls `io(key, member)` for each member. It also compiles faster than `to_json` pairs.
@@ -100,6 +101,12 @@ T read_json(const std::string& text) {
   T value{};
   json_reader::read(json::parse(text), value);
   return value;
+}
+
+template <class Io>
+void fields(Io io, version& at) {
+  io("generation", at.generation);
+  io("step", at.step);
 }
 
 template <class Io>

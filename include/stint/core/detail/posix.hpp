@@ -46,15 +46,20 @@ constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit * unit;
 }
 
-/// Private, zeroed pages that nothing has touched yet.
-inline std::shared_ptr<std::byte> map_pages(std::size_t bytes,
-                                            int access = PROT_READ | PROT_WRITE) {
-  if (bytes == 0) return nullptr;
-  void* start = ::mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+/// Takes what `mmap` gave.
+inline std::shared_ptr<std::byte> own_pages(void* start, std::size_t bytes) {
+  if (start == nullptr) return nullptr;
   if (start == MAP_FAILED) {
     throw error{"cannot map " + std::to_string(bytes) + " bytes: " + errno_text()};
   }
   return {static_cast<std::byte*>(start), [bytes](std::byte* pages) { ::munmap(pages, bytes); }};
+}
+
+/// Private, zeroed pages that nothing has touched yet.
+inline std::shared_ptr<std::byte> map_pages(std::size_t bytes,
+                                            int access = PROT_READ | PROT_WRITE) {
+  if (bytes == 0) return nullptr;
+  return own_pages(::mmap(nullptr, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), bytes);
 }
 
 inline std::shared_ptr<std::byte> map_huge_pages(std::size_t bytes,
@@ -64,10 +69,21 @@ inline std::shared_ptr<std::byte> map_huge_pages(std::size_t bytes,
   return pages;
 }
 
-/// Makes fresh pages resident.
+/// Shared with whoever else maps the file.
+inline std::shared_ptr<std::byte> map_file(int fd, off_t offset, std::size_t bytes, int access) {
+  return own_pages(bytes == 0 ? nullptr : ::mmap(nullptr, bytes, access, MAP_SHARED, fd, offset),
+                   bytes);
+}
+
+/// Makes pages resident, and leaves their contents as they are.
 inline void touch(std::span<std::byte> pages) {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
+  if (::madvise(pages.data(), pages.size(), populate_write) == 0) return;
   const auto stride = page_size();
-  for (std::size_t at = 0; at < pages.size(); at += stride) pages[at] = std::byte{};
+  for (std::size_t at = 0; at < pages.size(); at += stride) {
+    auto& byte = static_cast<volatile std::byte&>(pages[at]);
+    byte = std::byte{byte};
+  }
 }
 
 /// Runs `action` when the scope ends.

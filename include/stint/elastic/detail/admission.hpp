@@ -16,16 +16,13 @@ class admission {
   admission(process self, const membership_rules& rules)
       : self_{std::move(self)},
         fingerprint_{rules.fingerprint},
-        takeover_timeout_{3 * rules.heartbeat_timeout} {
+        takeover_timeout_{3 * rules.heartbeat_timeout},
+        one_death_ends_all_{rules.restart_processes} {
     fingerprint_.insert(rules.live_fingerprint.begin(), rules.live_fingerprint.end());
   }
 
   claim claim_for(std::int64_t generation) const {
     return {generation, self_, protocol_version, fingerprint_};
-  }
-
-  bool is_compatible(const claim& theirs) const {
-    return theirs.protocol == protocol_version && theirs.fingerprint == fingerprint_;
   }
 
   /// Why this process must give up, if it must. Another fingerprint matters only once its job
@@ -45,13 +42,9 @@ class admission {
   /// Whether the job that this process was started for is complete. A run that had been completed
   /// by an earlier launch is there to be continued.
   bool job_is_complete(const survey& run) {
-    const auto finished = run.finished && run.sealed ? run.sealed->generation : 0;
+    const auto finished = run.finished ? run.sealed : 0;
     if (!finished_at_first_sight_) finished_at_first_sight_ = finished;
-    if (finished == 0 || !run.sealed) return false;
-    return finished != finished_at_first_sight_ ||
-           std::ranges::any_of(run.sealed->members, [&](const seat& each) {
-             return !self_.launch.empty() && each.who.launch == self_.launch;
-           });
+    return finished != 0 && (finished != finished_at_first_sight_ || run.same_launch);
   }
 
   /// Whether to claim the next generation rather than follow the newest claim. `gave_up_on` is the
@@ -59,12 +52,14 @@ class admission {
   bool may_claim(const survey& run, std::int64_t gave_up_on, instant now) {
     if (!run.newest) return true;
     const auto newest = run.newest->generation;
-    const bool is_sealed = run.sealed && run.sealed->generation == newest;
-    const bool abandoned = run.claimant_dead || run.newest->coordinator.id() == self_.id();
-    if (run.finished ? is_sealed || abandoned : abandoned && run.members_dead) return true;
-    if (run.sealed && !run.finished && run.sealed->rank_of(self_.id())) {
-      return is_sealed || abandoned || gave_up_on == newest;
+    const bool is_sealed = run.sealed == newest;
+    const bool abandoned = run.coordinator_dead || run.newest->coordinator.id() == self_.id();
+    if (run.finished ? is_sealed || abandoned
+                     : abandoned && (run.sealed == 0 || run.all_members_dead)) {
+      return true;
     }
+    if (one_death_ends_all_ && run.any_member_dead && (is_sealed || abandoned)) return true;
+    if (run.is_member && !run.finished) return is_sealed || abandoned || gave_up_on == newest;
     if (const auto sign = sign_of_life(run); sign != last_sign_of_life_) {
       last_sign_of_life_ = sign;
       quiet_since_ = now;
@@ -72,7 +67,15 @@ class admission {
     return now - quiet_since_ > takeover_timeout_;
   }
 
+  bool may_follow(const survey& run) const {
+    return is_compatible(*run.newest) && run.newest->coordinator.id() != self_.id();
+  }
+
  private:
+  bool is_compatible(const claim& theirs) const {
+    return theirs.protocol == protocol_version && theirs.fingerprint == fingerprint_;
+  }
+
   static std::string sign_of_life(const survey& run) {
     return std::to_string(run.newest->generation) + run.beat + (run.finished ? " finished" : "");
   }
@@ -81,6 +84,7 @@ class admission {
   fingerprint fingerprint_;
   std::string stranger_;  ///< The first sign of life of a job with another fingerprint.
   seconds takeover_timeout_;
+  bool one_death_ends_all_;
   std::optional<std::int64_t> finished_at_first_sight_;
   std::string last_sign_of_life_;
   instant quiet_since_;

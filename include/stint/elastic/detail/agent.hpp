@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -16,13 +17,9 @@
 namespace stint::detail {
 
 /// This process's place in one generation.
-struct tenure {
-  std::shared_ptr<const roster> members;
-  int rank = 0;
+struct tenure : station {
   /// Requested at a fault, but not when the generation ends in order.
   std::stop_token stop;
-
-  std::int64_t generation() const { return members->generation; }
 };
 
 /// Runs the protocol against real sockets, a real store and a real clock, on threads of its own,
@@ -36,17 +33,18 @@ class agent final : protocol_io {
     job_shape shape;
     std::int64_t first_generation;
     event_sink on_event;
+    /// Called on the agent's thread.
     std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
+    /// Called on the training thread, while that waits and its state stands still.
+    std::function<void(const salvage&)> on_salvage{};
+    std::function<void(const std::string& ip, const std::string& why)> on_stranger{};
   };
 
   explicit agent(setup from)
-      : on_event_{std::move(from.on_event)},
-        on_eviction_{std::move(from.on_eviction)},
-        records_{from.rendezvous},
-        board_{from.self.id(), from.self.control.ip, from.secret},
-        protocol_{*this, reachable(from.self), from.shape, from.first_generation} {
-    store_line_->board = &board_;
-  }
+      : setup_{std::move(from)},
+        records_{setup_.rendezvous},
+        board_{setup_.self.id(), setup_.self.control.ip, setup_.secret},
+        protocol_{*this, made_reachable(), setup_.shape, setup_.first_generation} {}
 
   agent(const agent&) = delete;
   agent& operator=(const agent&) = delete;
@@ -54,26 +52,34 @@ class agent final : protocol_io {
   ~agent() override {
     board_.stop();
     const std::scoped_lock lock{store_line_->mutex};
-    store_line_->board = nullptr;
+    store_line_->is_open = false;
   }
+
+  const process& self() const { return setup_.self; }
 
   /// Waits for a live generation after `previous`. Nothing once the job is complete. Until the
   /// first call the others do not know of this process, so its start-up cannot hold them up.
   std::optional<tenure> await_generation(std::int64_t previous) {
     if (!std::exchange(started_, true)) start();
+    tell([](protocol& machine) { machine.set_joining(true); });
+    const scope_exit joined{[&] { tell([](protocol& machine) { machine.set_joining(false); }); }};
     const auto lock =
         await([&] { return finished_ || (latest() > previous && latest() > ended_); });
     return finished_ ? std::nullopt : current_;
   }
 
   /// Everybody's answers. Throws `regroup` only once it is certain that no survivor gets them.
-  tally round(std::int64_t generation, round_kind kind, std::string answer) {
-    board_.post([this, generation, kind, answer = std::move(answer)] {
-      now().vote(generation, kind, answer);
+  tally round(std::int64_t generation, round_kind kind, tally answer) {
+    tell([generation, kind, answer = std::move(answer)](protocol& machine) {
+      machine.vote(generation, kind, answer);
     });
     const auto lock = await([&] { return has_outcome_ || finished_; });
-    if (!std::exchange(has_outcome_, false) || !outcome_) throw regroup{end_cause_};
+    if (!std::exchange(has_outcome_, false) || !outcome_) throw regroup{end_.cause};
     return std::move(*outcome_);
+  }
+
+  void await_end(std::int64_t generation) {
+    await([&] { return generation <= ended_ || finished_; });
   }
 
   void await_finish() {
@@ -82,47 +88,85 @@ class agent final : protocol_io {
 
   void throw_if_ended(std::int64_t generation) {
     const auto lock = await([] { return true; });
-    if (generation <= ended_ || finished_) throw regroup{end_cause_};
+    if (generation <= ended_ || finished_) throw regroup{end_.cause};
   }
 
-  void abandon(std::int64_t generation, std::string cause) {
-    board_.post([this, generation, cause = std::move(cause)] { now().abandon(generation, cause); });
+  // Any thread may call the rest.
+
+  bool has_ended(std::int64_t generation) {
+    const std::scoped_lock lock{mutex_};
+    return generation <= ended_ || failure_;
+  }
+
+  /// What ended the last generation that has ended.
+  fault last_fault() {
+    const std::scoped_lock lock{mutex_};
+    return end_;
+  }
+
+  bool is_excused() const { return excused_; }
+
+  void abandon(std::int64_t generation, fault_kind kind, std::string cause) {
+    tell([generation, kind, cause = std::move(cause)](protocol& machine) {
+      machine.abandon(generation, kind, cause);
+    });
+  }
+
+  void vouch(std::int64_t generation) {
+    tell([generation](protocol& machine) { machine.vouch(generation); });
+  }
+
+  void excuse_until(instant end) {
+    tell([end](protocol& machine) { machine.excuse_until(end); });
   }
 
  private:
-  static constexpr seconds tick_interval{0.02};
-
   /// How the store thread answers. It may be abandoned, and outlive the agent.
   struct line {
     std::mutex mutex;
-    switchboard* board = nullptr;
+    bool is_open = true;
   };
 
-  using continuation = std::function<void()>;
+  using input = std::function<void(protocol&)>;
 
   void start() {
-    board_.start("stint-control", tick_interval,
+    board_.start("stint-control",
                  {[this](process_id peer, const std::string& frame) {
-                    now().on_message(peer, decode(frame));
+                    feed([&](protocol& machine) { machine.on_message(peer, decode(frame)); });
                   },
-                  [this](process_id peer, const std::string& why) { now().on_lost(peer, why); },
-                  [this](const std::string& ip, const std::string& why) { turned_away(ip, why); },
-                  [this] { now().on_tick(); }});
+                  [this](process_id peer, const std::string& why, bool is_dead) {
+                    feed([&](protocol& machine) { machine.on_lost(peer, why, is_dead); });
+                  },
+                  setup_.on_stranger, [this] { feed(&protocol::on_tick); }});
   }
 
-  process reachable(process self) const {
-    self.control = board_.self();
-    return self;
+  const process& made_reachable() {
+    setup_.self.control = board_.self();
+    return setup_.self;
   }
 
-  protocol& now() { return protocol_.at(clock::now()); }
-  std::int64_t latest() const { return current_ ? current_->generation() : 0; }
+  void feed(const input& news) {
+    news(protocol_.at(clock::now()));
+    board_.tick_by(protocol_.next_tick());
+  }
+
+  void tell(input news) {
+    board_.post([this, news = std::move(news)] { feed(news); });
+  }
+
+  std::int64_t latest() const { return current_ ? current_->generation : 0; }
 
   std::unique_lock<std::mutex> await(const std::function<bool()>& ready) {
     std::unique_lock lock{mutex_};
-    changed_.wait(lock, [&] { return failure_ || ready(); });
-    if (failure_) std::rethrow_exception(failure_);
-    return lock;
+    while (true) {
+      changed_.wait(lock, [&] { return failure_ || ready() || salvage_; });
+      if (failure_) std::rethrow_exception(failure_);
+      if (ready()) return lock;
+      const auto order = *std::exchange(salvage_, std::nullopt);
+      lock.unlock();
+      if (setup_.on_salvage) setup_.on_salvage(order);
+      lock.lock();
+    }
   }
 
   void publish(const std::function<void()>& change) {
@@ -134,19 +178,21 @@ class agent final : protocol_io {
   }
 
   /// `question` runs on the store thread and must not use `this`; its answer runs on the agent's.
-  void ask_store(std::function<continuation(const generation_records&)> question) {
+  void ask_store(std::function<input(const generation_records&)> question) {
     store_thread_.post(
         [this, records = records_, back = store_line_, question = std::move(question)] {
-          continuation reply;
+          input reply;
           try {
             reply = question(records);
           } catch (const storage_error& problem) {
-            reply = [this, why = std::string{problem.what()}] { now().on_store_error(why); };
+            reply = [why = std::string{problem.what()}](protocol& machine) {
+              machine.on_store_error(why);
+            };
           } catch (...) {
-            reply = [this, why = std::current_exception()] { failed(why); };
+            reply = [this, why = std::current_exception()](protocol& /*machine*/) { failed(why); };
           }
           const std::scoped_lock lock{back->mutex};
-          if (back->board != nullptr) back->board->post(std::move(reply));
+          if (back->is_open) tell(std::move(reply));
         });
   }
 
@@ -154,59 +200,80 @@ class agent final : protocol_io {
     board_.send(to, encode(content));
   }
 
-  void take_survey() override {
-    ask_store([this](const generation_records& records) -> continuation {
-      return [this, run = records.take_survey()] { now().on_survey(run); };
+  void disconnect(process_id peer) override { board_.disconnect(peer); }
+
+  void take_survey(const standing& asker) override {
+    ask_store([asker](const generation_records& records) -> input {
+      return [run = records.take_survey(asker)](protocol& machine) { machine.on_survey(run); };
     });
   }
 
   void try_claim(const claim& mine) override {
-    ask_store([this, mine](const generation_records& records) -> continuation {
-      return [this, generation = mine.generation, previous = records.try_claim(mine)] {
-        now().on_claimed(generation, previous);
+    ask_store([mine](const generation_records& records) -> input {
+      return [generation = mine.generation, previous = records.try_claim(mine)](protocol& machine) {
+        machine.on_claimed(generation, previous);
       };
     });
   }
 
   void try_seal(const roster& members) override {
-    ask_store([this, members](const generation_records& records) -> continuation {
-      return [this, generation = members.generation, won = records.try_seal(members)] {
-        now().on_sealed(generation, won);
+    ask_store([members](const generation_records& records) -> input {
+      return [generation = members.generation, won = records.try_seal(members)](protocol& machine) {
+        machine.on_sealed(generation, won);
       };
     });
   }
 
   void record_finish(std::int64_t generation) override {
-    ask_store([this, generation](const generation_records& records) -> continuation {
+    ask_store([generation](const generation_records& records) -> input {
       records.record_finish(generation);
-      return [this] { now().on_finish_recorded(); };
+      return &protocol::on_finish_recorded;
     });
   }
 
-  void beat() override {
-    if (store_thread_.backlog() > 0) return;
-    store_thread_.post([records = records_] {
+  void beat(std::int64_t generation) override {
+    if (store_thread_.backlog() > 1) return;
+    store_thread_.post([records = records_, generation, who = self()] {
       try {
-        records.beat();
+        records.beat(generation, who);
       } catch (const error&) {  // NOLINT(bugprone-empty-catch): a healthy generation trains on.
       }
     });
   }
 
-  void seated(const roster& members, int rank) override {
+  void seated(const station& place) override {
     publish([&] {
-      current_ = {std::make_shared<const roster>(members), rank, fault_signal_.get_token()};
+      current_ = {place, fault_signal_.get_token()};
+      salvage_.reset();
     });
   }
 
-  void ended(std::int64_t generation, const fault& why) override {
+  void ended(std::int64_t generation, const fault& why, bool is_witness) override {
     const bool in_order = why.kind == fault_kind::none;
     publish([&] {
       ended_ = generation;
-      end_cause_ = in_order ? "a process is joining" : why.cause;
+      end_ = why;
+      if (in_order) end_.cause = "a process is joining";
     });
+    if (in_order) return;
+    if (setup_.shape.restart_processes) {
+      if (is_witness) announce_restart(generation, why);
+      return;
+    }
     // Generations that ended in order share the signal of the next, so its fault frees them too.
-    if (!in_order) std::exchange(fault_signal_, {}).request_stop();
+    std::exchange(fault_signal_, {}).request_stop();
+  }
+
+  /// No roll call will tell who was lost. The protocol is over, so this may block.
+  void announce_restart(std::int64_t generation, const fault& why) {
+    const auto sealed = why.culprit != 0 ? records_.try_to_read_seal(generation) : roster{};
+    report(restart_event(generation, why, sealed));
+  }
+
+  void excused(bool anybody) override { excused_ = anybody; }
+
+  void must_salvage(const salvage& order) override {
+    publish([&] { salvage_ = order; });
   }
 
   void settled(const std::optional<tally>& votes) override {
@@ -225,26 +292,21 @@ class agent final : protocol_io {
     fault_signal_.request_stop();
   }
 
-  void evicted(const std::string& why) override {
-    failed(std::make_exception_ptr(fatal_error{"evicted: " + why}));
-    on_eviction_(latest(), "evicted: " + why);
+  /// The handler comes first, so that a framework which cannot unwind is never made to.
+  void must_restart(const std::string& why) override {
+    setup_.on_eviction(latest(), why);
+    failed(std::make_exception_ptr(fatal_error{why}));
   }
 
-  void report(event news) override { on_event_(news); }
+  void report(event news) override { setup_.on_event(news); }
 
-  void turned_away(const std::string& ip, const std::string& why) {
-    if (++strangers_ > 100) return;  // A port scanner must not fill the log.
-    report({"rejected", latest(), {{"peer", ip}, {"cause", why}}});
-  }
-
-  event_sink on_event_;
-  std::function<void(std::int64_t, const std::string&)> on_eviction_;
+  setup setup_;
   generation_records records_;
   switchboard board_;
   protocol protocol_;
   std::stop_source fault_signal_;
   bool started_ = false;
-  int strangers_ = 0;
+  std::atomic<bool> excused_ = false;
   std::shared_ptr<line> store_line_ = std::make_shared<line>();
   worker store_thread_{"stint-store"};
 
@@ -252,7 +314,8 @@ class agent final : protocol_io {
   std::condition_variable changed_;
   std::optional<tenure> current_;
   std::int64_t ended_ = 0;
-  std::string end_cause_ = "the generation is over";
+  fault end_{fault_kind::none, 0, "the generation is over"};
+  std::optional<salvage> salvage_;
   bool has_outcome_ = false;
   std::optional<tally> outcome_;
   bool finished_ = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,22 +30,43 @@ inline event generation_event(const roster& sealed, int wanted) {
 }
 
 /// The first sign of a fault is often a bystander's broken collective. So the culprits are those
-/// who miss the roll call, and the first sign is the cause only if it agrees or nobody is missing.
-inline std::optional<event> fault_event(const roll_call& roll, const fault& first_sign) {
+/// who miss the roll call, and the first sign is the cause only if nobody is missing.
+inline std::optional<event> fault_event(const roll_call& roll, const fault& first_sign,
+                                        const job_shape& shape) {
   const auto& previous = roll.previous();
-  std::vector<member> culprits;
-  for (const int rank : roll.absentees()) culprits.push_back(previous.describe(rank));
-  if (culprits.empty() && first_sign.kind == fault_kind::none) return std::nullopt;
+  const auto absentees = roll.absentees();
+  if (absentees.empty() && first_sign.kind == fault_kind::none) return std::nullopt;
+  if (shape.restart_processes) return std::nullopt;  // They have all left, and have said why.
 
-  std::string cause = first_sign.cause;
-  if (roll.survivors() == 0) {
-    cause = "the whole job was lost";
-  } else if (!culprits.empty() && first_sign.kind != fault_kind::hung) {
-    cause = roll.anybody_is_silent() ? "process went silent" : "process died";
+  std::vector<member> culprits;
+  auto worst = presence::dead;
+  for (const auto& [rank, how] : absentees) {
+    culprits.push_back(previous.describe(rank));
+    worst = std::min(worst, how);
   }
   event news{"fault", previous.generation};
-  news.fields["cause"] = std::move(cause);
+  if (roll.survivors() == 0) {
+    news.fields["cause"] = "the whole job was lost";
+  } else if (culprits.empty()) {
+    news.fields["cause"] = first_sign.cause;
+  } else {
+    constexpr std::array causes{"", "process hung", "process went silent", "process died"};
+    news.fields["cause"] = causes.at(static_cast<std::size_t>(worst));
+    if (!first_sign.cause.empty()) news.fields["first_sign"] = first_sign.cause;
+  }
   news.fields["culprits"] = std::move(culprits);
+  return news;
+}
+
+/// For a job whose processes all leave at a fault.
+inline event restart_event(std::int64_t generation, const fault& why, const roster& sealed) {
+  std::vector<member> culprits;
+  for (int rank = 0; rank < sealed.size(); ++rank) {
+    if (sealed.at(rank).who.id() == why.culprit) culprits.push_back(sealed.describe(rank));
+  }
+  event news{"fault", generation, {{"cause", why.cause}, {"culprits", std::move(culprits)}}};
+  if (why.kind == fault_kind::died) news.fields["cause"] = "process died";
+  if (why.kind == fault_kind::silent) news.fields["cause"] = "process went silent";
   return news;
 }
 

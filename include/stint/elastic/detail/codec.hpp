@@ -15,6 +15,7 @@ void fields(Io io, process& who) {
   io("control_port", who.control.port);
   io("state_port", who.state_port);
   io("host", who.host);
+  io("memory", who.memory);
   io("launch", who.launch);
   io("pid", who.mark.pid);
   io("pid_namespace", who.mark.pid_namespace);
@@ -47,12 +48,31 @@ void fields(Io io, claim& record) {
 }
 
 template <class Io>
-void fields(Io /*io*/, heartbeat& /*nothing*/) {}
+void fields(Io io, pulse& record) {
+  io("generation", record.generation);
+  io("coordinator", record.coordinator);
+  io("nonce", record.nonce);
+}
+
+template <class Io>
+void fields(Io io, contact& where) {
+  io("id", where.id);
+  io("ip", where.ip);
+  io("port", where.port);
+}
+
+template <class Io>
+void fields(Io io, heartbeat& sign) {
+  io("excused", sign.excused);
+}
 
 template <class Io>
 void fields(Io io, summons& call) {
   io("generation", call.generation);
-  io("coordinator", call.coordinator);
+  io("reply_to", call.reply_to);
+  io("from_claimant", call.from_claimant);
+  io("after_stall", call.after_stall);
+  io("wards", call.wards);
 }
 
 template <class Io>
@@ -60,6 +80,8 @@ void fields(Io io, ballot& vote) {
   io("generation", vote.generation);
   io("round", vote.round);
   io("votes", vote.votes.answers);
+  io("balance", vote.votes.balance);
+  io("busy", vote.votes.busy);
 }
 
 template <class Io>
@@ -69,16 +91,47 @@ void fields(Io io, verdict& result) {
 }
 
 template <class Io>
+void fields(Io io, attendee& who) {
+  io("id", who.id);
+  io("state", who.state);
+  io("last_seen", who.last_seen);
+  io("stepped_in", who.last_step.generation);
+  io("round", who.last_step.round);
+  io("rank", who.last_step.rank);
+}
+
+template <class Io>
 void fields(Io io, hello& greeting) {
   io("generation", greeting.generation);
-  io("who", greeting.who);
-  io("last_seen", greeting.last_seen);
+  io("attendees", greeting.attendees);
+  io("sender", greeting.sender);
+}
+
+template <class Io>
+void fields(Io io, tree_seat& place) {
+  fields(io, place.where);
+  io("rank", place.rank);
+  io("since", place.since);
 }
 
 template <class Io>
 void fields(Io io, welcome& answer) {
-  io("sealed", answer.sealed);
+  io("generation", answer.generation);
+  io("size", answer.size);
+  io("coordinator", answer.coordinator);
+  io("last_arrival", answer.last_arrival);
   io("settlement", answer.settlement);
+  io("subtree", answer.subtree);
+  io("parent", answer.parent);
+  io("spares", answer.spares);
+}
+
+template <class Io>
+void fields(Io io, salvage& order) {
+  io("generation", order.generation);
+  io("stepped_in", order.stepped_in);
+  io("holders", order.holders);
+  io("holder_ids", order.holder_ids);
 }
 
 template <class Io>

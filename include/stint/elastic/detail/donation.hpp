@@ -1,35 +1,44 @@
 #pragma once
 
-#include <condition_variable>
-#include <cstring>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <stint/checkpoint/detail/restore_plan.hpp>
-#include <stint/net/detail/switchboard.hpp>
+#include <stint/elastic/detail/replica_shelf.hpp>
+#include <stint/elastic/rules.hpp>
+#include <stint/net/detail/errand_line.hpp>
 
 namespace stint::detail {
 
-/// Serves this process's blocks to its peers, and fetches theirs. It has its own links and thread,
-/// so that state never delays a heartbeat. TLS vouches for the bytes.
+/// Moves state between processes: live blocks, and snapshots to and from their vaults. It has its
+/// own links and thread, so that state never delays a heartbeat, and it serves with or without a
+/// rank. Calls throw `regroup` if the peer is lost or `stop` is requested.
 class donation_service {
  public:
   donation_service(process_id self, const std::string& address, std::string_view secret,
-                   std::shared_ptr<copier> device, seconds timeout)
-      : device_{std::move(device)}, timeout_{timeout}, board_{self, address, secret} {
-    board_.start("stint-heal", seconds{1},
-                 {[this](process_id peer, std::string frame) { receive(peer, std::move(frame)); },
-                  [this](process_id peer, const std::string& why) { lose(peer, why); }});
-  }
+                   std::shared_ptr<copier> device, const vault& memory,
+                   const membership_rules& rules, errand_line::stranger_report on_stranger)
+      : device_{std::move(device)},
+        memory_{&memory},
+        shelf_{memory},
+        block_timeout_{rules.hang_timeout},
+        vault_timeout_{2 * rules.heartbeat_timeout},
+        line_{self, address, secret, [this](std::string_view question) { return serve(question); },
+              std::move(on_stranger)} {}
 
-  const contact& self() const { return board_.self(); }
+  const contact& self() const { return line_.self(); }
 
-  /// The blocks are read only between this and `withdraw`.
+  /// The blocks are read only between this and `withdraw`. Older generations' replicas are refused.
   void offer(std::int64_t generation, const std::vector<block>& blocks) {
     const std::scoped_lock lock{offer_mutex_};
     generation_ = generation;
@@ -41,94 +50,139 @@ class donation_service {
     blocks_ = nullptr;
   }
 
-  /// Throws `regroup` if the donor is lost, no longer offers, or `stop` is requested.
-  void fetch(const contact& donor, std::int64_t generation, std::size_t block_index,
-             std::size_t chunk, std::span<std::byte> into, const std::stop_token& stop) {
-    std::unique_lock lock{reply_mutex_};
-    const header question{0, ++serial_, generation, block_index, chunk};
-    awaited_ = donor.id;
-    reply_.reset();
-    failure_.clear();
-    board_.post([this, donor, question] { board_.send(donor, frame_of(question)); });
-    replied_.wait_until(lock, stop, deadline_after(timeout_),
-                        [&] { return reply_ || !failure_.empty(); });
-    awaited_ = 0;
-    if (!reply_ || reply_->size() != sizeof(header) + into.size()) {
-      throw regroup{"a peer did not send its state" + (failure_.empty() ? "" : ": " + failure_)};
-    }
-    std::memcpy(into.data(), reply_->data() + sizeof(header), into.size());
-    reply_.reset();
+  void refuse_replicas_before(std::int64_t generation) { oldest_replica_ = generation; }
+
+  /// TLS vouches for the bytes.
+  void fetch_block(const contact& donor, std::int64_t generation, std::size_t index,
+                   std::size_t chunk, std::span<std::byte> into, const std::stop_token& stop) {
+    const request wish{errand::block, {.slot = std::int64_t(index), .at = {generation}}, chunk};
+    fill(into, line_.ask(donor, frame_of(wish), block_timeout_, stop));
+  }
+
+  std::vector<slot_label> inventory_of(const contact& keeper, const std::stop_token& stop) {
+    const auto answer = line_.ask(keeper, frame_of({errand::inventory}), vault_timeout_, stop);
+    std::vector<slot_label> labels(answer.size() / sizeof(slot_label));
+    fill(std::as_writable_bytes(std::span{labels}), answer);
+    return labels;
+  }
+
+  void read_slot(const contact& keeper, std::int64_t slot, std::uint64_t offset,
+                 std::span<std::byte> into, const std::stop_token& stop) {
+    const request wish{errand::read_slot, {slot}, offset, into.size()};
+    fill(into, line_.ask(keeper, frame_of(wish), vault_timeout_, stop));
+  }
+
+  /// Throws `storage_error` if the keeper has no room.
+  void put_replica(const contact& keeper, const slot_label& label, version secured,
+                   std::uint64_t offset, std::span<const std::byte> part,
+                   const std::stop_token& stop) {
+    const request wish{errand::put_replica, label, offset, part.size(), secured};
+    const auto refusal = line_.ask(keeper, frame_of(wish, part), vault_timeout_, stop);
+    if (refusal == outdated) throw regroup{"a snapshot came too late for its keeper"};
+    if (!refusal.empty()) throw storage_error{"the keeper of its replica has " + refusal};
   }
 
  private:
-  /// A question; or, with the chunk after it, the reply. A reply without one is a refusal.
-  struct header {
-    std::uint64_t is_reply;
-    std::uint64_t serial;
-    std::int64_t generation;
-    std::uint64_t block_index;
-    std::uint64_t chunk;
+  enum class errand : std::uint64_t {
+    block,
+    inventory,
+    read_slot,
+    put_replica
+  };  // NOLINT: no padding
+
+  struct request {
+    errand kind{};
+    slot_label label{};
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+    version secured{};
   };
 
-  static std::string frame_of(const header& start, std::span<const std::byte> chunk = {}) {
-    std::string frame;
-    frame.reserve(channel::prefix_bytes + sizeof start + chunk.size());
-    frame.append(reinterpret_cast<const char*>(&start), sizeof start);
-    frame.append(reinterpret_cast<const char*>(chunk.data()), chunk.size());
+  static constexpr const char* outdated = "outdated";
+
+  static std::string frame_of(std::span<const std::byte> first,
+                              std::span<const std::byte> second = {}) {
+    auto frame = errand_line::frame_for(first.size() + second.size());
+    for (const auto part : {first, second}) {
+      frame.append(reinterpret_cast<const char*>(part.data()), part.size());
+    }
     return frame;
   }
 
-  void receive(process_id from, std::string frame) {
-    header start{};
-    if (frame.size() < sizeof start) throw regroup{"a frame is too short"};
-    std::memcpy(&start, frame.data(), sizeof start);
-    if (start.is_reply == 0) return board_.reply(from, serve(start));
-    const std::scoped_lock lock{reply_mutex_};
-    if (from != awaited_ || start.serial != serial_) return;
-    reply_ = std::move(frame);
-    replied_.notify_all();
+  static std::string frame_of(const request& wish, std::span<const std::byte> part = {}) {
+    return frame_of(std::as_bytes(std::span{&wish, 1}), part);
   }
 
-  std::string serve(header question) {
-    question.is_reply = 1;
-    const std::scoped_lock lock{offer_mutex_};
-    if (blocks_ == nullptr || question.generation != generation_) return frame_of(question);
-    const auto& wanted = blocks_->at(question.block_index);
-    if (question.chunk >= chunks_in(wanted.bytes())) return frame_of(question);
-    const auto size = size_of_chunk(question.chunk, wanted.bytes());
-    const auto* bytes = wanted.data + question.chunk * chunk_bytes;
-    if (!wanted.on_host) {
-      if (!landing_) landing_ = device_->allocate_host(chunk_bytes);
-      device_->enqueue(landing_.get(), bytes, size);
-      device_->synchronize();
-      bytes = landing_.get();
+  static void fill(std::span<std::byte> into, const std::string& answer) {
+    if (answer.size() != into.size()) throw regroup{"a peer no longer offers its state"};
+    answer.copy(reinterpret_cast<char*>(into.data()), into.size());
+  }
+
+  std::string serve(std::string_view question) {
+    request wish;
+    if (question.size() < sizeof wish) throw regroup{"a frame is too short"};
+    question.copy(reinterpret_cast<char*>(&wish), sizeof wish);
+    switch (wish.kind) {
+      case errand::block:
+        return serve_block(wish);
+      case errand::inventory: {
+        const auto labels = memory_->inventory();
+        return frame_of(std::as_bytes(std::span{labels}));
+      }
+      case errand::read_slot: {
+        if (wish.bytes > channel::max_frame / 2) throw regroup{"a read is too long"};
+        auto answer = errand_line::frame_for(wish.bytes);
+        answer.resize(wish.bytes);
+        memory_->read(wish.label.slot, wish.offset, std::as_writable_bytes(std::span{answer}));
+        return answer;
+      }
+      case errand::put_replica:
+        return keep_replica(wish, std::as_bytes(std::span{question.substr(sizeof wish)}));
     }
-    return frame_of(question, {bytes, size});
+    throw regroup{"a question of an unknown kind"};
   }
 
-  void lose(process_id peer, const std::string& why) {
-    const std::scoped_lock lock{reply_mutex_};
-    if (peer != awaited_) return;
-    failure_ = why;
-    replied_.notify_all();
+  std::string serve_block(const request& wish) {
+    const std::scoped_lock lock{offer_mutex_};
+    if (blocks_ == nullptr || wish.label.at.generation != generation_) return {};
+    const auto& wanted = blocks_->at(static_cast<std::size_t>(wish.label.slot));
+    if (wish.offset >= chunks_in(wanted.bytes())) return {};
+    const auto size = size_of_chunk(wish.offset, wanted.bytes());
+    const auto* bytes = wanted.data + wish.offset * chunk_bytes;
+    if (!wanted.on_host) try {
+        if (!landing_) landing_ = device_->allocate_host(chunk_bytes);
+        device_->enqueue(landing_.get(), bytes, size);
+        device_->synchronize();
+        bytes = landing_.get();
+      } catch (const error&) {
+        return {};  // The training thread meets the same failure.
+      }
+    return frame_of(std::span{bytes, size});
+  }
+
+  std::string keep_replica(const request& wish, std::span<const std::byte> part) try {
+    if (wish.label.at.generation < oldest_replica_) return outdated;
+    shelf_.put(wish.label, wish.secured, wish.offset, part);
+    return {};
+  } catch (const regroup&) {
+    return outdated;
+  } catch (const error& problem) {
+    return problem.what();
   }
 
   std::shared_ptr<copier> device_;
-  seconds timeout_;
+  const vault* memory_;
+  replica_shelf shelf_;
+  std::atomic<std::int64_t> oldest_replica_ = 0;
+  seconds block_timeout_;
+  seconds vault_timeout_;
 
   std::mutex offer_mutex_;
   std::int64_t generation_ = 0;
   const std::vector<block>* blocks_ = nullptr;
   std::shared_ptr<std::byte> landing_;
 
-  std::mutex reply_mutex_;
-  std::condition_variable_any replied_;
-  std::uint64_t serial_ = 0;
-  process_id awaited_ = 0;
-  std::optional<std::string> reply_;
-  std::string failure_;
-
-  switchboard board_;
+  errand_line line_;
 };
 
 }  // namespace stint::detail

@@ -25,7 +25,7 @@ enum class fault_kind : std::uint8_t {
   none,  ///< The generation ended in order, to let a process in.
   died,
   silent,
-  hung,
+  stalled,  ///< All are alive, but somebody has waited too long.
   reported,
 };
 
@@ -35,10 +35,13 @@ struct fault {
   std::string cause{};
 };
 
-/// Coordinator to the members of the previous generation: come to mine.
+/// From a claimant, or passed on by an usher: answer the roll call for this generation.
 struct summons {
   std::int64_t generation = 0;
-  process coordinator{};
+  contact reply_to{};
+  bool from_claimant = true;
+  bool after_stall = false;
+  std::vector<contact> wards{};  ///< Those for whom the receiver is the usher.
 };
 
 /// Up the tree: a subtree's answers.
@@ -53,18 +56,55 @@ struct verdict : ballot {
   bool last = false;  ///< The generation ends here, in order.
 };
 
-/// To a coordinator: let me in. From now on the sender ignores older verdicts.
-struct hello {
+/// The last step that a process applied, and its rank at the time.
+struct step_mark {
   std::int64_t generation = 0;
-  process who{};
-  std::optional<verdict> last_seen{};
+  std::int64_t round = 0;
+  int rank = 0;
 };
 
-/// From a coordinator. Whoever is not in the roster is a spare.
-struct welcome {
-  roster sealed{};
+enum class presence : std::uint8_t {
+  here,   ///< From now on it ignores older verdicts.
+  stuck,  ///< The process answers, but its training thread does not.
+  silent,
+  dead,
+};
+
+struct attendee {
+  process_id id = 0;
+  presence state = presence::here;
+  std::optional<verdict> last_seen{};
+  step_mark last_step{};
+};
+
+/// To a claimant or its usher, for the sender or for its wards.
+struct hello {
+  std::int64_t generation = 0;
+  std::vector<attendee> attendees{};
+  std::optional<process> sender{};  ///< If it comes unasked.
+};
+
+struct tree_seat {
+  int rank = 0;
+  contact where{};
+  std::int64_t since = 0;
+};
+
+/// What all members know of their generation.
+struct charter {
+  std::int64_t generation = 0;
+  int size = 0;
+  tree_seat coordinator{};
+  std::int64_t last_arrival = 0;  ///< The newest generation that seated a newcomer.
   /// The newest verdict that any survivor saw. It settles a vote that was cut short.
   std::optional<verdict> settlement{};
+};
+
+/// Down the new tree, so that nobody is sent more than lies below it.
+struct welcome : charter {
+  std::vector<tree_seat> subtree{};  ///< The receiver first. Empty for a spare.
+  contact parent{};
+  std::vector<process> spares{};  ///< Only for the coordinator.
 };
 
 /// Floods the tree: this generation has ended.
@@ -73,16 +113,27 @@ struct over {
   fault why{};
 };
 
-/// From the coordinator: the job's completion is on record.
+/// From a claimant that has too few to go on with: save what you have.
+struct salvage {
+  std::int64_t generation = 0;
+  std::int64_t stepped_in = 0;  ///< The generation of the newest step.
+  std::vector<int> holders{};   ///< The ranks of that generation which have the step.
+  std::vector<process_id> holder_ids{};
+};
+
+/// Down the tree: the job's completion is on record.
 struct farewell {
   std::int64_t generation = 0;
 };
 
-struct heartbeat {};
+struct heartbeat {
+  bool excused = false;  ///< Somebody on the sender's side of this link is in a declared section.
+};
 
-using message = std::variant<heartbeat, summons, ballot, verdict, hello, welcome, over, farewell>;
+using message =
+    std::variant<heartbeat, summons, ballot, verdict, hello, welcome, over, farewell, salvage>;
 
-/// The record whose creation makes a process a generation's coordinator.
+/// The record whose creation lets a process hold a generation's roll call.
 struct claim {
   std::int64_t generation = 0;
   process coordinator{};
@@ -90,14 +141,33 @@ struct claim {
   stint::fingerprint fingerprint{};
 };
 
-/// What the store says about a run.
+/// The record that a living coordinator keeps replacing.
+struct pulse {
+  std::int64_t generation = 0;
+  process coordinator{};
+  std::uint64_t nonce = 0;
+};
+
+/// What a process knows of itself, which saves most surveys from reading a roster.
+struct standing {
+  process self{};
+  std::int64_t seated_in = 0;  ///< The last generation in which it had a rank.
+  std::int64_t greeted = 0;    ///< The last whose roll call it answered.
+  bool restarts = false;       ///< Whether the death of any member ends them all.
+};
+
+/// What the store says about a run, to one process.
 struct survey {
-  std::optional<claim> newest{};
-  std::optional<roster> sealed{};  ///< The newest that was, which may be older than the claim.
-  bool finished = false;           ///< Whether `sealed` completed the job.
-  std::string beat{};              ///< Changes while a coordinator lives.
-  bool claimant_dead = false;      ///< Provably.
-  bool members_dead = true;        ///< Provably, all of `sealed`.
+  std::optional<claim> newest{};  ///< With the process that has since taken it over, if one has.
+  std::int64_t sealed = 0;        ///< The newest that was, which may be older than the claim.
+  bool finished = false;          ///< Whether that one completed the job.
+  std::string beat{};             ///< Changes while a coordinator lives.
+  bool is_member = false;         ///< Of the sealed generation.
+  bool same_launch = false;       ///< As some member of the finished generation.
+  // These count only the provably dead, and the members only if somebody could act on that.
+  bool coordinator_dead = false;
+  bool any_member_dead = false;
+  bool all_members_dead = false;
 };
 
 }  // namespace stint::detail

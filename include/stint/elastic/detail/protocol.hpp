@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdint>
+#include <exception>
 #include <functional>
 #include <map>
 #include <optional>
@@ -14,18 +16,16 @@
 
 #include <stint/core/error.hpp>
 #include <stint/elastic/detail/admission.hpp>
-#include <stint/elastic/detail/announcements.hpp>
-#include <stint/elastic/detail/ballot_box.hpp>
+#include <stint/elastic/detail/convener.hpp>
 #include <stint/elastic/detail/liveness.hpp>
 #include <stint/elastic/detail/patience.hpp>
-#include <stint/elastic/detail/protocol_io.hpp>
-#include <stint/elastic/detail/roll_call.hpp>
-#include <stint/elastic/detail/voter.hpp>
+#include <stint/elastic/detail/sitting.hpp>
+#include <stint/elastic/detail/usher.hpp>
 
 namespace stint::detail {
 
-/// One process's side of membership and voting, as a state machine with no I/O and no clock of
-/// its own. `docs/elasticity.md` gives the rules and the faults that each one closes.
+/// One process's way from generation to generation, as a state machine with no I/O and no clock of
+/// its own. `docs/protocol.md` gives the rules and the faults that each one closes.
 ///
 ///     seeking -> claiming -> gathering -> sealing -> seated -> closing -> left
 ///         \---------------> following ------------/      \-> seeking, at a fault
@@ -40,7 +40,12 @@ class protocol {
         first_generation_{first_generation},
         admission_{self, shape},
         peers_{shape.heartbeat_timeout},
-        patience_{shape} {}
+        patience_{shape},
+        sitting_{io, self.id()} {}
+
+  protocol(const protocol&) = delete;
+  protocol& operator=(const protocol&) = delete;
+  ~protocol() = default;
 
   /// Call before each input.
   protocol& at(instant now) {
@@ -48,18 +53,49 @@ class protocol {
     return *this;
   }
 
-  // From the training thread.
-
-  /// Answered by `settled`, however many faults come between.
-  void vote(std::int64_t generation, round_kind kind, const std::string& answer) {
-    if (!is_seated_in(generation)) return io_->settled(std::nullopt);
-    voter_.cast(generation, box_->round(), kind);
-    handle(self_.id(), ballot{generation, box_->round(), tally::of(rank_, answer)});
+  /// When `on_tick` is due. Any input can bring that forward.
+  instant next_tick() const {
+    auto next = peers_.next_tick();
+    if (phase_ == phase::seeking && wants_survey()) next = std::min(next, next_survey_);
+    if (phase_ == phase::gathering || usher_.has_news()) {
+      next = std::min(next, deadline_after(short_tick, now_));
+    }
+    if (stuck_) next = std::min(next, eviction_due_);
+    if (excused_until_ > now_) next = std::min(next, excused_until_);
+    return phase_ == phase::left ? instant::max() : next;
   }
 
-  void abandon(std::int64_t generation, const std::string& cause) {
+  // From the training thread and its watchdog.
+
+  /// Answered by `settled`, however many faults come between.
+  void vote(std::int64_t generation, round_kind kind, const tally& answer) {
+    if (!is_seated_in(generation)) return io_->settled(std::nullopt);
+    handle(self_.id(), sitting_.cast(kind, answer));
+  }
+
+  void abandon(std::int64_t generation, fault_kind kind, const std::string& cause) {
     if (!is_seated_in(generation)) return;
-    end_generation({fault_kind::reported, 0, fmt::format("rank {}: {}", rank_, cause)});
+    end_generation({kind, 0, fmt::format("rank {}: {}", sitting_.place().rank(), cause)});
+  }
+
+  /// The training thread is not the one that a stall of that generation is waiting for.
+  void vouch(std::int64_t generation) {
+    vouched_for_ = std::max(vouched_for_, generation);
+    if (vouched_for_ >= sitting_.place().generation) release();
+  }
+
+  /// While it waits for a generation, it is vouched for in all.
+  void set_joining(bool joining) {
+    joining_ = joining;
+    if (!joining) return;
+    thread_due_.reset();
+    release();
+  }
+
+  /// Nobody counts as hung before then.
+  void excuse_until(instant end) {
+    excused_until_ = end;
+    sitting_.excuse(self_.id(), now_ < end, phase_ == phase::seated);
   }
 
   // From the network.
@@ -67,35 +103,29 @@ class protocol {
   void on_message(process_id from, const message& content) {
     if (phase_ == phase::left) return;
     peers_.heard(from, now_);
+    if (phase_ == phase::following && from == leader_.id && !gathered_since_)
+      gathered_since_ = now_;
     std::visit([&](const auto& each) { this->handle(from, each); }, content);
   }
 
-  void on_lost(process_id peer, const std::string& why, fault_kind kind = fault_kind::died) {
-    peers_.forget(peer);
-    spares_.erase(peer);
-    if (phase_ == phase::gathering) {
-      roll_call_->remove(peer);
-      try_to_seal();
-    } else if (phase_ == phase::seated || phase_ == phase::closing) {
-      const auto rank = roster_.rank_of(peer);
-      if (rank) end_generation({kind, peer, fmt::format("lost rank {}: {}", *rank, why)});
-    } else if (peer == leader_ && (phase_ == phase::following || phase_ == phase::parked)) {
-      gave_up_on_ = generation_;
-      patience_.note("cannot reach the coordinator: " + why);
-      seek_after_pause();
-    }
+  /// `is_dead` only if the peer's host said so. Otherwise it may be this process that is cut off.
+  void on_lost(process_id peer, const std::string& why, bool is_dead) {
+    const bool is_unreached = phase_ == phase::following && peer == leader_.id && !gathered_since_;
+    if (is_dead || !is_unreached) lose(peer, why, is_dead);
   }
 
   void on_tick() {
     if (phase_ == phase::left) return;
     for (const auto peer : peers_.silent(now_)) {
-      on_lost(peer, fmt::format("silent for {:g} s", shape_.heartbeat_timeout.count()),
-              fault_kind::silent);
+      io_->disconnect(peer);
+      lose(peer, fmt::format("silent for {:g} s", shape_.heartbeat_timeout.count()), false);
     }
     if (peers_.beat_is_due(now_)) beat();
     if (phase_ == phase::seeking && now_ >= next_survey_) request_survey();
     if (phase_ == phase::gathering) try_to_seal();
-    if (phase_ == phase::seated) check_for_hang();
+    report_wards();
+    excuse_until(excused_until_);
+    check_thread();
     check_patience();
   }
 
@@ -103,21 +133,25 @@ class protocol {
 
   void on_survey(const survey& run) {
     surveying_ = false;
+    const auto newest = run.newest ? run.newest->generation : 0;
+    if (phase_ == phase::seated && newest > generation_) {
+      return end_generation({fault_kind::reported, 0, "another process has taken the job over"});
+    }
     if (phase_ != phase::seeking && phase_ != phase::gathering) return;
     if (const auto difference = admission_.refusal(run)) {
       return fail(config_error{"the run directory is in use by another job: " + *difference});
     }
     if (admission_.job_is_complete(run)) return finish();
-    const auto newest = run.newest ? run.newest->generation : 0;
     if (phase_ == phase::gathering) {
       if (newest > generation_) seek(seconds{0});
-    } else if (newest >= generation_ && admission_.may_claim(run, gave_up_on_, now_)) {
+    } else if (newest < generation_ || stuck_) {
+      seek_after_pause();
+    } else if (admission_.may_claim(run, gave_up_on_, now_)) {
       phase_ = phase::claiming;
       claimed_ = std::max(newest + 1, first_generation_);
       io_->try_claim(admission_.claim_for(claimed_));
-    } else if (newest >= generation_ && run.newest && admission_.is_compatible(*run.newest) &&
-               run.newest->coordinator.id() != self_.id()) {
-      follow(newest, run.newest->coordinator);
+    } else if (admission_.may_follow(run)) {
+      follow(newest, run.newest->coordinator.control, true);
     } else {
       seek_after_pause();
     }
@@ -129,10 +163,9 @@ class protocol {
     if (!previous) return seek(seconds{0});
     generation_ = generation;
     phase_ = phase::gathering;
-    fault_is_announced_ = false;
-    const auto suspect = fault_.kind == fault_kind::silent ? fault_.culprit : 0;
-    roll_call_.emplace(shape_, std::move(*previous), my_hello(), suspect, now_);
-    summon_everybody();
+    gathered_since_ = now_;
+    convener_.emplace(*io_, shape_, generation, std::move(*previous), fault_, now_);
+    convener_->summon(self_, sitting_.attendance(), std::exchange(spares_, {}));
     replay_early_messages();
     if (phase_ == phase::gathering) try_to_seal();
   }
@@ -140,27 +173,24 @@ class protocol {
   void on_sealed(std::int64_t generation, bool won) {
     if (phase_ != phase::sealing || generation != generation_) return;
     if (!won) return seek(seconds{0});
-    io_->report(generation_event(decision_.sealed, shape_.ranks));
-    send_to_members(decision_.sealed, decision_);
-    take_place(decision_);
-    for (const auto& spare : decision_.sealed.spares) park(spare);
+    io_->report(generation_event(decided_, shape_.ranks));
+    const auto answer = welcome_for(decided_, convener_->roll().settlement());
+    if (answer.coordinator.where.id == self_.id()) return take_place(answer);
+    io_->send(answer.coordinator.where, answer);
+    take_place({static_cast<const charter&>(answer)});
   }
 
   void on_finish_recorded() {
-    if (phase_ != phase::closing) return;
-    if (rank_ == roster_.coordinator) {
-      send_to_members(roster_, farewell{generation_});
-      for (const auto& [id, spare] : spares_) io_->send(spare.control, farewell{generation_});
-    }
-    finish();
+    if (phase_ == phase::closing) bid_farewell();
   }
 
   /// An error says nothing about the records, so the only way on is to read them again.
   void on_store_error(const std::string& why) {
     surveying_ = false;
     patience_.note(why);
-    if (phase_ == phase::closing) return fail(storage_error{why});
-    if (phase_ == phase::seeking || phase_ == phase::claiming || phase_ == phase::sealing) {
+    if (phase_ == phase::closing) {
+      must_record_finish_ = true;
+    } else if (phase_ == phase::seeking || phase_ == phase::claiming || phase_ == phase::sealing) {
       seek_after_pause();
     }
   }
@@ -178,79 +208,149 @@ class protocol {
     left
   };
 
-  /// Members claim in turn, so that usually only one does.
-  static constexpr seconds claim_stagger{0.05};
+  static constexpr seconds short_tick{0.02};
 
   bool is_seated_in(std::int64_t generation) const {
     return phase_ == phase::seated && generation == generation_;
   }
 
-  tree_place place() const { return {roster_, rank_, shape_.fan_out}; }
-  hello my_hello() const { return {generation_, self_, voter_.last_verdict()}; }
-
-  void send_to(const std::vector<int>& ranks, const message& content) {
-    for (const int rank : ranks) io_->send(roster_.at(rank).who.control, content);
-  }
-
-  void send_to_members(const roster& all, const message& content) {
-    for (const auto& each : all.members) {
-      if (each.who.id() != self_.id()) io_->send(each.who.control, content);
+  void lose(process_id peer, const std::string& why, bool is_dead) {
+    const auto how = is_dead ? presence::dead : presence::silent;
+    peers_.forget(peer);
+    spares_.erase(peer);
+    if (phase_ == phase::gathering) {
+      convener_->lose(peer, how, now_);
+      try_to_seal();
+    } else if (phase_ == phase::seated || phase_ == phase::closing) {
+      if (sitting_.place().is_neighbour(peer)) lose_neighbour(peer, why, is_dead);
+    } else if (peer == leader_.id && (phase_ == phase::following || phase_ == phase::parked)) {
+      patience_.note("cannot reach the coordinator: " + why);
+      give_up_on_leader();
+    } else if (usher_.wards().contains(peer) && usher_.note({peer, how})) {
+      report_wards();
     }
   }
 
   // Finding a generation.
 
   void seek(seconds delay) {
+    dismiss_followers();
     phase_ = phase::seeking;
-    peers_.forget_all();
     next_survey_ = deadline_after(delay, now_);
     if (delay <= seconds{0}) request_survey();
   }
 
   void seek_after_pause() { seek(patience_.next_pause()); }
 
-  void request_survey() {
-    if (!std::exchange(surveying_, true)) io_->take_survey();
+  /// Members go to the store in turn, so that few do before a summons reaches them.
+  seconds my_turn() const {
+    const auto& place = sitting_.place();
+    const bool root_is_lost = place.coordinator.where.id == fault_.culprit;
+    const int turn = std::max(0, place.tree.index_of(place.rank()) - (root_is_lost ? 1 : 0));
+    const auto level = static_cast<double>(std::bit_width(static_cast<unsigned>(turn)));
+    return std::min(seconds{0.04} * level * level, shape_.heartbeat_timeout / 5);
   }
 
-  void follow(std::int64_t generation, const process& coordinator) {
+  void give_up_on_leader() {
+    gave_up_on_ = generation_;
+    seek(patience_.next_pause() + (phase_ == phase::parked ? seconds{0} : my_turn()));
+  }
+
+  bool wants_survey() const { return !surveying_ && !stuck_; }
+
+  void request_survey() {
+    if (!wants_survey()) return;
+    surveying_ = true;
+    io_->take_survey({self_, sitting_.place().generation, generation_, shape_.restart_processes});
+  }
+
+  /// Tells those who wait on this process's roll call to look elsewhere.
+  void dismiss_followers() {
+    if (phase_ == phase::gathering || phase_ == phase::sealing) {
+      for (const auto& each : peers_.watched()) io_->send(each, over{generation_});
+    }
+    for (const auto& [id, ward] : usher_.wards()) io_->send(ward, over{generation_});
+    usher_ = {};
+    peers_.forget_all();
+  }
+
+  void follow(std::int64_t generation, const contact& leader, bool unasked) {
+    dismiss_followers();
+    for (const auto& [id, spare] : std::exchange(spares_, {})) {
+      io_->send(spare.control, over{sitting_.place().generation});
+    }
+    // Or two sides without a majority would void each other's claims for ever.
+    const bool gathered_in_vain =
+        gathered_since_ && now_ - *gathered_since_ > shape_.majority_wait() * 1.5;
+    yields_ = yields_ || (gathered_in_vain && generation > generation_);
+    gathered_since_ = unasked ? std::nullopt : std::optional{now_};
     generation_ = generation;
     phase_ = phase::following;
-    leader_ = coordinator.id();
+    leader_ = leader;
     patience_.note({});
-    release_spares();
-    peers_.forget_all();
-    peers_.watch(coordinator.control, now_);
-    io_->send(coordinator.control, my_hello());
+    const auto first_wait = yields_ ? 2 * shape_.minority_wait() : shape_.follower_wait();
+    peers_.watch(leader, now_, unasked ? first_wait : shape_.heartbeat_timeout);
+    greet(unasked);
+  }
+
+  void greet(bool unasked) {
+    auto own = sitting_.attendance();
+    if (stuck_) own.state = presence::stuck;
+    io_->send(leader_, hello{generation_, {own}, unasked ? std::optional{self_} : std::nullopt});
   }
 
   void handle(process_id /*from*/, const summons& call) {
-    if (call.generation <= generation_) return;
-    if (phase_ == phase::closing) return end_generation({});
+    const bool is_repeated = call.generation == generation_ && call.from_claimant &&
+                             (phase_ == phase::following || phase_ == phase::seeking) &&
+                             call.generation > sitting_.place().generation;
+    if (call.generation <= generation_ && !is_repeated) return;
+    if (phase_ == phase::closing) return io_->record_finish(generation_);
     if (phase_ == phase::seated) {
-      announce_end({fault_kind::reported, 0, "another member began the next generation"});
+      const auto kind = call.after_stall ? fault_kind::stalled : fault_kind::reported;
+      if (!announce_end({kind, 0, "another member began the next generation"})) return;
     }
-    follow(call.generation, call.coordinator);
+    follow(call.generation, call.reply_to, false);
+    usher_ = usher{call.wards};
+    for (const auto& ward : call.wards) {
+      io_->send(ward, summons{generation_, self_.control, false, call.after_stall});
+    }
+  }
+
+  void release() {
+    if (std::exchange(stuck_, false) && phase_ == phase::following) greet(false);
+  }
+
+  void report_wards() {
+    if (usher_.has_news()) io_->send(leader_, hello{generation_, usher_.take_news()});
   }
 
   void handle(process_id /*from*/, const welcome& answer) {
-    if (phase_ == phase::following && answer.sealed.generation == generation_) take_place(answer);
+    if (answer.generation != generation_ || answer.generation <= sitting_.place().generation)
+      return;
+    if (phase_ == phase::following || phase_ == phase::seeking) take_place(answer);
   }
 
   void take_place(const welcome& answer) {
-    if (voter_.is_waiting()) io_->settled(voter_.settle(answer.settlement));
-    roster_ = answer.sealed;
+    sitting_.settle(answer.settlement);
     fault_ = {};
+    yields_ = false;
+    gathered_since_.reset();
+    convener_.reset();
+    usher_ = {};
     patience_.renew();
-    const auto rank = roster_.rank_of(self_.id());
-    phase_ = rank ? phase::seated : phase::parked;
-    if (rank) {
-      rank_ = *rank;
-      box_.emplace(roster_, rank_, shape_.fan_out);
-      peers_.forget_all();
-      for (const int each : place().neighbours()) peers_.watch(roster_.at(each).who.control, now_);
-      send_to(place().neighbours(), heartbeat{});  // Opens the links, so that a death shows.
-      io_->seated(roster_, rank_);
+    peers_.forget_all();
+    if (answer.subtree.empty()) {
+      phase_ = phase::parked;
+      leader_ = answer.coordinator.where;
+      peers_.watch(leader_, now_);
+    } else {
+      phase_ = phase::seated;
+      if (!joining_ && !thread_due_) thread_due_ = deadline_after(shape_.hang_timeout, now_);
+      sitting_.begin(answer, shape_.fan_out);
+      for (const auto& each : sitting_.place().neighbours()) peers_.watch(each, now_);
+      for (const auto& spare : answer.spares) park(spare);
+      // Newcomers look for the claimant until a beat names its successor.
+      if (sitting_.place().is_coordinator() && claimed_ != generation_) io_->beat(generation_);
     }
     replay_early_messages();
   }
@@ -258,20 +358,26 @@ class protocol {
   /// A peer can learn of a generation before this process does.
   template <class Message>
   bool defer(process_id from, const Message& content) {
-    const auto generation = content.generation;
-    const bool early =
-        phase_ == phase::claiming
-            ? generation == claimed_
-            : generation == generation_ && (phase_ == phase::following || phase_ == phase::sealing);
-    if (early) early_.emplace_back([this, from, content] { handle(from, content); });
+    const bool early = phase_ == phase::claiming
+                           ? content.generation == claimed_
+                           : content.generation == generation_ && phase_ == phase::sealing;
+    if (early) early_.emplace_back(from, content);
     return early;
   }
 
   void replay_early_messages() {
-    for (const auto& replay : std::exchange(early_, {})) replay();
+    for (const auto& [from, content] : std::exchange(early_, {})) on_message(from, content);
+  }
+
+  /// A thread can hang in a generation that has ended, where no watchdog counts its progress.
+  void check_thread() {
+    if (stuck_ && now_ >= eviction_due_) return leave("its training thread hangs; " + fault_.cause);
+    if (!thread_due_ || now_ < std::max(*thread_due_, excused_until_)) return;
+    abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
   }
 
   void check_patience() {
+    if (phase_ == phase::left) return;
     if (phase_ == phase::seated || phase_ == phase::parked) {
       patience_.renew();
     } else if (patience_.is_exhausted(now_)) {
@@ -282,142 +388,143 @@ class protocol {
     }
   }
 
-  // Coordinating.
-
-  void summon_everybody() {
-    const summons call{generation_, self_};
-    send_to_members(roll_call_->previous(), call);
-    for (const auto& spare : roll_call_->previous().spares) spares_[spare.id()] = spare;
-    spares_.erase(self_.id());
-    for (const auto& [id, spare] : std::exchange(spares_, {})) {
-      if (roll_call_->previous().rank_of(id)) continue;
-      roll_call_->await_spare(id);
-      io_->send(spare.control, call);
-    }
-  }
+  // Being asked for a place.
 
   void handle(process_id from, const hello& greeting) {
     if (defer(from, greeting) || greeting.generation > generation_) return;
-    // Or one who read the records just before they changed would wait for a heartbeat timeout.
-    if (greeting.generation < generation_) {
-      return io_->send(greeting.who.control, over{greeting.generation});
-    }
-    if (phase_ == phase::gathering) {
-      roll_call_->add(greeting);
-      peers_.watch(greeting.who.control, now_);
+    const bool is_current = greeting.generation == generation_;
+    const auto& place = sitting_.place();
+    if (is_current && phase_ == phase::gathering) {
+      if (const auto where = convener_->hear(from, greeting, now_)) peers_.watch(*where, now_);
+      if (greeting.sender) io_->send(greeting.sender->control, heartbeat{});
       try_to_seal();
-    } else if (phase_ == phase::seated && !roster_.rank_of(from)) {
-      park(greeting.who);
-    } else if (phase_ != phase::closing) {
-      io_->send(greeting.who.control, over{generation_});
+    } else if (const auto ward = usher_.wards().find(from);
+               is_current && ward != usher_.wards().end()) {
+      peers_.watch(ward->second, now_);
+      if (usher_.note(greeting.attendees.at(0))) report_wards();
+    } else if (phase_ == phase::closing ||
+               (is_current && place.generation == generation_ && place.has_member(from))) {
+      return;
+    } else if (is_current && greeting.sender && phase_ == phase::seated && place.is_coordinator()) {
+      park(*greeting.sender);
+    } else {
+      io_->send(greeting.sender ? greeting.sender->control : contact{from},
+                over{greeting.generation});
     }
   }
 
   void try_to_seal() {
-    if (!roll_call_->is_complete(now_)) return;
-    if (!std::exchange(fault_is_announced_, true)) {
-      if (auto news = fault_event(*roll_call_, fault_)) io_->report(std::move(*news));
-    }
-    auto decided = roll_call_->conclude(now_);
+    auto decided = convener_->decide(now_);
     if (!decided) {
-      patience_.note(
-          fmt::format("only {} of {} ranks are here", roll_call_->present(), shape_.ranks));
+      const auto& roll = convener_->roll();
+      if (!roll.is_complete(now_)) return;
+      patience_.note(fmt::format("only {} of {} ranks are here", roll.present(), shape_.ranks));
       return;
     }
-    decision_ = std::move(*decided);
+    decided_ = std::move(*decided);
     phase_ = phase::sealing;
-    io_->try_seal(decision_.sealed);
+    io_->try_seal(decided_);
   }
 
   void park(const process& spare) {
-    io_->send(spare.control, decision_);
-    if (phase_ != phase::seated) return io_->send(spare.control, over{generation_});
+    io_->send(spare.control, welcome{static_cast<const charter&>(sitting_.place())});
     spares_[spare.id()] = spare;
     peers_.watch(spare.control, now_);
   }
 
-  void release_spares() {
-    for (const auto& [id, spare] : std::exchange(spares_, {})) {
-      io_->send(spare.control, over{roster_.generation});
-    }
+  void handle(process_id /*from*/, const salvage& order) {
+    if (order.generation == generation_ && phase_ == phase::following) io_->must_salvage(order);
   }
+
+  // In a generation.
 
   void beat() {
-    for (const auto& peer : peers_.watched()) io_->send(peer, heartbeat{});
-    if (phase_ == phase::gathering) request_survey();
-    if (phase_ == phase::gathering || (phase_ == phase::seated && rank_ == roster_.coordinator)) {
-      io_->beat();
+    for (const auto& peer : peers_.watched()) io_->send(peer, sitting_.heartbeat_for(peer.id));
+    if (phase_ == phase::gathering ||
+        (phase_ == phase::seated && sitting_.place().is_coordinator())) {
+      io_->beat(generation_);
+      request_survey();  // A successor's summons may not get through.
+    }
+    if (std::exchange(must_record_finish_, false)) io_->record_finish(generation_);
+  }
+
+  void handle(process_id from, const heartbeat& sign) {
+    if (phase_ == phase::seated && sitting_.place().is_neighbour(from)) {
+      sitting_.excuse(from, sign.excused, true);
     }
   }
 
-  static void handle(process_id /*from*/, const heartbeat& /*nothing*/) {}
-
-  // Voting.
-
   void handle(process_id from, const ballot& vote) {
-    if (defer(from, vote) || !is_seated_in(vote.generation)) return;
-    auto subtree = box_->add(roster_.rank_of(from).value_or(-1), vote, now_);
-    if (!subtree) return;
-    if (const auto parent = place().parent()) return send_to({*parent}, *subtree);
-    const bool can_grow = shape_.usable(roster_.members.size() + spares_.size()) > roster_.size();
-    handle(self_.id(), verdict{std::move(*subtree), can_grow && voter_.kind() == round_kind::step});
+    if (!is_seated_in(vote.generation)) return;
+    auto all = sitting_.collect(from, vote);
+    if (!all) return;
+    const int size = sitting_.place().size;
+    const bool grows = sitting_.kind() == round_kind::step && !all->votes.busy &&
+                       !spares_.empty() &&
+                       shape_.usable(static_cast<std::size_t>(size) + spares_.size()) > size;
+    handle(self_.id(), verdict{std::move(*all), grows});
   }
 
   void handle(process_id /*from*/, const verdict& result) {
-    // After a hello, the coordinator settles the vote from what the hello said.
-    if (result.generation != generation_ || !voter_.accept(result)) return;
-    send_to(place().children(), result);
-    box_->next_round();
+    // After a hello, the claimant settles the vote from what the hello said.
+    if (result.generation != generation_ || !sitting_.accept(result)) return;
     if (result.last && phase_ == phase::seated) end_generation({});
-    if (voter_.kind() == round_kind::finish) {
+    if (sitting_.kind() == round_kind::finish) {
       const bool undisturbed = std::exchange(phase_, phase::closing) == phase::seated;
-      if (!undisturbed || rank_ == roster_.coordinator) io_->record_finish(generation_);
+      if (!undisturbed || sitting_.place().is_coordinator()) io_->record_finish(generation_);
     }
     io_->settled(result.votes);
-  }
-
-  void check_for_hang() {
-    if (const auto rank = box_->overdue(now_, shape_.hang_timeout)) {
-      end_generation({fault_kind::hung, roster_.at(*rank).who.id(),
-                      fmt::format("rank {} kept the others waiting for {:g} s", *rank,
-                                  shape_.hang_timeout.count())});
-    }
   }
 
   // Ending.
 
   void handle(process_id from, const over& end) {
     if (end.generation != generation_) return;
-    if (from == leader_ && (phase_ == phase::parked || phase_ == phase::following)) {
-      gave_up_on_ = generation_;
-      seek_after_pause();
-    } else if (!defer(from, end) && end.why.kind != fault_kind::none &&
-               (phase_ == phase::seated || phase_ == phase::closing)) {
-      end_generation(end.why);
+    if (phase_ == phase::parked || phase_ == phase::following) {
+      if (from == leader_.id) give_up_on_leader();
+    } else if (phase_ == phase::seated || phase_ == phase::closing) {
+      if (end.why.kind != fault_kind::none) end_generation(end.why, from);
     }
   }
 
   void handle(process_id /*from*/, const farewell& goodbye) {
-    if (goodbye.generation == roster_.generation) finish();
+    if (goodbye.generation == generation_) bid_farewell();
   }
 
-  void announce_end(const fault& why) {
+  void lose_neighbour(process_id peer, const std::string& why, bool is_dead) {
+    const auto cause = fmt::format("lost rank {}: {}", sitting_.place().rank_of(peer), why);
+    end_generation({is_dead ? fault_kind::died : fault_kind::silent, peer, cause});
+  }
+
+  /// Whether this process stays in the job.
+  bool announce_end(const fault& why, process_id informant = 0) {
     fault_ = why;
-    io_->ended(generation_, why);
-    if (why.kind != fault_kind::none) send_to(place().neighbours(), over{generation_, why});
+    stuck_ = why.kind == fault_kind::stalled && !sitting_.is_waiting() && !joining_ &&
+             vouched_for_ < generation_;
+    eviction_due_ = deadline_after(std::min(shape_.heartbeat_timeout, shape_.hang_timeout), now_);
+    sitting_.end(why, informant);
+    if (!shape_.restart_processes) return true;
+    phase_ = phase::left;
+    if (why.kind != fault_kind::none) leave("restarting; " + why.cause);
+    return false;
   }
 
-  void end_generation(const fault& why) {
+  void end_generation(const fault& why, process_id informant = 0) {
     // Everybody has voted to finish. All that a fault can still prevent is the record.
     if (phase_ == phase::closing) return io_->record_finish(generation_);
-    announce_end(why);
-    if (why.kind == fault_kind::hung && why.culprit == self_.id()) {
-      phase_ = phase::left;
-      return io_->evicted(why.cause);
-    }
-    const bool root_is_lost = roster_.at(roster_.coordinator).who.id() == why.culprit;
-    const auto turn = static_cast<unsigned>(std::max(0, place().index() - (root_is_lost ? 1 : 0)));
-    seek(claim_stagger * std::bit_width(turn));
+    if (announce_end(why, informant)) seek(my_turn());
+  }
+
+  void bid_farewell() {
+    if (generation_ == sitting_.place().generation) sitting_.tell_children(farewell{generation_});
+    for (const auto& [id, spare] : spares_) io_->send(spare.control, farewell{generation_});
+    finish();
+  }
+
+  void leave(const std::string& why) {
+    dismiss_followers();
+    phase_ = phase::left;
+    io_->must_restart(why);
   }
 
   void finish() {
@@ -442,24 +549,30 @@ class protocol {
 
   phase phase_ = phase::seeking;
   std::int64_t generation_ = 0;  ///< The newest that this process has led or asked to join.
-  std::vector<std::function<void()>> early_;
+  std::vector<std::pair<process_id, message>> early_;
 
   bool surveying_ = false;
   instant next_survey_;
-  process_id leader_ = 0;
+  contact leader_;
   std::int64_t gave_up_on_ = 0;
+  std::optional<instant> gathered_since_;  ///< In a roll call that is known to be reachable.
+  bool yields_ = false;                    ///< It waits out a claimant that it cannot reach.
+  usher usher_;
 
   std::int64_t claimed_ = 0;
-  std::optional<roll_call> roll_call_;
-  bool fault_is_announced_ = false;
-  welcome decision_;
+  std::optional<convener> convener_;
+  roster decided_;
   std::map<process_id, process> spares_;
 
-  roster roster_;
-  int rank_ = 0;
-  std::optional<ballot_box> box_;
-  voter voter_;
-  fault fault_;  ///< What ended the last generation.
+  sitting sitting_;
+  fault fault_;         ///< What ended the last generation.
+  bool stuck_ = false;  ///< After a stall, until the training thread is vouched for.
+  instant eviction_due_;
+  std::optional<instant> thread_due_;
+  std::int64_t vouched_for_ = 0;
+  bool joining_ = false;
+  instant excused_until_;
+  bool must_record_finish_ = false;
 };
 
 }  // namespace stint::detail

@@ -3,9 +3,10 @@
 #include <cstdint>
 #include <exception>
 #include <optional>
+#include <string>
 
 #include <stint/core/event.hpp>
-#include <stint/elastic/detail/messages.hpp>
+#include <stint/elastic/detail/station.hpp>
 
 namespace stint::detail {
 
@@ -18,25 +19,31 @@ class protocol_io {
   virtual ~protocol_io() = default;
 
   virtual void send(const contact& to, const message& content) = 0;
+  /// Drops the link to a silent peer, so that the next message does not queue behind lost ones.
+  virtual void disconnect(process_id peer) = 0;
 
   // Each of these is answered later, by the matching input or by `on_store_error`.
-  virtual void take_survey() = 0;
+  virtual void take_survey(const standing& asker) = 0;
   virtual void try_claim(const claim& mine) = 0;
   virtual void try_seal(const roster& members) = 0;
   virtual void record_finish(std::int64_t generation) = 0;
   /// Not answered.
-  virtual void beat() = 0;
+  virtual void beat(std::int64_t generation) = 0;
 
   // For the training thread.
-  virtual void seated(const roster& members, int rank) = 0;
-  virtual void ended(std::int64_t generation, const fault& why) = 0;
+  virtual void seated(const station& place) = 0;
+  /// Of the members that see a fault first-hand, usually one `is_witness`.
+  virtual void ended(std::int64_t generation, const fault& why, bool is_witness) = 0;
   /// The outcome of this process's vote; nothing if no survivor will ever act on that round.
   virtual void settled(const std::optional<tally>& votes) = 0;
+  /// Whether any member is in a declared section.
+  virtual void excused(bool anybody) = 0;
+  virtual void must_salvage(const salvage& order) = 0;
   virtual void finished() = 0;
   /// This process has left the job for good.
   virtual void failed(const std::exception_ptr& why) = 0;
-  /// The same, and its training thread is not listening.
-  virtual void evicted(const std::string& why) = 0;
+  /// The same, and its training thread may not be listening.
+  virtual void must_restart(const std::string& why) = 0;
 
   virtual void report(event news) = 0;
 };

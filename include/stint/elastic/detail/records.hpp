@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <stint/core/detail/random.hpp>
+#include <stint/core/version.hpp>
 #include <stint/elastic/detail/codec.hpp>
 #include <stint/store/store.hpp>
 
@@ -19,23 +21,26 @@ namespace stint::detail {
 /// names its author's random id, so reading one back tells who won. Every call may block.
 class generation_records {
  public:
-  explicit generation_records(any_store run) : store_{std::move(run)} {}
+  using death_test = std::function<bool(const process_mark&)>;
 
-  survey take_survey() const {
+  explicit generation_records(any_store run, death_test is_dead = &process_mark::provably_dead)
+      : store_{std::move(run)}, is_dead_{std::move(is_dead)} {}
+
+  survey take_survey(const standing& asker) const {
     survey found;
-    const auto claimed = claimed_generations();
+    const auto claimed = generations_with("claim");
     if (claimed.empty()) return found;
     found.newest = read<claim>(key(claimed.front(), "claim"));
     if (!found.newest || found.newest->protocol != protocol_version) return found;
-    found.claimant_dead = found.newest->coordinator.mark.provably_dead();
     found.beat = read_text(store_, beat_key).value_or("");
+    follow_beat(found.beat, *found.newest);
+    found.coordinator_dead = is_dead_(found.newest->coordinator.mark);
     for (const auto generation : claimed) {
-      auto sealed = read<roster>(key(generation, "seal"));
-      if (!sealed || sealed->members.empty()) continue;
+      const auto size = store_.size(key(generation, "seal"));
+      if (!size || *size == void_seal(generation).size()) continue;
+      found.sealed = generation;
       found.finished = is_finished(generation);
-      found.members_dead = std::ranges::all_of(
-          sealed->members, [](const seat& each) { return each.who.mark.provably_dead(); });
-      found.sealed = std::move(sealed);
+      relate(asker, found);
       break;
     }
     return found;
@@ -45,15 +50,22 @@ class generation_records {
   /// The claims in between are sealed empty first, so that a slow coordinator cannot fork history.
   std::optional<roster> try_claim(const claim& mine) const {
     if (!create_own(store_, key(mine.generation, "claim"), write_json(mine))) return std::nullopt;
-    for (const auto generation : claimed_generations()) {
+    for (const auto generation : generations_with("claim")) {
       if (generation >= mine.generation) continue;
       const auto seal_key = key(generation, "seal");
-      if (!store_.size(seal_key)) store_.create(seal_key, bytes_of(write_json(roster{generation})));
+      if (!store_.size(seal_key)) store_.create(seal_key, bytes_of(void_seal(generation)));
       auto sealed = read<roster>(seal_key);
       if (!sealed) throw storage_error{store_.locate(seal_key) + " has vanished"};
       if (!sealed->members.empty()) return is_finished(generation) ? roster{} : std::move(*sealed);
     }
     return roster{};
+  }
+
+  /// Empty if it cannot be read.
+  roster try_to_read_seal(std::int64_t generation) const try {
+    return read<roster>(key(generation, "seal")).value_or(roster{});
+  } catch (const error&) {
+    return {};
   }
 
   bool try_seal(const roster& members) const {
@@ -64,15 +76,63 @@ class generation_records {
     if (!is_finished(generation)) store_.create(key(generation, "done"), bytes_of("{}"));
   }
 
-  void beat() const { store_.replace(beat_key, bytes_of(random_token())); }
+  void beat(std::int64_t generation, const process& coordinator) const {
+    store_.replace(beat_key, bytes_of(write_json(pulse{generation, coordinator, random_bits()})));
+  }
+
+  /// For a generation that starts from an older state than its predecessors may have reached.
+  void record_fork(std::int64_t generation, version from) const {
+    store_.create(key(generation, "fork"), bytes_of(write_json(from)));
+  }
+
+  /// Whether some later generation went on from an earlier state.
+  bool is_abandoned(version state) const {
+    return std::ranges::any_of(generations_with("fork"), [&](std::int64_t generation) {
+      return generation > state.generation &&
+             read<version>(key(generation, "fork")).value_or(state) < state;
+    });
+  }
+
+  /// Tells this run from any other, even one that had the same path and secret.
+  std::string run_id() const {
+    if (!store_.size(id_key)) store_.create(id_key, bytes_of(random_token()));
+    return read_text(store_, id_key).value_or("");
+  }
 
   bool has_successor(std::int64_t generation) const {
-    const auto claimed = claimed_generations();
+    const auto claimed = generations_with("claim");
     return !claimed.empty() && claimed.front() > generation;
   }
 
  private:
   static constexpr const char* beat_key = "generations/beat";
+  static constexpr const char* id_key = "generations/run";
+
+  static std::string void_seal(std::int64_t generation) { return write_json(roster{generation}); }
+
+  /// A claimant that is left without a rank hands its generation over.
+  static void follow_beat(const std::string& beat, claim& newest) try {
+    const auto last = read_json<pulse>(beat);
+    if (last.generation == newest.generation) newest.coordinator = last.coordinator;
+  } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): beats are not durable.
+  }
+
+  /// Thousands of processes survey at once, so the roster is read only if it can matter.
+  void relate(const standing& asker, survey& found) const {
+    found.is_member = asker.seated_in == found.sealed;
+    const bool might_act = asker.greeted >= found.sealed || found.coordinator_dead ||
+                           asker.restarts || found.newest->coordinator.id() == asker.self.id();
+    if (!found.finished && (found.is_member || !might_act)) return;
+    const auto sealed = read<roster>(key(found.sealed, "seal"));
+    if (!sealed) return;
+    const auto dead = [&](const seat& each) { return is_dead_(each.who.mark); };
+    found.is_member = sealed->has_member(asker.self.id());
+    found.same_launch = std::ranges::any_of(sealed->members, [&](const seat& each) {
+      return !asker.self.launch.empty() && each.who.launch == asker.self.launch;
+    });
+    found.any_member_dead = asker.restarts && std::ranges::any_of(sealed->members, dead);
+    found.all_members_dead = std::ranges::all_of(sealed->members, dead);
+  }
 
   static std::string key(std::int64_t generation, const char* record) {
     return fmt::format("generations/{:08}.{}.json", generation, record);
@@ -83,12 +143,13 @@ class generation_records {
   }
 
   /// Newest first.
-  std::vector<std::int64_t> claimed_generations() const {
+  std::vector<std::int64_t> generations_with(const std::string& record) const {
+    const auto ending = "." + record + ".json";
     std::vector<std::int64_t> numbers;
     for (const auto& name : store_.list("generations")) {
       std::int64_t number = 0;
       std::from_chars(name.data(), name.data() + name.size(), number);
-      if (number > 0 && name.ends_with(".claim.json")) numbers.push_back(number);
+      if (number > 0 && name.ends_with(ending)) numbers.push_back(number);
     }
     std::ranges::reverse(numbers);
     return numbers;
@@ -106,6 +167,7 @@ class generation_records {
   }
 
   any_store store_;
+  death_test is_dead_;
 };
 
 }  // namespace stint::detail

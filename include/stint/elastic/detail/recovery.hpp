@@ -9,64 +9,126 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/loader.hpp>
-#include <stint/elastic/detail/agent.hpp>
-#include <stint/elastic/detail/donation.hpp>
+#include <stint/checkpoint/detail/names.hpp>
 #include <stint/elastic/detail/holdings.hpp>
 #include <stint/elastic/detail/relay.hpp>
+#include <stint/elastic/detail/snapshot_loader.hpp>
 #include <stint/elastic/restored.hpp>
 
 namespace stint::detail {
 
 /// Brings every member of a generation to the newest state that can still be pieced together.
 ///
-/// Each decision is a settled round, so all survivors take it or none does. Nothing is written
-/// before every rank has a plan, and nothing counts as held before every rank has carried it out.
+/// Nothing is written before every rank has a plan, and nothing counts as held before every rank
+/// has carried it out.
 class recovery {
  public:
-  /// Without `between_devices`, all state goes through the host and the donation service.
-  recovery(agent& control, donation_service& donations, tenure place, state_contents& whole,
-           load_context storage, direct_fetch between_devices)
-      : control_{&control},
-        donations_{&donations},
-        place_{std::move(place)},
+  struct means {
+    donation_service* donations;
+    const vault* memory;  ///< Null if there are no snapshots.
+    const generation_records* records;
+    load_context storage;
+    /// Without it, all state goes through the host and the donation service.
+    direct_fetch between_devices;
+  };
+
+  recovery(assembly& members, state_contents& whole, means with)
+      : members_{&members},
+        place_{members.place()},
         whole_{&whole},
-        storage_{std::move(storage)},
-        between_devices_{std::move(between_devices)} {}
+        donations_{with.donations},
+        memory_{with.memory},
+        records_{with.records},
+        storage_{std::move(with.storage)},
+        between_devices_{std::move(with.between_devices)} {}
+
+  /// After `run`.
+  bool is_anything_split() const {
+    return std::ranges::any_of(holdings_, [](const holding& each) {
+      return !std::ranges::all_of(each.entries, &offered_piece::replicated);
+    });
+  }
 
   restored_from run(const std::function<void()>& initialise) {
     storage_.device->synchronize();
     whole_->note_starting_small_values();
-    if (whole_->confirmed_in < place_.members->at(place_.rank).since) {
+    if (whole_->confirmed_in < place_.self.since) {
       for (auto& each : whole_->blocks) each.held = false;
       whole_->confirmed_in = 0;
     }
-    donations_->offer(place_.generation(), whole_->blocks);
+    donations_->offer(place_.generation, whole_->blocks);
     const scope_exit withdraw{[&] { donations_->withdraw(); }};
     holdings_ = holdings_in(agree(write_json(holding_of(*whole_))));
+    donations_->refuse_replicas_before(place_.generation);
 
     const auto [source, at] = choose_and_fetch(initialise);
-    whole_->confirm(at, place_.generation());
+    whole_->confirm(at, place_.generation);
     whole_->recall_small_values();
     return source;
   }
 
  private:
-  tally agree(std::string answer) const {
-    return control_->round(place_.generation(), round_kind::exchange, std::move(answer));
+  tally agree(std::string answer) const { return members_->agree(std::move(answer)); }
+
+  /// The coordinator asks the stores for all.
+  bool coordinator_finds(const std::function<bool()>& question) const {
+    return agree(place_.is_coordinator() && question() ? "yes" : "").answers.contains("yes");
   }
 
   std::pair<restored_from, version> choose_and_fetch(const std::function<void()>& initialise) {
     const auto& newest = *std::ranges::max_element(holdings_, {}, &holding::at);
     require_same_replicated_tensors(newest);
-    if (const auto at = newest.at; at != holding::nothing) {
-      if (std::ranges::all_of(holdings_, [&](const auto& h) { return h.is_whole_at(at); })) {
-        return {restored_from::own_memory, at};
-      }
-      if (heal(at)) return {restored_from::peers, at};
-    }
-    if (const auto at = load_checkpoint()) return {restored_from::checkpoint, *at};
+    const auto is_whole = [&](const holding& each) { return each.is_whole_at(newest.at); };
+    const bool is_live = newest.at != holding::nothing;
+    if (is_live && std::ranges::all_of(holdings_, is_whole))
+      return {restored_from::own_memory, newest.at};
+    members_->members();
+    if (is_live && heal(newest.at)) return {restored_from::peers, newest.at};
+    if (const auto at = load_snapshot()) return {restored_from::snapshot, fork_from(*at)};
+    if (const auto at = load_checkpoint()) return {restored_from::checkpoint, fork_from(*at)};
+    if (place_.generation > 1) fork_from({});
     start_afresh(initialise);
-    return {restored_from::initial_values, {place_.generation(), 0}};
+    return {restored_from::initial_values, {place_.generation, 0}};
+  }
+
+  /// Whatever lies beyond `start` in some memory or folder must never come back.
+  version fork_from(version start) const {
+    coordinator_finds([&] {
+      try {
+        records_->record_fork(place_.generation, start);
+      } catch (const storage_error& problem) {
+        throw regroup{problem.what()};
+      }
+      return true;
+    });
+    return start;
+  }
+
+  bool is_abandoned(version at) const {
+    return coordinator_finds([&] {
+      try {
+        return records_->is_abandoned(at);
+      } catch (const storage_error& problem) {
+        throw regroup{problem.what()};
+      }
+    });
+  }
+
+  std::optional<version> load_snapshot() {
+    if (memory_ == nullptr) return std::nullopt;
+    const auto has_newer_checkpoint = [&](version at) {
+      try {
+        return std::ranges::any_of(begun_checkpoints(storage_.run), [&](version saved) {
+          return saved > at && is_complete(storage_.run, saved) && !records_->is_abandoned(saved);
+        });
+      } catch (const storage_error&) {
+        return false;
+      }
+    };
+    return snapshot_loader{*members_, *donations_, *memory_, *whole_, storage_}.load_newest(
+        [&](version at) {
+          return !is_abandoned(at) && !coordinator_finds([&] { return has_newer_checkpoint(at); });
+        });
   }
 
   /// A stranger must fail alone, before its gaps send everybody back to a checkpoint.
@@ -83,21 +145,20 @@ class recovery {
   }
 
   source source_at(int rank, const holding& owner, std::size_t index) const {
-    const auto& who = place_.members->at(rank).who;
-    const contact donor{who.id(), who.control.ip, who.state_port};
+    const auto donor = members_->member(rank).state_contact();
     return {&owner.entries[index],
             [this, donor, index](auto chunk, auto into) {
-              donations_->fetch(donor, place_.generation(), index, chunk, into, place_.stop);
+              donations_->fetch_block(donor, place_.generation, index, chunk, into, place_.stop);
             },
-            rank == place_.rank ? -1 : rank, index};
+            rank == place_.rank() ? -1 : rank, index};
   }
 
   /// Those on this host if there are any.
   std::vector<int> nearest(const std::vector<int>& ranks) const {
-    const auto host_of = [&](int rank) { return place_.members->at(rank).who.host; };
+    const auto host_of = [&](int rank) { return members_->member(rank).host; };
     std::vector<int> local;
     std::ranges::copy_if(ranks, std::back_inserter(local),
-                         [&](int rank) { return host_of(rank) == host_of(place_.rank); });
+                         [&](int rank) { return host_of(rank) == host_of(place_.rank()); });
     return local.empty() ? ranks : local;
   }
 
@@ -117,7 +178,7 @@ class recovery {
       for (std::size_t i = 0; i < owner.entries.size(); ++i) {
         if (!owner.entries[i].held) continue;
         // One link between devices is as fast as many, and each takes long to open.
-        const auto turn = static_cast<std::size_t>(place_.rank) + (between_devices_ ? 0 : i);
+        const auto turn = static_cast<std::size_t>(place_.rank()) + (between_devices_ ? 0 : i);
         const int donor = donors[turn % donors.size()];
         sources.emplace(owner.entries[i].name, source_at(donor, owner, i));
       }
@@ -140,6 +201,7 @@ class recovery {
     auto context = storage_;
     context.exchange = [this](const std::string& mine) { return agree(mine).distinct(); };
     context.known_names = &names;
+    context.is_abandoned = [this](version at) { return is_abandoned(at); };
     return load_newest(*whole_, context);
   }
 
@@ -162,7 +224,7 @@ class recovery {
       for (std::size_t i = 0; i < owner.entries.size(); ++i) {
         const auto& part = owner.entries[i];
         sources.emplace(part.name,
-                        donor == place_.rank ? source{&part, {}} : source_at(donor, owner, i));
+                        donor == place_.rank() ? source{&part, {}} : source_at(donor, owner, i));
       }
     }
     restore_plan plan{addresses_of(whole_->blocks), sources, "another rank's state"};
@@ -171,10 +233,12 @@ class recovery {
     agree("equalised");
   }
 
-  agent* control_;
-  donation_service* donations_;
+  assembly* members_;
   tenure place_;
   state_contents* whole_;
+  donation_service* donations_;
+  const vault* memory_;
+  const generation_records* records_;
   load_context storage_;
   direct_fetch between_devices_;
   std::vector<holding> holdings_;

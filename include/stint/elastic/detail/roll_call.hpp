@@ -1,122 +1,166 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
-#include <tuple>
+
 #include <utility>
 #include <vector>
 
 #include <stint/elastic/detail/messages.hpp>
 #include <stint/elastic/detail/seating.hpp>
-#include <stint/elastic/rules.hpp>
 
 namespace stint::detail {
 
-/// The rules, and what the mesh adds to them.
-struct job_shape : membership_rules {
-  int granule = 1;     ///< Every legal world size is a multiple of this.
-  int inner_size = 1;  ///< The product of the axes inside the elastic one.
-
-  int usable(std::size_t processes) const {
-    return std::min(static_cast<int>(processes), ranks) / granule * granule;
-  }
-};
-
-/// A coordinator's handshake: who of the previous generation is still there, and who else is.
+/// A claimant's account of who of the previous generation is still there, and who else is.
 class roll_call {
  public:
-  /// `suspect` has already been silent for a heartbeat timeout.
-  roll_call(job_shape shape, roster previous, const hello& coordinator, process_id suspect,
-            instant now)
-      : shape_{std::move(shape)}, previous_{std::move(previous)}, suspect_{suspect}, began_{now} {
+  roll_call(job_shape shape, std::int64_t generation, roster previous, instant now)
+      : shape_{std::move(shape)},
+        generation_{generation},
+        previous_{std::move(previous)},
+        began_{now},
+        last_news_{now} {
     for (const auto& each : previous_.members) {
-      awaited_members_.insert(each.who.id());
-      since_[each.who.id()] = each.since;
+      ++count(entries_[each.who.id()] = {each.who, each.since});
     }
-    add(coordinator);
+    for (const auto& each : previous_.spares) expect(each);
   }
 
   const roster& previous() const { return previous_; }
-  std::size_t present() const { return present_.size(); }
+  int survivors() const { return counts_[1][here]; }
+  int present() const { return survivors() + counts_[0][here]; }
 
-  void await_spare(process_id id) { awaited_spares_.insert(id); }
-
-  void add(const hello& greeting) {
-    const auto id = greeting.who.id();
-    remove(id);
-    present_.push_back(greeting);
+  /// Of a process that is no member.
+  void expect(const process& who) {
+    if (const auto [at, is_new] = entries_.emplace(who.id(), entry{who}); is_new)
+      ++count(at->second);
   }
 
-  void remove(process_id id) {
-    const bool was_awaited = awaited_members_.erase(id) + awaited_spares_.erase(id) > 0;
-    if (!was_awaited) std::erase_if(present_, [&](const hello& h) { return h.who.id() == id; });
+  bool awaits(process_id id) const { return entries_.at(id).status == unheard; }
+
+  /// The clock of a majority's wait starts again.
+  void prolong(instant now) { last_news_ = now; }
+
+  void note(const attendee& news, instant now) {
+    const auto found = entries_.find(news.id);
+    if (found == entries_.end()) return;
+    auto& known = found->second;
+    if (known.since > 0 && news.state != presence::silent) prolong(now);
+    --count(known);
+    known.status = static_cast<std::size_t>(news.state);
+    ++count(known);
+    if (news.state == presence::here || news.state == presence::stuck) known.said = news;
+    if (news.state == presence::here) known.arrival = ++arrivals_;
   }
 
   /// Whether there is nobody left who is worth waiting for.
   bool is_complete(instant now) const {
-    if (now - began_ > shape_.heartbeat_timeout) return true;
-    if (!awaited_spares_.empty() && std::ssize(present_) < shape_.ranks) return false;
-    if (awaited_members_.empty()) return true;
-    // A suspect gets no second chance from a majority. A minority may be the side that is cut off.
-    return awaited_members_ == std::set{suspect_} && survivors() > 1;
+    const auto& members = counts_[1];
+    if (now - began_ >= shape_.minority_wait()) return true;
+    if (members[stuck] > 0) return false;
+    const bool is_short_wait_over = now - last_news_ >= shape_.majority_wait();
+    if (counts_[0][unheard] > 0 && present() < shape_.ranks && !is_short_wait_over) return false;
+    if (members[unheard] + members[silent] == 0) return true;
+    // Half or fewer may be the side that is cut off.
+    if (2 * survivors() <= previous_.size() - members[dead]) return false;
+    return members[unheard] == 0 || is_short_wait_over;
   }
 
-  /// The ranks of the previous generation that are not here.
-  std::vector<int> absentees() const {
-    std::set<process_id> here;
-    for (const auto& each : present_) here.insert(each.who.id());
-    std::vector<int> ranks;
+  /// The ranks of the previous generation that are not here, and why.
+  std::map<int, presence> absentees() const {
+    std::map<int, presence> ranks;
     for (int rank = 0; rank < previous_.size(); ++rank) {
-      if (!here.contains(previous_.at(rank).who.id())) ranks.push_back(rank);
+      const auto& known = entries_.at(previous_.at(rank).who.id());
+      if (known.status == here) continue;
+      ranks[rank] = known.status == dead ? presence::dead : presence::silent;
+      if (known.said.state == presence::stuck) ranks[rank] = presence::stuck;
     }
     return ranks;
   }
 
-  bool anybody_is_silent() const { return !awaited_members_.empty(); }
-
-  /// Nothing while there are too few. Without survivors, that is fewer than wanted, at first.
-  std::optional<welcome> conclude(instant now) const {
-    const int size = shape_.usable(present_.size());
-    const bool cold_start = survivors() == 0 && now - began_ <= shape_.join_timeout;
-    if (size < (cold_start ? shape_.ranks : shape_.min_ranks)) return std::nullopt;
-    std::vector<process> processes;
-    processes.reserve(present_.size());
-    for (const auto& each : present_) processes.push_back(each.who);
-    return welcome{
-        assign_seats(present_.front().generation, previous_, processes, size, shape_.inner_size),
-        settlement()};
+  /// In the order of their arrival.
+  std::vector<process> attendance() const {
+    std::map<std::size_t, const process*> by_arrival;
+    for (const auto& [id, known] : entries_) {
+      if (known.status == here) by_arrival[known.arrival] = &known.who;
+    }
+    std::vector<process> all;
+    all.reserve(by_arrival.size());
+    for (const auto& [arrival, who] : by_arrival) all.push_back(*who);
+    return all;
   }
 
-  std::ptrdiff_t survivors() const {
-    return std::ranges::count_if(present_,
-                                 [&](const hello& h) { return since_.contains(h.who.id()); });
+  /// Nothing while there are too few. Without survivors, that is fewer than wanted, at first.
+  std::optional<roster> conclude(instant now) const {
+    const int size = shape_.usable(static_cast<std::size_t>(present()));
+    const bool cold_start = survivors() == 0 && now - began_ <= shape_.join_timeout;
+    if (size < (cold_start ? shape_.ranks : shape_.min_ranks)) return std::nullopt;
+    return seating::assign(generation_, previous_, attendance(), size, shape_);
+  }
+
+  /// A verdict counts only from a process that has been a member ever since it saw it.
+  std::optional<verdict> settlement() const {
+    const verdict* newest = nullptr;
+    for (const auto& [id, known] : entries_) {
+      const auto& seen = known.said.last_seen;
+      if (!seen || !known.vouches_for(seen->generation)) continue;
+      if (newest == nullptr || order_of(*seen) > order_of(*newest)) newest = &*seen;
+    }
+    return newest != nullptr ? std::optional{*newest} : std::nullopt;
+  }
+
+  salvage salvage_order() const {
+    salvage order{generation_};
+    step_mark newest;
+    for (const auto& [id, known] : entries_) {
+      const auto& step = known.said.last_step;
+      if (!known.vouches_for(step.generation) || order_of(step) < order_of(newest)) continue;
+      if (order_of(step) > order_of(newest)) order = {generation_, step.generation};
+      newest = step;
+      order.holders.push_back(step.rank);
+      order.holder_ids.push_back(id);
+    }
+    return order;
   }
 
  private:
-  /// A verdict counts only from a process that has been a member ever since it saw it.
-  std::optional<verdict> settlement() const {
-    std::optional<verdict> newest;
-    for (const auto& [generation, who, seen] : present_) {
-      const auto since = since_.find(who.id());
-      if (!seen || since == since_.end() || seen->generation < since->second) continue;
-      if (!newest ||
-          std::tie(seen->generation, seen->round) > std::tie(newest->generation, newest->round)) {
-        newest = seen;
-      }
+  // A status is a `presence`, or this last one.
+  static constexpr auto here = static_cast<std::size_t>(presence::here);
+  static constexpr auto stuck = static_cast<std::size_t>(presence::stuck);
+  static constexpr auto silent = static_cast<std::size_t>(presence::silent);
+  static constexpr auto dead = static_cast<std::size_t>(presence::dead);
+  static constexpr auto unheard = dead + 1;
+
+  struct entry {
+    process who{};
+    std::int64_t since = 0;  ///< 0 if it is no member.
+    std::size_t status = unheard;
+    std::size_t arrival = 0;
+    attendee said{};
+
+    bool vouches_for(std::int64_t generation) const {
+      return status == here && since > 0 && generation >= since;
     }
-    return newest;
+  };
+
+  static std::pair<std::int64_t, std::int64_t> order_of(const auto& vote) {
+    return {vote.generation, vote.round};
   }
 
+  int& count(const entry& known) { return counts_[known.since > 0 ? 1 : 0].at(known.status); }
+
   job_shape shape_;
+  std::int64_t generation_;
   roster previous_;
-  process_id suspect_;
   instant began_;
-  std::map<process_id, std::int64_t> since_;
-  std::set<process_id> awaited_members_;
-  std::set<process_id> awaited_spares_;
-  std::vector<hello> present_;
+  instant last_news_;
+  std::map<process_id, entry> entries_;
+  std::array<std::array<int, unheard + 1>, 2> counts_{};  ///< Of outsiders, then of members.
+  std::size_t arrivals_ = 0;
 };
 
 }  // namespace stint::detail

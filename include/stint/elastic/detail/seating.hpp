@@ -1,71 +1,113 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <list>
 #include <map>
-#include <utility>
 #include <vector>
 
+#include <stint/elastic/detail/job_shape.hpp>
 #include <stint/elastic/detail/roster.hpp>
 
 namespace stint::detail {
 
-/// Gives `size` of the processes that are `present` a rank; the first is the coordinator.
+/// Gives ranks to the processes that are present, so that as few survivors move as can.
 ///
-/// Survivors keep their ranks where those still exist. A vacant rank goes to the coordinator, then
-/// to a survivor with the same coordinates on the inner axes, then to any survivor, then to a
-/// newcomer. `inner_size` is the number of ranks that one step of the elastic axis spans.
-inline roster assign_seats(std::int64_t generation, const roster& previous,
-                           const std::vector<process>& present, int size, int inner_size) {
-  std::map<process_id, int> old_ranks;
-  for (int rank = 0; rank < previous.size(); ++rank) old_ranks[previous.at(rank).who.id()] = rank;
+/// The replicas with the most survivors stay whole, and keep their numbers where those still exist.
+/// A vacancy goes to a survivor of a dropped replica that had the same coordinates on the fixed
+/// axes, then to any survivor, then to a newcomer.
+class seating {
+ public:
+  /// The first of those `present` coordinates, unless it is left without a rank.
+  static roster assign(std::int64_t generation, const roster& previous,
+                       const std::vector<process>& present, int size, const job_shape& shape) {
+    seating plan{generation, size, shape};
+    plan.sort_out(previous, present);
+    plan.keep_fullest_replicas();
+    plan.fill_vacancies(true);
+    plan.unseated_.splice(plan.unseated_.end(), plan.newcomers_);
+    plan.fill_vacancies(false);
 
-  roster next{generation, std::vector<seat>(static_cast<std::size_t>(size))};
-  struct mover {
+    auto& next = plan.next_;
+    for (const auto& each : plan.unseated_) next.spares.push_back(each.held.who);
+    for (int rank = 0; rank < size; ++rank) {
+      if (next.at(rank).who.id() == present.front().id()) next.coordinator = rank;
+    }
+    return std::move(next);
+  }
+
+ private:
+  struct candidate {
     seat held;
-    int old_rank;
+    int place;  ///< Within its last replica.
   };
-  std::list<mover> movers;
-  std::list<mover> newcomers;
-  for (const auto& who : present) {
-    const auto old = old_ranks.find(who.id());
-    if (old == old_ranks.end()) {
-      (&who == present.data() ? movers : newcomers).push_back({{who, generation}, -1});
-    } else if (const seat held{who, previous.at(old->second).since}; old->second < size) {
-      next.members[static_cast<std::size_t>(old->second)] = held;
-    } else {
-      movers.push_back({held, old->second});
+
+  seating(std::int64_t generation, int size, const job_shape& shape)
+      : next_{generation, std::vector<seat>(static_cast<std::size_t>(size))},
+        replica_size_{shape.replica_size},
+        inner_{shape.inner_size},
+        replicas_{size / replica_size_} {}
+
+  seat& seat_at(int replica, int place) {
+    const int rank = (place / inner_ * replicas_ + replica) * inner_ + place % inner_;
+    return next_.members[static_cast<std::size_t>(rank)];
+  }
+
+  void sort_out(const roster& previous, const std::vector<process>& present) {
+    std::map<process_id, int> ranks;
+    for (int rank = 0; rank < previous.size(); ++rank) ranks[previous.at(rank).who.id()] = rank;
+    const int replicas = std::max(1, previous.size() / replica_size_);
+    for (const auto& who : present) {
+      const auto found = ranks.find(who.id());
+      if (found == ranks.end()) {
+        newcomers_.push_back({{who, next_.generation}, 0});
+        continue;
+      }
+      const int rank = found->second;
+      const int place = rank / inner_ / replicas * inner_ + rank % inner_;
+      survivors_[rank / inner_ % replicas].push_back({previous.at(rank), place});
     }
   }
 
-  const auto is_vacant = [](const seat& each) { return each.who.id() == 0; };
-  const bool coordinator_moves = !next.rank_of(present.front().id());
-  if (coordinator_moves && std::ranges::none_of(next.members, is_vacant)) {
-    next.spares.push_back(std::exchange(next.members.back(), {}).who);
-  }
-  const auto seat_where = [&](auto suits) {
-    for (int rank = 0; auto& place : next.members) {
-      const auto found =
-          std::ranges::find_if(movers, [&](const mover& m) { return suits(m, rank); });
-      ++rank;
-      if (!is_vacant(place) || found == movers.end()) continue;
-      place = found->held;
-      movers.erase(found);
+  void keep_fullest_replicas() {
+    std::multimap<std::ptrdiff_t, int> by_losses;
+    for (const auto& [replica, left] : survivors_) by_losses.emplace(-std::ssize(left), replica);
+    for (int kept = 0; const auto& [losses, replica] : by_losses) {
+      if (++kept <= replicas_) continue;
+      unseated_.splice(unseated_.end(), survivors_[replica]);
+      survivors_.erase(replica);
     }
-  };
-  const auto aligned = [&](const mover& m, int rank) {
-    return m.old_rank % inner_size == rank % inner_size;
-  };
-  const auto coordinates = [&](const mover& m, int) { return m.held.who.id() == present[0].id(); };
-  seat_where([&](const mover& m, int rank) { return coordinates(m, rank) && aligned(m, rank); });
-  seat_where(coordinates);
-  seat_where(aligned);
-  movers.splice(movers.end(), newcomers);
-  seat_where([](const mover& /*anyone*/, int /*rank*/) { return true; });
+    for (int vacated = -1; const auto& [replica, left] : survivors_) {
+      if (replica >= replicas_) {
+        for (++vacated; survivors_.contains(vacated);) ++vacated;
+      }
+      const int number = replica < replicas_ ? replica : vacated;
+      for (const auto& each : left) seat_at(number, each.place) = each.held;
+    }
+  }
 
-  for (const auto& left : movers) next.spares.push_back(left.held.who);
-  next.coordinator = next.rank_of(present.front().id()).value_or(0);
-  return next;
-}
+  void fill_vacancies(bool only_in_own_place) {
+    for (int replica = 0; replica < replicas_; ++replica) {
+      for (int place = 0; place < replica_size_; ++place) {
+        if (seat_at(replica, place).who.id() != 0) continue;
+        const auto found = std::ranges::find_if(unseated_, [&](const candidate& each) {
+          return !only_in_own_place || each.place == place;
+        });
+        if (found == unseated_.end()) continue;
+        seat_at(replica, place) = found->held;
+        unseated_.erase(found);
+      }
+    }
+  }
+
+  roster next_;
+  int replica_size_;
+  int inner_;
+  int replicas_;
+  std::map<int, std::list<candidate>> survivors_;  ///< By their last replica.
+  std::list<candidate> unseated_;
+  std::list<candidate> newcomers_;
+};
 
 }  // namespace stint::detail

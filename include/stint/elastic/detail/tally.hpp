@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -12,11 +13,21 @@ namespace stint::detail {
 struct tally {
   /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end.
   std::map<std::string, std::vector<int>> answers{};
+  /// The sum of a number from each rank, modulo 2^64.
+  std::uint64_t balance = 0;
+  /// Some rank could not hand its state over after this round, so no newcomer may be let in.
+  bool busy = false;
 
-  static tally of(int rank, const std::string& answer) { return {{{answer, {rank, rank + 1}}}}; }
+  static tally of(int rank, std::string answer) {
+    tally one;
+    one.answers[std::move(answer)] = {rank, rank + 1};
+    return one;
+  }
 
   /// The two must have no rank in common.
   void merge(const tally& other) {
+    balance += other.balance;
+    busy = busy || other.busy;
     for (const auto& [answer, theirs] : other.answers) {
       auto& mine = answers[answer];
       std::vector<int> edges;  // Where two ranges touch, the shared edge cancels out.

@@ -1,200 +1,191 @@
 #pragma once
 
-#include <condition_variable>
+#include <fmt/core.h>
+#include <algorithm>
+
+#include <cstdint>
 #include <functional>
-#include <list>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
 
-#include <stint/core/detail/worker.hpp>
-#include <stint/core/registration.hpp>
-#include <stint/elastic/foreign_traffic.hpp>
-#include <stint/elastic/rules.hpp>
+#include <stint/core/detail/ticker.hpp>
+#include <stint/elastic/detail/agent.hpp>
+#include <stint/elastic/detail/call_audit.hpp>
+#include <stint/elastic/detail/foreign_watch.hpp>
 
 namespace stint::detail {
 
-/// Watches over one generation while the training thread may be blocked on the device. A fault
-/// anywhere stops all traffic at once: the communicators through `stop_token`, and foreign traffic
-/// through its own aborts.
+/// Watches over one generation while the training thread may be blocked. It declares a stall when
+/// that thread makes no progress. A fault anywhere stops all traffic at once: the communicators
+/// through `stop_token`, and foreign traffic through its own aborts.
 class watchdog {
  public:
   using report = std::function<void(const std::string& cause)>;
+  /// The name of a group that has a call under way, if any has.
+  using pending_probe = std::function<std::optional<std::string>()>;
 
-  /// `on_fault` hears of the faults that begin here, and `on_fatal` of a stop that does not work.
-  watchdog(const membership_rules& rules, const std::stop_token& ended, report on_fault,
-           report on_fatal)
+  /// `on_fatal` hears of a stop that does not work.
+  watchdog(const membership_rules& rules, agent& control, const tenure& place, report on_fatal)
       : hang_timeout_{rules.hang_timeout},
         abort_timeout_{rules.abort_timeout},
-        on_fault_{std::move(on_fault)},
+        control_{&control},
+        generation_{place.generation},
         on_fatal_{std::move(on_fatal)},
-        on_end_{ended, [this] { stop(); }},
-        thread_{start_thread("stint-watchdog", [this] { keep_watch(); })} {}
-
-  watchdog(const watchdog&) = delete;
-  watchdog& operator=(const watchdog&) = delete;
-
-  ~watchdog() {
-    {
-      const std::scoped_lock lock{shared_->mutex};
-      closing_ = true;
-    }
-    shared_->changed.notify_all();
-    thread_.join();
-  }
+        foreign_{rules.abort_timeout},
+        allowance_{rules.hang_timeout},
+        ticker_{"stint-watchdog", [this] { return keep_watch(); }},
+        on_end_{place.stop, [this] { stop(); }} {}
 
   std::stop_token stop_token() const { return stop_.get_token(); }
+  call_audit& calls() { return calls_; }
 
-  /// The registration's end waits for the traffic's abort, if that is running and not overdue.
   registration watch(foreign_traffic traffic) {
-    const std::scoped_lock lock{shared_->mutex};
-    const auto entry = shared_->entries.insert(shared_->entries.end(), {std::move(traffic)});
-    if (stop_.stop_requested()) start_aborts();
-    return registration{[all = shared_, entry] {
-      std::unique_lock held{all->mutex};
-      if (all->changed.wait_until(held, all->aborts_due, [&] { return !entry->aborting; })) {
-        all->entries.erase(entry);
-      }
-    }};
+    auto entry = foreign_.add(std::move(traffic));
+    if (stop_.stop_requested()) foreign_.start_aborts();
+    return entry;
   }
 
-  /// Calls `wait`, which blocks on the device, under the hang timeout.
-  void bound(const std::function<void()>& wait) {
-    const auto set = [&](std::optional<instant> since) {
-      const std::scoped_lock lock{shared_->mutex};
-      waiting_since_ = since;
+  void probe_with(pending_probe probe) {
+    const std::scoped_lock lock{mutex_};
+    probe_ = std::move(probe);
+  }
+
+  /// From now on, others may keep this rank waiting for `allowance`.
+  void progress(seconds allowance) {
+    const std::scoped_lock lock{mutex_};
+    allowance_ = allowance;
+    last_sign_ = clock::now();
+  }
+
+  /// The time since the last call, less what any rank spent in declared sections.
+  seconds lap() {
+    const std::scoped_lock lock{mutex_};
+    const auto begun = std::exchange(lap_begun_, clock::now());
+    return std::max(seconds{0}, seconds{lap_begun_ - begun} - std::exchange(excused_, {}));
+  }
+
+  /// Calls `wait`, which the end of the generation must be able to cut short.
+  void bound(const char* what, const std::function<void()>& wait, bool is_on_device = true) {
+    const auto set = [&](const char* name) {
+      const std::scoped_lock lock{mutex_};
+      awaited_ = name;
+      device_wait_begun_ =
+          name != nullptr && is_on_device ? std::optional{clock::now()} : std::nullopt;
+      if (name != nullptr) last_sign_ = clock::now();
     };
-    set(clock::now());
-    const scope_exit clear{[&] { set(std::nullopt); }};
+    set(what);
+    const scope_exit clear{[&] { set(nullptr); }};
     wait();
   }
 
   /// Throws `regroup` unless all traffic is healthy and none has been stopped.
-  void check() {
-    std::unique_lock lock{shared_->mutex};
-    if (const auto problem = first_problem()) throw regroup{*problem};
+  void check() const {
     if (stop_.stop_requested()) throw regroup{"the generation is over"};
+    if (const auto problem = foreign_.first_problem()) throw regroup{*problem};
   }
 
   /// Any thread may call these two.
   void fail(const std::string& cause) {
-    if (!stop_.stop_requested()) on_fault_(cause);
+    if (!stop_.stop_requested()) control_->abandon(generation_, fault_kind::reported, cause);
     stop();
   }
 
   void stop() {
     stop_.request_stop();
-    shared_->changed.notify_all();
+    ticker_.wake();
   }
 
   /// After `stop`, waits for the aborts of foreign traffic. Throws `fatal_error` if one hangs.
   void settle() {
-    std::unique_lock lock{shared_->mutex};
-    start_aborts();
-    shared_->changed.wait_until(lock, shared_->aborts_due, [&] { return aborting() == nullptr; });
-    if (const auto cause = hopeless()) throw fatal_error{*cause};
+    foreign_.start_aborts();
+    foreign_.await_aborts();
+    if (const auto cause = foreign_.overdue_abort()) throw fatal_error{*cause};
   }
 
  private:
   static constexpr seconds tick{0.02};
+  /// A longer gap between ticks means that the whole process was frozen.
+  static constexpr seconds longest_gap{1};
 
-  struct watched {
-    foreign_traffic traffic;
-    bool aborted = false;
-    bool aborting = false;
-  };
-
-  /// Registrations and aborts can outlive the watchdog.
-  struct shared_state {
-    std::mutex mutex;
-    std::condition_variable changed;
-    std::list<watched> entries;
-    instant aborts_due;
-  };
-
-  void keep_watch() {
-    std::unique_lock lock{shared_->mutex};
-    while (!closing_) {
-      if (stop_.stop_requested()) start_aborts();
-      if (const auto cause = hopeless()) {
-        lock.unlock();
-        return on_fatal_(*cause);
-      }
-      if (const auto problem = first_problem()) {
-        lock.unlock();
-        fail(*problem);
-        lock.lock();
-      } else {
-        shared_->changed.wait_until(lock, deadline_after(tick));
-      }
+  seconds keep_watch() {
+    if (stop_.stop_requested()) {
+      wind_up();
+    } else if (const auto problem = foreign_.first_problem()) {
+      fail(*problem);
+    } else if (const auto cause = stalled_ ? std::nullopt : stall()) {
+      stalled_ = true;
+      control_->abandon(generation_, fault_kind::stalled, *cause);
+    } else if (stalled_ && control_->has_ended(generation_)) {
+      stop();  // It had ended in order, which stops nothing.
     }
+    return tick;
   }
 
-  bool has_waited(seconds limit) const {
-    return waiting_since_ && elapsed_since(*waiting_since_) > limit;
+  std::optional<std::string> stall() {
+    const std::scoped_lock lock{mutex_};
+    const auto now = clock::now();
+    const auto total = calls_.total_calls();
+    const seconds gap = now - std::exchange(last_tick_, now);
+    const bool is_excused = control_->is_excused() || gap > longest_gap;
+    if (std::exchange(total_calls_, total) != total || is_excused) last_sign_ = now;
+    if (is_excused) excused_ += gap;
+
+    const auto pending = probe_ ? probe_() : std::nullopt;
+    was_waiting_ = pending || awaited_ != nullptr;
+    const auto limit = was_waiting_ ? allowance_ : hang_timeout_;
+    if (now - last_sign_ <= limit) return std::nullopt;
+    if (!was_waiting_) return fmt::format("no collective or commit in {:.3g} s", limit.count());
+    const auto what =
+        pending ? calls_.last_call_on(pending->empty() ? "the world" : *pending) : awaited_;
+    return fmt::format("{} timed out after {:.3g} s", what, limit.count());
   }
 
-  std::optional<std::string> first_problem() const {
-    if (stop_.stop_requested()) return std::nullopt;
-    for (const auto& each : shared_->entries) try {
-        const auto problem = each.traffic.check ? each.traffic.check() : std::nullopt;
-        if (problem) return each.traffic.name + ": " + *problem;
-      } catch (const std::exception& problem) {
-        return each.traffic.name + ": " + problem.what();
-      }
-    if (has_waited(hang_timeout_)) return "the step's work on the device timed out";
-    return std::nullopt;
-  }
-
-  const watched* aborting() const {
-    for (const auto& each : shared_->entries) {
-      if (each.aborting) return &each;
+  void wind_up() {
+    if (!stopped_at_) {
+      stopped_at_ = clock::now();
+      // An abort can take long, and a rank that was waiting is not the one that others waited for.
+      if (was_waiting_) control_->vouch(generation_);
     }
-    return nullptr;
-  }
-
-  std::optional<std::string> hopeless() const {
-    if (const auto* late = aborting(); late != nullptr && clock::now() >= shared_->aborts_due) {
-      return "the abort of " + late->traffic.name + " did not return";
+    foreign_.start_aborts();
+    auto cause = foreign_.overdue_abort();
+    if (const std::scoped_lock lock{mutex_};
+        !cause && device_wait_begun_ &&
+        elapsed_since(std::max(*device_wait_begun_, *stopped_at_)) > abort_timeout_) {
+      cause = "the step's work on the device did not end although all traffic was aborted";
     }
-    if (has_waited(hang_timeout_ + abort_timeout_)) {
-      return "the step's work on the device did not end although all traffic was aborted";
-    }
-    return std::nullopt;
-  }
-
-  void start_aborts() {
-    for (auto& each : shared_->entries) {
-      if (std::exchange(each.aborted, true) || !each.traffic.abort) continue;
-      each.aborting = true;
-      shared_->aborts_due = deadline_after(abort_timeout_);
-      start_thread("stint-abort", [all = shared_, entry = &each] {
-        try {
-          entry->traffic.abort();
-        } catch (...) {  // NOLINT(bugprone-empty-catch): work that is left meets a deadline.
-        }
-        const std::scoped_lock lock{all->mutex};
-        entry->aborting = false;
-        all->changed.notify_all();
-      }).detach();
-    }
+    if (cause && on_fatal_) std::exchange(on_fatal_, nullptr)(*cause);
   }
 
   seconds hang_timeout_;
   seconds abort_timeout_;
-  report on_fault_;
+  agent* control_;
+  std::int64_t generation_;
   report on_fatal_;
   std::stop_source stop_;
+  foreign_watch foreign_;
+  call_audit calls_;
 
-  std::shared_ptr<shared_state> shared_ = std::make_shared<shared_state>();
-  std::optional<instant> waiting_since_;
-  bool closing_ = false;
+  std::mutex mutex_;
+  pending_probe probe_;
+  seconds allowance_;
+  instant last_sign_ = clock::now();
+  instant lap_begun_ = last_sign_;
+  seconds excused_{};
+  const char* awaited_ = nullptr;
+  std::optional<instant> device_wait_begun_;
 
+  // Only the watchdog's thread uses these.
+  instant last_tick_ = last_sign_;
+  std::uint64_t total_calls_ = 0;
+  bool was_waiting_ = false;
+  bool stalled_ = false;
+  std::optional<instant> stopped_at_;
+
+  ticker ticker_;
   std::stop_callback<std::function<void()>> on_end_;
-  std::thread thread_;
 };
 
 }  // namespace stint::detail

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <cstdio>
 #include <list>
 #include <utility>
 #include <vector>
 
-#include <stint/elastic/detail/roster.hpp>
+#include <stint/elastic/detail/station.hpp>
 #include <stint/job/options.hpp>
 #include <stint/metrics/event_log.hpp>
 
@@ -28,21 +31,29 @@ class journal {
 
   /// For what every member knows: the coordinator records it. The others keep the latest steps,
   /// in case it dies before they are written.
-  void record_once(const roster& members, int rank, event news) {
-    if (rank == members.coordinator) return record(news);
+  void record_once(const station& place, event news) {
+    if (place.is_coordinator()) return record(news);
     if (news.name != "step") return;
     if (entrusted_.size() == steps_kept) entrusted_.pop_front();
-    entrusted_.emplace_back(members.at(members.coordinator).who.id(), std::move(news));
+    entrusted_.emplace_back(place.coordinator.where.id, std::move(news));
   }
 
   /// A new coordinator makes up for a lost one.
-  void begin_generation(const roster& members, int rank) {
-    if (rank != members.coordinator) return;
+  void begin_generation(const station& place) {
+    generation_ = place.generation;
+    if (!place.is_coordinator()) return;
     std::vector<event> orphans;
     for (auto& [recorder, step] : std::exchange(entrusted_, {})) {
-      if (!members.rank_of(recorder)) orphans.push_back(std::move(step));
+      const bool is_alive = place.has_member(recorder) ||
+                            std::ranges::count(place.spares, recorder, &process::id) > 0;
+      if (!is_alive) orphans.push_back(std::move(step));
     }
-    if (!orphans.empty()) log_.record_missing(std::move(orphans));
+    log_.record_missing(std::move(orphans));
+  }
+
+  void turned_away(const std::string& ip, const std::string& why) {
+    if (++strangers_ > 100) return;  // A port scanner must not fill the log.
+    record({"rejected", generation_, {{"peer", ip}, {"cause", why}}});
   }
 
   void flush() const { log_.flush(seconds{5}); }
@@ -53,6 +64,8 @@ class journal {
   event_log log_;
   bool notices_;
   event_sink observer_;
+  std::atomic<std::int64_t> generation_ = 0;
+  std::atomic<std::int64_t> strangers_ = 0;
   std::list<std::pair<process_id, event>> entrusted_;
 };
 

@@ -2,16 +2,22 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 #include <utility>
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/detail/saver.hpp>
 #include <stint/elastic/detail/agent.hpp>
+#include <stint/elastic/detail/call_audit.hpp>
 #include <stint/elastic/detail/donation.hpp>
 #include <stint/elastic/detail/futility.hpp>
 #include <stint/elastic/detail/secret.hpp>
+#include <stint/elastic/detail/step_times.hpp>
 #include <stint/job/detail/last_resort.hpp>
 #include <stint/job/detail/run_directory.hpp>
+#include <stint/job/detail/salvager.hpp>
+#include <stint/job/detail/sections.hpp>
+#include <stint/job/detail/snapshot_policy.hpp>
 
 namespace stint::detail {
 
@@ -25,16 +31,22 @@ struct services {
         device{std::move(side_stream)},
         events{std::make_shared<journal>(run, setup)},
         fate{std::make_shared<last_resort>(events, setup)},
-        checkpoints{run,
-                    device,
-                    {setup.keep_checkpoints, setup.hang_timeout, sink(),
-                     [records = generation_records{rendezvous}](std::int64_t generation) {
-                       return records.has_successor(generation);
-                     },
-                     setup.fingerprint}},
-        donations{random_bits() | 1U, setup.address, secret, device, setup.hang_timeout},
-        control{
-            {rendezvous, self(), secret, shape(), next_generation(run), sink(), on_eviction()}} {}
+        records{rendezvous},
+        checkpoints{
+            run,
+            device,
+            {setup.keep_checkpoints, setup.hang_timeout, sink(),
+             std::bind_front(&generation_records::has_successor, records), setup.fingerprint}},
+        memory{setup.snapshots ? setup.snapshot_memory : "", setup.local_rank, run_id()},
+        donations{random_bits() | 1U, setup.address, secret, device, memory, setup, on_stranger()},
+        snapshots{memory, donations, device, setup.fingerprint, sink()},
+        snapshot_times{snapshots, setup},
+        salvager{run, checkpoints, snapshots, memory, sink()},
+        sections{[this](instant end) { control.excuse_until(end); }},
+        control{{rendezvous, self(), secret, shape(), next_generation(run), sink(),
+                 std::bind_front(&services::on_eviction, this),
+                 [this](const salvage& order) { salvager.carry_out(order, control.self().id()); },
+                 on_stranger()}} {}
 
   options setup;
   any_store run;
@@ -43,11 +55,23 @@ struct services {
   std::shared_ptr<copier> device;
   std::shared_ptr<journal> events;
   std::shared_ptr<last_resort> fate;
+  generation_records records;
   saver checkpoints;
+  vault memory;
   donation_service donations;
-  agent control;
+  snapshotter snapshots;
+  snapshot_policy snapshot_times;
+  detail::salvager salvager;
+  detail::sections sections;
   futility_guard futility;
+  step_times steps;
+  std::string testimony;  ///< The calls of a step that stalled.
   int failed_final_saves = 0;
+  agent control;
+
+  errand_line::stranger_report on_stranger() const {
+    return std::bind_front(&journal::turned_away, events);
+  }
 
  private:
   static options validated(options given) {
@@ -88,20 +112,40 @@ struct services {
     return [to = events](const event& news) { to->record(news); };
   }
 
+  /// Memory that a launcher or this process owns cannot hold another run's snapshots.
+  std::uint64_t run_id() const {
+    const auto& path = setup.snapshot_memory;
+    return path.empty() || path.starts_with("/proc/") ? 1 : call_log::mix(0, records.run_id());
+  }
+
   process self() const {
     return {donations.self(), donations.self().port,   setup.host,
-            setup.launch_id,  process_mark::of_self(), unix_time() - process_age().count()};
+            setup.launch_id,  process_mark::of_self(), unix_time() - process_age().count(),
+            memory.identity()};
   }
 
   job_shape shape() const {
-    job_shape result{setup, mesh::fixed_size(setup.axes)};
+    const int replica = mesh::fixed_size(setup.axes);
     const auto elastic = std::ranges::find(setup.axes, axis::elastic, &axis::size);
-    result.inner_size = mesh::fixed_size({elastic, setup.axes.end()});
+    job_shape result{setup, replica, replica, mesh::fixed_size({elastic, setup.axes.end()})};
+    auto& layout = result.live_fingerprint["mesh"];
+    const auto add = [&](const std::vector<axis>& axes) {
+      const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
+      result.granule = std::lcm(result.granule, stretches ? mesh::fixed_size(axes) : setup.ranks);
+      for (const auto& [name, size] : axes) {
+        layout += (layout.empty() ? "" : ",") + name + "=" +
+                  (size == axis::elastic ? "*" : std::to_string(size));
+      }
+    };
+    add(setup.axes);
+    for (const auto& each : setup.overlays) add(each);
+    if (setup.restart_processes) result.live_fingerprint["restart_processes"] = "on";
     return result;
   }
 
-  std::function<void(std::int64_t, const std::string&)> on_eviction() const {
-    return std::bind_front(&last_resort::give_up, fate);
+  void on_eviction(std::int64_t generation, const std::string& cause) {
+    const auto late = sections.overrun();
+    fate->give_up(generation, late ? cause + "; it overran the section '" + *late + "'" : cause);
   }
 };
 

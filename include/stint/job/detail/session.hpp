@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <stint/comm/communicator.hpp>
+#include <stint/comm/detail/call.hpp>
 #include <stint/core/config.hpp>
 #include <stint/core/state.hpp>
 #include <stint/device/detail/copier.hpp>
@@ -20,6 +22,7 @@ namespace stint::detail {
 struct services;
 struct tenure;
 class watchdog;
+enum class round_kind : std::uint8_t;
 
 /// One generation, as its member's training thread sees it. Destroying it ends the generation.
 class term {
@@ -36,8 +39,14 @@ class term {
   STINT_INLINE bootstrap rendezvous();
 
   STINT_INLINE registration watch(foreign_traffic traffic);
-  /// Calls `wait` under the hang timeout.
-  STINT_INLINE void await_device(const std::function<void()>& wait);
+  STINT_INLINE registration section(const std::string& name, seconds limit);
+  /// Gives what must see the calls on that group, which is the world if the name is empty.
+  STINT_INLINE std::function<void(const call&)> audit(const std::string& axis);
+  /// `probe` names a group that has a call under way. It is called on another thread.
+  STINT_INLINE void probe_with(std::function<std::optional<std::string>()> probe);
+
+  /// Comes first in `commit` and `finish`, and calls `wait` under the hang timeout.
+  STINT_INLINE void close_step(const char* with, const std::function<void()>& wait);
 
   STINT_INLINE void throw_if_ended() const;
   /// These two stop all traffic, and tell the other members unless the generation has ended.
@@ -46,6 +55,8 @@ class term {
   /// Then this waits until neither foreign traffic nor a snapshot uses the user's memory.
   STINT_INLINE void settle();
   STINT_INLINE void give_up(const std::string& cause);
+  /// Takes the place of a `regroup` if the processes are to restart.
+  STINT_INLINE void restart_if_asked(const std::string& cause);
 
   STINT_INLINE restored_from restore(state_contents& whole, const std::function<void()>& initialise,
                                      const direct_fetch& between_devices);
@@ -57,6 +68,10 @@ class term {
  private:
   STINT_INLINE state_contents& restored() const;
   STINT_INLINE std::vector<std::string> poll(const std::string& answer);
+  STINT_INLINE tally vote(round_kind kind, tally answer);
+  STINT_INLINE void hold_inquest(const std::string& testimony);
+  STINT_INLINE void await_copies() noexcept;
+  STINT_INLINE void record_step(const step_report& report, bool skipped);
   STINT_INLINE void save_final_step();
 
   std::shared_ptr<services> job_;
@@ -65,6 +80,7 @@ class term {
   mesh mesh_;
   std::unique_ptr<watchdog> watchdog_;
   state_contents* state_ = nullptr;
+  std::int64_t steps_made_ = 0;
   std::int64_t saved_step_ = -1;
   seconds blocked_{};  ///< By checkpoints, since the last step was logged.
 };

@@ -1,7 +1,9 @@
+#include <fmt/core.h>
 #include <algorithm>
 #include <thread>
 #include <utility>
 
+#include <stint/core/half.hpp>
 #include <stint/elastic/detail/recovery.hpp>
 #include <stint/elastic/detail/step_vote.hpp>
 #include <stint/elastic/detail/watchdog.hpp>
@@ -15,12 +17,15 @@ session::session(const options& setup, std::shared_ptr<copier> device)
 
 std::unique_ptr<term> session::join() {
   job_->fate->throw_if_given_up();
-  job_->control.abandon(last_joined_, "it asked for a new generation");
+  job_->control.abandon(last_joined_, fault_kind::reported, "it asked for a new generation");
   const auto place = job_->control.await_generation(last_joined_);
-  if (!place) return nullptr;
-  last_joined_ = place->generation();
-  job_->futility.begin(*place->members);
-  job_->events->begin_generation(*place->members, place->rank);
+  if (!place) {
+    job_->memory.discard();
+    return nullptr;
+  }
+  last_joined_ = place->generation;
+  job_->futility.begin(*place);
+  job_->events->begin_generation(*place);
   return std::make_unique<term>(job_, *place);
 }
 
@@ -29,26 +34,28 @@ void session::give_up(const std::string& cause) { job_->fate->give_up(last_joine
 term::term(std::shared_ptr<services> job, const tenure& place)
     : job_{std::move(job)},
       place_{std::make_shared<const tenure>(place)},
-      number_{place.generation()},
-      mesh_{place.rank, place.members->size(), job_->setup.axes},
-      watchdog_{std::make_unique<watchdog>(
-          job_->setup, place.stop,
-          [this](const std::string& cause) { job_->control.abandon(number_, cause); },
-          [this](const std::string& cause) { give_up(cause); })} {}
+      number_{place.generation},
+      mesh_{place.rank(), place.size, job_->setup.axes, job_->setup.overlays},
+      watchdog_{std::make_unique<watchdog>(job_->setup, job_->control, place,
+                                           [this](const std::string& cause) { give_up(cause); })} {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
 term::~term() {
   leave();
-  job_->checkpoints.await_copy();
+  await_copies();
+  if (job_->control.last_fault().kind == fault_kind::stalled) {
+    job_->testimony = watchdog_->calls().testimony(fmt::format("{}/{}", number_, steps_made_));
+  }
 }
 
-bool term::is_coordinator() const { return place_->rank == place_->members->coordinator; }
+bool term::is_coordinator() const { return place_->is_coordinator(); }
 
 std::int64_t term::step() const { return restored().at.step; }
 
 bootstrap term::rendezvous() {
   const auto exchange = [this](const std::string& mine) {
-    return job_->control.round(number_, round_kind::exchange, mine).by_rank(mesh_.size());
+    return job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), mine))
+        .by_rank(mesh_.size());
   };
   const auto& setup = job_->setup;
   return {.rank = mesh_.rank(),
@@ -56,36 +63,65 @@ bootstrap term::rendezvous() {
           .exchange = exchange,
           .host = setup.host,
           .address = job_->donations.self().ip,
-          .timeout = setup.hang_timeout,
+          .timeout = seconds{1e8},  // The watchdog decides.
           .abort_timeout = setup.abort_timeout,
           .stop = watchdog_->stop_token(),
           .on_failure = [this](const std::string& cause) { watchdog_->fail(cause); },
           .on_fatal = std::bind_front(&last_resort::give_up, job_->fate, number_),
+          .on_stranger = job_->on_stranger(),
           .generation = setup.resize_communicators ? number_ : 0,
           .may_grow = setup.grow_communicators};
 }
 
 registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }
 
-void term::await_device(const std::function<void()>& wait) { watchdog_->bound(wait); }
+registration term::section(const std::string& name, seconds limit) {
+  if (!is_finite(static_cast<float>(limit.count())) || limit <= seconds{0} ||
+      limit > seconds{1e8}) {
+    throw config_error{"the section '" + name +
+                       "' needs a limit of more than 0 s and at most 1e8 s"};
+  }
+  return registration{
+      [job = job_, entry = job_->sections.begin(name, limit)] { job->sections.end(entry); }};
+}
+
+std::function<void(const call&)> term::audit(const std::string& axis) {
+  auto& log = axis.empty() ? watchdog_->calls().add("the world", 0, {mesh_.rank(), mesh_.size()})
+                           : watchdog_->calls().add(axis, mesh_.across_others({axis}).index,
+                                                    mesh_.along(axis));
+  return [&log](const call& request) { log.note(request); };
+}
+
+void term::probe_with(std::function<std::optional<std::string>()> probe) {
+  watchdog_->probe_with(std::move(probe));
+}
+
+void term::close_step(const char* with, const std::function<void()>& wait) {
+  watchdog_->calls().close_with(with);
+  watchdog_->bound("the step's work on the device", wait);
+}
 
 void term::throw_if_ended() const { job_->control.throw_if_ended(number_); }
 
 void term::abandon(const std::string& cause) {
-  job_->futility.note(cause);
-  job_->control.abandon(number_, cause);
+  // What ended the generation says more than the abort that followed.
+  const bool has_ended = job_->control.has_ended(number_);
+  job_->futility.note(has_ended ? job_->control.last_fault().cause : cause);
+  job_->control.vouch(number_);
+  job_->control.abandon(number_, fault_kind::reported, cause);
   watchdog_->stop();
 }
 
 void term::leave() {
-  job_->control.abandon(number_, "it left the generation");
+  job_->control.vouch(number_);
+  job_->control.abandon(number_, fault_kind::reported, "it left the generation");
   watchdog_->stop();
 }
 
 void term::settle() {
   watchdog_->settle();
-  await_device([&] {
-    job_->checkpoints.await_copy();
+  watchdog_->bound("the step's work on the device", [&] {
+    await_copies();
     job_->device->synchronize();  // It also finds a device that was lost in a call of the user's.
   });
   job_->fate->throw_if_given_up();
@@ -96,78 +132,152 @@ void term::give_up(const std::string& cause) {
   leave();
 }
 
+void term::restart_if_asked(const std::string& cause) {
+  if (!job_->setup.restart_processes) return;
+  // A broken collective is often the echo of a death, which the control tree is about to name.
+  if (!job_->control.has_ended(number_)) std::this_thread::sleep_for(seconds{0.1});
+  job_->control.abandon(number_, fault_kind::reported, cause);
+  job_->control.await_end(number_);
+  if (job_->control.last_fault().kind != fault_kind::none) job_->control.await_finish();
+  job_->snapshots.await_secured();
+  give_up("restarting; a process is joining");
+  job_->fate->throw_if_given_up();
+}
+
 restored_from term::restore(state_contents& whole, const std::function<void()>& initialise,
                             const direct_fetch& between_devices) {
   if (state_ != nullptr) throw config_error{"restore is called once in each generation"};
-  job_->checkpoints.await_copy();
+  const auto& setup = job_->setup;
   const auto range = job_->device->trace("stint: restore");
   const auto begun = clock::now();
+  watchdog_->progress(setup.hang_timeout);
+  await_copies();
+  job_->snapshots.await_secured();
+  hold_inquest(job_->testimony);
+  job_->testimony.clear();
+
+  assembly members{job_->control, *place_};
   const auto on_damage = [this](event news) { record(std::move(news)); };
-  const load_context storage{job_->run, job_->device.get(), {}, on_damage};
-  const auto source =
-      recovery{job_->control, job_->donations, *place_, whole, storage, between_devices}.run(
-          initialise);
+  recovery rescue{members,
+                  whole,
+                  {&job_->donations,
+                   setup.snapshots ? &job_->memory : nullptr,
+                   &job_->records,
+                   {job_->run, job_->device.get(), {}, on_damage},
+                   between_devices}};
+  const auto source = rescue.run(initialise);
+  auto memory_use = job_->snapshot_times.begin(members, whole, mesh_, rescue.is_anything_split());
   state_ = &whole;
-  if (job_->setup.checkpoint_every > 0) job_->checkpoints.prepare(whole, mesh_);
+  if (setup.checkpoint_every > 0) job_->checkpoints.prepare(whole, mesh_);
+  watchdog_->progress(setup.hang_timeout);
 
   event news{"restore"};
   news.fields["step"] = step();
   news.fields["source"] = name_of(source);
   news.fields["seconds"] = elapsed_since(begun).count();
   news.fields["ranks"] = std::int64_t{mesh_.size()};
-  news.fields["wanted"] = std::int64_t{job_->setup.ranks};
-  if (job_->setup.peak_flops > 0) news.fields["peak_flops"] = job_->setup.peak_flops;
+  news.fields["wanted"] = std::int64_t{setup.ranks};
+  if (setup.peak_flops > 0) news.fields["peak_flops"] = setup.peak_flops;
   record(std::move(news));
+  if (memory_use) record(std::move(*memory_use));
   return source;
 }
 
 bool term::commit(const std::function<void()>& update, const step_report& report) {
   auto& whole = restored();
-  const version next{number_, whole.at.step + 1};
+  const auto previous = whole.at;
+  const version next{number_, previous.step + 1};
   const auto every = job_->setup.checkpoint_every;
   const bool save_is_due = every > 0 && next.step % every == 0;
-  blocked_ += time_taken([&] { job_->checkpoints.await_copy(); });
+  blocked_ += time_taken([&] {
+    watchdog_->bound("a snapshot's copy", [&] { await_copies(); });
+    if (!job_->snapshot_times.must_wait_at(next.step) || job_->snapshots.is_secured()) return;
+    const auto patience = section("securing a snapshot", job_->setup.hang_timeout);
+    job_->snapshots.await_secured();
+  });
   watchdog_->check();
 
-  const step_vote mine{report.skip, save_is_due, save_is_due && job_->checkpoints.busy()};
-  const auto agreed =
-      step_vote::outcome(job_->control.round(number_, round_kind::step, mine.text()));
+  const step_vote flags{report.skip, save_is_due, save_is_due && job_->checkpoints.busy()};
+  auto mine = tally::of(mesh_.rank(), flags.text());
+  mine.busy = job_->snapshot_times.is_busy();
+  const auto votes = vote(round_kind::step, std::move(mine));
+  const auto agreed = step_vote::outcome(votes);
   whole.invalidate();
   if (!agreed.skip) update();
   whole.remember_small_values();
   whole.confirm(next, number_);
-  job_->futility.progress();
+  record_step(report, agreed.skip);
 
-  event news{"step", number_, {{"step", next.step}}};
-  if (report.loss) news.fields["loss"] = *report.loss;
-  if (report.flops > 0) news.fields["flops"] = report.flops;
-  if (agreed.skip) news.fields["status"] = "skipped";
-  if (blocked_ > seconds{1e-4}) news.fields["blocked_s"] = blocked_.count();
-  blocked_ = {};
-  record(std::move(news));
-
+  if (!votes.busy) blocked_ += time_taken([&] { job_->snapshot_times.take(whole, previous); });
   if (agreed.save && agreed.writer_is_busy) {
     record(
         {"checkpoint", number_, {{"step", next.step}, {"status", "skipped"}, {"blocked_s", 0.0}}});
   } else if (agreed.save) {
-    blocked_ = time_taken([&] { job_->checkpoints.save(whole, mesh_, next); });
+    blocked_ += time_taken([&] { job_->checkpoints.save(whole, mesh_, next); });
     saved_step_ = next.step;
   }
   return !agreed.skip;
 }
 
+/// A round that ends a step, and throws if the ranks' calls in it have differed.
+tally term::vote(round_kind kind, tally answer) {
+  auto& calls = watchdog_->calls();
+  answer.balance = calls.balance();
+  tally votes;
+  watchdog_->bound("the vote", [&] { votes = job_->control.round(number_, kind, answer); }, false);
+  if (votes.balance != 0) {
+    hold_inquest(calls.testimony(""));
+    throw config_error{"the ranks have called different collectives late in a long step"};
+  }
+  calls.clear();
+  return votes;
+}
+
+void term::hold_inquest(const std::string& testimony) {
+  const auto all =
+      job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), testimony));
+  if (const auto mismatch = call_audit::find_mismatch(all)) throw config_error{*mismatch};
+}
+
+void term::await_copies() noexcept {
+  job_->checkpoints.await_copy();
+  job_->snapshots.await_copy();
+}
+
+void term::record_step(const step_report& report, bool skipped) {
+  // A generation's first step includes its start-up.
+  const auto took = watchdog_->lap();
+  if (++steps_made_ == 1) job_->salvager.track(*state_, mesh_, job_->snapshot_times.is_on());
+  if (steps_made_ > 1) job_->steps.note(took);
+  watchdog_->progress(steps_made_ > 1 ? job_->steps.allowance(job_->setup)
+                                      : job_->setup.hang_timeout);
+  job_->futility.progress(step());
+
+  event news{"step", number_, {{"step", step()}}};
+  if (report.loss) news.fields["loss"] = *report.loss;
+  if (report.flops > 0) news.fields["flops"] = report.flops;
+  if (skipped) news.fields["status"] = "skipped";
+  if (blocked_ > seconds{1e-4}) news.fields["blocked_s"] = blocked_.count();
+  blocked_ = {};
+  record(std::move(news));
+}
+
 void term::record(event news) {
   news.generation = number_;
-  job_->events->record_once(*place_->members, place_->rank, std::move(news));
+  job_->events->record_once(*place_, std::move(news));
 }
 
 void term::finish() {
   watchdog_->check();
+  vote(round_kind::exchange, tally::of(mesh_.rank(), ""));
+  // Each wait for a write has a deadline of its own.
+  const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
   const auto blocked = time_taken([&] { save_final_step(); });
   record({"finish", number_, {{"step", step()}, {"blocked_s", blocked.count()}}});
   job_->events->flush();
-  job_->control.round(number_, round_kind::finish, "finish");
+  job_->control.round(number_, round_kind::finish, tally::of(mesh_.rank(), "finish"));
   job_->control.await_finish();
+  job_->memory.discard();
 }
 
 state_contents& term::restored() const {
@@ -176,7 +286,8 @@ state_contents& term::restored() const {
 }
 
 std::vector<std::string> term::poll(const std::string& answer) {
-  return job_->control.round(number_, round_kind::exchange, answer).distinct();
+  return job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), answer))
+      .distinct();
 }
 
 /// Also waits for a periodic save that is still being written.

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <functional>
 #include <list>
 #include <optional>
@@ -39,11 +40,11 @@ class channel {
   }
 
   /// The next whole frame, if there is one. Throws `regroup` once the connection is lost.
-  std::optional<std::string> receive() {
+  std::optional<std::string> receive(std::uint32_t longest = max_frame) {
     flush();
     if (!body_) {
       if (!fill({reinterpret_cast<char*>(&length_), sizeof length_})) return std::nullopt;
-      if (length_ > max_frame) throw regroup{"oversized frame"};
+      if (length_ > longest) throw malformed{"oversized frame"};
       body_.emplace(length_, '\0');
     }
     if (!fill(*body_)) return std::nullopt;
@@ -68,8 +69,8 @@ class channel {
     }
     filled_ = 0;
     return true;
-  } catch (const regroup& problem) {
-    throw regroup{write_failure_.value_or(problem.what())};
+  } catch (const regroup&) {
+    std::rethrow_exception(write_failure_ ? write_failure_ : std::current_exception());
   }
 
   void flush() try {
@@ -84,8 +85,8 @@ class channel {
       outgoing_.pop_front();
       sent_ = 0;
     }
-  } catch (const regroup& problem) {
-    write_failure_ = problem.what();
+  } catch (const regroup&) {
+    write_failure_ = std::current_exception();
   }
 
   watched_socket socket_;
@@ -93,7 +94,7 @@ class channel {
 
   std::list<std::string> outgoing_;
   std::size_t sent_ = 0;
-  std::optional<std::string> write_failure_;
+  std::exception_ptr write_failure_;
 
   std::uint32_t length_ = 0;
   std::optional<std::string> body_;

@@ -11,6 +11,7 @@
 #include <string>
 
 #include <stint/core/detail/posix.hpp>
+#include <stint/net/detail/link_error.hpp>
 
 // Sockets are opened here rather than by Asio, which cannot set close-on-exec. A socket that
 // leaked into a child process would hide its owner's death from the peers.
@@ -69,6 +70,16 @@ inline void send_without_delay(const unique_fd& socket) {
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
+/// Makes the kernel close an idle link whose other host has vanished.
+inline void probe_when_idle(const unique_fd& socket) {
+  const auto set = [&](int level, int option, int value) {
+    ::setsockopt(socket.get(), level, option, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 20);
+}
+
 inline unique_fd listen_on(const socket_address& address) {
   unique_fd socket{::socket(address.storage.ss_family, SOCK_STREAM | socket_flags, 0)};
   if (!socket || ::bind(socket.get(), address.get(), address.length) != 0 ||
@@ -84,7 +95,7 @@ inline unique_fd dial(const socket_address& address) {
   unique_fd socket{::socket(address.storage.ss_family, SOCK_STREAM | socket_flags, 0)};
   if (!socket ||
       (::connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS)) {
-    throw regroup{errno_text()};
+    throw_link_error(errno);
   }
   send_without_delay(socket);
   return socket;

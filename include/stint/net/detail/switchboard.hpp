@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include <boost/asio/basic_waitable_timer.hpp>
 #include <boost/asio/post.hpp>
@@ -25,9 +29,11 @@ class switchboard {
   struct handlers {
     /// Throwing drops the link.
     std::function<void(process_id from, std::string frame)> received{};
-    std::function<void(process_id peer, const std::string& why)> lost{};
-    /// Somebody connected and did not prove to be a member.
+    /// `is_dead` if the peer's host closed or refused the link.
+    std::function<void(process_id peer, const std::string& why, bool is_dead)> lost{};
+    /// Somebody connected and did not prove to be a member, or broke the rules of the wire.
     std::function<void(const std::string& ip, const std::string& why)> rejected{};
+    /// Called at the start, and when `tick_by` asks.
     std::function<void()> tick{};
   };
 
@@ -40,9 +46,8 @@ class switchboard {
 
   const contact& self() const { return self_; }
 
-  void start(const char* thread_name, seconds tick_interval, handlers callbacks) {
+  void start(const char* thread_name, handlers callbacks) {
     on_ = std::move(callbacks);
-    tick_interval_ = tick_interval;
     post([this] { tick(); });
     thread_ = start_thread(thread_name, [this] { reactor_.run(); });
   }
@@ -60,10 +65,11 @@ class switchboard {
     if (!routes_.contains(to.id)) {
       try {
         const auto key = open(dial(socket_address::resolve(to.ip, to.port)), to.id, to.ip);
-        routes_[to.id] = key;
+        routes_[to.id] = {key};
         links_.at(key).wire->send(std::to_string(self_.id) + ">" + std::to_string(to.id));
       } catch (const error& problem) {
-        post([this, id = to.id, why = std::string{problem.what()}] { on_.lost(id, why); });
+        post([this, id = to.id, why = std::string{problem.what()},
+              is_dead = proves_death(problem)] { on_.lost(id, why, is_dead); });
         return;
       }
     }
@@ -73,27 +79,50 @@ class switchboard {
   /// Sends over an existing link, if there is still one.
   void reply(process_id to, std::string frame) {
     const auto route = routes_.find(to);
-    if (route != routes_.end()) links_.at(route->second).wire->send(std::move(frame));
+    if (route != routes_.end()) links_.at(route->second.front()).wire->send(std::move(frame));
+  }
+
+  /// Drops the links to a peer without calling `lost`. Not from inside `received`.
+  void disconnect(process_id peer) {
+    if (const auto route = routes_.extract(peer)) {
+      for (const auto key : route.mapped()) links_.erase(key);
+    }
+  }
+
+  void tick_by(instant when) {
+    if (when >= next_tick_) return;
+    timer_.expires_at(next_tick_ = when);
+    timer_.async_wait([this](const boost::system::error_code& cancelled) {
+      if (!cancelled) tick();
+    });
   }
 
  private:
   static constexpr seconds introduction_timeout{10};
+  static constexpr std::uint32_t longest_introduction = 64;
 
   struct link {
     std::unique_ptr<channel> wire;
     process_id peer;  ///< Zero until a caller has introduced itself.
     std::string ip;
-    instant opened = clock::now();
+    bool was_used = false;  ///< By the peer.
   };
 
   switchboard(process_id self, unique_fd listener, std::string_view secret)
       : self_{self, socket_address::of(listener).ip(), socket_address::of(listener).port()},
         tls_{secret},
-        listener_{reactor_, std::move(listener), [this] { accept(); }} {}
+        listener_{reactor_, std::move(listener), [this] { accept(); }} {
+    listener_.notify_when(readiness::readable);
+  }
+
+  static bool proves_death(const std::exception& problem) {
+    return dynamic_cast<const unreachable*>(&problem) == nullptr;
+  }
 
   std::uint64_t open(unique_fd socket, process_id peer, std::string ip) {
     const auto key = ++links_opened_;
     const auto side = peer != 0 ? tls_stream::role::client : tls_stream::role::server;
+    probe_when_idle(socket);
     auto wire = std::make_unique<channel>(reactor_, tls_, std::move(socket), side,
                                           [this, key] { serve(key); });
     links_.emplace(key, link{std::move(wire), peer, std::move(ip)});
@@ -102,59 +131,80 @@ class switchboard {
 
   void accept() {
     socket_address from;
-    while (auto socket = accept_from(listener_.fd(), from)) open(std::move(socket), 0, from.ip());
-    // After another error, such as running out of descriptors, the next tick tries again.
-    if (would_block()) listener_.notify_when(readiness::readable);
+    while (auto socket = accept_from(listener_.fd(), from)) {
+      callers_[open(std::move(socket), 0, from.ip())] = deadline_after(introduction_timeout);
+    }
+    if (would_block()) {
+      listener_.notify_when(readiness::readable);
+    } else {
+      tick_by(deadline_after(seconds{0.1}));  // It may have run out of descriptors.
+    }
+    if (!callers_.empty()) tick_by(callers_.begin()->second);
   }
 
   void serve(std::uint64_t key) {
     auto& current = links_.at(key);
     try {
-      while (auto frame = current.wire->receive()) {
-        if (current.peer != 0) {
-          on_.received(current.peer, std::move(*frame));
-          continue;
-        }
-        if (!frame->ends_with(">" + std::to_string(self_.id))) {
-          throw regroup{"it called for an earlier owner of this port"};
-        }
-        current.peer = std::stoull(*frame);
-        routes_.emplace(current.peer, key);
+      const auto longest = [&] {
+        return current.peer != 0 ? channel::max_frame : longest_introduction;
+      };
+      while (auto frame = current.wire->receive(longest())) {
+        current.was_used = current.peer != 0;
+        current.was_used ? deliver(current, std::move(*frame)) : introduce(key, *frame);
       }
     } catch (const std::exception& problem) {
-      close(key, problem.what());
+      close(key, problem);
     }
+  }
+
+  void deliver(const link& from, std::string frame) try {
+    on_.received(from.peer, std::move(frame));
+  } catch (const std::exception& problem) {
+    throw malformed{problem.what()};
+  }
+
+  void introduce(std::uint64_t key, const std::string& frame) {
+    process_id peer = 0;
+    std::from_chars(frame.data(), frame.data() + frame.size(), peer);
+    if (peer == 0) throw regroup{"it did not introduce itself"};
+    if (!frame.ends_with(">" + std::to_string(self_.id))) {
+      throw regroup{"it called for an earlier owner of this port"};
+    }
+    // A peer that has used a link and calls again has dropped it, where no word could get through.
+    const auto is_stale = [&](std::uint64_t other) { return links_.at(other).was_used; };
+    if (std::ranges::any_of(routes_[peer], is_stale)) {
+      disconnect(peer);
+      on_.lost(peer, "it called again", false);
+    }
+    callers_.erase(key);
+    links_.at(key).peer = peer;
+    routes_[peer].push_back(key);
   }
 
   /// Two processes that dial each other at once have two links. The peer is lost with the last,
   /// so that nothing it sent on either goes unread.
-  void close(std::uint64_t key, const std::string& why) {
+  void close(std::uint64_t key, const std::exception& problem) {
     const auto closed = std::move(links_.extract(key).mapped());
-    if (closed.peer == 0) {
-      if (on_.rejected) on_.rejected(closed.ip, why);
-      return;
+    const bool is_stranger = callers_.erase(key) > 0;
+    if (on_.rejected && (is_stranger || dynamic_cast<const malformed*>(&problem) != nullptr)) {
+      on_.rejected(closed.ip, problem.what());
     }
-    for (const auto& [other_key, other] : links_) {
-      if (other.peer != closed.peer) continue;
-      routes_[closed.peer] = other_key;
-      other.wire->hang_up();
-      return;
-    }
+    if (is_stranger) return;
+    auto& others = routes_.at(closed.peer);
+    std::erase(others, key);
+    if (!others.empty()) return links_.at(others.front()).wire->hang_up();
     routes_.erase(closed.peer);
-    on_.lost(closed.peer, why);
+    on_.lost(closed.peer, problem.what(), proves_death(problem));
   }
 
   void tick() {
-    listener_.notify_when(readiness::readable);
-    for (auto next = links_.begin(); next != links_.end();) {
-      const auto& [key, each] = *next++;
-      if (each.peer == 0 && elapsed_since(each.opened) > introduction_timeout) {
-        close(key, "it said nothing");
-      }
+    next_tick_ = instant::max();
+    while (!callers_.empty() && clock::now() >= callers_.begin()->second) {
+      close(callers_.begin()->first, regroup{"it said nothing"});
     }
+    if (!callers_.empty()) tick_by(callers_.begin()->second);
+    listener_.notify_when(readiness::readable);
     if (on_.tick) on_.tick();
-    timer_.expires_at(deadline_after(tick_interval_));
-    timer_.async_wait([this](const boost::system::error_code& /*status*/) { tick(); });
   }
 
   using timer =
@@ -164,12 +214,13 @@ class switchboard {
   tls_context tls_;
   asio::io_context reactor_{1};
   timer timer_{reactor_.get_executor()};
+  instant next_tick_ = instant::max();
   watched_socket listener_;
   std::map<std::uint64_t, link> links_;
-  std::map<process_id, std::uint64_t> routes_;
+  std::map<std::uint64_t, instant> callers_;  ///< By when they must have introduced themselves.
+  std::map<process_id, std::vector<std::uint64_t>> routes_;  ///< The first link is the one to use.
   std::uint64_t links_opened_ = 0;
   handlers on_;
-  seconds tick_interval_{};
   std::thread thread_;
 };
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include <stint/core/detail/posix.hpp>
+#include <stint/net/detail/link_error.hpp>
 
 namespace stint::detail {
 
@@ -104,7 +104,7 @@ class tls_stream {
     const int status = SSL_get_error(session_.get(), result);
     if (result > 0 || status == SSL_ERROR_WANT_READ || status == SSL_ERROR_WANT_WRITE) return;
     const auto code = ERR_peek_error();
-    if (status == SSL_ERROR_SYSCALL && cause != 0) throw regroup{errno_text(cause)};
+    if (status == SSL_ERROR_SYSCALL && cause != 0) throw_link_error(cause);
     if (status != SSL_ERROR_SSL || ERR_GET_REASON(code) == SSL_R_UNEXPECTED_EOF_WHILE_READING) {
       throw regroup{"connection closed"};
     }

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/agent.hpp>
+
+namespace stint::detail {
+
+/// The members of a generation as they decide things together. Each decision is a settled round,
+/// so all survivors take it or none does.
+class assembly {
+ public:
+  assembly(agent& control, tenure place) : control_{&control}, place_{std::move(place)} {}
+
+  const tenure& place() const { return place_; }
+  const process& self() const { return control_->self(); }
+
+  tally agree(std::string answer) const {
+    return control_->round(place_.generation, round_kind::exchange,
+                           tally::of(place_.rank(), std::move(answer)));
+  }
+
+  /// In rank order. The first call is collective.
+  const std::vector<process>& members() {
+    if (members_.empty()) {
+      for (const auto& text : agree(write_json(self())).by_rank(place_.size)) {
+        members_.push_back(read_json<process>(text));
+      }
+    }
+    return members_;
+  }
+
+  const process& member(int rank) { return members().at(static_cast<std::size_t>(rank)); }
+
+ private:
+  agent* control_;
+  tenure place_;
+  std::vector<process> members_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/announcements.hpp>
+#include <stint/elastic/detail/control_tree.hpp>
+#include <stint/elastic/detail/protocol_io.hpp>
+#include <stint/elastic/detail/roll_call.hpp>
+
+namespace stint::detail {
+
+/// The winner of a claim, from its summons until it has a roster to seal.
+class convener {
+ public:
+  /// `why` ended the previous generation, as far as this process knows.
+  convener(protocol_io& io, const job_shape& shape, std::int64_t generation, roster previous,
+           fault why, instant now)
+      : io_{&io},
+        shape_{&shape},
+        roll_{shape, generation, std::move(previous), now},
+        call_{generation, {}, true, why.kind == fault_kind::stalled},
+        why_{std::move(why)},
+        began_{now} {}
+
+  const roll_call& roll() const { return roll_; }
+
+  /// The inner members of the previous tree pass the summons on to their leaves.
+  void summon(const process& self, const attendee& own, std::map<process_id, process> spares) {
+    call_.reply_to = self.control;
+    roll_.expect(self);
+    roll_.note(own, began_);
+    const auto suspect = why_.kind == fault_kind::silent ? why_.culprit : 0;
+    roll_.note({suspect, presence::silent}, began_);
+
+    const auto& last = roll_.previous();
+    const control_tree tree{last.size(), last.coordinator, shape_->fan_out};
+    const auto can_usher = [&](int rank) {
+      const auto id = last.at(rank).who.id();
+      return rank != last.coordinator && id != self.id() && id != why_.culprit;
+    };
+    std::vector<contact> direct;
+    for (int rank = 0; rank < last.size(); ++rank) {
+      const auto& who = last.at(rank).who.control;
+      if (who.id == self.id()) continue;
+      if (tree.is_leaf(rank) && rank != last.coordinator && can_usher(tree.parent_of(rank))) {
+        wards_[last.at(tree.parent_of(rank)).who.id()].push_back(who);
+      } else {
+        direct.push_back(who);
+      }
+    }
+    for (const auto& each : last.spares) spares[each.id()] = each;
+    for (const auto& [id, spare] : spares) {
+      if (id == self.id() || last.has_member(id)) continue;
+      roll_.expect(spare);
+      direct.push_back(spare.control);
+    }
+    for (const auto& each : direct) send_summons(each);
+  }
+
+  /// Where to reach the sender, if it is anybody that this roll call knows.
+  std::optional<contact> hear(process_id from, const hello& greeting, instant now) {
+    if (greeting.sender) roll_.expect(*greeting.sender);
+    for (const auto& each : greeting.attendees) roll_.note(each, now);
+    if (greeting.sender) return greeting.sender->control;
+    const auto summoned = summoned_.find(from);
+    return summoned != summoned_.end() ? std::optional{summoned->second} : std::nullopt;
+  }
+
+  void lose(process_id peer, presence how, instant now) {
+    roll_.note({peer, how}, now);
+    summon_wards_of(peer, now);
+  }
+
+  /// The new roster, once the roll call is complete and enough are present.
+  std::optional<roster> decide(instant now) {
+    if (now - began_ >= shape_->usher_wait() && !std::exchange(ushers_checked_, true)) {
+      for (const auto& [id, where] : std::map{summoned_}) {
+        if (roll_.awaits(id)) summon_wards_of(id, now);
+      }
+    }
+    if (!roll_.is_complete(now)) return std::nullopt;
+    if (!completed_) {
+      completed_ = now;
+      if (auto news = fault_event(roll_, why_, *shape_)) io_->report(std::move(*news));
+    }
+    auto next = roll_.conclude(now);
+    if (!next && roll_.survivors() > 0 && now - *completed_ >= salvage_after) order_salvage();
+    return next;
+  }
+
+ private:
+  /// A replacement that comes at once should not have to wait for a save.
+  static constexpr seconds salvage_after{1};
+
+  void send_summons(const contact& to) {
+    auto call = call_;
+    if (const auto found = wards_.find(to.id); found != wards_.end()) call.wards = found->second;
+    summoned_[to.id] = to;
+    io_->send(to, call);
+  }
+
+  /// Whatever an usher has said of them, they now need somebody else to follow.
+  void summon_wards_of(process_id lost, instant now) {
+    auto orphans = wards_.extract(lost);
+    if (!orphans) return;
+    for (const auto& each : orphans.mapped()) send_summons(each);
+    roll_.prolong(now);
+  }
+
+  void order_salvage() {
+    if (std::exchange(salvage_ordered_, true)) return;
+    const auto order = roll_.salvage_order();
+    for (const auto& each : roll_.attendance()) {
+      each.id() == call_.reply_to.id ? io_->must_salvage(order) : io_->send(each.control, order);
+    }
+  }
+
+  protocol_io* io_;
+  const job_shape* shape_;
+  roll_call roll_;
+  summons call_;
+  fault why_;
+  instant began_;
+  std::map<process_id, std::vector<contact>> wards_;  ///< By their usher.
+  std::map<process_id, contact> summoned_;
+  std::optional<instant> completed_;
+  bool ushers_checked_ = false;
+  bool salvage_ordered_ = false;
+};
+
+}  // namespace stint::detail

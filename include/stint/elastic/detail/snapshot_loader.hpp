@@ -1,0 +1,210 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/detail/loader.hpp>
+#include <stint/checkpoint/detail/manifest.hpp>
+#include <stint/checkpoint/detail/staging_area.hpp>
+#include <stint/elastic/detail/assembly.hpp>
+#include <stint/elastic/detail/donation.hpp>
+
+namespace stint::detail {
+
+/// One copy of one rank's snapshot.
+struct snapshot_copy {
+  slot_label label{};
+  std::string memory{};
+  std::string host{};
+  contact keeper{};  ///< Some process that can read that memory.
+  int reporter = 0;
+
+  std::string name() const { return memory + "#" + std::to_string(label.slot); }
+};
+
+template <class Io>
+void fields(Io io, snapshot_copy& copy) {
+  fields(io, copy.label.at);
+  io("slot", copy.label.slot);
+  io("rank", copy.label.rank);
+  io("ranks", copy.label.ranks);
+  io("image_bytes", copy.label.image_bytes);
+  io("manifest_bytes", copy.label.manifest_bytes);
+  io("memory", copy.memory);
+  io("host", copy.host);
+  io("keeper", copy.keeper);
+  io("reporter", copy.reporter);
+}
+
+/// Restores a generation from the newest snapshot of which every rank's share is somewhere in
+/// memory, with a member or with a spare. All calls are collective.
+class snapshot_loader {
+ public:
+  snapshot_loader(assembly& members, donation_service& donations, const vault& memory,
+                  state_contents& whole, const load_context& context)
+      : members_{&members},
+        donations_{&donations},
+        memory_{&memory},
+        whole_{&whole},
+        context_{&context} {}
+
+  /// Each turn rules out a version or a damaged copy, so it cannot loop.
+  std::optional<version> load_newest(const std::function<bool(version)>& is_worth_loading) {
+    take_inventory();
+    while (!copies_.empty()) {
+      const auto at = copies_.rbegin()->first;
+      const bool is_complete =
+          std::ssize(copies_[at]) == copies_[at].begin()->second[0].label.ranks;
+      if (!is_complete || !is_worth_loading(at)) {
+        copies_.erase(at);
+      } else if (try_to_load(at)) {
+        return at;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct damaged_copy {
+    const snapshot_copy* copy;
+  };
+
+  const tenure& place() const { return members_->place(); }
+
+  /// Each vault is reported by its lowest rank or, if it has only spares, by the coordinator.
+  void take_inventory() {
+    std::vector<snapshot_copy> mine;
+    const auto report = [&](const process& keeper, const std::vector<slot_label>& labels) {
+      for (const auto& each : labels) {
+        mine.push_back({each, keeper.memory, keeper.host, keeper.state_contact(), place().rank()});
+      }
+    };
+    std::set<std::string> covered;
+    for (const auto& each : members_->members()) {
+      const bool is_first = covered.insert(each.memory).second;
+      if (is_first && each.id() == members_->self().id()) report(each, memory_->inventory());
+    }
+    for (const auto& spare : place().spares) try {
+        if (covered.contains(spare.memory)) continue;
+        report(spare, donations_->inventory_of(spare.state_contact(), place().stop));
+        covered.insert(spare.memory);
+      } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
+      }
+    for (const auto& text : members_->agree(write_json(mine)).distinct()) {
+      for (auto& each : read_json<std::vector<snapshot_copy>>(text)) {
+        if (each.label.at.generation >= place().generation) continue;
+        copies_[each.label.at][each.label.rank].push_back(std::move(each));
+      }
+    }
+  }
+
+  void read(const snapshot_copy& copy, std::uint64_t offset, std::span<std::byte> into) const {
+    if (copy.memory == members_->self().memory) return memory_->read(copy.label.slot, offset, into);
+    donations_->read_slot(copy.keeper, copy.label.slot, offset, into, place().stop);
+  }
+
+  /// Whether no rank found damage in `action`. Copies in which any did are ruled out.
+  bool is_sound(version at, const std::function<void()>& action) {
+    std::string mine;
+    try {
+      action();
+    } catch (const damaged_copy& found) {
+      mine = found.copy->name();
+    }
+    const auto damaged = members_->agree(mine).answers;
+    bool sound = true;
+    for (auto& [rank, copies] : copies_[at]) {
+      std::erase_if(copies, [&, owner = rank](const snapshot_copy& each) {
+        if (!damaged.contains(each.name())) return false;
+        const auto cause = fmt::format(
+            "the copy of rank {}'s snapshot on {} does not match its checksum", owner, each.host);
+        context_->on_event(
+            {"damage", at.generation, {{"step", at.step}, {"tier", "snapshot"}, {"cause", cause}}});
+        sound = false;
+        return true;
+      });
+    }
+    std::erase_if(copies_[at], [](const auto& each) { return each.second.empty(); });
+    if (copies_[at].empty()) copies_.erase(at);
+    return sound;
+  }
+
+  std::string manifest_text(const snapshot_copy& copy) const try {
+    if (copy.label.manifest_bytes > channel::max_frame / 2) throw damaged_copy{&copy};
+    std::string text(copy.label.manifest_bytes, '\0');
+    read(copy, copy.label.image_bytes, std::as_writable_bytes(std::span{text}));
+    if (decode_manifest(text, "a snapshot").at != copy.label.at) throw damaged_copy{&copy};
+    return text;
+  } catch (const damage_error&) {
+    throw damaged_copy{&copy};
+  }
+
+  void add_sources(const manifest& share, const std::vector<snapshot_copy>& copies,
+                   source_index& sources) const {
+    const auto local = std::ranges::find(copies, members_->self().memory, &snapshot_copy::memory);
+    const auto* copy =
+        local != copies.end() ? &*local : &copies[std::size_t(place().rank()) % copies.size()];
+    std::uint64_t start = 0;
+    for (const auto& file : share.files) {
+      for (const auto& part : file.pieces) {
+        const auto read_chunk = [this, copy, &part, start](std::size_t chunk, auto into) {
+          read(*copy, start + part.file_offset + chunk * chunk_bytes, into);
+          if (checksum(into) != part.checksums[chunk]) throw damaged_copy{copy};
+        };
+        sources.emplace(part.name, source{&part, read_chunk});
+      }
+      start += round_up(file.bytes, tensor_file::alignment);
+    }
+  }
+
+  bool try_to_load(version at) {
+    std::map<std::string, std::string> mine;  // Manifests, by rank.
+    const bool has_manifests = is_sound(at, [&] {
+      for (const auto& [rank, copies] : copies_[at]) {
+        if (copies[0].reporter == place().rank())
+          mine[std::to_string(rank)] = manifest_text(copies[0]);
+      }
+    });
+    if (!has_manifests) return false;
+
+    std::list<manifest> shares;
+    source_index sources;
+    for (const auto& text : members_->agree(write_json(mine)).distinct()) {
+      for (const auto& [rank, share] : read_json<decltype(mine)>(text)) {
+        add_sources(shares.emplace_back(decode_manifest(share, "a snapshot")),
+                    copies_[at].at(std::stoi(rank)), sources);
+      }
+    }
+    auto wanted = addresses_of(whole_->blocks);
+    std::erase_if(wanted, [&](const block* each) { return each->held && whole_->at == at; });
+    const restore_plan plan{wanted, sources, "the snapshots"};
+    if (members_->agree(plan.gaps().empty() ? "covered" : "gap").answers.contains("gap")) {
+      copies_.erase(at);
+      return false;
+    }
+    if (whole_->at != at) whole_->invalidate();
+    whole_->initial = false;
+    return is_sound(at, [&] { plan.execute(context_->device); });
+  }
+
+  assembly* members_;
+  donation_service* donations_;
+  const vault* memory_;
+  state_contents* whole_;
+  const load_context* context_;
+  std::map<version, std::map<int, std::vector<snapshot_copy>>> copies_;  ///< Then by rank.
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include <stint/core/time.hpp>
+
+namespace stint::detail {
+
+/// The long sections that this process has declared and not yet ended. Any thread may call.
+class sections {
+ public:
+  using handle = std::multimap<instant, std::string>::iterator;
+
+  /// `on_change` gets the latest of their limits.
+  explicit sections(std::function<void(instant)> on_change) : on_change_{std::move(on_change)} {}
+
+  handle begin(const std::string& name, seconds limit) {
+    const std::scoped_lock lock{mutex_};
+    const auto entry = open_.emplace(deadline_after(limit), name);
+    on_change_(open_.rbegin()->first);
+    return entry;
+  }
+
+  void end(handle entry) {
+    const std::scoped_lock lock{mutex_};
+    open_.erase(entry);
+    on_change_(open_.empty() ? instant{} : open_.rbegin()->first);
+  }
+
+  std::optional<std::string> overrun() {
+    const std::scoped_lock lock{mutex_};
+    if (open_.empty() || open_.begin()->first > clock::now()) return std::nullopt;
+    return open_.begin()->second;
+  }
+
+ private:
+  std::function<void(instant)> on_change_;
+  std::mutex mutex_;
+  std::multimap<instant, std::string> open_;
+};
+
+}  // namespace stint::detail

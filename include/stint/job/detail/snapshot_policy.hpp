@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/assembly.hpp>
+#include <stint/elastic/detail/redundancy.hpp>
+#include <stint/elastic/detail/snapshotter.hpp>
+#include <stint/job/options.hpp>
+
+namespace stint::detail {
+
+/// Decides whether a generation takes snapshots, and after which steps: each one at which all ranks
+/// have secured the last. A commit waits for that only to keep `max_lost_steps`.
+class snapshot_policy {
+ public:
+  snapshot_policy(snapshotter& taker, const options& setup) : taker_{&taker}, setup_{&setup} {}
+
+  bool is_on() const { return is_on_; }
+
+  /// Collective. Gives the event that tells what the snapshots take, if there are any.
+  std::optional<event> begin(assembly& all, const state_contents& whole, const mesh& ranks,
+                             bool is_anything_split) {
+    is_on_ = false;
+    if (!setup_->snapshots || !(is_anything_split || setup_->restart_processes))
+      return std::nullopt;
+    const bool is_needed =
+        setup_->restart_processes || is_fragile(whole.blocks, ranks, all.members());
+    if (!all.agree(is_needed ? "needed" : "").answers.contains("needed")) return std::nullopt;
+
+    const auto keepers = choose_keepers(all.members());
+    std::optional<contact> keeper;
+    if (!keepers.empty()) keeper = all.member(keepers[std::size_t(ranks.rank())]).state_contact();
+    const auto bytes = taker_->prepare(whole, ranks, keeper, all.place().stop);
+    auto news =
+        describe(all.members(), keepers, all.agree(std::to_string(bytes)).by_rank(ranks.size()));
+    is_on_ = true;
+    pending_step_ = whole.at.step;
+    secured_step_ = pending_step_ - setup_->max_lost_steps;  // So that the first step has one.
+    return news;
+  }
+
+  bool must_wait_at(std::int64_t step) const {
+    return is_on_ && step - secured_step_ >= setup_->max_lost_steps;
+  }
+
+  bool is_busy() const {
+    if (!is_on_) return false;
+    if (!taker_->is_secured()) return true;
+    taker_->check();
+    return false;
+  }
+
+  /// After a step in whose vote no rank was busy.
+  void take(const state_contents& whole, version previous) {
+    if (!is_on_) return;
+    taker_->take(whole, previous);
+    secured_step_ = std::exchange(pending_step_, whole.at.step);
+  }
+
+ private:
+  event describe(const std::vector<process>& members, const std::vector<int>& keepers,
+                 const std::vector<std::string>& shares) const {
+    std::map<std::string, std::int64_t> by_host;
+    std::int64_t fullest = 0;
+    for (std::size_t rank = 0; rank < members.size(); ++rank) {
+      const auto add_to = [&](const process& holder) {
+        fullest = std::max(fullest, by_host[holder.host] += own_slots * std::stoll(shares[rank]));
+      };
+      add_to(members[rank]);
+      if (!keepers.empty()) add_to(members[std::size_t(keepers[rank])]);
+    }
+    const auto& path = setup_->snapshot_memory;
+    event news{
+        "snapshots", 0, {{"bytes_per_host", fullest}, {"max_lost_steps", setup_->max_lost_steps}}};
+    news.fields["owner"] = path.starts_with("/proc/") ? "the launcher" : path;
+    if (path.empty()) news.fields["owner"] = "each process";
+    news.fields["replicas"] = by_host.size() > 1 ? "another host" : "another process";
+    if (keepers.empty()) news.fields["replicas"] = "none";
+    return news;
+  }
+
+  snapshotter* taker_;
+  const options* setup_;
+  bool is_on_ = false;
+  std::int64_t secured_step_ = 0;
+  std::int64_t pending_step_ = 0;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <string>
+
+namespace simulation {
+
+/// A rule that is left out on purpose.
+enum class bug : std::uint8_t {
+  none,
+  settlements_dropped,
+  zombies_trusted,
+  unreachable_taken_for_dead,
+  forks_unrecorded,
+  zombies_delete,
+};
+
+/// The rows of `docs/protocol.md`.
+enum class danger : std::uint8_t {
+  partition,
+  newcomer_meets_living_job,
+  frozen_coordinator_wakes,
+  zombie_retention,
+  vote_cut_short,
+  holder_dies_before_copy,
+  torn_state,
+  first_process_alone,
+  another_job,
+  winner_told_it_lost,
+  store_stalls,
+  deep_tree,
+  hung_thread,
+};
+
+inline constexpr std::array danger_names{"a partition with claims on both sides",
+                                         "a newcomer that cannot reach a living job",
+                                         "a zombie wakes with a step that others have redone",
+                                         "a zombie's retention",
+                                         "a vote is cut short",
+                                         "a shard's holder dies before its copy is made",
+                                         "a torn update or a half-healed rank",
+                                         "the first process restarted is alone",
+                                         "another job uses the run directory",
+                                         "a retried create tells the winner that it lost",
+                                         "the store stalls",
+                                         "a roll call goes through ushers",
+                                         "a training thread hangs"};
+
+/// How a schedule went.
+struct outcome {
+  std::string violation{};  ///< The first broken promise.
+  std::bitset<danger_names.size()> dangers{};
+
+  void meet(danger which) { dangers.set(static_cast<std::size_t>(which)); }
+
+  void require(bool holds, const char* otherwise) {
+    if (!holds && violation.empty()) violation = otherwise;
+  }
+};
+
+}  // namespace simulation

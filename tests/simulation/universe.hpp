@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <utility>
+
+#include <stint/elastic/detail/job_shape.hpp>
+
+#include "history.hpp"
+
+namespace simulation {
+
+class machine;
+
+/// What the processes of one schedule share.
+struct universe {
+  universe(unsigned seed, bug which) : time{seed}, planted{which} {}
+
+  agenda time;
+  bug planted;
+  outcome result;
+  memory_store store;
+  history past{store, result, planted};
+  job_shape shape;
+  std::map<process_id, machine*> machines;
+  std::map<std::int64_t, roster> sealed;
+
+  std::int64_t steps = 12;
+  double longest_step = 0.03;
+  bool sharded = false;
+  bool deaths_are_provable = false;
+  bool completed = false;
+  std::int64_t newest_claim = 0;
+
+  /// One side of a partition, and when it heals. Its routers may say so, or stay silent.
+  std::set<process_id> cut_off;
+  instant healed;
+  bool reports_unreachable = false;
+  bool minority_must_lose = false;
+  instant store_back;
+
+  /// Tells the story of a schedule, if it has been asked for.
+  void trace(process_id who, const std::function<std::string()>& what) const {
+    if (is_traced) fmt::print("{:.4f} {}: {}\n", time.elapsed(), who, what());
+  }
+
+  bool is_traced = false;
+
+  bool separates(process_id a, process_id b) const {
+    return time.now() < healed && cut_off.contains(a) != cut_off.contains(b);
+  }
+};
+
+}  // namespace simulation

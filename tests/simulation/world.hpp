@@ -1,0 +1,204 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "trainer.hpp"
+
+namespace simulation {
+
+/// Runs one job through the faults that its seed chooses.
+class world : public universe {
+ public:
+  explicit world(unsigned seed, bug planted_bug = bug::none) : universe{seed, planted_bug} {
+    shape.replica_size = shape.granule = shape.inner_size = time.one_in(5) ? 2 : 1;
+    shape.ranks = shape.granule * (shape.granule == 1 ? 1 + time.pick(7) : 1 + time.pick(3));
+    shape.min_ranks = time.one_in(4) ? 1 + time.pick(shape.ranks) : 1;
+    shape.fan_out = 1 + time.pick(4);
+    shape.heartbeat_timeout = seconds{0.6};
+    shape.hang_timeout = seconds{2.5};
+    shape.join_timeout = seconds{4};
+    sharded = time.one_in(3);
+    deaths_are_provable = !time.one_in(3);
+    hosts_ = 1 + time.pick(4);
+    store.luck = [this](bool creates) { return draw_luck(creates); };
+    const int processes = shape.ranks + time.pick(2);
+    for (int i = 0; i < processes; ++i) spawn(i % hosts_, time.between(0, 0.05));
+
+    if (time.one_in(8) && shape.ranks > 2 && shape.min_ranks == 1) {
+      plan_lone_partition();
+      return;
+    }
+    store_is_flaky_ = time.one_in(2);
+    for (int i = 1 + time.pick(4); i > 0; --i) {
+      time.at(time.in(time.between(0.05, time.one_in(3) ? 2.5 : 0.4)), [this] { disturb(); });
+    }
+  }
+
+  outcome run() && {
+    const auto is_busy = [this](const auto& each) {
+      return each->alive && !each->is_stranger && !(each->hangs && completed);
+    };
+    while (result.violation.empty() && std::ranges::any_of(trainers_, is_busy)) {
+      result.require(time.run_next() && time.elapsed() < 90, "the job stalled");
+    }
+    result.require(completed, "the job ended without its last step");
+    check_rosters();
+    return std::move(result);
+  }
+
+ private:
+  mishap draw_luck(bool creates) {
+    if (!trainers_.empty() && time.one_in(8)) any_of(trainers_)->serve_next_question();
+    if (!store_is_flaky_ || !time.one_in(creates ? 8 : 60)) return mishap::none;
+    const auto fate = creates ? static_cast<mishap>(1 + time.pick(3)) : mishap::fails;
+    if (fate == mishap::reports_a_retry) result.meet(danger::winner_told_it_lost);
+    return fate;
+  }
+
+  template <class T>
+  const T& any_of(const std::vector<T>& all) {
+    return all[static_cast<std::size_t>(time.pick(static_cast<int>(all.size())))];
+  }
+
+  std::vector<trainer*> living() const {
+    std::vector<trainer*> all;
+    for (const auto& each : trainers_) {
+      if (each->alive && !each->is_stranger) all.push_back(each.get());
+    }
+    return all;
+  }
+
+  trainer& spawn(int host, double delay, bool is_stranger = false) {
+    auto rules = shape;
+    if (is_stranger) rules.fingerprint["seed"] = "another";
+    auto* fresh =
+        trainers_.emplace_back(std::make_unique<trainer>(*this, trainers_.size() + 1, host, rules))
+            .get();
+    machines[fresh->id] = fresh;
+    fresh->is_stranger = is_stranger;
+    fresh->replace_me = [this, fresh] { crash(*fresh); };
+    time.at(time.in(delay), [fresh] {
+      if (fresh->alive) fresh->boot();
+    });
+    return *fresh;
+  }
+
+  void crash(trainer& victim, double downtime = 0.05) {
+    if (!victim.alive) return;
+    if (victim.is_unsecured()) result.meet(danger::holder_dies_before_copy);
+    if (victim.is_half_healed()) result.meet(danger::torn_state);
+    victim.die();
+    const auto& heir = spawn(victim.host, time.between(0, downtime));
+    if (cut_off.contains(victim.id)) cut_off.insert(heir.id);
+  }
+
+  void freeze(trainer& victim, double duration) {
+    victim.frozen = victim.was_frozen = true;
+    time.at(time.in(duration), [&victim] { victim.thaw(); });
+  }
+
+  void partition(const std::vector<trainer*>& side, double duration) {
+    if (time.now() < healed) return;
+    cut_off.clear();
+    for (const auto* each : side) cut_off.insert(each->id);
+    healed = time.in(duration);
+    reports_unreachable = time.one_in(3);
+    time.at(healed, [this, before = newest_claim, processes = living().size()] {
+      if (newest_claim > before + 1) result.meet(danger::partition);
+      result.require(newest_claim - before <= 20 + 4 * std::int64_t(processes),
+                     "claims never ended");
+    });
+  }
+
+  /// With nothing else amiss, the rank that is cut off must be the one to go, and a newcomer beside
+  /// it must not take over.
+  void plan_lone_partition() {
+    longest_step = 0.6;
+    time.at(time.in(time.between(0.5, 1)), [this] {
+      auto* loner = any_of(living());
+      if (!loner->has_rank() || sealed.size() != 1) return;
+      partition({loner, &spawn(loner->host, 0)}, 4);
+      minority_must_lose = true;
+      result.meet(danger::newcomer_meets_living_job);
+    });
+  }
+
+  void disturb() {
+    const auto all = living();
+    if (all.empty() || completed) return;
+    auto* victim = any_of(all);
+    const auto coordinator = std::ranges::find_if(all, &trainer::is_coordinator);
+    if (coordinator != all.end() && time.one_in(3)) victim = *coordinator;
+    if (time.one_in(3)) time.at(time.in(time.between(0, 0.03)), [this] { disturb(); });
+
+    std::vector<trainer*> neighbours;
+    std::ranges::copy_if(all, std::back_inserter(neighbours),
+                         [&](auto* each) { return each->host == victim->host; });
+    const int fault = time.pick(14);
+    trace(victim->id, [&] { return fmt::format("meets fault {}", fault); });
+    switch (fault) {
+      case 0:
+      case 1:
+        return freeze(*victim, time.between(0.05, 2));
+      case 2:
+        return freeze_all_and_launch_again(all);
+      case 3:
+        return partition({victim}, time.between(0.1, 3));
+      case 4:
+        return partition(neighbours, time.between(0.1, 3));
+      case 5:
+        past.lose_host(victim->host);
+        for (auto* each : neighbours) crash(*each, 1);
+        return;
+      case 6:
+        if (all.size() > 1) result.meet(danger::first_process_alone);
+        for (auto* each : all) crash(*each, 1);
+        return;
+      case 7:
+        victim->hangs = victim->has_rank();
+        return;
+      case 8:
+        victim->tears_next_update = true;
+        return;
+      case 9:
+        store_back = time.in(time.between(0.1, 2.5));
+        return;
+      case 10:
+        if (!sealed.empty() && time.one_in(2)) return meet_stranger();
+        [[fallthrough]];
+      default:
+        crash(*victim);
+    }
+  }
+
+  /// The old job wakes as a zombie, out of the new one's reach.
+  void freeze_all_and_launch_again(const std::vector<trainer*>& all) {
+    if (trainers_.size() > 16) return;
+    partition(all, 4);
+    for (auto* each : all) freeze(*each, 3);
+    for (int i = 0; i < shape.ranks; ++i) spawn(hosts_ + i % 2, 0);
+  }
+
+  /// It may take over a dead job, which only the checkpoints would refuse it, so it is shown a
+  /// living one for no longer than it would wait.
+  void meet_stranger() {
+    if (deaths_are_provable) return;
+    auto& stranger = spawn(0, 0, true);
+    time.at(time.in(1.5), [&stranger] { stranger.die(); });
+  }
+
+  void check_rosters() {
+    for (const auto& [generation, all] : sealed) {
+      result.require(all.size() >= shape.min_ranks && all.size() % shape.granule == 0,
+                     "an illegal world size");
+    }
+  }
+
+  std::vector<std::unique_ptr<trainer>> trainers_;
+  int hosts_ = 1;
+  bool store_is_flaky_ = false;
+};
+
+}  // namespace simulation
