@@ -1,45 +1,17 @@
-#include <atomic>
-
-#include "support.hpp"
+#include "store_conformance.hpp"
 
 using stint::detail::bytes_of;
 using stint::detail::read_text;
 
 TEST_SUITE_BEGIN("store");
 
-TEST_CASE("of racing creates exactly one wins, and its bytes stay") {
-  const test::scratch_dir dir;
-  const auto store = dir.store();
-  for (int race = 0; race < 10; ++race) {
-    const auto key = "deep/folder/" + std::to_string(race);
-    std::atomic<int> winners = 0;
-    std::atomic<int> winner = -1;
-    test::on_ranks(8, [&](int rank) {
-      if (!store.create(key, bytes_of(std::to_string(rank)))) return;
-      ++winners;
-      winner = rank;
-    });
-    CHECK(winners == 1);
-    CHECK(read_text(store, key) == std::to_string(winner));
-  }
-  CHECK(std::ranges::distance(std::filesystem::directory_iterator{dir.path("deep/folder")}) == 10);
-}
+TEST_CASE_TEMPLATE_INVOKE(store_conformance, test::scratch_dir);
 
-TEST_CASE("objects can be appended to, replaced, listed and removed") {
+TEST_CASE("no draft stays behind, whether its create wins or loses") {
   const test::scratch_dir dir;
-  const stint::any_store store = dir.store();
-  CHECK_FALSE(store.size("a/log"));
-  CHECK(store.list("a").empty());
-  store.append("a/log", bytes_of("one "));
-  store.append("a/log", bytes_of("two"));
-  store.replace("a/beat", bytes_of("1"));
-  store.replace("a/beat", bytes_of("2"));
-  CHECK(read_text(store, "a/log") == "one two");
-  CHECK(read_text(store, "a/log", 3) == "two");
-  CHECK(read_text(store, "a/beat") == "2");
-  CHECK(store.list("a") == std::vector<std::string>{"beat", "log"});
-  store.remove("a");
-  CHECK(store.list("").empty());
+  CHECK(dir.store().create("key", bytes_of("first")));
+  CHECK_FALSE(dir.store().create("key", bytes_of("second")));
+  CHECK(std::ranges::distance(std::filesystem::directory_iterator{dir.path()}) == 1);
 }
 
 TEST_CASE("a large object arrives whole, aligned or not") {
