@@ -1,5 +1,5 @@
 add_executable(paced_job paced_job.cpp)
-target_link_libraries(paced_job PRIVATE example_common stint_command_line)
+target_link_libraries(paced_job PRIVATE example_common stint_command_line stint::etcd)
 target_compile_options(paced_job PRIVATE -ftree-vectorize)
 
 add_executable(all_reduce_bench all_reduce.cpp)
@@ -10,7 +10,7 @@ target_link_libraries(membership_bench PRIVATE stint::compiled)
 
 if(STINT_HAS_CUDA)
   stint_add_cuda_program(paced_job paced_job.cpp)
-  target_link_libraries(paced_job_objects PUBLIC stint_command_line)
+  target_link_libraries(paced_job_objects PUBLIC stint_command_line stint::etcd)
 
   stint_add_cuda_program(gpu_bench gpu_bench.cpp)
   target_link_libraries(gpu_bench_cuda PRIVATE CUDA::cublas)

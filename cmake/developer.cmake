@@ -26,7 +26,12 @@ if(STINT_SANITIZE)
     string(APPEND CMAKE_CXX_FLAGS " -Wno-tsan")
   endif()
 endif()
-set_target_properties(stint_compiled PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF
+
+stint_define_targets("" "${PROJECT_SOURCE_DIR}/src" etcd problem)
+if(problem)
+  message(FATAL_ERROR "${problem}")
+endif()
+set_target_properties(stint_compiled stint_etcd PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF
                       EXPORT_COMPILE_COMMANDS ON
                       CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
 

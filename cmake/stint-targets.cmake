@@ -2,6 +2,7 @@
 #   stint::stint     the headers
 #   stint::compiled  the same, with the heavy code compiled once in the user's build
 #   stint::nccl      adds CUDA and NCCL to either
+#   stint::etcd      adds the etcd store and libcurl to either
 
 macro(_stint_require found name package)
   if(NOT ${found})
@@ -76,6 +77,24 @@ function(_stint_define_nccl missing_out)
                         ${CMAKE_DL_LIBS})
 endfunction()
 
+function(_stint_define_etcd source_dir missing_out)
+  set(missing "")
+  # Older ones can raise SIGPIPE under TLS, and cannot give up on a name lookup.
+  find_package(CURL 7.87 QUIET GLOBAL)
+  _stint_require(CURL_FOUND "libcurl 7.87 or later" libcurl4-openssl-dev)
+  set(${missing_out} "${missing}" PARENT_SCOPE)
+  if(missing)
+    return()
+  endif()
+
+  # A program that does not link stint::compiled has the code inline, and takes none from here.
+  add_library(stint_etcd STATIC EXCLUDE_FROM_ALL "${source_dir}/components/etcd.cpp")
+  add_library(stint::etcd ALIAS stint_etcd)
+  set_target_properties(stint_etcd PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_definitions(stint_etcd PRIVATE STINT_SEPARATE_COMPILATION)
+  target_link_libraries(stint_etcd PUBLIC stint_headers CURL::libcurl)
+endfunction()
+
 # Sets `problem_out` to what stands in the way of the core or of one of the `components`, if any.
 function(stint_define_targets include_dir source_dir components problem_out)
   set(${problem_out} "" PARENT_SCOPE)
@@ -87,12 +106,15 @@ function(stint_define_targets include_dir source_dir components problem_out)
   foreach(component IN LISTS components)
     if(missing OR TARGET stint::${component})
       continue()
-    elseif(NOT component STREQUAL "nccl")
-      set(${problem_out} "stint has no component '${component}'; it has: nccl" PARENT_SCOPE)
+    elseif(component STREQUAL "etcd")
+      _stint_define_etcd("${source_dir}" missing)
+    elseif(component STREQUAL "nccl")
+      _stint_define_nccl(missing)
+    else()
+      set(${problem_out} "stint has no component '${component}'; it has: etcd, nccl" PARENT_SCOPE)
       return()
     endif()
     set(needy "stint's ${component} component")
-    _stint_define_nccl(missing)
   endforeach()
   if(missing)
     list(JOIN missing ", " missing)

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -131,6 +132,9 @@ class any_store {
 };
 
 static_assert(streaming_store<any_store>);
+
+/// What opens a store, by the scheme of its URL.
+using store_openers = std::map<std::string, std::function<any_store(const std::string& url)>>;
 
 namespace detail {
 

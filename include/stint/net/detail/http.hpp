@@ -135,7 +135,9 @@ class http_client {
     static http_error::cause cause_of(CURLcode result, std::string_view what) {
       if (result == CURLE_OPERATION_TIMEDOUT) return http_error::cause::timeout;
       // A server's objection to our certificate has no code of its own, only the alert's name.
-      const auto names = [&](std::string_view alert) { return what.find(alert) != what.npos; };
+      const auto names = [&](std::string_view alert) {
+        return what.find(alert) != std::string_view::npos;
+      };
       const bool distrust = result == CURLE_PEER_FAILED_VERIFICATION ||
                             result == CURLE_SSL_CACERT_BADFILE || result == CURLE_SSL_CERTPROBLEM ||
                             names("alert bad certificate") || names("alert certificate") ||

@@ -1,0 +1,1 @@
+#include <stint/store/etcd.ipp>
