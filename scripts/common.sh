@@ -22,6 +22,22 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Unpacks Debian's etcd outside the tree, for the tests. Installing it would start a daemon.
+unpack_etcd() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/stint/etcd
+  ! command -v etcd >/dev/null && [[ ! -x $folder/usr/bin/etcd ]] || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian; the tests need etcd 3.4 or later on the PATH." >&2
+    return
+  fi
+  local apt=(apt-get -qq -o Dir::State::Lists="$folder/lists" -o Dir::Cache="$folder"
+    -o APT::Sandbox::User="$(id -un)")
+  mkdir -p "$folder/lists/partial"
+  "${apt[@]}" update
+  (cd "$folder" && "${apt[@]}" download etcd-server && dpkg -x etcd-server_*.deb .)
+  rm -r "$folder/lists" "$folder"/etcd-server_*.deb
+}
+
 # Builds the named targets, or all of them.
 build() {
   [[ -z ${STINT_SKIP_BUILD:-} ]] || return 0
@@ -30,7 +46,8 @@ build() {
   [[ ! -e /usr/include/boost/asio.hpp ]] || boost=
   install_packages g++ cmake ninja-build ccache pkgconf $boost libssl-dev libfmt-dev \
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
-    python3-pytest jq
+    libcurl4-openssl-dev python3-pytest jq openssl
+  [[ ${1:-all} != all ]] || unpack_etcd
   [[ -e $build_dir/build.ninja ]] || cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
   cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
 }

@@ -8,28 +8,37 @@ add_library(test_main OBJECT unit/main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
+function(add_unit_suites program)
+  foreach(suite IN LISTS ARGN)
+    target_sources(${program} PRIVATE unit/${suite}_test.cpp)
+    add_test(NAME unit.${suite} COMMAND ${program} --test-suite=${suite})
+    set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 600
+                         FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+  endforeach()
+endfunction()
+
 set(suites checkpoint comm core device elastic gpt job metrics net overlap store)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
-foreach(suite IN LISTS suites)
-  target_sources(unit_tests PRIVATE unit/${suite}_test.cpp)
-  add_test(NAME unit.${suite} COMMAND unit_tests --test-suite=${suite})
-  set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 600
-                       FAIL_REGULAR_EXPRESSION "test cases: +0 ")
-endforeach()
+add_unit_suites(unit_tests ${suites})
 
-add_subdirectory(simulation)
+# Its suite etcd_cluster needs servers, so system/test_etcd.py runs that one.
+add_executable(etcd_tests)
+target_link_libraries(etcd_tests PRIVATE test_main stint::etcd)
+add_unit_suites(etcd_tests etcd http)
 
-foreach(program callback_trainer scripted_job)
+foreach(program callback_trainer etcd_client scripted_job)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
+target_link_libraries(etcd_client PRIVATE stint::etcd)
 
 # Two targets that are tests by building at all.
 file(GLOB_RECURSE headers RELATIVE "${PROJECT_SOURCE_DIR}/include" CONFIGURE_DEPENDS
      "${PROJECT_SOURCE_DIR}/include/*.hpp")
 add_library(each_header_alone OBJECT EXCLUDE_FROM_ALL)
+target_link_libraries(each_header_alone PRIVATE CURL::libcurl)
 if(STINT_HAS_CUDA)
   target_link_libraries(each_header_alone PRIVATE stint::nccl)
 else()
