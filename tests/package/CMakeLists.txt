@@ -14,3 +14,10 @@ endif()
 
 add_executable(user "${stint_source}/examples/minimal/minimal.cpp")
 target_link_libraries(user PRIVATE stint::${LINK})
+
+if(TARGET stint::etcd)
+  foreach(form stint compiled)
+    add_executable(etcd_with_${form} etcd_user.cpp)
+    target_link_libraries(etcd_with_${form} PRIVATE stint::${form} stint::etcd)
+  endforeach()
+endif()

@@ -30,7 +30,8 @@ def installed(tmp_path_factory):
     [("find_package", "compiled"), ("add_subdirectory", "stint"), ("FetchContent", "stint")],
 )
 def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target):
-    configured = configure(tmp_path, way, installed, f"-DLINK={target}")
+    without_curl = "-DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON"
+    configured = configure(tmp_path, way, installed, f"-DLINK={target}", without_curl)
     assert configured.returncode == 0, configured.stderr
     built = cmake("--build", tmp_path)
     assert built.returncode == 0, built.stdout
@@ -45,6 +46,7 @@ def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target)
     [
         ("", "fmt", "stint needs fmt 9 or later (Debian: libfmt-dev)"),
         ("nccl", "CUDAToolkit", "nccl component needs the CUDA toolkit"),
+        ("etcd", "CURL", "etcd component needs libcurl"),
         ("gloo", "nothing", "no component 'gloo'"),
     ],
 )
@@ -55,6 +57,21 @@ def test_what_is_missing_is_named_at_configure_time(
     configured = configure(tmp_path, way, installed, *flags)
     assert configured.returncode != 0
     assert words in " ".join(configured.stderr.split())
+
+
+def test_the_etcd_component_works_inline_and_compiled(tmp_path, installed):
+    flags = ["-DSTINT_COMPONENTS=etcd", "-DLINK=compiled"]
+    configured = configure(tmp_path, "find_package", installed, *flags)
+    assert configured.returncode == 0, configured.stderr
+    built = cmake("--build", tmp_path, "-t", "etcd_with_stint", "etcd_with_compiled")
+    assert built.returncode == 0, built.stdout
+    for form, linkage in [("stint", "W"), ("compiled", "T")]:
+        program = tmp_path / f"etcd_with_{form}"
+        assert subprocess.check_output([program]) == b"etcd://localhost:2379/job/key"
+        symbols = subprocess.check_output(["nm", "--demangle", program], text=True)
+        assert f" {linkage} stint::etcd_store::locate" in symbols
+    others = subprocess.check_output(["ninja", "-C", tmp_path, "-t", "commands", "user"], text=True)
+    assert "libcurl" not in others
 
 
 needs_cuda = pytest.mark.skipif(
