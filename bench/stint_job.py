@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -60,13 +60,18 @@ class Job:
     """`stint run OPTIONS --run-dir DIR -- PROGRAM`. Leaving its `with` block kills it."""
 
     def __init__(
-        self, run_dir: Path, options: str, program: str, env: Mapping[str, object] | None = None
+        self,
+        run_dir: Path,
+        options: str,
+        program: str,
+        env: Mapping[str, object] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
         self.run_dir = run_dir
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         command = [str(BIN / "stint"), "run", *options.split(), "--run-dir", str(run_dir), "--"]
         self.launcher = subprocess.Popen(
-            [*command, *self.command_for(program)],
+            [*wrapper, *command, *self.command_for(program)],
             env=os.environ | {key: str(value) for key, value in (env or {}).items()},
             stdout=self._log,
             stderr=self._log,

@@ -7,7 +7,18 @@
 //   SLOWDOWN             makes steps that many times longer
 //   SKIP_AT              the last rank asks to skip this step
 //   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
+//   ALL_HANG_AT          all ranks of generation 1 hang before this update
+//   ALWAYS_THROW_AT      the last rank breaks this step off in every generation
+//   CRASH_AT             whichever process gets to this step fails
+//   PAUSE_AT, DECLARED   the last rank takes 3 s over this step, in a section if DECLARED
+//   ODD_CALL_AT, ODD     here the last rank makes an `extra` call, `omits` one, or has another
+//   `root` EXPERTS              lay a second mesh over the ranks, and divide a third matrix over
+//   this axis EVEN                 allow only even numbers of ranks GROW_AT              add a
+//   small value to the state in this update CANNOT_UNWIND        end with status 2 if `regroup` is
+//   ever thrown
 #include <array>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <thread>
@@ -81,13 +92,13 @@ class scripted_job {
     const bool is_last = gen.mesh().rank() == gen.mesh().size() - 1;
     while (gen.steps_remain(setting("STEPS"))) {
       const auto cue = [&](const char* name) { return is_last && setting(name) == gen.step() + 1; };
-      const bool hang = cue("HANG_AT") && gen.number() == 1;
-      std::this_thread::sleep_for(stint::seconds{hang ? 1000 : 0.005 * setting("SLOWDOWN", 1)});
+      misbehave(gen, cue);
       check_groups(gen);
       for (auto& each : gradients_) {
         each.write(stream_, [](auto gradient) { std::ranges::fill(gradient, 1); });
       }
       reducer.finish(stream_);
+      make_last_calls(gen.world());
       const auto update = [&] {
         if (gradients_[1].read(stream_).back() != gen.mesh().size()) {
           throw stint::config_error{"a sum is late"};
@@ -95,6 +106,7 @@ class scripted_job {
         matrices_[0].set(updates_ + 1);
         if (cue("THROW_AT") && gen.number() == 1) throw stint::regroup{"the update broke off"};
         set(updates_ + 1);
+        if (setting("GROW_AT") == updates_) state_.add_small("late", late_);
       };
       gen.commit(stream_, update, {.skip = cue("SKIP_AT")});
     }
@@ -102,6 +114,28 @@ class scripted_job {
   }
 
  private:
+  void misbehave(stint::generation<backend>& gen, const std::function<bool(const char*)>& cue) {
+    const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
+    const bool hangs = gen.number() == 1 && (cue("HANG_AT") || now("ALL_HANG_AT"));
+    std::this_thread::sleep_for(stint::seconds{hangs ? 1000 : 0.005 * setting("SLOWDOWN", 1)});
+    if (cue("ALWAYS_THROW_AT")) throw stint::regroup{"the planted fault"};
+    if (now("CRASH_AT")) throw stint::error{"the planted crash"};
+    if (cue("PAUSE_AT") && gen.number() == 1) {
+      stint::registration section;
+      if (setting("DECLARED") != 0) section = gen.section("evaluation", stint::seconds{600});
+      std::this_thread::sleep_for(stint::seconds{3.0 * setting("SLOWDOWN", 1)});
+    }
+    is_odd_ = cue("ODD_CALL_AT");
+  }
+
+  /// Broadcasts, since a root can go ahead without its peers.
+  void make_last_calls(backend& world) {
+    const auto odd = script_.text("ODD");
+    if (!odd || (is_odd_ && odd == "omits")) return;
+    world.broadcast(others_.view(), is_odd_ && odd == "root" ? world.rank() : 0, stream_);
+    if (is_odd_ && odd == "extra") world.barrier(stream_);
+  }
+
   void set(std::int64_t updates) {
     updates_ = updates;
     for (auto& each : matrices_) each.set(updates);
@@ -109,18 +143,22 @@ class scripted_job {
 
   void shard_for(const stint::mesh& ranks) {
     const std::int64_t rows = setting("ROWS", 5);
-    const auto mine = ranks.along("tensor").share_of(columns);
     const auto range = ranks.along("data").share_of(rows * columns);
-    std::vector<std::int64_t> in_columns;
-    std::vector<std::int64_t> in_range;
-    for (std::int64_t i = 0; i < rows * columns; ++i) {
-      if (i % columns >= mine.begin && i % columns < mine.end) in_columns.push_back(i);
-      if (i >= range.begin && i < range.end) in_range.push_back(i);
-    }
-    const stint::box part{{0, mine.begin}, {rows, mine.end - mine.begin}};
-    matrices_[0].hold(in_columns, {{rows, columns}, part, {"tensor"}}, state_);
-    if (setting("FLAT") != 0)
-      matrices_[1].hold(in_range, {{rows, columns}, range, {"data"}}, state_);
+    const auto hold_columns = [&](matrix& target, const std::string& axis) {
+      const auto mine = ranks.along(axis).share_of(columns);
+      std::vector<std::int64_t> positions;
+      for (std::int64_t i = 0; i < rows * columns; ++i) {
+        if (i % columns >= mine.begin && i % columns < mine.end) positions.push_back(i);
+      }
+      const stint::box part{{0, mine.begin}, {rows, mine.end - mine.begin}};
+      target.hold(positions, {{rows, columns}, part, {axis}}, state_);
+    };
+    hold_columns(matrices_[0], "tensor");
+    if (setting("EXPERTS") != 0) hold_columns(matrices_[2], "expert");
+    if (setting("FLAT") == 0) return;
+    std::vector<std::int64_t> in_range(static_cast<std::size_t>(range.end - range.begin));
+    std::iota(in_range.begin(), in_range.end(), range.begin);
+    matrices_[1].hold(in_range, {{rows, columns}, range, {"data"}}, state_);
   }
 
   void check_groups(stint::generation<backend>& gen) {
@@ -128,6 +166,7 @@ class scripted_job {
       const auto& name = axis.name;
       others_.write(stream_, [&](auto mine) { mine[0] = gen.mesh().across_others({name}).index; });
       gen.group(name).all_reduce(others_.view(), stream_);
+      if (setting("CANNOT_UNWIND") != 0) continue;
       gen.group(name).wait();
       if (others_.read(stream_)[0] != axis.size * gen.mesh().across_others({name}).index ||
           gen.group(name).rank() != gen.mesh().along(name).index) {
@@ -139,7 +178,10 @@ class scripted_job {
   stint::environment script_ = stint::environment::of_process();
   device_type device_;
   stream_type stream_{device_};
-  std::array<matrix, 2> matrices_{{{"columns", device_, stream_}, {"flat", device_, stream_}}};
+  std::array<matrix, 3> matrices_{
+      {{"columns", device_, stream_}, {"flat", device_, stream_}, {"experts", device_, stream_}}};
+  bool is_odd_ = false;
+  std::int64_t late_ = 42;
   std::int64_t updates_ = 0;
   std::array<float, 1> extra_{};
   device_array<int> others_{device_, 1};
@@ -155,6 +197,17 @@ int main() {
     auto options = stint::options::from_environment();
     scripted_job trainer{device_type::for_local_rank(options.local_rank)};
     options.axes = {{"data"}, {"tensor", trainer.setting("TENSOR", 1)}};
-    stint::job<backend>{options}.run([&](auto& gen) { trainer.train(gen); });
+    if (const int experts = trainer.setting("EXPERTS")) {
+      options.overlays = {{{"expert_data"}, {"expert", experts}}};
+    }
+    if (trainer.setting("EVEN") != 0) options.legal_size = [](int ranks) { return ranks % 2 == 0; };
+    stint::job<backend>{options}.run([&](auto& gen) {
+      try {
+        trainer.train(gen);
+      } catch (const stint::regroup& problem) {
+        if (trainer.setting("CANNOT_UNWIND") == 0) throw;
+        throw stint::config_error{std::string{"it had to unwind: "} + problem.what()};
+      }
+    });
   });
 }

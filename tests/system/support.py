@@ -43,6 +43,10 @@ class Job(stint_job.Job):
         return super().wait(timeout * SLOWDOWN)
 
 
+def paced(total, more=""):
+    return f"paced_job --steps {total} --step-ms {5 * SLOWDOWN} --state-mib 6 {more}"
+
+
 def stint(*arguments):
     command = [BIN / "stint", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)

@@ -2,17 +2,14 @@
 
 import contextlib
 import random
+import shutil
 import signal
 import time
 
 import pytest
 
 from stint_job import is_running
-from support import SLOWDOWN, Job, each_step_once, kill, pids, run_to_end, steps, stint_json
-
-
-def paced(total, more=""):
-    return f"paced_job --steps {total} --step-ms {5 * SLOWDOWN} --state-mib 6 {more}"
+from support import SLOWDOWN, Job, checkpoints, each_step_once, kill, paced, pids, run_to_end, steps, stint, stint_json
 
 
 @pytest.mark.parametrize("rank", range(4))
@@ -100,11 +97,51 @@ def test_at_the_minimum_survivors_wait_for_the_replacement(tmp_path):
     assert each_step_once(tmp_path, 100)
 
 
-def test_below_the_minimum_without_respawn_the_job_fails(tmp_path):
-    with Job(tmp_path, "-n 2 --min 2 --no-respawn", paced(10000)) as job:
+def test_deaths_at_one_moment_are_one_change(tmp_path):
+    with Job(tmp_path, "-n 5 --no-respawn", paced(100)) as job:
+        first = job.wait_for_training(5)
+        victims = {first["coordinator_pid"], *pids(first)[3:]}
+        kill(*victims, how=signal.SIGSTOP)
+        kill(*victims)
+        assert job.wait() == 0
+    (fault,) = job.events("fault")
+    assert {each["pid"] for each in fault["culprits"]} == victims
+    assert [len(each["members"]) for each in job.events("generation")] == [5, 2]
+
+
+@pytest.mark.parametrize("layout", ["", "--sharded"])
+def test_below_the_minimum_the_job_saves_what_it_has_and_waits(tmp_path, layout):
+    program = paced(300, layout)
+    with Job(tmp_path, "-n 3 --min 3 --no-respawn", program, shares_gpus=True) as job:
+        first = job.wait_for_training(3, step=20)
+        kill(first["coordinator_pid"])
+        saved, folder = job.wait_for(lambda: checkpoints(tmp_path))[-1]
+        assert stint("checkpoint", "verify", folder).returncode == 0
+        assert max(steps(tmp_path)) - saved <= (32 if layout else 1)
+        assert len(job.events("generation")) == 1
+        shutil.copytree(tmp_path / "checkpoints", tmp_path / "elsewhere/checkpoints")
+
+        run_to_end(tmp_path, "-n 3 --min 3 --processes 1", program)
+        assert job.wait() == 0
+    assert len(set(pids(first)) & set(pids(job.events("generation")[-1]))) == 2
+    resumed = run_to_end(tmp_path / "elsewhere", "-n 2", paced(max(steps(tmp_path)), layout))
+    assert resumed.events("restore")[0]["step"] >= saved
+
+
+def test_a_job_that_stays_below_its_minimum_fails_in_the_end(tmp_path):
+    patience = {"STINT_REGROUP_TIMEOUT": 3 * SLOWDOWN}
+    with Job(tmp_path, "-n 2 --min 2 --no-respawn", paced(10000), patience) as job:
         kill(pids(job.wait_for_training(2))[1])
         assert job.wait() == 1
-    assert "the job needs 2" in job.output
+    assert "only 1 of 2 ranks are here" in job.output
+
+
+@pytest.mark.parametrize(("cue", "words"), [("ALWAYS_THROW_AT", "fault"), ("CRASH_AT", "crash")])
+def test_a_fault_that_recurs_ends_the_job_with_its_own_words(tmp_path, cue, words):
+    with Job(tmp_path, "-n 2", "scripted_job", {"STEPS": 20, cue: 5, "FLAT": 1}) as job:
+        assert job.wait() == 1
+    assert f"the planted {words}" in job.output.splitlines()[-1]
+    assert max(steps(tmp_path)) == 4
 
 
 def test_a_spare_takes_the_vacant_rank_and_nobody_moves(tmp_path):
@@ -140,16 +177,6 @@ def test_a_frozen_rank_is_left_behind_and_healed_when_it_wakes(tmp_path, coordin
     assert set(steps(tmp_path)) == set(range(1, 401))
 
 
-def test_a_hung_rank_is_named_and_replaced(tmp_path):
-    job = run_to_end(
-        tmp_path, f"-n 3 --hang-timeout {SLOWDOWN}", "scripted_job", {"STEPS": 80, "HANG_AT": 5}
-    )
-    hung = job.events("generation")[0]["members"][2]
-    assert [c for fault in job.events("fault") for c in fault["culprits"]] == [hung]
-    assert hung["pid"] not in pids(job.events("generation")[-1])
-    assert each_step_once(tmp_path, 80)
-
-
 def test_a_torn_update_is_healed_and_never_a_source(tmp_path):
     job = run_to_end(tmp_path, "-n 3", "scripted_job", {"STEPS": 20, "THROW_AT": 5})
     assert [(r["source"], r["step"]) for r in job.events("restore")][1:] == [("peers", 5)]
@@ -170,19 +197,38 @@ def test_a_tensor_parallel_shard_is_healed_from_its_replica(tmp_path):
     assert each_step_once(tmp_path, 150)
 
 
-def test_a_mesh_drops_a_whole_replica_and_takes_it_back(tmp_path):
-    with Job(tmp_path, "-n 6", "scripted_job", {"STEPS": 200, "TENSOR": 2}) as job:
-        first = job.wait_for_training(6, step=10)
-        kill(pids(first)[1])
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_broken_replica_is_dropped_and_its_healthy_rank_waits_as_a_spare(tmp_path, rank):
+    """In the first case that is the coordinator. Its shard of the flat matrix is still needed."""
+    script = {"STEPS": 150, "TENSOR": 2, "FLAT": 1}
+    with Job(tmp_path, "-n 6 --no-respawn", "scripted_job", script, shares_gpus=True) as job:
+        before = pids(job.wait_for_training(6, step=10))
+        kill(before[rank])
+        shrunk = job.wait_for_training(4)
+        replica = rank // 2 * 2
+        assert pids(shrunk) == [*before[:replica], *before[4:], *before[replica + 2 : 4]]
+        assert shrunk["spares"] == 1
+        run_to_end(tmp_path, "-n 6 --processes 1", "scripted_job", script)
         assert job.wait() == 0
-    assert {len(g["members"]) for g in job.events("generation")} <= {4, 6}
-    assert set(pids(first)) - set(pids(job.events("generation")[-1])) == {pids(first)[1]}
-    assert each_step_once(tmp_path, 200)
+    assert set(before) - set(pids(job.events("generation")[-1])) == {before[rank]}
+    assert [each["source"] for each in job.events("restore")[1:]] == ["snapshot"] * 2
+
+
+@pytest.mark.parametrize(
+    ("script", "ranks", "fewer"), [({"TENSOR": 2, "EXPERTS": 3}, 12, 6), ({"EVEN": 1}, 4, 2)]
+)
+def test_the_world_shrinks_to_a_legal_size(tmp_path, script, ranks, fewer):
+    with Job(tmp_path, f"-n {ranks} --no-respawn", "scripted_job", {"STEPS": 40} | script) as job:
+        kill(pids(job.wait_for_training(ranks, step=3))[1])
+        assert job.wait() == 0
+    assert [len(each["members"]) for each in job.events("generation")] == [ranks, fewer]
+    assert stint("checkpoint", "verify", checkpoints(tmp_path)[-1][1]).returncode == 0
 
 
 @pytest.mark.parametrize(("every", "source"), [(20, "checkpoint"), (0, "initial values")])
-def test_a_lost_shard_sends_the_survivors_back(tmp_path, every, source):
-    with Job(tmp_path, "-n 3", paced(200, f"--sharded --checkpoint-every {every}")) as job:
+def test_without_snapshots_a_lost_shard_sends_the_survivors_back(tmp_path, every, source):
+    program = paced(200, f"--sharded --checkpoint-every {every}")
+    with Job(tmp_path, "-n 3", program, {"STINT_SNAPSHOTS": 0}) as job:
         first = job.wait_for_training(3, step=50)
         job.wait_for(lambda: not every or stint_json("checkpoint", "list", tmp_path))
         kill(pids(first)[0])
@@ -193,7 +239,8 @@ def test_a_lost_shard_sends_the_survivors_back(tmp_path, every, source):
 
 
 def test_starting_afresh_rewinds_the_small_values(tmp_path):
-    with Job(tmp_path, "-n 2 --no-respawn", "scripted_job", {"STEPS": 100, "FLAT": 1}) as job:
+    script = {"STEPS": 100, "FLAT": 1, "STINT_SNAPSHOTS": 0}
+    with Job(tmp_path, "-n 2 --no-respawn", "scripted_job", script) as job:
         kill(pids(job.wait_for_training(2, step=5))[1])
         assert job.wait() == 0
     assert job.events("restore")[-1]["source"] == "initial values"

@@ -1,7 +1,10 @@
 #include <stint/elastic/detail/admission.hpp>
+#include <stint/elastic/detail/control_tree.hpp>
 #include <stint/elastic/detail/futility.hpp>
 #include <stint/elastic/detail/records.hpp>
+#include <stint/elastic/detail/redundancy.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
+#include <stint/elastic/detail/step_times.hpp>
 
 #include "support.hpp"
 
@@ -19,16 +22,27 @@ roster roster_of(const std::string& letters, std::int64_t generation = 1) {
 
 /// Members, a space, then spares.
 std::string seat_letters(const std::string& before, const std::string& present, int size,
-                         int inner = 1) {
+                         int replica = 1, int inner = 0) {
   std::vector<process> processes;
   for (const char letter : present) processes.push_back(named(letter));
-  const auto next = assign_seats(2, roster_of(before), processes, size, inner);
-  CHECK(next.at(next.coordinator).who.id() == processes[0].id());
+  const job_shape shape{{}, replica, replica, inner > 0 ? inner : replica};
+  const auto next = seating::assign(2, roster_of(before), processes, size, shape);
   std::string letters;
   for (const auto& each : next.members) letters += static_cast<char>(each.who.id());
   letters += ' ';
   for (const auto& each : next.spares) letters += static_cast<char>(each.id());
   return letters;
+}
+
+attendee says(char letter, presence state = presence::here, std::optional<verdict> seen = {}) {
+  return {static_cast<process_id>(letter), state, std::move(seen)};
+}
+
+/// One process for each letter, on the host of that name.
+std::vector<process> on_hosts(const std::string& letters) {
+  std::vector<process> all;
+  for (const char letter : letters) all.push_back({.host = {letter}, .memory = {letter}});
+  return all;
 }
 
 instant at(double time) { return deadline_after(stint::seconds{time}, {}); }
@@ -37,12 +51,67 @@ instant at(double time) { return deadline_after(stint::seconds{time}, {}); }
 
 TEST_SUITE_BEGIN("elastic");
 
-TEST_CASE("as few survivors move as can") {
-  CHECK(seat_letters("abcd", "acd", 3) == "adc ");
+TEST_CASE("a spare takes the lost coordinates, and nobody else moves") {
   CHECK(seat_letters("abcd", "bxcdy", 4) == "xbcd y");
-  CHECK(seat_letters("abcd", "acd", 2, 2) == "ad c");
-  CHECK(seat_letters("abcd", "cab", 2, 2) == "ac b");
+  CHECK(seat_letters("abcdef", "acdefx", 6, 2) == "axcdef ");
   CHECK(seat_letters("", "xyz", 2) == "xy z");
+}
+
+TEST_CASE("without a spare the broken replica is dropped, and the others stay whole") {
+  CHECK(seat_letters("abcd", "acd", 3) == "adc ");
+  CHECK(seat_letters("abcd", "acd", 2, 2) == "cd a");
+  CHECK(seat_letters("abcdef", "acdef", 4, 2) == "efcd a");
+  CHECK(seat_letters("abcdef", "bcef", 4, 2) == "cbef ");
+  // Two pipeline stages outside three replicas: ad, be and cf.
+  CHECK(seat_letters("abcdef", "bcdef", 4, 2, 1) == "cbfe d");
+}
+
+TEST_CASE("the world has the largest size that all meshes and the user allow") {
+  const job_shape shape{{.ranks = 24, .legal_size = [](int ranks) { return ranks != 18; }}, 6};
+  CHECK(shape.usable(30) == 24);
+  CHECK(shape.usable(23) == 12);
+  CHECK(shape.usable(5) == 0);
+}
+
+TEST_CASE("a replica is kept on another host, and each rank keeps one where that can be") {
+  for (const std::string hosts : {"ab", "aabb", "abab", "aabbc", "abcabc", "aaab", "baaaaac"}) {
+    CAPTURE(hosts);
+    const auto keepers = choose_keepers(on_hosts(hosts));
+    REQUIRE(keepers.size() == hosts.size());
+    for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+      CHECK(hosts.at(static_cast<std::size_t>(keepers[rank])) != hosts[rank]);
+    }
+    const bool is_even = 2 * std::ranges::count(hosts, 'a') <= std::ssize(hosts);
+    CHECK((std::set(keepers.begin(), keepers.end()).size() == hosts.size()) == is_even);
+  }
+  CHECK(choose_keepers(on_hosts("aaa")).empty());
+}
+
+TEST_CASE("state needs snapshots if one fault or a new size can take a part of it") {
+  const auto needs = [](const std::vector<std::string>& split, const std::string& hosts) {
+    const stint::mesh ranks{0, static_cast<int>(hosts.size()), {{"data"}, {"tensor", 2}}};
+    return is_fragile({block{.split_over = split}}, ranks, on_hosts(hosts));
+  };
+  CHECK_FALSE(needs({}, "aabb"));
+  CHECK_FALSE(needs({"tensor"}, "aabb"));
+  CHECK_FALSE(needs({"tensor"}, "aaaa"));
+  CHECK(needs({"tensor"}, "abab"));
+  CHECK(needs({"tensor"}, "aa"));
+  CHECK(needs({"data"}, "abab"));
+}
+
+TEST_CASE("the hang timeout follows the longest recent step, between its bounds") {
+  const stint::membership_rules rules;
+  step_times times;
+  const auto after = [&](int steps, double each) {
+    for (int i = 0; i < steps; ++i) times.note(stint::seconds{each});
+    return times.allowance(rules).count();
+  };
+  CHECK(after(1, 1) == 600);
+  CHECK(after(9, 1) == 60);
+  CHECK(after(1, 20) == 200);
+  CHECK(after(1, 90) == 600);
+  CHECK(after(100, 7) == 70);
 }
 
 TEST_CASE("a unanimous tally does not grow with the ranks") {
@@ -52,47 +121,60 @@ TEST_CASE("a unanimous tally does not grow with the ranks") {
   CHECK(all.by_rank(6) == std::vector<std::string>{"yes", "yes", "yes", "yes", "no", "yes"});
 }
 
-TEST_CASE("no member of 4,096 has more than 64 children, and all reach the coordinator") {
-  roster all{1, std::vector<seat>(4096), 1234};
+TEST_CASE("no member of 4,096 has more than 64 children, and a new coordinator changes few links") {
+  const control_tree tree{4096, 1234, 64};
   std::size_t edges = 0;
-  for (int rank = 0; rank < all.size(); ++rank) {
-    const auto children = tree_place{all, rank, 64}.children();
+  int changed = 0;
+  for (int rank = 0; rank < tree.size; ++rank) {
+    const auto children = tree.children_of(rank);
     REQUIRE(children.size() <= 64);
-    for (const int child : children) REQUIRE(tree_place{all, child, 64}.parent() == rank);
+    for (const int child : children) {
+      REQUIRE(tree.parent_of(child) == rank);
+      changed += child == 1 || control_tree{4096, 1, 64}.parent_of(child) != rank ? 1 : 0;
+    }
     edges += children.size();
   }
   CHECK(edges == 4095);
-  CHECK_FALSE(tree_place{all, 1234, 64}.parent());
+  CHECK(changed <= 3 * 64);
 }
 
 TEST_CASE("a job without survivors waits for all its ranks, up to the join timeout") {
-  const roll_call alone{{{.ranks = 3}}, {}, {1, named('a')}, 0, at(0)};
+  roll_call alone{{{.ranks = 3}}, 1, {}, at(0)};
+  alone.expect(named('a'));
+  alone.note(says('a'), at(0));
   CHECK_FALSE(alone.conclude(at(59)));
   CHECK(alone.conclude(at(61)));
 }
 
-TEST_CASE("a majority leaves a silent member at once, but one of two waits for the other") {
-  roll_call three{{{.ranks = 3}}, roster_of("abc"), {2, named('a')}, 'c', at(0)};
-  CHECK_FALSE(three.is_complete(at(0)));
-  three.add({2, named('b')});
-  CHECK(three.is_complete(at(0)));
-  const roll_call two{{{.ranks = 2}}, roster_of("ab"), {2, named('a')}, 'b', at(0)};
-  CHECK_FALSE(two.is_complete(at(9)));
-  CHECK(two.is_complete(at(11)));
+TEST_CASE("a roll call waits for the silent by how many are on its side") {
+  const auto wait_of = [](const std::vector<attendee>& answers) {
+    roll_call roll{{{.ranks = 4}}, 2, roster_of("abcd"), at(0)};
+    for (const auto& each : answers) roll.note(each, at(0));
+    int waited = 0;
+    while (!roll.is_complete(at(waited))) ++waited;
+    return waited;
+  };
+  CHECK(wait_of({says('a'), says('b'), says('c'), says('d', presence::silent)}) == 0);
+  CHECK(wait_of({says('a'), says('b'), says('c')}) == 2);
+  CHECK(wait_of({says('a'), says('b'), says('c', presence::dead)}) == 2);
+  CHECK(wait_of({says('a'), says('b'), says('c', presence::silent)}) == 10);
+  CHECK(wait_of({says('a'), says('b'), says('c'), says('d', presence::stuck)}) == 10);
 }
 
 TEST_CASE("only an unbroken member's verdict settles a vote") {
-  roll_call roll{{{.ranks = 3}}, roster_of("ab", 5), {6, named('a'), verdict{{5, 1}}}, 0, at(0)};
-  roll.add({6, named('b'), verdict{{4, 9}}});
-  roll.add({6, named('z'), verdict{{5, 2}}});
-  const auto settlement = roll.conclude(at(0)).value_or(welcome{}).settlement.value_or(verdict{});
+  roll_call roll{{{.ranks = 3}}, 6, roster_of("ab", 5), at(0)};
+  roll.expect(named('z'));
+  roll.note(says('a', presence::here, verdict{{5, 1}}), at(0));
+  roll.note(says('b', presence::here, verdict{{4, 9}}), at(0));
+  roll.note(says('z', presence::here, verdict{{5, 2}}), at(0));
+  const auto settlement = roll.settlement().value_or(verdict{});
   CHECK(settlement.generation == 5);
   CHECK(settlement.round == 1);
 }
 
 TEST_CASE("an outsider takes over only a job that is provably dead or has stopped beating") {
   admission outsider{named('x'), {}};
-  survey run{claim{1, named('a')}, roster_of("ab"), false, "one", false, false};
+  survey run{claim{1, named('a')}, 1, false, "one"};
   CHECK_FALSE(outsider.may_claim(run, 1, at(100)));
   run.beat = "two";
   CHECK_FALSE(outsider.may_claim(run, 1, at(129)));
@@ -100,10 +182,20 @@ TEST_CASE("an outsider takes over only a job that is provably dead or has stoppe
   CHECK(outsider.may_claim(run, 1, at(160)));
 
   admission another{named('y'), {}};
-  run.claimant_dead = true;
+  run.coordinator_dead = true;
   CHECK_FALSE(another.may_claim(run, 1, at(200)));
-  run.members_dead = true;
+  run.all_members_dead = true;
   CHECK(another.may_claim(run, 1, at(200)));
+}
+
+TEST_CASE("a state beyond the start of a later generation is abandoned") {
+  const test::scratch_dir dir;
+  const generation_records records{dir.store()};
+  records.record_fork(5, {3, 40});
+  CHECK(records.is_abandoned({3, 41}));
+  CHECK(records.is_abandoned({4, 7}));
+  CHECK_FALSE(records.is_abandoned({3, 40}));
+  CHECK_FALSE(records.is_abandoned({5, 41}));
 }
 
 TEST_CASE("another protocol is refused by name, and another fingerprint once its job moves") {
@@ -133,11 +225,12 @@ TEST_CASE("regrouping in vain ends with the first error") {
   futility_guard guard;
   const auto spin = [&] {
     for (int attempt = 0; attempt < 20; ++attempt) {
-      guard.begin(roster_of("ab"));
+      guard.begin({attempt + 1, 2});
+      guard.progress(0);
       guard.note("attempt " + std::to_string(attempt));
     }
   };
-  CHECK_FAILS(stint::error, "made no step: attempt 0", spin());
+  CHECK_FAILS(stint::no_progress, "made no new step: attempt 0", spin());
 }
 
 TEST_SUITE_END();

@@ -94,7 +94,22 @@ TEST_CASE("work that never ends is aborted at the hang timeout") {
     CHECK_THROWS_AS(gen.commit(run.stream, [] {}), regroup);
   }
   CHECK(run.join().step() == 0);
-  CHECK(run.events.values_of("cause").at(0) == "rank 0: the step's work on the device timed out");
+  CHECK(run.events.values_of("cause").at(0) ==
+        "rank 0: the step's work on the device timed out after 0.2 s");
+}
+
+TEST_CASE("a declared section may outlast the hang timeout, but not its own limit") {
+  lone_job run{stint::seconds{0.2}};
+  auto gen = run.join();
+  CHECK_FAILS(stint::config_error, "needs a limit", (void)gen.section("never", stint::seconds{0}));
+  {
+    const auto long_one = gen.section("evaluation", stint::seconds{600});
+    std::this_thread::sleep_for(stint::seconds{1});
+    CHECK(gen.commit(run.stream, [] {}));
+  }
+  const auto short_one = gen.section("compiling", stint::seconds{0.1});
+  CHECK(run.fatal.get_future().get().c_str() ==
+        doctest::Contains{"overran the section 'compiling'"});
 }
 
 TEST_CASE("work that no abort ends goes to the handler") {

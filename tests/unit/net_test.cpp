@@ -13,18 +13,23 @@ class station {
  public:
   station(process_id id, const std::string& secret) : board_{id, "127.0.0.1", secret} {
     board_.start(
-        "test", stint::seconds{0.1},
-        {[this](process_id from, const std::string& frame) {
-           note(std::to_string(from) + ":" + frame);
-         },
-         [this](process_id, const std::string& why) { note("lost: " + why); },
-         [this](const std::string&, const std::string& why) { note("rejected: " + why); }});
+        "test", {[this](process_id from, const std::string& frame) {
+                   note(std::to_string(from) + ":" + frame);
+                 },
+                 [this](process_id, const std::string& why, bool is_dead) {
+                   note((is_dead ? "lost: " : "cut off: ") + why);
+                 },
+                 [this](const std::string&, const std::string& why) { note("rejected: " + why); }});
   }
 
   const contact& self() const { return board_.self(); }
 
   void send(const contact& to, const std::string& frame) {
     board_.post([this, to, frame] { board_.send(to, frame); });
+  }
+
+  void disconnect(process_id peer) {
+    board_.post([this, peer] { board_.disconnect(peer); });
   }
 
   std::string next() {
@@ -71,6 +76,17 @@ TEST_CASE("messages of any size arrive in order, also when both ends dial at onc
   CHECK(a.next().starts_with("lost"));
   a.send(gone, "anybody?");
   CHECK(a.next().starts_with("lost"));
+}
+
+TEST_CASE("a peer that drops its link and calls again is reported lost in between") {
+  station a{1, "secret"};
+  station b{2, "secret"};
+  a.send(b.self(), "first");
+  CHECK(b.next() == "1:first");
+  a.disconnect(2);
+  a.send(b.self(), "second");
+  CHECK(b.next() != "1:second");
+  CHECK(b.next() == "1:second");
 }
 
 TEST_CASE("only a member that calls the right process gets through") {

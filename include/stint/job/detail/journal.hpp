@@ -41,13 +41,15 @@ class journal {
   /// A new coordinator makes up for a lost one.
   void begin_generation(const station& place) {
     generation_ = place.generation;
-    if (!place.is_coordinator()) return;
     std::vector<event> orphans;
-    for (auto& [recorder, step] : std::exchange(entrusted_, {})) {
-      const bool is_alive = place.has_member(recorder) ||
-                            std::ranges::count(place.spares, recorder, &process::id) > 0;
-      if (!is_alive) orphans.push_back(std::move(step));
+    for (auto& [recorder, step] : entrusted_) {
+      // The coordinator has the steps that it has seen, and writes them if their recorder is gone.
+      const bool is_gone = !place.has_member(recorder) &&
+                           std::ranges::count(place.spares, recorder, &process::id) == 0;
+      if (place.is_coordinator() && is_gone) orphans.push_back(step);
+      if (place.coordinator.since <= step.generation) recorder = place.coordinator.where.id;
     }
+    if (place.is_coordinator()) entrusted_.clear();
     log_.record_missing(std::move(orphans));
   }
 

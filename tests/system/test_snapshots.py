@@ -1,0 +1,195 @@
+"""Sharded state comes back from host memory. The programs check it after each restore."""
+
+import os
+import random
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support import Job, checkpoints, kill, paced, pids, read_safetensors, run_to_end, steps
+
+ENDLESS = paced(10**8, "--sharded")
+SLOT_BYTES, IMAGE_START = 1 << 40, 2 << 20
+
+
+@pytest.fixture
+def memory():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+def sources(job):
+    return [each["source"] for each in job.events("restore")]
+
+
+def steps_lost(job):
+    """In each restore but the first."""
+    made = job.events("step")
+    return [
+        max(step["step"] for step in made if step["generation"] < each["generation"]) - each["step"]
+        for each in job.events("restore")[1:]
+    ]
+
+
+def damage(path, slots):
+    with path.open("r+b") as file:
+        for slot in slots:
+            if slot * SLOT_BYTES < path.stat().st_size:
+                os.pwrite(file.fileno(), b"rot" * 100, slot * SLOT_BYTES + IMAGE_START + 8192)
+
+
+@pytest.mark.parametrize("bound", [1, 3])
+def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound):
+    """Steps take no time here, so the copies to the other host are always behind."""
+    chance = random.Random(bound)
+    program = "paced_job --steps 100000000 --step-ms 0 --state-mib 8 --sharded"
+    launches = {}
+
+    def launch(host):
+        variables = {"STINT_HOST": host, "STINT_MAX_LOST_STEPS": bound}
+        launches[host] = Job(tmp_path, "-n 4 --processes 2", program, variables, shares_gpus=True)
+
+    try:
+        launch("a")
+        launch("b")
+        generation = launches["a"].wait_for_training(4, step=2)
+        for whole_host in [False, True] * 4:
+            victim = chance.choice(generation["members"])
+            launches["a"].wait_for_training(4, step=max(steps(tmp_path)) + 2 * bound)
+            time.sleep(chance.uniform(0, 0.02))
+            if whole_host:
+                launches[victim["host"]].kill_everything()
+                launch(victim["host"])
+            else:
+                kill(victim["pid"])
+            generation = launches["a"].wait_for_training(4, after=generation["generation"])
+    finally:
+        for each in launches.values():
+            each.kill_everything()
+    job = launches["a"]
+    assert set(sources(job)[1:]) == {"snapshot"}
+    assert max(steps_lost(job)) <= bound
+    assert job.events("snapshots")[0]["replicas"] == "another host"
+
+
+def test_a_lost_rank_needs_no_checkpoint_and_regrowing_loses_nothing(tmp_path):
+    with Job(tmp_path, "-n 3 --no-respawn", paced(200, "--sharded"), shares_gpus=True) as job:
+        kill(job.wait_for_training(3, step=10)["coordinator_pid"])
+        job.wait_for_training(2)
+        run_to_end(tmp_path, "-n 3 --processes 1", paced(200, "--sharded"))
+        assert job.wait() == 0
+    assert sources(job) == ["initial values", "snapshot", "snapshot"]
+    assert steps_lost(job)[1] == 0
+    assert "snapshots take 12.0 MiB on a host, in memory owned by the launcher" in job.output
+
+
+def test_snapshots_outlive_all_of_a_launchers_processes(tmp_path):
+    with Job(tmp_path, "-n 3", ENDLESS) as job:
+        first = job.wait_for_training(3, step=10)
+        kill(*pids(first), how=signal.SIGSTOP)
+        kill(*pids(first))
+        job.wait_for_training(3, after=first["generation"])
+    assert sources(job)[-1] == "snapshot"
+
+
+def test_a_named_file_outlives_the_launcher_and_ends_with_the_job(tmp_path, memory):
+    variables = {"STINT_SNAPSHOT_MEMORY": memory / "job"}
+    with Job(tmp_path / "run", "-n 3", ENDLESS, variables) as job:
+        job.wait_for_training(3, step=10)
+    with Job(tmp_path / "run", "-n 2", ENDLESS, variables) as job:
+        job.wait_for_training(2)
+    assert sources(job) == ["initial values", "snapshot"]
+
+    shutil.rmtree(tmp_path / "run")
+    (tmp_path / "run/checkpoints/gen-00000009-step-000000000001").mkdir(parents=True)
+    another_run = run_to_end(tmp_path / "run", "-n 2", paced(5, "--sharded"), variables)
+    assert sources(another_run) == ["initial values"]
+    assert list(memory.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("slots", "source"), [([0, 1], "snapshot"), (range(4), "checkpoint")], ids=["own", "all"]
+)
+def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, slots, source):
+    """The first two slots have a process's own snapshots, and the next its peer's."""
+    program = paced(10**8, "--sharded --checkpoint-every 5")
+
+    def launch(host):
+        variables = {"STINT_HOST": host, "STINT_SNAPSHOT_MEMORY": memory / host}
+        return Job(tmp_path, "-n 2 --processes 1", program, variables, shares_gpus=True)
+
+    with launch("a") as job, launch("b"):
+        first = job.wait_for_training(2, step=10)
+        job.wait_for(lambda: checkpoints(tmp_path))
+        kill(*pids(job.wait_for_training(2)), how=signal.SIGSTOP)
+    for host in "ab":
+        damage(memory / host, slots)
+    with launch("a") as job, launch("b"):
+        job.wait_for_training(2, after=first["generation"])
+    assert sources(job)[1:] == [source]
+    assert 1 <= len(job.events("damage")) <= 8
+    assert "snapshot on" in job.events("damage")[0]["cause"]
+
+
+def test_a_step_that_a_later_generation_abandoned_never_comes_back(tmp_path, memory):
+    program = paced(10**8, "--sharded --checkpoint-every 50")
+    with Job(tmp_path, "-n 2", program, {"STINT_SNAPSHOT_MEMORY": memory / "old"}) as job:
+        job.wait_for(lambda: checkpoints(tmp_path) and 5 < max(steps(tmp_path)) % 50 < 25)
+    with Job(tmp_path, "-n 2", ENDLESS) as job:
+        job.wait_for_training(2, after=1)
+    with Job(tmp_path, "-n 2", ENDLESS, {"STINT_SNAPSHOT_MEMORY": memory / "old"}) as job:
+        job.wait_for_training(2, after=2)
+    assert sources(job)[1:] == ["checkpoint", "checkpoint"]
+
+
+@pytest.mark.parametrize("sharded", [0, 1])
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_framework_that_cannot_unwind_restarts_from_snapshots(tmp_path, sharded, victim):
+    script = {"STEPS": 150, "CANNOT_UNWIND": 1, "FLAT": sharded, "STINT_MAX_LOST_STEPS": 1}
+    with Job(tmp_path, "-n 3 --restart-processes", "scripted_job", script) as job:
+        first = job.wait_for_training(3, step=10)
+        kill(pids(first)[victim])
+        assert job.wait() == 0
+    assert not set(pids(first)) & set(pids(job.events("generation")[-1]))
+    assert [each["culprits"] for each in job.events("fault")] == [[first["members"][victim]]]
+    assert sources(job) == ["initial values", "snapshot"]
+    assert max(steps_lost(job)) <= 1
+
+
+def test_processes_also_restart_to_let_a_newcomer_in(tmp_path):
+    script = {"STEPS": 300, "CANNOT_UNWIND": 1, "STINT_JOIN_TIMEOUT": 2}
+    options = "-n 3 --restart-processes --processes"
+    with Job(tmp_path, f"{options} 2", "scripted_job", script, shares_gpus=True) as job:
+        job.wait_for_training(2)
+        run_to_end(tmp_path, f"{options} 1", "scripted_job", script)
+        assert job.wait() == 0
+    assert (sources(job)[-1], job.events("restore")[-1]["ranks"]) == ("snapshot", 3)
+    assert max(steps_lost(job)) == 0
+
+
+def test_a_tensor_that_is_added_between_two_saves_is_saved(tmp_path):
+    script = {"STEPS": 10, "GROW_AT": 7, "FLAT": 1, "STINT_CHECKPOINT_EVERY": 5}
+    run_to_end(tmp_path, "-n 1", "scripted_job", script)
+    names = [
+        {name for shard in folder.glob("*.safetensors") for name in read_safetensors(shard)}
+        for _, folder in checkpoints(tmp_path)
+    ]
+    assert names[-1] - names[0] == {"late"}
+
+
+def test_memory_that_is_unfit_is_refused_and_left_alone(tmp_path, memory):
+    (memory / "notes").write_text("not a snapshot")
+    for path, words in [
+        (memory / "notes", "holds something else"),
+        (memory / "no/folder", "No such file"),
+        (memory, "Is a directory"),
+    ]:
+        with Job(tmp_path, "-n 2", ENDLESS, {"STINT_SNAPSHOT_MEMORY": path}) as job:
+            assert job.wait() == 2
+        assert f"cannot keep snapshots in {path}: " in job.output
+        assert words in job.output
+    assert (memory / "notes").read_text() == "not a snapshot"
