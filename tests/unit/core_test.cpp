@@ -84,6 +84,32 @@ TEST_CASE("a state refuses a tensor that is described wrongly") {
   CHECK_NOTHROW(state.add("w", six));
 }
 
+TEST_CASE("a layout takes several boxes, and a slice of them") {
+  const std::vector<stint::box> columns{{{0, 2}, {3, 2}}, {{0, 6}, {3, 2}}};
+  std::vector<float> mine(12);
+  stint::state state;
+  const auto add = [&](std::size_t count, std::vector<stint::box> boxes,
+                       std::optional<stint::flat_range> slice = {}) {
+    state.remove("w");
+    state.add("w", std::span{mine}.first(count), {{3, 8}, std::move(boxes), {"tensor"}, slice});
+    std::vector<stint::box> regions;
+    auto* next = stint::view{mine}.data();
+    for (const auto& each : stint::detail::state_access::of(state).blocks) {
+      CHECK(std::exchange(next, next + each.bytes()) == each.data);
+      regions.push_back(each.region);
+    }
+    return regions;
+  };
+  using boxes = std::vector<stint::box>;
+  CHECK(add(12, columns) == columns);
+  CHECK(add(8, columns, {{1, 9}}) ==
+        boxes{{{0, 3}, {1, 1}}, {{1, 2}, {2, 2}}, {{0, 6}, {1, 2}}, {{1, 6}, {1, 1}}});
+  CHECK(add(0, columns, {{6, 6}}) == boxes{{{0, 0}, {0, 0}}});
+  CHECK_FAILS(config_error, "exceeds its region", add(12, columns, {{1, 13}}));
+  CHECK_FAILS(config_error, "overlap", add(12, {columns[0], {{0, 3}, {3, 2}}}));
+  CHECK_FAILS(config_error, "outside", add(12, {columns[0], {{0, 7}, {3, 2}}}));
+}
+
 TEST_CASE("options come from stint's variables, then from the innermost launcher's") {
   const auto read = [](const stint::environment& from) {
     return stint::options::from_environment(from);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <type_traits>
@@ -85,10 +86,12 @@ struct state_contents {
 struct layout {
   /// The global shape. Empty means a vector as long as the view.
   dims shape{};
-  /// The default is the whole tensor.
-  std::variant<std::monostate, box, flat_range> region{};
+  /// The default is the whole tensor. Several boxes lie one after another in the view.
+  std::variant<std::monostate, box, flat_range, std::vector<box>> region{};
   /// The mesh axes along which ranks hold different parts. Along the others they hold copies.
   std::vector<std::string> split_over{};
+  /// Narrows the region to these of its elements, as ZeRO divides a tensor-parallel shard.
+  std::optional<flat_range> slice{};
 };
 
 /// Everything that training must not lose, as views of the user's memory.
@@ -153,6 +156,40 @@ class state {
     }
   }
 
+  static bool lies_within(flat_range range, std::int64_t count) {
+    return 0 <= range.begin && range.begin <= range.end && range.end <= count;
+  }
+
+  static std::int64_t volume_of(const std::vector<box>& boxes) {
+    std::int64_t total = 0;
+    for (const auto& each : boxes) total += detail::volume(each.extents);
+    return total;
+  }
+
+  static bool any_overlap(const std::vector<box>& boxes) {
+    for (std::size_t i = 0; i < boxes.size(); ++i) {
+      for (std::size_t j = 0; j < i; ++j) {
+        if (detail::intersect(boxes[i], boxes[j])) return true;
+      }
+    }
+    return false;
+  }
+
+  /// `range` counts through the boxes, one after another.
+  static std::vector<box> slice_of(const std::vector<box>& boxes, flat_range range) {
+    std::vector<box> parts;
+    for (const auto& outer : boxes) {
+      const auto count = detail::volume(outer.extents);
+      const flat_range inside{std::max<std::int64_t>(range.begin, 0), std::min(range.end, count)};
+      for (auto& part : detail::boxes_of(inside, outer.extents)) {
+        for (std::size_t d = 0; d < part.offsets.size(); ++d) part.offsets[d] += outer.offsets[d];
+        parts.push_back(std::move(part));
+      }
+      range = {range.begin - count, range.end - count};
+    }
+    return parts;
+  }
+
   static std::vector<box> regions_of(const std::string& name, const layout& where,
                                      std::size_t count) {
     const auto refusal = [&](const std::string& problem) {
@@ -165,15 +202,22 @@ class state {
       if (!detail::fits(*part, where.shape)) throw refusal("its box lies outside it");
       regions = {*part};
     } else if (const auto* range = std::get_if<flat_range>(&where.region)) {
-      if (range->begin < 0 || range->begin > range->end ||
-          range->end > detail::volume(where.shape)) {
+      if (!lies_within(*range, detail::volume(where.shape))) {
         throw refusal("its flat range lies outside it");
       }
       regions = detail::boxes_of(*range, where.shape);
-      if (regions.empty()) regions = {detail::whole_box(dims(where.shape.size()))};
+    } else if (const auto* parts = std::get_if<std::vector<box>>(&where.region)) {
+      const auto fits = [&](const box& each) { return detail::fits(each, where.shape); };
+      if (!std::ranges::all_of(*parts, fits)) throw refusal("one of its boxes lies outside it");
+      if (any_overlap(*parts)) throw refusal("its boxes overlap");
+      regions = *parts;
     }
-    std::int64_t elements = 0;
-    for (const auto& region : regions) elements += detail::volume(region.extents);
+    if (const auto& slice = where.slice) {
+      if (!lies_within(*slice, volume_of(regions))) throw refusal("its slice exceeds its region");
+      regions = slice_of(regions, *slice);
+    }
+    if (regions.empty()) regions = {detail::whole_box(dims(where.shape.size()))};
+    const auto elements = volume_of(regions);
     if (elements != static_cast<std::int64_t>(count)) {
       throw refusal("its region has " + std::to_string(elements) + " elements but its view has " +
                     std::to_string(count));
