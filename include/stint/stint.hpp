@@ -5,6 +5,7 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/checkpointer.hpp>
+#include <stint/comm/fixed_point.hpp>
 #include <stint/comm/host.hpp>
 #include <stint/comm/reducer.hpp>
 #include <stint/comm/store_bootstrap.hpp>
