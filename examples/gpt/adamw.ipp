@@ -2,42 +2,40 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
 
 #include "adamw.hpp"
-#include "layers.hpp"
+#include "kernels.hpp"
 
 namespace gpt {
 
 template <class Engine>
-adamw<Engine>::adamw(Engine& engine, const model<Engine>& target, const recipe& settings)
-    : engine_{&engine},
-      model_{&target},
-      recipe_{settings},
-      first_moments_{engine.device(), target.parameter_count()},
-      second_moments_{engine.device(), target.parameter_count()},
-      norm_parts_{engine.device(), parts_for(target.parameter_count())} {
+adamw<Engine>::adamw(Engine& engine, const model<Engine>& target, const recipe& settings,
+                     bool copies_weights)
+    : engine_{&engine}, model_{&target}, recipe_{settings}, copies_weights_{copies_weights} {}
+
+template <class Engine>
+void adamw<Engine>::own(stretch mine) {
+  engine_->stream().synchronize();
+  if (mine == mine_) return;
+  const auto renew = [&](stint::buffer<float>& array) {
+    array = {nullptr, 0};  // First, so that the old and the new need not both fit.
+    array = {engine_->device(), mine.count};
+    return array.data();
+  };
+  renew(first_moments_);
+  renew(second_moments_);
+  weights_ = copies_weights_ ? renew(weight_copies_) : model_->values().data() + mine.first;
+  mine_ = mine;
+}
+
+template <class Engine>
+void adamw<Engine>::initialise() {
   for (float* moments : {first_moments_.data(), second_moments_.data()}) {
-    engine.for_each(target.parameter_count(), kernels::clear<float>{moments});
+    engine_->for_each(mine_.count, kernels::clear<float>{moments});
   }
-  engine.stream().synchronize();
-}
-
-template <class Engine>
-void adamw<Engine>::add_to(stint::state& whole) {
-  for (const auto& each : model_->parameters()) {
-    const auto part_of = [&](stint::view all) { return all.slice(each.offset, each.count); };
-    whole.add("optimizer.exp_avg." + each.name, part_of(first_moments_), {.shape = each.shape});
-    whole.add("optimizer.exp_avg_sq." + each.name, part_of(second_moments_), {.shape = each.shape});
-  }
-  whole.add_small("optimizer.updates", updates_);
-}
-
-template <class Engine>
-void adamw<Engine>::add_squared_norm(double* total) {
-  const float* all = model_->parameters().back().gradient;
-  add_up(*engine_, model_->parameter_count(), kernels::product<float>{all, all}, norm_parts_.data(),
-         total);
+  if (!copies_weights_) return;
+  engine_->device().copy(weights_, model_->values().data() + mine_.first, weights().bytes(),
+                         engine_->stream());
 }
 
 template <class Engine>
@@ -51,12 +49,23 @@ void adamw<Engine>::update(std::int64_t step, float norm) {
                              .unbias = 1 / (1 - std::pow(recipe_.beta_2, count)),
                              .shrink = 1};
   for (const auto& each : model_->parameters()) {
+    const auto some = mine_.within(each.elements());
+    if (some.count == 0) continue;
+    const auto here = some.first - mine_.first;
+    const auto there = some.first - each.offset;
     rates.shrink = each.shape.size() > 1 ? 1 - rate * recipe_.weight_decay : 1;
-    engine_->for_each(each.count,
+    engine_->for_each(some.count,
                       kernels::adamw_step<typename Engine::real>{
-                          rates, each.gradient, first_moments_.data() + each.offset,
-                          second_moments_.data() + each.offset, each.value, each.operand});
+                          rates, each.gradient + there, first_moments_.data() + here,
+                          second_moments_.data() + here, weights_ + here, each.operand + there});
   }
+}
+
+template <class Engine>
+void adamw<Engine>::publish_weights() {
+  if (!copies_weights_) return;
+  engine_->device().copy(model_->values().data() + mine_.first, weights_, weights().bytes(),
+                         engine_->stream());
 }
 
 }  // namespace gpt

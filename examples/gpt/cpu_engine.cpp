@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "adamw.ipp"
+#include "exact_sums.ipp"
+#include "gradient_norm.ipp"
 #include "model.ipp"
 
 namespace gpt {
@@ -97,5 +99,7 @@ void cpu_engine::multiply(matrices<real> a, matrices<real> b, matrices<float> c,
 
 template class model<cpu_engine>;
 template class adamw<cpu_engine>;
+template class exact_sums<cpu_engine>;
+template class gradient_norm<cpu_engine>;
 
 }  // namespace gpt

@@ -10,6 +10,8 @@
 
 #include "adamw.ipp"
 #include "cuda_engine.hpp"
+#include "exact_sums.ipp"
+#include "gradient_norm.ipp"
 #include "model.ipp"
 
 namespace gpt {
@@ -159,5 +161,7 @@ void cuda_engine::multiply(matrices<real> a, matrices<real> b, matrices<Out> c, 
 
 template class model<cuda_engine>;
 template class adamw<cuda_engine>;
+template class exact_sums<cuda_engine>;
+template class gradient_norm<cuda_engine>;
 
 }  // namespace gpt

@@ -29,6 +29,16 @@ STINT_HOST_DEVICE inline float exponential(float x) {
   return series * std::bit_cast<float>(exponent << 23U);
 }
 
+/// Fused wherever the processor can, which leaves the compiler no choice that it could make
+/// differently in a vectorised loop and in its remainder.
+STINT_HOST_DEVICE inline float multiply_add(float a, float b, float c) {
+#if defined(FP_FAST_FMAF) || defined(__FMA__) || defined(__CUDA_ARCH__)
+  return std::fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 template <class T>
 struct clear {
   T* x;
@@ -40,6 +50,12 @@ struct narrow {
   const float* from;
   Real* to;
   STINT_HOST_DEVICE void operator()(size_t i) const { to[i] = Real(from[i]); }
+};
+
+struct add {
+  const float* from;
+  float* to;
+  STINT_HOST_DEVICE void operator()(size_t i) const { to[i] += from[i]; }
 };
 
 // Terms of sums.
@@ -273,6 +289,7 @@ struct adamw_rates {
   float beta_1, beta_2, clip, stride, unbias, shrink;
 };
 
+/// An element's result does not depend on where in a call it comes, since ZeRO moves that.
 template <class Real>
 struct adamw_step {
   adamw_rates rates;
@@ -284,11 +301,11 @@ struct adamw_step {
 
   STINT_HOST_DEVICE void operator()(size_t i) const {
     // Vanishing gradients would fill the moments with subnormal numbers, which are slow.
-    const float g = gradient[i] * rates.clip + 1e-18F;
-    const float first = m[i] = rates.beta_1 * m[i] + (1 - rates.beta_1) * g;
-    const float second = v[i] = rates.beta_2 * v[i] + (1 - rates.beta_2) * g * g;
-    const float next =
-        value[i] * rates.shrink - rates.stride * first / (std::sqrt(second * rates.unbias) + 1e-8F);
+    const float g = multiply_add(gradient[i], rates.clip, 1e-18F);
+    const float first = m[i] = multiply_add(rates.beta_1, m[i], (1 - rates.beta_1) * g);
+    const float second = v[i] = multiply_add(rates.beta_2, v[i], (1 - rates.beta_2) * g * g);
+    const float change = rates.stride * first / (std::sqrt(second * rates.unbias) + 1e-8F);
+    const float next = multiply_add(value[i], rates.shrink, -change);
     value[i] = next;
     operand[i] = Real(next);
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <span>
 
 #include "kernels.hpp"
 #include "matrices.hpp"
@@ -22,19 +24,26 @@ void add_up(Engine& engine, std::size_t count, Term term, double* parts, double*
 }
 
 /// GPT-2's blocks, forward and backward, for one batch. Backward overwrites the gradients.
+///
+/// Attention and the MLP each fan out from the residual stream and back in. With a `tensor_group`,
+/// a rank has only its share of what lies between, and the ranks add up what comes out.
 template <class Engine>
 class layers {
   using real = typename Engine::real;
+  using communicator = typename Engine::communicator;
 
  public:
-  layers(Engine& engine, const architecture& shape, const workspace<real>& shared,
-         std::size_t tokens, std::size_t length)
+  layers(Engine& engine, communicator* tensor_group, const architecture& shape,
+         const workspace<real>& shared, std::size_t tokens, std::size_t length)
       : engine_{&engine},
+        group_{tensor_group},
         at_{shared},
         rows_{tokens},
         length_{length},
+        ranks_{tensor_group ? static_cast<std::size_t>(tensor_group->size()) : 1},
         width_{shape.width},
-        heads_{shape.heads} {}
+        inner_{shape.width / ranks_},
+        heads_{shape.heads / ranks_} {}
 
   template <class T>
   matrices<T> rows_of(T* data, std::size_t columns) const {
@@ -43,25 +52,25 @@ class layers {
 
   void forward(const block<real>& b) const {
     forward(b.norm_1);
-    apply<false>(b.attend, b.norm_1.output, b.qkv);
+    fan_out(b.attend, b.norm_1.output, b.qkv);
     attention(b);
-    apply<true>(b.mix, b.attended, at_.residual);
+    fan_in(b.mix, b.attended);
 
     forward(b.norm_2);
-    apply<false>(b.expand, b.norm_2.output, b.hidden);
-    engine_->for_each(rows_ * 4 * width_, kernels::gelu<real>{b.hidden, b.slope});
-    apply<true>(b.contract, b.hidden, at_.residual);
+    fan_out(b.expand, b.norm_2.output, b.hidden);
+    engine_->for_each(rows_ * 4 * inner_, kernels::gelu<real>{b.hidden, b.slope});
+    fan_in(b.contract, b.hidden);
   }
 
   void backward(const block<real>& b) const {
-    backward(b.contract, b.hidden, at_.dresidual, at_.wide);
-    engine_->for_each(rows_ * 4 * width_, kernels::gelu_backward<real>{b.slope, at_.wide});
-    backward(b.expand, b.norm_2.output, at_.wide, at_.narrow);
+    fan_in_backward(b.contract, b.hidden, at_.wide);
+    engine_->for_each(rows_ * 4 * inner_, kernels::gelu_backward<real>{b.slope, at_.wide});
+    fan_out_backward(b.expand, b.norm_2.output, at_.wide, at_.narrow);
     backward(b.norm_2, at_.narrow);
 
-    backward(b.mix, b.attended, at_.dresidual, at_.narrow);
+    fan_in_backward(b.mix, b.attended, at_.narrow);
     attention_backward(b, at_.narrow, at_.wide);
-    backward(b.attend, b.norm_1.output, at_.wide, at_.narrow);
+    fan_out_backward(b.attend, b.norm_1.output, at_.wide, at_.narrow);
     backward(b.norm_1, at_.narrow);
   }
 
@@ -81,34 +90,91 @@ class layers {
   }
 
  private:
+  /// A weight is stored as that many matrices, each for some of the outputs.
+  static std::size_t sections_of(const linear<real>& layer) {
+    return std::max<std::size_t>(layer.weight.split.sections, 1);
+  }
+
   template <class T>
-  static matrices<T> shaped_as_weight(const linear<real>& layer, T* data) {
-    return {data, layer.weight.count / layer.bias.count, layer.bias.count};
+  static matrices<T> shaped_as_weight(const linear<real>& layer, T* data, std::size_t section = 0) {
+    const auto inputs = layer.weight.count / layer.bias.count;
+    const auto outputs = layer.bias.count / sections_of(layer);
+    return {data + section * inputs * outputs, inputs, outputs};
   }
 
-  /// Sets `y`, or adds to it.
-  template <bool Adds, class Out>
-  void apply(const linear<real>& layer, real* x, Out* y) const {
-    const auto w = shaped_as_weight(layer, layer.weight.operand);
-    engine_->for_each_row(rows_, kernels::put_bias<Out, Adds>{layer.bias.value, w.columns, y});
-    engine_->multiply(rows_of(x, w.rows), w, rows_of(y, w.columns), 1, 1);
+  matrices<real> outputs_of(const linear<real>& layer, real* y, std::size_t section) const {
+    const auto outputs = layer.bias.count / sections_of(layer);
+    return {y + section * outputs, rows_, outputs, layer.bias.count};
   }
 
-  void backward(const linear<real>& layer, real* x, real* dy, real* dx) const {
+  void fan_out(const linear<real>& layer, real* x, real* y) const {
+    engine_->for_each_row(rows_,
+                          kernels::put_bias<real, false>{layer.bias.value, layer.bias.count, y});
+    for (std::size_t section = 0; section < sections_of(layer); ++section) {
+      engine_->multiply(rows_of(x, width_), shaped_as_weight(layer, layer.weight.operand, section),
+                        outputs_of(layer, y, section), 1, 1);
+    }
+  }
+
+  /// Adds to the residual stream.
+  void fan_in(const linear<real>& layer, real* x) const {
     const auto w = shaped_as_weight(layer, layer.weight.operand);
-    engine_->multiply(rows_of(dy, w.columns), w.t(), rows_of(dx, w.rows));
-    engine_->multiply(rows_of(x, w.rows).t(), rows_of(dy, w.columns),
-                      shaped_as_weight(layer, layer.weight.gradient));
-    engine_->sum_columns(rows_, w.columns, kernels::element<real>{dy}, layer.bias.gradient);
+    engine_->for_each_row(rows_,
+                          kernels::put_bias<float, true>{layer.bias.value, width_, at_.residual});
+    if (!group_)
+      return engine_->multiply(rows_of(x, w.rows), w, rows_of(at_.residual, width_), 1, 1);
+    engine_->multiply(rows_of(x, w.rows), w, rows_of(at_.partial, width_));
+    sum_partials();
+    engine_->for_each(rows_ * width_, kernels::add{at_.partial, at_.residual});
+  }
+
+  void fan_in_backward(const linear<real>& layer, real* x, real* dx) const {
+    const auto w = shaped_as_weight(layer, layer.weight.operand);
+    engine_->multiply(rows_of(at_.dresidual, width_), w.t(), rows_of(dx, w.rows));
+    find_gradients(layer, rows_of(x, w.rows), at_.dresidual);
+  }
+
+  void fan_out_backward(const linear<real>& layer, real* x, real* dy, real* dx) const {
+    const auto propagate_to = [&](auto* sum) {
+      for (std::size_t section = 0; section < sections_of(layer); ++section) {
+        engine_->multiply(outputs_of(layer, dy, section),
+                          shaped_as_weight(layer, layer.weight.operand, section).t(),
+                          rows_of(sum, width_), 1, section == 0 ? 0.0F : 1.0F);
+      }
+    };
+    if (group_) {
+      propagate_to(at_.partial);
+      sum_partials();
+      engine_->for_each(rows_ * width_, kernels::narrow<real>{at_.partial, dx});
+    } else {
+      propagate_to(dx);
+    }
+    find_gradients(layer, rows_of(x, width_), dy);
+  }
+
+  void find_gradients(const linear<real>& layer, matrices<real> x, real* dy) const {
+    for (std::size_t section = 0; section < sections_of(layer); ++section) {
+      engine_->multiply(x.t(), outputs_of(layer, dy, section),
+                        shaped_as_weight(layer, layer.weight.gradient, section));
+    }
+    engine_->sum_columns(rows_, layer.bias.count, kernels::element<real>{dy}, layer.bias.gradient);
+  }
+
+  void sum_partials() const {
+    const std::span mine{at_.partial, rows_ * width_};
+    if (!at_.all_partials) return group_->all_reduce(mine, engine_->stream());
+    group_->all_gather(mine, std::span{at_.all_partials, ranks_ * mine.size()}, engine_->stream());
+    engine_->sum_columns(ranks_, mine.size(), kernels::element<float>{at_.all_partials},
+                         at_.partial);
   }
 
   /// One head's columns in each sequence, in rows that have `parts` such sets of heads side by
   /// side.
   matrices<real> head_of(real* all, std::size_t head, std::size_t part = 0,
                          std::size_t parts = 1) const {
-    const auto columns = width_ / heads_;
-    const auto stride = parts * width_;
-    return {all + part * width_ + head * columns,
+    const auto columns = inner_ / heads_;
+    const auto stride = parts * inner_;
+    return {all + part * inner_ + head * columns,
             length_,
             columns,
             stride,
@@ -127,7 +193,7 @@ class layers {
             length_ * length_};
   }
 
-  float attention_scale() const { return std::sqrt(float(heads_) / float(width_)); }
+  float attention_scale() const { return std::sqrt(float(heads_) / float(inner_)); }
 
   void attention(const block<real>& b) const {
     for (std::size_t head = 0; head < heads_; ++head) {
@@ -155,10 +221,13 @@ class layers {
   }
 
   Engine* engine_;
+  communicator* group_;
   workspace<real> at_;
   std::size_t rows_;
   std::size_t length_;
+  std::size_t ranks_;
   std::size_t width_;
+  std::size_t inner_;  ///< The width of this rank's heads together.
   std::size_t heads_;
 };
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,24 +14,37 @@
 
 namespace gpt {
 
-/// GPT-2, on whichever engine. Its passes are queued on the engine's stream. Each engine's source
-/// file compiles it, from model.ipp.
+/// GPT-2, or a tensor-parallel rank's part of it, on whichever engine. Its passes are queued on the
+/// engine's stream. Each engine's source file compiles it, from model.ipp.
 template <class Engine>
 class model {
   using real = typename Engine::real;
+  using communicator = typename Engine::communicator;
 
  public:
-  model(Engine& engine, const architecture& shape, std::uint64_t seed);
+  model(Engine& engine, const architecture& shape, tensor_split split = {});
+
+  /// A model that is split needs this first. All ranks of the group then make the same passes.
+  void join(communicator& tensor_group) { tensor_group_ = &tensor_group; }
+
+  /// Waits for the stream. The whole model's weights depend on the seed alone.
+  void initialise(std::uint64_t seed);
+
+  const architecture& shape() const { return shape_; }
+  std::size_t tensor_ranks() const { return split_.ranks; }
 
   /// In the order in which `backward` finishes their gradients, which is falling offset.
   const std::vector<parameter<real>>& parameters() const { return parameters_; }
-  std::size_t parameter_count() const { return values_.size(); }
+  std::span<float> values() const { return values_; }
+  std::span<float> gradients() const { return gradients_; }
+
+  /// Of the whole model.
   double flops_per_token() const;
 
   /// Waits for the stream, and makes room for batches of that size. Nothing else allocates.
   void reserve(std::size_t sequences);
 
-  /// Call it after anything but the optimizer has changed the master weights.
+  /// Call it after anything but the optimizer has changed the values.
   void refresh_operands();
 
   /// Adds the summed loss to `total`, on the device. It prepares `backward` to find the gradient of
@@ -47,6 +61,8 @@ class model {
 
   Engine* engine_;
   architecture shape_;
+  tensor_split split_;
+  communicator* tensor_group_ = nullptr;
   stint::buffer<float> values_;
   stint::buffer<real> operands_;
   stint::buffer<float> gradients_;

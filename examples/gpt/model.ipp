@@ -12,73 +12,100 @@
 
 namespace gpt {
 
-inline std::size_t count_parameters(const architecture& shape) {
+/// Those that one of so many tensor ranks holds.
+inline std::size_t count_parameters(const architecture& shape, std::size_t ranks = 1) {
   const auto w = shape.width;
-  return (vocabulary + shape.context + 2) * w + shape.layers * (12 * w * w + 13 * w);
+  return (vocabulary + shape.context + 2) * w + shape.layers * ((12 * w + 7) * w / ranks + 6 * w);
+}
+
+/// Draws a whole parameter, and appends the part that `rank` holds.
+template <class Real>
+void draw(const parameter<Real>& wanted, stint::position rank, std::mt19937_64& random,
+          std::vector<float>& values) {
+  const auto [mean, deviation] = wanted.initial;
+  if (deviation == 0) return values.resize(values.size() + wanted.count, mean);
+  const auto columns = wanted.shape[1];
+  std::vector<float> whole(static_cast<std::size_t>(wanted.shape[0] * columns));
+  std::normal_distribution<float> normal{mean, deviation};
+  std::ranges::generate(whole, [&] { return normal(random); });
+  for (const auto& [offsets, extents] : wanted.split.boxes(wanted.shape, rank)) {
+    for (auto row = offsets[0]; row < offsets[0] + extents[0]; ++row) {
+      const auto first = whole.begin() + row * columns + offsets[1];
+      values.insert(values.end(), first, first + extents[1]);
+    }
+  }
 }
 
 template <class Engine>
-model<Engine>::model(Engine& engine, const architecture& shape, std::uint64_t seed)
+model<Engine>::model(Engine& engine, const architecture& shape, tensor_split split)
     : engine_{&engine},
       shape_{shape},
-      values_{engine.device(), count_parameters(shape)},
+      split_{split},
+      values_{engine.device(), count_parameters(shape, split.ranks)},
       operands_{engine.device(), std::same_as<real, float> ? 0 : values_.size()},
       gradients_{engine.device(), values_.size()} {
   auto* operands = operands_.data();
   if constexpr (std::same_as<real, float>) operands = values_.data();
-  std::mt19937_64 random{seed};
-  std::vector<float> initial;
-  const auto take = [&](const std::string& name, const stint::dims& extents, auto draw) {
-    const auto at = initial.size();
-    const auto count = static_cast<std::size_t>(extents[0] * (extents.size() > 1 ? extents[1] : 1));
-    std::generate_n(std::back_inserter(initial), count, draw);
-    parameters_.push_back(
-        {name, extents, at, count, values_.data() + at, operands + at, gradients_.data() + at});
+  std::size_t at = 0;
+  const auto take = [&](const std::string& name, const stint::dims& extents, distribution initial,
+                        cut how = {}) {
+    auto count = static_cast<std::size_t>(extents[0] * (extents.size() > 1 ? extents[1] : 1));
+    if (split.ranks == 1) how = {};
+    if (how.divides()) count /= split.ranks;
+    parameters_.push_back({name, extents, initial, how, at, count, values_.data() + at,
+                           operands + at, gradients_.data() + at});
+    at += count;
     return parameters_.back();
   };
-  const auto matrix = [&](const std::string& name, std::size_t rows, std::size_t columns,
-                          float deviation) {
-    std::normal_distribution<float> normal{0, deviation};
-    return take(name + ".weight", {std::int64_t(rows), std::int64_t(columns)},
-                [&] { return normal(random); });
+
+  const auto w = static_cast<std::int64_t>(shape.width);
+  constexpr distribution usual{0, 0.02F};
+  const distribution into_residual{0, usual.deviation / std::sqrt(2 * float(shape.layers))};
+  const auto fan_out = [&](const std::string& name, std::int64_t outputs, std::size_t sections) {
+    return linear<real>{take(name + ".weight", {w, outputs}, usual, {1, sections}),
+                        take(name + ".bias", {outputs}, {}, {0, sections})};
   };
-  const auto row = [&](const std::string& name, std::size_t count, float value) {
-    return take(name, {std::int64_t(count)}, [&] { return value; });
+  const auto fan_in = [&](const std::string& name, std::int64_t inputs) {
+    return linear<real>{take(name + ".weight", {inputs, w}, into_residual, {0, 1}),
+                        take(name + ".bias", {w}, {})};
   };
-  const auto dense = [&](const std::string& name, std::size_t in, std::size_t out,
-                         float deviation) {
-    return linear<real>{matrix(name, in, out, deviation), row(name + ".bias", out, 0)};
-  };
-  const auto w = shape.width;
   const auto norm = [&](const std::string& name) {
-    return layer_norm<real>{row(name + ".weight", w, 1), row(name + ".bias", w, 0)};
+    return layer_norm<real>{take(name + ".weight", {w}, {.mean = 1}),
+                            take(name + ".bias", {w}, {})};
   };
 
-  constexpr float usual = 0.02F;
-  const float into_residual = usual / std::sqrt(2 * static_cast<float>(shape.layers));
-  tokens_ = matrix("wte", vocabulary, w, usual);
-  positions_ = matrix("wpe", shape.context, w, usual);
+  tokens_ = take("wte.weight", {std::int64_t{vocabulary}, w}, usual);
+  positions_ = take("wpe.weight", {static_cast<std::int64_t>(shape.context), w}, usual);
   for (std::size_t layer = 0; layer < shape.layers; ++layer) {
     const auto h = "h." + std::to_string(layer);
-    blocks_.push_back({norm(h + ".ln_1"), dense(h + ".attn.c_attn", w, 3 * w, usual),
-                       dense(h + ".attn.c_proj", w, w, into_residual), norm(h + ".ln_2"),
-                       dense(h + ".mlp.c_fc", w, 4 * w, usual),
-                       dense(h + ".mlp.c_proj", 4 * w, w, into_residual)});
+    blocks_.push_back({norm(h + ".ln_1"), fan_out(h + ".attn.c_attn", 3 * w, 3),
+                       fan_in(h + ".attn.c_proj", w), norm(h + ".ln_2"),
+                       fan_out(h + ".mlp.c_fc", 4 * w, 1), fan_in(h + ".mlp.c_proj", 4 * w)});
   }
   final_norm_ = norm("ln_f");
   std::ranges::reverse(parameters_);
+}
 
-  engine.device().copy(values_.data(), initial.data(), initial.size() * sizeof(float),
-                       engine.stream());
+template <class Engine>
+void model<Engine>::initialise(std::uint64_t seed) {
+  stint::position rank;
+  if (tensor_group_) rank = {tensor_group_->rank(), tensor_group_->size()};
+  std::mt19937_64 random{seed};
+  std::vector<float> initial;
+  initial.reserve(values_.size());
+  for (auto index = parameters_.size(); index-- > 0;)
+    draw(parameters_[index], rank, random, initial);
+  engine_->device().copy(values_.data(), initial.data(), initial.size() * sizeof(float),
+                         engine_->stream());
   refresh_operands();
-  engine.stream().synchronize();
+  engine_->stream().synchronize();
 }
 
 template <class Engine>
 double model<Engine>::flops_per_token() const {
   const auto n = [](std::size_t size) { return static_cast<std::int64_t>(size); };
-  return stint::flops_per_token(
-      {n(values_.size() - positions_.count), n(shape_.layers), n(shape_.width), n(shape_.context)});
+  return stint::flops_per_token({n(count_parameters(shape_) - positions_.count), n(shape_.layers),
+                                 n(shape_.width), n(shape_.context)});
 }
 
 template <class Engine>
@@ -93,6 +120,7 @@ void model<Engine>::reserve(std::size_t sequences) {
     rows = reinterpret_cast<T*>(activations_.back().get());
   };
   const auto w = shape_.width;
+  const auto inner = w / split_.ranks;
   const auto give_norm = [&](layer_norm<real>& norm) {
     give(norm.unit, w);
     give(norm.inverse_deviation, 1);
@@ -100,18 +128,20 @@ void model<Engine>::reserve(std::size_t sequences) {
   };
   for (auto& b : blocks_) {
     give_norm(b.norm_1);
-    give(b.qkv, 3 * w);
-    give(b.probabilities, shape_.heads * shape_.context);
-    give(b.attended, w);
+    give(b.qkv, 3 * inner);
+    give(b.probabilities, shape_.heads / split_.ranks * shape_.context);
+    give(b.attended, inner);
     give_norm(b.norm_2);
-    give(b.hidden, 4 * w);
-    give(b.slope, 4 * w);
+    give(b.hidden, 4 * inner);
+    give(b.slope, 4 * inner);
   }
   give_norm(final_norm_);
   give(at_.residual, w);
   give(at_.dresidual, w);
   give(at_.narrow, w);
-  give(at_.wide, 4 * w);
+  give(at_.wide, 4 * inner);
+  if (split_.ranks > 1) give(at_.partial, w);
+  if (split_.ranks > 1 && split_.adds_in_rank_order) give(at_.all_partials, split_.ranks * w);
   give(at_.scores, shape_.context);
   give(at_.dscores, shape_.context);
   give(at_.logits, vocabulary);
@@ -139,7 +169,7 @@ void model<Engine>::find_logits(const batch& text) {
     std::ranges::copy(text.targets, to.data() + capacity_);
   });
   const auto w = shape_.width;
-  const layers pass{*engine_, shape_, at_, rows_, length_};
+  const layers pass{*engine_, tensor_group_, shape_, at_, rows_, length_};
   engine_->for_each_row(rows_, kernels::embed{text_->data(), tokens_.value, positions_.value, w,
                                               length_, at_.residual});
   for (const auto& b : blocks_) pass.forward(b);
@@ -174,7 +204,7 @@ void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient
   }
 
   const auto w = shape_.width;
-  const layers pass{*engine_, shape_, at_, rows_, length_};
+  const layers pass{*engine_, tensor_group_, shape_, at_, rows_, length_};
   const auto dlogits = pass.rows_of(at_.dlogits, vocabulary);
   engine_->multiply(dlogits, matrices<real>{tokens_.operand, vocabulary, w},
                     pass.rows_of(at_.narrow, w));
@@ -203,6 +233,7 @@ std::string model<Engine>::generate(std::string prompt, std::size_t count, std::
   for (std::size_t i = 0; i < count; ++i) {
     const auto length = std::min(prompt.size(), shape_.context);
     find_logits({length, {prompt.end() - std::ptrdiff_t(length), prompt.end()}});
+    if (tensor_group_) tensor_group_->wait();
     engine_->device().copy(odds.data(), at_.logits + (length - 1) * vocabulary,
                            vocabulary * sizeof(float), engine_->stream());
     engine_->stream().synchronize();

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include <stint/core/box.hpp>
+
+#include "tensor_split.hpp"
 
 // What a model is made of. All pointers are to the device's memory.
 namespace gpt {
@@ -27,16 +30,41 @@ struct batch {
   std::vector<std::uint8_t> targets{};
 };
 
-/// It has the name and shape that Hugging Face's GPT-2 gives it.
+/// Some elements of the model's flat arrays.
+struct stretch {
+  std::size_t first = 0;
+  std::size_t count = 0;
+
+  std::size_t end() const { return first + count; }
+
+  stretch within(stretch other) const {
+    const auto begin = std::max(first, other.first);
+    return {begin, std::max(begin, std::min(end(), other.end())) - begin};
+  }
+
+  bool operator==(const stretch&) const = default;
+};
+
+/// Initial values are normally distributed, or all equal if the deviation is 0.
+struct distribution {
+  float mean = 0;
+  float deviation = 0;
+};
+
+/// It has the name and shape that Hugging Face's GPT-2 gives it. The rest is of this rank's part.
 template <class Real>
 struct parameter {
   std::string name{};
   stint::dims shape{};
+  distribution initial{};
+  cut split{};
   std::size_t offset = 0;  ///< In the model's flat arrays.
   std::size_t count = 0;
-  float* value = nullptr;   ///< The master copy.
-  Real* operand = nullptr;  ///< What products read. In fp32 it is the master copy.
+  float* value = nullptr;   ///< In full precision.
+  Real* operand = nullptr;  ///< What products read. In fp32 it is `value`.
   float* gradient = nullptr;
+
+  stretch elements() const { return {offset, count}; }
 };
 
 /// y = xW + b, with W stored as inputs by outputs, as GPT-2 stores it.
@@ -78,6 +106,8 @@ struct workspace {
   Real* dresidual = nullptr;
   Real* narrow = nullptr;
   Real* wide = nullptr;
+  float* partial = nullptr;       ///< This rank's term of a sum over the tensor ranks.
+  float* all_partials = nullptr;  ///< Only if those are added in rank order.
   float* scores = nullptr;
   Real* dscores = nullptr;
   float* logits = nullptr;

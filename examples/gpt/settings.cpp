@@ -30,6 +30,9 @@ std::optional<settings> read_settings(int argc, char** argv,
       ->envname("STINT_CHECKPOINT_EVERY");
   number("--validate-every", result.validate_every, 0, many, "Steps; 0 for the last only");
   number("--sample", result.sample_bytes, 0, 1 << 20, "Bytes to generate at the end");
+  app.add_flag("--exact", result.exact, "Get the same bits on any number of ranks, more slowly");
+  app.add_flag("--zero", result.zero, "Divide the optimizer's state among the data ranks");
+  number("--tensor-parallel", result.tensor_ranks, 1, 1024, "Ranks that share each block");
   app.add_option("--device", result.device, "fp32 on the CPU, or BF16 on a GPU for each rank")
       ->check(CLI::IsMember(devices))
       ->capture_default_str();
@@ -37,6 +40,10 @@ std::optional<settings> read_settings(int argc, char** argv,
   if (result.shape.width % result.shape.heads != 0) {
     throw stint::config_error{fmt::format("--width {} is not a multiple of --heads {}",
                                           result.shape.width, result.shape.heads)};
+  }
+  if (result.shape.heads % result.tensor_ranks != 0) {
+    throw stint::config_error{fmt::format("--heads {} is not a multiple of --tensor-parallel {}",
+                                          result.shape.heads, result.tensor_ranks)};
   }
   return result;
 }

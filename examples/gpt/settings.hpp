@@ -20,6 +20,9 @@ struct settings {
   std::int64_t checkpoint_every = 100;
   std::int64_t validate_every = 500;
   std::size_t sample_bytes = 300;
+  bool exact = false;
+  bool zero = false;
+  std::size_t tensor_ranks = 1;
 };
 
 /// Nothing if only help was asked for. The first of the `devices` is the default.

@@ -4,10 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <stint/stint.hpp>
 
 #include "adamw.hpp"
 #include "corpus.hpp"
+#include "exact_sums.hpp"
+#include "gradient_norm.hpp"
+#include "job_options.hpp"
+#include "partition.hpp"
+#include "placement.hpp"
 #include "progress.hpp"
 #include "settings.hpp"
 
@@ -17,35 +23,25 @@ template <class Engine>
 class trainer {
   using communicator = typename Engine::communicator;
   using generation = stint::generation<communicator>;
+  using samples = std::span<const std::uint64_t>;
 
  public:
   explicit trainer(const settings& given)
       : settings_{given},
         text_{given.data, given.shape.context},
+        options_{job_options(given, text_)},
         engine_{options_.local_rank},
-        model_{engine_, given.shape, given.seed},
-        optimizer_{engine_, model_, given.training},
+        model_{
+            engine_, given.shape, {.ranks = given.tensor_ranks, .adds_in_rank_order = given.exact}},
+        optimizer_{engine_, model_, given.training, /*copies_weights=*/given.zero},
         sampler_{text_.training_samples(), given.seed} {
     for (const auto& each : model_.parameters()) {
-      state_.add(each.name, std::span{each.value, each.count}, {.shape = each.shape});
       gradients_.emplace_back(std::span{each.gradient, each.count});
     }
-    optimizer_.add_to(state_);
+    if (given.exact) exact_.emplace(engine_, model_);
+    optimizer_.add_counter_to(state_);
     sampler_.add_to(state_);
-
-    options_.checkpoint_every = given.checkpoint_every;
     options_.peak_flops = engine_.peak_flops();
-    options_.notices = true;
-    options_.fingerprint = {{"--data", text_.identity()},
-                            {"--seed", std::to_string(given.seed)},
-                            {"--layers", std::to_string(given.shape.layers)},
-                            {"--heads", std::to_string(given.shape.heads)},
-                            {"--width", std::to_string(given.shape.width)},
-                            {"--context", std::to_string(given.shape.context)}};
-    options_.live_fingerprint = {{"--steps", std::to_string(given.training.steps)},
-                                 {"--batch", std::to_string(given.batch)},
-                                 {"--validate-every", std::to_string(given.validate_every)},
-                                 {"--device", given.device}};
   }
 
   trainer(const trainer&) = delete;
@@ -58,11 +54,13 @@ class trainer {
   void run() {
     stint::job<communicator> job{options_, engine_.device()};
     bool prints = false;
+    std::string sample;
     job.run([&](generation& gen) {
       train(gen);
       prints = gen.is_coordinator();
+      if (is_split()) sample = generate();  // It takes a tensor group, so it cannot wait.
     });
-    if (prints && settings_.sample_bytes > 0) print_sample();
+    if (prints && settings_.sample_bytes > 0) print(is_split() ? sample : generate());
   }
 
  private:
@@ -70,6 +68,7 @@ class trainer {
   static constexpr std::size_t validation_batch = 16;
 
   auto& stream() { return engine_.stream(); }
+  bool is_split() const { return settings_.tensor_ranks > 1; }
 
   double tokens_per_step() const {
     return double(settings_.batch) * double(settings_.shape.context);
@@ -78,9 +77,9 @@ class trainer {
 
   void train(generation& gen) {
     const int ranks = gen.mesh().size();
-    model_.reserve(std::max(validation_batch, std::size_t((settings_.batch - 1) / ranks + 1)));
-    gen.restore(state_);
-    model_.refresh_operands();
+    reshard(gen);
+    gen.restore(state_, [&] { initialise(); });
+    gather_weights(gen);
     stint::reducer reducer{gen.group("data"), gradients_, Engine::bucket_bytes};
     const auto steps = settings_.training.steps;
     const auto every = settings_.validate_every;
@@ -95,39 +94,104 @@ class trainer {
     validate(gen);
   }
 
+  void reshard(generation& gen) {
+    const auto data = gen.mesh().along("data");
+    const auto share = static_cast<std::size_t>((settings_.batch - 1) / data.count + 1);
+    model_.reserve(exact_ ? 1 : std::max(validation_batch, share));
+    if (is_split()) model_.join(gen.group("tensor"));
+    if (settings_.zero) partition_ = partition{model_.values().size(), data};
+    placement_.move_to(partition_.mine(), tensor_rank(gen));
+  }
+
+  stint::position tensor_rank(const generation& gen) const {
+    return is_split() ? gen.mesh().along("tensor") : stint::position{};
+  }
+
+  void initialise() {
+    model_.initialise(settings_.seed);
+    optimizer_.initialise();
+    stream().synchronize();
+  }
+
+  /// Under ZeRO the model's weights are no part of the state, so a fault here spoils nothing.
+  void gather_weights(generation& gen) {
+    optimizer_.publish_weights();
+    partition_.gather(model_.values(), gen.group("data"), stream());
+    model_.refresh_operands();
+  }
+
   float step(generation& gen, stint::reducer<communicator>& reducer) {
-    // Each rank divides by the global batch, so the sums are means however the batch is shared.
-    const auto weight = static_cast<float>(1 / tokens_per_step());
-    const auto mine = text_.gather(sampler_.next(settings_.batch, gen.mesh().along("data")));
+    const auto mine = sampler_.next(settings_.batch, gen.mesh().along("data"));
     clear_totals();
-    model_.forward(mine, totals_.data() + loss_slot, weight);
-    model_.backward([&](std::size_t index) { reducer.ready(index, stream()); });
-    reducer.finish(stream());
-    gen.group("data").all_reduce(totals_.view().slice(loss_slot, 1), stream());
-    optimizer_.add_squared_norm(totals_.data() + norm_slot);
+    exact_ ? find_exact_gradient(gen, mine) : find_gradient(gen, mine, reducer);
+    sum_loss(gen);
+    find_norm(gen);
 
     const auto totals = totals_.read(stream());
-    const auto loss = static_cast<float>(totals[loss_slot]) * weight;
+    const auto loss = static_cast<float>(totals[loss_slot] / tokens_per_step());
     const auto norm = static_cast<float>(std::sqrt(totals[norm_slot]));
     const auto number = gen.step();
-    gen.commit(stream(), [&] { optimizer_.update(number, norm); },
-               {.loss = loss, .flops = flops_per_step(), .skip = !stint::is_finite(norm)});
+    const bool updated =
+        gen.commit(stream(), [&] { optimizer_.update(number, norm); },
+                   {.loss = loss, .flops = flops_per_step(), .skip = !stint::is_finite(norm)});
+    if (updated && settings_.zero) gather_weights(gen);
+    if (!updated && gen.is_coordinator()) {
+      fmt::print("step {:>5}  skipped: its gradient overflowed or is not finite\n", gen.step());
+    }
     return loss;
   }
 
+  void find_gradient(generation& gen, samples mine, stint::reducer<communicator>& reducer) {
+    // Each rank divides by the global batch, so the sums are means however the batch is shared.
+    const auto weight = static_cast<float>(1 / tokens_per_step());
+    model_.forward(text_.gather(mine), totals_.data() + loss_slot, weight);
+    if (partition_.is_divided()) {
+      model_.backward([](std::size_t /*index*/) {});
+      partition_.reduce(model_.gradients(), gen.group("data"), stream());
+    } else {
+      model_.backward([&](std::size_t index) { reducer.ready(index, stream()); });
+      reducer.finish(stream());
+    }
+  }
+
+  void find_exact_gradient(generation& gen, samples mine) {
+    exact_->clear(settings_.batch);
+    for (const auto& sample : mine) exact_->add_loss_and_gradient(text_.gather({&sample, 1}));
+    partition_.reduce(exact_->gradient(), gen.group("data"), stream());
+    exact_->decode_gradient(partition_.mine());
+  }
+
+  void sum_loss(generation& gen) {
+    gen.group("data").all_reduce(exact_ ? exact_->loss() : totals_.view().slice(loss_slot, 1),
+                                 stream());
+    if (exact_) exact_->decode_loss(totals_.data() + loss_slot);
+  }
+
+  void find_norm(generation& gen) {
+    const auto parts = norm_.find_parts(partition_.mine(), tensor_rank(gen).index);
+    if (partition_.is_divided()) gen.group("data").all_reduce(parts, stream());
+    if (is_split()) gen.group("tensor").all_reduce(parts, stream());
+    norm_.add_parts_to(totals_.data() + norm_slot);
+  }
+
+  /// No vote follows, so a rank waits for each group before it passes results on to the other.
   void validate(generation& gen) {
-    const auto samples = text_.validation_samples(validation_windows);
-    const auto [begin, end] = gen.mesh().along("data").share_of(std::ssize(samples));
+    const auto windows = text_.validation_samples(validation_windows);
+    const auto [begin, end] = gen.mesh().along("data").share_of(std::ssize(windows));
+    gen.group("data").wait();
     clear_totals();
-    for (std::span left{samples.begin() + begin, samples.begin() + end}; !left.empty();) {
-      const auto count = std::min(validation_batch, left.size());
-      model_.forward(text_.gather(left.first(count)), totals_.data() + loss_slot);
+    if (exact_) exact_->clear(std::ssize(windows));
+    for (samples left{windows.begin() + begin, windows.begin() + end}; !left.empty();) {
+      const auto count = exact_ ? 1 : std::min(validation_batch, left.size());
+      const auto text = text_.gather(left.first(count));
+      exact_ ? exact_->add_loss(text) : model_.forward(text, totals_.data() + loss_slot);
       left = left.subspan(count);
     }
-    gen.group("data").all_reduce(totals_.view(), stream());
+    if (is_split()) gen.group("tensor").wait();
+    sum_loss(gen);
     gen.group("data").wait();
     const double loss =
-        totals_.read(stream())[loss_slot] / double(samples.size() * settings_.shape.context);
+        totals_.read(stream())[loss_slot] / double(windows.size() * settings_.shape.context);
     gen.record("validation", {{"step", gen.step()}, {"loss", loss}});
     if (gen.is_coordinator()) fmt::print("step {:>5}  validation loss {:.4f}\n", gen.step(), loss);
     std::fflush(stdout);
@@ -137,9 +201,10 @@ class trainer {
     totals_.write(stream(), [](std::span<double> all) { std::ranges::fill(all, 0); });
   }
 
+  std::string generate() { return model_.generate("\n", settings_.sample_bytes, settings_.seed); }
+
   /// A young model writes any byte, so only ASCII that is safe on a terminal is shown.
-  void print_sample() {
-    auto text = model_.generate("\n", settings_.sample_bytes, settings_.seed);
+  static void print(std::string text) {
     std::ranges::replace_if(text, [](char c) { return c != '\n' && (c < ' ' || c > '~'); }, '?');
     fmt::print("\n--- generated text ---{}\n----------------------\n", text);
   }
@@ -148,15 +213,19 @@ class trainer {
   static constexpr std::size_t norm_slot = 1;
 
   settings settings_;
-  stint::options options_ = stint::options::from_environment();
   corpus text_;
+  stint::options options_;
   Engine engine_;
   model<Engine> model_;
   adamw<Engine> optimizer_;
+  gradient_norm<Engine> norm_{engine_, model_};
+  std::optional<exact_sums<Engine>> exact_;
+  partition partition_{model_.values().size()};
   mirrored<typename Engine::device_type, double> totals_{engine_.device(), 2};
   stint::sampler sampler_;
   std::vector<stint::view> gradients_;
   stint::state state_;
+  placement<Engine> placement_{state_, model_, optimizer_, settings_.zero};
 };
 
 }  // namespace gpt

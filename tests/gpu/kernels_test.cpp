@@ -76,4 +76,18 @@ TEST_CASE("the loss, every gradient and the update in BF16 are close to the CPU'
   CHECK(loss - narrow.loss(text) == doctest::Approx(drop).epsilon(0.1));
 }
 
+TEST_CASE("exact sums on the GPU are close to the CPU's, and the same in any order") {
+  constexpr gpt::architecture shape{.layers = 1, .heads = 2, .width = 8, .context = 5};
+  auto samples = test::samples_of(test::random_text(shape, 3));
+  test::shaken_gpt<gpt::cpu_engine> cpu{shape, 0.1F};
+  test::shaken_gpt<gpt::cuda_engine> gpu{shape, 0.1F};
+  const double loss = gpu.sum_exactly(samples);
+  const auto gradients = gpu.gradients();
+  CHECK(loss == doctest::Approx(cpu.sum_exactly(samples)).epsilon(2e-3));
+  CHECK(test::relative_error(gradients, cpu.gradients()) < 0.03);
+  std::ranges::reverse(samples);
+  CHECK(gpu.sum_exactly(samples) == loss);
+  CHECK(gpu.gradients() == gradients);
+}
+
 TEST_SUITE_END();

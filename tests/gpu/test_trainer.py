@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import BACKEND, TINY_GPT, Job, run_to_end
+from support import BACKEND, TINY_GPT, Job, checkpoints, contents, run_to_end, stint
 
 
 def losses(job):
@@ -28,6 +28,27 @@ def test_a_run_moves_between_the_cpu_and_gpus(tmp_path):
     assert [r["source"] for r in job.events("restore")] == ["initial values", *["checkpoint"] * 2]
     first, second, third = (each["loss"] for each in job.events("validation"))
     assert first > second > third
+
+
+@pytest.mark.parametrize("flags", ["--zero", "--tensor-parallel 2", "--zero --tensor-parallel 2"])
+def test_a_sharded_run_has_the_cpus_losses(tmp_path, flags):
+    program = f"{TINY_GPT} --steps 20 --sample 5"
+    plain = run_to_end(tmp_path / "cpu", "-n 1", program, backend="host")
+    sharded = run_to_end(tmp_path / "gpu", "-n 4", f"{program} {flags}")
+    assert losses(sharded) == pytest.approx(losses(plain), rel=2**-11)
+    assert "generated text" in sharded.output
+
+
+@pytest.mark.parametrize(("tensor", "ranks"), [(1, 3), (2, 4)])
+def test_exact_bytes_depend_on_neither_the_ranks_nor_zero(tmp_path, tensor, ranks):
+    def export_after(count, flags):
+        run, out = tmp_path / f"run-{count}", tmp_path / f"export-{count}"
+        program = f"{TINY_GPT} --steps 10 --sample 0 --exact --tensor-parallel {tensor} {flags}"
+        run_to_end(run, f"-n {count}", program)
+        assert stint("checkpoint", "export", checkpoints(run)[-1][1], out).returncode == 0
+        return contents(out)
+
+    assert export_after(tensor, "") == export_after(ranks, "--zero")
 
 
 def test_the_minimal_example_fits_its_line(tmp_path):

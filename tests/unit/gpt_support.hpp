@@ -6,6 +6,8 @@
 
 #include "gpt/adamw.hpp"
 #include "gpt/cpu_engine.hpp"
+#include "gpt/exact_sums.hpp"
+#include "gpt/gradient_norm.hpp"
 #include "support.hpp"
 
 namespace test {
@@ -18,6 +20,17 @@ inline gpt::batch random_text(const gpt::architecture& shape, std::size_t sequen
     text.targets.push_back(static_cast<std::uint8_t>(random() % 9));
   }
   return text;
+}
+
+inline std::vector<gpt::batch> samples_of(const gpt::batch& text) {
+  std::vector<gpt::batch> samples;
+  const auto length = static_cast<std::ptrdiff_t>(text.length);
+  for (std::ptrdiff_t at = 0; at < std::ssize(text.inputs); at += length) {
+    samples.push_back({text.length,
+                       {text.inputs.begin() + at, text.inputs.begin() + at + length},
+                       {text.targets.begin() + at, text.targets.begin() + at + length}});
+  }
+  return samples;
 }
 
 inline double relative_error(const std::vector<float>& found, const std::vector<float>& expected) {
@@ -34,7 +47,8 @@ inline double relative_error(const std::vector<float>& found, const std::vector<
 /// call waits for its result.
 template <class Engine>
 struct shaken_gpt {
-  shaken_gpt(const gpt::architecture& shape, float deviation) : model{engine, shape, 1} {
+  shaken_gpt(const gpt::architecture& shape, float deviation) : model{engine, shape} {
+    model.initialise(1);
     std::mt19937 random{2};
     for (const auto& each : model.parameters()) {
       auto values = read(each.value, each.count);
@@ -54,10 +68,26 @@ struct shaken_gpt {
     return read(model.parameters()[index].gradient, model.parameters()[index].count);
   }
 
+  /// Leaves the mean loss's gradient in the model, and gives the summed loss.
+  double sum_exactly(const std::vector<gpt::batch>& samples) {
+    gpt::exact_sums<Engine> sums{engine, model};
+    sums.clear(std::ssize(samples));
+    for (const auto& each : samples) sums.add_loss_and_gradient(each);
+    sums.decode_gradient(everything());
+    return total_of([&](double* sum) { sums.decode_loss(sum); });
+  }
+
+  gpt::stretch everything() const { return {0, model.values().size()}; }
+  std::vector<float> gradients() { return read(model.gradients().data(), everything().count); }
+
   /// Takes AdamW's first step, at its peak rate, and gives the gradient's norm.
   double step() {
     gpt::adamw<Engine> optimizer{engine, model, {.steps = 200}};
-    const auto norm = std::sqrt(total_of([&](double* sum) { optimizer.add_squared_norm(sum); }));
+    optimizer.own(everything());
+    optimizer.initialise();
+    gpt::gradient_norm<Engine> squares{engine, model};
+    squares.find_parts(everything());
+    const auto norm = std::sqrt(total_of([&](double* sum) { squares.add_parts_to(sum); }));
     optimizer.update(100, static_cast<float>(norm));
     engine.stream().synchronize();
     return norm;

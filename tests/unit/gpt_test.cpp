@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "gpt_support.hpp"
 
 using doctest::Approx;
@@ -7,6 +9,28 @@ namespace {
 constexpr gpt::architecture tiny{.layers = 2, .heads = 2, .width = 12, .context = 7};
 
 using shaken_gpt = test::shaken_gpt<gpt::cpu_engine>;
+
+/// The elements of a whole vector or matrix that `rank` holds of it as `part`.
+std::vector<float> cut_out(const float* whole, const gpt::parameter<float>& part,
+                           stint::position rank) {
+  std::vector<float> elements;
+  for (const auto& box : part.split.boxes(part.shape, rank)) {
+    stint::detail::for_each_run(box, stint::detail::whole_box(part.shape), box,
+                                [&](auto first, auto /*in_box*/, auto count) {
+                                  elements.insert(elements.end(), whole + first,
+                                                  whole + first + count);
+                                });
+  }
+  return elements;
+}
+
+void on_group(int ranks, const std::function<void(stint::host&)>& body) {
+  const test::scratch_dir dir;
+  test::on_ranks(ranks, [&](int rank) {
+    stint::host group{stint::bootstrap_through(dir.store(), rank, ranks)};
+    body(group);
+  });
+}
 
 }  // namespace
 
@@ -70,9 +94,134 @@ TEST_CASE("AdamW's first step is the rate long, and only matrices decay") {
     std::fill_n(each.value, each.count, 1.0F);
     std::fill_n(each.gradient, each.count, 5.0F);
   }
-  CHECK(gpt.step() == Approx(5 * std::sqrt(gpt.model.parameter_count())));
+  CHECK(gpt.step() == Approx(5 * std::sqrt(gpt.everything().count)));
   CHECK(gpt.model.parameters().front().value[0] == Approx(1 - 1e-3).epsilon(1e-6));
   CHECK(gpt.model.parameters().back().value[0] == Approx(1 - 1e-3 - 1e-4).epsilon(1e-6));
+}
+
+TEST_CASE("tensor ranks start from their parts of the whole model's weights") {
+  gpt::cpu_engine whole_engine{0};
+  gpt::model whole{whole_engine, tiny};
+  whole.initialise(5);
+  on_group(2, [&](stint::host& group) {
+    gpt::cpu_engine engine{0};
+    gpt::model part{engine, tiny, {.ranks = 2}};
+    part.join(group);
+    part.initialise(5);
+    std::size_t held = 0;
+    for (std::size_t index = 0; const auto& each : part.parameters()) {
+      CHECK(std::vector(each.value, each.value + each.count) ==
+            cut_out(whole.parameters()[index++].value, each, {group.rank(), 2}));
+      held += each.count;
+    }
+    CHECK(held == part.values().size());
+  });
+}
+
+TEST_CASE("tensor ranks find the whole model's loss, gradients and norm") {
+  constexpr gpt::architecture shape{.layers = 2, .heads = 6, .width = 18, .context = 7};
+  const auto text = test::random_text(shape, 3);
+  shaken_gpt whole{shape, 0.3F};
+  const double loss = whole.loss(text, 1);
+  whole.model.backward([](std::size_t /*index*/) {});
+  double squared_norm = 0;
+  for (const double each : whole.gradients()) squared_norm += each * each;
+
+  for (const auto& split : {gpt::tensor_split{2, false}, {3, false}, {3, true}}) {
+    on_group(static_cast<int>(split.ranks), [&](stint::host& group) {
+      const stint::position rank{group.rank(), group.size()};
+      gpt::cpu_engine engine{0};
+      gpt::model part{engine, shape, split};
+      part.join(group);
+      part.reserve(3);
+      for (std::size_t index = 0; const auto& each : part.parameters()) {
+        std::ranges::copy(cut_out(whole.model.parameters()[index++].value, each, rank), each.value);
+      }
+      double its_loss = 0;
+      double its_squared_norm = 0;
+      part.forward(text, &its_loss, 1);
+      part.backward([](std::size_t /*index*/) {});
+      gpt::gradient_norm norm{engine, part};
+      group.all_reduce(norm.find_parts({0, part.values().size()}, rank.index), engine.stream());
+      norm.add_parts_to(&its_squared_norm);
+      engine.stream().synchronize();
+
+      CHECK(its_loss == Approx(loss).epsilon(1e-5));
+      CHECK(its_squared_norm == Approx(squared_norm).epsilon(1e-5));
+      for (std::size_t index = 0; const auto& each : part.parameters()) {
+        CAPTURE(each.name);
+        const auto expected = cut_out(whole.model.parameters()[index++].gradient, each, rank);
+        CHECK(test::relative_error({each.gradient, each.gradient + each.count}, expected) < 1e-5);
+      }
+    });
+  }
+}
+
+TEST_CASE("a partition gives each sum to one owner, and gathers what the owners have") {
+  for (const std::size_t total : {100U, 3 * 1024U, 7001U}) {
+    on_group(3, [&](stint::host& group) {
+      const gpt::partition shares{total, {group.rank(), 3}};
+      stint::cpu::stream stream;
+      std::vector<std::size_t> all(total);
+      std::iota(all.begin(), all.end(), 0);
+      auto expected = all;
+      for (auto& each : expected) each = 3 * each + 1;
+      shares.reduce(all, group, stream);
+      group.wait();
+      for (auto& each : std::span{all}.subspan(shares.mine().first, shares.mine().count)) ++each;
+      shares.gather(all, group, stream);
+      group.wait();
+      CHECK(all == expected);
+    });
+  }
+}
+
+TEST_CASE("an update has the same bits wherever its stretches are cut") {
+  const auto weights_after_updates = [](std::size_t stretch_length) {
+    shaken_gpt gpt{tiny, 0.3F};
+    gpt.sum_exactly(test::samples_of(test::random_text(tiny, 3)));
+    for (std::size_t first = 0; first < gpt.everything().count; first += stretch_length) {
+      gpt::adamw optimizer{gpt.engine, gpt.model, {.steps = 200}, /*copies_weights=*/true};
+      optimizer.own(gpt.everything().within({first, stretch_length}));
+      optimizer.initialise();
+      for (const float norm : {1.5F, 3.0F, 0.5F}) optimizer.update(100, norm);
+      optimizer.publish_weights();
+      gpt.engine.stream().synchronize();
+    }
+    return gpt.read(gpt.model.values().data(), gpt.everything().count);
+  };
+  const auto uncut = weights_after_updates(1'000'000);
+  for (const std::size_t length : {3U, 37U}) CHECK(weights_after_updates(length) == uncut);
+}
+
+TEST_CASE("exact sums are the batch's, in any order of its samples") {
+  shaken_gpt gpt{tiny, 0.3F};
+  const auto text = test::random_text(tiny, 3);
+  const double loss = gpt.loss(text, 1 / static_cast<float>(text.inputs.size()));
+  gpt.model.backward([](std::size_t /*index*/) {});
+  const auto of_batch = gpt.gradients();
+
+  auto samples = test::samples_of(text);
+  const double exact_loss = gpt.sum_exactly(samples);
+  const auto exact = gpt.gradients();
+  CHECK(exact_loss == Approx(loss).epsilon(1e-6));
+  CHECK(test::relative_error(exact, of_batch) < 1e-5);
+  std::ranges::reverse(samples);
+  CHECK(gpt.sum_exactly(samples) == exact_loss);
+  CHECK(gpt.gradients() == exact);
+}
+
+TEST_CASE("a gradient beyond the range of exact sums has a norm that is not finite") {
+  shaken_gpt gpt{tiny, 0.3F};
+  const auto& gain =
+      *std::ranges::find(gpt.model.parameters(), "ln_f.weight", &gpt::parameter<float>::name);
+  std::fill_n(gain.value, gain.count, 1e6F);
+  const auto samples = test::samples_of(test::random_text(tiny, 1));
+  gpt.loss(samples[0], 1);
+  gpt.model.backward([](std::size_t /*index*/) {});
+  CHECK(std::ranges::all_of(gpt.gradients(), stint::is_finite));
+  CHECK(std::isnan(gpt.sum_exactly(samples)));
+  CHECK(std::isnan(gpt.step()));
 }
 
 TEST_SUITE_END();

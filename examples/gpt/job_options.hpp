@@ -1,0 +1,46 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+#include <stint/job/options.hpp>
+
+#include "corpus.hpp"
+#include "settings.hpp"
+
+namespace gpt {
+
+/// The environment's options, and what the command line adds to them.
+inline stint::options job_options(const settings& given, const corpus& text) {
+  auto options = stint::options::from_environment();
+  if (const auto tensor = static_cast<int>(given.tensor_ranks); tensor > 1) {
+    if (options.ranks % tensor != 0) {
+      throw stint::config_error{
+          fmt::format("the number of ranks, {}, is not a multiple of --tensor-parallel {}",
+                      options.ranks, tensor)};
+    }
+    options.axes = {{"data"}, {"tensor", tensor}};
+  }
+  options.checkpoint_every = given.checkpoint_every;
+  options.notices = true;
+  options.fingerprint = {{"--data", text.identity()},
+                         {"--seed", std::to_string(given.seed)},
+                         {"--layers", std::to_string(given.shape.layers)},
+                         {"--heads", std::to_string(given.shape.heads)},
+                         {"--width", std::to_string(given.shape.width)},
+                         {"--context", std::to_string(given.shape.context)}};
+  options.live_fingerprint = {{"--steps", std::to_string(given.training.steps)},
+                              {"--batch", std::to_string(given.batch)},
+                              {"--validate-every", std::to_string(given.validate_every)},
+                              {"--device", given.device},
+                              {"--exact", given.exact ? "on" : "off"},
+                              {"--zero", given.zero ? "on" : "off"},
+                              {"--tensor-parallel", std::to_string(given.tensor_ranks)}};
+  // Tensor ranks generate the text together.
+  if (given.tensor_ranks > 1)
+    options.live_fingerprint["--sample"] = std::to_string(given.sample_bytes);
+  return options;
+}
+
+}  // namespace gpt
