@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <mutex>
 #include <vector>
 
 #include "adamw.ipp"
@@ -40,6 +41,9 @@ struct vector_lanes {
 
 void multiply_now(matrices<float> a, matrices<float> b, matrices<float> c, float scale,
                   float keep) {
+  // A serial OpenBLAS shares its scratch memory, unlocked, among all engines of a process.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock{one_at_a_time};
   const auto op = [](bool transposed) { return transposed ? CblasTrans : CblasNoTrans; };
   const auto n = [](std::size_t size) { return static_cast<blasint>(size); };
   for (std::size_t i = 0; i < c.count; ++i) {
