@@ -28,6 +28,8 @@ add_executable(etcd_tests)
 target_link_libraries(etcd_tests PRIVATE test_main stint::etcd)
 add_unit_suites(etcd_tests etcd http)
 
+add_subdirectory(simulation)
+
 foreach(program callback_trainer etcd_client scripted_job)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)

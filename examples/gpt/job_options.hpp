@@ -5,6 +5,7 @@
 #include <string>
 
 #include <stint/job/options.hpp>
+#include <stint/store/etcd.hpp>
 
 #include "corpus.hpp"
 #include "settings.hpp"
@@ -24,6 +25,7 @@ inline stint::options job_options(const settings& given, const corpus& text) {
   }
   options.checkpoint_every = given.checkpoint_every;
   options.notices = true;
+  stint::add_etcd(options.stores);
   options.fingerprint = {{"--data", text.identity()},
                          {"--seed", std::to_string(given.seed)},
                          {"--layers", std::to_string(given.shape.layers)},

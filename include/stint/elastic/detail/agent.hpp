@@ -34,7 +34,7 @@ class agent final : protocol_io {
     std::int64_t first_generation;
     event_sink on_event;
     /// Called on the agent's thread.
-    std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
+    std::function<void(std::int64_t generation, const std::string& cause)> on_eviction{};
     /// Called on the training thread, while that waits and its state stands still.
     std::function<void(const salvage&)> on_salvage{};
     std::function<void(const std::string& ip, const std::string& why)> on_stranger{};
