@@ -1,6 +1,7 @@
-// Times the control plane alone: thousands of members, each with the real protocol, threads, TLS
-// and sockets, and a real directory for the records. They are packed into processes of 128, but the
-// first coordinator has one to itself, so that it can be killed. Prints one JSON object.
+// Times the control plane alone: thousands of members, each with the real protocol, TLS and
+// sockets, and a real directory for the records. Up to 256 share a process and its two threads, but
+// the two that get killed have their own. The clock starts when all are about to join, and stops
+// when all have completed a vote. Prints one JSON object.
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -10,11 +11,12 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <list>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include <stint/elastic/detail/agent.hpp>
+#include <stint/elastic/detail/driver.hpp>
 #include <stint/launch/guarded_main.hpp>
 #include <stint/store/directory.hpp>
 
@@ -23,11 +25,11 @@ namespace {
 using namespace stint::detail;
 using stint::seconds;
 
-constexpr int members_per_process = 128;
+constexpr int members_per_process = 256;
 
 /// In memory that all processes share.
 struct scoreboard {
-  std::atomic<int> processes_ready;
+  std::atomic<int> ready;
   std::atomic<bool> go;
   std::atomic<bool> has_claim;
   /// By how many ranks are missing: the members that have completed a vote.
@@ -43,39 +45,61 @@ void await(const std::function<bool()>& condition) {
   }
 }
 
-void be_member(const std::string& folder, int ranks, scoreboard& score) {
-  const process self{{random_bits() | 1U, "127.0.0.1"}, 0,          "host", "",
-                     process_mark::of_self(),           unix_time()};
-  const auto count_generations = [&](const stint::event& news) {
-    if (news.name == "generation") ++score.generations;
-  };
-  agent control{{stint::directory_store{folder},
-                 self,
-                 "the benchmark's secret",
-                 {{.ranks = ranks}},
-                 1,
-                 count_generations}};
-  for (std::int64_t last = 0; const auto place = control.await_generation(last);) try {
-      last = place->generation;
-      control.round(last, round_kind::step, tally::of(place->rank(), "yes"));
-      ++score.voted.at(static_cast<std::size_t>(ranks - place->size));
-    } catch (const stint::regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
-    }
-}
+/// Votes once in each generation.
+class voter final : public driver {
+ public:
+  voter(control_threads& threads, const std::string& folder, int ranks, scoreboard& score)
+      : driver{threads,
+               {stint::directory_store{folder},
+                {{random_bits() | 1U, "127.0.0.1"},
+                 0,
+                 "host",
+                 "",
+                 process_mark::of_self(),
+                 unix_time()},
+                "the benchmark's secret",
+                {{.ranks = ranks}}}},
+        score_{&score} {}
+
+ private:
+  void seated(const station& place) override {
+    missing_ = static_cast<std::size_t>(shape().ranks - place.size);
+    tell([generation = place.generation, yes = tally::of(place.rank(), "yes")](protocol& machine) {
+      machine.vote(generation, round_kind::step, yes);
+    });
+  }
+
+  void settled(const std::optional<tally>& votes) override {
+    if (votes) ++score_->voted.at(missing_);
+  }
+
+  void report(stint::event news) override {
+    if (news.name == "generation") ++score_->generations;
+  }
+
+  void failed(const std::exception_ptr& why) override { std::rethrow_exception(why); }
+  void must_restart(const std::string& why) override { throw stint::error{why}; }
+  void ended(std::int64_t /*generation*/, const fault& /*why*/, bool /*is_witness*/) override {}
+  void excused(bool /*anybody*/) override {}
+  void must_salvage(const salvage& /*order*/) override {}
+  void finished() override {}
+
+  scoreboard* score_;
+  std::size_t missing_ = 0;
+};
 
 pid_t start_process(const std::string& folder, int members, int ranks, scoreboard& score,
                     const std::atomic<bool>& signal) {
   const pid_t pid = ::fork();
   if (pid != 0) return pid;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const tls_context loads_openssl{""};
-  ++score.processes_ready;
+  control_threads threads;
+  std::list<voter> voters;
+  for (int i = 0; i < members; ++i) voters.emplace_back(threads, folder, ranks, score).start();
+  score.ready += members;
   await([&] { return signal.load(); });
-  std::vector<std::jthread> threads;
-  threads.reserve(static_cast<std::size_t>(members));
-  for (int i = 0; i < members; ++i) threads.emplace_back([&] { be_member(folder, ranks, score); });
-  threads.clear();
-  std::_Exit(0);
+  threads.network.start("stint-control");
+  while (true) ::pause();
 }
 
 void measure(const std::string& folder, int ranks) {
@@ -96,7 +120,7 @@ void measure(const std::string& folder, int ranks) {
     pids.push_back(
         start_process(folder, std::min(left, members_per_process), ranks, score, score.has_claim));
   }
-  await([&] { return score.processes_ready == std::ssize(pids); });
+  await([&] { return score.ready == ranks; });
 
   const auto start = time_taken([&] {
     score.go = true;

@@ -138,7 +138,10 @@ class machine : public protocol_io {
     peer->when(due, [=, this, epoch = line.epoch, sent = as_sent(content)] {
       if ((!alive && due >= died_at_) || peer->links_[id].epoch != epoch) return;
       if (!std::holds_alternative<heartbeat>(sent)) {
-        home_->trace(peer->id, [&] { return fmt::format("from {} {}", id, encode(sent)); });
+        home_->trace(peer->id, [&] {
+          return fmt::format("from {}, message {} {}", id, sent.index(),
+                             std::visit([](const auto& each) { return write_json(each); }, sent));
+        });
       }
       peer->feed([&](protocol& state) { state.on_message(id, sent); });
     });
@@ -201,11 +204,11 @@ class machine : public protocol_io {
     });
   }
 
-  void beat(std::int64_t generation) override {
+  void beat(const pulse& sign) override {
     if (questions_.size() > 1) return;
-    ask([this, generation]() -> input {
+    ask([this, sign]() -> input {
       try {
-        records_.beat(generation, self);
+        records_.beat(sign);
       } catch (const stint::storage_error&) {  // NOLINT(bugprone-empty-catch): as in the agent.
       }
       return nullptr;

@@ -157,7 +157,7 @@ class world : public universe {
         for (auto* each : all) crash(*each, 1);
         return;
       case 7:
-        victim->hangs = victim->has_rank();
+        victim->hangs = victim->hangs || victim->has_rank();
         return;
       case 8:
         victim->tears_next_update = true;

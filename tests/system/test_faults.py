@@ -61,7 +61,11 @@ def test_kills_at_random_moments(tmp_path, program, seed, fan_out):
                 generation = job.wait_for_training(5, after=generation["generation"])
         assert {c["pid"] for fault in job.events("fault") for c in fault["culprits"]} <= killed
         assert job.events("waiting") == []  # Nobody had to sit out a timeout.
-    assert each_step_once(tmp_path, max(steps(tmp_path)))
+    logged = steps(tmp_path)
+    assert set(logged) == set(range(1, max(logged) + 1))
+    # In a deeper tree, a verdict can die with the coordinator and its children, and nobody applies it.
+    double_deaths = [each for each in job.events("fault") if len(each["culprits"]) > 1]
+    assert len(logged) - max(logged) <= (len(double_deaths) if fan_out < 64 else 0)
 
 
 @pytest.mark.parametrize("delay", [0, 0.003, 0.006, 0.01, 0.02, 0.04])

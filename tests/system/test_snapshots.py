@@ -35,9 +35,10 @@ def steps_lost(job):
     ]
 
 
-def damage(path, slots):
+def damage(path):
+    """Two slots have a process's own snapshots, and two its peer's."""
     with path.open("r+b") as file:
-        for slot in slots:
+        for slot in range(4):
             if slot * SLOT_BYTES < path.stat().st_size:
                 os.pwrite(file.fileno(), b"rot" * 100, slot * SLOT_BYTES + IMAGE_START + 8192)
 
@@ -111,12 +112,9 @@ def test_a_named_file_outlives_the_launcher_and_ends_with_the_job(tmp_path, memo
     assert list(memory.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("slots", "source"), [([0, 1], "snapshot"), (range(4), "checkpoint")], ids=["own", "all"]
-)
-def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, slots, source):
-    """The first two slots have a process's own snapshots, and the next its peer's."""
-    program = paced(10**8, "--sharded --checkpoint-every 5")
+@pytest.mark.parametrize(("hosts", "source"), [("a", "snapshot"), ("ab", "checkpoint")])
+def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, hosts, source):
+program = paced(10**8, "--sharded --checkpoint-every 5")
 
     def launch(host):
         variables = {"STINT_HOST": host, "STINT_SNAPSHOT_MEMORY": memory / host}
@@ -126,8 +124,8 @@ def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, slo
         first = job.wait_for_training(2, step=10)
         job.wait_for(lambda: checkpoints(tmp_path))
         kill(*pids(job.wait_for_training(2)), how=signal.SIGSTOP)
-    for host in "ab":
-        damage(memory / host, slots)
+    for host in hosts:
+        damage(memory / host)
     with launch("a") as job, launch("b"):
         job.wait_for_training(2, after=first["generation"])
     assert sources(job)[1:] == [source]

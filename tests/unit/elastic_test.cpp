@@ -1,9 +1,11 @@
 #include <stint/elastic/detail/admission.hpp>
 #include <stint/elastic/detail/control_tree.hpp>
+#include <stint/elastic/detail/doormen.hpp>
 #include <stint/elastic/detail/futility.hpp>
 #include <stint/elastic/detail/records.hpp>
 #include <stint/elastic/detail/redundancy.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
+#include <stint/elastic/detail/seating.hpp>
 #include <stint/elastic/detail/step_times.hpp>
 
 #include "support.hpp"
@@ -142,8 +144,31 @@ TEST_CASE("a job without survivors waits for all its ranks, up to the join timeo
   roll_call alone{{{.ranks = 3}}, 1, {}, at(0)};
   alone.expect(named('a'));
   alone.note(says('a'), at(0));
-  CHECK_FALSE(alone.conclude(at(59)));
-  CHECK(alone.conclude(at(61)));
+  CHECK(alone.world_size(at(59)) == 0);
+  CHECK(alone.world_size(at(61)) == 1);
+}
+
+TEST_CASE("at a cold start, those who came through a doorman become its children") {
+  doormen door{{{.ranks = 7, .fan_out = 2}}};
+  std::vector<process> present{named('c')};
+  for (const auto* arrival : {"AA", "BB", "xB", "yB", "zB", "wA"}) {
+    present.push_back(named(arrival[0]));
+    CHECK(door.note(present.back().control, static_cast<process_id>(arrival[1])) ==
+          (arrival[0] == 'B'));
+  }
+  std::string heap;
+  for (const auto& each : door.arrange(present)) heap += static_cast<char>(each.id());
+  CHECK(heap == "cABwzxy");
+}
+
+TEST_CASE("a message comes through whole, and no part of one is taken for a message") {
+  const hello sent{
+      7, {says('a', presence::stuck, verdict{{5, 1, tally::of(3, "yes")}})}, {named('b')}};
+  const auto frame = encode(sent);
+  CHECK(write_json(std::get<hello>(decode(frame))) == write_json(sent));
+  for (std::size_t length = 0; length < frame.size(); ++length) {
+    CHECK_THROWS_AS(decode(frame.substr(0, length)), stint::regroup);
+  }
 }
 
 TEST_CASE("a roll call waits for the silent by how many are on its side") {

@@ -9,27 +9,32 @@ using namespace stint::detail;
 
 namespace {
 
-class station {
+class desk {
  public:
-  station(process_id id, const std::string& secret) : board_{id, "127.0.0.1", secret} {
-    board_.start(
-        "test", {[this](process_id from, const std::string& frame) {
-                   note(std::to_string(from) + ":" + frame);
-                 },
-                 [this](process_id, const std::string& why, bool is_dead) {
-                   note((is_dead ? "lost: " : "cut off: ") + why);
-                 },
-                 [this](const std::string&, const std::string& why) { note("rejected: " + why); }});
+  desk(process_id id, const std::string& secret) : board_{thread_, id, "127.0.0.1", secret} {
+    board_.open_for(
+        {[this](process_id from, const std::string& frame) {
+           note(std::to_string(from) + ":" + frame);
+         },
+         [this](process_id, const std::string& why, bool is_dead) {
+           note((is_dead ? "lost: " : "cut off: ") + why);
+         },
+         [this](const std::string&, const std::string& why) { note("rejected: " + why); }});
+    thread_.start("test");
   }
+
+  desk(const desk&) = delete;
+  desk& operator=(const desk&) = delete;
+  ~desk() { thread_.stop(); }
 
   const contact& self() const { return board_.self(); }
 
   void send(const contact& to, const std::string& frame) {
-    board_.post([this, to, frame] { board_.send(to, frame); });
+    thread_.post([this, to, frame] { board_.send(to, frame); });
   }
 
   void disconnect(process_id peer) {
-    board_.post([this, peer] { board_.disconnect(peer); });
+    thread_.post([this, peer] { board_.disconnect(peer); });
   }
 
   std::string next() {
@@ -51,6 +56,7 @@ class station {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::string> news_;
+  reactor_thread thread_;
   switchboard board_;
 };
 
@@ -59,8 +65,8 @@ class station {
 TEST_SUITE_BEGIN("net");
 
 TEST_CASE("messages of any size arrive in order, also when both ends dial at once") {
-  station a{1, "secret"};
-  auto b = std::make_unique<station>(2, "secret");
+  desk a{1, "secret"};
+  auto b = std::make_unique<desk>(2, "secret");
   const std::vector<std::string> frames{"first", "", std::string(std::size_t{20} << 20U, 'x'),
                                         "last"};
   for (const auto& frame : frames) {
@@ -79,8 +85,8 @@ TEST_CASE("messages of any size arrive in order, also when both ends dial at onc
 }
 
 TEST_CASE("a peer that drops its link and calls again is reported lost in between") {
-  station a{1, "secret"};
-  station b{2, "secret"};
+  desk a{1, "secret"};
+  desk b{2, "secret"};
   a.send(b.self(), "first");
   CHECK(b.next() == "1:first");
   a.disconnect(2);
@@ -90,9 +96,9 @@ TEST_CASE("a peer that drops its link and calls again is reported lost in betwee
 }
 
 TEST_CASE("only a member that calls the right process gets through") {
-  station server{1, "secret"};
+  desk server{1, "secret"};
   SUBCASE("the wrong secret") {
-    station stranger{2, "guess"};
+    desk stranger{2, "guess"};
     stranger.send(server.self(), "hello");
     CHECK(stranger.next().c_str() == doctest::Contains{"secrets may differ"});
     CHECK(server.next().starts_with("rejected"));
@@ -104,12 +110,12 @@ TEST_CASE("only a member that calls the right process gets through") {
     CHECK(server.next().starts_with("rejected"));
   }
   SUBCASE("a call for a dead process that had this port") {
-    station caller{2, "secret"};
+    desk caller{2, "secret"};
     caller.send({7, "127.0.0.1", server.self().port}, "hello");
     CHECK(caller.next().starts_with("lost"));
     CHECK(server.next().c_str() == doctest::Contains{"earlier owner"});
   }
-  station member{3, "secret"};
+  desk member{3, "secret"};
   member.send(server.self(), "hello");
   CHECK(server.next() == "3:hello");
 }

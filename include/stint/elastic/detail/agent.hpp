@@ -10,9 +10,7 @@
 #include <string>
 #include <utility>
 
-#include <stint/elastic/detail/protocol.hpp>
-#include <stint/elastic/detail/records.hpp>
-#include <stint/net/detail/switchboard.hpp>
+#include <stint/elastic/detail/driver.hpp>
 
 namespace stint::detail {
 
@@ -22,45 +20,31 @@ struct tenure : station {
   std::stop_token stop;
 };
 
-/// Runs the protocol against real sockets, a real store and a real clock, on threads of its own,
-/// and gives the training thread blocking calls. The protocol's deadlines bound them all.
-class agent final : protocol_io {
+/// Runs the protocol on threads of its own, and gives the training thread blocking calls. The
+/// protocol's deadlines bound them all.
+class agent final : control_threads, public driver {
  public:
-  struct setup {
-    any_store rendezvous;
-    process self;  ///< Its control address is filled in.
-    std::string secret;
-    job_shape shape;
-    std::int64_t first_generation;
+  struct listeners {
     event_sink on_event;
     /// Called on the agent's thread.
-    std::function<void(std::int64_t generation, const std::string& cause)> on_eviction{};
+    std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
     /// Called on the training thread, while that waits and its state stands still.
-    std::function<void(const salvage&)> on_salvage{};
-    std::function<void(const std::string& ip, const std::string& why)> on_stranger{};
+    std::function<void(const salvage&)> on_salvage;
   };
 
-  explicit agent(setup from)
-      : setup_{std::move(from)},
-        records_{setup_.rendezvous},
-        board_{setup_.self.id(), setup_.self.control.ip, setup_.secret},
-        protocol_{*this, made_reachable(), setup_.shape, setup_.first_generation} {}
+  agent(setup from, listeners to) : driver{*this, std::move(from)}, to_{std::move(to)} {}
 
   agent(const agent&) = delete;
   agent& operator=(const agent&) = delete;
-
-  ~agent() override {
-    board_.stop();
-    const std::scoped_lock lock{store_line_->mutex};
-    store_line_->is_open = false;
-  }
-
-  const process& self() const { return setup_.self; }
+  ~agent() override { network.stop(); }
 
   /// Waits for a live generation after `previous`. Nothing once the job is complete. Until the
   /// first call the others do not know of this process, so its start-up cannot hold them up.
   std::optional<tenure> await_generation(std::int64_t previous) {
-    if (!std::exchange(started_, true)) start();
+    if (!std::exchange(started_, true)) {
+      start();
+      network.start("stint-control");
+    }
     tell([](protocol& machine) { machine.set_joining(true); });
     const scope_exit joined{[&] { tell([](protocol& machine) { machine.set_joining(false); }); }};
     const auto lock =
@@ -121,39 +105,6 @@ class agent final : protocol_io {
   }
 
  private:
-  /// How the store thread answers. It may be abandoned, and outlive the agent.
-  struct line {
-    std::mutex mutex;
-    bool is_open = true;
-  };
-
-  using input = std::function<void(protocol&)>;
-
-  void start() {
-    board_.start("stint-control",
-                 {[this](process_id peer, const std::string& frame) {
-                    feed([&](protocol& machine) { machine.on_message(peer, decode(frame)); });
-                  },
-                  [this](process_id peer, const std::string& why, bool is_dead) {
-                    feed([&](protocol& machine) { machine.on_lost(peer, why, is_dead); });
-                  },
-                  setup_.on_stranger, [this] { feed(&protocol::on_tick); }});
-  }
-
-  const process& made_reachable() {
-    setup_.self.control = board_.self();
-    return setup_.self;
-  }
-
-  void feed(const input& news) {
-    news(protocol_.at(clock::now()));
-    board_.tick_by(protocol_.next_tick());
-  }
-
-  void tell(input news) {
-    board_.post([this, news = std::move(news)] { feed(news); });
-  }
-
   std::int64_t latest() const { return current_ ? current_->generation : 0; }
 
   std::unique_lock<std::mutex> await(const std::function<bool()>& ready) {
@@ -164,7 +115,7 @@ class agent final : protocol_io {
       if (ready()) return lock;
       const auto order = *std::exchange(salvage_, std::nullopt);
       lock.unlock();
-      if (setup_.on_salvage) setup_.on_salvage(order);
+      to_.on_salvage(order);
       lock.lock();
     }
   }
@@ -175,70 +126,6 @@ class agent final : protocol_io {
       change();
     }
     changed_.notify_all();
-  }
-
-  /// `question` runs on the store thread and must not use `this`; its answer runs on the agent's.
-  void ask_store(std::function<input(const generation_records&)> question) {
-    store_thread_.post(
-        [this, records = records_, back = store_line_, question = std::move(question)] {
-          input reply;
-          try {
-            reply = question(records);
-          } catch (const storage_error& problem) {
-            reply = [why = std::string{problem.what()}](protocol& machine) {
-              machine.on_store_error(why);
-            };
-          } catch (...) {
-            reply = [this, why = std::current_exception()](protocol& /*machine*/) { failed(why); };
-          }
-          const std::scoped_lock lock{back->mutex};
-          if (back->is_open) tell(std::move(reply));
-        });
-  }
-
-  void send(const contact& to, const message& content) override {
-    board_.send(to, encode(content));
-  }
-
-  void disconnect(process_id peer) override { board_.disconnect(peer); }
-
-  void take_survey(const standing& asker) override {
-    ask_store([asker](const generation_records& records) -> input {
-      return [run = records.take_survey(asker)](protocol& machine) { machine.on_survey(run); };
-    });
-  }
-
-  void try_claim(const claim& mine) override {
-    ask_store([mine](const generation_records& records) -> input {
-      return [generation = mine.generation, previous = records.try_claim(mine)](protocol& machine) {
-        machine.on_claimed(generation, previous);
-      };
-    });
-  }
-
-  void try_seal(const roster& members) override {
-    ask_store([members](const generation_records& records) -> input {
-      return [generation = members.generation, won = records.try_seal(members)](protocol& machine) {
-        machine.on_sealed(generation, won);
-      };
-    });
-  }
-
-  void record_finish(std::int64_t generation) override {
-    ask_store([generation](const generation_records& records) -> input {
-      records.record_finish(generation);
-      return &protocol::on_finish_recorded;
-    });
-  }
-
-  void beat(std::int64_t generation) override {
-    if (store_thread_.backlog() > 1) return;
-    store_thread_.post([records = records_, generation, who = self()] {
-      try {
-        records.beat(generation, who);
-      } catch (const error&) {  // NOLINT(bugprone-empty-catch): a healthy generation trains on.
-      }
-    });
   }
 
   void seated(const station& place) override {
@@ -256,7 +143,7 @@ class agent final : protocol_io {
       if (in_order) end_.cause = "a process is joining";
     });
     if (in_order) return;
-    if (setup_.shape.restart_processes) {
+    if (shape().restart_processes) {
       if (is_witness) announce_restart(generation, why);
       return;
     }
@@ -266,7 +153,7 @@ class agent final : protocol_io {
 
   /// No roll call will tell who was lost. The protocol is over, so this may block.
   void announce_restart(std::int64_t generation, const fault& why) {
-    const auto sealed = why.culprit != 0 ? records_.try_to_read_seal(generation) : roster{};
+    const auto sealed = why.culprit != 0 ? records().try_to_read_seal(generation) : roster{};
     report(restart_event(generation, why, sealed));
   }
 
@@ -294,21 +181,16 @@ class agent final : protocol_io {
 
   /// The handler comes first, so that a framework which cannot unwind is never made to.
   void must_restart(const std::string& why) override {
-    setup_.on_eviction(latest(), why);
+    to_.on_eviction(latest(), why);
     failed(std::make_exception_ptr(fatal_error{why}));
   }
 
-  void report(event news) override { setup_.on_event(news); }
+  void report(event news) override { to_.on_event(news); }
 
-  setup setup_;
-  generation_records records_;
-  switchboard board_;
-  protocol protocol_;
+  listeners to_;
   std::stop_source fault_signal_;
   bool started_ = false;
   std::atomic<bool> excused_ = false;
-  std::shared_ptr<line> store_line_ = std::make_shared<line>();
-  worker store_thread_{"stint-store"};
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -26,8 +26,8 @@ class assembly {
   /// In rank order. The first call is collective.
   const std::vector<process>& members() {
     if (members_.empty()) {
-      for (const auto& text : agree(write_json(self())).by_rank(place_.size)) {
-        members_.push_back(read_json<process>(text));
+      for (const auto& text : agree(pack(self())).by_rank(place_.size)) {
+        members_.push_back(unpack<process>(text));
       }
     }
     return members_;

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include <stint/comm/detail/call_log.hpp>
-#include <stint/core/detail/json.hpp>
+#include <stint/core/detail/packing.hpp>
 #include <stint/core/mesh.hpp>
 #include <stint/elastic/detail/tally.hpp>
 
@@ -68,7 +68,7 @@ class call_audit {
   std::string testimony(const std::string& occasion) const {
     calls_by_group all;
     for (const auto& each : groups_) all[occasion + "/" + each.key] = each.log.first_calls();
-    return write_json(all);
+    return pack(all);
   }
 
   /// Two calls that should have been the same. An empty testimony says nothing.
@@ -76,7 +76,7 @@ class call_audit {
     std::map<std::string, std::pair<int, std::vector<std::string>>> longest;
     for (const auto& [text, ranks] : testimonies.answers) {
       if (text.empty()) continue;
-      for (auto& [key, calls] : read_json<calls_by_group>(text)) {
+      for (auto& [key, calls] : unpack<calls_by_group>(text)) {
         auto& [witness, seen] = longest[key];
         const auto [mine, theirs] = std::ranges::mismatch(calls, seen);
         if (mine != calls.end() && theirs != seen.end()) {

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <variant>
 
-#include <stint/core/detail/json.hpp>
+#include <stint/core/detail/packing.hpp>
 #include <stint/elastic/detail/messages.hpp>
 
 namespace stint::detail {
@@ -51,6 +52,7 @@ template <class Io>
 void fields(Io io, pulse& record) {
   io("generation", record.generation);
   io("coordinator", record.coordinator);
+  io("doormen", record.doormen);
   io("nonce", record.nonce);
 }
 
@@ -104,7 +106,7 @@ template <class Io>
 void fields(Io io, hello& greeting) {
   io("generation", greeting.generation);
   io("attendees", greeting.attendees);
-  io("sender", greeting.sender);
+  io("newcomers", greeting.newcomers);
 }
 
 template <class Io>
@@ -147,20 +149,21 @@ void fields(Io io, farewell& goodbye) {
   io("generation", goodbye.generation);
 }
 
-/// A letter for the type, then JSON.
+/// A letter for the type, then its fields.
 inline std::string encode(const message& content) {
-  return static_cast<char>('a' + content.index()) +
-         std::visit([](const auto& each) { return write_json(each); }, content);
+  std::string frame{static_cast<char>('a' + content.index())};
+  std::visit([&](const auto& each) { packer{&frame}("", each); }, content);
+  return frame;
 }
 
 /// Throws if the frame is no message.
 template <std::size_t Index = 0>
-message decode(const std::string& frame) {
+message decode(std::string_view frame) {
   if constexpr (Index == std::variant_size_v<message>) {
     throw regroup{"a message of an unknown type"};
   } else {
     if (!frame.starts_with(static_cast<char>('a' + Index))) return decode<Index + 1>(frame);
-    return read_json<std::variant_alternative_t<Index, message>>(frame.substr(1));
+    return unpack<std::variant_alternative_t<Index, message>>(frame.substr(1));
   }
 }
 

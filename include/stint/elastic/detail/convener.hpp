@@ -8,8 +8,10 @@
 
 #include <stint/elastic/detail/announcements.hpp>
 #include <stint/elastic/detail/control_tree.hpp>
+#include <stint/elastic/detail/doormen.hpp>
 #include <stint/elastic/detail/protocol_io.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
+#include <stint/elastic/detail/seating.hpp>
 
 namespace stint::detail {
 
@@ -23,13 +25,17 @@ class convener {
         shape_{&shape},
         roll_{shape, generation, std::move(previous), now},
         call_{generation, {}, true, why.kind == fault_kind::stalled},
+        doormen_{shape},
         why_{std::move(why)},
         began_{now} {}
 
   const roll_call& roll() const { return roll_; }
 
+  pulse sign_of_life() const { return {call_.generation, self_, doormen_.all()}; }
+
   /// The inner members of the previous tree pass the summons on to their leaves.
   void summon(const process& self, const attendee& own, std::map<process_id, process> spares) {
+    self_ = self;
     call_.reply_to = self.control;
     roll_.expect(self);
     roll_.note(own, began_);
@@ -63,9 +69,12 @@ class convener {
 
   /// Where to reach the sender, if it is anybody that this roll call knows.
   std::optional<contact> hear(process_id from, const hello& greeting, instant now) {
-    if (greeting.sender) roll_.expect(*greeting.sender);
+    for (const auto& each : greeting.newcomers) {
+      roll_.expect(each);
+      if (doormen_.note(each.control, from)) io_->beat(sign_of_life());
+    }
     for (const auto& each : greeting.attendees) roll_.note(each, now);
-    if (greeting.sender) return greeting.sender->control;
+    if (const auto* sender = unasked_sender(from, greeting)) return sender->control;
     const auto summoned = summoned_.find(from);
     return summoned != summoned_.end() ? std::optional{summoned->second} : std::nullopt;
   }
@@ -87,9 +96,13 @@ class convener {
       completed_ = now;
       if (auto news = fault_event(roll_, why_, *shape_)) io_->report(std::move(*news));
     }
-    auto next = roll_.conclude(now);
-    if (!next && roll_.survivors() > 0 && now - *completed_ >= salvage_after) order_salvage();
-    return next;
+    if (const int size = roll_.world_size(now); size > 0) {
+      auto present = roll_.attendance();
+      if (roll_.survivors() == 0) present = doormen_.arrange(std::move(present));
+      return seating::assign(call_.generation, roll_.previous(), present, size, *shape_);
+    }
+    if (roll_.survivors() > 0 && now - *completed_ >= salvage_after) order_salvage();
+    return std::nullopt;
   }
 
  private:
@@ -123,6 +136,8 @@ class convener {
   const job_shape* shape_;
   roll_call roll_;
   summons call_;
+  doormen doormen_;
+  process self_;
   fault why_;
   instant began_;
   std::map<process_id, std::vector<contact>> wards_;  ///< By their usher.

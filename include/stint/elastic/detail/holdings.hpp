@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
+#include <stint/core/detail/packing.hpp>
 #include <stint/core/state.hpp>
 #include <stint/elastic/detail/tally.hpp>
 
@@ -66,7 +67,7 @@ inline std::vector<holding> holdings_in(const tally& answers) {
   std::vector<holding> all;
   all.reserve(by_rank.size());
   for (const auto& [rank, text] : by_rank) {
-    all.emplace_back(read_json<holding>(text)).ranks = answers.ranks_saying(text);
+    all.emplace_back(unpack<holding>(text)).ranks = answers.ranks_saying(text);
   }
   return all;
 }

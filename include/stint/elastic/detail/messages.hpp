@@ -81,8 +81,14 @@ struct attendee {
 struct hello {
   std::int64_t generation = 0;
   std::vector<attendee> attendees{};
-  std::optional<process> sender{};  ///< If it comes unasked.
+  std::vector<process> newcomers{};  ///< Those of them who came unasked.
 };
+
+/// Null if the sender was summoned, or speaks for others.
+inline const process* unasked_sender(process_id from, const hello& greeting) {
+  const auto& first = greeting.newcomers;
+  return !first.empty() && first[0].id() == from ? first.data() : nullptr;
+}
 
 struct tree_seat {
   int rank = 0;
@@ -145,6 +151,7 @@ struct claim {
 struct pulse {
   std::int64_t generation = 0;
   process coordinator{};
+  std::vector<contact> doormen{};
   std::uint64_t nonce = 0;
 };
 
@@ -158,12 +165,13 @@ struct standing {
 
 /// What the store says about a run, to one process.
 struct survey {
-  std::optional<claim> newest{};  ///< With the process that has since taken it over, if one has.
-  std::int64_t sealed = 0;        ///< The newest that was, which may be older than the claim.
-  bool finished = false;          ///< Whether that one completed the job.
-  std::string beat{};             ///< Changes while a coordinator lives.
-  bool is_member = false;         ///< Of the sealed generation.
-  bool same_launch = false;       ///< As some member of the finished generation.
+  std::optional<claim> newest{};   ///< With the process that has since taken it over, if one has.
+  std::int64_t sealed = 0;         ///< The newest that was, which may be older than the claim.
+  bool finished = false;           ///< Whether that one completed the job.
+  std::string beat{};              ///< Changes while a coordinator lives.
+  bool is_member = false;          ///< Of the sealed generation.
+  bool same_launch = false;        ///< As some member of the finished generation.
+  std::vector<contact> doormen{};  ///< Of the newest claim, while that is unsealed.
   // These count only the provably dead, and the members only if somebody could act on that.
   bool coordinator_dead = false;
   bool any_member_dead = false;

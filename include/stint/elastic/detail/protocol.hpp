@@ -151,7 +151,7 @@ class protocol {
       claimed_ = std::max(newest + 1, first_generation_);
       io_->try_claim(admission_.claim_for(claimed_));
     } else if (admission_.may_follow(run)) {
-      follow(newest, run.newest->coordinator.control, true);
+      approach(run);
     } else {
       seek_after_pause();
     }
@@ -274,6 +274,18 @@ class protocol {
     peers_.forget_all();
   }
 
+  void approach(const survey& run) {
+    const auto generation = run.newest->generation;
+    const bool has_doormen = !run.is_member && run.sealed != generation;
+    if (has_doormen && !run.doormen.empty() && gave_up_on_ != generation) {
+      return follow(generation, run.doormen[self_.id() / 2 % run.doormen.size()], true);
+    }
+    if (has_doormen && !doormen::volunteers(self_.id(), shape_) && ++waits_for_doormen_ <= 2) {
+      return seek(shape_.usher_wait());
+    }
+    follow(generation, run.newest->coordinator.control, true);
+  }
+
   void follow(std::int64_t generation, const contact& leader, bool unasked) {
     dismiss_followers();
     for (const auto& [id, spare] : std::exchange(spares_, {})) {
@@ -288,7 +300,10 @@ class protocol {
     phase_ = phase::following;
     leader_ = leader;
     patience_.note({});
-    const auto first_wait = yields_ ? 2 * shape_.minority_wait() : shape_.follower_wait();
+    // Only a member has a reason to give up early: it may claim instead.
+    auto first_wait =
+        sitting_.place().generation > 0 ? shape_.follower_wait() : shape_.heartbeat_timeout;
+    if (yields_) first_wait = 2 * shape_.minority_wait();
     peers_.watch(leader, now_, unasked ? first_wait : shape_.heartbeat_timeout);
     greet(unasked);
   }
@@ -296,7 +311,7 @@ class protocol {
   void greet(bool unasked) {
     auto own = sitting_.attendance();
     if (stuck_) own.state = presence::stuck;
-    io_->send(leader_, hello{generation_, {own}, unasked ? std::optional{self_} : std::nullopt});
+    io_->send(leader_, hello{generation_, {own}, std::vector(unasked ? 1 : 0, self_)});
   }
 
   void handle(process_id /*from*/, const summons& call) {
@@ -321,7 +336,7 @@ class protocol {
   }
 
   void report_wards() {
-    if (usher_.has_news()) io_->send(leader_, hello{generation_, usher_.take_news()});
+    if (usher_.has_news()) io_->send(leader_, usher_.take_news(generation_));
   }
 
   void handle(process_id /*from*/, const welcome& answer) {
@@ -336,6 +351,7 @@ class protocol {
     yields_ = false;
     gathered_since_.reset();
     convener_.reset();
+    report_wards();
     usher_ = {};
     patience_.renew();
     peers_.forget_all();
@@ -348,9 +364,10 @@ class protocol {
       if (!joining_ && !thread_due_) thread_due_ = deadline_after(shape_.hang_timeout, now_);
       sitting_.begin(answer, shape_.fan_out);
       for (const auto& each : sitting_.place().neighbours()) peers_.watch(each, now_);
-      for (const auto& spare : answer.spares) park(spare);
+      park_all(answer.spares);
       // Newcomers look for the claimant until a beat names its successor.
-      if (sitting_.place().is_coordinator() && claimed_ != generation_) io_->beat(generation_);
+      if (sitting_.place().is_coordinator() && claimed_ != generation_)
+        io_->beat({generation_, self_});
     }
     replay_early_messages();
   }
@@ -394,22 +411,28 @@ class protocol {
     if (defer(from, greeting) || greeting.generation > generation_) return;
     const bool is_current = greeting.generation == generation_;
     const auto& place = sitting_.place();
-    if (is_current && phase_ == phase::gathering) {
+    const auto* newcomer = unasked_sender(from, greeting);
+    const bool gathers = is_current && (phase_ == phase::gathering || phase_ == phase::following);
+    if (gathers && newcomer != nullptr) io_->send(newcomer->control, heartbeat{});
+    if (gathers && phase_ == phase::gathering) {
       if (const auto where = convener_->hear(from, greeting, now_)) peers_.watch(*where, now_);
-      if (greeting.sender) io_->send(greeting.sender->control, heartbeat{});
       try_to_seal();
-    } else if (const auto ward = usher_.wards().find(from);
-               is_current && ward != usher_.wards().end()) {
-      peers_.watch(ward->second, now_);
+    } else if (gathers && (newcomer != nullptr || usher_.wards().contains(from))) {
+      if (newcomer != nullptr) usher_.admit(*newcomer);
+      peers_.watch(usher_.wards().at(from), now_);
       if (usher_.note(greeting.attendees.at(0))) report_wards();
-    } else if (phase_ == phase::closing ||
-               (is_current && place.generation == generation_ && place.has_member(from))) {
-      return;
-    } else if (is_current && greeting.sender && phase_ == phase::seated && place.is_coordinator()) {
-      park(*greeting.sender);
-    } else {
-      io_->send(greeting.sender ? greeting.sender->control : contact{from},
-                over{greeting.generation});
+    } else if (is_seated_in(greeting.generation) && place.is_coordinator()) {
+      if (!greeting.newcomers.empty() || place.has_member(from))
+        return park_all(greeting.newcomers);
+      io_->send({from}, over{greeting.generation});
+    } else if (phase_ != phase::closing) {
+      io_->send({from}, over{greeting.generation});
+    }
+  }
+
+  void park_all(const std::vector<process>& newcomers) {
+    for (const auto& each : newcomers) {
+      if (!sitting_.place().has_member(each.id())) park(each);
     }
   }
 
@@ -442,7 +465,7 @@ class protocol {
     for (const auto& peer : peers_.watched()) io_->send(peer, sitting_.heartbeat_for(peer.id));
     if (phase_ == phase::gathering ||
         (phase_ == phase::seated && sitting_.place().is_coordinator())) {
-      io_->beat(generation_);
+      io_->beat(phase_ == phase::gathering ? convener_->sign_of_life() : pulse{generation_, self_});
       request_survey();  // A successor's summons may not get through.
     }
     if (std::exchange(must_record_finish_, false)) io_->record_finish(generation_);
@@ -558,6 +581,7 @@ class protocol {
   std::optional<instant> gathered_since_;  ///< In a roll call that is known to be reachable.
   bool yields_ = false;                    ///< It waits out a claimant that it cannot reach.
   usher usher_;
+  int waits_for_doormen_ = 0;
 
   std::int64_t claimed_ = 0;
   std::optional<convener> convener_;

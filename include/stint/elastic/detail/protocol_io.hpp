@@ -28,7 +28,7 @@ class protocol_io {
   virtual void try_seal(const roster& members) = 0;
   virtual void record_finish(std::int64_t generation) = 0;
   /// Not answered.
-  virtual void beat(std::int64_t generation) = 0;
+  virtual void beat(const pulse& sign) = 0;
 
   // For the training thread.
   virtual void seated(const station& place) = 0;

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/json.hpp>
 #include <stint/core/detail/random.hpp>
 #include <stint/core/version.hpp>
 #include <stint/elastic/detail/codec.hpp>
@@ -33,7 +34,7 @@ class generation_records {
     found.newest = read<claim>(key(claimed.front(), "claim"));
     if (!found.newest || found.newest->protocol != protocol_version) return found;
     found.beat = read_text(store_, beat_key).value_or("");
-    follow_beat(found.beat, *found.newest);
+    follow_beat(found);
     found.coordinator_dead = is_dead_(found.newest->coordinator.mark);
     for (const auto generation : claimed) {
       const auto size = store_.size(key(generation, "seal"));
@@ -76,8 +77,9 @@ class generation_records {
     if (!is_finished(generation)) store_.create(key(generation, "done"), bytes_of("{}"));
   }
 
-  void beat(std::int64_t generation, const process& coordinator) const {
-    store_.replace(beat_key, bytes_of(write_json(pulse{generation, coordinator, random_bits()})));
+  void beat(pulse sign) const {
+    sign.nonce = random_bits();
+    store_.replace(beat_key, bytes_of(write_json(sign)));
   }
 
   /// For a generation that starts from an older state than its predecessors may have reached.
@@ -111,9 +113,12 @@ class generation_records {
   static std::string void_seal(std::int64_t generation) { return write_json(roster{generation}); }
 
   /// A claimant that is left without a rank hands its generation over.
-  static void follow_beat(const std::string& beat, claim& newest) try {
-    const auto last = read_json<pulse>(beat);
-    if (last.generation == newest.generation) newest.coordinator = last.coordinator;
+  static void follow_beat(survey& run) try {
+    if (run.beat.empty()) return;
+    const auto last = read_json<pulse>(run.beat);
+    if (last.generation != run.newest->generation) return;
+    run.newest->coordinator = last.coordinator;
+    run.doormen = last.doormen;
   } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): beats are not durable.
   }
 

@@ -58,7 +58,7 @@ class recovery {
     }
     donations_->offer(place_.generation, whole_->blocks);
     const scope_exit withdraw{[&] { donations_->withdraw(); }};
-    holdings_ = holdings_in(agree(write_json(holding_of(*whole_))));
+    holdings_ = holdings_in(agree(pack(holding_of(*whole_))));
     donations_->refuse_replicas_before(place_.generation);
 
     const auto [source, at] = choose_and_fetch(initialise);

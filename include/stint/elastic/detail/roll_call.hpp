@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include <stint/elastic/detail/job_shape.hpp>
 #include <stint/elastic/detail/messages.hpp>
-#include <stint/elastic/detail/seating.hpp>
 
 namespace stint::detail {
 
@@ -94,12 +94,11 @@ class roll_call {
     return all;
   }
 
-  /// Nothing while there are too few. Without survivors, that is fewer than wanted, at first.
-  std::optional<roster> conclude(instant now) const {
+  /// 0 while there are too few. Without survivors, that is fewer than wanted, at first.
+  int world_size(instant now) const {
     const int size = shape_.usable(static_cast<std::size_t>(present()));
     const bool cold_start = survivors() == 0 && now - began_ <= shape_.join_timeout;
-    if (size < (cold_start ? shape_.ranks : shape_.min_ranks)) return std::nullopt;
-    return seating::assign(generation_, previous_, attendance(), size, shape_);
+    return size < (cold_start ? shape_.ranks : shape_.min_ranks) ? 0 : size;
   }
 
   /// A verdict counts only from a process that has been a member ever since it saw it.

@@ -102,8 +102,8 @@ class snapshot_loader {
         covered.insert(spare.memory);
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
       }
-    for (const auto& text : members_->agree(write_json(mine)).distinct()) {
-      for (auto& each : read_json<std::vector<snapshot_copy>>(text)) {
+    for (const auto& text : members_->agree(pack(mine)).distinct()) {
+      for (auto& each : unpack<std::vector<snapshot_copy>>(text)) {
         if (each.label.at.generation >= place().generation) continue;
         copies_[each.label.at][each.label.rank].push_back(std::move(each));
       }
@@ -170,21 +170,20 @@ class snapshot_loader {
   }
 
   bool try_to_load(version at) {
-    std::map<std::string, std::string> mine;  // Manifests, by rank.
+    std::map<int, std::string> mine;  // Manifests, by rank.
     const bool has_manifests = is_sound(at, [&] {
       for (const auto& [rank, copies] : copies_[at]) {
-        if (copies[0].reporter == place().rank())
-          mine[std::to_string(rank)] = manifest_text(copies[0]);
+        if (copies[0].reporter == place().rank()) mine[rank] = manifest_text(copies[0]);
       }
     });
     if (!has_manifests) return false;
 
     std::list<manifest> shares;
     source_index sources;
-    for (const auto& text : members_->agree(write_json(mine)).distinct()) {
-      for (const auto& [rank, share] : read_json<decltype(mine)>(text)) {
-        add_sources(shares.emplace_back(decode_manifest(share, "a snapshot")),
-                    copies_[at].at(std::stoi(rank)), sources);
+    for (const auto& text : members_->agree(pack(mine)).distinct()) {
+      for (const auto& [rank, share] : unpack<decltype(mine)>(text)) {
+        add_sources(shares.emplace_back(decode_manifest(share, "a snapshot")), copies_[at].at(rank),
+                    sources);
       }
     }
     auto wanted = addresses_of(whole_->blocks);

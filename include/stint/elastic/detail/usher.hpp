@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <set>
 #include <utility>
@@ -10,7 +11,7 @@
 namespace stint::detail {
 
 /// An inner member of the last tree, as it gathers its leaves' answers to a roll call. That spares
-/// a new claimant a handshake with each of them.
+/// a new claimant a handshake with each of them. A doorman does the same for newcomers.
 class usher {
  public:
   usher() = default;
@@ -25,19 +26,26 @@ class usher {
   const std::map<process_id, contact>& wards() const { return wards_; }
   bool has_news() const { return !news_.empty(); }
 
-  /// Whether no ward is left to wait for.
-  bool note(attendee ward) {
-    awaited_.erase(ward.id);
-    news_.push_back(std::move(ward));
-    return awaited_.empty();
+  /// Whether that was the last ward to wait for.
+  bool note(const attendee& ward) {
+    news_.push_back(ward);
+    return awaited_.erase(ward.id) > 0 && awaited_.empty();
   }
 
-  std::vector<attendee> take_news() { return std::exchange(news_, {}); }
+  void admit(const process& newcomer) {
+    wards_[newcomer.id()] = newcomer.control;
+    newcomers_.push_back(newcomer);
+  }
+
+  hello take_news(std::int64_t generation) {
+    return {generation, std::exchange(news_, {}), std::exchange(newcomers_, {})};
+  }
 
  private:
   std::map<process_id, contact> wards_;
   std::set<process_id> awaited_;
   std::vector<attendee> news_;
+  std::vector<process> newcomers_;
 };
 
 }  // namespace stint::detail

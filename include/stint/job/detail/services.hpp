@@ -43,10 +43,10 @@ struct services {
         snapshot_times{snapshots, setup},
         salvager{run, checkpoints, snapshots, memory, sink()},
         sections{[this](instant end) { control.excuse_until(end); }},
-        control{{rendezvous, self(), secret, shape(), next_generation(run), sink(),
-                 std::bind_front(&services::on_eviction, this),
-                 [this](const salvage& order) { salvager.carry_out(order, control.self().id()); },
-                 on_stranger()}} {}
+        control{
+            {rendezvous, self(), secret, shape(), next_generation(run), on_stranger()},
+            {sink(), std::bind_front(&services::on_eviction, this),
+             [this](const salvage& order) { salvager.carry_out(order, control.self().id()); }}} {}
 
   options setup;
   any_store run;

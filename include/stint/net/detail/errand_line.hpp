@@ -25,12 +25,17 @@ class errand_line {
 
   errand_line(process_id self, const std::string& address, std::string_view secret, server serve,
               stranger_report on_stranger)
-      : serve_{std::move(serve)}, board_{self, address, secret} {
-    board_.start("stint-state",
-                 {[this](process_id peer, std::string frame) { receive(peer, std::move(frame)); },
-                  [this](process_id peer, const std::string& why, bool) { lose(peer, why); },
-                  std::move(on_stranger)});
+      : serve_{std::move(serve)}, board_{thread_, self, address, secret} {
+    board_.open_for(
+        {[this](process_id peer, std::string frame) { receive(peer, std::move(frame)); },
+         [this](process_id peer, const std::string& why, bool) { lose(peer, why); },
+         std::move(on_stranger)});
+    thread_.start("stint-state");
   }
+
+  errand_line(const errand_line&) = delete;
+  errand_line& operator=(const errand_line&) = delete;
+  ~errand_line() { thread_.stop(); }
 
   const contact& self() const { return board_.self(); }
 
@@ -49,12 +54,12 @@ class errand_line {
     auto& mine = open_[serial] = {peer.id};
     const scope_exit close{[&] { open_.erase(serial); }};
     append({serial, 0}, question);
-    board_.post([this, peer, frame = std::move(question)]() mutable {
+    thread_.post([this, peer, frame = std::move(question)]() mutable {
       board_.send(peer, std::move(frame));
     });
     answered_.wait_until(lock, stop, deadline_after(timeout), [&] { return mine.is_over; });
     if (mine.answer) return std::move(*mine.answer);
-    if (!mine.is_over) board_.post([this, id = peer.id] { board_.disconnect(id); });
+    if (!mine.is_over) thread_.post([this, id = peer.id] { board_.disconnect(id); });
     throw regroup{"a peer did not answer for its state: " + mine.failure};
   }
 
@@ -105,6 +110,7 @@ class errand_line {
   std::condition_variable_any answered_;
   std::uint64_t serial_ = 0;
   std::map<std::uint64_t, errand> open_;
+  reactor_thread thread_;
   switchboard board_;
 };
 

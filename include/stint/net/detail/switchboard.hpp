@@ -7,25 +7,24 @@
 #include <vector>
 
 #include <boost/asio/basic_waitable_timer.hpp>
-#include <boost/asio/post.hpp>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
-#include <thread>
 
-#include <stint/core/detail/worker.hpp>
 #include <stint/net/detail/channel.hpp>
 #include <stint/net/detail/contact.hpp>
+#include <stint/net/detail/reactor_thread.hpp>
 #include <stint/net/detail/socket.hpp>
 
 namespace stint::detail {
 
-/// Authenticated messages between processes, on a thread of its own. A link is dialled by the
-/// first message and kept. Messages to one peer arrive in order, or `lost` is called.
+/// Authenticated messages between processes. A link is dialled by the first message and kept.
+/// Messages to one peer arrive in order, or `lost` is called. Once it has been opened, only the
+/// reactor's thread may use it.
 class switchboard {
  public:
-  /// All run on the switchboard's thread, never from inside `send`.
+  /// All run on the reactor's thread, never from inside `send`.
   struct handlers {
     /// Throwing drops the link.
     std::function<void(process_id from, std::string frame)> received{};
@@ -37,29 +36,20 @@ class switchboard {
     std::function<void()> tick{};
   };
 
-  switchboard(process_id self, const std::string& address, std::string_view secret)
-      : switchboard{self, listen_on(socket_address::resolve(address, 0)), secret} {}
+  switchboard(reactor_thread& home, process_id self, const std::string& address,
+              std::string_view secret)
+      : switchboard{home, self, listen_on(socket_address::resolve(address, 0)), secret} {}
 
   switchboard(const switchboard&) = delete;
   switchboard& operator=(const switchboard&) = delete;
-  ~switchboard() { stop(); }
+  ~switchboard() = default;
 
   const contact& self() const { return self_; }
 
-  void start(const char* thread_name, handlers callbacks) {
+  void open_for(handlers callbacks) {
     on_ = std::move(callbacks);
-    post([this] { tick(); });
-    thread_ = start_thread(thread_name, [this] { reactor_.run(); });
+    home_->post([this] { tick(); });
   }
-
-  /// No handler or posted task runs after this returns.
-  void stop() {
-    reactor_.stop();
-    if (thread_.joinable()) thread_.join();
-  }
-
-  /// The one call that other threads may make while it runs.
-  void post(std::function<void()> task) { asio::post(reactor_, std::move(task)); }
 
   void send(const contact& to, std::string frame) {
     if (!routes_.contains(to.id)) {
@@ -68,8 +58,8 @@ class switchboard {
         routes_[to.id] = {key};
         links_.at(key).wire->send(std::to_string(self_.id) + ">" + std::to_string(to.id));
       } catch (const error& problem) {
-        post([this, id = to.id, why = std::string{problem.what()},
-              is_dead = proves_death(problem)] { on_.lost(id, why, is_dead); });
+        home_->post([this, id = to.id, why = std::string{problem.what()},
+                     is_dead = proves_death(problem)] { on_.lost(id, why, is_dead); });
         return;
       }
     }
@@ -108,12 +98,12 @@ class switchboard {
     bool was_used = false;  ///< By the peer.
   };
 
-  switchboard(process_id self, unique_fd listener, std::string_view secret)
-      : self_{self, socket_address::of(listener).ip(), socket_address::of(listener).port()},
+  switchboard(reactor_thread& home, process_id self, unique_fd listener, std::string_view secret)
+      : home_{&home},
+        self_{self, socket_address::of(listener).ip(), socket_address::of(listener).port()},
         tls_{secret},
-        listener_{reactor_, std::move(listener), [this] { accept(); }} {
-    listener_.notify_when(readiness::readable);
-  }
+        timer_{home.reactor().get_executor()},
+        listener_{home.reactor(), std::move(listener), [this] { accept(); }} {}
 
   static bool proves_death(const std::exception& problem) {
     return dynamic_cast<const unreachable*>(&problem) == nullptr;
@@ -123,7 +113,7 @@ class switchboard {
     const auto key = ++links_opened_;
     const auto side = peer != 0 ? tls_stream::role::client : tls_stream::role::server;
     probe_when_idle(socket);
-    auto wire = std::make_unique<channel>(reactor_, tls_, std::move(socket), side,
+    auto wire = std::make_unique<channel>(home_->reactor(), tls_, std::move(socket), side,
                                           [this, key] { serve(key); });
     links_.emplace(key, link{std::move(wire), peer, std::move(ip)});
     return key;
@@ -210,10 +200,10 @@ class switchboard {
   using timer =
       asio::basic_waitable_timer<clock, asio::wait_traits<clock>, asio::io_context::executor_type>;
 
+  reactor_thread* home_;
   contact self_;
   tls_context tls_;
-  asio::io_context reactor_{1};
-  timer timer_{reactor_.get_executor()};
+  timer timer_;
   instant next_tick_ = instant::max();
   watched_socket listener_;
   std::map<std::uint64_t, link> links_;
@@ -221,7 +211,6 @@ class switchboard {
   std::map<process_id, std::vector<std::uint64_t>> routes_;  ///< The first link is the one to use.
   std::uint64_t links_opened_ = 0;
   handlers on_;
-  std::thread thread_;
 };
 
 }  // namespace stint::detail

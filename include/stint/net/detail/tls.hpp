@@ -26,8 +26,15 @@ class tls_context {
         SSL_CTX_set1_groups_list(context, "X25519") != 1) {
       throw error{"OpenSSL does not offer TLS 1.3 with AES-GCM and X25519"};
     }
+    // No certificate and no older cipher is ever used, but a handshake walks through both lists.
+    SSL_CTX_set1_sigalgs_list(context, "ed25519");
+    SSL_CTX_set_cipher_list(context, "PSK-AES128-GCM-SHA256");
+    SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_read_ahead(context, 1);
     SSL_CTX_set_num_tickets(context, 0);
-    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                                  SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_app_data(context, this);
     SSL_CTX_set_psk_client_callback(context, client_key);
     SSL_CTX_set_psk_server_callback(context, server_key);

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/job_shape.hpp>
+#include <stint/elastic/detail/roster.hpp>
+
+namespace stint::detail {
+
+/// A large job has no tree when it starts. So its first arrivals take the others' hellos, and
+/// become their parents: each process then makes one handshake, and none has to make thousands.
+class doormen {
+ public:
+  explicit doormen(const job_shape& shape)
+      : fan_out_{static_cast<std::size_t>(shape.fan_out)}, wanted_{wanted_for(shape)} {}
+
+  static std::size_t wanted_for(const job_shape& shape) {
+    return static_cast<std::size_t>(
+        std::clamp((shape.ranks - 2) / shape.fan_out, 0, shape.fan_out));
+  }
+
+  /// Whether a newcomer should go to the claimant while there are none. Enough do, and few more.
+  static bool volunteers(process_id id, const job_shape& shape) {
+    return id / 2 % static_cast<process_id>(shape.ranks) < 2 * wanted_for(shape) ||
+           wanted_for(shape) == 0;
+  }
+
+  /// Empty until there are enough.
+  std::vector<contact> all() const {
+    return chosen_.size() == wanted_ ? chosen_ : std::vector<contact>{};
+  }
+
+  /// Whether that made them enough.
+  bool note(const contact& newcomer, process_id through) {
+    if (newcomer.id != through) {
+      doorman_of_[newcomer.id] = through;
+      return false;
+    }
+    if (chosen_.size() == wanted_ || index_of(through) < chosen_.size()) return false;
+    chosen_.push_back(newcomer);
+    return chosen_.size() == wanted_;
+  }
+
+  /// Orders `present`, the claimant first, as a heap in which as many links exist as can.
+  std::vector<process> arrange(std::vector<process> present) const {
+    std::vector<process> heap(present.size());
+    std::vector<std::size_t> wards(chosen_.size());
+    const auto place_for = [&](process_id id) {
+      if (const auto own = index_of(id); own < chosen_.size()) return 1 + own;
+      const auto through = doorman_of_.find(id);
+      const auto parent = through != doorman_of_.end() ? index_of(through->second) : chosen_.size();
+      if (parent == chosen_.size() || wards[parent] == fan_out_) return heap.size();
+      return (1 + parent) * fan_out_ + ++wards[parent];
+    };
+    for (auto& each : present) {
+      if (const auto place = place_for(each.id()); place < heap.size())
+        std::swap(heap[place], each);
+    }
+    auto vacant = heap.begin();
+    for (auto& each : present) {
+      if (each.id() == 0) continue;
+      while (vacant->id() != 0) ++vacant;
+      *vacant = std::move(each);
+    }
+    return heap;
+  }
+
+ private:
+  std::size_t index_of(process_id id) const {
+    return static_cast<std::size_t>(std::ranges::find(chosen_, id, &contact::id) - chosen_.begin());
+  }
+
+  std::size_t fan_out_;
+  std::size_t wanted_;
+  std::vector<contact> chosen_;
+  std::map<process_id, process_id> doorman_of_;
+};
+
+}  // namespace stint::detail
