@@ -1,4 +1,4 @@
-"""Strikes a job on three hosts with seeded faults, and fails at a wrong result, a hang or a leak."""
+"""Strikes a job on three hosts with seeded faults, and fails at a wrong result, hang or leak."""
 
 import argparse
 import contextlib
@@ -70,7 +70,9 @@ class Progress:
 
 
 def usage_of(pid: int) -> dict[str, int]:
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    status = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
     return {
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
         "threads": int(status["Threads"]),

@@ -11,54 +11,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
 
+from resilience import frozen, membership, overload
+from rows import Row, Workbench, spread
 from stint_job import BUILD, ROOT, Job
 
 
-@dataclass
-class Row:
-    measure: str
-    ours: str
-    peer: str = ""
-    ratio: str = ""
-    target: str = ""
-    met: bool = True
-
-    def __str__(self) -> str:
-        target = self.target if self.met else f"{self.target}: MISSED"
-        return f"| {self.measure} | {self.ours} | {self.peer} | {self.ratio} | {target} |"
-
-
-def spread(samples: list[float], unit: str, scale: float = 1, digits: int = 0) -> str:
-    middle, low, high = (f"{f(samples) * scale:,.{digits}f}" for f in (median, min, max))
-    return f"{middle} {unit} ({low} to {high})".replace("  ", " ")
-
-
-class Bench:
-    def __init__(self, scratch: Path, rounds: int) -> None:
-        self.scratch, self.rounds = scratch, rounds
-
-    def peer(self, script: str) -> Any:
-        path = ROOT / "bench/peers" / script
-        command = [sys.executable, str(path), str(self.scratch), f"--rounds={self.rounds}"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise RuntimeError(f"{script} failed:\n{done.stderr}")
-        return json.loads(done.stdout.splitlines()[-1])
-
-    def job(self, options: str, program: str) -> Job:
-        return Job(Path(tempfile.mkdtemp(dir=self.scratch)), options, program)
-
-    def finished_job(self, options: str, program: str) -> Job:
-        with self.job(options, program) as job:
-            if job.launcher.wait() != 0:
-                raise RuntimeError(f"{program} failed")
-        return job
-
+class Bench(Workbench):
     def recovery(self) -> Iterator[Row]:
         def seconds_to_next_step(job: Job, rank: int) -> float:
             generation = job.wait_for_training(4)
@@ -181,6 +142,9 @@ def main() -> int:
             Bench.throughput,
             Bench.all_reduce,
             Bench.compilation,
+            frozen,
+            membership,
+            overload,
         )
     }
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)

@@ -9,7 +9,19 @@ import time
 import pytest
 
 from stint_job import is_running
-from support import SLOWDOWN, Job, checkpoints, each_step_once, kill, paced, pids, run_to_end, steps, stint, stint_json
+from support import (
+    SLOWDOWN,
+    Job,
+    checkpoints,
+    each_step_once,
+    kill,
+    paced,
+    pids,
+    run_to_end,
+    steps,
+    stint,
+    stint_json,
+)
 
 
 @pytest.mark.parametrize("rank", range(4))
@@ -63,7 +75,7 @@ def test_kills_at_random_moments(tmp_path, program, seed, fan_out):
         assert job.events("waiting") == []  # Nobody had to sit out a timeout.
     logged = steps(tmp_path)
     assert set(logged) == set(range(1, max(logged) + 1))
-    # In a deeper tree, a verdict can die with the coordinator and its children, and nobody applies it.
+    # In a deeper tree, a verdict can die with the coordinator and all of its children.
     double_deaths = [each for each in job.events("fault") if len(each["culprits"]) > 1]
     assert len(logged) - max(logged) <= (len(double_deaths) if fan_out < 64 else 0)
 

@@ -13,7 +13,9 @@ def culprits(job):
 def test_the_hung_rank_is_named_and_not_those_that_wait_for_it(tmp_path, tensor, fan_out):
     """With a tensor axis, some wait for a rank that is itself only waiting."""
     script = {"STEPS": 40, "HANG_AT": 5, "TENSOR": tensor, "STINT_FAN_OUT": fan_out}
-    job = run_to_end(tmp_path, f"-n 4 --min 4 --hang-timeout {2 * SLOWDOWN}", "scripted_job", script)
+    job = run_to_end(
+        tmp_path, f"-n 4 --min 4 --hang-timeout {2 * SLOWDOWN}", "scripted_job", script
+    )
     first, *_, last = job.events("generation")
     (fault,) = job.events("fault")
     assert (fault["cause"], fault["culprits"]) == ("process hung", first["members"][3:])
@@ -40,8 +42,13 @@ def test_one_rank_may_take_long_in_a_section_that_it_declares(tmp_path, declared
 def test_a_hang_of_all_ranks_is_noticed_and_costs_no_snapshot(tmp_path):
     script = {"STEPS": 20, "ALL_HANG_AT": 10, "FLAT": 1, "STINT_MAX_LOST_STEPS": 1}
     job = run_to_end(tmp_path, f"-n 2 --hang-timeout {SLOWDOWN}", "scripted_job", script)
-    assert ["no collective or commit" in each["cause"] for each in job.events("fatal")] == [True] * 2
-    assert (job.events("restore")[-1]["source"], job.events("restore")[-1]["step"]) == ("snapshot", 9)
+    assert ["no collective or commit" in each["cause"] for each in job.events("fatal")] == [
+        True
+    ] * 2
+    assert (job.events("restore")[-1]["source"], job.events("restore")[-1]["step"]) == (
+        "snapshot",
+        9,
+    )
 
 
 @pytest.mark.skipif(BACKEND == "cuda", reason="NCCL's behaviour is undefined")

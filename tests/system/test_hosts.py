@@ -15,7 +15,9 @@ OPTIONS = "--processes 2 --heartbeat-timeout 2"
 
 
 def host_of_coordinator(generation):
-    return next(m["host"] for m in generation["members"] if m["pid"] == generation["coordinator_pid"])
+    return next(
+        m["host"] for m in generation["members"] if m["pid"] == generation["coordinator_pid"]
+    )
 
 
 def choose(cluster, generation, with_coordinator):
@@ -36,7 +38,9 @@ def test_a_host_loses_power_and_no_storage_is_read(tmp_path, with_coordinator):
         cluster.launch(victim)
         last = job.wait_for_training(6, after=first["generation"])
     lost = [each for each in first["members"] if each["host"] == victim]
-    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [("process went silent", lost)]
+    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [
+        ("process went silent", lost)
+    ]
     assert len(set(pids(first)) & set(pids(last))) == 4
     assert {each["source"] for each in job.events("restore")[1:]} == {"snapshot"}
 
@@ -70,5 +74,7 @@ def test_of_two_equal_halves_exactly_one_trains(tmp_path):
 @pytest.mark.parametrize("program", ["paced", "gpt"])
 def test_a_short_chaos_run(tmp_path, program):
     command = [sys.executable, ROOT / "bench/chaos.py", "--faults=24", f"--program={program}"]
-    done = subprocess.run([*command, f"--scratch={tmp_path}"], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [*command, f"--scratch={tmp_path}"], capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr

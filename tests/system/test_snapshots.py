@@ -114,7 +114,7 @@ def test_a_named_file_outlives_the_launcher_and_ends_with_the_job(tmp_path, memo
 
 @pytest.mark.parametrize(("hosts", "source"), [("a", "snapshot"), ("ab", "checkpoint")])
 def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, hosts, source):
-program = paced(10**8, "--sharded --checkpoint-every 5")
+    program = paced(10**8, "--sharded --checkpoint-every 5")
 
     def launch(host):
         variables = {"STINT_HOST": host, "STINT_SNAPSHOT_MEMORY": memory / host}

@@ -92,7 +92,7 @@ TEST_CASE("a replica is kept on another host, and each rank keeps one where that
 TEST_CASE("state needs snapshots if one fault or a new size can take a part of it") {
   const auto needs = [](const std::vector<std::string>& split, const std::string& hosts) {
     const stint::mesh ranks{0, static_cast<int>(hosts.size()), {{"data"}, {"tensor", 2}}};
-    return is_fragile({block{.split_over = split}}, ranks, on_hosts(hosts));
+    return is_fragile({block{{}, nullptr, false, false, split}}, ranks, on_hosts(hosts));
   };
   CHECK_FALSE(needs({}, "aabb"));
   CHECK_FALSE(needs({"tensor"}, "aabb"));
