@@ -66,7 +66,7 @@ def overload(bench: Workbench) -> Iterator[Row]:
 
 def membership(bench: Workbench) -> Iterator[Row]:
     def run(members: int) -> dict[str, float]:
-        command = [BIN / "membership_bench", tempfile.mkdtemp(dir=bench.scratch), str(members)]
+        command = [f"{BIN}/membership_bench", tempfile.mkdtemp(dir=bench.scratch), str(members)]
         return dict(json.loads(subprocess.check_output(command)))
 
     few, many = 410, 4096

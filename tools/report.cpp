@@ -14,6 +14,13 @@
 namespace {
 
 void print_json(const stint::run_summary& run) {
+  auto recoveries = stint::detail::json::array();
+  for (const auto& each : run.recoveries) {
+    recoveries.push_back({{"generation", each.generation},
+                          {"detection_s", each.detection},
+                          {"regrouping_s", each.regrouping},
+                          {"restore_s", each.restore}});
+  }
   fmt::print("{}\n", stint::detail::to_line({{"goodput", run.goodput()},
                                              {"mfu", stint::detail::json_writer::write(run.mfu)},
                                              {"badput", run.badput},
@@ -24,6 +31,7 @@ void print_json(const stint::run_summary& run) {
                                              {"repeated_steps", run.repeated_steps},
                                              {"generations", run.generations},
                                              {"faults", run.faults},
+                                             {"recoveries", recoveries},
                                              {"checkpoints", run.checkpoints}}));
 }
 
@@ -42,6 +50,12 @@ void print_table(const stint::run_summary& run) {
   };
   row("training", run.productive);
   for (const auto& [cause, rank_seconds] : run.badput) row(cause, rank_seconds);
+  if (run.recoveries.empty()) return;
+  const auto slowest = std::ranges::max(run.recoveries, {}, &stint::recovery_time::total);
+  fmt::print(
+      "\nslowest recovery, into generation {}: detection {:.2f} s, regrouping {:.2f} s, restore "
+      "{:.2f} s\n",
+      slowest.generation, slowest.detection, slowest.regrouping, slowest.restore);
 }
 
 void report(const std::string& directory, bool as_json) {

@@ -58,7 +58,9 @@ class trainer {
     job.run([&](generation& gen) {
       train(gen);
       prints = gen.is_coordinator();
-      if (is_split()) sample = generate();  // It takes a tensor group, so it cannot wait.
+      if (!is_split()) return;
+      const auto section = gen.section("sampling", std::chrono::hours{1});
+      sample = generate();  // It takes a tensor group, so it cannot wait.
     });
     if (prints && settings_.sample_bytes > 0) print(is_split() ? sample : generate());
   }
@@ -176,6 +178,7 @@ class trainer {
 
   /// No vote follows, so a rank waits for each group before it passes results on to the other.
   void validate(generation& gen) {
+    const auto section = gen.section("validation", std::chrono::hours{1});
     const auto windows = text_.validation_samples(validation_windows);
     const auto [begin, end] = gen.mesh().along("data").share_of(std::ssize(windows));
     gen.group("data").wait();

@@ -9,6 +9,7 @@
 //   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
 //   ALL_HANG_AT          all ranks of generation 1 hang before this update
 //   ALWAYS_THROW_AT      the last rank breaks this step off in every generation
+//   THROW_ONCE_AT        it does so in generation 1
 //   CRASH_AT             whichever process gets to this step fails
 //   PAUSE_AT, DECLARED   the last rank takes 3 s over this step, in a section if DECLARED
 //   ODD_CALL_AT, ODD     here the last rank makes an `extra` call, `omits` one, or has another
@@ -118,7 +119,8 @@ class scripted_job {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     const bool hangs = gen.number() == 1 && (cue("HANG_AT") || now("ALL_HANG_AT"));
     std::this_thread::sleep_for(stint::seconds{hangs ? 1000 : 0.005 * setting("SLOWDOWN", 1)});
-    if (cue("ALWAYS_THROW_AT")) throw stint::regroup{"the planted fault"};
+    if (cue("ALWAYS_THROW_AT") || (cue("THROW_ONCE_AT") && gen.number() == 1))
+      throw stint::regroup{"the planted fault"};
     if (now("CRASH_AT")) throw stint::error{"the planted crash"};
     if (cue("PAUSE_AT") && gen.number() == 1) {
       stint::registration section;

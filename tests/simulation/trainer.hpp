@@ -139,7 +139,7 @@ class trainer final : public machine {
     }
     if (home().sharded && !votes.busy) take_snapshot();
     if (held_->step % 2 != 0) return;
-    later(home().time.between(0, 0.05),
+    later(home().time.between(0, home().longest_write),
           [this, at = *held_, ranks = term_.size] { home().past.hand_in(at, ranks); });
   }
 

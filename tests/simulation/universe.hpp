@@ -29,6 +29,7 @@ struct universe {
 
   std::int64_t steps = 12;
   double longest_step = 0.03;
+  double longest_write = time.one_in(3) ? 0.5 : 0.05;
   bool sharded = false;
   bool deaths_are_provable = false;
   bool completed = false;

@@ -39,6 +39,9 @@ def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, prog
         ("process died", [victim])
     ]
     assert job.events("restore")[-1]["source"] == "peers"
+    recovery = stint_json("report", tmp_path)["recoveries"][0]
+    assert recovery["generation"] == job.events("generation")[1]["generation"]
+    assert min(recovery["detection_s"], recovery["regrouping_s"]) > 0
     assert each_step_once(tmp_path, job.events("finish")[-1]["step"])
     assert not any(map(is_running, pids(last)))
 

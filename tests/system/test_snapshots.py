@@ -1,5 +1,6 @@
 """Sharded state comes back from host memory. The programs check it after each restore."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Job, checkpoints, kill, paced, pids, read_safetensors, run_to_end, steps
+from support import SLOWDOWN, TINY_GPT, Job, checkpoints, kill, paced, pids, read_safetensors, run_to_end, steps
 
 ENDLESS = paced(10**8, "--sharded")
 SLOT_BYTES, IMAGE_START = 1 << 40, 2 << 20
@@ -77,6 +78,67 @@ def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound):
     assert job.events("snapshots")[0]["replicas"] == "another host"
 
 
+def on_host(name, run_dir, options, program, variables=None):
+    variables = {"STINT_HOST": name} | (variables or {})
+    return Job(run_dir, f"{options} --processes 1", program, variables, shares_gpus=True)
+
+
+@pytest.mark.parametrize("attempt", range(3))
+def test_a_regroup_that_cuts_a_copy_short_leaves_the_bound_standing(tmp_path, attempt):
+    """The state stays in own memory, and a host is lost while the next snapshot is under way."""
+    script = {"STEPS": 10**8, "FLAT": 1, "ROWS": 400_000, "STINT_MAX_LOST_STEPS": 4}
+    script |= {"THROW_ONCE_AT": 6 + attempt}
+    with (
+        on_host("a", tmp_path, "-n 2", "scripted_job", script) as job,
+        on_host("b", tmp_path, "-n 2", "scripted_job", script) as doomed,
+    ):
+        job.wait_for_training(2, after=1)
+        doomed.kill_everything()
+        job.wait_for_training(1)
+    assert sources(job)[1:] == ["own memory", "snapshot"]
+    assert max(steps_lost(job)) <= 4
+
+
+def test_survivors_wait_for_replacements_whose_launchers_have_the_rest(tmp_path):
+    with contextlib.ExitStack() as stack:
+        job, *others = (stack.enter_context(on_host(h, tmp_path, "-n 3", ENDLESS)) for h in "abc")
+        first = job.wait_for_training(3, step=10)
+        victims = [pid for each in others for pid in each.processes()]
+        launchers = [each.launcher.pid for each in others]
+        kill(*launchers, *victims, how=signal.SIGSTOP)
+        kill(*victims)
+        job.wait_for(lambda: job.events("waiting"))
+        kill(*launchers, how=signal.SIGCONT)
+        job.wait_for_training(3, after=first["generation"])
+    assert set(sources(job)[1:]) == {"snapshot"}
+
+
+def test_snapshots_of_another_fingerprint_are_refused(tmp_path, memory):
+    variables = {"STINT_SNAPSHOT_MEMORY": memory / "job"}
+    program = f"{TINY_GPT} --steps 100000 --checkpoint-every 0 --zero --seed"
+    with Job(tmp_path, "-n 2", f"{program} 1", variables) as job:
+        job.wait_for_training(2, step=3)
+    with Job(tmp_path, "-n 2", f"{program} 2", variables) as job:
+        assert job.wait() == 2
+    assert "its --seed is 1, not 2" in job.output
+
+
+def test_restarted_processes_that_are_too_few_save_their_snapshots(tmp_path):
+    arguments = (tmp_path, "-n 2 --min 2 --restart-processes", ENDLESS, {"STINT_JOIN_TIMEOUT": 1})
+    with on_host("a", *arguments) as job, on_host("b", *arguments) as doomed:
+        job.wait_for_training(2, step=10)
+        doomed.kill_everything()
+        assert job.wait_for(lambda: checkpoints(tmp_path))[-1][0] >= max(steps(tmp_path)) - 32
+
+
+def test_a_hang_is_named_before_the_processes_restart(tmp_path):
+    script = {"STEPS": 20, "HANG_AT": 5, "CANNOT_UNWIND": 1}
+    options = f"-n 3 --restart-processes --hang-timeout {2 * SLOWDOWN}"
+    job = run_to_end(tmp_path, options, "scripted_job", script)
+    hung = job.events("generation")[0]["members"][2:]
+    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [("process hung", hung)]
+
+
 def test_a_lost_rank_needs_no_checkpoint_and_regrowing_loses_nothing(tmp_path):
     with Job(tmp_path, "-n 3 --no-respawn", paced(200, "--sharded"), shares_gpus=True) as job:
         kill(job.wait_for_training(3, step=10)["coordinator_pid"])
@@ -114,7 +176,7 @@ def test_a_named_file_outlives_the_launcher_and_ends_with_the_job(tmp_path, memo
 
 @pytest.mark.parametrize(("hosts", "source"), [("a", "snapshot"), ("ab", "checkpoint")])
 def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, hosts, source):
-    program = paced(10**8, "--sharded --checkpoint-every 5")
+    program = paced(10**8, f"--sharded --checkpoint-every {5 if source == 'checkpoint' else 0}")
 
     def launch(host):
         variables = {"STINT_HOST": host, "STINT_SNAPSHOT_MEMORY": memory / host}
@@ -122,7 +184,7 @@ def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, hos
 
     with launch("a") as job, launch("b"):
         first = job.wait_for_training(2, step=10)
-        job.wait_for(lambda: checkpoints(tmp_path))
+        job.wait_for(lambda: source == "snapshot" or checkpoints(tmp_path))
         kill(*pids(job.wait_for_training(2)), how=signal.SIGSTOP)
     for host in hosts:
         damage(memory / host)
@@ -185,6 +247,7 @@ def test_memory_that_is_unfit_is_refused_and_left_alone(tmp_path, memory):
         (memory / "notes", "holds something else"),
         (memory / "no/folder", "No such file"),
         (memory, "Is a directory"),
+        (Path("/sys/snapshots"), "not on a tmpfs"),
     ]:
         with Job(tmp_path, "-n 2", ENDLESS, {"STINT_SNAPSHOT_MEMORY": path}) as job:
             assert job.wait() == 2

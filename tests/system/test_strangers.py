@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import resource
 import socket
 import struct
 import subprocess
@@ -62,6 +63,16 @@ def test_strangers_are_dropped_and_logged_and_disturb_nothing(tmp_path):
         "oversized frame": 2,
         "it does not have the communicator's token": 3,
     }
+
+
+def test_a_crowd_that_says_nothing_cannot_use_up_the_descriptors(tmp_path):
+    with Job(tmp_path, "-n 2", paced(10**8, "--checkpoint-every 10")) as job, contextlib.ExitStack() as crowd:
+        first = job.wait_for_training(2)
+        resource.prlimit(first["coordinator_pid"], resource.RLIMIT_NOFILE, (600, 600))
+        for port in listening_ports(first["coordinator_pid"]) * 300:
+            crowd.enter_context(socket.create_connection(("127.0.0.1", port)))
+        assert job.wait_for_training(2, step=max(steps(tmp_path)) + 300) == first
+    assert "failed" not in {each["status"] for each in job.events("checkpoint")}
 
 
 def test_a_process_with_another_secret_is_told_so_and_disturbs_nothing(tmp_path):

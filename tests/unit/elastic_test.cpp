@@ -6,6 +6,7 @@
 #include <stint/elastic/detail/redundancy.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
 #include <stint/elastic/detail/seating.hpp>
+#include <stint/elastic/detail/snapshot_inventory.hpp>
 #include <stint/elastic/detail/step_times.hpp>
 
 #include "support.hpp"
@@ -100,6 +101,21 @@ TEST_CASE("state needs snapshots if one fault or a new size can take a part of i
   CHECK(needs({"tensor"}, "abab"));
   CHECK(needs({"tensor"}, "aa"));
   CHECK(needs({"data"}, "abab"));
+}
+
+TEST_CASE("the snapshot to keep is the newest that is replicated, or else complete") {
+  snapshot_inventory found;
+  const auto add = [&](std::int64_t step, const std::vector<int>& ranks) {
+    for (const int rank : ranks) found[{1, step}][rank].push_back({{.ranks = 2}});
+  };
+  add(3, {0, 0, 1, 1});
+  add(8, {0, 0, 1, 1});
+  add(9, {0, 0, 1});
+  add(10, {0, 0});
+  CHECK(best_to_keep(found, 2, 10) == stint::version{1, 8});
+  CHECK(best_to_keep(found, 9, 10) == stint::version{1, 9});
+  CHECK(best_to_keep(found, 2, 7) == stint::version{1, 3});
+  CHECK_FALSE(best_to_keep(found, 10, 10));
 }
 
 TEST_CASE("the hang timeout follows the longest recent step, between its bounds") {

@@ -112,6 +112,37 @@ TEST_CASE("a declared section may outlast the hang timeout, but not its own limi
         doctest::Contains{"overran the section 'compiling'"});
 }
 
+TEST_CASE("while storage stalls, training goes on and each save that is skipped is logged") {
+  struct stalling_store : stint::directory_store {
+    std::shared_future<void> back;
+
+    bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                          const stint::arrival& await) const {
+      back.wait();
+      return directory_store::create_streaming(key, bytes, await);
+    }
+  };
+  const test::scratch_dir dir;
+  test::event_collector events;
+  std::promise<void> comes_back;
+  stint::options setup;
+  setup.run_store = stalling_store{dir.store(), comes_back.get_future().share()};
+  setup.checkpoint_every = 1;
+  setup.on_event = events.sink();
+  std::array<float, 4> weights{};
+  stint::state state;
+  state.add("weights", weights);
+  stint::cpu::stream stream;
+  stint::job<stint::host>{setup}.run([&](auto& gen) {
+    gen.restore(state);
+    while (gen.steps_remain(50)) gen.commit(stream, [&] { ++weights[0]; });
+    CHECK(std::ranges::count(events.values_of("status"), "skipped") == 49);
+    CHECK(std::ranges::count(events.values_of("status"), "durable") == 0);
+    comes_back.set_value();
+  });
+  CHECK(stint::list_checkpoints(dir.store()).back().at.step == 50);
+}
+
 TEST_CASE("work that no abort ends goes to the handler") {
   lone_job run{stint::seconds{0.2}};
   auto gen = run.join();

@@ -31,6 +31,7 @@ struct state_contents {
   std::set<std::string> names;
   std::map<std::string, small_value> small_values;
 
+  std::uint64_t revision = 0;     ///< Of the list of blocks.
   version at;                     ///< What the held blocks contain.
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.
   bool initial = true;            ///< Still has the values that the user gave it.
@@ -140,7 +141,7 @@ class state {
   void remove(const std::string& name) {
     std::erase_if(contents_.blocks, [&](const auto& each) { return each.name == name; });
     contents_.small_values.erase(name);
-    contents_.names.erase(name);
+    contents_.revision += contents_.names.erase(name);
   }
 
  private:
@@ -154,6 +155,7 @@ class state {
     if (!contents_.names.insert(name).second) {
       throw config_error{"the state already has '" + name + "'; remove it first"};
     }
+    ++contents_.revision;
   }
 
   static bool lies_within(flat_range range, std::int64_t count) {

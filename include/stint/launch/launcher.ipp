@@ -6,6 +6,7 @@
 #include <memory>
 #include <set>
 
+#include <stint/checkpoint/detail/vault.hpp>
 #include <stint/core/detail/random.hpp>
 #include <stint/job/options.hpp>
 #include <stint/launch/detail/child.hpp>
@@ -25,8 +26,11 @@ class supervisor {
     const int spares = setup_.variables.number<int>("STINT_SPARES").value_or(0);
     if (spares < 0) throw config_error{"the number of spares cannot be negative"};
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
-    if (job_.snapshot_memory.empty()) own_snapshot_memory();
+    if (job_.snapshot_memory.empty() || vault::is_lent(job_.snapshot_memory)) own_snapshot_memory();
     job_.validate();
+    if (job_.restart_processes && !respawn_) {
+      throw config_error{"processes that restart at a fault must be respawned"};
+    }
     const int processes = setup_.variables.number<int>("STINT_PROCESSES").value_or(job_.ranks);
     if (processes < 0 || processes + spares < 1) {
       throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
@@ -65,7 +69,7 @@ class supervisor {
 
   /// Its processes open it through /proc, so it ends with the last of them and this launcher.
   void own_snapshot_memory() {
-    snapshot_memory_ = unique_fd{::memfd_create("stint-snapshots", MFD_CLOEXEC)};
+    snapshot_memory_ = vault::make_memory();
     if (!snapshot_memory_) throw error{"cannot make memory for snapshots: " + errno_text()};
     job_.snapshot_memory = fmt::format("/proc/{}/fd/{}", ::getpid(), snapshot_memory_.get());
     setup_.variables.set("STINT_SNAPSHOT_MEMORY", job_.snapshot_memory);
@@ -103,7 +107,7 @@ class supervisor {
     } else if (end->status == exit_status::give_up) {
       status_ = exit_status::failure;
     } else if (!bad_input && respawn_) {
-      replace(place, notice);
+      replace(place, notice, pid);
     }
   }
 
@@ -111,6 +115,17 @@ class supervisor {
     if (!end.message.empty()) return "error: " + end.message;
     if (end.signal != 0) return fmt::format("process {} was killed by signal {}", pid, end.signal);
     return fmt::format("{} exited with status {}", setup_.command[0], end.status);
+  }
+
+  /// What that process logged before it asked to be replaced, if it did.
+  std::string last_words_of(int pid) const try {
+    std::string words;
+    for (const auto& each : read_events(directory_store{job_.run_dir}).events) {
+      if (each.name == "fatal" && each.number("pid") == pid) words = ": " + each.text("cause");
+    }
+    return words;
+  } catch (const storage_error&) {
+    return {};
   }
 
   /// A process exits with 0 only when the job is complete. One that is stopped has yet to hear.
@@ -121,16 +136,16 @@ class supervisor {
     }
   }
 
-  void replace(slot& place, const std::string& failure) {
+  void replace(slot& place, const std::string& failure, int pid) {
     if (const auto step = logged_step(); step > furthest_step_) {
       furthest_step_ = step;
       strikes_ = 0;
     }
-    if (strikes_ == 0) first_failure_ = failure;
+    if (strikes_ == 0) first_failure_ = {failure, pid};
     if (++strikes_ > strikes_per_process * slots_.size()) {
       return give_up(
-          fmt::format("{} processes have failed without a step of progress. The first: {}",
-                      strikes_, first_failure_));
+          fmt::format("{} processes have failed without a step of progress. The first: {}{}",
+                      strikes_, first_failure_.first, last_words_of(first_failure_.second)));
     }
     place.is_replacement = true;
     try {
@@ -174,7 +189,7 @@ class supervisor {
   std::set<std::string> said_;
   std::int64_t furthest_step_ = 0;
   std::size_t strikes_ = 0;
-  std::string first_failure_;
+  std::pair<std::string, int> first_failure_;
   bool complete_ = false;
   bool failed_after_all_ = false;
   int last_failure_ = exit_status::failure;

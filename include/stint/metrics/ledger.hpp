@@ -12,6 +12,16 @@
 
 namespace stint {
 
+/// The seconds that one change of membership took.
+struct recovery_time {
+  std::int64_t generation = 0;
+  double detection = 0;  ///< From the last step until the roll call had named the culprits.
+  double regrouping = 0;
+  double restore = 0;
+
+  double total() const { return detection + regrouping + restore; }
+};
+
 /// Where a run's time went. Times are rank-seconds, and the job is taken to own its wanted ranks
 /// from the start of its first process to its last event.
 struct run_summary {
@@ -27,6 +37,7 @@ struct run_summary {
   std::int64_t generations = 0;
   std::int64_t faults = 0;
   std::int64_t checkpoints = 0;
+  std::vector<recovery_time> recoveries{};
 
   double goodput() const { return allocated > 0 ? productive / allocated : 0; }
 };
@@ -42,7 +53,10 @@ class ledger {
     if (news.name == "step") step(news);
     if (news.name == "finish") finish(news);
     if (news.name == "checkpoint" && news.text("status") == "durable") ++summary_.checkpoints;
-    if (news.name == "fault") ++summary_.faults;
+    if (news.name == "fault") {
+      ++summary_.faults;
+      fault_time_ = news.time;
+    }
   }
 
   run_summary close() && {
@@ -90,11 +104,19 @@ class ledger {
     }
     idle_ = false;
     wanted_ = std::max(ranks_, news.number("wanted"));
+    if (!starting_) {
+      const double passed = std::max(0.0, news.time - clock_);
+      const double detection = std::clamp(fault_time_ - clock_, 0.0, passed);
+      summary_.recoveries.push_back({news.generation, detection, passed - detection});
+    }
     book(starting_ ? "startup" : "regrouping", news.time);
     ++summary_.generations;
   }
 
   void restore(const event& news) {
+    if (auto& all = summary_.recoveries; !all.empty() && all.back().generation == news.generation) {
+      all.back().restore = std::max(0.0, news.time - clock_);
+    }
     book(std::exchange(starting_, false) ? "startup" : "restore", news.time);
     peak_ = news.number("peak_flops");
     generation_ = news.generation;
@@ -132,6 +154,7 @@ class ledger {
   std::vector<surviving_step> steps_;
   std::int64_t generation_ = 0;
   double clock_ = 0;
+  double fault_time_ = 0;
   double wanted_ = 0;
   double ranks_ = 0;
   double peak_ = 0;

@@ -8,6 +8,7 @@
 #include <stint/core/config.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/exchange.hpp>
+#include <stint/core/fingerprint.hpp>
 #include <stint/core/state.hpp>
 #include <stint/device/detail/copier.hpp>
 #include <stint/store/store.hpp>
@@ -22,6 +23,8 @@ struct load_context {
   event_sink on_event;
   /// If set, a checkpoint with any other tensor is refused.
   const std::set<std::string>* known_names = nullptr;
+  /// What snapshots must have been taken with.
+  fingerprint identity{};
   /// Collective. Such a checkpoint is used only if no other is left.
   std::function<bool(version)> is_abandoned{};
 };

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -38,19 +39,22 @@ class vault {
 
   /// With an empty `path` the memory is this process's alone, and dies with it.
   vault(std::string path, int local_rank, std::uint64_t run)
-      : path_{std::move(path)},
-        run_{run | 1U},
-        file_{path_.empty()
-                  ? ::memfd_create("stint-snapshots", MFD_CLOEXEC)
-                  : ::open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)},
-        area_{local_rank} {
-    // The launcher's memory is reached through a link in /proc.
-    if (!file_ && path_.starts_with("/proc/"))
-      file_ = unique_fd{::open(path_.c_str(), O_RDWR | O_CLOEXEC)};
+      : path_{std::move(path)}, run_{run | 1U}, file_{open()}, area_{local_rank} {
     require_fit();
     for (; lock(area_, F_OFD_SETLK).l_type == F_UNLCK; ++area_) {
       if (errno != EAGAIN && errno != EACCES) refuse(errno_text());
     }
+  }
+
+  static unique_fd make_memory() { return unique_fd{::memfd_create(memory_name, MFD_CLOEXEC)}; }
+
+  /// A launcher lends its memory through its link in /proc.
+  static bool is_lent(const std::string& path) { return path.starts_with("/proc/"); }
+
+  static bool can_borrow(const std::string& path) {
+    std::array<char, 64> target{};
+    return ::readlink(path.c_str(), target.data(), target.size() - 1) > 0 &&
+           std::string{target.data()}.starts_with(std::string{"/memfd:"} + memory_name);
   }
 
   /// Equal for exactly those processes that share the memory.
@@ -114,6 +118,23 @@ class vault {
   static constexpr off_t slot_bytes = off_t{1} << 40U;
   static constexpr off_t label_bytes = off_t{2} << 20U;  ///< Keeps images on any page's boundary.
 
+  static constexpr off_t mark_offset = 1024;  ///< Behind the first label.
+  static constexpr const char* memory_name = "stint-snapshots";
+
+  static bool is_in_memory(const std::string& path) {
+    struct statfs system{};
+    return ::statfs(path.c_str(), &system) != 0 || system.f_type == TMPFS_MAGIC;
+  }
+
+  unique_fd open() const {
+    if (path_.empty()) return make_memory();
+    if (is_lent(path_)) return unique_fd{::open(path_.c_str(), O_RDWR | O_CLOEXEC)};
+    if (!is_in_memory(path_.substr(0, path_.rfind('/') + 1) + ".")) {
+      refuse("it is not on a tmpfs, such as /dev/shm");
+    }
+    return unique_fd{::open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)};
+  }
+
   [[noreturn]] void refuse(const std::string& why) const {
     throw config_error{"cannot keep snapshots in " + (path_.empty() ? "memory" : path_) + ": " +
                        why};
@@ -121,15 +142,16 @@ class vault {
 
   void require_fit() const {
     if (!file_) refuse(errno_text());
-    struct statfs system{};
-    if (::fstatfs(fd(), &system) != 0 || system.f_type != TMPFS_MAGIC ||
-        !S_ISREG(status().st_mode)) {
-      refuse("it is not a file on a tmpfs, such as /dev/shm");
-    }
+    if (path_.empty() || is_lent(path_)) return;
+    if (!S_ISREG(status().st_mode)) refuse("it is not a file");
     if (status().st_uid != ::geteuid()) refuse("it belongs to another user");
-    // Nothing but a label, or nothing at all, lies at the start of a vault.
-    std::int64_t first = 0;
-    if (::pread(fd(), &first, sizeof first, 0) > 0 && first != 0) refuse("it holds something else");
+    const std::string mark = memory_name;
+    if (status().st_size == 0) write_at(mark_offset, std::as_bytes(std::span{mark}));
+    std::string found(mark.size(), ' ');
+    if (::pread(fd(), found.data(), found.size(), mark_offset) < 0 || found != mark) {
+      refuse("it holds something else");
+    }
+    ::fchmod(fd(), 0600);
   }
 
   struct stat status() const {

@@ -91,6 +91,7 @@ class pipe_network {
   }
 
  private:
+  static constexpr std::size_t most_strangers = 64;
   static constexpr seconds greeting_timeout{10};
 
   using secret_token = std::array<std::uint64_t, 2>;
@@ -165,6 +166,10 @@ class pipe_network {
       while (auto socket = accept_from(listener.fd(), from)) {
         callers_.push_back({{*reactor_, std::move(socket)}, from.ip()});
         from = {};
+        if (settle(callers_.back())) callers_.pop_back();
+        if (callers_.size() <= most_strangers + 2 * peers_.size()) continue;
+        if (!settle(callers_.front())) refuse(callers_.front(), "it said nothing");
+        callers_.pop_front();
       }
       listener.notify_when(readiness::readable);
     }

@@ -143,7 +143,7 @@ class agent final : control_threads, public driver {
       if (in_order) end_.cause = "a process is joining";
     });
     if (in_order) return;
-    if (shape().restart_processes) {
+    if (shape().restart_processes && why.kind != fault_kind::stalled) {
       if (is_witness) announce_restart(generation, why);
       return;
     }

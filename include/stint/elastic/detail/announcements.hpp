@@ -8,6 +8,7 @@
 
 #include <stint/core/event.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
+#include <stint/elastic/detail/station.hpp>
 
 // The events that a coordinator reports.
 namespace stint::detail {
@@ -68,6 +69,12 @@ inline event restart_event(std::int64_t generation, const fault& why, const rost
   if (why.kind == fault_kind::died) news.fields["cause"] = "process died";
   if (why.kind == fault_kind::silent) news.fields["cause"] = "process went silent";
   return news;
+}
+
+/// There, a process that hangs has to name itself.
+inline event hang_event(const station& place, const process& self) {
+  const std::vector<member> culprits{{place.rank(), self.host, self.mark.pid}};
+  return {"fault", place.generation, {{"cause", "process hung"}, {"culprits", culprits}}};
 }
 
 }  // namespace stint::detail

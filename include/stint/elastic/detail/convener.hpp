@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -73,13 +74,18 @@ class convener {
       roll_.expect(each);
       if (doormen_.note(each.control, from)) io_->beat(sign_of_life());
     }
-    for (const auto& each : greeting.attendees) roll_.note(each, now);
+    for (const auto& each : greeting.attendees) {
+      // An usher's news can be older than what its former ward has said itself.
+      if (each.id == from) first_hand_.insert(from);
+      if (each.id == from || !first_hand_.contains(each.id)) roll_.note(each, now);
+    }
     if (const auto* sender = unasked_sender(from, greeting)) return sender->control;
     const auto summoned = summoned_.find(from);
     return summoned != summoned_.end() ? std::optional{summoned->second} : std::nullopt;
   }
 
   void lose(process_id peer, presence how, instant now) {
+    first_hand_.erase(peer);
     roll_.note({peer, how}, now);
     summon_wards_of(peer, now);
   }
@@ -101,7 +107,8 @@ class convener {
       if (roll_.survivors() == 0) present = doormen_.arrange(std::move(present));
       return seating::assign(call_.generation, roll_.previous(), present, size, *shape_);
     }
-    if (roll_.survivors() > 0 && now - *completed_ >= salvage_after) order_salvage();
+    const auto grace = roll_.survivors() > 0 ? salvage_after : shape_->join_timeout;
+    if (now - *completed_ >= grace) order_salvage();
     return std::nullopt;
   }
 
@@ -142,6 +149,7 @@ class convener {
   instant began_;
   std::map<process_id, std::vector<contact>> wards_;  ///< By their usher.
   std::map<process_id, contact> summoned_;
+  std::set<process_id> first_hand_;
   std::optional<instant> completed_;
   bool ushers_checked_ = false;
   bool salvage_ordered_ = false;

@@ -332,7 +332,9 @@ class protocol {
   }
 
   void release() {
-    if (std::exchange(stuck_, false) && phase_ == phase::following) greet(false);
+    if (!std::exchange(stuck_, false) || phase_ == phase::left) return;
+    if (shape_.restart_processes) return leave("restarting; " + fault_.cause);
+    if (phase_ == phase::following) greet(false);
   }
 
   void report_wards() {
@@ -388,7 +390,10 @@ class protocol {
 
   /// A thread can hang in a generation that has ended, where no watchdog counts its progress.
   void check_thread() {
-    if (stuck_ && now_ >= eviction_due_) return leave("its training thread hangs; " + fault_.cause);
+    if (stuck_ && now_ >= eviction_due_) {
+      if (shape_.restart_processes) io_->report(hang_event(sitting_.place(), self_));
+      return leave("its training thread hangs; " + fault_.cause);
+    }
     if (!thread_due_ || now_ < std::max(*thread_due_, excused_until_)) return;
     abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
   }
@@ -526,7 +531,7 @@ class protocol {
              vouched_for_ < generation_;
     eviction_due_ = deadline_after(std::min(shape_.heartbeat_timeout, shape_.hang_timeout), now_);
     sitting_.end(why, informant);
-    if (!shape_.restart_processes) return true;
+    if (!shape_.restart_processes || stuck_) return true;
     phase_ = phase::left;
     if (why.kind != fault_kind::none) leave("restarting; " + why.cause);
     return false;

@@ -30,6 +30,8 @@ class recovery {
     load_context storage;
     /// Without it, all state goes through the host and the donation service.
     direct_fetch between_devices;
+    /// Collective. Gives missing processes time to come back, and throws `regroup` if any does.
+    std::function<void()> await_replacements;
   };
 
   recovery(assembly& members, state_contents& whole, means with)
@@ -40,7 +42,8 @@ class recovery {
         memory_{with.memory},
         records_{with.records},
         storage_{std::move(with.storage)},
-        between_devices_{std::move(with.between_devices)} {}
+        between_devices_{std::move(with.between_devices)},
+        await_replacements_{std::move(with.await_replacements)} {}
 
   /// After `run`.
   bool is_anything_split() const {
@@ -116,19 +119,29 @@ class recovery {
 
   std::optional<version> load_snapshot() {
     if (memory_ == nullptr) return std::nullopt;
-    const auto has_newer_checkpoint = [&](version at) {
-      try {
-        return std::ranges::any_of(begun_checkpoints(storage_.run), [&](version saved) {
-          return saved > at && is_complete(storage_.run, saved) && !records_->is_abandoned(saved);
-        });
-      } catch (const storage_error&) {
-        return false;
-      }
+    const auto has_checkpoint = [&](const std::function<bool(version)>& suits) {
+      return coordinator_finds([&] {
+        try {
+          return std::ranges::any_of(begun_checkpoints(storage_.run), [&](version saved) {
+            return suits(saved) && is_complete(storage_.run, saved) &&
+                   !records_->is_abandoned(saved);
+          });
+        } catch (const storage_error&) {
+          return false;
+        }
+      });
     };
-    return snapshot_loader{*members_, *donations_, *memory_, *whole_, storage_}.load_newest(
-        [&](version at) {
-          return !is_abandoned(at) && !coordinator_finds([&] { return has_newer_checkpoint(at); });
-        });
+    snapshot_loader loader{*members_, *donations_, *memory_, *whole_, storage_};
+    const auto loaded = loader.load_newest([&](version at) {
+      return !is_abandoned(at) && !has_checkpoint([&](version saved) { return saved > at; });
+    });
+    // The rest may be in memory whose only processes have died and are starting again.
+    const auto partial = loader.newest_incomplete();
+    if (!loaded && partial && partial->step > 0 && !is_abandoned(*partial) &&
+        !has_checkpoint([&](version saved) { return saved.step >= partial->step; })) {
+      await_replacements_();
+    }
+    return loaded;
   }
 
   /// A stranger must fail alone, before its gaps send everybody back to a checkpoint.
@@ -241,6 +254,7 @@ class recovery {
   const generation_records* records_;
   load_context storage_;
   direct_fetch between_devices_;
+  std::function<void()> await_replacements_;
   std::vector<holding> holdings_;
 };
 

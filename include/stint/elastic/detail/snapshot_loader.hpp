@@ -9,7 +9,6 @@
 #include <list>
 #include <map>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -18,35 +17,9 @@
 #include <stint/checkpoint/detail/loader.hpp>
 #include <stint/checkpoint/detail/manifest.hpp>
 #include <stint/checkpoint/detail/staging_area.hpp>
-#include <stint/elastic/detail/assembly.hpp>
-#include <stint/elastic/detail/donation.hpp>
+#include <stint/elastic/detail/snapshot_inventory.hpp>
 
 namespace stint::detail {
-
-/// One copy of one rank's snapshot.
-struct snapshot_copy {
-  slot_label label{};
-  std::string memory{};
-  std::string host{};
-  contact keeper{};  ///< Some process that can read that memory.
-  int reporter = 0;
-
-  std::string name() const { return memory + "#" + std::to_string(label.slot); }
-};
-
-template <class Io>
-void fields(Io io, snapshot_copy& copy) {
-  fields(io, copy.label.at);
-  io("slot", copy.label.slot);
-  io("rank", copy.label.rank);
-  io("ranks", copy.label.ranks);
-  io("image_bytes", copy.label.image_bytes);
-  io("manifest_bytes", copy.label.manifest_bytes);
-  io("memory", copy.memory);
-  io("host", copy.host);
-  io("keeper", copy.keeper);
-  io("reporter", copy.reporter);
-}
 
 /// Restores a generation from the newest snapshot of which every rank's share is somewhere in
 /// memory, with a member or with a spare. All calls are collective.
@@ -62,11 +35,11 @@ class snapshot_loader {
 
   /// Each turn rules out a version or a damaged copy, so it cannot loop.
   std::optional<version> load_newest(const std::function<bool(version)>& is_worth_loading) {
-    take_inventory();
+    copies_ = take_inventory(*members_, *donations_, *memory_);
     while (!copies_.empty()) {
       const auto at = copies_.rbegin()->first;
-      const bool is_complete =
-          std::ssize(copies_[at]) == copies_[at].begin()->second[0].label.ranks;
+      const bool is_complete = copies_[at].is_complete();
+      if (!is_complete && !newest_incomplete_) newest_incomplete_ = at;
       if (!is_complete || !is_worth_loading(at)) {
         copies_.erase(at);
       } else if (try_to_load(at)) {
@@ -76,39 +49,14 @@ class snapshot_loader {
     return std::nullopt;
   }
 
+  std::optional<version> newest_incomplete() const { return newest_incomplete_; }
+
  private:
   struct damaged_copy {
     const snapshot_copy* copy;
   };
 
   const tenure& place() const { return members_->place(); }
-
-  /// Each vault is reported by its lowest rank or, if it has only spares, by the coordinator.
-  void take_inventory() {
-    std::vector<snapshot_copy> mine;
-    const auto report = [&](const process& keeper, const std::vector<slot_label>& labels) {
-      for (const auto& each : labels) {
-        mine.push_back({each, keeper.memory, keeper.host, keeper.state_contact(), place().rank()});
-      }
-    };
-    std::set<std::string> covered;
-    for (const auto& each : members_->members()) {
-      const bool is_first = covered.insert(each.memory).second;
-      if (is_first && each.id() == members_->self().id()) report(each, memory_->inventory());
-    }
-    for (const auto& spare : place().spares) try {
-        if (covered.contains(spare.memory)) continue;
-        report(spare, donations_->inventory_of(spare.state_contact(), place().stop));
-        covered.insert(spare.memory);
-      } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
-      }
-    for (const auto& text : members_->agree(pack(mine)).distinct()) {
-      for (auto& each : unpack<std::vector<snapshot_copy>>(text)) {
-        if (each.label.at.generation >= place().generation) continue;
-        copies_[each.label.at][each.label.rank].push_back(std::move(each));
-      }
-    }
-  }
 
   void read(const snapshot_copy& copy, std::uint64_t offset, std::span<std::byte> into) const {
     if (copy.memory == members_->self().memory) return memory_->read(copy.label.slot, offset, into);
@@ -186,6 +134,10 @@ class snapshot_loader {
                     sources);
       }
     }
+    if (const auto other = differences(shares.front().identity, context_->identity);
+        !other.empty()) {
+      throw config_error{"the snapshots of this run belong to another job: " + other};
+    }
     auto wanted = addresses_of(whole_->blocks);
     std::erase_if(wanted, [&](const block* each) { return each->held && whole_->at == at; });
     const restore_plan plan{wanted, sources, "the snapshots"};
@@ -203,7 +155,8 @@ class snapshot_loader {
   const vault* memory_;
   state_contents* whole_;
   const load_context* context_;
-  std::map<version, std::map<int, std::vector<snapshot_copy>>> copies_;  ///< Then by rank.
+  snapshot_inventory copies_;
+  std::optional<version> newest_incomplete_;
 };
 
 }  // namespace stint::detail

@@ -58,23 +58,19 @@ class snapshotter {
     if (lost_link_) std::rethrow_exception(lost_link_);
   }
 
-  /// The state is read-only until `await_copy` returns. `previous` is the version before `whole`'s.
-  void take(const state_contents& whole, version previous) {
-    if (whole.names.size() != planned_names_) plan(whole);
+  /// The state is read-only until `await_copy` returns. No copy of `keep` is overwritten.
+  void take(const state_contents& whole, version name, version keep) {
+    if (whole.revision != planned_revision_) plan(whole);
     await_secured();
     if (!has_memory_) return;
-    const auto held_in = [&](std::int64_t index) {
-      const auto label = memory_->label_of(memory_->own_slot(index));
-      return label && label->at <= previous ? label->at : version{};
-    };
-    const std::size_t index = held_in(0) > held_in(1) ? 1 : 0;
-    const auto secured = std::max(held_in(0), held_in(1));
-    const slot_label label{memory_->own_slot(std::int64_t(index)), 0, whole.at, ranks_.rank(),
+    const auto first = memory_->label_of(memory_->own_slot(0));
+    const std::size_t index = first && first->at == keep ? 1 : 0;
+    const slot_label label{memory_->own_slot(std::int64_t(index)), 0, name, ranks_.rank(),
                            ranks_.size()};
     memory_->invalidate(label.slot);
     copying_ = &areas_[index];
     copying_->begin(files_);
-    thread_.post([this, area = copying_, label, keep = secured != version{} ? secured : previous] {
+    thread_.post([this, area = copying_, label, keep] {
       attempt(label.at.generation, [&] { secure(*area, label, keep); });
     });
   }
@@ -92,7 +88,7 @@ class snapshotter {
   void plan(const state_contents& whole) {
     await_secured();
     files_ = plan_shards(whole.blocks, ranks_);
-    planned_names_ = whole.names.size();
+    planned_revision_ = whole.revision;
     thread_.post([this, held = whole.bytes(), generation = whole.confirmed_in] {
       has_memory_ = false;
       attempt(generation, [&] {
@@ -155,7 +151,7 @@ class snapshotter {
   std::optional<contact> keeper_;
   std::stop_token stop_;
   std::vector<tensor_file> files_;
-  std::size_t planned_names_ = 0;
+  std::uint64_t planned_revision_ = 0;
   bool has_memory_ = false;
   std::int64_t warned_in_ = 0;
   std::exception_ptr lost_link_;

@@ -66,6 +66,7 @@ struct services {
   futility_guard futility;
   step_times steps;
   std::string testimony;  ///< The calls of a step that stalled.
+  std::optional<instant> replacements_due;
   int failed_final_saves = 0;
   agent control;
 
@@ -75,6 +76,10 @@ struct services {
 
  private:
   static options validated(options given) {
+    // A program that its launcher starts in a container may be unable to reach the memory.
+    if (vault::is_lent(given.snapshot_memory) && !vault::can_borrow(given.snapshot_memory)) {
+      given.snapshot_memory.clear();
+    }
     given.validate();
     if (given.host.empty()) given.host = host_name();
     return given;
@@ -112,10 +117,10 @@ struct services {
     return [to = events](const event& news) { to->record(news); };
   }
 
-  /// Memory that a launcher or this process owns cannot hold another run's snapshots.
+  /// A named file can outlast a run directory, and meet another at the same path.
   std::uint64_t run_id() const {
-    const auto& path = setup.snapshot_memory;
-    return path.empty() || path.starts_with("/proc/") ? 1 : call_log::mix(0, records.run_id());
+    const bool is_named = !setup.snapshot_memory.empty() && !vault::is_lent(setup.snapshot_memory);
+    return std::hash<std::string>{}(is_named ? records.run_id() : secret + run.locate(""));
   }
 
   process self() const {

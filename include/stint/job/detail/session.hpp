@@ -70,6 +70,7 @@ class term {
   STINT_INLINE std::vector<std::string> poll(const std::string& answer);
   STINT_INLINE tally vote(round_kind kind, tally answer);
   STINT_INLINE void hold_inquest(const std::string& testimony);
+  STINT_INLINE void await_replacements();
   STINT_INLINE void await_copies() noexcept;
   STINT_INLINE void record_step(const step_report& report, bool skipped);
   STINT_INLINE void save_final_step();

@@ -43,7 +43,7 @@ term::term(std::shared_ptr<services> job, const tenure& place)
 term::~term() {
   leave();
   await_copies();
-  if (job_->control.last_fault().kind == fault_kind::stalled) {
+  if (job_->control.has_ended(number_) && job_->control.last_fault().kind == fault_kind::stalled) {
     job_->testimony = watchdog_->calls().testimony(fmt::format("{}/{}", number_, steps_made_));
   }
 }
@@ -89,7 +89,10 @@ std::function<void(const call&)> term::audit(const std::string& axis) {
   auto& log = axis.empty() ? watchdog_->calls().add("the world", 0, {mesh_.rank(), mesh_.size()})
                            : watchdog_->calls().add(axis, mesh_.across_others({axis}).index,
                                                     mesh_.along(axis));
-  return [&log](const call& request) { log.note(request); };
+  // After an abort, garbage can lead a rank to other calls.
+  return [&log, stop = watchdog_->stop_token()](const call& request) {
+    if (!stop.stop_requested()) log.note(request);
+  };
 }
 
 void term::probe_with(std::function<std::optional<std::string>()> probe) {
@@ -97,7 +100,7 @@ void term::probe_with(std::function<std::optional<std::string>()> probe) {
 }
 
 void term::close_step(const char* with, const std::function<void()>& wait) {
-  watchdog_->calls().close_with(with);
+  if (!watchdog_->stop_token().stop_requested()) watchdog_->calls().close_with(with);
   watchdog_->bound("the step's work on the device", wait);
 }
 
@@ -134,6 +137,7 @@ void term::give_up(const std::string& cause) {
 
 void term::restart_if_asked(const std::string& cause) {
   if (!job_->setup.restart_processes) return;
+  job_->control.vouch(number_);
   // A broken collective is often the echo of a death, which the control tree is about to name.
   if (!job_->control.has_ended(number_)) std::this_thread::sleep_for(seconds{0.1});
   job_->control.abandon(number_, fault_kind::reported, cause);
@@ -158,15 +162,17 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
 
   assembly members{job_->control, *place_};
   const auto on_damage = [this](event news) { record(std::move(news)); };
+  const load_context storage{job_->run, job_->device.get(), {}, on_damage,
+                             nullptr,   setup.fingerprint};
   recovery rescue{members,
                   whole,
-                  {&job_->donations,
-                   setup.snapshots ? &job_->memory : nullptr,
-                   &job_->records,
-                   {job_->run, job_->device.get(), {}, on_damage},
-                   between_devices}};
+                  {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records,
+                   storage, between_devices, [this] { await_replacements(); }}};
   const auto source = rescue.run(initialise);
-  auto memory_use = job_->snapshot_times.begin(members, whole, mesh_, rescue.is_anything_split());
+  job_->replacements_due.reset();
+  auto memory_use = job_->snapshot_times.begin(
+      members, whole, mesh_, rescue.is_anything_split(),
+      [&] { return take_inventory(members, job_->donations, job_->memory); });
   state_ = &whole;
   if (setup.checkpoint_every > 0) job_->checkpoints.prepare(whole, mesh_);
   watchdog_->progress(setup.hang_timeout);
@@ -185,8 +191,7 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
 
 bool term::commit(const std::function<void()>& update, const step_report& report) {
   auto& whole = restored();
-  const auto previous = whole.at;
-  const version next{number_, previous.step + 1};
+  const version next{number_, whole.at.step + 1};
   const auto every = job_->setup.checkpoint_every;
   const bool save_is_due = every > 0 && next.step % every == 0;
   blocked_ += time_taken([&] {
@@ -208,7 +213,7 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   whole.confirm(next, number_);
   record_step(report, agreed.skip);
 
-  if (!votes.busy) blocked_ += time_taken([&] { job_->snapshot_times.take(whole, previous); });
+  if (!votes.busy) blocked_ += time_taken([&] { job_->snapshot_times.take(whole); });
   if (agreed.save && agreed.writer_is_busy) {
     record(
         {"checkpoint", number_, {{"step", next.step}, {"status", "skipped"}, {"blocked_s", 0.0}}});
@@ -237,6 +242,25 @@ void term::hold_inquest(const std::string& testimony) {
   const auto all =
       job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), testimony));
   if (const auto mismatch = call_audit::find_mismatch(all)) throw config_error{*mismatch};
+}
+
+void term::await_replacements() {
+  const auto& setup = job_->setup;
+  if (mesh_.size() == setup.ranks) return;
+  const auto patience = section("waiting for replacements", setup.join_timeout);
+  if (!job_->replacements_due) job_->replacements_due = deadline_after(setup.join_timeout);
+  record({"waiting",
+          number_,
+          {{"cause", "the missing ranks' replacements may bring the rest of a snapshot"}}});
+  // They are let in as after a step.
+  while (true) {
+    const auto answer =
+        tally::of(mesh_.rank(), clock::now() < *job_->replacements_due ? "wait" : "go on");
+    const auto all = job_->control.round(number_, round_kind::step, answer);
+    throw_if_ended();
+    if (all.answers.contains("go on")) return;
+    std::this_thread::sleep_for(seconds{0.02});
+  }
 }
 
 void term::await_copies() noexcept {

@@ -3,21 +3,22 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <stint/elastic/detail/assembly.hpp>
 #include <stint/elastic/detail/redundancy.hpp>
+#include <stint/elastic/detail/snapshot_inventory.hpp>
 #include <stint/elastic/detail/snapshotter.hpp>
 #include <stint/job/options.hpp>
 
 namespace stint::detail {
 
-/// Decides whether a generation takes snapshots, and after which steps: each one at which all ranks
-/// have secured the last. A commit waits for that only to keep `max_lost_steps`.
+/// Decides whether a generation takes snapshots, and when: after its restore, and after each step
+/// at which all ranks have secured the last. A commit waits for that only to keep `max_lost_steps`.
 class snapshot_policy {
  public:
   snapshot_policy(snapshotter& taker, const options& setup) : taker_{&taker}, setup_{&setup} {}
@@ -26,7 +27,8 @@ class snapshot_policy {
 
   /// Collective. Gives the event that tells what the snapshots take, if there are any.
   std::optional<event> begin(assembly& all, const state_contents& whole, const mesh& ranks,
-                             bool is_anything_split) {
+                             bool is_anything_split,
+                             const std::function<snapshot_inventory()>& inventory) {
     is_on_ = false;
     if (!setup_->snapshots || !(is_anything_split || setup_->restart_processes))
       return std::nullopt;
@@ -40,14 +42,17 @@ class snapshot_policy {
     const auto bytes = taker_->prepare(whole, ranks, keeper, all.place().stop);
     auto news =
         describe(all.members(), keepers, all.agree(std::to_string(bytes)).by_rank(ranks.size()));
+    // The last snapshot may have been cut short, so what is safest is a matter of what is there.
+    const auto oldest = whole.at.step - setup_->max_lost_steps;
+    secured_ = best_to_keep(inventory(), oldest, whole.at.step).value_or(version{0, oldest});
+    pending_ = {all.place().generation, whole.at.step};
+    taker_->take(whole, pending_, secured_);
     is_on_ = true;
-    pending_step_ = whole.at.step;
-    secured_step_ = pending_step_ - setup_->max_lost_steps;  // So that the first step has one.
     return news;
   }
 
   bool must_wait_at(std::int64_t step) const {
-    return is_on_ && step - secured_step_ >= setup_->max_lost_steps;
+    return is_on_ && step - secured_.step >= setup_->max_lost_steps;
   }
 
   bool is_busy() const {
@@ -58,10 +63,10 @@ class snapshot_policy {
   }
 
   /// After a step in whose vote no rank was busy.
-  void take(const state_contents& whole, version previous) {
+  void take(const state_contents& whole) {
     if (!is_on_) return;
-    taker_->take(whole, previous);
-    secured_step_ = std::exchange(pending_step_, whole.at.step);
+    secured_ = std::exchange(pending_, whole.at);
+    taker_->take(whole, pending_, secured_);
   }
 
  private:
@@ -79,7 +84,7 @@ class snapshot_policy {
     const auto& path = setup_->snapshot_memory;
     event news{
         "snapshots", 0, {{"bytes_per_host", fullest}, {"max_lost_steps", setup_->max_lost_steps}}};
-    news.fields["owner"] = path.starts_with("/proc/") ? "the launcher" : path;
+    news.fields["owner"] = vault::is_lent(path) ? "the launcher" : path;
     if (path.empty()) news.fields["owner"] = "each process";
     news.fields["replicas"] = by_host.size() > 1 ? "another host" : "another process";
     if (keepers.empty()) news.fields["replicas"] = "none";
@@ -89,8 +94,8 @@ class snapshot_policy {
   snapshotter* taker_;
   const options* setup_;
   bool is_on_ = false;
-  std::int64_t secured_step_ = 0;
-  std::int64_t pending_step_ = 0;
+  version secured_;
+  version pending_;
 };
 
 }  // namespace stint::detail

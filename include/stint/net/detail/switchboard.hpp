@@ -89,6 +89,7 @@ class switchboard {
 
  private:
   static constexpr seconds introduction_timeout{10};
+  static constexpr std::size_t most_callers = 192;
   static constexpr std::uint32_t longest_introduction = 64;
 
   struct link {
@@ -119,17 +120,21 @@ class switchboard {
     return key;
   }
 
+  /// Callers that say nothing must not use up the descriptors, so the rest wait in the kernel.
   void accept() {
     socket_address from;
-    while (auto socket = accept_from(listener_.fd(), from)) {
-      callers_[open(std::move(socket), 0, from.ip())] = deadline_after(introduction_timeout);
+    while (callers_.size() < most_callers) {
+      auto socket = accept_from(listener_.fd(), from);
+      if (!socket) break;
+      callers_[open(std::move(socket), 0, from.ip())] = clock::now();
     }
-    if (would_block()) {
+    if (callers_.size() < most_callers && would_block()) {
       listener_.notify_when(readiness::readable);
+      if (!callers_.empty())
+        tick_by(deadline_after(introduction_timeout, callers_.begin()->second));
     } else {
-      tick_by(deadline_after(seconds{0.1}));  // It may have run out of descriptors.
+      tick_by(deadline_after(seconds{0.01}));
     }
-    if (!callers_.empty()) tick_by(callers_.begin()->second);
   }
 
   void serve(std::uint64_t key) {
@@ -189,11 +194,12 @@ class switchboard {
 
   void tick() {
     next_tick_ = instant::max();
-    while (!callers_.empty() && clock::now() >= callers_.begin()->second) {
+    while (!callers_.empty()) {
+      const auto patience = callers_.size() < most_callers ? introduction_timeout : seconds{1};
+      if (elapsed_since(callers_.begin()->second) < patience) break;
       close(callers_.begin()->first, regroup{"it said nothing"});
     }
-    if (!callers_.empty()) tick_by(callers_.begin()->second);
-    listener_.notify_when(readiness::readable);
+    accept();
     if (on_.tick) on_.tick();
   }
 
@@ -207,7 +213,7 @@ class switchboard {
   instant next_tick_ = instant::max();
   watched_socket listener_;
   std::map<std::uint64_t, link> links_;
-  std::map<std::uint64_t, instant> callers_;  ///< By when they must have introduced themselves.
+  std::map<std::uint64_t, instant> callers_;  ///< Not yet introduced, and when each called.
   std::map<process_id, std::vector<std::uint64_t>> routes_;  ///< The first link is the one to use.
   std::uint64_t links_opened_ = 0;
   handlers on_;
