@@ -44,8 +44,8 @@ namespace exit_status {
 inline constexpr int success = 0;
 inline constexpr int failure = 1;
 inline constexpr int bad_input = 2;
-inline constexpr int give_up = 70;
 inline constexpr int replace_me = 75;
+inline constexpr int give_up = 79;
 }  // namespace exit_status
 
 }  // namespace stint

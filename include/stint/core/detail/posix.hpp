@@ -93,6 +93,7 @@ class scope_exit {
   explicit scope_exit(Action action) : action_{std::move(action)} {}
   scope_exit(const scope_exit&) = delete;
   scope_exit& operator=(const scope_exit&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~scope_exit() { action_(); }
 
  private:

@@ -83,12 +83,8 @@ class donation_service {
   }
 
  private:
-  enum class errand : std::uint64_t {
-    block,
-    inventory,
-    read_slot,
-    put_replica
-  };  // NOLINT: no padding
+  // NOLINTNEXTLINE(performance-enum-size): a request is sent as it is, so it has no padding.
+  enum class errand : std::uint64_t { block, inventory, read_slot, put_replica };
 
   struct request {
     errand kind{};

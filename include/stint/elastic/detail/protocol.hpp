@@ -20,6 +20,7 @@
 #include <stint/elastic/detail/liveness.hpp>
 #include <stint/elastic/detail/patience.hpp>
 #include <stint/elastic/detail/sitting.hpp>
+#include <stint/elastic/detail/thread_check.hpp>
 #include <stint/elastic/detail/usher.hpp>
 
 namespace stint::detail {
@@ -41,6 +42,7 @@ class protocol {
         admission_{self, shape},
         peers_{shape.heartbeat_timeout},
         patience_{shape},
+        thread_{shape},
         sitting_{io, self.id()} {}
 
   protocol(const protocol&) = delete;
@@ -60,8 +62,7 @@ class protocol {
     if (phase_ == phase::gathering || usher_.has_news()) {
       next = std::min(next, deadline_after(short_tick, now_));
     }
-    if (stuck_) next = std::min(next, eviction_due_);
-    if (excused_until_ > now_) next = std::min(next, excused_until_);
+    next = std::min(next, thread_.next_tick(now_));
     return phase_ == phase::left ? instant::max() : next;
   }
 
@@ -80,22 +81,18 @@ class protocol {
 
   /// The training thread is not the one that a stall of that generation is waiting for.
   void vouch(std::int64_t generation) {
-    vouched_for_ = std::max(vouched_for_, generation);
-    if (vouched_for_ >= sitting_.place().generation) release();
+    if (thread_.vouch(generation)) release();
   }
 
   /// While it waits for a generation, it is vouched for in all.
   void set_joining(bool joining) {
-    joining_ = joining;
-    if (!joining) return;
-    thread_due_.reset();
-    release();
+    if (thread_.set_joining(joining)) release();
   }
 
   /// Nobody counts as hung before then.
   void excuse_until(instant end) {
-    excused_until_ = end;
-    sitting_.excuse(self_.id(), now_ < end, phase_ == phase::seated);
+    thread_.excuse_until(end);
+    check_thread();
   }
 
   // From the network.
@@ -124,7 +121,6 @@ class protocol {
     if (phase_ == phase::seeking && now_ >= next_survey_) request_survey();
     if (phase_ == phase::gathering) try_to_seal();
     report_wards();
-    excuse_until(excused_until_);
     check_thread();
     check_patience();
   }
@@ -144,13 +140,14 @@ class protocol {
     if (admission_.job_is_complete(run)) return finish();
     if (phase_ == phase::gathering) {
       if (newest > generation_) seek(seconds{0});
-    } else if (newest < generation_ || stuck_) {
-      seek_after_pause();
-    } else if (admission_.may_claim(run, gave_up_on_, now_)) {
+      return;
+    }
+    const bool may_act = newest >= generation_ && !thread_.is_suspect();
+    if (may_act && admission_.may_claim(run, gave_up_on_, now_)) {
       phase_ = phase::claiming;
       claimed_ = std::max(newest + 1, first_generation_);
       io_->try_claim(admission_.claim_for(claimed_));
-    } else if (admission_.may_follow(run)) {
+    } else if (may_act && admission_.may_follow(run)) {
       approach(run);
     } else {
       seek_after_pause();
@@ -256,7 +253,7 @@ class protocol {
     seek(patience_.next_pause() + (phase_ == phase::parked ? seconds{0} : my_turn()));
   }
 
-  bool wants_survey() const { return !surveying_ && !stuck_; }
+  bool wants_survey() const { return !surveying_ && !thread_.is_suspect(); }
 
   void request_survey() {
     if (!wants_survey()) return;
@@ -310,7 +307,7 @@ class protocol {
 
   void greet(bool unasked) {
     auto own = sitting_.attendance();
-    if (stuck_) own.state = presence::stuck;
+    if (thread_.is_suspect()) own.state = presence::stuck;
     io_->send(leader_, hello{generation_, {own}, std::vector(unasked ? 1 : 0, self_)});
   }
 
@@ -332,7 +329,7 @@ class protocol {
   }
 
   void release() {
-    if (!std::exchange(stuck_, false) || phase_ == phase::left) return;
+    if (phase_ == phase::left) return;
     if (shape_.restart_processes) return leave("restarting; " + fault_.cause);
     if (phase_ == phase::following) greet(false);
   }
@@ -363,7 +360,7 @@ class protocol {
       peers_.watch(leader_, now_);
     } else {
       phase_ = phase::seated;
-      if (!joining_ && !thread_due_) thread_due_ = deadline_after(shape_.hang_timeout, now_);
+      thread_.on_seated(now_);
       sitting_.begin(answer, shape_.fan_out);
       for (const auto& each : sitting_.place().neighbours()) peers_.watch(each, now_);
       park_all(answer.spares);
@@ -388,14 +385,15 @@ class protocol {
     for (const auto& [from, content] : std::exchange(early_, {})) on_message(from, content);
   }
 
-  /// A thread can hang in a generation that has ended, where no watchdog counts its progress.
   void check_thread() {
-    if (stuck_ && now_ >= eviction_due_) {
+    if (phase_ == phase::left) return;
+    sitting_.excuse(self_.id(), thread_.is_excused(now_), phase_ == phase::seated);
+    if (thread_.hangs(now_)) {
       if (shape_.restart_processes) io_->report(hang_event(sitting_.place(), self_));
-      return leave("its training thread hangs; " + fault_.cause);
+      leave("its training thread hangs; " + fault_.cause);
+    } else if (thread_.is_late_to_join(now_)) {
+      abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
     }
-    if (!thread_due_ || now_ < std::max(*thread_due_, excused_until_)) return;
-    abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
   }
 
   void check_patience() {
@@ -527,11 +525,10 @@ class protocol {
   /// Whether this process stays in the job.
   bool announce_end(const fault& why, process_id informant = 0) {
     fault_ = why;
-    stuck_ = why.kind == fault_kind::stalled && !sitting_.is_waiting() && !joining_ &&
-             vouched_for_ < generation_;
-    eviction_due_ = deadline_after(std::min(shape_.heartbeat_timeout, shape_.hang_timeout), now_);
+    if (why.kind == fault_kind::stalled && !sitting_.is_waiting())
+      thread_.on_stall(generation_, now_);
     sitting_.end(why, informant);
-    if (!shape_.restart_processes || stuck_) return true;
+    if (!shape_.restart_processes || thread_.is_suspect()) return true;
     phase_ = phase::left;
     if (why.kind != fault_kind::none) leave("restarting; " + why.cause);
     return false;
@@ -575,18 +572,15 @@ class protocol {
   patience patience_;
   instant now_;
 
-  phase phase_ = phase::seeking;
+  thread_check thread_;
   std::int64_t generation_ = 0;  ///< The newest that this process has led or asked to join.
   std::vector<std::pair<process_id, message>> early_;
 
-  bool surveying_ = false;
   instant next_survey_;
   contact leader_;
   std::int64_t gave_up_on_ = 0;
   std::optional<instant> gathered_since_;  ///< In a roll call that is known to be reachable.
-  bool yields_ = false;                    ///< It waits out a claimant that it cannot reach.
   usher usher_;
-  int waits_for_doormen_ = 0;
 
   std::int64_t claimed_ = 0;
   std::optional<convener> convener_;
@@ -594,13 +588,12 @@ class protocol {
   std::map<process_id, process> spares_;
 
   sitting sitting_;
-  fault fault_;         ///< What ended the last generation.
-  bool stuck_ = false;  ///< After a stall, until the training thread is vouched for.
-  instant eviction_due_;
-  std::optional<instant> thread_due_;
-  std::int64_t vouched_for_ = 0;
-  bool joining_ = false;
-  instant excused_until_;
+  fault fault_;  ///< What ended the last generation.
+
+  int waits_for_doormen_ = 0;
+  phase phase_ = phase::seeking;
+  bool surveying_ = false;
+  bool yields_ = false;  ///< It waits out a claimant that it cannot reach.
   bool must_record_finish_ = false;
 };
 

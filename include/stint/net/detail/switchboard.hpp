@@ -152,7 +152,7 @@ class switchboard {
     }
   }
 
-  void deliver(const link& from, std::string frame) try {
+  void deliver(const link& from, std::string frame) const try {
     on_.received(from.peer, std::move(frame));
   } catch (const std::exception& problem) {
     throw malformed{problem.what()};
