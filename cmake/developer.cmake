@@ -20,6 +20,7 @@ endif()
 
 string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror")
 if(STINT_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1")
   string(APPEND CMAKE_CXX_FLAGS " -g1 -fsanitize=${STINT_SANITIZE} -fno-sanitize-recover=all")
   # g++ warns that the thread sanitizer cannot follow the fences inside Asio.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -174,7 +174,7 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
       members, whole, mesh_, rescue.is_anything_split(),
       [&] { return take_inventory(members, job_->donations, job_->memory); });
   state_ = &whole;
-  if (setup.checkpoint_every > 0) job_->checkpoints.prepare(whole, mesh_);
+  if (setup.checkpoint_every > 0 && !memory_use) job_->checkpoints.prepare(whole, mesh_);
   watchdog_->progress(setup.hang_timeout);
 
   event news{"restore"};
@@ -204,7 +204,11 @@ bool term::commit(const std::function<void()>& update, const step_report& report
 
   const step_vote flags{report.skip, save_is_due, save_is_due && job_->checkpoints.busy()};
   auto mine = tally::of(mesh_.rank(), flags.text());
-  mine.busy = job_->snapshot_times.is_busy();
+  // Two passes over the state's memory behind one step would hold up the next.
+  const auto& snapshots = job_->snapshot_times;
+  const bool prepares = snapshots.is_on() && every > 0 && steps_made_ == 1;
+  const bool is_taken = (save_is_due || prepares) && every > 2 && snapshots.is_on();
+  mine.busy = snapshots.is_busy() || (is_taken && !snapshots.must_wait_at(next.step));
   const auto votes = vote(round_kind::step, std::move(mine));
   const auto agreed = step_vote::outcome(votes);
   whole.invalidate();
@@ -220,6 +224,8 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   } else if (agreed.save) {
     blocked_ += time_taken([&] { job_->checkpoints.save(whole, mesh_, next); });
     saved_step_ = next.step;
+  } else if (prepares) {
+    job_->checkpoints.prepare(whole, mesh_);
   }
   return !agreed.skip;
 }
