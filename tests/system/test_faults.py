@@ -138,13 +138,14 @@ def test_below_the_minimum_the_job_saves_what_it_has_and_waits(tmp_path, layout)
         assert stint("checkpoint", "verify", folder).returncode == 0
         assert max(steps(tmp_path)) - saved <= (32 if layout else 1)
         assert len(job.events("generation")) == 1
-        shutil.copytree(tmp_path / "checkpoints", tmp_path / "elsewhere/checkpoints")
+        copy = tmp_path / "elsewhere/checkpoints" / folder.name
+        shutil.copytree(folder, copy, ignore=shutil.ignore_patterns(".*", "receipts"))
 
         run_to_end(tmp_path, "-n 3 --min 3 --processes 1", program)
         assert job.wait() == 0
     assert len(set(pids(first)) & set(pids(job.events("generation")[-1]))) == 2
     resumed = run_to_end(tmp_path / "elsewhere", "-n 2", paced(max(steps(tmp_path)), layout))
-    assert resumed.events("restore")[0]["step"] >= saved
+    assert resumed.events("restore")[0]["step"] == saved
 
 
 def test_a_job_that_stays_below_its_minimum_fails_in_the_end(tmp_path):

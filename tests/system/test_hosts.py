@@ -37,12 +37,12 @@ def test_a_host_loses_power_and_no_storage_is_read(tmp_path, with_coordinator):
         cluster.partition([])
         cluster.launch(victim)
         last = job.wait_for_training(6, after=first["generation"])
-    lost = [each for each in first["members"] if each["host"] == victim]
-    assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [
-        ("process went silent", lost)
-    ]
-    assert len(set(pids(first)) & set(pids(last))) == 4
-    assert {each["source"] for each in job.events("restore")[1:]} == {"snapshot"}
+        lost = [each for each in first["members"] if each["host"] == victim]
+        assert [(f["cause"], f["culprits"]) for f in job.events("fault")] == [
+            ("process went silent", lost)
+        ]
+        assert len(set(pids(first)) & set(pids(last))) == 4
+        assert {each["source"] for each in job.events("restore")[1:]} == {"snapshot"}
 
 
 @pytest.mark.parametrize("with_coordinator", [True, False])
@@ -56,8 +56,8 @@ def test_the_majority_trains_on_and_takes_the_others_back(tmp_path, with_coordin
         assert len(job.events("generation")) == 2
         cluster.partition([])
         last = job.wait_for_training(6, after=during["generation"])
-    assert set(pids(last)) == set(pids(first))
-    assert len(set(steps(tmp_path))) == max(steps(tmp_path))
+        assert set(pids(last)) == set(pids(first))
+        assert len(set(steps(tmp_path))) == max(steps(tmp_path))
 
 
 def test_of_two_equal_halves_exactly_one_trains(tmp_path):

@@ -11,7 +11,18 @@ from pathlib import Path
 
 import pytest
 
-from support import SLOWDOWN, TINY_GPT, Job, checkpoints, kill, paced, pids, read_safetensors, run_to_end, steps
+from support import (
+    SLOWDOWN,
+    TINY_GPT,
+    Job,
+    checkpoints,
+    kill,
+    paced,
+    pids,
+    read_safetensors,
+    run_to_end,
+    steps,
+)
 
 ENDLESS = paced(10**8, "--sharded")
 SLOT_BYTES, IMAGE_START = 1 << 40, 2 << 20
@@ -190,9 +201,9 @@ def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, hos
         damage(memory / host)
     with launch("a") as job, launch("b"):
         job.wait_for_training(2, after=first["generation"])
-    assert sources(job)[1:] == [source]
-    assert 1 <= len(job.events("damage")) <= 8
-    assert "snapshot on" in job.events("damage")[0]["cause"]
+        assert sources(job)[1:] == [source]
+        assert 1 <= len(job.events("damage")) <= 8
+        assert "snapshot on" in job.events("damage")[0]["cause"]
 
 
 def test_a_step_that_a_later_generation_abandoned_never_comes_back(tmp_path, memory):

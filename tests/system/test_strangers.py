@@ -66,7 +66,10 @@ def test_strangers_are_dropped_and_logged_and_disturb_nothing(tmp_path):
 
 
 def test_a_crowd_that_says_nothing_cannot_use_up_the_descriptors(tmp_path):
-    with Job(tmp_path, "-n 2", paced(10**8, "--checkpoint-every 10")) as job, contextlib.ExitStack() as crowd:
+    with (
+        Job(tmp_path, "-n 2", paced(10**8, "--checkpoint-every 10")) as job,
+        contextlib.ExitStack() as crowd,
+    ):
         first = job.wait_for_training(2)
         resource.prlimit(first["coordinator_pid"], resource.RLIMIT_NOFILE, (600, 600))
         for port in listening_ports(first["coordinator_pid"]) * 300:
