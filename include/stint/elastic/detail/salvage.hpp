@@ -12,6 +12,7 @@
 
 #include <stint/checkpoint/detail/publish.hpp>
 #include <stint/checkpoint/detail/vault.hpp>
+#include <stint/core/event.hpp>
 
 namespace stint::detail {
 

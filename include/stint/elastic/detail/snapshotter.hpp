@@ -17,6 +17,7 @@
 #include <stint/checkpoint/detail/shard_plan.hpp>
 #include <stint/checkpoint/detail/staging_area.hpp>
 #include <stint/core/detail/worker.hpp>
+#include <stint/core/event.hpp>
 #include <stint/core/state.hpp>
 #include <stint/elastic/detail/donation.hpp>
 
