@@ -1,6 +1,8 @@
 // Jobs of one rank, in this process: what a generation does for traffic that it cannot see.
 #include <atomic>
+#include <cmath>
 #include <latch>
+#include <random>
 
 #include "support.hpp"
 
@@ -141,6 +143,38 @@ TEST_CASE("while storage stalls, training goes on and each save that is skipped 
     comes_back.set_value();
   });
   CHECK(stint::list_checkpoints(dir.store()).back().at.step == 50);
+}
+
+TEST_CASE("master weights with stochastic rounding resume bit for bit") {
+  const auto train_to = [](const test::scratch_dir& dir, std::int64_t steps) {
+    std::array<float, 64> master{};
+    std::array<float, 64> rounded{};
+    std::minstd_rand random{1};
+    stint::state state;
+    state.add("master", master);
+    state.add("rounded", rounded);
+    state.add_small("random", random);
+    stint::options setup;
+    setup.run_dir = dir.path();
+    stint::cpu::stream stream;
+    const auto update = [&] {
+      for (std::size_t i = 0; i < master.size(); ++i) {
+        master[i] += 0.37F - 0.01F * rounded[i];
+        rounded[i] = std::floor(master[i] + std::uniform_real_distribution<float>{}(random));
+      }
+    };
+    stint::job<stint::host>{setup}.run([&](auto& gen) {
+      gen.restore(state);
+      while (gen.steps_remain(steps)) gen.commit(stream, update);
+    });
+    return std::pair{master, rounded};
+  };
+  const test::scratch_dir whole;
+  const test::scratch_dir interrupted;
+  const auto expected = train_to(whole, 20);
+  CHECK((train_to(interrupted, 7) != expected));
+  CHECK((train_to(interrupted, 20) == expected));
+  CHECK(stint::summarise(stint::read_events(interrupted.store()).events).repeated_steps == 0);
 }
 
 TEST_CASE("work that no abort ends goes to the handler") {
