@@ -29,7 +29,7 @@ class staging_area {
   explicit staging_area(std::shared_ptr<copier> device, std::optional<file_range> backing = {})
       : device_{std::move(device)}, backing_{backing} {}
 
-  static std::size_t footprint(const tensor_file& file) {
+  static std::size_t footprint(const auto& file) {
     return round_up(file.bytes, tensor_file::alignment);
   }
 

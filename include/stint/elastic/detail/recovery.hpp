@@ -75,7 +75,13 @@ class recovery {
 
   /// The coordinator asks the stores for all.
   bool coordinator_finds(const std::function<bool()>& question) const {
-    return agree(place_.is_coordinator() && question() ? "yes" : "").answers.contains("yes");
+    bool found = false;
+    try {
+      found = place_.is_coordinator() && question();
+    } catch (const storage_error& problem) {
+      throw regroup{problem.what()};
+    }
+    return agree(found ? "yes" : "").answers.contains("yes");
   }
 
   std::pair<restored_from, version> choose_and_fetch(const std::function<void()>& initialise) {
@@ -97,24 +103,14 @@ class recovery {
   /// Whatever lies beyond `start` in some memory or folder must never come back.
   version fork_from(version start) const {
     coordinator_finds([&] {
-      try {
-        records_->record_fork(place_.generation, start);
-      } catch (const storage_error& problem) {
-        throw regroup{problem.what()};
-      }
+      records_->record_fork(place_.generation, start);
       return true;
     });
     return start;
   }
 
   bool is_abandoned(version at) const {
-    return coordinator_finds([&] {
-      try {
-        return records_->is_abandoned(at);
-      } catch (const storage_error& problem) {
-        throw regroup{problem.what()};
-      }
-    });
+    return coordinator_finds([&] { return records_->is_abandoned(at); });
   }
 
   std::optional<version> load_snapshot() {

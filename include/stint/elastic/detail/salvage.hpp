@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/publish.hpp>
+#include <stint/checkpoint/detail/staging_area.hpp>
 #include <stint/checkpoint/detail/vault.hpp>
 #include <stint/core/event.hpp>
 
@@ -36,7 +37,7 @@ inline bool flush_slot(const vault& memory, const slot_label& label, const any_s
       }
     }
     run.create(key_below(checkpoint_key(label.at), file.name), image);
-    start += round_up(file.bytes, tensor_file::alignment);
+    start += staging_area::footprint(file);
   }
   return !is_complete(run, label.at) && hand_in(run, receipt, label.rank);
 }

@@ -113,7 +113,7 @@ class snapshot_loader {
         };
         sources.emplace(part.name, source{&part, read_chunk});
       }
-      start += round_up(file.bytes, tensor_file::alignment);
+      start += staging_area::footprint(file);
     }
   }
 

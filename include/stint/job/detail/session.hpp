@@ -67,7 +67,7 @@ class term {
 
  private:
   STINT_INLINE state_contents& restored() const;
-  STINT_INLINE std::vector<std::string> poll(const std::string& answer);
+  STINT_INLINE tally agree(const std::string& answer);
   STINT_INLINE tally vote(round_kind kind, tally answer);
   STINT_INLINE void hold_inquest(const std::string& testimony);
   STINT_INLINE void await_replacements();

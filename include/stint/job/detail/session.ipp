@@ -54,8 +54,7 @@ std::int64_t term::step() const { return restored().at.step; }
 
 bootstrap term::rendezvous() {
   const auto exchange = [this](const std::string& mine) {
-    return job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), mine))
-        .by_rank(mesh_.size());
+    return agree(mine).by_rank(mesh_.size());
   };
   const auto& setup = job_->setup;
   return {.rank = mesh_.rank(),
@@ -245,9 +244,8 @@ tally term::vote(round_kind kind, tally answer) {
 }
 
 void term::hold_inquest(const std::string& testimony) {
-  const auto all =
-      job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), testimony));
-  if (const auto mismatch = call_audit::find_mismatch(all)) throw config_error{*mismatch};
+  if (const auto mismatch = call_audit::find_mismatch(agree(testimony)))
+    throw config_error{*mismatch};
 }
 
 void term::await_replacements() {
@@ -315,9 +313,8 @@ state_contents& term::restored() const {
   return *state_;
 }
 
-std::vector<std::string> term::poll(const std::string& answer) {
-  return job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), answer))
-      .distinct();
+tally term::agree(const std::string& answer) {
+  return job_->control.round(number_, round_kind::exchange, tally::of(mesh_.rank(), answer));
 }
 
 /// Also waits for a periodic save that is still being written.
@@ -327,9 +324,9 @@ void term::save_final_step() {
     try {
       job_->checkpoints.flush();
     } catch (const error& problem) {
-      return poll(problem.what()).back();
+      return agree(problem.what()).distinct().back();
     }
-    return poll("").back();
+    return agree("").distinct().back();
   };
   const auto is_durable = [&] {
     const auto all =
@@ -337,7 +334,7 @@ void term::save_final_step() {
     const bool found = std::ranges::any_of(all, [&](const auto& each) {
       return each.at.step == whole.at.step && each.at.generation >= whole.at.generation;
     });
-    return poll(found ? "durable" : "").back() == "durable";
+    return agree(found ? "durable" : "").distinct().back() == "durable";
   };
 
   auto failure = failure_of_any_write();
