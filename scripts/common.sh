@@ -46,7 +46,8 @@ build() {
   [[ ! -e /usr/include/boost/asio.hpp ]] || boost=
   install_packages g++ cmake ninja-build ccache pkgconf $boost libssl-dev libfmt-dev \
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
-    libcurl4-openssl-dev python3-pytest jq openssl iproute2 nftables
+    libcurl4-openssl-dev libhwloc-dev libibverbs-dev libpugixml-dev libyaml-cpp-dev \
+    python3-pytest jq openssl iproute2 nftables
   [[ ${1:-all} != all ]] || unpack_etcd
   [[ -e $build_dir/build.ninja ]] || cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
   cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
