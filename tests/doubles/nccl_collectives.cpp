@@ -95,7 +95,7 @@ ncclResult_t launch(const kernel& work) {
   if (comm->blocking) return work.put_on_stream(), ncclSuccess;
 
   stream.reserved_by_nccl = true;
-  comm->polls_to_go = 2;
+  comm->polls_to_go = number("LAUNCH_POLLS", 2);
   comm->put_off = [work, &stream](bool goes_ahead) {
     stream.reserved_by_nccl = false;
     if (goes_ahead) work.put_on_stream();

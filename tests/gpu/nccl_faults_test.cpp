@@ -51,6 +51,24 @@ TEST_CASE("a remote error is found by polling, and cured by an abort") {
   });
 }
 
+TEST_CASE("a stream is the caller's again when a failure has cut a launch short") {
+  for (const auto* polls : {"5", "1000000000"}) {
+    on_processes(1, [&](rank_process& self) {
+      set_variable("DOUBLES_LAUNCH_POLLS", polls);
+      gpu_number number{self.gpu()};
+      nccl comm{self.setup, self.gpu()};
+      comm.call_native(number.stream, [&](ncclComm_t raw) {
+        comm.abort();
+        auto* data = number.data.view().data();
+        return ncclAllReduce(data, data, 1, ncclInt32, ncclSum, raw, number.stream.native_handle());
+      });
+      number.set(7);
+      CHECK_FAILS(regroup, "aborted", comm.wait());
+      CHECK(number.get() == 7);
+    });
+  }
+}
+
 TEST_CASE("an abort that hangs goes to the handler, although nobody waits") {
   with_fault("hung_abort", [](nccl& comm, auto& fatal) {
     CHECK(fatal.get() == "an NCCL abort did not return");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -16,6 +17,7 @@
 #include <stint/comm/detail/graph_hooks.hpp>
 #include <stint/comm/detail/nccl_handle.hpp>
 #include <stint/core/detail/parallel_tasks.hpp>
+#include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/ticker.hpp>
 
 namespace stint::detail {
@@ -99,7 +101,9 @@ class nccl_family {
     const std::scoped_lock turn{calling_};
     const bool captured = stream != nullptr && check_stream(*stream);
     attempt([&] { gpu_.make_current(); });
+    const scope_exit launch_is_over{[&] { launching_ = false; }};
     inside([&] {
+      launching_ = stream != nullptr;
       member.in_call = true;
       member.captured = member.captured || captured;
       check_nccl(action(), name);
@@ -113,6 +117,7 @@ class nccl_family {
       member.in_call = false;
       return true;
     });
+    if (launching_ && member.in_call) see_launch_out(member);
   }
 
   /// Until `done`, or a failure, or the timeout.
@@ -180,6 +185,7 @@ class nccl_family {
  private:
   static constexpr seconds tick{0.01};
   static constexpr seconds moment{1e-4};
+  static constexpr seconds launch_grace{0.1};
 
   std::vector<handle> members() {
     const std::scoped_lock lock{inside_};
@@ -211,6 +217,18 @@ class nccl_family {
         "cannot abort a communicator while a graph refers to it"};
   }
 
+  /// A failure has cut a call short, but NCCL's thread may still launch it, behind whatever the
+  /// caller puts on the stream next. That ends with the launch or with the abort.
+  void see_launch_out(const nccl_handle& member) {
+    while (!halted_ && !failure_.is_fatal()) {
+      if (const std::scoped_lock lock{inside_}; !halted_) {
+        if (state_of(member.comm) != ncclInProgress) return;
+      }
+      std::this_thread::sleep_for(moment);
+    }
+    if (!graphs_.any() && !failure_.is_fatal()) await_tasks();
+  }
+
   /// Throws what has gone wrong.
   void inspect() const {
     for (const auto& each : members_) {
@@ -228,10 +246,12 @@ class nccl_family {
   seconds keep() {
     if (failure_ && !halt_due_) {
       halt_due_ = deadline_after(abort_timeout_);
+      launch_due_ = deadline_after(std::min(launch_grace, abort_timeout_ / 4));
       if (on_failure_ && !ending_in_order_) on_failure_(failure_.cause());
     }
     if (const std::unique_lock lock{inside_, std::try_to_lock}; lock && !halted_) {
-      halt_due_ ? halt() : attempt([&] { inspect(); });
+      attempt([&] { inspect(); });
+      if (halt_due_ && (!launching_ || clock::now() > launch_due_)) halt();
     }
     // While graphs live an abort cannot end, and releasing them is up to the user's thread.
     const bool stuck = !halted_ || (!graphs_.any() && unsettled_ && !tasks_.idle());
@@ -289,6 +309,8 @@ class nccl_family {
 
   first_failure failure_;
   std::optional<instant> halt_due_;
+  std::atomic<bool> launching_ = false;  ///< A call onto a stream is being taken in.
+  instant launch_due_;
   std::atomic<bool> halted_ = false;
   std::recursive_mutex settling_;  ///< A hook may destroy a communicator.
   std::atomic<bool> unsettled_ = true;
