@@ -54,21 +54,29 @@ template <class T, reduction Op>
   reduce_vectors<T, Op>(out, a, b, bytes);
 }
 
-/// Every processor with AVX2 converts halves in hardware. The builtins spare users <immintrin.h>.
+using eight_halves [[gnu::vector_size(16)]] = short;
+using eight_floats [[gnu::vector_size(32)]] = float;
+
+/// Compilers differ in their builtins for this, and <immintrin.h> would slow users' builds.
+[[gnu::target("avx2,f16c")]] inline eight_floats widen_halves(const std::byte* from) {
+  eight_halves narrow;
+  eight_floats wide;
+  std::memcpy(&narrow, from, sizeof narrow);
+  asm("vcvtph2ps {%1, %0|%0, %1}" : "=x"(wide) : "x"(narrow));
+  return wide;
+}
+
+/// Every processor with AVX2 converts halves in hardware.
 template <reduction Op>
 [[gnu::target("avx2,f16c")]] void reduce_with_f16c(std::byte* out, const std::byte* a,
                                                    const std::byte* b, std::size_t bytes) {
-  using halves [[gnu::vector_size(16)]] = short;
-  for (std::size_t at = 0; at < bytes; at += sizeof(halves)) {
-    halves narrow;
-    std::memcpy(&narrow, a + at, sizeof narrow);
-    auto left = __builtin_ia32_vcvtph2ps256(narrow);
-    std::memcpy(&narrow, b + at, sizeof narrow);
-    const auto right = __builtin_ia32_vcvtph2ps256(narrow);
+  for (std::size_t at = 0; at < bytes; at += sizeof(eight_halves)) {
+    auto left = widen_halves(a + at);
+    const auto right = widen_halves(b + at);
     if constexpr (Op == reduction::min) left = right < left ? right : left;
     if constexpr (Op == reduction::max) left = left < right ? right : left;
     if constexpr (Op == reduction::sum) left += right;
-    narrow = __builtin_ia32_vcvtps2ph256(left, /*to nearest even*/ 0);
+    const eight_halves narrow = __builtin_ia32_vcvtps2ph256(left, /*to nearest even*/ 0);
     std::memcpy(out + at, &narrow, sizeof narrow);
   }
 }
