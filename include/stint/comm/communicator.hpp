@@ -24,6 +24,8 @@ struct bootstrap {
   text_exchange exchange{};
   /// Ranks that give different names never share memory. Empty means this machine's name.
   std::string host{};
+  /// Ranks that give the same name share a fast network, such as a rack's. Empty means unknown.
+  std::string domain{};
   /// Where ranks on other hosts reach this one.
   std::string address = "127.0.0.1";
   /// How long a call may wait for its peers.
