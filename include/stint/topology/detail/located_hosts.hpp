@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include <stint/topology/slot.hpp>
+
+namespace stint::detail {
+
+template <class Range>
+int count_of(const Range& range) {
+  return static_cast<int>(range.size());
+}
+
+/// Numbers names from 0, in the order of their first use. They must outlive it.
+class name_numbers {
+ public:
+  int operator()(std::string_view name) {
+    return numbers_.try_emplace(name, count_of(numbers_)).first->second;
+  }
+
+ private:
+  std::unordered_map<std::string_view, int> numbers_;
+};
+
+struct located_host {
+  std::string_view name;
+  const topology::location* where;
+  std::vector<int> slots{};
+  int domain = 0;  ///< Numbered from 0, in the order of the hosts.
+};
+
+/// In the order of the slots. Where those of a host disagree, one that knows a domain is believed.
+inline std::vector<located_host> hosts_of(const std::vector<topology::slot>& slots) {
+  std::vector<located_host> hosts;
+  name_numbers host_numbers;
+  for (int number = 0; const auto& each : slots) {
+    const int host = host_numbers(each.host);
+    if (host == count_of(hosts)) hosts.push_back({each.host, &each.where});
+    const auto*& known = hosts[host].where;
+    if (std::tie(known->nvlink_domain, known->switches) <
+        std::tie(each.where.nvlink_domain, each.where.switches)) {
+      known = &each.where;
+    }
+    hosts[host].slots.push_back(number++);
+  }
+
+  name_numbers names;
+  std::vector<int> by_name;
+  for (int domains = 0; auto& each : hosts) {
+    const int name = names(each.where->nvlink_domain);
+    if (name == count_of(by_name))
+      by_name.push_back(domains++);
+    else if (each.where->nvlink_domain.empty())
+      by_name[name] = domains++;
+    each.domain = by_name[name];
+  }
+  return hosts;
+}
+
+/// In slots.
+inline std::vector<int> domain_sizes(const std::vector<topology::slot>& slots) {
+  std::vector<int> sizes;
+  for (const auto& each : hosts_of(slots)) {
+    if (each.domain == count_of(sizes)) sizes.push_back(0);
+    sizes[each.domain] += count_of(each.slots);
+  }
+  return sizes;
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include <stint/topology/detail/keeper_choice.hpp>
+#include <stint/topology/detail/mesh_fit.hpp>
+#include <stint/topology/detail/reseating.hpp>
+#include <stint/topology/detail/run_building.hpp>
+#include <stint/topology/detail/slot_tree.hpp>
+#include <stint/topology/placement.hpp>
+
+namespace stint::topology {
+
+STINT_INLINE int confinement(const std::vector<slot>& slots, const request& wanted) {
+  return detail::mesh_fit{slots, wanted}.default_confinement();
+}
+
+STINT_INLINE int capacity(const std::vector<slot>& slots, int confined) {
+  return detail::whole_runs(detail::domain_sizes(slots), confined);
+}
+
+STINT_INLINE placement place(const std::vector<slot>& slots, const request& wanted) {
+  const int size = detail::mesh_fit{slots, wanted}.world_size(wanted.confined);
+  const detail::slot_tree tree{slots};
+  const bool has_past =
+      std::ranges::any_of(slots, [](const slot& each) { return each.previous_rank.has_value(); });
+  auto placed = has_past ? detail::reseating::place(tree, wanted, size)
+                         : detail::run_builder::place(tree, wanted, size);
+  for (int& each : placed.ranks) each = tree.slot_number(each);
+  for (int& each : placed.spares) each = tree.slot_number(each);
+  return placed;
+}
+
+STINT_INLINE std::vector<int> moved_ranks(const std::vector<slot>& slots, const request& wanted,
+                                          const placement& placed) {
+  const detail::replica_layout layout{wanted, detail::count_of(placed.ranks)};
+  std::vector<int> before;
+  before.reserve(placed.ranks.size());
+  for (const int each : placed.ranks) before.push_back(slots[each].previous_rank.value_or(-1));
+  return layout.moved(before);
+}
+
+STINT_INLINE std::vector<int> choose_keepers(const std::vector<slot>& by_rank) {
+  return detail::keeper_choice::of(detail::slot_tree{by_rank});
+}
+
+}  // namespace stint::topology
