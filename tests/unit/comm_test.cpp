@@ -4,28 +4,86 @@
 #include <latch>
 #include <limits>
 #include <random>
+#include <set>
 
 #include <stint/comm/detail/succession.hpp>
 
 #include "comm_conformance.hpp"
+#include "comm_traffic.hpp"
 
 using stint::regroup;
 
 namespace {
 
-/// One rank for each letter of `hosts`. Ranks with the same letter share memory.
-void on_hosts(const std::string& hosts, const std::function<void(stint::host&)>& body,
+/// One rank for each letter of `layout`, as `test::layout_of` reads it.
+void on_hosts(const std::string& layout, const std::function<void(stint::host&)>& body,
               stint::seconds timeout = stint::seconds{60}) {
   const test::scratch_dir dir;
-  const auto size = static_cast<int>(hosts.size());
+  const auto ranks = test::layout_of(layout);
+  const auto size = static_cast<int>(ranks.size());
   test::on_ranks(size, [&](int rank) {
     auto setup = stint::bootstrap_through(dir.store(), rank, size);
-    setup.host = hosts.substr(static_cast<std::size_t>(rank), 1);
+    setup.host = ranks[static_cast<std::size_t>(rank)].host;
+    setup.domain = ranks[static_cast<std::size_t>(rank)].domain;
     setup.timeout = timeout;
     stint::host comm{setup};
     body(comm);
   });
 }
+
+template <class T>
+std::vector<T> noise(int rank, std::size_t count) {
+  std::mt19937 random{static_cast<unsigned>(rank)};
+  std::uniform_real_distribution<float> draw{-1, 1};
+  std::vector<T> data(count);
+  for (auto& each : data) each = static_cast<T>(draw(random) / 3);
+  return data;
+}
+
+template <class T>
+std::vector<T> sum_of_noise(stint::host& comm, std::size_t count) {
+  auto data = noise<T>(comm.rank(), count);
+  stint::cpu::stream stream;
+  comm.all_reduce(data, stream);
+  comm.wait();
+  return data;
+}
+
+/// The different results that the ranks of all those layouts get.
+std::set<std::vector<float>> sums_on(const std::vector<std::string>& layouts, std::size_t count) {
+  std::mutex mutex;
+  std::set<std::vector<float>> sums;
+  for (const auto& layout : layouts) {
+    on_hosts(layout, [&](stint::host& comm) {
+      const auto sum = sum_of_noise<float>(comm, count);
+      const std::scoped_lock lock{mutex};
+      sums.insert(sum);
+    });
+  }
+  return sums;
+}
+
+/// The root mean square of the error in a sum of noise.
+template <class T>
+double rounding_error(const std::string& layout, std::size_t count) {
+  double squares = 0;
+  on_hosts(layout, [&](stint::host& comm) {
+    const auto sum = sum_of_noise<T>(comm, count);
+    if (comm.rank() != 0) return;
+    std::vector<double> exact(count);
+    for (int rank = 0; rank < comm.size(); ++rank) {
+      const auto terms = noise<T>(rank, count);
+      for (std::size_t i = 0; i < count; ++i) exact[i] += static_cast<float>(terms[i]);
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      squares += std::pow(static_cast<float>(sum[i]) - exact[i], 2);
+    }
+  });
+  return std::sqrt(squares / static_cast<double>(count));
+}
+
+constexpr std::size_t small_bytes = 4096;
+constexpr std::size_t large_bytes = std::size_t{3} << 20U;
 
 }  // namespace
 
@@ -40,24 +98,184 @@ TEST_CASE("the host backend conforms in shared memory, over TCP and on both") {
   }
 }
 
-TEST_CASE("sums have the same bits on every rank and in every run") {
-  for (const std::size_t count : {100U, 300'000U}) {
-    std::mutex mutex;
-    std::vector<std::vector<float>> sums;
-    for (const char* hosts : {"aaaaaaaaa", "aaaaaaaaa", "abcdefghi"}) {
-      on_hosts(hosts, [&](stint::host& comm) {
-        std::mt19937 random{static_cast<unsigned>(comm.rank())};
-        std::vector<float> data(count);
-        std::ranges::generate(data, [&] { return std::normal_distribution<float>{}(random); });
-        stint::cpu::stream stream;
+TEST_CASE("the host backend conforms on uneven and interleaved hosts and domains") {
+  for (const std::string layout : {"a1b2c1d2", "a1b2c1a1b2a1d2", "a1bc1bd"}) {
+    on_hosts(layout, [&](stint::host& comm) {
+      CAPTURE(layout);
+      test::conformance{comm}.run();
+    });
+  }
+}
+
+TEST_CASE("all-reduce is right on random layouts, and in groups that are too wide for one step") {
+  std::vector<std::string> layouts{"abcdefghijk", "aaaaabaaaaa", "a1b1c1d1e1f1g1h1i1j2j2"};
+  std::mt19937 random{5};
+  while (layouts.size() < 15) layouts.push_back(test::random_layout(random, 12));
+  for (const auto& layout : layouts) {
+    on_hosts(layout, [&](stint::host& comm) {
+      CAPTURE(layout);
+      stint::cpu::stream stream;
+      for (const std::size_t count : {1U, 2048U, 2049U, 70'001U}) {
+        // Each rank sets a bit of its own, so a term that is lost or repeated shows.
+        std::vector<std::uint64_t> data(count);
+        std::vector<std::uint64_t> expected(count);
+        for (std::size_t i = 0; i < count; ++i) {
+          data[i] = (i + 1) << comm.rank();
+          expected[i] = ((i + 1) << comm.size()) - (i + 1);
+        }
         comm.all_reduce(data, stream);
         comm.wait();
-        const std::scoped_lock lock{mutex};
-        sums.push_back(data);
+        CHECK(data == expected);
+      }
+    });
+  }
+}
+
+TEST_CASE("sums have the same bits on every rank and in every run") {
+  for (const std::size_t count : {100U, 300'000U}) {
+    for (const std::string layout : {"aaaaaaaaa", "abcdefghi", "abcabcaab", "a1b2c1d2a1b2e3a1a1"}) {
+      CAPTURE(layout);
+      CHECK(sums_on({layout, layout}, count).size() == 1);
+    }
+  }
+}
+
+TEST_CASE("ranks that are all equally far apart add as those of one host do") {
+  CHECK(sums_on({"aaaaaaaaa", "abcdefghi"}, 300'000).size() == 1);
+  for (const std::size_t count : {100U, 300'000U}) {
+    CHECK(sums_on({"aaaa", "a1a2a1a2", "abcd", "a1b1c1d1", "a1b2c3d4"}, count).size() == 1);
+  }
+}
+
+TEST_CASE("a split keeps its ranks' hosts and domains") {
+  const auto with_domains = sums_on({"a1b2c1d2a1"}, 1000);
+  REQUIRE(with_domains != sums_on({"abcda"}, 1000));
+  on_hosts("a1e3b2c1e3d2a1", [&](stint::host& comm) {
+    const bool is_left_out = comm.rank() == 1 || comm.rank() == 4;
+    auto group = comm.split(is_left_out ? 1 : 0, 0);
+    if (!is_left_out) CHECK(with_domains.contains(sum_of_noise<float>(group, 1000)));
+  });
+}
+
+TEST_CASE_TEMPLATE("16-bit sums lose no more across racks than on one host", T, stint::bfloat16,
+                   stint::float16) {
+  for (const std::size_t count : {8000U, 50'000U}) {
+    const double on_one_host = rounding_error<T>("aaaaaaaa", count);
+    CHECK(on_one_host > 0);
+    CHECK(rounding_error<T>("a1b2c1d2a1b2c1a1", count) <= on_one_host);
+  }
+}
+
+TEST_CASE("on two racks of two hosts, all-reduce crosses with fewer bytes and rounds than a ring") {
+  const auto layout = test::layout_of("a1b2c1d2a1b2c1d2a1b2c1d2a1b2c1d2");
+  const auto tree = test::traffic::of(layout, large_bytes);
+  const auto ring = test::traffic::of_flat(layout, large_bytes);
+  CHECK(tree.across(test::domains).most_bytes_out == large_bytes);
+  CHECK(ring.across(test::domains).most_bytes_out == large_bytes * 30 / 16);
+  CHECK(tree.across(test::domains).rounds == 2);
+  CHECK(ring.across(test::domains).rounds == 4);
+  CHECK(tree.across(test::hosts).most_bytes_out == large_bytes * 6 / 4);
+  CHECK(ring.across(test::hosts).most_bytes_out == large_bytes * 30 / 16);
+  CHECK(tree.across(test::hosts).rounds == 4);
+  CHECK(ring.across(test::hosts).rounds == 8);
+
+  const auto small_tree = test::traffic::of(layout, small_bytes);
+  const auto small_ring = test::traffic::of_flat(layout, small_bytes);
+  CHECK(small_tree.across(test::domains).most_bytes_out == small_bytes);
+  CHECK(small_ring.across(test::domains).most_bytes_out == small_bytes * 30 / 16);
+  CHECK(small_tree.across(test::domains).rounds == 1);
+  CHECK(small_ring.across(test::domains).rounds == 4);
+  CHECK(small_tree.across(test::hosts).most_bytes_out == small_bytes * 2);
+  CHECK(small_tree.across(test::hosts).rounds == 3);
+  CHECK(small_ring.across(test::hosts).rounds == 8);
+}
+
+TEST_CASE("a host that has lost a rank sends no more than a whole one") {
+  const auto layout = test::layout_of("abababa");
+  for (const auto bytes : {small_bytes, large_bytes}) {
+    CHECK(test::traffic::of(layout, bytes).across(test::hosts).most_bytes_out == bytes);
+  }
+  CHECK(test::traffic::of_flat(layout, small_bytes).across(test::hosts).most_bytes_out ==
+        small_bytes * 3 * 4);
+}
+
+TEST_CASE("on any layout, all-reduce crosses each boundary with the fewest bytes possible") {
+  std::mt19937 random{7};
+  for (int round = 0; round < 100; ++round) {
+    const auto text = test::random_layout(random, 24);
+    CAPTURE(text);
+    const auto layout = test::layout_of(text);
+    const auto tree = test::traffic::of(layout, large_bytes);
+    const auto ring = test::traffic::of_flat(layout, large_bytes);
+    const auto small = test::traffic::of(layout, small_bytes);
+    const auto small_flat = test::traffic::of_flat(layout, small_bytes);
+    for (const auto boundary : {test::hosts, test::domains}) {
+      const auto ours = tree.across(boundary);
+      const auto theirs = ring.across(boundary);
+      // All sides but one must send their sum, and get the result.
+      CHECK(ours.bytes == 2 * (ours.sides - 1) * large_bytes);
+      CHECK(ours.bytes <= theirs.bytes);
+      CHECK(ours.rounds <= theirs.rounds);
+      CHECK(ours.most_bytes_out < 2 * large_bytes);
+    }
+    CHECK(small.across(test::domains).rounds <= small_flat.across(test::domains).rounds);
+  }
+}
+
+TEST_CASE("a ring enters each domain once") {
+  const stint::detail::rank_tree tree{0, test::layout_of("a1b2cd1a1eb2")};
+  CHECK(tree.ring() == std::vector{0, 4, 3, 1, 6, 2, 5});
+}
+
+TEST_CASE("among a thousand hosts, a rank has few peers and an all-reduce few rounds") {
+  std::vector<stint::detail::whereabouts> layout;
+  while (layout.size() < 1000) layout.push_back({std::to_string(layout.size())});
+  const stint::detail::rank_tree tree{0, layout};
+  std::set<int> peers;
+  for (std::size_t piece = 0; piece < tree.period(); ++piece) {
+    const auto role = tree.role_for(piece);
+    peers.insert(role.children.begin(), role.children.end());
+    if (role.parent) peers.insert(*role.parent);
+  }
+  CHECK(peers.size() <= 64);
+  layout.resize(200);
+  CHECK(test::traffic::of(layout, small_bytes).across(test::hosts).rounds == 5);
+}
+
+TEST_CASE("one rank's abort fails the all-reduce of every rank of a tree, before any deadline") {
+  for (const std::size_t count : {1U, 1'000'000U}) {
+    for (const int quitter : {0, 3, 6}) {
+      std::latch warmed_up{7};
+      on_hosts("a1b2c1d2a1b2c1", [&](stint::host& comm) {
+        auto data = sum_of_noise<float>(comm, count);
+        warmed_up.arrive_and_wait();
+        stint::cpu::stream stream;
+        if (comm.rank() == quitter) return comm.abort();
+        comm.all_reduce(data, stream);
+        CHECK_FAILS(regroup, "lost rank", comm.wait());
       });
     }
-    CHECK(std::ranges::count(sums, sums.front()) == 27);
   }
+}
+
+TEST_CASE("a rank hears that its parent has failed in their first all-reduce") {
+  // Rank 0 sums for rank 1 and fails on the call of rank 2, so it never has a result to pass on.
+  std::latch failed{1};
+  on_hosts("aab", [&](stint::host& comm) {
+    stint::cpu::stream stream;
+    std::vector<float> data(8);
+    if (comm.rank() == 2) {
+      comm.send(data, 0, stream);
+      return failed.wait();
+    }
+    comm.all_reduce(data, stream);
+    if (comm.rank() == 0) {
+      CHECK_FAILS(stint::config_error, "where rank 2 called send", comm.wait());
+      return;
+    }
+    CHECK_FAILS(regroup, "lost rank 0", comm.wait());
+    failed.count_down();
+  });
 }
 
 TEST_CASE("a call returns at once, and runs in its stream's order and in the order of calls") {

@@ -6,23 +6,26 @@
 #include <utility>
 #include <vector>
 
+#include <stint/comm/detail/rank_tree.hpp>
 #include <stint/comm/detail/schedule.hpp>
+#include <stint/comm/detail/tree_passes.hpp>
 #include <stint/core/mesh.hpp>
 
 namespace stint::detail {
 
-/// Turns calls into schedules. The order of every sum depends only on the ring and the element
+/// Turns calls into schedules. The order of every sum depends only on the layout and the element
 /// count, never on timing, and all ranks end with the same bits.
 class host_algorithms {
  public:
   using runner = std::function<void(const schedule&)>;
 
-  host_algorithms(int rank, std::vector<int> ring, runner run)
-      : rank_{rank},
-        size_{static_cast<int>(ring.size())},
-        place_{static_cast<int>(std::ranges::find(ring, rank) - ring.begin())},
-        ring_{std::move(ring)},
-        run_{std::move(run)} {}
+  host_algorithms(rank_tree tree, runner run)
+      : tree_{std::move(tree)},
+        rank_{tree_.rank()},
+        size_{static_cast<int>(tree_.ring().size())},
+        place_{place_among(tree_.ring())},
+        run_{std::move(run)},
+        has_met_(tree_.ring().size()) {}
 
   void perform(const call& request) {
     if (size_ == 1) return copy(request.in, request.out);
@@ -53,7 +56,7 @@ class host_algorithms {
   static constexpr std::size_t segment_bytes = std::size_t{256} << 10U;
   /// Up to here, one hop to every rank beats the ring's 2(n - 1) hops.
   static constexpr std::size_t direct_bytes = std::size_t{16} << 10U;
-  static constexpr int direct_ranks = 8;
+  static constexpr std::size_t direct_ranks = rank_tree::widest;
 
   template <class Byte>
   static std::span<Byte> span_of(basic_view<Byte> data) {
@@ -73,9 +76,15 @@ class host_algorithms {
     return whole.slice(static_cast<std::size_t>(begin), static_cast<std::size_t>(end - begin));
   }
 
+  std::size_t ranks() const { return static_cast<std::size_t>(size_); }
+
+  int place_among(const std::vector<int>& members) const {
+    return static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  }
+
   /// The rank that many places further along the ring.
   int neighbour(int places) const {
-    return ring_[static_cast<std::size_t>(((place_ + places) % size_ + size_) % size_)];
+    return tree_.ring()[static_cast<std::size_t>(((place_ + places) % size_ + size_) % size_)];
   }
 
   view scratch(std::size_t count, dtype type) {
@@ -84,8 +93,20 @@ class host_algorithms {
   }
 
   void all_reduce(view data, schedule& plan) {
-    if (data.bytes() <= direct_bytes && size_ <= direct_ranks) return reduce_directly(data, plan);
-    const auto slice_count = ring_.size() * segment_bytes / size_of(data.type());
+    if (data.count() == 0) return;
+    if (tree_.has_tiers()) return reduce_over_tree(data, plan);
+    if (data.bytes() <= direct_bytes && ranks() <= direct_ranks) {
+      return reduce_directly(data, tree_.ring(), plan);
+    }
+    // Among equally distant hosts the ring moves no more bytes, and long segments hide its hops.
+    if (tree_.spans_hosts() && data.bytes() < ranks() * direct_bytes) {
+      return reduce_over_tree(data, plan);
+    }
+    reduce_around_ring(data, plan);
+  }
+
+  void reduce_around_ring(view data, schedule& plan) {
+    const auto slice_count = ranks() * segment_bytes / size_of(data.type());
     for (std::size_t first = 0; first < data.count(); first += slice_count) {
       const auto slice = data.slice(first, std::min(slice_count, data.count() - first));
       plan.outflows.push_back({neighbour(1), span_of(share(slice, rank_))});
@@ -98,18 +119,56 @@ class host_algorithms {
     run_(plan);
   }
 
-  void reduce_directly(view data, schedule& plan) {
-    const auto all = scratch(data.count() * ring_.size(), data.type());
-    copy(data, share(all, rank_));
-    for (int hop = 1; hop < size_; ++hop) {
-      plan.outflows.push_back({neighbour(hop), span_of(data)});
-      plan.inflows.push_back({neighbour(-hop), span_of(share(all, neighbour(-hop)))});
+  /// Each of the `members` sends to all the others, and adds in their order.
+  void reduce_directly(view data, const std::vector<int>& members, schedule& plan) {
+    const auto count = members.size();
+    const auto mine = static_cast<std::size_t>(place_among(members));
+    const auto all = scratch(data.count() * count, data.type());
+    const auto term = [&](std::size_t i) { return all.slice(i * data.count(), data.count()); };
+    copy(data, term(mine));
+    for (std::size_t hop = 1; hop < count; ++hop) {
+      const auto behind = (mine + count - hop) % count;
+      plan.outflows.push_back({members[(mine + hop) % count], span_of(data)});
+      plan.inflows.push_back({members[behind], span_of(term(behind))});
     }
     run_(plan);
-    for (int rank = 1; rank < size_; ++rank) {
-      plan.kernel(data.data(), rank == 1 ? all.data() : data.data(), share(all, rank).data(),
-                  data.bytes());
+    for (std::size_t i = 1; i < count; ++i) {
+      plan.kernel(data.data(), i == 1 ? all.data() : data.data(), term(i).data(), data.bytes());
     }
+  }
+
+  /// The slowest boundary takes two rounds, or one if the data is small.
+  void reduce_over_tree(view data, schedule& plan) {
+    tree_passes passes{plan, plan};
+    std::vector<int> leaders;
+    if (data.bytes() <= direct_bytes) {
+      const auto role = tree_.role_below_leaders();
+      passes.add(span_of(data), role);
+      if (!role.parent) leaders = tree_.leaders();
+    } else {
+      passes.add_in_pieces(span_of(data), tree_);
+    }
+    meet(leaders, passes.up, plan);
+    run_(passes.up);
+    if (!leaders.empty()) reduce_directly(data, leaders, plan);
+    run_(passes.down);
+  }
+
+  /// Opens the pipes to and from new peers. Only an open pipe tells that its writer has failed,
+  /// and a parent would otherwise open none until it had the result.
+  void meet(const std::vector<int>& leaders, const schedule& up, schedule plan) {
+    std::byte said{};
+    std::byte heard{};
+    const auto greet = [&](int peer) {
+      if (peer == rank_ || has_met_[static_cast<std::size_t>(peer)]) return;
+      has_met_[static_cast<std::size_t>(peer)] = true;
+      plan.outflows.push_back({peer, {&said, 1}});
+      plan.inflows.push_back({peer, {&heard, 1}});
+    };
+    for (const auto& each : up.inflows) greet(each.peer);
+    for (const auto& each : up.outflows) greet(each.peer);
+    for (const int peer : leaders) greet(peer);
+    if (!plan.inflows.empty()) run_(plan);
   }
 
   void reduce_scatter(const_view in, view out, const schedule& empty_plan) {
@@ -117,7 +176,7 @@ class host_algorithms {
     for (std::size_t first = 0; first < out.count(); first += segment_count) {
       const auto count = std::min(segment_count, out.count() - first);
       const auto mine_for = [&](int rank) { return share(in, rank).slice(first, count); };
-      const auto partial_sums = scratch(count * ring_.size(), in.type());
+      const auto partial_sums = scratch(count * ranks(), in.type());
       auto plan = empty_plan;
       plan.outflows.push_back({neighbour(1), span_of(mine_for(neighbour(-1)))});
       for (int hop = 2; hop <= size_; ++hop) {
@@ -173,11 +232,12 @@ class host_algorithms {
     all_reduce({&token, 1, dtype::u8}, plan);
   }
 
+  rank_tree tree_;
   int rank_;
   int size_;
   int place_;
-  std::vector<int> ring_;
   runner run_;
+  std::vector<bool> has_met_;
   std::vector<std::byte> scratch_;
 };
 

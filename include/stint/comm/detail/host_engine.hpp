@@ -24,7 +24,7 @@ class host_engine {
   explicit host_engine(const bootstrap& setup)
       : setup_{setup},
         pipes_{std::in_place, reactor_, setup},
-        algorithms_{setup.rank, pipes_->ring_order(), [this](const schedule& plan) { run(plan); }},
+        algorithms_{{setup.rank, pipes_->layout()}, [this](const schedule& plan) { run(plan); }},
         on_stop_{setup.stop, [this] { abort(); }} {
     setup_.exchange = nullptr;
   }

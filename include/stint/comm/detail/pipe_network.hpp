@@ -2,14 +2,15 @@
 
 #include <array>
 #include <cstring>
+#include <functional>
 #include <list>
-#include <map>
 #include <memory>
 #include <sstream>
 #include <string>
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
+#include <stint/comm/detail/rank_tree.hpp>
 #include <stint/comm/detail/shared_pipe.hpp>
 #include <stint/comm/detail/tcp_pipe.hpp>
 #include <stint/core/detail/random.hpp>
@@ -30,14 +31,18 @@ class pipe_network {
     listeners_.emplace_back(reactor, std::move(remote));
     listeners_.emplace_back(reactor, listen_on(socket_address::local(local_name)));
 
+    // A name may be long or hold spaces. If two got one hash, only speed would suffer.
+    const auto domain = setup.domain.empty() ? 0 : std::hash<std::string>{}(setup.domain);
     std::ostringstream mine;
     mine << random_bits() << ' ' << random_bits() << ' ' << bound.ip() << ' ' << bound.port() << ' '
-         << local_name << ' ' << namespace_identity("net") << '/'
+         << local_name << ' ' << domain << ' ' << namespace_identity("net") << '/'
          << (setup.host.empty() ? host_name() : setup.host);
     for (const auto& text : setup.size > 1 ? setup.exchange(mine.str()) : std::vector{mine.str()}) {
       std::istringstream fields{text};
       auto& next = peers_.emplace_back();
-      fields >> next.token[0] >> next.token[1] >> next.ip >> next.port >> next.local_name;
+      fields >> next.token[0] >> next.token[1] >> next.ip >> next.port >> next.local_name >>
+          next.domain;
+      if (next.domain == "0") next.domain.clear();
       std::getline(fields, next.host);
     }
     if (static_cast<int>(peers_.size()) != setup.size) {
@@ -45,17 +50,11 @@ class pipe_network {
     }
   }
 
-  /// The ranks with each host's together, so that a ring enters a host once.
-  std::vector<int> ring_order() const {
-    std::map<std::string, std::size_t> place;
-    std::vector<std::vector<int>> hosts;
-    for (int rank = 0; const auto& each : peers_) {
-      const auto [found, is_new] = place.emplace(each.host, hosts.size());
-      (is_new ? hosts.emplace_back() : hosts[found->second]).push_back(rank++);
-    }
-    std::vector<int> order;
-    for (const auto& ranks : hosts) order.insert(order.end(), ranks.begin(), ranks.end());
-    return order;
+  std::vector<whereabouts> layout() const {
+    std::vector<whereabouts> ranks;
+    ranks.reserve(peers_.size());
+    for (const auto& each : peers_) ranks.push_back({each.host, each.domain});
+    return ranks;
   }
 
   pipe_writer& writer_to(int rank) {
@@ -101,6 +100,7 @@ class pipe_network {
     std::string ip;
     int port = 0;
     std::string local_name;
+    std::string domain;
     std::string host;
     std::unique_ptr<pipe_writer> writer;
     std::unique_ptr<pipe_reader> reader;

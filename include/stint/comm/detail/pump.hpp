@@ -28,7 +28,15 @@ class pump {
     return advance(inbound_, &pump::receive, request_wakeups) || sent;
   }
 
-  int awaited_rank() const { return (inbound_.empty() ? outbound_ : inbound_).front().peer; }
+  /// The peer of the earliest flow that is left, since later ones may be waiting for that.
+  int awaited_rank() const {
+    const auto& lanes = inbound_.empty() ? outbound_ : inbound_;
+    const lane* earliest = &lanes.front();
+    for (const auto& each : lanes) {
+      if (each.flows[each.current] < earliest->flows[earliest->current]) earliest = &each;
+    }
+    return earliest->peer;
+  }
 
  private:
   struct lane {
@@ -45,8 +53,10 @@ class pump {
     std::vector<lane> lanes;
     for (std::size_t i = 0; i < flows.size(); ++i) {
       if ((flows[i].*bytes).empty()) continue;
-      if (lanes.empty() || lanes.back().peer != flows[i].peer) lanes.push_back({flows[i].peer});
-      lanes.back().flows.push_back(i);
+      std::size_t at = 0;
+      while (at < lanes.size() && lanes[at].peer != flows[i].peer) ++at;
+      if (at == lanes.size()) lanes.push_back({flows[i].peer});
+      lanes[at].flows.push_back(i);
     }
     return lanes;
   }
@@ -88,14 +98,16 @@ class pump {
   }
 
   std::size_t receive(lane& from, bool wake) {
+    const auto& flow = plan_->inflows[from.flows[from.current]];
+    auto& done = received_[from.flows[from.current]];
+    const auto ready = flow.source ? received_[*flow.source] : flow.into.size();
+    if (ready == done) return 0;
     auto* pipe = pipes_->reader_from(from.peer);
     if (pipe == nullptr) return 0;
     if (wake) pipe->request_wakeup();
     if (from.header_done < sizeof(signature)) return receive_header(from, *pipe);
 
-    const auto& flow = plan_->inflows[from.flows[from.current]];
-    auto& done = received_[from.flows[from.current]];
-    const auto target = flow.into.subspan(done, std::min(turn_bytes, flow.into.size() - done));
+    const auto target = flow.into.subspan(done, std::min(turn_bytes, ready - done));
     std::size_t moved = 0;
     if (flow.operand == nullptr) {
       moved = pipe->read_some(target);

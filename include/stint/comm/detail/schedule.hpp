@@ -26,6 +26,8 @@ struct schedule {
     std::span<std::byte> into;
     /// If set, `into` gets this combined with what arrives.
     const std::byte* operand = nullptr;
+    /// The inflow that produces the operand. This one keeps behind it, which fixes a sum's order.
+    std::optional<std::size_t> source{};
   };
 
   struct outflow {

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/core/mesh.hpp>
+
+namespace stint::detail {
+
+/// Where a rank runs. A host is in the domain that its lowest rank names.
+struct whereabouts {
+  std::string host;
+  /// Empty if unknown. Such hosts do not make one domain.
+  std::string domain{};
+};
+
+/// Ranks grouped by host and hosts by domain, as seen from one rank.
+///
+/// Data is reduced in numbered pieces. In each group one rank, the piece's keeper there, collects
+/// the sums of the group's parts, so a piece leaves a group once and comes back once. The parts
+/// take turns at keeping, which spreads the load over their links whatever their sizes.
+class rank_tree {
+ public:
+  /// The most parts in a group. Larger groups are divided, which bounds a rank's connections.
+  static constexpr std::size_t widest = 8;
+
+  /// A rank adds its children's sums of a piece to its own, in this order, and tells its parent.
+  struct role {
+    std::vector<int> children{};
+    std::optional<int> parent{};
+  };
+
+  rank_tree(int rank, const std::vector<whereabouts>& ranks) : rank_{rank} {
+    grouping by_host;
+    for (int each = 0; const auto& at : ranks) by_host.add(at.host, {.first = each++});
+    grouping by_domain;
+    for (auto& host : by_host.groups) {
+      const auto& domain = ranks[static_cast<std::size_t>(host.front().first)].domain;
+      by_domain.add(domain, join(std::move(host)));
+    }
+    std::vector<group> domains;
+    domains.reserve(by_domain.groups.size());
+    for (auto& domain : by_domain.groups) domains.push_back(join(std::move(domain)));
+
+    spans_hosts_ = by_host.groups.size() > 1;
+    has_tiers_ = spans_hosts_ && (by_host.groups.size() < ranks.size() ||
+                                  (domains.size() > 1 && domains.size() < ranks.size()));
+    root_ = join(std::move(domains));
+    survey(root_);
+  }
+
+  int rank() const { return rank_; }
+  bool spans_hosts() const { return spans_hosts_; }
+  /// Whether some ranks are nearer to each other than to the rest.
+  bool has_tiers() const { return has_tiers_; }
+
+  /// The ranks with each group's together, so that a ring enters a host or a domain once.
+  const std::vector<int>& ring() const { return ring_; }
+
+  /// How many parts the outermost group has.
+  std::size_t width() const { return root_.parts.size(); }
+  /// After this many pieces, all parts of every group have had as many turns.
+  std::size_t period() const { return root_.period; }
+
+  role role_for(std::size_t piece) const { return role_in(root_, piece); }
+
+  /// The role in bringing a sum only as far as the `leaders`.
+  role role_below_leaders() const { return role_in(root_.parts[root_.own_part], 0); }
+
+  /// One rank from each outermost part.
+  std::vector<int> leaders() const {
+    std::vector<int> ranks;
+    ranks.reserve(width());
+    for (const auto& part : root_.parts) ranks.push_back(part.first);
+    return ranks;
+  }
+
+ private:
+  /// No message has more pieces that are worth balancing.
+  static constexpr std::size_t longest_period = std::size_t{1} << 16U;
+
+  /// One without parts is a single rank.
+  struct group {
+    int first = 0;  ///< Its lowest rank.
+    std::vector<group> parts{};
+    std::size_t period = 1;
+    std::size_t own_part = 0;  ///< If this rank is in the group.
+
+    int keeper(std::size_t turn) const {
+      return parts.empty() ? first : parts[turn % parts.size()].keeper(turn / parts.size());
+    }
+  };
+
+  /// Sorts parts by name, in the order in which the names first come. A nameless one stays alone.
+  struct grouping {
+    std::map<std::string, std::size_t> places;
+    std::vector<std::vector<group>> groups;
+
+    void add(const std::string& name, group part) {
+      const auto place =
+          name.empty() ? groups.size() : places.emplace(name, groups.size()).first->second;
+      if (place == groups.size()) groups.emplace_back();
+      groups[place].push_back(std::move(part));
+    }
+  };
+
+  static group join(std::vector<group> parts) {
+    if (parts.size() == 1) return std::move(parts.front());
+    if (parts.size() > widest) return join(bundles_of(std::move(parts)));
+    std::size_t period = 1;
+    for (const auto& part : parts) period = std::min(std::lcm(period, part.period), longest_period);
+    period *= parts.size();
+    const int first = parts.front().first;
+    return {first, std::move(parts), period};
+  }
+
+  static std::vector<group> bundles_of(std::vector<group> parts) {
+    std::vector<group> bundles;
+    const auto count = static_cast<int>(std::min(widest, (parts.size() - 1) / widest + 1));
+    for (int index = 0; index < count; ++index) {
+      const auto [begin, end] = position{index, count}.share_of(std::ssize(parts));
+      bundles.push_back(join({parts.begin() + begin, parts.begin() + end}));
+    }
+    return bundles;
+  }
+
+  /// Puts a group's ranks on the ring, and says whether this rank is among them.
+  bool survey(group& whole) {
+    if (whole.parts.empty()) return ring_.emplace_back(whole.first) == rank_;
+    bool is_here = false;
+    for (std::size_t i = 0; i < whole.parts.size(); ++i) {
+      if (!survey(whole.parts[i])) continue;
+      is_here = true;
+      whole.own_part = i;
+    }
+    return is_here;
+  }
+
+  static role role_in(const group& whole, std::size_t turn) {
+    const auto count = whole.parts.size();
+    if (count == 0) return {};
+    auto mine = role_in(whole.parts[whole.own_part], turn / count);
+    if (mine.parent) return mine;
+    if (turn % count != whole.own_part) {
+      mine.parent = whole.keeper(turn);
+      return mine;
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      if (i != whole.own_part) mine.children.push_back(whole.parts[i].keeper(turn / count));
+    }
+    return mine;
+  }
+
+  int rank_;
+  bool spans_hosts_ = false;
+  bool has_tiers_ = false;
+  group root_;
+  std::vector<int> ring_;
+};
+
+}  // namespace stint::detail
