@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
+from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import Row, Workbench, spread
 from stint_job import BUILD, ROOT, Job
@@ -145,6 +146,8 @@ def main() -> int:
             frozen,
             membership,
             overload,
+            placement,
+            hierarchy,
         )
     }
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)

@@ -1,9 +1,10 @@
-"""Hosts in network namespaces of their own, on one switch. The tests use it too."""
+"""Hosts in network namespaces of their own, on one switch or in racks. The tests use it too."""
 
 import contextlib
+import json
 import subprocess
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -27,7 +28,7 @@ class Namespace:
         self.enter = ["nsenter", f"--net={path}"]
 
     def run(self, program: str, script: str) -> None:
-        flag = "-batch" if program == "ip" else "-f"
+        flag = "-f" if program == "nft" else "-batch"
         subprocess.run([*self.enter, program, flag, "-"], input=script, text=True, check=True)
 
 
@@ -44,14 +45,14 @@ class Cluster:
     ) -> None:
         self.run_dir, self.options, self.program, self.env = run_dir, options, program, env or {}
         self.switch = Namespace()
-        self.switch.run("ip", "link add name switch up type bridge")
+        self.make_switches()
         self.hosts = {f"host{i + 1}": Namespace() for i in range(count)}
         self.addresses = {name: f"192.0.2.{i + 1}" for i, name in enumerate(self.hosts)}
         self.jobs: dict[str, Job] = {}
         self.earlier_output = ""
         for name, host in self.hosts.items():
             cable = f"type veth peer name eth0 netns {host.keeper.pid}"
-            self.switch.run("ip", f"link add name {name} up master switch {cable}")
+            self.switch.run("ip", f"link add name {name} up master {self.switch_of(name)} {cable}")
             host.run(
                 "ip",
                 f"link set lo up\nlink set eth0 up\naddr add {self.addresses[name]}/24 dev eth0",
@@ -80,6 +81,15 @@ class Cluster:
     def output(self) -> str:
         return self.earlier_output + "".join(job.output for job in self.jobs.values())
 
+    def make_switches(self) -> None:
+        self.switch.run("ip", "link add name switch up type bridge")
+
+    def switch_of(self, name: str) -> str:
+        return "switch"
+
+    def env_of(self, name: str) -> dict[str, object]:
+        return {**self.env, "STINT_HOST": name}
+
     def launch(self, name: str) -> None:
         if name in self.jobs:
             self.earlier_output += self.jobs[name].output
@@ -87,7 +97,7 @@ class Cluster:
             self.run_dir,
             f"{self.options} --address {self.addresses[name]}",
             self.program,
-            {**self.env, "STINT_HOST": name},
+            self.env_of(name),
             self.hosts[name].enter,
         )
 
@@ -104,3 +114,55 @@ class Cluster:
         """Its launcher, processes and memory are gone, and no peer is told."""
         self.partition([name])
         self.jobs[name].kill_everything()
+
+
+class TwoRacks(Cluster):
+    """Each rack has a switch, and one link of limited rate joins the two.
+
+    `racks` has 1 or 2 for each host. With `told`, a host learns its rack as it would from Slurm.
+    """
+
+    def __init__(
+        self,
+        racks: Sequence[int],
+        megabits: int,
+        run_dir: Path,
+        options: str,
+        program: str,
+        env: Mapping[str, object] | None = None,
+        told: bool = True,
+    ) -> None:
+        if not can_make_hosts():
+            raise RuntimeError("emulated racks need root or user namespaces, and nftables")
+        self.racks = {f"host{i + 1}": f"rack{rack}" for i, rack in enumerate(racks)}
+        self.megabits, self.told = megabits, told
+        super().__init__(len(racks), run_dir, options, program, env)
+
+    def make_switches(self) -> None:
+        self.switch.run("ip", "link add name uplink1 type veth peer name uplink2")
+        for rack in (1, 2):
+            self.switch.run("ip", f"link add name rack{rack} up type bridge")
+            self.switch.run("ip", f"link set uplink{rack} up master rack{rack}")
+        self.limit_link(self.megabits)
+
+    def switch_of(self, name: str) -> str:
+        return self.racks[name]
+
+    def env_of(self, name: str) -> dict[str, object]:
+        place = {
+            "SLURM_TOPOLOGY_ADDR": f"{self.racks[name]}.{name}" if self.told else name,
+            "SLURM_TOPOLOGY_ADDR_PATTERN": "block.node" if self.told else "node",
+        }
+        return {**super().env_of(name), **place}
+
+    def limit_link(self, megabits: int) -> None:
+        """To that many a second in each direction, in bursts of at most a millisecond's worth."""
+        self.megabits = megabits
+        bucket = f"tbf rate {megabits}mbit burst {megabits * 125} latency 50ms"
+        self.switch.run("tc", "".join(f"qdisc replace dev uplink{i} root {bucket}\n" for i in "12"))
+
+    def bytes_between_racks(self) -> int:
+        """So far, in both directions together."""
+        command = [*self.switch.enter, "tc", "-json", "-statistics", "qdisc", "show"]
+        queues = json.loads(subprocess.check_output(command))
+        return sum(each["bytes"] for each in queues if each["kind"] == "tbf")
