@@ -35,7 +35,7 @@ class node_labels {
   /// From one family of labels, since two would name the same switch twice.
   std::vector<std::string> switches() const {
     auto path = numbered("fabric.topograph.run/tier-", 0);
-    std::reverse(path.begin(), path.end());
+    std::ranges::reverse(path);
     if (path.empty()) {
       path = values_of("network.topology.nvidia.com/",
                        {"core", "datacenter", "spine", "block", "leaf"});

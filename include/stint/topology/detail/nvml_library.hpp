@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include <stint/topology/detail/shared_library.hpp>
+
+// The part of NVML's binary interface that discovery uses, so that building needs no CUDA.
+namespace stint::detail::nvml {
+
+using device = struct opaque_device*;
+using status = int;
+
+inline constexpr status success = 0;
+inline constexpr status not_supported = 3;
+inline constexpr status function_not_found = 13;
+inline constexpr unsigned fabric_not_supported = 0;
+inline constexpr unsigned fabric_completed = 3;
+
+constexpr unsigned struct_version(unsigned size, unsigned number) { return size | number << 24U; }
+
+struct pci_info {
+  std::array<char, 16> legacy_bus_id;
+  unsigned domain, bus, slot, device_id, subsystem_id;
+  std::array<char, 32> bus_id;
+};
+
+struct memory_info {
+  std::uint64_t total, free, used;
+};
+
+/// Version 1, and the start of the later ones.
+struct fabric_state {
+  std::array<std::uint8_t, 16> cluster_uuid;
+  status outcome;
+  unsigned clique;
+  std::uint8_t stage;
+};
+
+struct fabric_info {
+  static constexpr unsigned v2 = struct_version(36, 2);  ///< It ends before the summary.
+  static constexpr unsigned v3 = struct_version(40, 3);
+
+  unsigned version;
+  fabric_state state;
+  unsigned health_mask;
+  std::uint8_t health_summary;
+};
+
+/// The two versions differ only in their names.
+struct platform_info {
+  static constexpr unsigned v1 = struct_version(44, 1);
+  static constexpr unsigned v2 = struct_version(44, 2);
+
+  unsigned version;
+  std::array<std::uint8_t, 16> guid, chassis;
+  std::uint8_t slot, tray, host, peer_type, module;
+};
+
+static_assert(sizeof(pci_info) == 68 && sizeof(fabric_info) == 40 && sizeof(platform_info) == 44);
+
+/// A call that an old driver lacks answers `function_not_found`.
+template <class... Arguments>
+class call {
+ public:
+  call(shared_library::symbol found) : function_{found} {}
+
+  status operator()(Arguments... arguments) const {
+    return function_ != nullptr ? function_(arguments...) : function_not_found;
+  }
+
+ private:
+  status (*function_)(Arguments...);
+};
+
+struct library {
+  shared_library file{"libnvidia-ml.so.1"};
+  call<> init = file.find("nvmlInit_v2");
+  call<> shutdown = file.find("nvmlShutdown");
+  call<unsigned*> count = file.find("nvmlDeviceGetCount_v2");
+  call<unsigned, device*> handle = file.find("nvmlDeviceGetHandleByIndex_v2");
+  call<device, pci_info*> pci = file.find("nvmlDeviceGetPciInfo_v3");
+  call<device, char*, unsigned> name = file.find("nvmlDeviceGetName");
+  call<device, char*, unsigned> uuid = file.find("nvmlDeviceGetUUID");
+  call<device, memory_info*> memory = file.find("nvmlDeviceGetMemoryInfo");
+  call<device, int*, int*> capability = file.find("nvmlDeviceGetCudaComputeCapability");
+  call<device, unsigned, int*> link_state = file.find("nvmlDeviceGetNvLinkState");
+  call<device, fabric_info*> fabric = file.find("nvmlDeviceGetGpuFabricInfoV");
+  call<device, fabric_state*> fabric_v1 = file.find("nvmlDeviceGetGpuFabricInfo");
+  call<device, platform_info*> platform = file.find("nvmlDeviceGetPlatformInfo");
+  call<device, unsigned*> module = file.find("nvmlDeviceGetModuleId");
+  call<device, unsigned*> c2c = file.find("nvmlDeviceGetC2cModeInfoV");
+
+  std::string text_of(status code) const {
+    const char* (*const explain)(status) = file.find("nvmlErrorString");
+    const std::string text = explain != nullptr ? explain(code) : "";
+    // The toolkit's stub explains every error with a banner.
+    const bool is_a_line = !text.empty() && text.find('\n') == std::string::npos;
+    return is_a_line ? text : "error " + std::to_string(code);
+  }
+};
+
+}  // namespace stint::detail::nvml

@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include <stint/core/detail/system.hpp>
+#include <stint/topology/detail/hwloc_probe.hpp>
+#include <stint/topology/detail/nvml_probe.hpp>
+#include <stint/topology/detail/scheduler_probe.hpp>
+#include <stint/topology/detail/verbs_probe.hpp>
+#include <stint/topology/discovery.hpp>
+
+namespace stint {
+namespace detail {
+
+/// The user's word counts most, then the driver's, then the scheduler's. A driver that denies a
+/// domain is believed too: NCCL would not use NVLink, whatever rack the host stands in.
+inline void settle_location(topology::host& host, const std::optional<std::string>& drivers_domain,
+                            const environment& variables) {
+  auto& [domain, switches] = host.where;
+  if (const auto given = variables.text("STINT_NVLINK_DOMAIN")) {
+    domain = *given;
+  } else if (drivers_domain) {
+    if (drivers_domain->empty() && !domain.empty()) {
+      host.unknowns.push_back(fmt::format(
+          "NVML: the GPUs are in no NVLink domain, though the scheduler names {}", domain));
+    }
+    domain = *drivers_domain;
+  }
+  if (const auto given = variables.text("STINT_SWITCHES")) {
+    switches = separated_by(',', *given);
+    std::erase(switches, "");
+  }
+  if (switches.empty()) {
+    host.unknowns.emplace_back(
+        "switches: none is named by SLURM_TOPOLOGY_ADDR, node labels or STINT_SWITCHES");
+  }
+}
+
+}  // namespace detail
+
+topology::host topology::discover(const environment& variables, const location& labelled) {
+  host result;
+  result.name = variables.text("STINT_HOST")
+                    .value_or(variables.text("SLURMD_NODENAME").value_or(detail::host_name()));
+  detail::hwloc_probe::add_to(result, variables);
+  detail::verbs_probe::add_to(result);
+  const auto drivers_domain = detail::nvml_probe::add_to(result);
+  result.where = detail::scheduled_location(variables, labelled, result.unknowns);
+  detail::settle_location(result, drivers_domain, variables);
+
+  std::ranges::sort(result.gpus,
+                    [](const gpu& a, const gpu& b) { return a.pci.address < b.pci.address; });
+  std::ranges::sort(result.nics, [](const nic& a, const nic& b) {
+    return std::tie(a.pci.address, a.name, a.port) < std::tie(b.pci.address, b.name, b.port);
+  });
+  return result;
+}
+
+}  // namespace stint
