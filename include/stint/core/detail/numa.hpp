@@ -48,15 +48,36 @@ inline std::optional<int> nearest_node_with_cpus(
   return nearest;
 }
 
+/// One node, as the kernel's memory policies take it.
+class node_mask {
+ public:
+  explicit node_mask(int node) : words_(static_cast<std::size_t>(node) / word_bits + 1) {
+    words_.back() = 1UL << (static_cast<std::size_t>(node) % word_bits);
+  }
+
+  const unsigned long* data() const { return words_.data(); }
+  std::size_t bound() const { return words_.size() * word_bits + 1; }
+
+ private:
+  static constexpr std::size_t word_bits = CHAR_BIT * sizeof(unsigned long);
+  std::vector<unsigned long> words_;
+};
+
 /// Asks for untouched pages to come from `node`. A container may forbid that, which costs only
 /// speed.
 inline void prefer_node(std::span<std::byte> pages, int node) {
-  constexpr std::size_t bits = CHAR_BIT * sizeof(unsigned long);
-  const auto index = static_cast<std::size_t>(node);
-  std::vector<unsigned long> mask(index / bits + 1);
-  mask.back() = 1UL << (index % bits);
-  ::syscall(SYS_mbind, pages.data(), pages.size(), MPOL_PREFERRED, mask.data(),
-            mask.size() * bits + 1, 0);
+  const node_mask mask{node};
+  ::syscall(SYS_mbind, pages.data(), pages.size(), MPOL_PREFERRED, mask.data(), mask.bound(), 0);
+}
+
+/// The same for all that this thread and its later threads touch, unless the thread has a policy
+/// already, as under numactl.
+inline void prefer_node(int node) {
+  int policy = MPOL_DEFAULT;
+  ::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL);
+  const node_mask mask{node};
+  if (policy == MPOL_DEFAULT)
+    ::syscall(SYS_set_mempolicy, MPOL_PREFERRED, mask.data(), mask.bound());
 }
 
 }  // namespace stint::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include <stint/topology/cluster.hpp>
+#include <stint/topology/detail/nearness.hpp>
+
+namespace stint::detail {
+
+using port_list = std::vector<const topology::nic*>;
+
+inline bool is_down(const topology::nic& port) { return !port.is_active.value_or(true); }
+
+inline std::size_t count_up(const port_list& ports) {
+  std::size_t up = 0;
+  for (const auto* port : ports) up += is_down(*port) ? 0U : 1U;
+  return up;
+}
+
+/// Where the state of some is known, the others are not the process's to open.
+inline port_list ports_of_layer(const topology::host& host, topology::link_layer layer) {
+  bool is_rdma_known = false;
+  for (const auto& port : host.nics) {
+    is_rdma_known |= port.layer != topology::link_layer::ethernet && port.is_active.has_value();
+  }
+  const bool needs_state = is_rdma_known && layer != topology::link_layer::ethernet;
+  port_list ports;
+  for (const auto& port : host.nics) {
+    if (port.layer == layer && (port.is_active.has_value() || !needs_state)) ports.push_back(&port);
+  }
+  return ports;
+}
+
+/// The kind of RDMA with the most bandwidth, and failing that whatever else is up.
+inline port_list ports_of_best_layer(const topology::host& host) {
+  using enum topology::link_layer;
+  port_list best;
+  double most = 0;
+  for (const auto layer : {efa, infiniband, roce, unknown, ethernet}) {
+    if (most > 0 && (layer == unknown || layer == ethernet)) break;
+    const auto ports = ports_of_layer(host, layer);
+    double bandwidth = 0;
+    for (const auto* port : ports) bandwidth += is_down(*port) ? 0 : port->gbit_per_s.value_or(1);
+    if (bandwidth <= most) continue;
+    most = bandwidth;
+    best = ports;
+  }
+  return best;
+}
+
+/// The ports of the compute fabric, as against those for storage and the front end. Ports that are
+/// down are among them, since each holds the place of a rail.
+inline port_list compute_ports(const topology::host& host) {
+  auto ports = ports_of_best_layer(host);
+  const auto gpus = host.gpus.size();
+
+  port_list beside_gpus;
+  for (const auto* port : ports) {
+    bool is_beside = false;
+    for (const auto& gpu : host.gpus) is_beside |= shared_bridges(gpu.pci, port->pci) > 0;
+    if (is_beside) beside_gpus.push_back(port);
+  }
+  if (beside_gpus.size() >= gpus && count_up(beside_gpus) > 0) ports = beside_gpus;
+
+  double fastest = 0;
+  for (const auto* port : ports) {
+    if (!is_down(*port)) fastest = std::max(fastest, port->gbit_per_s.value_or(0));
+  }
+  const auto at_least = [&](double rate) {
+    port_list fast;
+    for (const auto* port : ports) {
+      if (is_down(*port) || port->gbit_per_s.value_or(rate) >= rate) fast.push_back(port);
+    }
+    return fast;
+  };
+  // A GPU is as well off with a link at half rate as with half of its neighbour's.
+  auto at_full_rate = at_least(fastest);
+  return at_full_rate.size() >= gpus ? at_full_rate : at_least(fastest / 2);
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <stint/core/environment.hpp>
+#include <stint/topology/cluster.hpp>
+#include <stint/topology/detail/separated.hpp>
+
+namespace stint::detail {
+
+/// Those that the driver grants the process, as indices of the host's. The others have no UUID,
+/// unless no driver was asked.
+inline std::vector<std::size_t> granted_gpus(const topology::host& host) {
+  bool has_uuids = false;
+  for (const auto& gpu : host.gpus) has_uuids |= !gpu.uuid.empty();
+  std::vector<std::size_t> granted;
+  for (std::size_t index = 0; index < host.gpus.size(); ++index) {
+    if (!has_uuids || !host.gpus[index].uuid.empty()) granted.push_back(index);
+  }
+  return granted;
+}
+
+/// As CUDA numbers them: each entry is an index or the unique start of a UUID, and the first that
+/// is neither ends the list.
+inline std::vector<std::size_t> visible_gpus(const topology::host& host,
+                                             const environment& variables) {
+  auto granted = granted_gpus(host);
+  const auto setting = variables.variables().find("CUDA_VISIBLE_DEVICES");
+  if (setting == variables.variables().end()) return granted;
+  std::vector<std::size_t> visible;
+  for (const auto& entry : separated_by(',', setting->second)) {
+    std::size_t number = granted.size();
+    std::from_chars(entry.data(), entry.data() + entry.size(), number);
+    std::vector<std::size_t> meant;
+    for (std::size_t place = 0; place < granted.size(); ++place) {
+      const auto& uuid = host.gpus[granted[place]].uuid;
+      if (place == number || (entry.starts_with("GPU-") && uuid.starts_with(entry))) {
+        meant.push_back(granted[place]);
+      }
+    }
+    if (meant.size() != 1 || std::ranges::count(visible, meant[0]) > 0) break;
+    visible.push_back(meant[0]);
+  }
+  return visible;
+}
+
+struct gpu_choice {
+  std::size_t index;    ///< Among the host's.
+  std::size_t ordinal;  ///< Among the visible.
+};
+
+/// By local rank alone, so that it is the same place on every host, whatever CPUs a process has.
+inline std::optional<gpu_choice> choose_gpu(const topology::host& host, std::size_t local_rank,
+                                            const environment& variables) {
+  const auto visible = visible_gpus(host, variables);
+  const bool are_its_own = visible.size() == 1 || variables.text("SLURM_GPUS_PER_TASK");
+  if (visible.empty() || (local_rank >= visible.size() && !are_its_own)) return std::nullopt;
+  const auto ordinal = local_rank % visible.size();
+  return gpu_choice{visible[ordinal], ordinal};
+}
+
+}  // namespace stint::detail

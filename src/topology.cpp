@@ -1,0 +1,2 @@
+#include <stint/topology/binding.ipp>
+#include <stint/topology/discovery.ipp>
