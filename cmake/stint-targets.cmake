@@ -3,6 +3,7 @@
 #   stint::compiled  the same, with the heavy code compiled once in the user's build
 #   stint::nccl      adds CUDA and NCCL to either
 #   stint::etcd      adds the etcd store and libcurl to either
+#   stint::kubernetes  adds the reader of node labels and libcurl to either
 
 macro(_stint_require found name package)
   if(NOT ${found})
@@ -21,6 +22,8 @@ function(_stint_define_core include_dir source_dir missing_out)
   find_library(STINT_XXHASH_LIBRARY xxhash)
   find_path(STINT_HWLOC_INCLUDE_DIR hwloc.h)
   find_library(STINT_HWLOC_LIBRARY hwloc)
+  # Only its header: the library is loaded at run time, where there is one.
+  find_path(STINT_VERBS_INCLUDE_DIR infiniband/verbs.h)
   _stint_require(Threads_FOUND "POSIX threads" libc6-dev)
   _stint_require(Boost_FOUND "Boost 1.74 or later" libboost1.81-dev)
   _stint_require(OpenSSL_FOUND "OpenSSL 3" libssl-dev)
@@ -30,6 +33,7 @@ function(_stint_define_core include_dir source_dir missing_out)
   _stint_require(STINT_XXHASH_LIBRARY "libxxhash" libxxhash-dev)
   _stint_require(STINT_HWLOC_INCLUDE_DIR "hwloc.h" libhwloc-dev)
   _stint_require(STINT_HWLOC_LIBRARY "libhwloc" libhwloc-dev)
+  _stint_require(STINT_VERBS_INCLUDE_DIR "infiniband/verbs.h" libibverbs-dev)
   set(${missing_out} "${missing}" PARENT_SCOPE)
   if(missing)
     return()
@@ -44,7 +48,7 @@ function(_stint_define_core include_dir source_dir missing_out)
   endif()
   target_include_directories(stint_headers ${system} INTERFACE "${include_dir}")
   target_include_directories(stint_headers SYSTEM INTERFACE "${STINT_XXHASH_INCLUDE_DIR}"
-                             "${STINT_HWLOC_INCLUDE_DIR}")
+                             "${STINT_HWLOC_INCLUDE_DIR}" "${STINT_VERBS_INCLUDE_DIR}")
   target_link_libraries(stint_headers INTERFACE Threads::Threads Boost::headers OpenSSL::SSL
                         fmt::fmt nlohmann_json::nlohmann_json "${STINT_XXHASH_LIBRARY}"
                         "${STINT_HWLOC_LIBRARY}" ${CMAKE_DL_LIBS})
@@ -83,7 +87,7 @@ function(_stint_define_nccl missing_out)
                         ${CMAKE_DL_LIBS})
 endfunction()
 
-function(_stint_define_etcd source_dir missing_out)
+function(_stint_define_with_curl name source_dir missing_out)
   set(missing "")
   # Older ones can raise SIGPIPE under TLS, and cannot give up on a name lookup.
   find_package(CURL 7.87 QUIET GLOBAL)
@@ -94,11 +98,11 @@ function(_stint_define_etcd source_dir missing_out)
   endif()
 
   # A program that does not link stint::compiled has the code inline, and takes none from here.
-  add_library(stint_etcd STATIC EXCLUDE_FROM_ALL "${source_dir}/components/etcd.cpp")
-  add_library(stint::etcd ALIAS stint_etcd)
-  set_target_properties(stint_etcd PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_compile_definitions(stint_etcd PRIVATE STINT_SEPARATE_COMPILATION)
-  target_link_libraries(stint_etcd PUBLIC stint_headers CURL::libcurl)
+  add_library(stint_${name} STATIC EXCLUDE_FROM_ALL "${source_dir}/components/${name}.cpp")
+  add_library(stint::${name} ALIAS stint_${name})
+  set_target_properties(stint_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_definitions(stint_${name} PRIVATE STINT_SEPARATE_COMPILATION)
+  target_link_libraries(stint_${name} PUBLIC stint_headers CURL::libcurl)
 endfunction()
 
 # Sets `problem_out` to what stands in the way of the core or of one of the `components`, if any.
@@ -112,12 +116,13 @@ function(stint_define_targets include_dir source_dir components problem_out)
   foreach(component IN LISTS components)
     if(missing OR TARGET stint::${component})
       continue()
-    elseif(component STREQUAL "etcd")
-      _stint_define_etcd("${source_dir}" missing)
+    elseif(component MATCHES "^(etcd|kubernetes)$")
+      _stint_define_with_curl(${component} "${source_dir}" missing)
     elseif(component STREQUAL "nccl")
       _stint_define_nccl(missing)
     else()
-      set(${problem_out} "stint has no component '${component}'; it has: etcd, nccl" PARENT_SCOPE)
+      set(${problem_out} "stint has no component '${component}'; it has: etcd, kubernetes, nccl"
+          PARENT_SCOPE)
       return()
     endif()
     set(needy "stint's ${component} component")

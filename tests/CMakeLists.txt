@@ -17,7 +17,7 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites checkpoint comm core device elastic gpt job metrics net overlap store)
+set(suites binding checkpoint comm core device elastic gpt job metrics net overlap store)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -29,6 +29,9 @@ target_link_libraries(etcd_tests PRIVATE test_main stint::etcd)
 add_unit_suites(etcd_tests etcd http)
 
 add_subdirectory(simulation)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(topology)
+endif()
 
 foreach(program callback_trainer etcd_client scripted_job)
   add_executable(${program} programs/${program}.cpp)
