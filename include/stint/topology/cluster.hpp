@@ -66,6 +66,8 @@ struct gpu {
   std::optional<nvlink_fabric> fabric{};
   std::optional<int> module{};  ///< Its place on the board.
   std::optional<bool> has_c2c{};
+  std::vector<std::string> aliases{};          ///< Such as `cuda1` and `nvml1`, in order.
+  std::optional<double> nvlink_gbyte_per_s{};  ///< Over all of its links, each way.
 
   bool operator==(const gpu&) const = default;
 };
@@ -101,6 +103,7 @@ struct host {
   std::optional<std::vector<int>> imex_channels{};
   /// For each source that could not be asked, why.
   std::vector<std::string> unknowns{};
+  std::vector<pci_place> unclassified{};  ///< Devices that may be GPUs, NICs or neither.
 
   bool operator==(const host&) const = default;
 };
@@ -110,6 +113,8 @@ struct network_switch {
   std::string name{};
   /// The switches that it has cables to, once for each cable where that is known.
   std::vector<std::string> neighbours{};
+  std::optional<double> gbit_per_s{};  ///< Of the slowest of those cables.
+  std::optional<bool> aggregates{};    ///< It has a SHARP aggregation node.
 
   bool operator==(const network_switch&) const = default;
 };
@@ -117,6 +122,8 @@ struct network_switch {
 struct cluster {
   std::vector<host> hosts{};  ///< In the order of their names.
   std::vector<network_switch> switches{};
+  std::vector<nic> stray_nics{};   ///< On the fabric, without saying whose they are.
+  std::vector<int> block_sizes{};  ///< Slurm's, in hosts.
 
   bool operator==(const cluster&) const = default;
 };
