@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <stint/topology/cluster.hpp>
+
+namespace stint::detail::files {
+
+/// Who wrote a file. Each has names of its own for switches and NVLink domains. Where several name
+/// one host or domain, the first of them here is followed.
+enum class origin : std::uint8_t { slurm, kubernetes, graph, fabric, smi, hwloc, nccl };
+inline constexpr std::size_t origin_count = 7;
+
+/// What one file says.
+struct fragment {
+  std::string file;
+  origin from = origin::graph;
+  /// The hosts are in any order. A file of one host may leave its name empty. A switch of Slurm's
+  /// lists only the switches below it.
+  topology::cluster content{};
+  /// From Slurm: for each host, the switches that list it.
+  std::vector<std::vector<std::string>> leaves{};
+  /// The user's word on whose file this is.
+  std::vector<std::string> owners{};
+};
+
+inline void sort_devices(topology::host& host) {
+  const auto by_address = [](const topology::pci_place& place) {
+    return std::tuple<bool, std::size_t, const std::string&>{place.address.empty(),
+                                                             place.address.size(), place.address};
+  };
+  std::stable_sort(host.gpus.begin(), host.gpus.end(), [&](const auto& a, const auto& b) {
+    return by_address(a.pci) < by_address(b.pci);
+  });
+  std::sort(host.nics.begin(), host.nics.end(), [&](const auto& a, const auto& b) {
+    return std::tuple_cat(by_address(a.pci), std::tie(a.name, a.port, a.guid)) <
+           std::tuple_cat(by_address(b.pci), std::tie(b.name, b.port, b.guid));
+  });
+  std::sort(host.numa_nodes.begin(), host.numa_nodes.end(),
+            [](const auto& a, const auto& b) { return a.id < b.id; });
+}
+
+inline fragment fragment_of_host(const std::string& file, origin from, topology::host host) {
+  sort_devices(host);
+  fragment result{file, from};
+  result.content.hosts.push_back(std::move(host));
+  return result;
+}
+
+}  // namespace stint::detail::files

@@ -1,0 +1,193 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include <stint/topology/detail/files/fragment.hpp>
+#include <stint/topology/detail/files/text.hpp>
+#include <stint/topology/detail/link_layer_names.hpp>
+
+namespace stint::detail::files {
+
+struct contradiction {
+  std::string subject, first, second;
+};
+
+/// Adds what one description of a host says to another, apart from its name and location. Facts of
+/// identity must agree. Tools measure the rest in different ways, so there a rule decides.
+class host_merge {
+ public:
+  static std::optional<contradiction> apply(topology::host& into, const topology::host& from) {
+    host_merge merge;
+    merge.agree("the tray", into.tray, from.tray);
+    merge.agree("the slot", into.slot, from.slot);
+    for (const auto count : {&topology::host::packages, &topology::host::cores,
+                             &topology::host::hardware_threads, &topology::host::nvswitches}) {
+      into.*count = std::max(into.*count, from.*count);
+    }
+    if (!into.imex_channels) into.imex_channels = from.imex_channels;
+    for (const auto& each : from.unknowns) add_once(into.unknowns, each);
+    for (const auto& each : from.unclassified) add_once(into.unclassified, each);
+    merge_numa_nodes(into.numa_nodes, from.numa_nodes);
+    merge.merge_gpus(into.gpus, from.gpus);
+    merge.merge_nics(into.nics, from.nics);
+    std::erase_if(into.unclassified, [&](const topology::pci_place& place) {
+      return merge.classify(into.gpus, place) || merge.classify(into.nics, place);
+    });
+    sort_devices(into);
+    return merge.found_;
+  }
+
+ private:
+  template <class T>
+  static void add_once(std::vector<T>& values, const T& value) {
+    if (std::ranges::find(values, value) == values.end()) values.push_back(value);
+  }
+
+  template <class T>
+  static void keep_least(std::optional<T>& into, const std::optional<T>& from) {
+    if (!into || (from && *from < *into)) into = from;
+  }
+
+  static std::string text_of(const std::string& value) { return value; }
+  static std::string text_of(const std::optional<int>& value) { return std::to_string(*value); }
+  static std::string text_of(topology::link_layer layer) { return link_layer_name(layer); }
+  static std::string text_of(const std::optional<topology::nvlink_fabric>& fabric) {
+    return fmt::format("{}.{}", fabric->cluster_uuid, fabric->clique);
+  }
+
+  void report(const char* what, const std::string& first, const std::string& second) {
+    if (found_) return;
+    found_ = {device_.empty() ? what : fmt::format("{} of {}", what, device_), first, second};
+  }
+
+  template <class T>
+  void agree(const char* what, T& into, const T& from) {
+    if (into == T{}) into = from;
+    if (from != T{} && from != into && text_of(from) != text_of(into)) {
+      report(what, text_of(into), text_of(from));
+    }
+  }
+
+  void merge_place(topology::pci_place& into, const topology::pci_place& from) {
+    agree("the PCI address", into.address, from.address);
+    agree("the NUMA node", into.numa_node, from.numa_node);
+    if (from.bridges.size() > into.bridges.size()) into.bridges = from.bridges;
+  }
+
+  template <class Device>
+  bool classify(std::vector<Device>& devices, const topology::pci_place& place) {
+    device_ = place.address;
+    bool is_known = false;
+    for (auto& each : devices) {
+      if (each.pci.address != place.address) continue;
+      merge_place(each.pci, place);
+      is_known = true;
+    }
+    return is_known;
+  }
+
+  static void merge_numa_nodes(std::vector<topology::numa_node>& into,
+                               const std::vector<topology::numa_node>& from) {
+    for (const auto& node : from) {
+      const auto known = std::ranges::find(into, node.id, &topology::numa_node::id);
+      if (known == into.end()) {
+        into.push_back(node);
+        continue;
+      }
+      known->cpus.insert(known->cpus.end(), node.cpus.begin(), node.cpus.end());
+      sort_unique(known->cpus);
+      known->memory_bytes = std::max(known->memory_bytes, node.memory_bytes);
+      if (node.distances.size() > known->distances.size()) known->distances = node.distances;
+    }
+    for (auto& node : into) {
+      if (node.distances.size() != into.size()) node.distances.clear();
+    }
+  }
+
+  void merge_gpu(topology::gpu& into, const topology::gpu& from) {
+    device_ = fmt::format("GPU {}", from.pci.address.empty() ? into.pci.address : from.pci.address);
+    merge_place(into.pci, from.pci);
+    // Kubernetes spells a model with dashes.
+    if (squeezed(into.model) != squeezed(from.model)) agree("the model", into.model, from.model);
+    if (contains(from.model, " ")) into.model = from.model;
+    agree("the UUID", into.uuid, from.uuid);
+    agree("the compute capability", into.compute_capability, from.compute_capability);
+    agree("the module", into.module, from.module);
+    agree("the NVLink fabric", into.fabric, from.fabric);
+    if (from.fabric) {
+      into.fabric->is_complete = into.fabric->is_complete && from.fabric->is_complete;
+      keep_least(into.fabric->is_healthy, from.fabric->is_healthy);
+    }
+    into.memory_bytes = std::max(into.memory_bytes, from.memory_bytes);
+    keep_least(into.nvlinks, from.nvlinks);
+    keep_least(into.has_c2c, from.has_c2c);
+    keep_least(into.nvlink_gbyte_per_s, from.nvlink_gbyte_per_s);
+    if (into.aliases.empty()) into.aliases = from.aliases;
+  }
+
+  void merge_gpus(std::vector<topology::gpu>& into, const std::vector<topology::gpu>& from) {
+    const auto address = [](const topology::gpu& gpu) -> const auto& { return gpu.pci.address; };
+    const bool by_position = !into.empty() && !from.empty() &&
+                             (address(into.back()).empty() || address(from.back()).empty());
+    if (by_position && into.size() != from.size()) {
+      return report("the number of GPUs", std::to_string(into.size()), std::to_string(from.size()));
+    }
+    if (into.empty()) into = from;
+    for (std::size_t i = 0; i < from.size(); ++i) {
+      const auto known = by_position || address(from[i]).empty()
+                             ? into.begin() + static_cast<std::ptrdiff_t>(i)
+                             : std::ranges::find(into, address(from[i]), address);
+      known == into.end() ? into.push_back(from[i]) : merge_gpu(*known, from[i]);
+    }
+  }
+
+  static bool is_same_port(const topology::nic& a, const topology::nic& b) {
+    if (a.port != b.port) return false;
+    if (!a.pci.address.empty() && !b.pci.address.empty()) return a.pci.address == b.pci.address;
+    return a == b || (!a.name.empty() && a.name == b.name);
+  }
+
+  void merge_nic(topology::nic& into, const topology::nic& from) {
+    using enum topology::link_layer;
+    // The fabric knows a port by a description, such as HCA-1, and the host by its real name.
+    if (into.name.empty() || (into.pci.address.empty() && !from.name.empty()))
+      into.name = from.name;
+    device_ = fmt::format("NIC {}", into.name.empty() ? into.pci.address : into.name);
+    merge_place(into.pci, from.pci);
+    // RDMA adapters also have Ethernet's PCI class.
+    if (into.layer == ethernet && from.layer != unknown) into.layer = from.layer;
+    if (from.layer != ethernet || into.layer == unknown) {
+      agree("the link layer", into.layer, from.layer);
+    }
+    agree("the GUID", into.guid, from.guid);
+    agree("the switch", into.leaf_switch, from.leaf_switch);
+    keep_least(into.is_active, from.is_active);
+    keep_least(into.gbit_per_s, from.gbit_per_s);
+  }
+
+  void merge_nics(std::vector<topology::nic>& into, const std::vector<topology::nic>& from) {
+    const auto known_before = static_cast<std::ptrdiff_t>(into.size());
+    for (const auto& nic : from) {
+      const auto end = into.begin() + known_before;
+      auto known = nic.guid.empty()
+                       ? end
+                       : std::ranges::find(into.begin(), end, nic.guid, &topology::nic::guid);
+      if (known == end) {
+        known =
+            std::find_if(into.begin(), end, [&](auto& each) { return is_same_port(each, nic); });
+      }
+      known == end ? into.push_back(nic) : merge_nic(*known, nic);
+    }
+  }
+
+  std::string device_;
+  std::optional<contradiction> found_;
+};
+
+}  // namespace stint::detail::files

@@ -1,0 +1,1 @@
+#include <stint/topology/files.ipp>
