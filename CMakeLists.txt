@@ -3,7 +3,8 @@ project(stint VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Fault-tolerant distributed training for your own framework")
 
 option(STINT_DEVELOPER "Build the command, examples, benchmarks and tests" ${PROJECT_IS_TOP_LEVEL})
-set(STINT_COMPONENTS "" CACHE STRING "Optional components to require: etcd, kubernetes, nccl")
+set(STINT_COMPONENTS "" CACHE STRING
+    "Optional components to require: etcd, kubernetes, nccl, topology_files")
 
 include(GNUInstallDirs)
 include(cmake/stint-targets.cmake)

@@ -29,12 +29,14 @@ if(STINT_SANITIZE)
   endif()
 endif()
 
-stint_define_targets("" "${PROJECT_SOURCE_DIR}/src" "etcd;kubernetes" problem)
+set(components etcd kubernetes topology_files)
+stint_define_targets("" "${PROJECT_SOURCE_DIR}/src" "${components}" problem)
 if(problem)
   message(FATAL_ERROR "${problem}")
 endif()
-set_target_properties(stint_compiled stint_etcd stint_kubernetes PROPERTIES CXX_STANDARD 20
-                      CXX_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS ON
+list(TRANSFORM components PREPEND stint_)
+set_target_properties(stint_compiled ${components} PROPERTIES
+                      CXX_STANDARD 20 CXX_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS ON
                       CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
 
 if(STINT_WITH_CUDA)

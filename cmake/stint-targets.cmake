@@ -1,9 +1,11 @@
 # Defines the library's targets in the same way for a source tree and for an installed package:
-#   stint::stint     the headers
-#   stint::compiled  the same, with the heavy code compiled once in the user's build
-#   stint::nccl      adds CUDA and NCCL to either
-#   stint::etcd      adds the etcd store and libcurl to either
-#   stint::kubernetes  adds the reader of node labels and libcurl to either
+#   stint::stint           the headers
+#   stint::compiled        the same, with the heavy code compiled once in the user's build
+# and these, each of which adds to either:
+#   stint::nccl            CUDA and NCCL
+#   stint::etcd            the etcd store, with libcurl
+#   stint::kubernetes      the reader of node labels, with libcurl
+#   stint::topology_files  the readers of topology files, with pugixml and yaml-cpp
 
 macro(_stint_require found name package)
   if(NOT ${found})
@@ -87,11 +89,26 @@ function(_stint_define_nccl missing_out)
                         ${CMAKE_DL_LIBS})
 endfunction()
 
-function(_stint_define_with_curl name source_dir missing_out)
+function(_stint_define_component name source_dir missing_out)
   set(missing "")
-  # Older ones can raise SIGPIPE under TLS, and cannot give up on a name lookup.
-  find_package(CURL 7.87 QUIET GLOBAL)
-  _stint_require(CURL_FOUND "libcurl 7.87 or later" libcurl4-openssl-dev)
+  set(libraries "")
+  if(name MATCHES "^(etcd|kubernetes)$")
+    # Older ones can raise SIGPIPE under TLS, and cannot give up on a name lookup.
+    find_package(CURL 7.87 QUIET GLOBAL)
+    _stint_require(CURL_FOUND "libcurl 7.87 or later" libcurl4-openssl-dev)
+    list(APPEND libraries CURL::libcurl)
+  endif()
+  if(name MATCHES "^(topology_files)$")
+    find_package(pugixml 1.11 QUIET GLOBAL)
+    _stint_require(pugixml_FOUND "pugixml 1.11 or later" libpugixml-dev)
+    list(APPEND libraries pugixml::pugixml)
+  endif()
+  if(name STREQUAL "topology_files")
+    find_package(yaml-cpp QUIET GLOBAL)
+    _stint_require(yaml-cpp_FOUND "yaml-cpp" libyaml-cpp-dev)
+    # Its target has a namespace from 0.8.
+    list(APPEND libraries $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  endif()
   set(${missing_out} "${missing}" PARENT_SCOPE)
   if(missing)
     return()
@@ -102,7 +119,7 @@ function(_stint_define_with_curl name source_dir missing_out)
   add_library(stint::${name} ALIAS stint_${name})
   set_target_properties(stint_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_definitions(stint_${name} PRIVATE STINT_SEPARATE_COMPILATION)
-  target_link_libraries(stint_${name} PUBLIC stint_headers CURL::libcurl)
+  target_link_libraries(stint_${name} PUBLIC stint_headers ${libraries})
 endfunction()
 
 # Sets `problem_out` to what stands in the way of the core or of one of the `components`, if any.
@@ -113,16 +130,17 @@ function(stint_define_targets include_dir source_dir components problem_out)
   if(NOT TARGET stint_headers)
     _stint_define_core("${include_dir}" "${source_dir}" missing)
   endif()
+  set(known etcd kubernetes nccl topology_files)
   foreach(component IN LISTS components)
     if(missing OR TARGET stint::${component})
       continue()
-    elseif(component MATCHES "^(etcd|kubernetes)$")
-      _stint_define_with_curl(${component} "${source_dir}" missing)
     elseif(component STREQUAL "nccl")
       _stint_define_nccl(missing)
+    elseif(component IN_LIST known)
+      _stint_define_component(${component} "${source_dir}" missing)
     else()
-      set(${problem_out} "stint has no component '${component}'; it has: etcd, kubernetes, nccl"
-          PARENT_SCOPE)
+      list(JOIN known ", " known)
+      set(${problem_out} "stint has no component '${component}'; it has: ${known}" PARENT_SCOPE)
       return()
     endif()
     set(needy "stint's ${component} component")
