@@ -1,1 +1,2 @@
+#include <stint/topology/describe.ipp>
 #include <stint/topology/files.ipp>

@@ -11,6 +11,7 @@ namespace stint::detail::files {
 
 using indices = std::vector<std::size_t>;
 inline constexpr std::size_t nowhere = std::numeric_limits<std::size_t>::max();
+inline constexpr std::size_t max_switch_levels = 16;
 
 /// Switches by their index, in the order of their names. No list has an index twice.
 struct switch_graph {

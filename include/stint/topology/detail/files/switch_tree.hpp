@@ -17,7 +17,6 @@
 
 namespace stint::detail::files {
 
-inline constexpr std::size_t max_switch_levels = 16;
 inline constexpr std::size_t max_leaves_of_a_host = 64;
 
 /// Folds a graph of switches into a tree. Leaves that share most of their hosts become one node,

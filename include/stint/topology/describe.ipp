@@ -1,0 +1,63 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include <stint/topology/describe.hpp>
+#include <stint/topology/detail/cluster_json.hpp>
+#include <stint/topology/detail/files/outline.hpp>
+
+namespace stint::detail::files {
+
+struct totals {
+  std::size_t gpus = 0;
+  std::size_t nics = 0;
+  std::set<std::string_view> domains;
+
+  explicit totals(const topology::cluster& whole) {
+    for (const auto& host : whole.hosts) {
+      gpus += host.gpus.size();
+      nics += host.nics.size();
+      if (!host.where.nvlink_domain.empty()) domains.insert(host.where.nvlink_domain);
+    }
+  }
+};
+
+}  // namespace stint::detail::files
+
+namespace stint::topology {
+
+STINT_INLINE std::string as_tree(const cluster& whole) {
+  using detail::files::counted;
+  const detail::files::totals all{whole};
+  auto text = fmt::format("{}, {}, {}, {}, {}\n", counted(whole.hosts.size(), "host"),
+                          counted(all.gpus, "GPU"), counted(all.nics, "NIC"),
+                          counted(whole.switches.size(), "switch", "es"),
+                          counted(all.domains.size(), "NVLink domain"));
+  text += detail::files::outline::of(whole);
+  if (!whole.stray_nics.empty()) {
+    text += fmt::format("\nalso on the fabric: {} whose host is unknown\n",
+                        counted(whole.stray_nics.size(), "NIC"));
+  }
+  return text;
+}
+
+STINT_INLINE std::string as_json(const cluster& whole) {
+  const detail::files::totals all{whole};
+  auto text = fmt::format(
+      R"({{"summary":{{"hosts":{},"gpus":{},"nics":{},"switches":{},"nvlink_domains":{}}},"hosts":[)",
+      whole.hosts.size(), all.gpus, all.nics, whole.switches.size(), all.domains.size());
+  // A tree of JSON values for all hosts at once would take ten times the memory of the text.
+  for (const auto& host : whole.hosts) {
+    text.append(&host == whole.hosts.data() ? "" : ",").append(detail::write_json(host));
+  }
+  text += fmt::format(R"(],"switches":{},"stray_nics":{},"block_sizes":{}}})",
+                      detail::write_json(whole.switches), detail::write_json(whole.stray_nics),
+                      detail::write_json(whole.block_sizes));
+  return text;
+}
+
+}  // namespace stint::topology

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include <stint/topology/detail/files/slurm_conf.hpp>
+#include <stint/topology/detail/files/yaml.hpp>
+
+namespace stint::detail::files {
+
+/// `topology.yaml` may hold several trees and several sets of blocks, for different partitions. Of
+/// those that share a host, the cluster's default is followed, or else the first.
+class slurm_yaml_reader {
+ public:
+  static fragment read(const source& in) {
+    slurm_yaml_reader reader{in};
+    std::vector<settings> defaults;
+    std::vector<settings> others;
+    for (const auto& node : reader.list_in(parse_yaml(in), "the file")) {
+      auto each =
+          reader.settings_in(node, {"topology", "cluster_default", "tree", "block", "flat"});
+      const auto flag = lowered(reader.text_in(each["cluster_default"]));
+      (flag == "true" || flag == "yes" ? defaults : others).push_back(std::move(each));
+    }
+    for (auto& each : defaults) reader.add_topology(each);
+    for (auto& each : others) reader.add_topology(each);
+    return std::move(reader.topology_).finish();
+  }
+
+ private:
+  using settings = std::map<std::string, YAML::Node>;
+  using names = std::vector<std::string>;
+
+  /// A switch or a block.
+  struct group {
+    std::size_t line;
+    std::string name;
+    names children, hosts;
+  };
+
+  explicit slurm_yaml_reader(const source& in) : in_{&in}, topology_{in} {}
+
+  [[noreturn]] void fail(const YAML::Node& at, const std::string& cause) const {
+    in_->fail(line_of(at.Mark()), cause);
+  }
+
+  YAML::Node list_in(const YAML::Node& node, const std::string& what) const {
+    if (!node.IsNull() && !node.IsSequence()) {
+      fail(node, what + " must be a list, whose entries start with a dash");
+    }
+    return node;
+  }
+
+  std::string text_in(const YAML::Node& node) const {
+    if (!node.IsNull() && !node.IsScalar()) fail(node, "expected a single value");
+    return node.IsNull() ? "" : node.Scalar();
+  }
+
+  settings settings_in(const YAML::Node& node, std::initializer_list<std::string_view> keys) const {
+    if (!node.IsMap()) fail(node, fmt::format("expected keys such as {}:", *keys.begin()));
+    settings found;
+    for (const auto& entry : node) {
+      const auto key = text_in(entry.first);
+      const auto* const known = std::ranges::find(keys, squeezed(key), squeezed);
+      if (known == keys.end()) {
+        std::string all;
+        for (const auto each : keys) all.append(all.empty() ? "" : ", ").append(each);
+        fail(entry.first, fmt::format("{} is none of the keys here: {}", quote(key), all));
+      }
+      if (!found.emplace(*known, entry.second).second) fail(entry.first, key + " is given twice");
+    }
+    return found;
+  }
+
+  names names_in(const YAML::Node& node) {
+    std::string list = node.IsSequence() ? "" : text_in(node);
+    for (const auto& each : node) list += text_in(each) + ",";
+    return topology_.expand(line_of(node.Mark()), list);
+  }
+
+  /// False if an earlier topology of the same type has one of the hosts. Where an earlier one has
+  /// other hosts, `prefix` keeps their names apart.
+  bool admit(std::vector<group>& groups, std::unordered_set<std::string>& placed,
+             const std::string& prefix) {
+    bool overlaps = false;
+    for (auto& each : groups) {
+      for (const auto& host : each.hosts) {
+        topology_.add_host(each.line, host);
+        overlaps = overlaps || placed.contains(host);
+      }
+      if (placed.empty()) continue;
+      each.name.insert(0, prefix);
+      for (auto& child : each.children) child.insert(0, prefix);
+    }
+    if (overlaps) return false;
+    for (const auto& each : groups) placed.insert(each.hosts.begin(), each.hosts.end());
+    return true;
+  }
+
+  std::vector<group> groups_in(const YAML::Node& list,
+                               std::initializer_list<std::string_view> keys) {
+    const std::string name_key{*keys.begin()};
+    std::vector<group> groups;
+    for (const auto& node : list) {
+      auto each = settings_in(node, keys);
+      groups.push_back({line_of(node.Mark()), text_in(each[name_key]), names_in(each["children"]),
+                        names_in(each["nodes"])});
+    }
+    return groups;
+  }
+
+  void add_topology(settings& entry) {
+    const auto prefix = text_in(entry["topology"]).substr(0, 64) + "/";
+    if (entry.contains("tree")) {
+      auto tree = settings_in(entry["tree"], {"switches"});
+      auto switches = groups_in(list_in(tree["switches"], "switches"),
+                                {"switch", "children", "nodes", "link_speed"});
+      if (!admit(switches, in_trees_, prefix)) switches.clear();
+      for (const auto& each : switches) {
+        topology_.add_switch(each.line, each.name, each.children, each.hosts);
+      }
+    }
+    if (entry.contains("block")) {
+      auto plan = settings_in(entry["block"], {"blocks", "block_sizes"});
+      auto blocks = groups_in(list_in(plan["blocks"], "blocks"), {"block", "nodes"});
+      if (!admit(blocks, in_blocks_, prefix)) return;
+      for (const auto& each : blocks) topology_.add_block(each.line, each.name, each.hosts);
+      for (const auto& size : list_in(plan["block_sizes"], "block_sizes")) {
+        topology_.add_block_size(line_of(size.Mark()), text_in(size));
+      }
+    }
+  }
+
+  const source* in_;
+  slurm_topology topology_;
+  std::unordered_set<std::string> in_trees_, in_blocks_;
+};
+
+}  // namespace stint::detail::files

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <optional>
+#include <pugixml.hpp>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include <stint/topology/detail/files/pci.hpp>
+#include <stint/topology/detail/files/source.hpp>
+
+namespace stint::detail::files {
+
+inline constexpr std::size_t max_xml_mebibytes = 64;
+inline constexpr std::size_t max_devices_of_a_host = 4096;
+
+/// A parsed file that describes one host. What reads its values fails with the element's line.
+class xml_file {
+ public:
+  explicit xml_file(const source& in) : in_{&in} {
+    limit_size(in.name(), in.text().size(), max_xml_mebibytes, "XML");
+    const auto result = document_.load_buffer(in.text().data(), in.text().size(),
+                                              pugi::parse_default, pugi::encoding_utf8);
+    if (!result) {
+      const auto offset = static_cast<std::size_t>(result.offset);
+      const bool at_end =
+          !contains(trimmed(in.text().substr(std::min(offset, in.text().size()))), "\n");
+      in.fail_at(offset, fmt::format("is not well-formed XML: {}{}", lowered(result.description()),
+                                     at_end ? "; is it cut short?" : ""));
+    }
+    if (const auto second = root().next_sibling()) {
+      fail(second, "a second document starts here; give each its own file");
+    }
+    limit_depth(root(), 1);
+  }
+
+  const std::string& name() const { return in_->name(); }
+  pugi::xml_node root() const { return document_.document_element(); }
+
+  [[noreturn]] void fail(pugi::xml_node at, const std::string& cause) const {
+    in_->fail_at(static_cast<std::size_t>(std::max<std::ptrdiff_t>(at.offset_debug(), 0)), cause);
+  }
+
+  /// Nothing for empty text.
+  template <class Integer>
+  std::optional<Integer> number(pugi::xml_node at, const char* what, std::string_view text,
+                                int base = 10) const {
+    const auto value = integer_in<Integer>(trimmed(text), base);
+    if (value || text.empty()) return value;
+    fail(at, fmt::format("{} is {}, not a whole number in its range", what, quote(text)));
+  }
+
+  template <class Integer>
+  std::optional<Integer> attribute(pugi::xml_node at, const char* key, int base = 10) const {
+    return number<Integer>(at, key, at.attribute(key).value(), base);
+  }
+
+  std::vector<int> bits(pugi::xml_node at, const char* key) const {
+    const std::string_view text = at.attribute(key).value();
+    if (auto found = bits_in(text)) return std::move(*found);
+    fail(at,
+         fmt::format("{} is {}, not a hexadecimal mask of at most 65536 bits", key, quote(text)));
+  }
+
+  std::string address(pugi::xml_node at, const char* key) const {
+    const std::string_view text = at.attribute(key).value();
+    if (auto found = pci_address_in(trimmed(text))) return std::move(*found);
+    fail(at, fmt::format("{} is {}, not a PCI address such as 0000:3b:00.0", key, quote(text)));
+  }
+
+  /// For each device, port and NUMA node of the host.
+  void declare(pugi::xml_node at, const std::string& what) {
+    if (!declared_.insert(what).second) fail(at, what + " is listed twice");
+    if (declared_.size() <= max_devices_of_a_host) return;
+    fail(at, fmt::format("the host has more than the limit of {} devices", max_devices_of_a_host));
+  }
+
+ private:
+  void limit_depth(pugi::xml_node element, int depth) const {
+    if (element.type() != pugi::node_element) return;
+    if (depth > max_nesting) {
+      fail(element, fmt::format("is nested deeper than the limit of {}", max_nesting));
+    }
+    for (const auto child : element) limit_depth(child, depth + 1);
+  }
+
+  const source* in_;
+  pugi::xml_document document_;
+  std::unordered_set<std::string> declared_;
+};
+
+}  // namespace stint::detail::files
