@@ -48,15 +48,11 @@ STINT_INLINE std::string as_tree(const cluster& whole) {
 STINT_INLINE std::string as_json(const cluster& whole) {
   const detail::files::totals all{whole};
   auto text = fmt::format(
-      R"({{"summary":{{"hosts":{},"gpus":{},"nics":{},"switches":{},"nvlink_domains":{}}},"hosts":[)",
+      R"({{"summary":{{"hosts":{},"gpus":{},"nics":{},"switches":{},"nvlink_domains":{}}})",
       whole.hosts.size(), all.gpus, all.nics, whole.switches.size(), all.domains.size());
-  // A tree of JSON values for all hosts at once would take ten times the memory of the text.
-  for (const auto& host : whole.hosts) {
-    text.append(&host == whole.hosts.data() ? "" : ",").append(detail::write_json(host));
-  }
-  text += fmt::format(R"(],"switches":{},"stray_nics":{},"block_sizes":{}}})",
-                      detail::write_json(whole.switches), detail::write_json(whole.stray_nics),
-                      detail::write_json(whole.block_sizes));
+  detail::cluster_writer writer{text};
+  detail::json_form(writer, const_cast<cluster&>(whole));  // A writer changes nothing.
+  text += '}';
   return text;
 }
 

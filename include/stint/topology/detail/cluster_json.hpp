@@ -1,7 +1,11 @@
 #pragma once
 
-#include <optional>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
 #include <string>
+#include <type_traits>
 
 #include <stint/core/detail/json.hpp>
 #include <stint/topology/cluster.hpp>
@@ -10,16 +14,8 @@
 // The JSON form of the cluster graph, which docs/topology-files.md describes.
 namespace stint::detail {
 
-/// Unknown text is null. A writer leaves the member alone.
 template <class Io>
-void field_or_null(Io io, const char* key, std::string& text) {
-  auto known = text.empty() ? std::nullopt : std::optional{text};
-  io(key, known);
-  if (known && *known != text) text = *known;
-}
-
-template <class Io>
-void fields(Io io, topology::numa_node& node) {
+void json_form(Io& io, topology::numa_node& node) {
   io("id", node.id);
   io("cpus", node.cpus);
   io("memory_bytes", node.memory_bytes);
@@ -27,25 +23,25 @@ void fields(Io io, topology::numa_node& node) {
 }
 
 template <class Io>
-void fields(Io io, topology::pci_place& place) {
-  field_or_null(io, "pci", place.address);
+void json_form(Io& io, topology::pci_place& place) {
+  io("pci", place.address);
   io("numa_node", place.numa_node);
   io("bridges", place.bridges);
 }
 
 template <class Io>
-void fields(Io io, topology::nvlink_fabric& fabric) {
-  field_or_null(io, "cluster_uuid", fabric.cluster_uuid);
+void json_form(Io& io, topology::nvlink_fabric& fabric) {
+  io("cluster_uuid", fabric.cluster_uuid);
   io("clique", fabric.clique);
   io("is_complete", fabric.is_complete);
   io("is_healthy", fabric.is_healthy);
 }
 
 template <class Io>
-void fields(Io io, topology::gpu& gpu) {
-  fields(io, gpu.pci);
-  field_or_null(io, "model", gpu.model);
-  field_or_null(io, "uuid", gpu.uuid);
+void json_form(Io& io, topology::gpu& gpu) {
+  json_form(io, gpu.pci);
+  io("model", gpu.model);
+  io("uuid", gpu.uuid);
   io("memory_bytes", gpu.memory_bytes);
   io("compute_capability", gpu.compute_capability);
   io("nvlinks", gpu.nvlinks);
@@ -57,23 +53,21 @@ void fields(Io io, topology::gpu& gpu) {
 }
 
 template <class Io>
-void fields(Io io, topology::nic& nic) {
-  fields(io, nic.pci);
-  field_or_null(io, "name", nic.name);
+void json_form(Io& io, topology::nic& nic) {
+  json_form(io, nic.pci);
+  io("name", nic.name);
   io("port", nic.port);
-  std::string layer = link_layer_name(nic.layer);
-  io("layer", layer);
-  if (link_layer_named(layer) != nic.layer) nic.layer = link_layer_named(layer);
+  io("layer", nic.layer);
   io("is_active", nic.is_active);
   io("gbit_per_s", nic.gbit_per_s);
-  field_or_null(io, "guid", nic.guid);
-  field_or_null(io, "leaf_switch", nic.leaf_switch);
+  io("guid", nic.guid);
+  io("leaf_switch", nic.leaf_switch);
 }
 
 template <class Io>
-void fields(Io io, topology::host& host) {
+void json_form(Io& io, topology::host& host) {
   io("name", host.name);
-  field_or_null(io, "nvlink_domain", host.where.nvlink_domain);
+  io("nvlink_domain", host.where.nvlink_domain);
   io("switches", host.where.switches);
   io("packages", host.packages);
   io("cores", host.cores);
@@ -90,7 +84,7 @@ void fields(Io io, topology::host& host) {
 }
 
 template <class Io>
-void fields(Io io, topology::network_switch& each) {
+void json_form(Io& io, topology::network_switch& each) {
   io("name", each.name);
   io("neighbours", each.neighbours);
   io("gbit_per_s", each.gbit_per_s);
@@ -98,11 +92,66 @@ void fields(Io io, topology::network_switch& each) {
 }
 
 template <class Io>
-void fields(Io io, topology::cluster& whole) {
+void json_form(Io& io, topology::cluster& whole) {
   io("hosts", whole.hosts);
   io("switches", whole.switches);
   io("stray_nics", whole.stray_nics);
   io("block_sizes", whole.block_sizes);
 }
+
+/// Writes straight to text: JSON values for a large cluster would take seconds and gigabytes.
+/// Empty text is unknown, and becomes null.
+class cluster_writer {
+ public:
+  /// Adds members to an object that `out` has opened.
+  explicit cluster_writer(std::string& out) : out_{&out} {}
+
+  template <class T>
+  void operator()(const char* key, const T& member) {
+    separate();
+    out_->append("\"").append(key).append("\":");
+    write(member);
+  }
+
+ private:
+  void separate() {
+    if (out_->back() != '{' && out_->back() != '[') out_->push_back(',');
+  }
+
+  void write(const std::string& text) {
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+    if (text.empty()) {
+      out_->append("null");
+    } else if (std::ranges::all_of(text, is_plain)) {
+      out_->append("\"").append(text).append("\"");
+    } else {
+      out_->append(to_line(text));
+    }
+  }
+
+  template <class T>
+  void write(const T& value) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      fmt::format_to(std::back_inserter(*out_), "{}", value);
+    } else if constexpr (std::is_enum_v<T>) {
+      write(std::string{link_layer_name(value)});
+    } else if constexpr (requires { value.has_value(); }) {
+      value ? write(*value) : write(std::string{});
+    } else if constexpr (requires { value.begin(); }) {
+      out_->push_back('[');
+      for (const auto& each : value) {
+        separate();
+        write(each);
+      }
+      out_->push_back(']');
+    } else {
+      out_->push_back('{');
+      json_form(*this, const_cast<T&>(value));  // A writer changes nothing.
+      out_->push_back('}');
+    }
+  }
+
+  std::string* out_;
+};
 
 }  // namespace stint::detail

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <stint/topology/detail/files/fragment.hpp>
+#include <stint/topology/detail/files/pci.hpp>
 #include <stint/topology/detail/files/text.hpp>
 #include <stint/topology/detail/link_layer_names.hpp>
 
@@ -110,12 +111,17 @@ class host_merge {
     }
   }
 
+  /// The driver's name is best. Kubernetes spells it with dashes.
+  void merge_model(std::string& into, const std::string& from) {
+    if (from.empty() || (is_from_pci_ids(from) && !into.empty())) return;
+    if (!is_from_pci_ids(into) && squeezed(into) != squeezed(from)) agree("the model", into, from);
+    if (is_from_pci_ids(into) || contains(from, " ")) into = from;
+  }
+
   void merge_gpu(topology::gpu& into, const topology::gpu& from) {
     device_ = fmt::format("GPU {}", from.pci.address.empty() ? into.pci.address : from.pci.address);
     merge_place(into.pci, from.pci);
-    // Kubernetes spells a model with dashes.
-    if (squeezed(into.model) != squeezed(from.model)) agree("the model", into.model, from.model);
-    if (contains(from.model, " ")) into.model = from.model;
+    merge_model(into.model, from.model);
     agree("the UUID", into.uuid, from.uuid);
     agree("the compute capability", into.compute_capability, from.compute_capability);
     agree("the module", into.module, from.module);

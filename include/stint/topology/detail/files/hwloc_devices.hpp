@@ -55,8 +55,9 @@ struct os_devices {
   }
 };
 
-inline topology::gpu gpu_of(const xml_file& xml, const os_devices& seen) {
+inline topology::gpu gpu_of(const xml_file& xml, pugi::xml_node device, const os_devices& seen) {
   topology::gpu gpu;
+  if (const auto name = info(device, "PCIDevice"); is_from_pci_ids(name)) gpu.model = name;
   for (const auto each : seen.compute) {
     gpu.aliases.emplace_back(each.attribute("name").value());
     if (const auto model = info(each, "GPUModel"); !model.empty()) gpu.model = model;

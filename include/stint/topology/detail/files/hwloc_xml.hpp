@@ -105,7 +105,7 @@ class hwloc_reader {
       for (const auto each : seen.compute) {
         gpu_by_object_[each.attribute("gp_index").value()] = host_.gpus.size();
       }
-      host_.gpus.emplace_back(hwloc_xml::gpu_of(*xml_, seen)).pci = place;
+      host_.gpus.emplace_back(hwloc_xml::gpu_of(*xml_, device, seen)).pci = place;
     } else if (identity.is_nic() || !seen.verbs.empty()) {
       for (auto& port : hwloc_xml::ports_of(*xml_, seen, identity)) {
         xml_->declare(device, fmt::format("port {} of {} {}", port.port, port.name, place.address));

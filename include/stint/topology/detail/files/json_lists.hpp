@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include <stint/core/detail/json.hpp>
+#include <stint/topology/detail/cluster_json.hpp>
 #include <stint/topology/detail/files/source.hpp>
 
 namespace stint::detail::files {
@@ -67,8 +67,8 @@ inline json parse_json_lists(const source& in,
   }
 }
 
-/// Reads through a `fields` list what a person may have edited: a key may be missing or null, and a
-/// value of the wrong type or range is named.
+/// Reads through a `json_form` list what a person may have edited: a key may be missing or null,
+/// and a value of the wrong type or range is named.
 struct checked_reader {
   const json* in;
 
@@ -83,17 +83,21 @@ struct checked_reader {
     if constexpr (json_scalar<T>) {
       expect(key, from, fits<T>(from));
       from.get_to(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      expect(key, from, from.is_string());
+      value = link_layer_named(from.get<std::string>());
     } else if constexpr (requires { value.has_value(); }) {
       read(key, from, value.emplace());
     } else if constexpr (requires { value.begin(); }) {
       expect(key, from, from.is_array());
       for (const auto& each : from) {
-        expect(key, each, !each.is_null());
+        expect(key, each, !each.is_null() || std::is_same_v<T, std::vector<std::string>>);
         read(key, each, value.emplace_back());
       }
     } else {
       expect(key, from, from.is_object());
-      fields(checked_reader{&from}, value);
+      checked_reader members{&from};
+      json_form(members, value);
     }
   }
 

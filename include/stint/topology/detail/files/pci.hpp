@@ -36,6 +36,9 @@ struct pci_identity {
   }
 };
 
+/// The PCI database has its own names for models, such as `GA100 [A100 SXM4 40GB]`.
+inline bool is_from_pci_ids(std::string_view model) { return model.ends_with(']'); }
+
 /// The graph's form of an address such as `00000008:0A:00.0`.
 inline std::optional<std::string> pci_address_in(std::string_view text) {
   const auto domain = integer_in<std::uint32_t>(take_until(text, ':'), 16);

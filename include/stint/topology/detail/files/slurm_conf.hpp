@@ -93,6 +93,10 @@ class slurm_topology {
     if (name.empty() || name.size() > topology::max_name_length) {
       in_->fail(line, fmt::format("a {} needs a name, of at most 255 bytes", what));
     }
+    if (name.find_first_of(" \t=") != npos) {
+      in_->fail(line, fmt::format("{} is not a name for a {}; quote each value on its own",
+                                  quote(name), what));
+    }
     if (const auto [first, is_new] = lines.try_emplace(name, line); !is_new) {
       in_->fail(line,
                 fmt::format("{} {} is already defined on line {}", what, name, first->second));

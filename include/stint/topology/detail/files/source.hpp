@@ -75,6 +75,7 @@ class source {
     replace("\xc2\xa0", " ");
     replace("\r\n", "\n");
     replace("\r", "\n");
+    drop_colours();
     blank_the_surroundings();
   }
 
@@ -118,6 +119,17 @@ class source {
     for (auto at = text_.find(old_text); at != npos; at = text_.find(old_text, done)) {
       result.append(text_, done, at - done).append(new_text);
       done = at + old_text.size();
+    }
+    if (done > 0) text_ = std::move(result.append(text_, done));
+  }
+
+  /// A terminal's log has them.
+  void drop_colours() {
+    std::string result;
+    std::size_t done = 0;
+    for (auto at = text_.find("\x1b["); at != npos; at = text_.find("\x1b[", done)) {
+      result.append(text_, done, at - done);
+      done = std::min(text_.find_first_not_of("0123456789;?", at + 2), text_.size() - 1) + 1;
     }
     if (done > 0) text_ = std::move(result.append(text_, done));
   }
