@@ -144,10 +144,10 @@ class expansion {
 
 /// Such as `[1-3,07]`, or a single number as it is.
 inline std::string bracket_of(std::vector<std::string> numbers) {
-  std::sort(numbers.begin(), numbers.end(), [](const std::string& a, const std::string& b) {
+  std::ranges::sort(numbers, [](const std::string& a, const std::string& b) {
     return a.size() != b.size() ? a.size() < b.size() : a < b;
   });
-  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  numbers.erase(std::ranges::unique(numbers).begin(), numbers.end());
   if (numbers.size() == 1) return numbers.front();
   std::string text;
   for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
@@ -198,8 +198,8 @@ inline std::string compress_hostlist(const std::vector<std::string>& names) {
       open.emplace_back(around.first, bracket_of(std::move(numbers)) + around.second);
     }
   }
-  std::sort(finished.begin(), finished.end());
-  finished.erase(std::unique(finished.begin(), finished.end()), finished.end());
+  std::ranges::sort(finished);
+  finished.erase(std::ranges::unique(finished).begin(), finished.end());
   std::string list;
   for (const auto& each : finished) list.append(list.empty() ? "" : ",").append(each);
   return list;

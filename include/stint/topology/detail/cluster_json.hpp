@@ -1,9 +1,8 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <iterator>
+#include <array>
+#include <charconv>
 #include <string>
 #include <type_traits>
 
@@ -131,8 +130,11 @@ class cluster_writer {
 
   template <class T>
   void write(const T& value) {
-    if constexpr (std::is_arithmetic_v<T>) {
-      fmt::format_to(std::back_inserter(*out_), "{}", value);
+    if constexpr (std::is_same_v<T, bool>) {
+      out_->append(value ? "true" : "false");
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      std::array<char, 32> digits{};
+      out_->append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
     } else if constexpr (std::is_enum_v<T>) {
       write(std::string{link_layer_name(value)});
     } else if constexpr (requires { value.has_value(); }) {

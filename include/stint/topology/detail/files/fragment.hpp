@@ -34,15 +34,14 @@ inline void sort_devices(topology::host& host) {
     return std::tuple<bool, std::size_t, const std::string&>{place.address.empty(),
                                                              place.address.size(), place.address};
   };
-  std::stable_sort(host.gpus.begin(), host.gpus.end(), [&](const auto& a, const auto& b) {
-    return by_address(a.pci) < by_address(b.pci);
+  // GPUs that were only counted have nothing but their position.
+  if (!host.gpus.empty() && !host.gpus.back().pci.address.empty()) {
+    std::ranges::sort(host.gpus, {}, [&](const auto& gpu) { return by_address(gpu.pci); });
+  }
+  std::ranges::sort(host.nics, {}, [&](const auto& nic) {
+    return std::tuple_cat(by_address(nic.pci), std::tie(nic.name, nic.port, nic.guid));
   });
-  std::sort(host.nics.begin(), host.nics.end(), [&](const auto& a, const auto& b) {
-    return std::tuple_cat(by_address(a.pci), std::tie(a.name, a.port, a.guid)) <
-           std::tuple_cat(by_address(b.pci), std::tie(b.name, b.port, b.guid));
-  });
-  std::sort(host.numa_nodes.begin(), host.numa_nodes.end(),
-            [](const auto& a, const auto& b) { return a.id < b.id; });
+  std::ranges::sort(host.numa_nodes, {}, &topology::numa_node::id);
 }
 
 inline fragment fragment_of_host(const std::string& file, origin from, topology::host host) {

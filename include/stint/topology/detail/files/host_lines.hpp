@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -90,6 +92,22 @@ inline void add_numa_lines(const topology::host& host, std::vector<branch>& line
     lines.push_back(
         {id ? fmt::format("NUMA node {}", *id) : "NUMA node unknown", std::move(below)});
   }
+}
+
+/// If so, the two have the same lines. It is much cheaper than writing them.
+inline bool read_alike(const topology::host& a, const topology::host& b) {
+  const auto of_host = [](const topology::host& x) {
+    return std::tie(x.packages, x.cores, x.hardware_threads, x.numa_nodes, x.nvswitches, x.unknowns,
+                    x.unclassified);
+  };
+  const auto of_gpu = [](const topology::gpu& x) {
+    return std::tie(x.pci, x.model, x.memory_bytes, x.nvlinks, x.fabric);
+  };
+  const auto of_nic = [](const topology::nic& x) {
+    return std::tie(x.pci, x.name, x.port, x.layer, x.is_active, x.gbit_per_s);
+  };
+  return of_host(a) == of_host(b) && std::ranges::equal(a.gpus, b.gpus, {}, of_gpu, of_gpu) &&
+         std::ranges::equal(a.nics, b.nics, {}, of_nic, of_nic);
 }
 
 inline std::vector<branch> host_lines(const topology::host& host) {

@@ -21,7 +21,7 @@ class fabric_reader {
     reader.name_the_switches();
     for (const auto& node : reader.nodes_) {
       if (node.is == fabric::kind::a_switch) reader.add_switch(node);
-      if (node.is == fabric::kind::adapter && !is_aggregation_node(node)) reader.add_adapter(node);
+      if (node.is == fabric::kind::adapter) reader.add_adapter(node);
     }
     for (auto& host : reader.result_.content.hosts) sort_devices(host);
     std::ranges::sort(reader.result_.content.stray_nics, {}, &topology::nic::guid);
@@ -36,10 +36,6 @@ class fabric_reader {
       if (by_id_.emplace(node.id, &node).second) continue;
       in.fail_at(node.id, quote(node.id) + " has a second record here");
     }
-  }
-
-  static bool is_aggregation_node(const fabric::node& node) {
-    return contains(node.description, "Aggregation Node");
   }
 
   static bool is_from_the_factory(std::string_view description) {
@@ -59,11 +55,11 @@ class fabric_reader {
     for (const auto& node : nodes_) {
       if (node.is == fabric::kind::a_switch) ++uses[given_name_of(node)];
     }
-    for (const auto& node : nodes_) {
+    for (auto& node : nodes_) {
       if (node.is != fabric::kind::a_switch) continue;
       const auto name = given_name_of(node);
       const bool is_its_own = !name.empty() && uses[name] == 1 && !by_id_.contains(name);
-      switch_names_.emplace(&node, is_its_own ? name : node.id);
+      node.name = is_its_own ? name : node.id;
     }
   }
 
@@ -73,12 +69,12 @@ class fabric_reader {
   }
 
   void add_switch(const fabric::node& node) {
-    topology::network_switch added{.name = std::string{switch_names_.at(&node)}};
+    topology::network_switch added{.name = std::string{node.name}};
     for (const auto& cable : node.cables) {
       const auto& peer = peer_of(cable);
-      if (is_aggregation_node(peer)) added.aggregates = true;
+      if (peer.is == fabric::kind::aggregation_node) added.aggregates = true;
       if (peer.is != fabric::kind::a_switch || &peer == &node) continue;
-      added.neighbours.emplace_back(switch_names_.at(&peer));
+      added.neighbours.emplace_back(peer.name);
       if (!added.gbit_per_s || (cable.gbit_per_s && cable.gbit_per_s < added.gbit_per_s)) {
         added.gbit_per_s = cable.gbit_per_s;
       }
@@ -110,7 +106,7 @@ class fabric_reader {
       nic.is_active = !cable.has_no_lid;
       nic.gbit_per_s = cable.gbit_per_s;
       nic.guid = cable.guid ? fmt::format("{:016x}", *cable.guid) : "";
-      nic.leaf_switch = peer.is == fabric::kind::a_switch ? switch_names_.at(&peer) : "";
+      nic.leaf_switch = peer.name;
       nics.push_back(nic);
     }
   }
@@ -119,7 +115,7 @@ class fabric_reader {
   std::vector<fabric::node> nodes_;
   fragment result_;
   std::unordered_map<std::string_view, const fabric::node*> by_id_;
-  std::unordered_map<const fabric::node*, std::string_view> switch_names_;
+
   std::unordered_map<std::string_view, std::size_t> host_index_;
 };
 

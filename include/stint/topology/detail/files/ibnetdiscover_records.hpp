@@ -24,7 +24,7 @@ struct cable {
   bool has_no_lid;
 };
 
-enum class kind : std::uint8_t { a_switch, adapter, router };
+enum class kind : std::uint8_t { a_switch, adapter, aggregation_node, router };
 
 /// `Ca 1 "H-e09d73030015b21e" # "n1 mlx5_0"`, and the lines after it.
 struct node {
@@ -32,6 +32,7 @@ struct node {
   std::string_view id;
   std::string_view description;
   std::vector<cable> cables{};
+  std::string_view name{};  ///< A switch's, once it is known to be unique.
 };
 
 inline std::optional<kind> kind_named(std::string_view word) {
@@ -65,11 +66,12 @@ inline std::optional<double> rate_in(std::string_view words) {
                                                                              {"ndr", 100},
                                                                              {"xdr", 200}}};
   while (!words.empty()) {
-    const auto word = lowered(take_word(words));
-    std::string_view speed = word;
-    const auto width = integer_in<std::uint8_t>(take_until(speed, 'x'));
+    auto word = take_word(words);
+    const auto width = integer_in<std::uint8_t>(take_until(word, 'x'));
+    if (!width || word.empty()) continue;
+    const auto speed = lowered(word);
     for (const auto& [name, gbit_per_s] : lanes) {
-      if (width && speed == name) return *width * gbit_per_s;
+      if (speed == name) return *width * gbit_per_s;
     }
   }
   return std::nullopt;
@@ -107,7 +109,9 @@ inline std::vector<node> nodes_in(const source& in) {
     } else if (const auto is = kind_named(take_word(words))) {
       const auto id = take_id(in, words);
       take_until(words, '"');
-      nodes.push_back({*is, id, words.substr(0, words.rfind('"'))});
+      const auto description = words.substr(0, words.rfind('"'));
+      const bool aggregates = is == kind::adapter && contains(description, "Aggregation Node");
+      nodes.push_back({aggregates ? kind::aggregation_node : *is, id, description});
     } else if (!is_aside(line)) {
       in.fail_at(line, "expected a Switch, a Ca or a [port], but found " + quote(line));
     }

@@ -123,7 +123,8 @@ class json_file_reader {
       throw config_error{fmt::format("{} is below more than the limit of {} levels of switches",
                                      quote(host.name), max_switch_levels)};
     }
-    if ((gpus_ += host.gpus.size()) > max_gpus_in_a_file) {
+    gpus_ += host.gpus.size();
+    if (gpus_ > max_gpus_in_a_file) {
       throw config_error{
           fmt::format("there are more than the limit of {} GPUs", max_gpus_in_a_file)};
     }

@@ -66,6 +66,7 @@ class nameless_files {
 
   static std::vector<std::string> serials_of(const topology::host& host) {
     std::vector<std::string> serials;
+    serials.reserve(host.gpus.size() + host.nics.size());
     for (const auto& gpu : host.gpus) serials.push_back(gpu.uuid);
     for (const auto& nic : host.nics) serials.push_back(nic.guid);
     std::erase(serials, "");

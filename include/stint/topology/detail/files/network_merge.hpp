@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -21,9 +22,12 @@ using switches_by_name = std::map<std::string, topology::network_switch>;
 /// A cable that both have seen counts once.
 inline void merge_switch(switches_by_name& all, topology::network_switch from) {
   std::ranges::sort(from.neighbours);
-  const auto [entry, is_new] = all.try_emplace(from.name, from);
-  if (is_new) return;
+  const auto [entry, is_new] = all.try_emplace(from.name);
   auto& into = entry->second;
+  if (is_new) {
+    into = std::move(from);
+    return;
+  }
   std::vector<std::string> neighbours;
   std::ranges::set_union(into.neighbours, from.neighbours, std::back_inserter(neighbours));
   into.neighbours = std::move(neighbours);
@@ -81,7 +85,7 @@ class network_view {
     std::vector<std::string> names;
     if (from_ == origin::fabric) {
       for (const auto& nic : host.whole.nics) {
-        if (switches.contains(nic.leaf_switch)) names.push_back(nic.leaf_switch);
+        if (first_files_.contains(nic.leaf_switch)) names.push_back(nic.leaf_switch);
       }
       return names;
     }
@@ -157,7 +161,9 @@ inline std::vector<topology::network_switch> merge_networks(const std::vector<fr
     if (std::ranges::count(files, from, &fragment::from) > 0)
       views.emplace_back(from, files, hosts);
   }
-  std::ranges::stable_sort(views, std::greater{}, &network_view::hosts_placed);
+  std::ranges::sort(views, {}, [](const network_view& view) {
+    return std::tuple{-view.hosts_placed(), view.from() != origin::fabric, view.from()};
+  });
   switches_by_name all;
   for (auto& view : views) {
     // NICs refer to the fabric's switches.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -21,15 +22,21 @@ class outline {
     place root;
     std::vector<std::pair<std::string, names>> kinds;
     std::unordered_map<std::string, std::size_t> kind_index;
-    for (const auto& host : whole.hosts) {
+    std::size_t kind = 0;
+    for (std::size_t i = 0; i < whole.hosts.size(); ++i) {
+      const auto& host = whole.hosts[i];
       root.add(host);
-      auto hardware = drawn(host_lines(host), "");
-      const auto [entry, is_new] = kind_index.try_emplace(hardware, kinds.size());
-      if (is_new) kinds.emplace_back(std::move(hardware), names{});
-      kinds[entry->second].second.push_back(host.name);
+      if (i == 0 || !read_alike(host, whole.hosts[i - 1])) {
+        auto hardware = drawn(host_lines(host), "");
+        kind = kind_index.try_emplace(hardware, kinds.size()).first->second;
+        if (kind == kinds.size()) kinds.emplace_back(std::move(hardware), names{});
+      }
+      kinds[kind].second.push_back(host.name);
     }
     auto text = drawn(root.branches(), "");
-    std::ranges::stable_sort(kinds, std::greater{}, [](auto& kind) { return kind.second.size(); });
+    std::ranges::sort(kinds, {}, [](const auto& each) {
+      return std::pair{-std::ssize(each.second), std::string_view{each.second.front()}};
+    });
     for (std::size_t i = 0; i < std::min(kinds.size(), max_kinds); ++i) {
       text += fmt::format("\nhardware of {}\n{}", listed(kinds[i].second), kinds[i].first);
     }

@@ -21,6 +21,7 @@ class roster {
 
   void add(const fragment& file) {
     index_short_names();
+    if (machines.empty()) machines.reserve(file.content.hosts.size());
     for (const auto& owner : file.owners) add(owner, {&file, 0, file.owners.size() > 1});
     for (std::size_t i = 0; file.owners.empty() && i < file.content.hosts.size(); ++i) {
       add(file.content.hosts[i].name, {&file, i});

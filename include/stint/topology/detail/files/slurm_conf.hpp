@@ -29,7 +29,8 @@ class slurm_topology {
     } catch (const config_error& problem) {
       in_->fail(line, problem.what());
     }
-    if ((expanded_ += names.size()) > max_names_in_a_file) {
+    expanded_ += names.size();
+    if (expanded_ > max_names_in_a_file) {
       in_->fail(line, fmt::format("the hostlists so far have more than the limit of {} names",
                                   max_names_in_a_file));
     }

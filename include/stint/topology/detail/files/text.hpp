@@ -53,7 +53,7 @@ inline std::string_view take_until(std::string_view& text, char end) {
 
 inline std::string_view take_word(std::string_view& text) {
   text = trimmed(text);
-  const auto length = std::find_if(text.begin(), text.end(), is_blank) - text.begin();
+  const auto length = std::ranges::find_if(text, is_blank) - text.begin();
   const auto word = text.substr(0, static_cast<std::size_t>(length));
   text = trimmed(text.substr(word.size()));
   return word;

@@ -63,7 +63,8 @@ class yaml_limits final : public YAML::EventHandler {
  private:
   void grow(const YAML::Mark& mark, std::size_t bytes) {
     if (documents_ > 1) in_->fail(line_of(mark), "a second document starts here; Slurm reads one");
-    if ((size_ += bytes) <= max_yaml_mebibytes << 20U) return;
+    size_ += bytes;
+    if (size_ <= max_yaml_mebibytes << 20U) return;
     in_->fail(line_of(mark), fmt::format("its aliases expand beyond the limit of {} MiB for YAML",
                                          max_yaml_mebibytes));
   }
