@@ -92,7 +92,12 @@ build() {
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
     libcurl4-openssl-dev libhwloc-dev libibverbs-dev libpugixml-dev libyaml-cpp-dev \
     python3-pytest jq openssl iproute2 nftables
-  [[ ${1:-all} != all ]] || { unpack_etcd; unpack_guest; unpack_kube_apiserver; }
+  if [[ ${1:-all} == all ]]; then
+    unpack_etcd
+    unpack_guest
+    unpack_kube_apiserver
+    install_packages ibsim-utils libumad2sim0 infiniband-diags
+  fi
   [[ -e $build_dir/build.ninja ]] || cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
   cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
 }

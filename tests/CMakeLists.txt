@@ -28,6 +28,12 @@ add_executable(etcd_tests)
 target_link_libraries(etcd_tests PRIVATE test_main stint::etcd)
 add_unit_suites(etcd_tests etcd http)
 
+add_executable(topology_file_tests)
+target_link_libraries(topology_file_tests PRIVATE test_main stint::topology_files)
+target_compile_definitions(topology_file_tests PRIVATE
+                           STINT_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/topology_files")
+add_unit_suites(topology_file_tests topology_files topology_merge)
+
 add_subdirectory(simulation)
 if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)

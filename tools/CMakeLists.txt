@@ -2,10 +2,12 @@ add_library(stint_command_line INTERFACE)
 target_include_directories(stint_command_line INTERFACE .)
 target_link_libraries(stint_command_line INTERFACE stint::compiled CLI11::CLI11)
 
-add_executable(stint_tool main.cpp checkpoint.cpp report.cpp run.cpp)
-target_link_libraries(stint_tool PRIVATE stint_command_line)
+add_executable(stint_tool main.cpp checkpoint.cpp report.cpp run.cpp topo.cpp)
+target_link_libraries(stint_tool PRIVATE stint_command_line stint::topology_files)
 set_target_properties(stint_tool PROPERTIES OUTPUT_NAME stint)
 target_precompile_headers(stint_tool PRIVATE <CLI/CLI.hpp>)
 # Nothing here is worth optimising: the work is in the library.
 target_compile_options(stint_tool PRIVATE -O0)
+# The linker keeps the first copy of a template, which for the readers must be their optimised one.
+target_link_options(stint_tool PRIVATE $<TARGET_OBJECTS:stint_topology_files>)
 install(TARGETS stint_tool OPTIONAL)

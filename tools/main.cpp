@@ -19,6 +19,7 @@ int main(int argc, char** argv) {
     add_run_command(app, {std::min(dashes + 1, end), end}, status);
     add_checkpoint_commands(app, status);
     add_report_command(app);
+    add_topo_command(app);
     parse_command_line(app, static_cast<int>(dashes - argv), argv);
   });
   return failure != stint::exit_status::success ? failure : status;
