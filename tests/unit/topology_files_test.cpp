@@ -1,3 +1,4 @@
+#include <array>
 #include <set>
 
 #include "topology_files_support.hpp"
@@ -7,9 +8,9 @@ using namespace test;
 
 namespace {
 
-const names all_samples{"tree.conf",  "block.conf", "scontrol.txt", "topology.yaml",
-                        "smi.xml",    "nccl.xml",   "hwloc.xml",    "ibnetdiscover.txt",
-                        "nodes.json", "graph.json"};
+constexpr std::array all_samples{"tree.conf",  "block.conf", "scontrol.txt", "topology.yaml",
+                                 "smi.xml",    "nccl.xml",   "hwloc.xml",    "ibnetdiscover.txt",
+                                 "nodes.json", "graph.json"};
 
 std::string repeated(const std::string& text, int times) {
   std::string all;
@@ -263,7 +264,7 @@ TEST_CASE("a model has racks of 18 hosts with 4 GPUs") {
 }
 
 TEST_CASE("the JSON form reads back as the same cluster") {
-  for (const auto& name : all_samples) {
+  for (const std::string name : all_samples) {
     CAPTURE(name);
     const auto whole = parse(sample(name));
     CHECK(parse(as_json(whole)) == whole);
@@ -281,7 +282,7 @@ TEST_CASE("the tree of a thousand racks fits on a screen, and shows the odd one"
 }
 
 TEST_CASE("files read the same however they were saved") {
-  for (const auto& name : all_samples) {
+  for (const std::string name : all_samples) {
     CAPTURE(name);
     const auto text = sample(name);
     const auto windows = replaced(text, "\n", "\r\n");
@@ -346,7 +347,7 @@ TEST_CASE("a broken file gives its name, the line and the cause") {
            {"nodes.json", "\"n3\"", "\"n1\"", "in:22: in this entry of \"items\": 'n1' is listed"},
            {"nodes.json", "\"n3\",", "\"n3\"", "in:26: is not valid JSON"},
            {"graph.json", "null", "7",
-            "in:12: in this entry of \"hosts\": \"nvlink_domain\" cannot"},
+            R"(in:12: in this entry of "hosts": "nvlink_domain" cannot)"},
            {"graph.json", "1024", "-1", "\"memory_bytes\" cannot hold '-1'"}}) {
     CHECK_REFUSED(each.message, parse(replaced(sample(each.file), each.from, each.to)));
   }
@@ -425,7 +426,7 @@ TEST_CASE("random GPUs read alike from hwloc, NCCL and nvidia-smi") {
 
 TEST_CASE("a file damaged at random is read, or refused with its line") {
   const std::string_view marks = "<>/\"=[]{}-,:#\n\\ 09x&*";
-  for (const auto& name : all_samples) {
+  for (const std::string name : all_samples) {
     const auto whole = sample(name);
     int refused = 0;
     for (unsigned seed = 0; seed < 300; ++seed) {

@@ -1,5 +1,3 @@
-#include <set>
-
 #include "topology_files_support.hpp"
 
 using namespace stint::topology;
@@ -19,8 +17,8 @@ class folder {
   scratch_dir dir_;
 };
 
-const auto smi = sample_path("smi.xml");
-const auto blocks = sample_path("block.conf");
+constexpr const char* smi = STINT_SAMPLES "/smi.xml";
+constexpr const char* blocks = STINT_SAMPLES "/block.conf";
 
 /// Another machine's, in the rack whose UUID starts with `rack`.
 std::string other_smi(const std::string& rack) {
