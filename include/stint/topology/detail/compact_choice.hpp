@@ -1,8 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
-#include <iterator>
+
 #include <limits>
 #include <utility>
 #include <vector>
@@ -39,10 +38,10 @@ class compact_choice {
       else if (one != nothing)
         pending.insert(pending.end(), {one, other});
     }
-    std::sort(chosen.begin(), chosen.end());
-    // Only a host can have brought too many.
+    sort_stably(chosen);
+    // Only items that cost nothing can be too many.
     for (auto at = chosen.end(); count_of(chosen) > count;) {
-      if (tree.at(homes[*--at]).level == slot_tree::host_level) at = chosen.erase(at);
+      if (choice.hop_costs_[tree.at(homes[*--at]).level] == 0) at = chosen.erase(at);
     }
     return chosen;
   }
@@ -70,7 +69,7 @@ class compact_choice {
   compact_choice(const slot_tree& tree, const std::vector<int>& homes, int count,
                  const std::vector<int>& visited)
       : tree_{tree},
-        hop_costs_{tree.hop_costs()},
+        hop_costs_{counted_costs(tree)},
         items_(tree.node_count()),
         is_visited_(tree.node_count()),
         wanted_{count},
@@ -80,6 +79,19 @@ class compact_choice {
       for (; node >= 0 && is_visited_[node] == 0; node = tree.at(node).parent)
         is_visited_[node] = 1;
     }
+  }
+
+  /// The work grows with the square of the nodes that count. So where there are very many hosts,
+  /// or domains, those below one parent are simply taken largest first.
+  static std::vector<double> counted_costs(const slot_tree& tree) {
+    constexpr int very_many = 4096;
+    auto costs = tree.hop_costs();
+    std::vector<int> nodes(costs.size());
+    for (int each = 0; each < tree.node_count(); ++each) ++nodes[tree.at(each).level];
+    for (const int level : {slot_tree::host_level, slot_tree::domain_level}) {
+      if (nodes[level] > very_many) costs[level + 1] = 0;
+    }
+    return costs;
   }
 
   int recipe(int one, int other) {
@@ -115,7 +127,7 @@ class compact_choice {
     }
     for (const int item : items_[node])
       found.push_back({{{1, 0, 0, recipe(single_item, item)}}, 1});
-    std::stable_sort(found.begin(), found.end(), [](const branch& one, const branch& other) {
+    sort_stably(found, [](const branch& one, const branch& other) {
       return one.is_visited != other.is_visited ? one.is_visited : one.items > other.items;
     });
 

@@ -65,7 +65,7 @@ class keeper_choice {
       for (int each = tree_.at(child).first; each < tree_.at(child).last; ++each)
         ring.push_back(each);
     }
-    std::sort(ring.begin(), ring.end());
+    sort_stably(ring);
     std::rotate(ring.begin(), std::find(ring.begin(), ring.end(), tree_.at(largest).first),
                 ring.end());
     pair_along(ring, size_of(largest));

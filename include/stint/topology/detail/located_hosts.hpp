@@ -27,7 +27,7 @@ class name_numbers {
 
 struct located_host {
   std::string_view name;
-  const topology::location* where;
+  const topology::location* where = nullptr;
   std::vector<int> slots{};
   int domain = 0;  ///< Numbered from 0, in the order of the hosts.
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
-#include <map>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -118,12 +117,13 @@ class mesh_fit {
   }
 
   std::string census() const {
-    std::map<int, int> by_size;
-    for (const int each : domains_) ++by_size[-each];
+    std::vector<int> by_size(slots_ + 1);
+    for (const int each : domains_) ++by_size[each];
     std::string text;
-    for (const auto& [size, count] : by_size) {
+    for (int size = slots_; size > 0; --size) {
+      if (by_size[size] == 0) continue;
       if (!text.empty()) text += ", ";
-      text += std::to_string(count) + " of " + std::to_string(-size) + " slots";
+      text += std::to_string(by_size[size]) + " of " + std::to_string(size) + " slots";
     }
     return text.empty() ? "none" : text;
   }

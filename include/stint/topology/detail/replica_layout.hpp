@@ -1,13 +1,13 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/error.hpp>
 #include <stint/topology/detail/located_hosts.hpp>
+#include <stint/topology/detail/sorting.hpp>
 
 namespace stint::detail {
 
@@ -63,7 +63,10 @@ class replica_layout {
   std::vector<int> moved(const std::vector<int>& previous_ranks) const {
     std::vector<int> origins(size_, -1);
     std::vector<int> votes(previous_replicas());
-    std::vector<std::array<int, 3>> claims;
+    struct claim {
+      int ranks, source, replica;
+    };
+    std::vector<claim> claims;
     for (int replica = 0; replica < replicas(); ++replica) {
       std::vector<int> sources;
       for (int place = 0; place < replica_size(); ++place) {
@@ -75,12 +78,13 @@ class replica_layout {
         if (votes[before.replica]++ == 0) sources.push_back(before.replica);
       }
       for (const int each : sources)
-        claims.push_back({-std::exchange(votes[each], 0), each, replica});
+        claims.push_back({std::exchange(votes[each], 0), each, replica});
     }
-    std::sort(claims.begin(), claims.end());
+    sort_stably(claims,
+                [](const claim& one, const claim& other) { return one.ranks > other.ranks; });
 
     std::vector<int> sources(replicas(), -2);
-    for (const auto& [losses, source, replica] : claims) {
+    for (const auto& [kept, source, replica] : claims) {
       if (sources[replica] < 0 && votes[source]++ == 0) sources[replica] = source;
     }
     std::vector<int> ranks;

@@ -21,11 +21,11 @@ inline std::vector<int> run_lengths(const topology::request& wanted, int size) {
       const auto nests = [&](int other) {
         return span != other && (span % other == 0 || other % span == 0);
       };
-      if (span < size && std::ranges::all_of(lengths, nests)) lengths.push_back(span);
+      if (span > 1 && span < size && std::ranges::all_of(lengths, nests)) lengths.push_back(span);
     }
   }
-  std::erase(lengths, 1);
-  std::sort(lengths.begin(), lengths.end());
+  if (wanted.confined == 1) lengths.erase(lengths.begin());
+  sort_stably(lengths);
   return lengths;
 }
 
@@ -63,7 +63,7 @@ class run_builder {
   void lengthen(int length) {
     const int members = length / length_;
     auto groups = run_grouping::of(tree_, runs_, members, length <= confined_);
-    std::sort(groups.begin(), groups.end());
+    sort_by_first_run(groups);
     auto joined = join_each(groups);
 
     std::vector<run_group> kept;
@@ -77,13 +77,18 @@ class run_builder {
         if (is_between_domains(each)) spreading.spread(each, members);
       }
     }
-    std::sort(kept.begin(), kept.end());
+    sort_by_first_run(kept);
     runs_ = join_each(kept);
     length_ = length;
     // From here on the runs are equally good, or all needed.
     if (length >= confined_) {
       for (auto& each : runs_) each.cost = 0;
     }
+  }
+
+  static void sort_by_first_run(std::vector<run_group>& groups) {
+    sort_stably(groups,
+                [](const run_group& one, const run_group& other) { return one[0] < other[0]; });
   }
 
   run_group whole_world() const {
@@ -138,7 +143,7 @@ class run_builder {
     std::vector<double> costs;
     costs.reserve(runs.size());
     for (const auto& each : runs) costs.push_back(each.cost);
-    std::sort(costs.begin(), costs.end());
+    sort_stably(costs);
     return costs;
   }
 

@@ -28,7 +28,7 @@ class run_grouping {
                                    int size, bool stays_in_domains) {
     run_grouping grouping{tree, runs, size, stays_in_domains};
     grouping.group_below(slot_tree::root);
-    for (auto& each : grouping.groups_) std::sort(each.begin(), each.end());
+    for (auto& each : grouping.groups_) sort_stably(each);
     return std::move(grouping.groups_);
   }
 

@@ -8,6 +8,7 @@
 
 #include <stint/topology/detail/located_hosts.hpp>
 #include <stint/topology/detail/natural_order.hpp>
+#include <stint/topology/detail/sorting.hpp>
 
 namespace stint::detail {
 
@@ -109,7 +110,7 @@ class slot_tree {
 
   /// Sorts the hosts, and lists those of each domain. Domains follow their first hosts.
   static std::vector<std::vector<int>> sorted_domains(std::vector<located_host>& hosts) {
-    std::sort(hosts.begin(), hosts.end(), comes_before);
+    sort_stably(hosts, comes_before);
     std::vector<std::vector<int>> domains;
     std::vector<int> turns(hosts.size(), -1);
     for (int number = 0; const auto& each : hosts) {
@@ -148,8 +149,8 @@ class slot_tree {
     for (const int child : here.children) number_slots(child, hosts, host_of_node);
     if (here.level == host_level) {
       auto& members = hosts[host_of_node[number]].slots;
-      std::sort(members.begin(), members.end(), [&](int one, int other) {
-        return std::tie((*slots_)[one].index, one) < std::tie((*slots_)[other].index, other);
+      sort_stably(members, [&](int one, int other) {
+        return (*slots_)[one].index < (*slots_)[other].index;
       });
       order_.insert(order_.end(), members.begin(), members.end());
       hosts_.resize(order_.size(), number);

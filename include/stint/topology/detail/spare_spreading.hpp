@@ -57,7 +57,7 @@ class spare_spreading {
     for (const auto& each : shares) {
       for (const auto& host : each.hosts) group.insert(group.end(), host.begin(), host.end());
     }
-    std::sort(group.begin(), group.end());
+    sort_stably(group);
     for (; excess > 0; --excess, group.pop_back()) release(group.back(), length);
   }
 
@@ -82,7 +82,7 @@ class spare_spreading {
       group.insert(group.end(), unused_[domain].begin(), unused_[domain].end());
       unused_[domain].clear();
     }
-    std::sort(group.begin(), group.end());
+    sort_stably(group);
 
     std::vector<share> shares;
     for (int last = -1; const int each : group) {
@@ -94,9 +94,8 @@ class spare_spreading {
       last = home;
     }
     for (auto& each : shares) {
-      std::sort(each.hosts.begin(), each.hosts.end(), [](const auto& one, const auto& other) {
-        return one.size() != other.size() ? one.size() > other.size() : one[0] < other[0];
-      });
+      sort_stably(each.hosts,
+                  [](const auto& one, const auto& other) { return one.size() > other.size(); });
     }
     return shares;
   }

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <numeric>
-#include <string>
-#include <tuple>
 #include <vector>
 
 #include <stint/topology/detail/replica_layout.hpp>
@@ -28,22 +23,17 @@ class survivor_choice {
                   const std::vector<remnant>& remnants, int confined)
       : tree_{tree},
         remnants_{remnants},
-        order_(remnants.size()),
+        order_{sorted_indices(remnants.size(),
+                              [&](int one, int other) {
+                                return remnants[one].survivors > remnants[other].survivors;
+                              })},
         is_kept_(layout.previous_replicas(), 1),
         runs_per_replica_{layout.replica_size() / confined},
         confined_{confined} {
-    std::iota(order_.begin(), order_.end(), 0);
-    std::sort(order_.begin(), order_.end(), [&](int one, int other) {
-      return std::tie(remnants[other].survivors, one) < std::tie(remnants[one].survivors, other);
-    });
-
     std::vector<int> stayers(is_kept_.size());
     for (const int each : granted()) stayers[remnants[each].replica] += remnants[each].survivors;
-    ranking_.resize(is_kept_.size());
-    std::iota(ranking_.begin(), ranking_.end(), 0);
-    std::sort(ranking_.begin(), ranking_.end(), [&](int one, int other) {
-      return std::tie(stayers[other], one) < std::tie(stayers[one], other);
-    });
+    ranking_ = sorted_indices(stayers.size(),
+                              [&](int one, int other) { return stayers[one] > stayers[other]; });
     for (int turn = 0; const int each : ranking_) {
       is_kept_[each] = turn++ < layout.replicas() && stayers[each] > 0 ? 1 : 0;
     }
