@@ -1,0 +1,132 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan.hpp"
+#include "table.hpp"
+
+namespace placing {
+
+/// An SVG picture with a box for each rack, a row for each host and a cell for each slot.
+class picture {
+ public:
+  static std::string of(const plan& chosen) { return picture{chosen}.draw(); }
+
+ private:
+  static constexpr int margin = 16;
+  static constexpr int row_height = 18;
+  static constexpr int letter_width = 7;
+  static constexpr int heading = 40;
+  static constexpr int page_width = 1400;
+  /// Their number is prime, so that racks of any usual size do not repeat a pattern.
+  static constexpr std::array<std::string_view, 11> colours{
+      "#8ec1e8", "#f7b26a", "#93d39a", "#f2969a", "#c3aee6", "#f0dd7a",
+      "#7fd6d0", "#eeaed6", "#c9d67c", "#d2b295", "#a9b4f5"};
+
+  explicit picture(const plan& chosen)
+      : plan_{chosen}, racks_{chosen.racks()}, group_{chosen.wanted.confined} {
+    if (group_ == 1) {
+      for (const auto& each : chosen.model.axes()) {
+        if (each.stride == 1 && each.size > 1) group_ = each.size;
+      }
+    }
+    cell_width_ = letter_width * (1 + std::max(2, count_of(fmt::to_string(chosen.size()))));
+    for (const auto& each : chosen.slots)
+      name_width_ = std::max(name_width_, letter_width * (1 + count_of(each.host)));
+    for (const auto& rack : racks_) {
+      box_width_ = std::max(box_width_, letter_width * count_of(label_of(rack)));
+      for (const auto& host : rack.hosts)
+        box_width_ = std::max(box_width_, name_width_ + cell_width_ * count_of(host));
+    }
+    box_width_ += margin;
+  }
+
+  /// Names come from files, so they may hold anything.
+  static std::string escaped(const std::string& text) {
+    std::string safe;
+    for (const char each : text) {
+      if (each == '&' || each == '<' || each == '>')
+        safe += fmt::format("&#{};", static_cast<int>(each));
+      else
+        safe += each >= ' ' && each <= '~' ? each : '?';
+    }
+    return safe;
+  }
+
+  void write(int x, int y, const std::string& text, std::string_view style = "") {
+    body_ += fmt::format("<text x='{}' y='{}'{}>{}</text>\n", x, y, style, escaped(text));
+  }
+
+  std::string draw() {
+    const auto title = fmt::format("{}: {} ranks, {} spares", sizes_of(plan_), plan_.size(),
+                                   plan_.placed.spares.size());
+    const auto legend = fmt::format("One colour for each group of {}. Spares are white.{}", group_,
+                                    plan_.moved ? " Moved ranks have a frame." : "");
+    write(margin, margin + 8, title, " font-weight='bold'");
+    write(margin, margin + 8 + row_height, legend);
+    int width = 2 * margin + letter_width * std::max(count_of(title), count_of(legend));
+    int x = margin;
+    int y = margin + heading;
+    int bottom = y;
+    for (const auto& each : racks_) {
+      if (x > margin && x + box_width_ > page_width) {
+        x = margin;
+        y = bottom;
+      }
+      bottom = std::max(bottom, y + draw_rack(each, x, y) + margin);
+      width = std::max(width, x += box_width_ + margin);
+    }
+    return fmt::format(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' "
+        "font-family='monospace' font-size='11'>\n<rect width='{0}' height='{1}' "
+        "fill='white'/>\n{2}</svg>\n",
+        width, bottom, body_);
+  }
+
+  /// Returns its height.
+  int draw_rack(const plan::rack& rack, int x, int y) {
+    const int height = row_height * (count_of(rack.hosts) + 1) + margin;
+    body_ += fmt::format(
+        "<rect x='{}' y='{}' width='{}' height='{}' rx='4' fill='#f4f4f4' stroke='#777'{}/>\n", x,
+        y, box_width_, height, rack.is_domain ? "" : " stroke-dasharray='4'");
+    x += margin / 2;
+    y += margin / 2;
+    write(x, y + 10, label_of(rack), " font-weight='bold'");
+    for (const auto& host : rack.hosts) {
+      y += row_height;
+      write(x, y + 12, plan_.slots[host[0]].host);
+      for (int at = 0; const int each : host)
+        draw_slot(each, x + name_width_ + cell_width_ * at++, y);
+    }
+    return height;
+  }
+
+  void draw_slot(int number, int x, int y) {
+    const int rank = plan_.rank_of[number];
+    const bool has_moved = plan_.moved && std::ranges::binary_search(*plan_.moved, rank);
+    std::string_view stroke = rank < 0 ? "#bbb" : "none";
+    if (has_moved) stroke = "black";
+    body_ += fmt::format(
+        "<rect class='{}' x='{}' y='{}' width='{}' height='{}' fill='{}' stroke='{}'/>\n",
+        rank < 0 ? "spare" : "rank", x, y, cell_width_ - 2, row_height - 2,
+        rank < 0 ? "white" : colours[rank / group_ % colours.size()], stroke);
+    if (rank >= 0)
+      write(x + cell_width_ / 2 - 1, y + 12, fmt::to_string(rank), " text-anchor='middle'");
+  }
+
+  const plan& plan_;
+  std::vector<plan::rack> racks_;
+  std::string body_;
+  int group_;
+  int cell_width_ = 0;
+  int name_width_ = 0;
+  int box_width_ = 0;
+};
+
+}  // namespace placing
