@@ -8,6 +8,9 @@ target_link_libraries(all_reduce_bench PRIVATE stint::compiled)
 add_executable(membership_bench membership.cpp)
 target_link_libraries(membership_bench PRIVATE stint::compiled)
 
+add_executable(placement_bench placement.cpp)
+target_link_libraries(placement_bench PRIVATE stint::compiled)
+
 if(STINT_HAS_CUDA)
   stint_add_cuda_program(paced_job paced_job.cpp)
   target_link_libraries(paced_job_objects PUBLIC stint_command_line stint::etcd)

@@ -17,7 +17,7 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites binding checkpoint comm core device elastic gpt job metrics net overlap store)
+set(suites binding checkpoint comm core device elastic gpt job metrics net overlap placement store)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)

@@ -9,3 +9,4 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
 void add_checkpoint_commands(CLI::App& app, int& status);
 void add_report_command(CLI::App& app);
 void add_topo_command(CLI::App& app);
+void add_place_command(CLI::App& app);

@@ -20,6 +20,7 @@ int main(int argc, char** argv) {
     add_checkpoint_commands(app, status);
     add_report_command(app);
     add_topo_command(app);
+    add_place_command(app);
     parse_command_line(app, static_cast<int>(dashes - argv), argv);
   });
   return failure != stint::exit_status::success ? failure : status;
