@@ -13,9 +13,7 @@
 // of confinement, and nothing of how the library places.
 namespace exhaustive {
 
-using stint::topology::request;
-using stint::topology::slot;
-using stint::topology::traffic_model;
+using namespace stint::topology;
 
 /// An assignment in the making, rank by rank.
 class assignment {
@@ -72,7 +70,7 @@ class least_traffic {
       : trial_{slots, wanted}, size_{wanted.ranks}, closed_by_(size_) {
     const auto& axes = trial_.model.axes();
     for (int each = 0; each < std::ssize(axes); ++each) priority_.push_back(each);
-    std::ranges::stable_sort(priority_, {}, [&](int each) {
+    std::ranges::sort(priority_, {}, [&](int each) {
       return std::pair{axes[each].size * axes[each].stride, axes[each].stride};
     });
     for (int turn = 0; const int each : priority_) {
@@ -90,8 +88,7 @@ class least_traffic {
     const auto best = trial_.model.predict(best_ranks_);
     const auto got = trial_.model.predict(placed);
     return std::ssize(placed) == size_ && trial_.allows(placed) &&
-           std::ranges::equal(best, got, {}, &stint::topology::axis_traffic::by_level,
-                              &stint::topology::axis_traffic::by_level);
+           std::ranges::equal(best, got, {}, &axis_traffic::by_level, &axis_traffic::by_level);
   }
 
  private:

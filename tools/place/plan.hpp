@@ -1,9 +1,8 @@
 #pragma once
 
-#include <algorithm>
-#include <numeric>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/topology/detail/natural_order.hpp>
@@ -57,9 +56,7 @@ struct plan {
 
   /// What a scheduler that goes by name would give.
   std::vector<int> hostname_order() const {
-    std::vector<int> order(slots.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](int one, int other) {
+    auto order = stint::detail::sorted_indices(slots.size(), [&](int one, int other) {
       return stint::detail::naturally_before(slots[one].host, slots[other].host);
     });
     order.resize(placed.ranks.size());

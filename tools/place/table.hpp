@@ -65,7 +65,7 @@ inline void print_racks(const plan& chosen) {
           idle.push_back(chosen.slots[each].host);
       }
     }
-    std::sort(ranks.begin(), ranks.end());
+    std::ranges::sort(ranks);
     rows.push_back({label_of(rack), fmt::to_string(rack.hosts.size()), fmt::to_string(rack.slots),
                     fmt::to_string(idle.size()), ranges_of(ranks),
                     ranks.empty() ? "all" : stint::topology::compress_hostlist(idle)});

@@ -66,8 +66,7 @@ class keeper_choice {
         ring.push_back(each);
     }
     sort_stably(ring);
-    std::rotate(ring.begin(), std::find(ring.begin(), ring.end(), tree_.at(largest).first),
-                ring.end());
+    std::ranges::rotate(ring, std::ranges::find(ring, tree_.at(largest).first));
     pair_along(ring, size_of(largest));
   }
 

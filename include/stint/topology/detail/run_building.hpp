@@ -150,7 +150,7 @@ class run_builder {
   /// Below the confined length: all up to the least cost at which the domains still hold the world.
   std::vector<int> good_enough(const std::vector<slot_run>& runs) const {
     auto limits = sorted_costs(runs);
-    limits.erase(std::unique(limits.begin(), limits.end()), limits.end());
+    limits.erase(std::ranges::unique(limits).begin(), limits.end());
     std::vector<int> kept;
     for (const double limit : limits) {
       kept.clear();

@@ -14,8 +14,8 @@ inline std::vector<int> sorted_indices(std::size_t count,
                                        const std::function<bool(int, int)>& before) {
   std::vector<int> order(count);
   for (int number = 0; int& each : order) each = number++;
-  if (!std::is_sorted(order.begin(), order.end(), std::cref(before))) {
-    std::sort(order.begin(), order.end(), [&](int one, int other) {
+  if (!std::ranges::is_sorted(order, std::cref(before))) {
+    std::ranges::sort(order, [&](int one, int other) {
       return one < other ? !before(other, one) : one != other && before(one, other);
     });
   }
