@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/topology/detail/least_confinement.hpp>
 #include <stint/topology/files.hpp>
 #include <stint/topology/hostlist.hpp>
 
@@ -89,32 +90,16 @@ std::vector<slot> slots_of(const place_options& options) {
   return slots;
 }
 
-/// The run of ranks that holds a group of the axis.
-int span_of(const std::string& name, const request& wanted) {
-  if (name == "none") return 1;
-  for (const auto& axes : stint::detail::meshes_of(wanted)) {
-    const auto found = std::ranges::find(axes, name, &stint::axis::name);
-    if (found == axes.end()) continue;
-    if (std::ranges::count(found, axes.end(), stint::axis::elastic, &stint::axis::size) == 0) {
-      return stint::mesh::fixed_size({found, axes.end()});
-    }
-    throw config_error{
-        fmt::format("cannot confine '{}', since its groups grow with the job; name an axis inside "
-                    "the elastic one",
-                    name)};
-  }
-  throw config_error{fmt::format("the mesh has no axis '{}' to confine; name one, or none", name)};
-}
-
 request request_of(const place_options& options, std::vector<slot>& slots) {
   request wanted{.axes = axes_of(options.mesh), .ranks = options.ranks, .spares = options.spares};
   for (const auto& each : options.overlays) wanted.overlays.push_back(axes_of(each));
   const stint::detail::mesh_fit fit{slots, wanted};
-  if (!options.previous.empty())
-    recall(options.previous, slots, wanted);
-  else if (options.confine.empty())
+  if (!options.previous.empty()) recall(options.previous, slots, wanted);
+  if (!options.confine.empty()) {
+    wanted.confined = stint::detail::least_confinement(wanted, options.confine);
+  } else if (options.previous.empty()) {
     wanted.confined = confinement(slots, wanted);
-  if (!options.confine.empty()) wanted.confined = span_of(options.confine, wanted);
+  }
   // After a fault the spares are there to replace ranks, not to add some.
   if (wanted.ranks == 0)
     wanted.ranks = std::min(wanted.previous_size, fit.world_size(wanted.confined));

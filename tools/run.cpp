@@ -1,12 +1,57 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <stint/launch/launcher.hpp>
+#include <stint/topology/discovery.hpp>
+#include <stint/topology/files.hpp>
+#include <stint/topology/kubernetes.hpp>
 
 #include "commands.hpp"
+
+namespace {
+
+stint::topology::location listed_location(const std::vector<std::string>& files,
+                                          const std::string& name) {
+  const auto short_name = [](const std::string& full) { return full.substr(0, full.find('.')); };
+  const auto hosts = stint::topology::read_files(files).hosts;
+  auto found = std::ranges::find(hosts, name, &stint::topology::host::name);
+  if (found == hosts.end()) {
+    found = std::ranges::find(hosts, short_name(name),
+                              [&](const auto& each) { return short_name(each.name); });
+  }
+  if (found != hosts.end()) return found->where;
+  throw stint::config_error{fmt::format(
+      "this host, {}, is none of the {} in the topology files; STINT_HOST gives it another name",
+      name, hosts.size())};
+}
+
+/// Tells the processes what they could not find out themselves. The user's variables stay.
+void locate(stint::launch_options& setup, const std::vector<std::string>& files) {
+  auto& variables = setup.variables;
+  stint::topology::location where;
+  if (!files.empty()) {
+    where = listed_location(files, stint::topology::discover(variables).name);
+  } else {
+    try {
+      const auto labelled = stint::topology::locate_in_kubernetes(variables);
+      if (labelled) where = stint::topology::discover(variables, *labelled).where;
+    } catch (const stint::error& problem) {
+      setup.on_notice(fmt::format("placing this host without its node labels: {}", problem.what()));
+    }
+  }
+  const auto offer = [&](const char* variable, const std::string& value) {
+    if (!value.empty() && !variables.text(variable)) variables.set(variable, value);
+  };
+  offer("STINT_NVLINK_DOMAIN", where.nvlink_domain);
+  offer("STINT_SWITCHES", fmt::format("{}", fmt::join(where.switches, ",")));
+}
+
+}  // namespace
 
 void add_run_command(CLI::App& app, std::vector<std::string> program, int& status) {
   auto* run = app.add_subcommand("run", "Start a job's processes, and replace those that die");
@@ -41,6 +86,13 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   forward("--rendezvous", "STINT_RENDEZVOUS", "URL",
           "A directory or an etcd:// URL for generations [the run dir]");
   forward("--secret-file", "STINT_SECRET_FILE", "FILE", "The job's secret [made in the run dir]");
+  forward("--placement", "STINT_PLACEMENT", "ORDER", "topology, or hostname to compare [topology]");
+  forward("--confine", "STINT_CONFINE", "AXIS",
+          "The outermost axis to keep inside an NVLink domain, or none [the inner axes]");
+  const auto files = std::make_shared<std::vector<std::string>>();
+  run->add_option("--topology", *files,
+                  "Files that say where this host stands, as for `stint topo`")
+      ->type_name("FILE");
   forward("--run-dir", "STINT_RUN_DIR", "DIR", "Holds the event log and the checkpoints")
       ->required();
   run->add_flag_callback(
@@ -50,10 +102,11 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
       "--restart-processes", [setup] { setup->variables.set("STINT_RESTART_PROCESSES", "1"); },
       "At a fault, restart all processes from snapshots (Env:STINT_RESTART_PROCESSES)");
   run->footer("End with -- PROGRAM [ARG...]. Running the same command again resumes the job.");
-  run->callback([setup, given, &status] {
+  run->callback([setup, given, files, &status] {
     for (const auto& [variable, value] : *given) {
       if (!value.empty()) setup->variables.set(variable, value);
     }
+    locate(*setup, *files);
     status = stint::launch(*setup);
   });
 }

@@ -4,6 +4,7 @@
 //   STEPS, TENSOR, ROWS  the length of the run, the tensor axis and the matrices' height
 //   FLAT                 also hold a matrix divided over the data axis, as ZeRO does
 //   EXTRA                also hold a tensor of this name, in the host's memory
+//   SHOW_CLUSTER         print the cluster graph in each generation
 //   SLOWDOWN             makes steps that many times longer
 //   SKIP_AT              the last rank asks to skip this step
 //   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
@@ -18,6 +19,7 @@
 //   small value to the state in this update CANNOT_UNWIND        end with status 2 if `regroup` is
 //   ever thrown
 #include <array>
+#include <cstdio>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -89,6 +91,7 @@ class scripted_job {
       stream_.synchronize();
     });
     for (auto& each : matrices_) each.check(updates_);
+    if (setting("SHOW_CLUSTER") != 0) show(gen.cluster());
     stint::reducer reducer{gen.world(), {gradients_[0].view(), gradients_[1].view()}};
     const bool is_last = gen.mesh().rank() == gen.mesh().size() - 1;
     while (gen.steps_remain(setting("STEPS"))) {
@@ -115,6 +118,15 @@ class scripted_job {
   }
 
  private:
+  static void show(const stint::topology::cluster& graph) {
+    std::string line = "cluster:";
+    for (const auto& each : graph.hosts) line += " " + each.name + "@" + each.where.nvlink_domain;
+    for (const auto& [name, neighbours] : graph.switches) {
+      line += " " + name + ":" + std::to_string(neighbours.size());
+    }
+    std::puts(line.c_str());
+  }
+
   void misbehave(stint::generation<backend>& gen, const std::function<bool(const char*)>& cue) {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     const bool hangs = gen.number() == 1 && (cue("HANG_AT") || now("ALL_HANG_AT"));

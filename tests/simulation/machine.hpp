@@ -20,7 +20,12 @@ class machine : public protocol_io {
   machine(universe& in, process_id identity, int where, const job_shape& shape)
       : id{identity},
         host{where},
-        self{{id}, 0, std::to_string(host), "launch", {static_cast<int>(id)}},
+        self{.control = {id},
+             .host = std::to_string(host),
+             .launch = "launch",
+             .mark = {static_cast<int>(id)},
+             .where = {in.has_racks ? std::to_string(host % 2) : ""},
+             .has_nvlink = in.has_racks},
         home_{&in},
         protocol_{*this, self, shape, 1},
         records_{in.store, [&in](const process_mark& mark) {

@@ -31,6 +31,7 @@ struct universe {
   double longest_step = 0.03;
   double longest_write = time.one_in(3) ? 0.5 : 0.05;
   bool sharded = false;
+  bool has_racks = false;  ///< Two NVLink domains, over which the hosts alternate.
   bool deaths_are_provable = false;
   bool completed = false;
   std::int64_t newest_claim = 0;

@@ -12,7 +12,8 @@ namespace simulation {
 class world : public universe {
  public:
   explicit world(unsigned seed, bug planted_bug = bug::none) : universe{seed, planted_bug} {
-    shape.replica_size = shape.granule = shape.inner_size = time.one_in(5) ? 2 : 1;
+    shape.granule = time.one_in(5) ? 2 : 1;
+    shape.axes.push_back({"tensor", shape.granule});
     shape.ranks = shape.granule * (shape.granule == 1 ? 1 + time.pick(7) : 1 + time.pick(3));
     shape.min_ranks = time.one_in(4) ? 1 + time.pick(shape.ranks) : 1;
     shape.fan_out = 1 + time.pick(4);
@@ -23,8 +24,12 @@ class world : public universe {
     deaths_are_provable = !time.one_in(3);
     hosts_ = 1 + time.pick(4);
     store.luck = [this](bool creates) { return draw_luck(creates); };
-    const int processes = shape.ranks + time.pick(2);
-    for (int i = 0; i < processes; ++i) spawn(i % hosts_, time.between(0, 0.05));
+    shape.spares = time.pick(2);
+    has_racks = time.one_in(2);
+    // With racks, hosts come with whole groups, so that the mesh fits.
+    for (int i = 0; i < shape.ranks + shape.spares; ++i) {
+      spawn(i / (has_racks ? shape.granule : 1) % hosts_, time.between(0, 0.05));
+    }
 
     if (time.one_in(8) && shape.ranks > 2 && shape.min_ranks == 1) {
       plan_lone_partition();
@@ -178,7 +183,8 @@ class world : public universe {
     if (trainers_.size() > 16) return;
     partition(all, 4);
     for (auto* each : all) freeze(*each, 3);
-    for (int i = 0; i < shape.ranks; ++i) spawn(hosts_ + i % 2, 0);
+    for (int i = 0; i < shape.ranks; ++i)
+      spawn(hosts_ + i / (has_racks ? shape.granule : 1) % 2, 0);
   }
 
   /// It may take over a dead job, which only the checkpoints would refuse it, so it is shown a
@@ -193,6 +199,10 @@ class world : public universe {
     for (const auto& [generation, all] : sealed) {
       result.require(all.size() >= shape.min_ranks && all.size() % shape.granule == 0,
                      "an illegal world size");
+      for (int rank = 0; has_racks && rank < all.size(); ++rank) {
+        const auto& first = all.at(rank / shape.granule * shape.granule).who;
+        result.require(all.at(rank).who.where == first.where, "a tensor group left its rack");
+      }
     }
   }
 

@@ -23,19 +23,37 @@ roster roster_of(const std::string& letters, std::int64_t generation = 1) {
   return all;
 }
 
+/// `racks` has each present process's NVLink domain, if they have any.
+std::vector<process> processes_of(const std::string& letters, const std::string& racks = {}) {
+  std::vector<process> all;
+  for (const char letter : letters) {
+    auto who = named(letter);
+    if (!racks.empty()) {
+      who.host = {letter};
+      who.where.nvlink_domain = {racks.at(all.size())};
+      who.has_nvlink = true;
+    }
+    all.push_back(who);
+  }
+  return all;
+}
+
 /// Members, a space, then spares.
-std::string seat_letters(const std::string& before, const std::string& present, int size,
-                         int replica = 1, int inner = 0) {
-  std::vector<process> processes;
-  for (const char letter : present) processes.push_back(named(letter));
-  const job_shape shape{{}, replica, replica, inner > 0 ? inner : replica};
-  const auto next = seating::assign(2, roster_of(before), processes, size, shape);
+std::string letters_of(const roster& next) {
   std::string letters;
   for (const auto& each : next.members) letters += static_cast<char>(each.who.id());
   letters += ' ';
   for (const auto& each : next.spares) letters += static_cast<char>(each.id());
   return letters;
 }
+
+std::string seat_letters(const std::string& before, const std::string& present, int size,
+                         const std::vector<stint::axis>& axes = {{"data"}}) {
+  const job_shape shape{{.ranks = size, .axes = axes}};
+  return letters_of(seating{shape, roster_of(before), processes_of(present)}.assign(2));
+}
+
+std::vector<stint::axis> pairs() { return {{"data"}, {"tensor", 2}}; }
 
 attendee says(char letter, presence state = presence::here, std::optional<verdict> seen = {}) {
   return {static_cast<process_id>(letter), state, std::move(seen)};
@@ -56,17 +74,49 @@ TEST_SUITE_BEGIN("elastic");
 
 TEST_CASE("a spare takes the lost coordinates, and nobody else moves") {
   CHECK(seat_letters("abcd", "bxcdy", 4) == "xbcd y");
-  CHECK(seat_letters("abcdef", "acdefx", 6, 2) == "axcdef ");
+  CHECK(seat_letters("abcdef", "acdefx", 6, pairs()) == "axcdef ");
   CHECK(seat_letters("", "xyz", 2) == "xy z");
 }
 
 TEST_CASE("without a spare the broken replica is dropped, and the others stay whole") {
   CHECK(seat_letters("abcd", "acd", 3) == "adc ");
-  CHECK(seat_letters("abcd", "acd", 2, 2) == "cd a");
-  CHECK(seat_letters("abcdef", "acdef", 4, 2) == "efcd a");
-  CHECK(seat_letters("abcdef", "bcef", 4, 2) == "cbef ");
+  CHECK(seat_letters("abcd", "acd", 2, pairs()) == "cd a");
+  CHECK(seat_letters("abcdef", "acdef", 4, pairs()) == "efcd a");
+  CHECK(seat_letters("abcdef", "bcef", 4, pairs()) == "cbef ");
   // Two pipeline stages outside three replicas: ad, be and cf.
-  CHECK(seat_letters("abcdef", "bcdef", 4, 2, 1) == "cbfe d");
+  CHECK(seat_letters("abcdef", "bcdef", 4, {{"stage", 2}, {"data"}}) == "cbfe d");
+}
+
+TEST_CASE("a spare joins an inner group only from its own NVLink domain") {
+  const job_shape shape{{.ranks = 4, .axes = pairs()}};
+  const auto first = seating{shape, {}, processes_of("abcd", "1212")}.assign(1);
+  CHECK(letters_of(first) == "acbd ");
+  const auto after = [&](const char* present, const char* racks) {
+    return letters_of(seating{shape, first, processes_of(present, racks)}.assign(2));
+  };
+  CHECK(after("abdx", "1221") == "axbd ");
+  CHECK(after("abdx", "1223") == "bd ax");
+  CHECK(after("abdxy", "12233") == "xybd a");
+
+  const auto grows_with = [&](const char* racks) {
+    std::map<process_id, process> spares;
+    for (const auto& each : processes_of("ax", racks)) spares[each.id()] = each;
+    return seating::could_grow(shape, {.size = 2, .confined = first.confined}, spares);
+  };
+  CHECK(grows_with("11"));
+  CHECK_FALSE(grows_with("13"));
+}
+
+TEST_CASE("groups are confined only where there is NVLink, or where the user asks") {
+  const auto size_with = [](const char* confine, bool has_nvlink) {
+    auto present = processes_of("abcd", "1112");
+    for (auto& each : present) each.has_nvlink = has_nvlink;
+    return seating{{{.ranks = 4, .axes = pairs(), .confine = confine}}, {}, present}.size();
+  };
+  CHECK(size_with("", true) == 2);
+  CHECK(size_with("none", true) == 4);
+  CHECK(size_with("", false) == 4);
+  CHECK(size_with("tensor", false) == 2);
 }
 
 TEST_CASE("the world has the largest size that all meshes and the user allow") {
@@ -101,6 +151,11 @@ TEST_CASE("state needs snapshots if one fault or a new size can take a part of i
   CHECK(needs({"tensor"}, "abab"));
   CHECK(needs({"tensor"}, "aa"));
   CHECK(needs({"data"}, "abab"));
+
+  const stint::mesh ranks{0, 4, pairs()};
+  const std::vector split{block{{}, nullptr, false, false, {"tensor"}}};
+  CHECK_FALSE(is_fragile(split, ranks, processes_of("abcd", "1122")));
+  CHECK(is_fragile(split, ranks, processes_of("abcd", "1212")));
 }
 
 TEST_CASE("the snapshot to keep is the newest that is replicated, or else complete") {
@@ -139,42 +194,39 @@ TEST_CASE("a unanimous tally does not grow with the ranks") {
   CHECK(all.by_rank(6) == std::vector<std::string>{"yes", "yes", "yes", "yes", "no", "yes"});
 }
 
-TEST_CASE("no member of 4,096 has more than 64 children, and a new coordinator changes few links") {
-  const control_tree tree{4096, 1234, 64};
-  std::size_t edges = 0;
-  int changed = 0;
-  for (int rank = 0; rank < tree.size; ++rank) {
-    const auto children = tree.children_of(rank);
-    REQUIRE(children.size() <= 64);
-    for (const int child : children) {
-      REQUIRE(tree.parent_of(child) == rank);
-      changed += child == 1 || control_tree{4096, 1, 64}.parent_of(child) != rank ? 1 : 0;
-    }
-    edges += children.size();
-  }
-  CHECK(edges == 4095);
-  CHECK(changed <= 3 * 64);
+TEST_CASE("members keep their nodes in the control tree, whatever becomes of their ranks") {
+  auto next = roster_of("xedcb");
+  next.coordinator = 3;
+  plant_tree(next, {{'a', 0}, {'b', 1}, {'c', 2}, {'d', 3}, {'e', 5}});
+  CHECK(nodes_of(next) == node_map{{'c', 0}, {'b', 1}, {'x', 2}, {'d', 3}, {'e', 4}});
 }
 
-TEST_CASE("a job without survivors waits for all its ranks, up to the join timeout") {
-  roll_call alone{{{.ranks = 3}}, 1, {}, at(0)};
-  alone.expect(named('a'));
-  alone.note(says('a'), at(0));
-  CHECK(alone.world_size(at(59)) == 0);
-  CHECK(alone.world_size(at(61)) == 1);
+TEST_CASE("a job without survivors waits for all its ranks, and a little for its spares") {
+  roll_call roll{{{.ranks = 2, .spares = 1}}, 1, {}, at(0)};
+  const auto arrives = [&](char letter, double time) {
+    roll.expect(named(letter));
+    roll.note(says(letter), at(time));
+  };
+  arrives('a', 0);
+  CHECK(roll.fewest_ranks(at(59)) == 2);
+  CHECK(roll.fewest_ranks(at(61)) == 1);
+  arrives('b', 20);
+  CHECK(roll.awaits_spares(at(24)));
+  CHECK_FALSE(roll.awaits_spares(at(26)));
+  CHECK_FALSE(roll.is_full_house(at(26)));
+  arrives('c', 30);
+  CHECK_FALSE(roll.awaits_spares(at(30)));
+  CHECK_FALSE(roll.is_full_house(at(30)));
+  CHECK(roll.is_full_house(at(36)));
 }
 
 TEST_CASE("at a cold start, those who came through a doorman become its children") {
   doormen door{{{.ranks = 7, .fan_out = 2}}};
-  std::vector<process> present{named('c')};
   for (const auto* arrival : {"AA", "BB", "xB", "yB", "zB", "wA"}) {
-    present.push_back(named(arrival[0]));
-    CHECK(door.note(present.back().control, static_cast<process_id>(arrival[1])) ==
+    CHECK(door.note(named(arrival[0]).control, static_cast<process_id>(arrival[1])) ==
           (arrival[0] == 'B'));
   }
-  std::string heap;
-  for (const auto& each : door.arrange(present)) heap += static_cast<char>(each.id());
-  CHECK(heap == "cABwzxy");
+  CHECK(door.nodes() == node_map{{'A', 1}, {'B', 2}, {'w', 3}, {'x', 5}, {'y', 6}});
 }
 
 TEST_CASE("a message comes through whole, and no part of one is taken for a message") {

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include <stint/core/fingerprint.hpp>
+#include <stint/core/mesh.hpp>
 #include <stint/core/time.hpp>
 
 namespace stint {
+
+enum class rank_order : std::uint8_t { topology, hostname };
 
 /// Who may form a generation, and how long anybody waits.
 struct membership_rules {
@@ -13,6 +19,18 @@ struct membership_rules {
   int ranks = 1;
   /// The fewest to go on with.
   int min_ranks = 1;
+  /// The further processes that are being started. A job waits a little for them at its start, so
+  /// that it can choose where its spares are.
+  int spares = 0;
+
+  /// Outermost first.
+  std::vector<axis> axes{{"data"}};
+  /// Further meshes over the same ranks, as experts need. The world's size must suit all of them.
+  std::vector<std::vector<axis>> overlays{};
+  rank_order placement = rank_order::topology;
+  /// The outermost axis whose groups must each lie in one NVLink domain, or "none". Empty means the
+  /// inner axes, as far as they fit; `docs/placement.md` has the rule.
+  std::string confine{};
   /// Rules out world sizes that the meshes would allow. Any thread may call it.
   std::function<bool(int ranks)> legal_size{};
   /// For a framework that cannot unwind. A change of membership then never throws `regroup`: all

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <stint/device/cpu.hpp>
+#include <stint/job/detail/census.hpp>
 #include <stint/job/detail/session.hpp>
 
 namespace stint {
@@ -54,6 +55,11 @@ class generation {
 
   /// True on the one rank that logs. It changes less often than rank 0 does, so print from it.
   bool is_coordinator() const { return term_->is_coordinator(); }
+
+  /// The members' hosts, each as its own processes have found it. Collective, and the same on all.
+  topology::cluster cluster() {
+    return guarded([&] { return detail::take_census(*term_); });
+  }
 
   Communicator& world() { return groups_->at(""); }
 

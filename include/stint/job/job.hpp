@@ -11,7 +11,8 @@
 namespace stint {
 
 /// This process's membership of a training job. The others learn of it at its first `join`, and
-/// count it as dead once it and its generations are gone.
+/// count it as dead once it and its generations are gone. Constructing it binds the process, so
+/// host memory that is first touched afterwards is near.
 template <communicator Communicator>
 class job {
  public:
@@ -22,9 +23,12 @@ class job {
   job(const options& setup, const device_type& where)
       : lent_{std::make_shared<detail::inheritance<Communicator>>(
             detail::inheritance<Communicator>{where})},
-        session_{setup, lent_->copier} {}
+        session_{setup, lent_->copier, ordinal_of(where)} {}
 
   const device_type& device() const { return lent_->device; }
+
+  /// The GPU, NICs, CPUs and memory that are this process's part of its host.
+  const topology::binding& binding() const { return session_.binding(); }
 
   /// Ends this process's current generation, if it has one, and waits for the next in which it has
   /// a rank. Nothing once the job is complete. It never throws `regroup`.
@@ -51,6 +55,11 @@ class job {
   }
 
  private:
+  static std::optional<int> ordinal_of(const device_type& where) {
+    if constexpr (requires { where.ordinal(); }) return where.ordinal();
+    return std::nullopt;
+  }
+
   std::shared_ptr<detail::inheritance<Communicator>> lent_;
   detail::session session_;
 };

@@ -10,9 +10,9 @@
 #include <stint/core/config.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/event.hpp>
-#include <stint/core/mesh.hpp>
 #include <stint/elastic/rules.hpp>
 #include <stint/store/store.hpp>
+#include <stint/topology/cluster.hpp>
 
 namespace stint {
 
@@ -28,11 +28,6 @@ struct options : membership_rules {
   store_openers stores{};
   /// Without one, the secret is made and kept beside the generation records.
   std::string secret_file{};
-
-  /// Outermost first.
-  std::vector<axis> axes{{"data"}};
-  /// Further meshes over the same ranks, as experts need. The world's size must suit all of them.
-  std::vector<std::vector<axis>> overlays{};
 
   /// Lets the backend derive its communicator from the last generation's, where that is safe.
   bool resize_communicators = true;
@@ -52,12 +47,21 @@ struct options : membership_rules {
   /// process's snapshots live on only in its peers.
   std::string snapshot_memory{};
 
-  /// The name that this process goes by. Empty means the machine's.
+  /// The name that this process goes by. Empty means the scheduler's, or the machine's.
   std::string host{};
   /// The address or host name to listen on.
   std::string address = "127.0.0.1";
   /// Chooses the device.
   int local_rank = 0;
+  /// The job's processes on this host, or 0 if that is unknown.
+  int local_size = 0;
+  /// Where this host stands, as far as neither its driver nor its variables say.
+  topology::location location{};
+  /// Keeps the process on the CPUs and the memory near its GPU, within those that it was given.
+  bool bind = true;
+  /// Exports the NCCL variables that the host calls for and the user has not set. No other thread
+  /// may use the environment while the job is constructed.
+  bool tune_nccl = true;
   /// Tells a late replacement of a finished job from a new launch that continues it.
   std::string launch_id{};
 

@@ -1,10 +1,12 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <charconv>
 
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
 #include <stint/job/options.hpp>
+#include <stint/topology/detail/least_confinement.hpp>
 
 namespace stint {
 namespace detail {
@@ -26,7 +28,12 @@ inline void read_foreign_launcher(const environment& variables, options& into) {
     into.ranks = *size;
     into.local_rank = variables.number<int>(each.local_rank).value_or(0);
     const auto all = std::to_string(*size);
-    if (variables.text(each.local_size).value_or(all) != all) into.address = host_name();
+    const auto here = variables.text(each.local_size);
+    if (here.value_or(all) != all) into.address = host_name();
+    // Slurm lists the hosts' counts, as in "4(x3),1", and that settles it if they are all the same.
+    if (here && here->find(',') == std::string::npos) {
+      std::from_chars(here->data(), here->data() + here->size(), into.local_size);
+    }
     return;
   }
 }
@@ -47,7 +54,8 @@ options options::from_environment(const environment& variables) {
     }
   };
   detail::read_foreign_launcher(variables, result);
-  result.ranks -= variables.number<int>("STINT_SPARES").value_or(0);
+  read("SPARES", result.spares);
+  result.ranks -= result.spares;
   read("RANKS", result.ranks);
   read("MIN", result.min_ranks);
   read("RUN_DIR", result.run_dir);
@@ -70,6 +78,16 @@ options options::from_environment(const environment& variables) {
   read("HOST", result.host);
   read("ADDRESS", result.address);
   read("LOCAL_RANK", result.local_rank);
+  read("LOCAL_SIZE", result.local_size);
+  if (result.local_size <= result.local_rank) result.local_size = 0;
+  read("BIND", result.bind);
+  read("TUNE_NCCL", result.tune_nccl);
+  read("CONFINE", result.confine);
+  if (const auto order = variables.text("STINT_PLACEMENT"); order == "hostname") {
+    result.placement = rank_order::hostname;
+  } else if (order && order != "topology") {
+    throw config_error{"the placement '" + *order + "' is neither topology nor hostname"};
+  }
   read("LAUNCH_ID", result.launch_id);
   read("RESIZE_COMMUNICATORS", result.resize_communicators);
   read("GROW_COMMUNICATORS", result.grow_communicators);
@@ -83,6 +101,7 @@ void options::validate() const {
   };
   require(!run_dir.empty() || run_store,
           "there is no run directory: start this program with `stint run`, or set STINT_RUN_DIR");
+  require(spares >= 0, "the number of spares cannot be negative");
   require(ranks >= 1, fmt::format("a job needs at least 1 rank, not {}", ranks));
   require(
       min_ranks >= 1 && min_ranks <= ranks,
@@ -113,6 +132,7 @@ void options::validate() const {
   require_timeout("join", join_timeout);
   require_timeout("regroup", regroup_timeout);
   [[maybe_unused]] const mesh must_fit{0, ranks, axes, overlays};
+  detail::least_confinement({axes, overlays}, confine);
 }
 
 }  // namespace stint

@@ -23,22 +23,22 @@ class supervisor {
       : setup_{std::move(setup)},
         job_{options::from_environment(setup_.variables)},
         respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
-    const int spares = setup_.variables.number<int>("STINT_SPARES").value_or(0);
-    if (spares < 0) throw config_error{"the number of spares cannot be negative"};
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
     if (job_.snapshot_memory.empty() || vault::is_lent(job_.snapshot_memory)) own_snapshot_memory();
+    job_.confine.clear();  // Only the program knows its axes.
     job_.validate();
     if (job_.restart_processes && !respawn_) {
       throw config_error{"processes that restart at a fault must be respawned"};
     }
     const int processes = setup_.variables.number<int>("STINT_PROCESSES").value_or(job_.ranks);
-    if (processes < 0 || processes + spares < 1) {
+    if (processes < 0 || processes + job_.spares < 1) {
       throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
     }
     directory_store::writable(job_.run_dir);
     setup_.variables.set("STINT_RANKS", std::to_string(job_.ranks));
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
-    slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(spares));
+    slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(job_.spares));
+    setup_.variables.set("STINT_LOCAL_SIZE", std::to_string(slots_.size()));
   }
 
   int run(const sigset_t& signals) {

@@ -27,6 +27,7 @@ inline event generation_event(const roster& sealed, int wanted) {
   news.fields["coordinator_pid"] = std::int64_t{sealed.describe(sealed.coordinator).pid};
   news.fields["wanted"] = std::int64_t{wanted};
   news.fields["spares"] = static_cast<std::int64_t>(sealed.spares.size());
+  if (sealed.confined > 1) news.fields["confined"] = std::int64_t{sealed.confined};
   return news;
 }
 

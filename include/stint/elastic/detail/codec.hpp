@@ -22,12 +22,17 @@ void fields(Io io, process& who) {
   io("pid_namespace", who.mark.pid_namespace);
   io("start_time", who.mark.start_time);
   io("started", who.started);
+  io("nvlink_domain", who.where.nvlink_domain);
+  io("switches", who.where.switches);
+  io("local_rank", who.local_rank);
+  io("has_nvlink", who.has_nvlink);
 }
 
 template <class Io>
 void fields(Io io, seat& member) {
   fields(io, member.who);
   io("since", member.since);
+  io("node", member.node);
 }
 
 template <class Io>
@@ -36,6 +41,7 @@ void fields(Io io, roster& all) {
   io("coordinator", all.coordinator);
   io("members", all.members);
   io("spares", all.spares);
+  io("confined", all.confined);
 }
 
 /// Every protocol version's claim has the first two.
@@ -114,6 +120,7 @@ void fields(Io io, tree_seat& place) {
   fields(io, place.where);
   io("rank", place.rank);
   io("since", place.since);
+  io("node", place.node);
 }
 
 template <class Io>
@@ -123,6 +130,7 @@ void fields(Io io, welcome& answer) {
   io("coordinator", answer.coordinator);
   io("last_arrival", answer.last_arrival);
   io("settlement", answer.settlement);
+  io("confined", answer.confined);
   io("subtree", answer.subtree);
   io("parent", answer.parent);
   io("spares", answer.spares);

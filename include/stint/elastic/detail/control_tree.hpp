@@ -1,40 +1,58 @@
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
+#include <map>
 #include <vector>
+
+#include <stint/elastic/detail/roster.hpp>
 
 namespace stint::detail {
 
-/// A heap of the ranks, in which the coordinator and rank 0 have changed places. So a change of
-/// membership leaves most links as they are.
+/// A heap of a generation's members, with the coordinator at node 0. Nodes have nothing to do with
+/// ranks, so that the topology can choose those while links that exist stay in use.
 struct control_tree {
   int size = 1;
-  int coordinator = 0;
   int fan_out = 64;
 
-  /// Zero for the coordinator, then rising level by level. It is its own inverse.
-  int index_of(int rank) const {
-    if (rank == coordinator) return 0;
-    return rank == 0 ? coordinator : rank;
-  }
+  bool is_leaf(int node) const { return node * fan_out + 1 >= size; }
 
-  bool is_leaf(int rank) const { return index_of(rank) * fan_out + 1 >= size; }
+  /// Of any node but the root.
+  int parent_of(int node) const { return (node - 1) / fan_out; }
 
-  /// Of any rank but the coordinator.
-  int parent_of(int rank) const { return index_of((index_of(rank) - 1) / fan_out); }
-
-  std::vector<int> children_of(int rank) const {
-    std::vector<int> ranks;
-    const int first = index_of(rank) * fan_out + 1;
-    for (int i = first; i < std::min(size, first + fan_out); ++i) ranks.push_back(index_of(i));
-    return ranks;
-  }
-
-  /// The child of `rank` that `descendant` is, or lies below.
-  int branch_to(int descendant, int rank) const {
-    while (parent_of(descendant) != rank) descendant = parent_of(descendant);
+  /// The child of `node` that `descendant` is, or lies below.
+  int branch_to(int descendant, int node) const {
+    while (parent_of(descendant) != node) descendant = parent_of(descendant);
     return descendant;
   }
 };
+
+using node_map = std::map<process_id, int>;
+
+inline node_map nodes_of(const roster& sealed) {
+  node_map nodes;
+  for (const auto& each : sealed.members) nodes[each.who.id()] = each.node;
+  return nodes;
+}
+
+/// Gives each member but the coordinator the node that it has links for, if that is free.
+inline void plant_tree(roster& next, const node_map& linked) {
+  std::vector<bool> taken(next.members.size());
+  std::vector<seat*> homeless;
+  taken[0] = true;
+  for (auto& each : next.members) {
+    each.node = 0;
+    if (&each == &next.at(next.coordinator)) continue;
+    const auto wish = linked.find(each.who.id());
+    if (wish == linked.end() || wish->second >= next.size() || taken[std::size_t(wish->second)]) {
+      homeless.push_back(&each);
+    } else {
+      taken[std::size_t(each.node = wish->second)] = true;
+    }
+  }
+  for (int node = 0; auto* each : homeless) {
+    while (taken[std::size_t(++node)]) continue;
+    each->node = node;
+  }
+}
 
 }  // namespace stint::detail

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -32,6 +37,12 @@ class convener {
 
   const roll_call& roll() const { return roll_; }
 
+  /// Why a complete roll call has given no roster.
+  std::string obstacle() const {
+    if (!obstacle_.empty()) return obstacle_;
+    return fmt::format("only {} of {} ranks are here", roll_.present(), shape_->ranks);
+  }
+
   pulse sign_of_life() const { return {call_.generation, self_, doormen_.all()}; }
 
   /// The inner members of the previous tree pass the summons on to their leaves.
@@ -44,20 +55,19 @@ class convener {
     roll_.note({suspect, presence::silent}, began_);
 
     const auto& last = roll_.previous();
-    const control_tree tree{last.size(), last.coordinator, shape_->fan_out};
-    const auto can_usher = [&](int rank) {
-      const auto id = last.at(rank).who.id();
-      return rank != last.coordinator && id != self.id() && id != why_.culprit;
+    const control_tree tree{last.size(), shape_->fan_out};
+    std::vector<process_id> at_node(last.members.size());
+    for (const auto& each : last.members) at_node.at(std::size_t(each.node)) = each.who.id();
+    const auto usher_of = [&](int node) -> process_id {
+      if (node == 0 || !tree.is_leaf(node) || tree.parent_of(node) == 0) return 0;
+      const auto parent = at_node[std::size_t(tree.parent_of(node))];
+      return parent != self.id() && parent != why_.culprit ? parent : 0;
     };
     std::vector<contact> direct;
-    for (int rank = 0; rank < last.size(); ++rank) {
-      const auto& who = last.at(rank).who.control;
-      if (who.id == self.id()) continue;
-      if (tree.is_leaf(rank) && rank != last.coordinator && can_usher(tree.parent_of(rank))) {
-        wards_[last.at(tree.parent_of(rank)).who.id()].push_back(who);
-      } else {
-        direct.push_back(who);
-      }
+    for (const auto& each : last.members) {
+      if (each.who.id() == self.id()) continue;
+      const auto usher = usher_of(each.node);
+      (usher != 0 ? wards_[usher] : direct).push_back(each.who.control);
     }
     for (const auto& each : last.spares) spares[each.id()] = each;
     for (const auto& [id, spare] : spares) {
@@ -90,7 +100,8 @@ class convener {
     summon_wards_of(peer, now);
   }
 
-  /// The new roster, once the roll call is complete and enough are present.
+  /// The new roster, once the roll call is complete and enough are present. Throws `config_error`
+  /// if enough have come to start a job, but its mesh does not fit where they are.
   std::optional<roster> decide(instant now) {
     if (now - began_ >= shape_->usher_wait() && !std::exchange(ushers_checked_, true)) {
       for (const auto& [id, where] : std::map{summoned_}) {
@@ -102,11 +113,7 @@ class convener {
       completed_ = now;
       if (auto news = fault_event(roll_, why_, *shape_)) io_->report(std::move(*news));
     }
-    if (const int size = roll_.world_size(now); size > 0) {
-      auto present = roll_.attendance();
-      if (roll_.survivors() == 0) present = doormen_.arrange(std::move(present));
-      return seating::assign(call_.generation, roll_.previous(), present, size, *shape_);
-    }
+    if (auto next = seat_everybody(now)) return next;
     const auto grace = roll_.survivors() > 0 ? salvage_after : shape_->join_timeout;
     if (now - *completed_ >= grace) order_salvage();
     return std::nullopt;
@@ -115,6 +122,33 @@ class convener {
  private:
   /// A replacement that comes at once should not have to wait for a save.
   static constexpr seconds salvage_after{1};
+
+  std::optional<roster> seat_everybody(instant now) {
+    const int fewest = roll_.fewest_ranks(now);
+    obstacle_.clear();
+    if (shape_->usable(std::size_t(roll_.present())) < fewest || roll_.awaits_spares(now)) {
+      return std::nullopt;
+    }
+    const auto& previous = roll_.previous();
+    const seating plan{*shape_, previous, roll_.attendance()};
+    // A run that has trained is worth waiting for, and goes on with what there is.
+    if (plan.size() < shape_->ranks && previous.size() == 0 && roll_.is_full_house(now)) {
+      throw config_error{plan.shortfall()};
+    }
+    if (plan.size() < fewest) {
+      obstacle_ = plan.shortfall();
+      return std::nullopt;
+    }
+    auto next = plan.assign(call_.generation);
+    // Survivors without partners in their domains get no rank, which makes this a cold start.
+    const auto is_new = [&](const seat& each) { return each.since == next.generation; };
+    if (next.size() < roll_.fewest_at_cold_start(now) &&
+        std::ranges::all_of(next.members, is_new)) {
+      return std::nullopt;
+    }
+    plant_tree(next, roll_.survivors() > 0 ? nodes_of(previous) : doormen_.nodes());
+    return next;
+  }
 
   void send_summons(const contact& to) {
     auto call = call_;
@@ -151,6 +185,7 @@ class convener {
   std::map<process_id, contact> summoned_;
   std::set<process_id> first_hand_;
   std::optional<instant> completed_;
+  std::string obstacle_;
   bool ushers_checked_ = false;
   bool salvage_ordered_ = false;
 };

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
-#include <utility>
 #include <vector>
 
+#include <stint/elastic/detail/control_tree.hpp>
 #include <stint/elastic/detail/job_shape.hpp>
-#include <stint/elastic/detail/roster.hpp>
 
 namespace stint::detail {
 
@@ -45,28 +44,17 @@ class doormen {
     return chosen_.size() == wanted_;
   }
 
-  /// Orders `present`, the claimant first, as a heap in which as many links exist as can.
-  std::vector<process> arrange(std::vector<process> present) const {
-    std::vector<process> heap(present.size());
+  /// The nodes at which the newcomers' links so far would be those of the tree.
+  node_map nodes() const {
+    node_map linked;
     std::vector<std::size_t> wards(chosen_.size());
-    const auto place_for = [&](process_id id) {
-      if (const auto own = index_of(id); own < chosen_.size()) return 1 + own;
-      const auto through = doorman_of_.find(id);
-      const auto parent = through != doorman_of_.end() ? index_of(through->second) : chosen_.size();
-      if (parent == chosen_.size() || wards[parent] == fan_out_) return heap.size();
-      return (1 + parent) * fan_out_ + ++wards[parent];
-    };
-    for (auto& each : present) {
-      if (const auto place = place_for(each.id()); place < heap.size())
-        std::swap(heap[place], each);
+    for (const auto& [id, doorman] : doorman_of_) {
+      const auto parent = index_of(doorman);
+      if (parent == chosen_.size() || wards[parent] == fan_out_) continue;
+      linked[id] = static_cast<int>((1 + parent) * fan_out_ + ++wards[parent]);
     }
-    auto vacant = heap.begin();
-    for (auto& each : present) {
-      if (each.id() == 0) continue;
-      while (vacant->id() != 0) ++vacant;
-      *vacant = std::move(each);
-    }
-    return heap;
+    for (int node = 0; const auto& each : chosen_) linked[each.id] = ++node;
+    return linked;
   }
 
  private:

@@ -2,16 +2,27 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
+#include <vector>
 
 #include <stint/elastic/rules.hpp>
 
 namespace stint::detail {
 
-/// The rules, and what the meshes add to them.
+/// The rules, and what follows from them.
 struct job_shape : membership_rules {
-  int granule = 1;       ///< Every legal world size is a multiple of this.
-  int replica_size = 1;  ///< The ranks that share a coordinate on the main mesh's elastic axis.
-  int inner_size = 1;    ///< The product of the axes inside that one.
+  /// Every legal world size is a multiple of this.
+  int granule = granule_of(*this);
+
+  static int granule_of(const membership_rules& rules) {
+    const auto step_of = [&](const std::vector<axis>& mesh_axes) {
+      const bool stretches = std::ranges::count(mesh_axes, axis::elastic, &axis::size) > 0;
+      return stretches ? mesh::fixed_size(mesh_axes) : rules.ranks;
+    };
+    int common = step_of(rules.axes);
+    for (const auto& each : rules.overlays) common = std::lcm(common, step_of(each));
+    return common;
+  }
 
   /// The largest legal world that so many processes can form, or 0.
   int usable(std::size_t processes) const {
@@ -26,6 +37,8 @@ struct job_shape : membership_rules {
   seconds majority_wait() const { return heartbeat_timeout / 6; }
   seconds follower_wait() const { return heartbeat_timeout / 3; }
   seconds minority_wait() const { return heartbeat_timeout; }
+  /// After the last arrival at a cold start.
+  seconds spare_wait() const { return heartbeat_timeout / 2; }
 };
 
 }  // namespace stint::detail

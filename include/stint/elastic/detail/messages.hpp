@@ -27,6 +27,7 @@ enum class fault_kind : std::uint8_t {
   silent,
   stalled,  ///< All are alive, but somebody has waited too long.
   reported,
+  refused,  ///< No generation can be formed, and waiting would not help.
 };
 
 struct fault {
@@ -94,6 +95,7 @@ struct tree_seat {
   int rank = 0;
   contact where{};
   std::int64_t since = 0;
+  int node = 0;
 };
 
 /// What all members know of their generation.
@@ -104,12 +106,13 @@ struct charter {
   std::int64_t last_arrival = 0;  ///< The newest generation that seated a newcomer.
   /// The newest verdict that any survivor saw. It settles a vote that was cut short.
   std::optional<verdict> settlement{};
+  int confined = 1;
 };
 
 /// Down the new tree, so that nobody is sent more than lies below it.
 struct welcome : charter {
   std::vector<tree_seat> subtree{};  ///< The receiver first. Empty for a spare.
-  contact parent{};
+  tree_seat parent{};
   std::vector<process> spares{};  ///< Only for the coordinator.
 };
 

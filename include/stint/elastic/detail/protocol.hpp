@@ -243,7 +243,7 @@ class protocol {
   seconds my_turn() const {
     const auto& place = sitting_.place();
     const bool root_is_lost = place.coordinator.where.id == fault_.culprit;
-    const int turn = std::max(0, place.tree.index_of(place.rank()) - (root_is_lost ? 1 : 0));
+    const int turn = std::max(0, place.self.node - (root_is_lost ? 1 : 0));
     const auto level = static_cast<double>(std::bit_width(static_cast<unsigned>(turn)));
     return std::min(seconds{0.04} * level * level, shape_.heartbeat_timeout / 5);
   }
@@ -262,11 +262,11 @@ class protocol {
   }
 
   /// Tells those who wait on this process's roll call to look elsewhere.
-  void dismiss_followers() {
+  void dismiss_followers(const fault& why = {}) {
     if (phase_ == phase::gathering || phase_ == phase::sealing) {
-      for (const auto& each : peers_.watched()) io_->send(each, over{generation_});
+      for (const auto& each : peers_.watched()) io_->send(each, over{generation_, why});
     }
-    for (const auto& [id, ward] : usher_.wards()) io_->send(ward, over{generation_});
+    for (const auto& [id, ward] : usher_.wards()) io_->send(ward, over{generation_, why});
     usher_ = {};
     peers_.forget_all();
   }
@@ -439,17 +439,22 @@ class protocol {
     }
   }
 
-  void try_to_seal() {
+  void try_to_seal() try {
     auto decided = convener_->decide(now_);
     if (!decided) {
-      const auto& roll = convener_->roll();
-      if (!roll.is_complete(now_)) return;
-      patience_.note(fmt::format("only {} of {} ranks are here", roll.present(), shape_.ranks));
+      if (convener_->roll().is_complete(now_)) patience_.note(convener_->obstacle());
       return;
     }
     decided_ = std::move(*decided);
     phase_ = phase::sealing;
     io_->try_seal(decided_);
+  } catch (const config_error& misfit) {
+    refuse({fault_kind::refused, 0, misfit.what()});
+  }
+
+  void refuse(const fault& why) {
+    dismiss_followers(why);
+    fail(config_error{why.cause});
   }
 
   void park(const process& spare) {
@@ -484,10 +489,8 @@ class protocol {
     if (!is_seated_in(vote.generation)) return;
     auto all = sitting_.collect(from, vote);
     if (!all) return;
-    const int size = sitting_.place().size;
     const bool grows = sitting_.kind() == round_kind::step && !all->votes.busy &&
-                       !spares_.empty() &&
-                       shape_.usable(static_cast<std::size_t>(size) + spares_.size()) > size;
+                       seating::could_grow(shape_, sitting_.place(), spares_);
     handle(self_.id(), verdict{std::move(*all), grows});
   }
 
@@ -507,7 +510,8 @@ class protocol {
   void handle(process_id from, const over& end) {
     if (end.generation != generation_) return;
     if (phase_ == phase::parked || phase_ == phase::following) {
-      if (from == leader_.id) give_up_on_leader();
+      if (from != leader_.id) return;
+      end.why.kind == fault_kind::refused ? refuse(end.why) : give_up_on_leader();
     } else if (phase_ == phase::seated || phase_ == phase::closing) {
       if (end.why.kind != fault_kind::none) end_generation(end.why, from);
     }

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-
 #include <utility>
 #include <vector>
 
@@ -54,7 +53,9 @@ class roll_call {
     known.status = static_cast<std::size_t>(news.state);
     ++count(known);
     if (news.state == presence::here || news.state == presence::stuck) known.said = news;
-    if (news.state == presence::here) known.arrival = ++arrivals_;
+    if (news.state != presence::here) return;
+    known.arrival = ++arrivals_;
+    last_arrival_ = now;
   }
 
   /// Whether there is nobody left who is worth waiting for.
@@ -94,11 +95,23 @@ class roll_call {
     return all;
   }
 
-  /// 0 while there are too few. Without survivors, that is fewer than wanted, at first.
-  int world_size(instant now) const {
-    const int size = shape_.usable(static_cast<std::size_t>(present()));
-    const bool cold_start = survivors() == 0 && now - began_ <= shape_.join_timeout;
-    return size < (cold_start ? shape_.ranks : shape_.min_ranks) ? 0 : size;
+  int fewest_ranks(instant now) const {
+    return survivors() > 0 ? shape_.min_ranks : fewest_at_cold_start(now);
+  }
+
+  int fewest_at_cold_start(instant now) const {
+    return is_join_over(now) ? shape_.min_ranks : shape_.ranks;
+  }
+
+  /// A cold start chooses its ranks among all processes, and not just the first to come.
+  bool awaits_spares(instant now) const {
+    return survivors() == 0 && present() < shape_.ranks + shape_.spares && !is_quiet(now) &&
+           !is_join_over(now);
+  }
+
+  /// Whether all processes have come, and there is no reason to expect more.
+  bool is_full_house(instant now) const {
+    return present() >= shape_.ranks + shape_.spares && is_quiet(now);
   }
 
   /// A verdict counts only from a process that has been a member ever since it saw it.
@@ -150,6 +163,9 @@ class roll_call {
     return {vote.generation, vote.round};
   }
 
+  bool is_join_over(instant now) const { return now - began_ > shape_.join_timeout; }
+  bool is_quiet(instant now) const { return now - last_arrival_ >= shape_.spare_wait(); }
+
   int& count(const entry& known) { return counts_[known.since > 0 ? 1 : 0].at(known.status); }
 
   job_shape shape_;
@@ -157,6 +173,7 @@ class roll_call {
   roster previous_;
   instant began_;
   instant last_news_;
+  instant last_arrival_;
   std::map<process_id, entry> entries_;
   std::array<std::array<int, unheard + 1>, 2> counts_{};  ///< Of outsiders, then of members.
   std::size_t arrivals_ = 0;

@@ -9,6 +9,7 @@
 #include <stint/core/detail/system.hpp>
 #include <stint/core/event.hpp>
 #include <stint/net/detail/contact.hpp>
+#include <stint/topology/cluster.hpp>
 
 namespace stint::detail {
 
@@ -20,6 +21,9 @@ struct process {
   process_mark mark{};
   double started = 0;    ///< Unix time.
   std::string memory{};  ///< Names the vault of its snapshots.
+  topology::location where{};
+  int local_rank = 0;
+  bool has_nvlink = false;
 
   process_id id() const { return control.id; }
   contact state_contact() const { return {id(), control.ip, state_port}; }
@@ -30,6 +34,7 @@ struct seat {
   /// The first generation of its unbroken membership. What it learned earlier may belong to a
   /// history that the others have abandoned.
   std::int64_t since = 0;
+  int node = 0;  ///< In the control tree.
 };
 
 /// One agreed membership. Only the store and a claimant see all of it.
@@ -38,6 +43,7 @@ struct roster {
   std::vector<seat> members{};  ///< In rank order.
   int coordinator = 0;          ///< A rank.
   std::vector<process> spares{};
+  int confined = 1;  ///< Each aligned run of so many ranks is inside one NVLink domain.
 
   int size() const { return static_cast<int>(members.size()); }
   const seat& at(int rank) const { return members.at(static_cast<std::size_t>(rank)); }

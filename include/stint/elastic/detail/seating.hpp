@@ -3,111 +3,105 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <map>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/elastic/detail/job_shape.hpp>
-#include <stint/elastic/detail/roster.hpp>
+#include <stint/elastic/detail/messages.hpp>
+#include <stint/topology/detail/least_confinement.hpp>
+#include <stint/topology/placement.hpp>
 
 namespace stint::detail {
 
-/// Gives ranks to the processes that are present, so that as few survivors move as can.
-///
-/// The replicas with the most survivors stay whole, and keep their numbers where those still exist.
-/// A vacancy goes to a survivor of a dropped replica that had the same coordinates on the fixed
-/// axes, then to any survivor, then to a newcomer.
+inline topology::slot slot_of(const process& who) { return {who.host, who.where, who.local_rank}; }
+
+/// Gives ranks to the processes that are present, by `topology::place`.
 class seating {
  public:
   /// The first of those `present` coordinates, unless it is left without a rank.
-  static roster assign(std::int64_t generation, const roster& previous,
-                       const std::vector<process>& present, int size, const job_shape& shape) {
-    seating plan{generation, size, shape};
-    plan.sort_out(previous, present);
-    plan.keep_fullest_replicas();
-    plan.fill_vacancies(true);
-    plan.unseated_.splice(plan.unseated_.end(), plan.newcomers_);
-    plan.fill_vacancies(false);
-
-    auto& next = plan.next_;
-    for (const auto& each : plan.unseated_) next.spares.push_back(each.held.who);
-    for (int rank = 0; rank < size; ++rank) {
-      if (next.at(rank).who.id() == present.front().id()) next.coordinator = rank;
+  seating(const job_shape& shape, const roster& previous, std::vector<process> present)
+      : shape_{&shape}, previous_{&previous}, present_{std::move(present)} {
+    std::map<process_id, int> ranks;
+    for (int rank = 0; rank < previous.size(); ++rank) ranks[previous.at(rank).who.id()] = rank;
+    bool has_survivors = false;
+    for (const auto& who : present_) {
+      auto& place = slots_.emplace_back(slot_of(who));
+      if (shape.placement == rank_order::hostname) place.where = {};
+      if (const auto found = ranks.find(who.id()); found != ranks.end()) {
+        place.previous_rank = found->second;
+        has_survivors = true;
+      }
     }
-    return std::move(next);
+    // Confining more than before would move survivors, and confining less would never be undone.
+    least_confined_ = has_survivors ? previous.confined : must_confine();
+    request_ = {shape.axes, shape.overlays, fitting(slots_, least_confined_), least_confined_,
+                has_survivors ? previous.size() : 0};
+    request_.spares = std::min(shape.spares, count_of(slots_) - size());
+    if (!has_survivors && size() > 0 && shape.confine.empty() && follows_nvlink()) {
+      request_.confined = topology::confinement(slots_, request_);
+    }
+  }
+
+  /// The largest legal world that they can form, or 0.
+  int size() const { return request_.ranks; }
+
+  /// Why that is fewer than wanted.
+  std::string shortfall() const try {
+    topology::place(slots_, {shape_->axes, shape_->overlays, shape_->ranks, least_confined_});
+    return {};
+  } catch (const config_error& misfit) {
+    return misfit.what() + std::string{"; STINT_CONFINE=none lets groups leave NVLink"};
+  }
+
+  roster assign(std::int64_t generation) const {
+    const auto placed = topology::place(slots_, request_);
+    roster next{.generation = generation, .confined = request_.confined};
+    for (const int each : placed.ranks) {
+      if (each == 0) next.coordinator = next.size();
+      const auto before = slots_[std::size_t(each)].previous_rank;
+      next.members.push_back(
+          {present_[std::size_t(each)], before ? previous_->at(*before).since : generation});
+    }
+    for (const int each : placed.spares) next.spares.push_back(present_[std::size_t(each)]);
+    return next;
+  }
+
+  /// Whether these spares would make a larger world. Its members fill whole groups, so a spare
+  /// counts only with enough others of its own domain.
+  static bool could_grow(const job_shape& shape, const charter& world,
+                         const std::map<process_id, process>& spares) {
+    const auto size = static_cast<std::size_t>(world.size);
+    if (shape.usable(size + spares.size()) <= world.size) return false;
+    std::vector<topology::slot> idle;
+    idle.reserve(spares.size());
+    for (const auto& [id, spare] : spares) idle.push_back(slot_of(spare));
+    return shape.usable(size + std::size_t(topology::capacity(idle, world.confined))) > world.size;
   }
 
  private:
-  struct candidate {
-    seat held;
-    int place;  ///< Within its last replica.
-  };
-
-  seating(std::int64_t generation, int size, const job_shape& shape)
-      : next_{generation, std::vector<seat>(static_cast<std::size_t>(size))},
-        replica_size_{shape.replica_size},
-        inner_{shape.inner_size},
-        replicas_{size / replica_size_} {}
-
-  seat& seat_at(int replica, int place) {
-    const int rank = (place / inner_ * replicas_ + replica) * inner_ + place % inner_;
-    return next_.members[static_cast<std::size_t>(rank)];
+  int fitting(const std::vector<topology::slot>& slots, int confined) const {
+    return shape_->usable(std::size_t(topology::capacity(slots, confined)));
   }
 
-  void sort_out(const roster& previous, const std::vector<process>& present) {
-    std::map<process_id, int> ranks;
-    for (int rank = 0; rank < previous.size(); ++rank) ranks[previous.at(rank).who.id()] = rank;
-    const int replicas = std::max(1, previous.size() / replica_size_);
-    for (const auto& who : present) {
-      const auto found = ranks.find(who.id());
-      if (found == ranks.end()) {
-        newcomers_.push_back({{who, next_.generation}, 0});
-        continue;
-      }
-      const int rank = found->second;
-      const int place = rank / inner_ / replicas * inner_ + rank % inner_;
-      survivors_[rank / inner_ % replicas].push_back({previous.at(rank), place});
-    }
+  bool follows_nvlink() const {
+    return shape_->placement == rank_order::topology &&
+           std::ranges::any_of(present_, &process::has_nvlink);
   }
 
-  void keep_fullest_replicas() {
-    std::multimap<std::ptrdiff_t, int> by_losses;
-    for (const auto& [replica, left] : survivors_) by_losses.emplace(-std::ssize(left), replica);
-    for (int kept = 0; const auto& [losses, replica] : by_losses) {
-      if (++kept <= replicas_) continue;
-      unseated_.splice(unseated_.end(), survivors_[replica]);
-      survivors_.erase(replica);
-    }
-    for (int vacated = -1; const auto& [replica, left] : survivors_) {
-      if (replica >= replicas_) {
-        for (++vacated; survivors_.contains(vacated);) ++vacated;
-      }
-      const int number = replica < replicas_ ? replica : vacated;
-      for (const auto& each : left) seat_at(number, each.place) = each.held;
-    }
+  int must_confine() const {
+    if (shape_->placement == rank_order::hostname) return 1;
+    if (shape_->confine.empty() && !follows_nvlink()) return 1;
+    return least_confinement({shape_->axes, shape_->overlays}, shape_->confine);
   }
 
-  void fill_vacancies(bool only_in_own_place) {
-    for (int replica = 0; replica < replicas_; ++replica) {
-      for (int place = 0; place < replica_size_; ++place) {
-        if (seat_at(replica, place).who.id() != 0) continue;
-        const auto found = std::ranges::find_if(unseated_, [&](const candidate& each) {
-          return !only_in_own_place || each.place == place;
-        });
-        if (found == unseated_.end()) continue;
-        seat_at(replica, place) = found->held;
-        unseated_.erase(found);
-      }
-    }
-  }
-
-  roster next_;
-  int replica_size_;
-  int inner_;
-  int replicas_;
-  std::map<int, std::list<candidate>> survivors_;  ///< By their last replica.
-  std::list<candidate> unseated_;
-  std::list<candidate> newcomers_;
+  const job_shape* shape_;
+  const roster* previous_;
+  std::vector<process> present_;
+  std::vector<topology::slot> slots_;
+  int least_confined_ = 1;
+  topology::request request_;
 };
 
 }  // namespace stint::detail

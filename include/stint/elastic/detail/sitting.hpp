@@ -26,7 +26,7 @@ class sitting {
   void begin(const welcome& answer, int fan_out) {
     place_ = station::from(answer, fan_out);
     box_ = ballot_box{place_};
-    for (const auto& [rank, part] : place_.pass_on(answer)) io_->send(part.subtree[0].where, part);
+    for (const auto& [node, part] : place_.pass_on(answer)) io_->send(part.subtree[0].where, part);
     excuses_.forget_all_but(memory_.id);
     spread_excuses();
     io_->seated(place_);
@@ -38,8 +38,8 @@ class sitting {
       if (why.kind == fault_kind::none || each.id == informant) continue;
       io_->send(each, over{place_.generation, why});
     }
-    const bool defers = why.culprit == place_.parent.id && why.culprit != 0 &&
-                        place_.tree.index_of(place_.rank()) != 1;
+    const bool defers =
+        why.culprit == place_.parent.where.id && why.culprit != 0 && place_.self.node != 1;
     io_->ended(place_.generation, why, informant == 0 && !defers);
   }
 
@@ -57,7 +57,7 @@ class sitting {
   std::optional<ballot> collect(process_id from, const ballot& vote) {
     auto subtree = box_.add(from, vote);
     if (!subtree || place_.is_coordinator()) return subtree;
-    io_->send(place_.parent, *subtree);
+    io_->send(place_.parent.where, *subtree);
     return std::nullopt;
   }
 

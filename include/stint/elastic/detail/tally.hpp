@@ -8,8 +8,8 @@
 
 namespace stint::detail {
 
-/// Who said what in a round. Equal answers and neighbouring ranks are merged, so a unanimous vote
-/// has the same size for any number of ranks.
+/// Who said what in a round. Equal answers and neighbouring ranks are merged, so a unanimous
+/// verdict has the same size for any number of ranks.
 struct tally {
   /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end.
   std::map<std::string, std::vector<int>> answers{};

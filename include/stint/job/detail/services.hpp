@@ -1,8 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <memory>
-#include <numeric>
+#include <optional>
 #include <utility>
 
 #include <stint/checkpoint/catalog.hpp>
@@ -17,14 +16,16 @@
 #include <stint/job/detail/run_directory.hpp>
 #include <stint/job/detail/salvager.hpp>
 #include <stint/job/detail/sections.hpp>
+#include <stint/job/detail/site.hpp>
 #include <stint/job/detail/snapshot_policy.hpp>
 
 namespace stint::detail {
 
 /// The parts of a job that outlive its generations, wired together.
 struct services {
-  services(options given, std::shared_ptr<copier> side_stream)
+  services(options given, std::shared_ptr<copier> side_stream, std::optional<int> gpu)
       : setup{validated(std::move(given))},
+        home{occupy(gpu)},
         run{open_run()},
         rendezvous{open_rendezvous()},
         secret{job_secret(rendezvous, setup.secret_file)},
@@ -49,6 +50,7 @@ struct services {
              [this](const salvage& order) { salvager.carry_out(order, control.self().id()); }}} {}
 
   options setup;
+  site home;  ///< Before any thread starts.
   any_store run;
   any_store rendezvous;
   std::string secret;
@@ -81,8 +83,13 @@ struct services {
       given.snapshot_memory.clear();
     }
     given.validate();
-    if (given.host.empty()) given.host = host_name();
     return given;
+  }
+
+  site occupy(std::optional<int> gpu) {
+    auto found = site::occupy(setup, gpu);
+    setup.host = found.machine.name;
+    return found;
   }
 
   any_store open_run() const {
@@ -124,19 +131,16 @@ struct services {
   }
 
   process self() const {
-    return {donations.self(), donations.self().port,   setup.host,
-            setup.launch_id,  process_mark::of_self(), unix_time() - process_age().count(),
-            memory.identity()};
+    return {donations.self(),  donations.self().port,   setup.host,
+            setup.launch_id,   process_mark::of_self(), unix_time() - process_age().count(),
+            memory.identity(), home.machine.where,      setup.local_rank,
+            home.has_nvlink()};
   }
 
   job_shape shape() const {
-    const int replica = mesh::fixed_size(setup.axes);
-    const auto elastic = std::ranges::find(setup.axes, axis::elastic, &axis::size);
-    job_shape result{setup, replica, replica, mesh::fixed_size({elastic, setup.axes.end()})};
+    job_shape result{setup};
     auto& layout = result.live_fingerprint["mesh"];
     const auto add = [&](const std::vector<axis>& axes) {
-      const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
-      result.granule = std::lcm(result.granule, stretches ? mesh::fixed_size(axes) : setup.ranks);
       for (const auto& [name, size] : axes) {
         layout += (layout.empty() ? "" : ",") + name + "=" +
                   (size == axis::elastic ? "*" : std::to_string(size));
@@ -144,6 +148,8 @@ struct services {
     };
     add(setup.axes);
     for (const auto& each : setup.overlays) add(each);
+    if (setup.placement == rank_order::hostname) result.live_fingerprint["placement"] = "hostname";
+    if (!setup.confine.empty()) result.live_fingerprint["confine"] = setup.confine;
     if (setup.restart_processes) result.live_fingerprint["restart_processes"] = "on";
     return result;
   }

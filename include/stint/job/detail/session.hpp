@@ -15,6 +15,7 @@
 #include <stint/elastic/restored.hpp>
 #include <stint/job/options.hpp>
 #include <stint/job/step_report.hpp>
+#include <stint/topology/binding.hpp>
 
 // All of `job` and `generation` that does not depend on the communicator's type.
 namespace stint::detail {
@@ -37,6 +38,9 @@ class term {
   STINT_INLINE bool is_coordinator() const;
   STINT_INLINE std::int64_t step() const;
   STINT_INLINE bootstrap rendezvous();
+  STINT_INLINE const topology::host& machine() const;
+  /// Collective.
+  STINT_INLINE tally agree(const std::string& answer);
 
   STINT_INLINE registration watch(foreign_traffic traffic);
   STINT_INLINE registration section(const std::string& name, seconds limit);
@@ -67,7 +71,6 @@ class term {
 
  private:
   STINT_INLINE state_contents& restored() const;
-  STINT_INLINE tally agree(const std::string& answer);
   STINT_INLINE tally vote(round_kind kind, tally answer);
   STINT_INLINE void hold_inquest(const std::string& testimony);
   STINT_INLINE void await_replacements();
@@ -88,7 +91,10 @@ class term {
 
 class session {
  public:
-  STINT_INLINE session(const options& setup, std::shared_ptr<copier> device);
+  STINT_INLINE session(const options& setup, std::shared_ptr<copier> device,
+                       std::optional<int> gpu);
+
+  STINT_INLINE const topology::binding& binding() const;
 
   /// Null once the job is complete.
   STINT_INLINE std::unique_ptr<term> join();

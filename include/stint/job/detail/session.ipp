@@ -12,8 +12,10 @@
 
 namespace stint::detail {
 
-session::session(const options& setup, std::shared_ptr<copier> device)
-    : job_{std::make_shared<services>(setup, std::move(device))} {}
+session::session(const options& setup, std::shared_ptr<copier> device, std::optional<int> gpu)
+    : job_{std::make_shared<services>(setup, std::move(device), gpu)} {}
+
+const topology::binding& session::binding() const { return job_->home.binding; }
 
 std::unique_ptr<term> session::join() {
   job_->fate->throw_if_given_up();
@@ -52,6 +54,8 @@ bool term::is_coordinator() const { return place_->is_coordinator(); }
 
 std::int64_t term::step() const { return restored().at.step; }
 
+const topology::host& term::machine() const { return job_->home.machine; }
+
 bootstrap term::rendezvous() {
   const auto exchange = [this](const std::string& mine) {
     return agree(mine).by_rank(mesh_.size());
@@ -61,6 +65,7 @@ bootstrap term::rendezvous() {
           .size = mesh_.size(),
           .exchange = exchange,
           .host = setup.host,
+          .domain = job_->home.neighbourhood(),
           .address = job_->donations.self().ip,
           .timeout = seconds{1e8},  // The watchdog decides.
           .abort_timeout = setup.abort_timeout,

@@ -87,6 +87,11 @@ class snapshot_policy {
     news.fields["owner"] = vault::is_lent(path) ? "the launcher" : path;
     if (path.empty()) news.fields["owner"] = "each process";
     news.fields["replicas"] = by_host.size() > 1 ? "another host" : "another process";
+    if (std::ranges::any_of(members, [&](const process& each) {
+          return each.where.nvlink_domain != members[0].where.nvlink_domain;
+        })) {
+      news.fields["replicas"] = "another NVLink domain";
+    }
     if (keepers.empty()) news.fields["replicas"] = "none";
     return news;
   }

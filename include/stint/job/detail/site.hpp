@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+#include <stint/job/options.hpp>
+#include <stint/topology/binding.hpp>
+#include <stint/topology/discovery.hpp>
+
+namespace stint::detail {
+
+/// This process's host, and its part of it.
+struct site {
+  topology::host machine;
+  topology::binding binding;
+
+  /// Also binds the process and exports NCCL's settings. `gpu` is a CUDA ordinal.
+  static site occupy(const options& setup, std::optional<int> gpu) {
+    auto variables = environment::of_process();
+    if (!gpu) variables.set("CUDA_VISIBLE_DEVICES", "");
+    site found{topology::discover(variables, setup.location), {}};
+    if (!setup.host.empty()) found.machine.name = setup.host;
+    found.binding = topology::choose_binding(found.machine, gpu.value_or(setup.local_rank),
+                                             gpu ? 0 : setup.local_size, variables);
+    if (setup.bind) topology::apply(found.binding);
+    if (setup.tune_nccl) {
+      const auto settings = topology::nccl_settings(found.machine, found.binding, variables);
+      for (const auto& [name, value] : settings.variables()) {
+        // NOLINTNEXTLINE(concurrency-mt-unsafe): NCCL has no other way in.
+        ::setenv(name.c_str(), value.c_str(), 0);
+      }
+    }
+    return found;
+  }
+
+  bool has_nvlink() const {
+    return !machine.where.nvlink_domain.empty() || (binding.gpu && binding.gpu->nvlinks > 0);
+  }
+
+  /// Names the hosts that this one has its fastest network with.
+  std::string neighbourhood() const {
+    const auto& [domain, switches] = machine.where;
+    return !domain.empty() || switches.empty() ? domain : switches.back();
+  }
+};
+
+}  // namespace stint::detail

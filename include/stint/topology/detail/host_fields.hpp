@@ -1,0 +1,77 @@
+#pragma once
+
+#include <stint/topology/cluster.hpp>
+
+// The lists by which a host is packed.
+namespace stint::topology {
+
+template <class Io>
+void fields(Io io, numa_node& node) {
+  io("id", node.id);
+  io("cpus", node.cpus);
+  io("memory_bytes", node.memory_bytes);
+  io("distances", node.distances);
+}
+
+template <class Io>
+void fields(Io io, pci_place& place) {
+  io("address", place.address);
+  io("numa_node", place.numa_node);
+  io("bridges", place.bridges);
+}
+
+template <class Io>
+void fields(Io io, nvlink_fabric& fabric) {
+  io("cluster_uuid", fabric.cluster_uuid);
+  io("clique", fabric.clique);
+  io("is_complete", fabric.is_complete);
+  io("is_healthy", fabric.is_healthy);
+}
+
+template <class Io>
+void fields(Io io, gpu& device) {
+  io("pci", device.pci);
+  io("model", device.model);
+  io("uuid", device.uuid);
+  io("memory_bytes", device.memory_bytes);
+  io("compute_capability", device.compute_capability);
+  io("nvlinks", device.nvlinks);
+  io("fabric", device.fabric);
+  io("module", device.module);
+  io("has_c2c", device.has_c2c);
+  io("aliases", device.aliases);
+  io("nvlink_gbyte_per_s", device.nvlink_gbyte_per_s);
+}
+
+template <class Io>
+void fields(Io io, nic& port) {
+  io("pci", port.pci);
+  io("name", port.name);
+  io("port", port.port);
+  io("layer", port.layer);
+  io("is_active", port.is_active);
+  io("gbit_per_s", port.gbit_per_s);
+  io("guid", port.guid);
+  io("leaf_switch", port.leaf_switch);
+}
+
+template <class Io>
+void fields(Io io, host& machine) {
+  io("name", machine.name);
+  io("nvlink_domain", machine.where.nvlink_domain);
+  io("switches", machine.where.switches);
+  io("packages", machine.packages);
+  io("cores", machine.cores);
+  io("hardware_threads", machine.hardware_threads);
+  io("numa_nodes", machine.numa_nodes);
+  io("gpus", machine.gpus);
+  io("nics", machine.nics);
+  io("nvswitches", machine.nvswitches);
+  io("tray", machine.tray);
+  io("slot", machine.slot);
+  io("imex_channels", machine.imex_channels);
+  io("unknowns", machine.unknowns);
+  io("unclassified", machine.unclassified);
+}
+
+}  // namespace stint::topology
