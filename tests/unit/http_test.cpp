@@ -68,9 +68,9 @@ TEST_CASE("requests share a connection, and leave nothing behind for the next") 
     CHECK(request.starts_with(method + " /key HTTP/1.1"));
     CHECK(request.find("X-") == request.find("X-" + method));
     CHECK((request.find("Content-Length") == std::string::npos) == sent.empty());
-    const auto [status, body] = reply.get();
-    CHECK(status == 307);
-    CHECK(body == answer);
+    const auto got = reply.get();
+    CHECK(got.status == 307);
+    CHECK(got.body == answer);
   }
 }
 

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <curl/curl.h>
+#include <strings.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,11 +35,27 @@ struct http_request {
   std::vector<std::string> headers;  ///< Each is `Name: value`.
   std::string_view body;
   seconds timeout{};
+  /// If it is not zero, the request also fails when no byte has moved for about this long.
+  seconds silence{};
+  /// If it is not empty, it takes the body of a successful reply, which must fit.
+  std::span<std::byte> into{};
 };
 
 struct http_reply {
   long status = 0;
   std::string body;
+  std::size_t delivered = 0;           ///< The bytes that went to the request's `into`.
+  std::vector<std::string> headers{};  ///< Each is `Name: value`.
+
+  /// Empty if there is none.
+  std::string header(std::string_view name) const {
+    for (const auto& line : headers) {
+      if (line.find(':') != name.size()) continue;
+      if (::strncasecmp(line.c_str(), name.data(), name.size()) != 0) continue;
+      return line.substr(std::min(line.find_first_not_of(" \t", name.size() + 1), line.size()));
+    }
+    return {};
+  }
 };
 
 /// No whole reply came. The server may have acted on the request, or may yet.
@@ -66,7 +85,10 @@ class http_client {
     line->set(CURLOPT_URL, request.url.c_str());
     line->set(CURLOPT_HTTPHEADER, headers.get());
     line->set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout, 1));  // To curl, 0 means for ever.
-    line->set(CURLOPT_WRITEDATA, &reply.body);
+    line->set(CURLOPT_HEADERDATA, &reply.headers);
+    line->limit_silence(request.silence);
+    landing place{line.get(), request.into, &reply};
+    line->set(CURLOPT_WRITEDATA, &place);
     line->set_method(request.method, request.body);
     reply.status = line->perform();
     const std::scoped_lock lock{mutex_};
@@ -79,6 +101,14 @@ class http_client {
     if (result != CURLE_OK) throw error{std::string{"libcurl: "} + curl_easy_strerror(result)};
   }
 
+  class handle;
+
+  struct landing {
+    const handle* line;
+    std::span<std::byte> into;
+    http_reply* reply;
+  };
+
   /// One request at a time, and the connections that earlier ones left open.
   class handle {
    public:
@@ -86,6 +116,9 @@ class http_client {
       if (!curl_) throw std::bad_alloc{};
       set(CURLOPT_ERRORBUFFER, problem_.data());
       set(CURLOPT_WRITEFUNCTION, &collect);
+      set(CURLOPT_HEADERFUNCTION, &collect_header);
+      set(CURLOPT_BUFFERSIZE, 512L << 10);
+      set(CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
       set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
       set(CURLOPT_PROTOCOLS_STR, "http,https");
       set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
@@ -120,18 +153,29 @@ class http_client {
       set(CURLOPT_CUSTOMREQUEST, name);
     }
 
+    void limit_silence(seconds limit) {
+      const long whole = std::chrono::ceil<std::chrono::seconds>(limit).count();
+      set(CURLOPT_CONNECTTIMEOUT, whole);
+      set(CURLOPT_LOW_SPEED_TIME, whole);
+      set(CURLOPT_LOW_SPEED_LIMIT, whole > 0 ? 1L : 0L);
+    }
+
     /// The reply's status.
     long perform() {
       if (const auto result = curl_easy_perform(curl_.get()); result != CURLE_OK) {
         const std::string what = problem_[0] != '\0' ? problem_.data() : curl_easy_strerror(result);
         throw http_error{cause_of(result, what), what};
       }
-      long status = 0;
-      require(curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status));
-      return status;
+      return status();
     }
 
    private:
+    long status() const {
+      long code = 0;
+      curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &code);
+      return code;
+    }
+
     static http_error::cause cause_of(CURLcode result, std::string_view what) {
       if (result == CURLE_OPERATION_TIMEDOUT) return http_error::cause::timeout;
       // A server's objection to our certificate has no code of its own, only the alert's name.
@@ -145,8 +189,25 @@ class http_client {
       return distrust ? http_error::cause::certificate : http_error::cause::connection;
     }
 
-    static std::size_t collect(char* data, std::size_t /*one*/, std::size_t size, void* body) try {
-      static_cast<std::string*>(body)->append(data, size);
+    static std::size_t collect(char* data, std::size_t /*one*/, std::size_t size, void* place) try {
+      const auto& [line, into, reply] = *static_cast<landing*>(place);
+      if (into.empty() || line->status() / 100 != 2) {
+        reply->body.append(data, size);
+      } else {
+        if (size > into.size() - reply->delivered) return 0;
+        std::memcpy(into.data() + reply->delivered, data, size);
+        reply->delivered += size;
+      }
+      return size;
+    } catch (const std::bad_alloc&) {
+      return 0;
+    }
+
+    static std::size_t collect_header(char* data, std::size_t /*one*/, std::size_t size,
+                                      void* headers) try {
+      const std::string_view line{data, size};
+      static_cast<std::vector<std::string>*>(headers)->emplace_back(
+          line.substr(0, line.find_last_not_of(" \t\r\n") + 1));
       return size;
     } catch (const std::bad_alloc&) {
       return 0;
