@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <thread>
+
+#include <stint/core/detail/random.hpp>
+#include <stint/core/time.hpp>
+
+namespace stint::detail {
+
+/// Pauses that double from 50 ms to 2 s. Half of each is random, so that ranks drift apart.
+class backoff {
+ public:
+  explicit backoff(seconds patience) : patience_{patience} {}
+
+  /// False, at once, if the patience has run out since the first call.
+  bool pause() {
+    if (!deadline_) deadline_ = deadline_after(patience_);
+    const seconds left = *deadline_ - clock::now();
+    if (left <= seconds{0}) return false;
+    const double share = 0.5 + static_cast<double>(random_bits() % 1024) / 2048;
+    std::this_thread::sleep_for(std::min(left, longest_ * share));
+    longest_ = std::min(2 * longest_, seconds{2});
+    return true;
+  }
+
+ private:
+  seconds patience_;
+  seconds longest_{0.05};
+  std::optional<instant> deadline_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,179 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <stint/store/detail/s3_uploads.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint::detail {
+
+/// One object on its way. It carries a random token, so that after a lost reply its writer can tell
+/// its own object from a rival's with the same bytes.
+class s3_write {
+ public:
+  enum class mode : std::uint8_t { create, replace };
+
+  s3_write(const s3_client& client, std::string object, std::span<const std::byte> bytes, mode how)
+      : client_{&client},
+        object_{std::move(object)},
+        bytes_{reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+        part_{client.part_size(bytes.size(), 16U << 20U)},
+        mode_{how} {}
+
+  /// False if it was to create an object, and another writer has.
+  bool run(const arrival& await = {}) {
+    if (bytes_.size() > part_) return run_in_parts(await);
+    if (await) await(bytes_.size());
+    const s3_request request{
+        .method = "PUT", .object = object_, .headers = conditional(properties()), .body = bytes_};
+    const auto reply = client_->send(request);
+    if (reply.ok()) return true;
+    if (reply.status != 412) client_->refuse(request, reply.problem);
+    return is_own().value_or(false);
+  }
+
+ private:
+  static constexpr const char* token_header = "x-amz-meta-stint-write";
+
+  /// The server has refused a step of the upload. Only reading back tells what that means.
+  struct upload_over : error {
+    upload_over(const char* of_method, long with_status, const std::string& problem)
+        : error{problem}, method{of_method}, status{with_status} {}
+
+    const char* method;
+    long status;
+  };
+
+  named_values encryption() const {
+    const auto& options = client_->options();
+    named_values headers;
+    if (!options.kms_key.empty()) {
+      headers = {{"x-amz-server-side-encryption", "aws:kms"},
+                 {"x-amz-server-side-encryption-aws-kms-key-id", options.kms_key}};
+    }
+    if (!options.encryption.empty()) headers["x-amz-server-side-encryption"] = options.encryption;
+    return headers;
+  }
+
+  named_values properties() const {
+    auto headers = encryption();
+    headers[token_header] = token_;
+    return headers;
+  }
+
+  named_values conditional(named_values headers) const {
+    if (mode_ == mode::create) headers["if-none-match"] = "*";
+    return headers;
+  }
+
+  /// Nothing if there is no object.
+  std::optional<bool> is_own() const {
+    const s3_request request{.method = "HEAD", .object = object_};
+    const auto reply = client_->send(request);
+    if (reply.status == 404) return std::nullopt;
+    if (!reply.ok()) client_->refuse(request, reply.problem);
+    return reply.header(token_header) == token_;
+  }
+
+  bool run_in_parts(const arrival& await) {
+    client_->require(
+        {.method = "PUT", .object = upload_marker_of(object_), .headers = encryption()});
+    std::optional<bool> won;
+    const scope_exit tidy{[&] { tidy_up(won.has_value() && mode_ == mode::create); }};
+    for (backoff retries{client_->options().timeout}; !won;) {
+      const auto refusal = upload(await);
+      if (!refusal) {
+        upload_id_.clear();
+        won = true;
+      } else if (const auto own = is_own(); own && (*own || mode_ == mode::create)) {
+        won = own;
+      } else if (refusal->status == 412) {
+        won = false;
+      } else if (refusal->status == 409 && retries.pause()) {
+        abort_upload(*client_, object_, std::exchange(upload_id_, {}));
+      } else {
+        client_->refuse({.method = refusal->method, .object = object_}, refusal->what());
+      }
+    }
+    return *won;
+  }
+
+  std::optional<upload_over> upload(const arrival& await) {
+    const auto begun = client_->require({.method = "POST",
+                                         .object = object_,
+                                         .query = {{"uploads", ""}},
+                                         .headers = properties(),
+                                         .result = "InitiateMultipartUploadResult"});
+    upload_id_ = begun.xml.document_element().child_value("UploadId");
+    std::vector<std::string> tags((bytes_.size() + part_ - 1) / part_);
+    const auto send_part = [&](std::size_t index) {
+      const named_values query{{"partNumber", std::to_string(index + 1)}, {"uploadId", upload_id_}};
+      tags[index] = step({.method = "PUT",
+                          .object = object_,
+                          .query = query,
+                          .body = bytes_.substr(index * part_, part_)})
+                        .header("etag");
+    };
+    const auto await_part = [&](std::size_t index) {
+      if (await) await(std::min((index + 1) * part_, bytes_.size()));
+    };
+    try {
+      client_->for_each_part(tags.size(), send_part, await_part);
+      complete(tags);
+      return std::nullopt;
+    } catch (const upload_over& refusal) {
+      return refusal;
+    }
+  }
+
+  void complete(const std::vector<std::string>& tags) const {
+    pugi::xml_document list;
+    auto parts = list.append_child("CompleteMultipartUpload");
+    for (std::size_t index = 0; index < tags.size(); ++index) {
+      const auto part = parts.append_child("Part");
+      add_text(part, "PartNumber", std::to_string(index + 1));
+      add_text(part, "ETag", tags[index]);
+    }
+    step({.method = "POST",
+          .object = object_,
+          .query = {{"uploadId", upload_id_}},
+          .headers = conditional({{"content-type", "application/xml"}}),
+          .body = request_body(list),
+          .result = "CompleteMultipartUploadResult"});
+  }
+
+  s3_reply step(const s3_request& request) const {
+    auto reply = client_->send(request);
+    if (reply.ok()) return reply;
+    const auto status = reply.is({"ConditionalRequestConflict"}) ? 409 : reply.status;
+    throw upload_over{request.method, status, reply.problem};
+  }
+
+  /// Once an object is created, its other uploads can only lose: those of rivals, of dead writers,
+  /// and any that this one began without hearing of it.
+  void tidy_up(bool is_settled) const noexcept try {
+    constexpr bool once = true;
+    if (!upload_id_.empty()) abort_upload(*client_, object_, upload_id_, once);
+    for (const auto& id : unfinished_uploads(*client_, object_, once)) {
+      if (!is_settled) return;
+      abort_upload(*client_, object_, id, once);
+    }
+    client_->send({.method = "DELETE", .object = upload_marker_of(object_), .once = once});
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the marker stays.
+  }
+
+  const s3_client* client_;
+  std::string object_;
+  std::string_view bytes_;
+  std::size_t part_;
+  mode mode_;
+  std::string token_ = random_token() + random_token();
+  std::string upload_id_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,2 @@
+#include <stint/store/s3.ipp>
+#include <stint/store/s3_options.ipp>
