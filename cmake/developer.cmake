@@ -29,7 +29,7 @@ if(STINT_SANITIZE)
   endif()
 endif()
 
-set(components etcd kubernetes topology_files)
+set(components etcd kubernetes s3 topology_files)
 stint_define_targets("" "${PROJECT_SOURCE_DIR}/src" "${components}" problem)
 if(problem)
   message(FATAL_ERROR "${problem}")

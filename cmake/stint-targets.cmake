@@ -5,6 +5,7 @@
 #   stint::nccl            CUDA and NCCL
 #   stint::etcd            the etcd store, with libcurl
 #   stint::kubernetes      the reader of node labels, with libcurl
+#   stint::s3              the S3 store, with libcurl and pugixml
 #   stint::topology_files  the readers of topology files, with pugixml and yaml-cpp
 
 macro(_stint_require found name package)
@@ -92,13 +93,13 @@ endfunction()
 function(_stint_define_component name source_dir missing_out)
   set(missing "")
   set(libraries "")
-  if(name MATCHES "^(etcd|kubernetes)$")
+  if(name MATCHES "^(etcd|kubernetes|s3)$")
     # Older ones can raise SIGPIPE under TLS, and cannot give up on a name lookup.
     find_package(CURL 7.87 QUIET GLOBAL)
     _stint_require(CURL_FOUND "libcurl 7.87 or later" libcurl4-openssl-dev)
     list(APPEND libraries CURL::libcurl)
   endif()
-  if(name MATCHES "^(topology_files)$")
+  if(name MATCHES "^(s3|topology_files)$")
     find_package(pugixml 1.11 QUIET GLOBAL)
     _stint_require(pugixml_FOUND "pugixml 1.11 or later" libpugixml-dev)
     list(APPEND libraries pugixml::pugixml)
@@ -130,7 +131,7 @@ function(stint_define_targets include_dir source_dir components problem_out)
   if(NOT TARGET stint_headers)
     _stint_define_core("${include_dir}" "${source_dir}" missing)
   endif()
-  set(known etcd kubernetes nccl topology_files)
+  set(known etcd kubernetes nccl s3 topology_files)
   foreach(component IN LISTS components)
     if(missing OR TARGET stint::${component})
       continue()

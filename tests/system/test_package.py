@@ -47,6 +47,7 @@ def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target)
         ("", "fmt", "stint needs fmt 9 or later (Debian: libfmt-dev)"),
         ("nccl", "CUDAToolkit", "nccl component needs the CUDA toolkit"),
         ("etcd", "CURL", "etcd component needs libcurl"),
+        ("s3", "pugixml", "s3 component needs pugixml"),
         ("gloo", "nothing", "no component 'gloo'"),
     ],
 )
