@@ -1,3 +1,5 @@
+#include <stint/metrics/detail/event_pages.hpp>
+
 #include "support.hpp"
 
 using doctest::Approx;
@@ -102,6 +104,35 @@ TEST_CASE("a successor logs exactly the steps that died with the recorder") {
 TEST_CASE("FLOPs are counted as PaLM counts them") {
   CHECK(stint::flops_per_token({.parameters = 1000, .layers = 2, .width = 8, .context = 4}) ==
         6768);
+}
+
+TEST_CASE("a paged log leaves full pages alone, and makes up for an outage") {
+  struct flaky_store : stint::directory_store {
+    std::vector<std::string>* written;
+    const bool* is_down;
+
+    void replace(const std::string& key, std::span<const std::byte> bytes) const {
+      if (*is_down) throw stint::storage_error{"down"};
+      written->push_back(key);
+      directory_store::replace(key, bytes);
+    }
+  };
+  const test::scratch_dir dir;
+  std::vector<std::string> written;
+  bool is_down = false;
+  const stint::any_store run = flaky_store{dir.store(), &written, &is_down};
+  stint::detail::event_pages pages;
+  pages.add(run, "a", std::string(stint::detail::event_pages::page_bytes, 'x'));
+  pages.add(run, "a", "1");
+  is_down = true;
+  pages.add(run, "a", "2");
+  pages.add(run, "b", "3");
+  is_down = false;
+  pages.add(run, "b", "4");
+  CHECK(written == std::vector<std::string>{"a.000000.jsonl", "a.000001.jsonl", "a.000001.jsonl",
+                                            "b.000002.jsonl"});
+  CHECK(stint::detail::read_text(run, "a.000001.jsonl") == "12");
+  CHECK(stint::detail::read_text(run, "b.000002.jsonl") == "34");
 }
 
 TEST_SUITE_END();

@@ -15,6 +15,7 @@ namespace stint {
 
 /// Appends this process's events to files of its own under `events/`, from a background thread.
 /// Any thread may record. If the store fails or stalls, events are dropped; training never waits.
+/// In a store at a URL the files are pages, and `step` events gather for up to a second.
 class event_log {
  public:
   STINT_INLINE explicit event_log(any_store run);
@@ -26,7 +27,7 @@ class event_log {
   STINT_INLINE void record_missing(std::vector<event> steps);
 
   /// Whether everything was handed to the store in time.
-  bool flush(seconds timeout) const { return thread_.drain(timeout); }
+  STINT_INLINE bool flush(seconds timeout) const;
 
  private:
   class appender;

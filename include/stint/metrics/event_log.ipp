@@ -1,13 +1,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <mutex>
 #include <set>
 #include <sstream>
 
 #include <stint/core/detail/random.hpp>
 #include <stint/metrics/detail/event_lines.hpp>
+#include <stint/metrics/detail/event_pages.hpp>
 #include <stint/metrics/event_log.hpp>
+#include <stint/store/open.hpp>
 
 namespace stint {
 
@@ -19,10 +22,15 @@ inline std::set<version> recent_steps(const any_store& run,
                                       std::optional<std::int64_t> generation) {
   constexpr std::uint64_t tail_bytes = 256 << 10;
   std::set<version> steps;
+  std::string stem;
+  int pages_of_stem = 0;
   for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
     // No file holds an event of a later generation than it is named for.
     const auto oldest = generation.value_or(steps.empty() ? 0 : steps.rbegin()->generation);
     if (names.back() < fmt::format("{:08}", oldest)) break;
+    const auto later_stem = std::exchange(stem, names.back().substr(0, names.back().find('.')));
+    pages_of_stem = stem == later_stem ? pages_of_stem + 1 : 1;
+    if (pages_of_stem > 2) continue;
     std::istringstream lines{read_text(run, "events/" + names.back(), tail_bytes).value_or("")};
     for (std::string line; std::getline(lines, line);) {
       const auto news = parse_event(line);
@@ -36,19 +44,30 @@ inline std::set<version> recent_steps(const any_store& run,
 
 class event_log::appender {
  public:
-  explicit appender(any_store run) : run_{std::move(run)} {}
+  explicit appender(any_store run) : run_{std::move(run)} {
+    if (!detail::scheme_of(run_.locate("")).empty()) pages_.emplace();
+  }
 
   /// Whether a `write_queued` has to be scheduled.
   bool enqueue(event news) {
     const std::scoped_lock lock{mutex_};
+    urgent_ = urgent_ || news.name != "step" || queued_.size() >= most_gathered;
+    if (urgent_) hurried_.notify_one();
     if (queued_.size() < most_queued) queued_.push_back(std::move(news));
     return !std::exchange(scheduled_, true);
   }
 
+  void hurry() {
+    const std::scoped_lock lock{mutex_};
+    urgent_ = true;
+    hurried_.notify_one();
+  }
+
   void write_queued() {
     std::unique_lock lock{mutex_};
+    if (pages_) hurried_.wait_for(lock, std::chrono::seconds{1}, [&] { return urgent_; });
     const auto batch = std::exchange(queued_, {});
-    scheduled_ = false;
+    scheduled_ = urgent_ = false;
     lock.unlock();
     write(batch);
   }
@@ -62,6 +81,8 @@ class event_log::appender {
 
  private:
   static constexpr std::size_t most_queued = 100'000;
+  /// Well within the steps that other ranks can make up for if this one dies.
+  static constexpr std::size_t most_gathered = 64;
 
   /// The file follows the newest generation, so that names sort roughly by time.
   void write(const std::vector<event>& batch) {
@@ -71,9 +92,10 @@ class event_log::appender {
       lines += detail::event_line(each);
       generation_ = std::max(generation_, each.generation);
     }
+    const auto stem = fmt::format("events/{:08}-{}", generation_, writer_);
+    if (pages_) return pages_->add(run_, stem, lines);
     try {
-      run_.append(fmt::format("events/{:08}-{}.jsonl", generation_, writer_),
-                  detail::bytes_of(lines));
+      run_.append(stem + ".jsonl", detail::bytes_of(lines));
       torn_ = false;
     } catch (const error&) {
       torn_ = true;
@@ -84,9 +106,12 @@ class event_log::appender {
   std::string writer_ = detail::random_token();
   std::int64_t generation_ = 0;
   bool torn_ = false;
+  std::optional<detail::event_pages> pages_;
   std::mutex mutex_;
+  std::condition_variable hurried_;
   std::vector<event> queued_;
   bool scheduled_ = false;
+  bool urgent_ = false;
 };
 
 event_log::event_log(any_store run) : appender_{std::make_shared<appender>(std::move(run))} {}
@@ -98,6 +123,11 @@ void event_log::record(event news) {
 void event_log::record_missing(std::vector<event> steps) {
   if (steps.empty()) return;
   thread_.post([to = appender_, steps = std::move(steps)] { to->write_missing(steps); });
+}
+
+bool event_log::flush(seconds timeout) const {
+  appender_->hurry();
+  return thread_.drain(timeout);
 }
 
 event_history read_events(const any_store& run) {
