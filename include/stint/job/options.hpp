@@ -18,10 +18,13 @@ namespace stint {
 
 /// `docs/configuration.md` lists the variable behind each field.
 struct options : membership_rules {
-  /// Holds the generation records, the event log and the checkpoints.
+  /// Holds the generation records, the event log and the checkpoints: a path, or the URL of one of
+  /// the `stores`.
   std::string run_dir{};
   /// Takes the place of `run_dir`.
   std::optional<any_store> run_store{};
+  /// Another directory or URL for the folder `checkpoints`.
+  std::string checkpoint_dir{};
   /// Another directory for the generation records, or the URL of one of the `stores`.
   std::string rendezvous{};
   /// Opens the stores that are not directories, by the scheme of their URLs.

@@ -59,6 +59,7 @@ options options::from_environment(const environment& variables) {
   read("RANKS", result.ranks);
   read("MIN", result.min_ranks);
   read("RUN_DIR", result.run_dir);
+  read("CHECKPOINT_DIR", result.checkpoint_dir);
   read("RENDEZVOUS", result.rendezvous);
   read("SECRET_FILE", result.secret_file);
   read("HEARTBEAT_TIMEOUT", result.heartbeat_timeout);

@@ -1,19 +1,21 @@
 #pragma once
 
-#include <initializer_list>
 #include <string>
 
 #include <stint/checkpoint/detail/stored_checkpoint.hpp>
 #include <stint/core/fingerprint.hpp>
-#include <stint/store/directory.hpp>
+#include <stint/job/options.hpp>
+#include <stint/store/open.hpp>
 
-// Checks that refuse a run directory before the job has put anything in it.
+// Opens a job's stores, and refuses unfit ones before the job has put anything in them.
 namespace stint::detail {
 
-inline any_store open_writable(const std::string& path,
-                               std::initializer_list<const char*> folders) {
-  const auto root = directory_store::writable(path);
-  for (const char* folder : folders) directory_store::writable(root.locate(folder));
+/// A store at a URL is not tried here, as the job's first request will do that.
+inline any_store open_with_folder(const std::string& location, const options& setup,
+                                  const char* folder) {
+  if (!scheme_of(location).empty()) return open_store(location, setup.stores);
+  auto root = open_store(location, setup.stores, store_check::writable);
+  directory_store::writable(root.locate(folder));
   return root;
 }
 
@@ -29,6 +31,34 @@ inline void require_own_checkpoints(const any_store& run, const fingerprint& min
     } catch (const damage_error&) {  // NOLINT(bugprone-empty-catch): the restore reports it.
     }
   }
+}
+
+inline any_store open_run(const options& setup) {
+  return setup.run_store ? *setup.run_store : open_with_folder(setup.run_dir, setup, "events");
+}
+
+inline any_store open_checkpoints(const options& setup, const any_store& run) {
+  auto opened = run;
+  if (!setup.checkpoint_dir.empty()) {
+    opened = open_store(setup.checkpoint_dir, setup.stores, store_check::writable);
+  }
+  const bool is_users_own = setup.checkpoint_dir.empty() && setup.run_store;
+  if (!is_users_own && scheme_of(opened.locate("")).empty()) {
+    directory_store::writable(opened.locate(checkpoints_folder));
+  }
+  require_own_checkpoints(opened, setup.fingerprint);
+  return opened;
+}
+
+inline any_store open_rendezvous(const options& setup, const any_store& run) {
+  if (setup.rendezvous.empty() && setup.run_store) return run;
+  const auto& location = setup.rendezvous.empty() ? setup.run_dir : setup.rendezvous;
+  const auto scheme = scheme_of(location);
+  if (setup.secret_file.empty() && setup.stores.contains(scheme)) {
+    throw config_error{"a secret is never kept in " + scheme + ", so give --secret-file"};
+  }
+  if (setup.rendezvous.empty() && !scheme.empty()) return run;
+  return open_with_folder(location, setup, "generations");
 }
 
 }  // namespace stint::detail

@@ -26,15 +26,16 @@ struct services {
   services(options given, std::shared_ptr<copier> side_stream, std::optional<int> gpu)
       : setup{validated(std::move(given))},
         home{occupy(gpu)},
-        run{open_run()},
-        rendezvous{open_rendezvous()},
+        run{open_run(setup)},
+        checkpoint_store{open_checkpoints(setup, run)},
+        rendezvous{open_rendezvous(setup, run)},
         secret{job_secret(rendezvous, setup.secret_file)},
         device{std::move(side_stream)},
         events{std::make_shared<journal>(run, setup)},
         fate{std::make_shared<last_resort>(events, setup)},
         records{rendezvous},
         checkpoints{
-            run,
+            checkpoint_store,
             device,
             {setup.keep_checkpoints, setup.hang_timeout, sink(),
              std::bind_front(&generation_records::has_successor, records), setup.fingerprint}},
@@ -42,16 +43,17 @@ struct services {
         donations{random_bits() | 1U, setup.address, secret, device, memory, setup, on_stranger()},
         snapshots{memory, donations, device, setup.fingerprint, sink()},
         snapshot_times{snapshots, setup},
-        salvager{run, checkpoints, snapshots, memory, sink()},
+        salvager{checkpoint_store, checkpoints, snapshots, memory, sink()},
         sections{[this](instant end) { control.excuse_until(end); }},
         control{
-            {rendezvous, self(), secret, shape(), next_generation(run), on_stranger()},
+            {rendezvous, self(), secret, shape(), next_generation(checkpoint_store), on_stranger()},
             {sink(), std::bind_front(&services::on_eviction, this),
              [this](const salvage& order) { salvager.carry_out(order, control.self().id()); }}} {}
 
   options setup;
   site home;  ///< Before any thread starts.
   any_store run;
+  any_store checkpoint_store;
   any_store rendezvous;
   std::string secret;
   std::shared_ptr<copier> device;
@@ -90,34 +92,6 @@ struct services {
     auto found = site::occupy(setup, gpu);
     setup.host = found.machine.name;
     return found;
-  }
-
-  any_store open_run() const {
-    auto opened = setup.run_store ? *setup.run_store
-                                  : open_writable(setup.run_dir, {"events", checkpoints_folder});
-    require_own_checkpoints(opened, setup.fingerprint);
-    return opened;
-  }
-
-  any_store open_rendezvous() const {
-    if (setup.rendezvous.empty() && setup.run_store) return run;
-    if (const auto end = setup.rendezvous.find("://"); end != std::string::npos) {
-      return open_url(setup.rendezvous.substr(0, end));
-    }
-    return open_writable(setup.rendezvous.empty() ? setup.run_dir : setup.rendezvous,
-                         {"generations"});
-  }
-
-  any_store open_url(const std::string& scheme) const {
-    const auto opener = setup.stores.find(scheme);
-    if (opener == setup.stores.end()) {
-      throw config_error{"this program has no store for " + scheme +
-                         ":// URLs; it would have to add one to options.stores"};
-    }
-    if (setup.secret_file.empty()) {
-      throw config_error{"a secret is never kept in " + scheme + ", so give --secret-file"};
-    }
-    return opener->second(setup.rendezvous);
   }
 
   event_sink sink() const {

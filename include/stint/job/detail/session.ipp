@@ -166,8 +166,8 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
 
   assembly members{job_->control, *place_};
   const auto on_damage = [this](event news) { record(std::move(news)); };
-  const load_context storage{job_->run, job_->device.get(), {}, on_damage,
-                             nullptr,   setup.fingerprint};
+  const load_context storage{job_->checkpoint_store, job_->device.get(), {}, on_damage, nullptr,
+                             setup.fingerprint};
   recovery rescue{members,
                   whole,
                   {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records,
@@ -334,8 +334,8 @@ void term::save_final_step() {
     return agree("").distinct().back();
   };
   const auto is_durable = [&] {
-    const auto all =
-        is_coordinator() ? list_checkpoints(job_->run) : std::vector<checkpoint_info>{};
+    const auto all = is_coordinator() ? list_checkpoints(job_->checkpoint_store)
+                                      : std::vector<checkpoint_info>{};
     const bool found = std::ranges::any_of(all, [&](const auto& each) {
       return each.at.step == whole.at.step && each.at.generation >= whole.at.generation;
     });
