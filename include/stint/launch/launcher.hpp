@@ -6,6 +6,7 @@
 
 #include <stint/core/config.hpp>
 #include <stint/core/environment.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint {
 
@@ -15,6 +16,8 @@ struct launch_options {
   environment variables = environment::of_process();
   /// Gets a sentence for each death and each distinct error.
   std::function<void(const std::string&)> on_notice = [](const std::string& /*notice*/) {};
+  /// Opens a run directory that is a URL, whose event log tells whether the job makes progress.
+  store_openers stores{};
 };
 
 /// Starts this host's processes, replaces those that die, and gives the job's exit status.

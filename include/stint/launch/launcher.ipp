@@ -12,7 +12,7 @@
 #include <stint/launch/detail/child.hpp>
 #include <stint/launch/launcher.hpp>
 #include <stint/metrics/event_log.hpp>
-#include <stint/store/directory.hpp>
+#include <stint/store/open.hpp>
 
 namespace stint {
 namespace detail {
@@ -34,7 +34,7 @@ class supervisor {
     if (processes < 0 || processes + job_.spares < 1) {
       throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
     }
-    directory_store::writable(job_.run_dir);
+    run_ = open_store(job_.run_dir, setup_.stores, store_check::writable);
     setup_.variables.set("STINT_RANKS", std::to_string(job_.ranks));
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
     slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(job_.spares));
@@ -120,11 +120,11 @@ class supervisor {
   /// What that process logged before it asked to be replaced, if it did.
   std::string last_words_of(int pid) const try {
     std::string words;
-    for (const auto& each : read_events(directory_store{job_.run_dir}).events) {
+    for (const auto& each : read_events(*run_).events) {
       if (each.name == "fatal" && each.number("pid") == pid) words = ": " + each.text("cause");
     }
     return words;
-  } catch (const storage_error&) {
+  } catch (const error&) {
     return {};
   }
 
@@ -156,8 +156,8 @@ class supervisor {
   }
 
   std::int64_t logged_step() const try {
-    return last_logged_step(directory_store{job_.run_dir}).value_or(version{}).step;
-  } catch (const storage_error&) {
+    return last_logged_step(*run_).value_or(version{}).step;
+  } catch (const error&) {
     return 0;
   }
 
@@ -184,6 +184,7 @@ class supervisor {
   launch_options setup_;
   options job_;
   bool respawn_;
+  std::optional<any_store> run_;
   unique_fd snapshot_memory_;
   std::vector<slot> slots_;
   std::set<std::string> said_;
