@@ -7,10 +7,9 @@
 #include <optional>
 #include <thread>
 
-#include <stint/store/etcd.hpp>
-
 #include "command_line.hpp"
 #include "common/backend.hpp"
+#include "stores.hpp"
 
 namespace {
 
@@ -77,7 +76,7 @@ class known_state {
 
 void run(const settings& given) {
   auto options = stint::options::from_environment();
-  stint::add_etcd(options.stores);
+  options.stores = known_stores();
   options.checkpoint_every = given.checkpoint_every;
   options.checkpoint_at_finish = false;
   options.fingerprint = {{"--state-mib", fmt::format("{}", given.state_mib)}};

@@ -19,7 +19,7 @@ target_link_libraries(gpt_settings PUBLIC example_common PRIVATE stint_command_l
 target_compile_options(gpt_settings PRIVATE -O0)
 
 add_executable(train_gpt gpt/train_gpt.cpp)
-target_link_libraries(train_gpt PRIVATE gpt gpt_settings stint::etcd)
+target_link_libraries(train_gpt PRIVATE gpt gpt_settings stint_known_stores)
 target_compile_options(train_gpt PRIVATE -O1)
 
 if(STINT_HAS_CUDA)
@@ -35,6 +35,6 @@ if(STINT_HAS_CUDA)
   target_compile_options(gpt_cuda PRIVATE --expt-relaxed-constexpr)
 
   stint_add_cuda_program(train_gpt gpt/train_gpt_cuda.cpp)
-  target_link_libraries(train_gpt_objects PUBLIC gpt_settings stint::etcd)
+  target_link_libraries(train_gpt_objects PUBLIC gpt_settings stint_known_stores)
   target_link_libraries(train_gpt_cuda PRIVATE gpt_cuda)
 endif()

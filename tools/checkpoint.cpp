@@ -5,13 +5,12 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/core/detail/json.hpp>
-#include <stint/store/directory.hpp>
 
 #include "commands.hpp"
+#include "stores.hpp"
 
 namespace {
 
-using stint::directory_store;
 using stint::detail::json;
 using stint::detail::to_line;
 
@@ -23,7 +22,7 @@ struct arguments {
 
 void list(const arguments& given) {
   auto rows = json::array();
-  for (const auto& [at, path] : stint::list_checkpoints(directory_store::existing(given.path))) {
+  for (const auto& [at, path] : stint::list_checkpoints(open_existing(given.path))) {
     rows.push_back({{"step", at.step}, {"generation", at.generation}, {"path", path}});
     if (!given.as_json) fmt::print("step {:<8} {}\n", at.step, path);
   }
@@ -35,7 +34,7 @@ void list(const arguments& given) {
 }
 
 int verify(const arguments& given) {
-  const auto damage = stint::verify_checkpoint(directory_store::existing(given.path));
+  const auto damage = stint::verify_checkpoint(open_existing(given.path));
   if (given.as_json) {
     fmt::print("{}\n", to_line({{"ok", damage.empty()}, {"damage", damage}}));
   } else if (damage.empty()) {
@@ -47,8 +46,8 @@ int verify(const arguments& given) {
 }
 
 void export_whole_tensors(const arguments& given) {
-  const auto checkpoint = directory_store::existing(given.path);
-  stint::export_checkpoint(checkpoint, directory_store{given.out});
+  const auto checkpoint = open_existing(given.path);
+  stint::export_checkpoint(checkpoint, stint::open_store(given.out, known_stores()));
   fmt::print("{}\n", given.as_json ? to_line({{"path", given.out}}) : "wrote " + given.out);
 }
 
@@ -64,12 +63,13 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
     command->add_flag("--json", given->as_json, "Print one JSON value");
     return command;
   };
-  add("list", "List a run's complete checkpoints, oldest first", "DIR", "The run directory")
+  add("list", "List a run's complete checkpoints, oldest first", "DIR",
+      "The run directory, or its URL")
       ->callback([given] { list(*given); });
   add("verify", "Check every byte of a checkpoint", "PATH", "The checkpoint's folder")
       ->callback([given, &status] { status = verify(*given); });
   add("export", "Write whole tensors in Hugging Face's layout", "PATH", "The checkpoint's folder")
       ->callback([given] { export_whole_tensors(*given); })
-      ->add_option("OUT", given->out, "A new or empty directory")
+      ->add_option("OUT", given->out, "A new or empty directory, or a URL")
       ->required();
 }

@@ -7,9 +7,9 @@
 #include <stint/core/detail/json.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/metrics/ledger.hpp>
-#include <stint/store/directory.hpp>
 
 #include "commands.hpp"
+#include "stores.hpp"
 
 namespace {
 
@@ -59,7 +59,7 @@ void print_table(const stint::run_summary& run) {
 }
 
 void report(const std::string& directory, bool as_json) {
-  const auto history = stint::read_events(stint::directory_store::existing(directory));
+  const auto history = stint::read_events(open_existing(directory));
   if (!history.unreadable.empty()) {
     fmt::print(stderr, "warning: skipped {} lines that are not events, the first at {}\n",
                history.unreadable.size(), history.unreadable.front());
@@ -77,7 +77,7 @@ void report(const std::string& directory, bool as_json) {
 void add_report_command(CLI::App& app) {
   auto* command = app.add_subcommand("report", "Show a run's goodput, MFU and lost time");
   const auto directory = std::make_shared<std::string>();
-  command->add_option("DIR", *directory, "The run directory")->required();
+  command->add_option("DIR", *directory, "The run directory, or its URL")->required();
   const auto* as_json = command->add_flag("--json")->description("Print one JSON value");
   command->callback([=] { report(*directory, as_json->count() > 0); });
 }

@@ -12,6 +12,7 @@
 #include <stint/topology/kubernetes.hpp>
 
 #include "commands.hpp"
+#include "stores.hpp"
 
 namespace {
 
@@ -93,8 +94,11 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   run->add_option("--topology", *files,
                   "Files that say where this host stands, as for `stint topo`")
       ->type_name("FILE");
-  forward("--run-dir", "STINT_RUN_DIR", "DIR", "Holds the event log and the checkpoints")
+  forward("--run-dir", "STINT_RUN_DIR", "DIR",
+          "A directory or an s3:// URL for the event log and the checkpoints")
       ->required();
+  forward("--checkpoint-dir", "STINT_CHECKPOINT_DIR", "DIR",
+          "Another directory or URL for the checkpoints [the run dir]");
   run->add_flag_callback(
       "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
       "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");
@@ -107,6 +111,7 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
       if (!value.empty()) setup->variables.set(variable, value);
     }
     locate(*setup, *files);
+    setup->stores = known_stores();
     status = stint::launch(*setup);
   });
 }

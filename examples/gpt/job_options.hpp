@@ -5,10 +5,10 @@
 #include <string>
 
 #include <stint/job/options.hpp>
-#include <stint/store/etcd.hpp>
 
 #include "corpus.hpp"
 #include "settings.hpp"
+#include "stores.hpp"
 
 namespace gpt {
 
@@ -25,7 +25,7 @@ inline stint::options job_options(const settings& given, const corpus& text) {
   }
   options.checkpoint_every = given.checkpoint_every;
   options.notices = true;
-  stint::add_etcd(options.stores);
+  options.stores = known_stores();
   options.fingerprint = {{"--data", text.identity()},
                          {"--seed", std::to_string(given.seed)},
                          {"--layers", std::to_string(given.shape.layers)},
