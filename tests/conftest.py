@@ -1,9 +1,11 @@
+import contextlib
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from stint_job import count_gpus
+from stint_job import BIN, count_gpus
 from support import BACKEND
 
 
@@ -46,3 +48,29 @@ def doubles(doubles_log):
     found = doubles_log.texts("violation")
     doubles_log.clear()
     assert found == []
+
+
+class Client:
+    """A process with one store. Calling it runs a command of tests/programs/store_client.cpp."""
+
+    def __init__(self, process):
+        self.process = process
+
+    def __call__(self, command):
+        print(command, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline().strip()
+
+
+@pytest.fixture
+def connect():
+    with contextlib.ExitStack() as stack:
+
+        def start(url, variables=None):
+            env = os.environ | {name: str(value) for name, value in (variables or {}).items()}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            process = subprocess.Popen([BIN / "store_client", url], env=env, **pipes)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return Client(process)
+
+        yield start

@@ -1,6 +1,5 @@
 """The etcd store against real servers, which are killed, frozen and made to lose replies."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -67,32 +66,6 @@ def tls_cluster(tmp_path_factory, authority):
 @pytest.fixture
 def prefix():
     return f"/{uuid.uuid4().hex}"
-
-
-class Client:
-    """A process with one store. Calling it runs a command of tests/programs/etcd_client.cpp."""
-
-    def __init__(self, process):
-        self.process = process
-
-    def __call__(self, command):
-        print(command, file=self.process.stdin, flush=True)
-        return self.process.stdout.readline().strip()
-
-
-@pytest.fixture
-def connect():
-    with contextlib.ExitStack() as stack:
-
-        def start(url, variables=None):
-            env = os.environ | {name: str(value) for name, value in (variables or {}).items()}
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            process = subprocess.Popen([BIN / "etcd_client", url], env=env, **pipes)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            return Client(process)
-
-        yield start
 
 
 def start_job(folder, url, variables=None):

@@ -1,11 +1,12 @@
-// Opens the etcd store at the given URL, and answers each line of its input with one line:
+// Opens the store at the given URL, and answers each line of its input with one line:
 //   create|replace|append KEY TEXT [TIMES]    read|size|list|remove KEY
 #include <iostream>
 #include <sstream>
 #include <string>
 
 #include <stint/launch/guarded_main.hpp>
-#include <stint/store/etcd.hpp>
+
+#include "stores.hpp"
 
 namespace {
 
@@ -55,7 +56,7 @@ std::string outcome(const stint::any_store& store, const std::string& line) try 
 
 int main(int argc, char** argv) {
   return stint::guarded_main([&] {
-    const stint::any_store store = stint::etcd_store{argc == 2 ? argv[1] : ""};
+    const auto store = stint::open_store(argc == 2 ? argv[1] : "", known_stores());
     for (std::string line; std::getline(std::cin, line);) {
       std::cout << outcome(store, line) << '\n' << std::flush;
     }
