@@ -1,5 +1,5 @@
 add_executable(paced_job paced_job.cpp)
-target_link_libraries(paced_job PRIVATE example_common stint_command_line stint::etcd)
+target_link_libraries(paced_job PRIVATE example_common stint_command_line stint_known_stores)
 target_compile_options(paced_job PRIVATE -ftree-vectorize)
 
 add_executable(all_reduce_bench all_reduce.cpp)
@@ -11,9 +11,12 @@ target_link_libraries(membership_bench PRIVATE stint::compiled)
 add_executable(placement_bench placement.cpp)
 target_link_libraries(placement_bench PRIVATE stint::compiled)
 
+add_executable(s3_bench s3_transfer.cpp)
+target_link_libraries(s3_bench PRIVATE stint::compiled stint::s3)
+
 if(STINT_HAS_CUDA)
   stint_add_cuda_program(paced_job paced_job.cpp)
-  target_link_libraries(paced_job_objects PUBLIC stint_command_line stint::etcd)
+  target_link_libraries(paced_job_objects PUBLIC stint_command_line stint_known_stores)
 
   stint_add_cuda_program(gpu_bench gpu_bench.cpp)
   target_link_libraries(gpu_bench_cuda PRIVATE CUDA::cublas)

@@ -82,6 +82,18 @@ unpack_kube_apiserver() {
   micromamba create -y -q -p "$folder" -c conda-forge --no-deps kubernetes-server=1.34
 }
 
+# Installs MinIO and SeaweedFS outside the tree, for the tests and benchmarks of the S3 store.
+install_s3_servers() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/stint/s3-servers
+  ! (PATH=$PATH:$folder/bin && command -v minio && command -v weed) >/dev/null || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "The tests of stint::s3 need minio and weed, or micromamba, on the PATH." >&2
+    return
+  fi
+  micromamba create -y -q -p "$folder" -c conda-forge --override-channels \
+    minio-server=2025.01.20 seaweedfs=4.18
+}
+
 # Builds the named targets, or all of them.
 build() {
   [[ -z ${STINT_SKIP_BUILD:-} ]] || return 0
@@ -96,6 +108,7 @@ build() {
     unpack_etcd
     unpack_guest
     unpack_kube_apiserver
+    install_s3_servers
     install_packages ibsim-utils libumad2sim0 infiniband-diags
   fi
   [[ -e $build_dir/build.ninja ]] || cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING

@@ -34,16 +34,21 @@ target_compile_definitions(topology_file_tests PRIVATE
                            STINT_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/topology_files")
 add_unit_suites(topology_file_tests topology_files topology_merge)
 
+# system/test_s3.py runs the suites s3_server and s3_instance.
+add_executable(s3_tests)
+target_link_libraries(s3_tests PRIVATE test_main stint::s3)
+add_unit_suites(s3_tests s3)
+
 add_subdirectory(simulation)
 if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer etcd_client scripted_job)
+foreach(program callback_trainer scripted_job store_client)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
-target_link_libraries(etcd_client PRIVATE stint::etcd)
+target_link_libraries(store_client PRIVATE stint_known_stores)
 
 # Two targets that are tests by building at all.
 file(GLOB_RECURSE headers RELATIVE "${PROJECT_SOURCE_DIR}/include" CONFIGURE_DEPENDS
