@@ -24,6 +24,9 @@ class directory_store {
                            readers who = readers::anyone) const;
   STINT_INLINE bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
                                      const arrival& await) const;
+  /// Writes one piece while the next is produced, in 32 MiB of memory.
+  STINT_INLINE bool create_from(const std::string& key, std::uint64_t size,
+                                const piece_maker& produce, readers who = readers::anyone) const;
   STINT_INLINE void replace(const std::string& key, std::span<const std::byte> bytes) const;
   STINT_INLINE void append(const std::string& key, std::span<const std::byte> bytes) const;
   STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
@@ -37,7 +40,7 @@ class directory_store {
   std::string root_;
 };
 
-static_assert(streaming_store<directory_store>);
+static_assert(streaming_store<directory_store> && piecewise_store<directory_store>);
 
 }  // namespace stint
 

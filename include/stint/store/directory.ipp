@@ -48,6 +48,13 @@ bool directory_store::create_streaming(const std::string& key, std::span<const s
   return draft.publish_durably();
 }
 
+bool directory_store::create_from(const std::string& key, std::uint64_t size,
+                                  const piece_maker& produce, readers who) const {
+  detail::draft_file draft{locate(key), who == readers::owner ? 0600U : 0666U};
+  draft.write(size, produce);
+  return draft.publish_durably();
+}
+
 void directory_store::replace(const std::string& key, std::span<const std::byte> bytes) const {
   detail::draft_file draft{locate(key), 0666};
   draft.write(bytes);

@@ -51,6 +51,18 @@ concept streaming_store =
       { s.create_streaming(key, bytes, await) } -> std::same_as<bool>;
     };
 
+/// Fills `into` with an object's bytes from `offset` on, or throws. It may block. Threads may ask
+/// for any ranges at once, and for a range again, so the parts of an upload need not be kept.
+using piece_maker = std::function<void(std::uint64_t offset, std::span<std::byte> into)>;
+
+/// A store that can write an object which is never whole in memory.
+template <class S>
+concept piecewise_store = store<S> && requires(const S& s, const std::string& key,
+                                               std::uint64_t size, const piece_maker& produce) {
+  /// As `create`. If `produce` throws, so does this, and the key stays absent.
+  { s.create_from(key, size, produce, readers::anyone) } -> std::same_as<bool>;
+};
+
 /// Any store. Copies refer to the same one.
 class any_store {
  public:
@@ -66,6 +78,11 @@ class any_store {
   bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
                         const arrival& await) const {
     return self_->create_streaming(key, bytes, await);
+  }
+  /// With a store that cannot take pieces, it gathers them in memory first.
+  bool create_from(const std::string& key, std::uint64_t size, const piece_maker& produce,
+                   readers who = readers::anyone) const {
+    return self_->create_from(key, size, produce, who);
   }
   void replace(const std::string& key, std::span<const std::byte> bytes) const {
     self_->replace(key, bytes);
@@ -90,6 +107,8 @@ class any_store {
     virtual ~interface() = default;
     virtual bool create(key_in key, bytes_in bytes, readers who) const = 0;
     virtual bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const = 0;
+    virtual bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
+                             readers who) const = 0;
     virtual void replace(key_in key, bytes_in bytes) const = 0;
     virtual void append(key_in key, bytes_in bytes) const = 0;
     virtual std::optional<std::size_t> read(key_in key, std::uint64_t offset,
@@ -114,6 +133,16 @@ class any_store {
         return backend.create(key, bytes, readers::anyone);
       }
     }
+    bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
+                     readers who) const override {
+      if constexpr (piecewise_store<S>) {
+        return backend.create_from(key, size, produce, who);
+      } else {
+        std::vector<std::byte> whole(size);
+        produce(0, whole);
+        return backend.create(key, whole, who);
+      }
+    }
     void replace(key_in key, bytes_in bytes) const override { backend.replace(key, bytes); }
     void append(key_in key, bytes_in bytes) const override { backend.append(key, bytes); }
     std::optional<std::size_t> read(key_in key, std::uint64_t offset,
@@ -131,7 +160,7 @@ class any_store {
   std::shared_ptr<const interface> self_;
 };
 
-static_assert(streaming_store<any_store>);
+static_assert(streaming_store<any_store> && piecewise_store<any_store>);
 
 /// What opens a store, by the scheme of its URL.
 using store_openers = std::map<std::string, std::function<any_store(const std::string& url)>>;

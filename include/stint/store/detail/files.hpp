@@ -4,14 +4,18 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdint>
 #include <cstdio>
+#include <exception>
 #include <filesystem>
+#include <mutex>
 #include <span>
 #include <string>
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/random.hpp>
+#include <stint/core/detail/worker.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
@@ -69,17 +73,53 @@ class draft_file {
   draft_file& operator=(const draft_file&) = delete;
   ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
 
-  /// Flushes chunk by chunk: one large fsync would stall every other write on the file system.
   void write(std::span<const std::byte> bytes, const arrival& await = {}) {
-    bool direct = bytes.size() >= chunk && is_aligned(bytes);
+    direct_ = bytes.size() >= chunk && is_aligned(bytes);
     for (std::size_t done = 0; done < bytes.size(); done += chunk) {
-      auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
+      const auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
       if (await) await(done + part.size());
-      if (direct) part = part.subspan(write_direct(part));
-      direct = part.empty();
-      write_all(file_.get(), part, path_);
-      if (!direct && done + chunk < bytes.size()) sync();
+      write_chunk(part, done + chunk < bytes.size());
     }
+  }
+
+  /// This thread produces a few chunks ahead of one that writes, so that the disk never waits.
+  void write(std::uint64_t size, const piece_maker& produce) {
+    if (size <= chunk) {
+      const auto pages = map_pages(size);
+      produce(0, {pages.get(), size});
+      return write({pages.get(), size});
+    }
+    direct_ = true;
+    const auto ring = map_huge_pages(ring_bytes);
+    std::mutex mutex;
+    std::condition_variable progress;
+    std::uint64_t written = 0;
+    std::exception_ptr failure;
+    const auto write_out = [&](std::span<const std::byte> part) {
+      std::exception_ptr problem;
+      try {
+        if (!failure) write_chunk(part, written + part.size() < size);
+      } catch (...) {
+        problem = std::current_exception();
+      }
+      const std::scoped_lock lock{mutex};
+      if (problem) failure = problem;
+      written += part.size();
+      progress.notify_one();
+    };
+    const auto await_written = [&](std::uint64_t bytes) {
+      std::unique_lock lock{mutex};
+      progress.wait(lock, [&] { return written >= bytes; });
+      if (failure) std::rethrow_exception(failure);
+    };
+    worker writer{"stint-write", std::chrono::years{1}};  // Never abandoned: it uses this frame.
+    for (std::uint64_t done = 0; done < size; done += chunk) {
+      if (done >= ring_bytes) await_written(done + chunk - ring_bytes);
+      const std::span part{ring.get() + done % ring_bytes, std::min(chunk, size - done)};
+      produce(done, part);
+      writer.post([&write_out, part] { write_out(part); });
+    }
+    await_written(size);
   }
 
   /// False if the name is taken.
@@ -108,10 +148,19 @@ class draft_file {
 
  private:
   static constexpr std::size_t chunk = std::size_t{8} << 20U;
+  static constexpr std::size_t ring_bytes = 4 * chunk;
   static constexpr std::size_t sector = 4096;
 
   void sync() {
     if (::fdatasync(file_.get()) != 0) fail_on("sync", path_);
+  }
+
+  /// Flushes chunk by chunk: one large fsync would stall every other write on the file system.
+  void write_chunk(std::span<const std::byte> part, bool more_follow) {
+    if (direct_) part = part.subspan(write_direct(part));
+    direct_ = part.empty();
+    write_all(file_.get(), part, path_);
+    if (!direct_ && more_follow) sync();
   }
 
   static bool is_aligned(std::span<const std::byte> bytes) {
@@ -131,6 +180,7 @@ class draft_file {
   std::string name_ = ".draft-" + random_token();
   unique_fd directory_;
   unique_fd file_;
+  bool direct_ = false;
 };
 
 }  // namespace stint::detail
