@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <stint/core/config.hpp>
+#include <stint/core/time.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint {
+namespace detail {
+class cached_reader;
+}
+
+/// One version of an object. Versions of a key that have different bytes must differ here.
+struct revision {
+  std::uint64_t size = 0;
+  std::string tag{};  ///< Such as an ETag.
+
+  bool operator==(const revision&) const = default;
+};
+
+/// Asks the store for an object's revision as it is now. Nothing if the object is absent or its
+/// revision cannot be told; it is then read past the cache. Any thread may call.
+using revision_source = std::function<std::optional<revision>(const std::string& key)>;
+
+/// For a store that locates its objects as files: their inodes and times.
+STINT_INLINE revision_source file_revisions(any_store files);
+
+/// For any store, but only for the files of complete checkpoints: the start of their manifest,
+/// which is a checksum of them all. It misses a shard that is overwritten under the same manifest.
+STINT_INLINE revision_source manifest_revisions(any_store run);
+
+struct cache_options {
+  /// On a local disk. Any stores, processes and users may share it.
+  std::string folder{};
+  /// The most bytes that one user's blocks take there.
+  std::uint64_t capacity = std::uint64_t{16} << 30U;
+  /// How much is fetched and dropped at once.
+  std::size_t block_bytes = std::size_t{8} << 20U;
+  /// Smaller objects are read past the cache.
+  std::uint64_t smallest = std::uint64_t{64} << 10U;
+  /// How long to wait for another process's fetch before reading past the cache.
+  seconds patience{30};
+  /// `file_revisions` unless given, which a store with URLs has to be.
+  revision_source revisions{};
+};
+
+/// Of one store and its copies.
+struct cache_statistics {
+  std::uint64_t hit_bytes = 0;
+  std::uint64_t fetched_bytes = 0;   ///< Into the cache.
+  std::uint64_t bypassed_bytes = 0;  ///< Read past it.
+  std::string last_problem{};        ///< With the cache's disk, which no call throws for.
+};
+
+/// Keeps what is read from another store on local disk, so that a host's processes fetch each
+/// block once between them. Every read asks for the object's revision, so none is stale, whoever
+/// changed the object. All else goes straight to the inner store.
+class cached_store {
+ public:
+  /// Touches nothing.
+  STINT_INLINE cached_store(any_store inner, cache_options options);
+
+  STINT_INLINE cache_statistics statistics() const;
+
+  STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
+                                               std::span<std::byte> into) const;
+
+  bool create(const std::string& key, std::span<const std::byte> bytes,
+              readers who = readers::anyone) const {
+    return inner_.create(key, bytes, who);
+  }
+  bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                        const arrival& await) const {
+    return inner_.create_streaming(key, bytes, await);
+  }
+  bool create_from(const std::string& key, std::uint64_t size, const piece_maker& produce,
+                   readers who = readers::anyone) const {
+    return inner_.create_from(key, size, produce, who);
+  }
+  void replace(const std::string& key, std::span<const std::byte> bytes) const {
+    inner_.replace(key, bytes);
+  }
+  void append(const std::string& key, std::span<const std::byte> bytes) const {
+    inner_.append(key, bytes);
+  }
+  std::optional<std::uint64_t> size(const std::string& key) const { return inner_.size(key); }
+  std::vector<std::string> list(const std::string& key) const { return inner_.list(key); }
+  void remove(const std::string& key) const { inner_.remove(key); }
+  std::string locate(const std::string& key) const { return inner_.locate(key); }
+
+ private:
+  any_store inner_;
+  std::shared_ptr<detail::cached_reader> reader_;
+};
+
+static_assert(streaming_store<cached_store> && piecewise_store<cached_store>);
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/store/cached.ipp>
+#endif

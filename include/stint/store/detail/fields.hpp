@@ -1,0 +1,58 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+// The fields of binary formats. Numbers are little-endian, and as wide as their field.
+namespace stint::detail {
+
+struct field {
+  std::size_t offset;
+  std::size_t size;
+
+  constexpr std::size_t end() const { return offset + size; }
+
+  std::string text_in(std::span<const std::byte> record) const {
+    return {reinterpret_cast<const char*>(record.data()) + offset, size};
+  }
+
+  std::uint64_t number_in(std::span<const std::byte> record) const {
+    std::uint64_t number = 0;
+    for (auto at = end(); at-- > offset;) {
+      number = number << 8U | std::to_integer<std::uint64_t>(record[at]);
+    }
+    return number;
+  }
+
+  void set(std::span<std::byte> record, std::string_view text) const {
+    std::ranges::copy(std::as_bytes(std::span{text}).first(size), record.subspan(offset).begin());
+  }
+
+  void set(std::span<std::byte> record, std::uint64_t number) const {
+    for (auto& byte : record.subspan(offset, size)) {
+      byte = static_cast<std::byte>(number & 0xFFU);
+      number >>= 8U;
+    }
+  }
+};
+
+/// Copies whatever two windows onto one object, each given with its offset, have in common.
+inline void copy_overlap(std::span<const std::byte> from, std::uint64_t from_offset,
+                         std::span<std::byte> to, std::uint64_t to_offset) {
+  const auto begin = std::max(from_offset, to_offset);
+  const auto end = std::min(from_offset + from.size(), to_offset + to.size());
+  if (begin >= end) return;
+  std::copy_n(&from[begin - from_offset], end - begin, &to[begin - to_offset]);
+}
+
+/// As much of a read's buffer as an object of that size fills.
+inline std::span<std::byte> clipped(std::span<std::byte> into, std::uint64_t offset,
+                                    std::uint64_t size) {
+  return into.first(std::min<std::uint64_t>(into.size(), size - std::min(offset, size)));
+}
+
+}  // namespace stint::detail
