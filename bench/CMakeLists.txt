@@ -14,6 +14,9 @@ target_link_libraries(placement_bench PRIVATE stint::compiled)
 add_executable(s3_bench s3_transfer.cpp)
 target_link_libraries(s3_bench PRIVATE stint::compiled stint::s3)
 
+add_executable(storage_bench storage.cpp)
+target_link_libraries(storage_bench PRIVATE stint::compiled)
+
 if(STINT_HAS_CUDA)
   stint_add_cuda_program(paced_job paced_job.cpp)
   target_link_libraries(paced_job_objects PUBLIC stint_command_line stint_known_stores)

@@ -103,7 +103,7 @@ build() {
   install_packages g++ cmake ninja-build ccache pkgconf $boost libssl-dev libfmt-dev \
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
     libcurl4-openssl-dev libhwloc-dev libibverbs-dev libpugixml-dev libyaml-cpp-dev \
-    python3-pytest jq openssl iproute2 nftables
+    python3-pytest python3-cryptography jq openssl iproute2 nftables
   if [[ ${1:-all} == all ]]; then
     unpack_etcd
     unpack_guest

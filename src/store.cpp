@@ -1,1 +1,3 @@
+#include <stint/store/cached.ipp>
 #include <stint/store/directory.ipp>
+#include <stint/store/encrypted.ipp>

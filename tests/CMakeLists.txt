@@ -17,7 +17,8 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites binding checkpoint comm core device elastic gpt job metrics net overlap placement store)
+set(suites binding checkpoint comm core device elastic gpt job metrics net overlap placement store
+           wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -44,7 +45,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer scripted_job store_client)
+foreach(program callback_trainer scripted_job store_client wrapped_store)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
