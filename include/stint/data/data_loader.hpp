@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/data/sampler.hpp>
+#include <stint/data/token_dataset.hpp>
+
+namespace stint {
+
+/// Deals a data set in a `sampler`'s order, and reads the coming batches while the model computes.
+/// Its only state is the cursor: what was read ahead is used only if it is what the cursor, the
+/// batch size and the rank then ask for. One thread uses it at a time.
+class data_loader {
+ public:
+  data_loader(token_dataset data, std::uint64_t seed, int batches_ahead = 2)
+      : data_{std::move(data)}, order_{data_.samples(), seed}, seed_{seed}, depth_{batches_ahead} {
+    if (depth_ < 0) {
+      throw config_error{"a loader cannot read " + std::to_string(depth_) + " batches ahead"};
+    }
+  }
+
+  data_loader(const data_loader&) = delete;
+  data_loader& operator=(const data_loader&) = delete;
+  ~data_loader() = default;
+
+  /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
+  void add_to(state& whole, const std::string& name = "data.cursor") { order_.add_to(whole, name); }
+
+  /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
+  /// divide the loss by `batch`, not by the share. It throws as `token_dataset::read` does, and
+  /// then the cursor has not moved.
+  token_batch next(std::int64_t batch, position rank) {
+    if (batch < 1 || rank.index < 0 || rank.index >= rank.count) {
+      throw config_error{"cannot deal a batch of " + std::to_string(batch) + " to rank " +
+                         std::to_string(rank.index) + " of " + std::to_string(rank.count)};
+    }
+    auto coming = plan(batch, rank);
+    auto rows = data_.finish(*coming.front().rows);
+    coming.erase(coming.begin());
+    ahead_ = std::move(coming);
+    order_.next(batch, rank);
+    return rows;
+  }
+
+  /// The number of samples dealt so far, over all ranks.
+  std::int64_t cursor() const { return order_.cursor(); }
+
+  /// For a job's `fingerprint`: all that gives a cursor its meaning.
+  std::string identity() const { return data_.identity() + ", seed " + std::to_string(seed_); }
+
+ private:
+  struct request {
+    std::vector<std::uint64_t> samples;
+    std::shared_ptr<detail::batch_in_flight> rows{};
+  };
+
+  /// This batch and those after it, all under way. A read that failed early is tried again.
+  std::vector<request> plan(std::int64_t batch, position rank) {
+    std::vector<request> coming;
+    for (auto future = order_; std::ssize(coming) <= depth_;) {
+      coming.push_back({future.next(batch, rank)});
+      for (auto& old : ahead_) {
+        if (!old.rows || old.samples != coming.back().samples) continue;
+        if (!data_.has_failed(*old.rows)) coming.back().rows = std::move(old.rows);
+        break;
+      }
+    }
+    ahead_.clear();
+    for (auto& each : coming) {
+      if (!each.rows) each.rows = data_.begin(each.samples);
+    }
+    return coming;
+  }
+
+  token_dataset data_;
+  sampler order_;
+  std::uint64_t seed_;
+  int depth_;
+  std::vector<request> ahead_;
+};
+
+}  // namespace stint

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/data/detail/token_file.hpp>
+
+namespace stint::detail {
+
+/// Finds and reads a sample by its number.
+class shard_table {
+ public:
+  shard_table(any_store from, std::vector<token_file> files, const dataset_options& options)
+      : store_{std::move(from)},
+        files_{std::move(files)},
+        context_{static_cast<std::uint64_t>(options.context)},
+        stride_{static_cast<std::uint64_t>(options.stride)},
+        vocabulary_{static_cast<std::uint32_t>(options.vocabulary)} {
+    for (const auto& file : files_) {
+      const auto windows = file.tokens > context_ ? (file.tokens - context_ - 1) / stride_ + 1 : 0;
+      first_samples_.push_back(samples() + windows);
+    }
+    if (samples() > 0) return;
+    const auto& longest = *std::ranges::max_element(files_, {}, &token_file::tokens);
+    throw config_error{
+        fmt::format("the {}data file {} has {} tokens, but a context of {} needs at least {}",
+                    files_.size() > 1 ? "longest " : "", store_.locate(longest.key), longest.tokens,
+                    context_, context_ + 1)};
+  }
+
+  std::uint64_t samples() const { return first_samples_.back(); }
+  std::int64_t context() const { return static_cast<std::int64_t>(context_); }
+
+  std::string identity() const {
+    std::uint64_t tokens = 0;
+    std::uint64_t hash = 0;
+    for (const auto& file : files_) {
+      tokens += file.tokens;
+      hash = XXH3_64bits_withSeed(&file.head_hash, sizeof file.head_hash, hash);
+    }
+    return fmt::format("{} {} with hash {:016x}, context {}, stride {}", tokens, files_[0].kind,
+                       hash, context_, stride_);
+  }
+
+  std::string path_of(std::uint64_t sample) const {
+    return store_.locate(files_[file_of(sample)].key);
+  }
+
+  /// One request to the store. It writes `context` tokens to each row.
+  void read(std::uint64_t sample, std::int32_t* inputs, std::int32_t* targets) const {
+    const auto index = file_of(sample);
+    const auto& file = files_[index];
+    const auto first = (sample - first_samples_[index]) * stride_;
+    std::vector<std::byte> bytes((context_ + 1) * file.token_bytes);
+    const auto got = store_.read(file.key, file.first_byte + first * file.token_bytes, bytes);
+    if (got != bytes.size()) {
+      throw damage_error{fmt::format("the data file {} has {} since it was opened", path_of(sample),
+                                     got ? "shrunk" : "been removed")};
+    }
+    for (std::uint64_t i = 0; i <= context_; ++i) {
+      const auto token = token_at(&bytes[i * file.token_bytes], file.token_bytes);
+      if (token >= vocabulary_) {
+        throw damage_error{
+            fmt::format("token {} of the data file {} is {}, but the vocabulary has only {}",
+                        first + i, path_of(sample), token, vocabulary_)};
+      }
+      if (i < context_) inputs[i] = static_cast<std::int32_t>(token);
+      if (i > 0) targets[i - 1] = static_cast<std::int32_t>(token);
+    }
+  }
+
+ private:
+  static std::uint32_t token_at(const std::byte* place, std::size_t width) {
+    std::uint32_t token = 0;
+    while (width-- > 0) token = token << 8U | std::to_integer<std::uint32_t>(place[width]);
+    return token;
+  }
+
+  std::size_t file_of(std::uint64_t sample) const {
+    const auto after = std::ranges::upper_bound(first_samples_, sample);
+    return static_cast<std::size_t>(after - first_samples_.begin()) - 1;
+  }
+
+  any_store store_;
+  std::vector<token_file> files_;
+  std::uint64_t context_;
+  std::uint64_t stride_;
+  std::uint32_t vocabulary_;
+  std::vector<std::uint64_t> first_samples_{0};  ///< Of each file, and then the total.
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <stint/core/error.hpp>
+#include <stint/data/token_dataset.hpp>
+
+// What is wrong with a file is thrown as a `config_error` that reads on from the file's name.
+namespace stint::detail {
+
+/// How much of a file is read to open it.
+inline constexpr std::size_t head_bytes = 4096;
+
+struct token_file {
+  std::string key{};
+  std::string_view kind{};
+  std::uint64_t first_byte = 0;
+  std::size_t token_bytes = 1;
+  std::uint64_t tokens = 0;
+  std::uint64_t head_hash = 0;
+};
+
+struct llmc_layout {
+  std::uint32_t magic;
+  std::uint32_t version;
+  std::size_t token_bytes;
+  std::string_view kind;
+};
+
+inline constexpr std::size_t llmc_header_bytes = 1024;
+inline constexpr std::array<llmc_layout, 2> llmc_layouts{{
+    {20240520, 1, 2, "llm.c GPT-2 tokens"},
+    {20240801, 7, 4, "llm.c Llama 3 tokens"},
+}};
+
+/// 0 past the end.
+inline std::uint32_t word_at(std::string_view head, std::size_t index) {
+  std::uint32_t word = 0;
+  if (head.size() >= (index + 1) * sizeof word) {
+    std::memcpy(&word, &head[index * sizeof word], sizeof word);
+  }
+  return word;
+}
+
+/// Every file of llm.c, its weights too, starts with a date in 2024 and a small version number.
+inline bool is_from_llmc(std::uint32_t magic, std::uint32_t version) {
+  return magic / 10000 == 2024 && version < 100;
+}
+
+inline token_file describe_llmc(std::string_view head, std::uint64_t size) {
+  if (size < llmc_header_bytes) {
+    throw config_error{fmt::format("has {} bytes, too few for llm.c's header", size)};
+  }
+  for (const auto& [magic, version, token_bytes, kind] : llmc_layouts) {
+    if (word_at(head, 0) != magic) continue;
+    if (word_at(head, 1) != version) {
+      throw config_error{fmt::format("has version {}, not {}", word_at(head, 1), version)};
+    }
+    const std::uint64_t tokens = word_at(head, 2);
+    if (const auto expected = llmc_header_bytes + tokens * token_bytes; size != expected) {
+      throw config_error{fmt::format("has {} bytes, but the {} tokens that it announces take {}",
+                                     size, tokens, expected)};
+    }
+    return {{}, kind, llmc_header_bytes, token_bytes, tokens};
+  }
+  throw config_error{
+      fmt::format("has the magic number {}, not that of llm.c's token files", word_at(head, 0))};
+}
+
+inline token_file describe_nanogpt(std::uint64_t size) {
+  if (size % 2 != 0) {
+    throw config_error{fmt::format("has {} bytes, an odd number for 16-bit tokens", size)};
+  }
+  return {{}, "nanoGPT tokens", 0, 2, size / 2};
+}
+
+inline token_file describe_text(std::string_view head, std::uint64_t size) {
+  const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
+  return {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
+}
+
+/// Without a header anything could be read as tokens, so what is plainly something else is refused.
+inline token_format guess_format(std::string_view key, std::string_view head) {
+  if (is_from_llmc(word_at(head, 0), word_at(head, 1))) return token_format::llmc;
+  const auto refusal = [](std::string_view what) {
+    return config_error{fmt::format("seems to be {} (if it is not, set the format)", what)};
+  };
+  if (is_from_llmc(__builtin_bswap32(word_at(head, 0)), __builtin_bswap32(word_at(head, 1)))) {
+    throw refusal("a big-endian llm.c file");
+  }
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 6> signatures{{
+      {"\x1f\x8b\x08", "compressed with gzip"},
+      {"\x28\xb5\x2f\xfd", "compressed with zstd"},
+      {"PK\x03\x04", "a zip archive"},
+      {"\x93NUMPY", "a NumPy .npy file"},
+      {"PAR1\x15", "a Parquet table"},
+      {"version https://git-lfs", "a Git LFS pointer"},
+  }};
+  for (const auto& [start, what] : signatures) {
+    if (head.starts_with(start)) throw refusal(what);
+  }
+  if (key.ends_with(".bin")) return token_format::nanogpt;
+  if (head.find('\0') != std::string_view::npos) throw refusal("binary or UTF-16, not UTF-8 text");
+  return token_format::text;
+}
+
+/// `head` is the first `head_bytes` of the file, or all of it.
+inline token_file describe_token_file(const std::string& key, std::string_view head,
+                                      std::uint64_t size, token_format format) {
+  if (size == 0) throw config_error{"is empty"};
+  if (format == token_format::automatic) format = guess_format(key, head);
+  token_file file;
+  if (format == token_format::llmc) file = describe_llmc(head, size);
+  if (format == token_format::nanogpt) file = describe_nanogpt(size);
+  if (format == token_format::text) file = describe_text(head, size);
+  file.key = key;
+  file.head_hash = XXH3_64bits_withSeed(head.data(), head.size(), size);
+  return file;
+}
+
+}  // namespace stint::detail

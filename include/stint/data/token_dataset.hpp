@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <stint/core/box.hpp>
+#include <stint/core/config.hpp>
+#include <stint/core/time.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint {
+namespace detail {
+class read_pool;
+class shard_table;
+struct batch_in_flight;
+}  // namespace detail
+
+enum class token_format : std::uint8_t {
+  automatic,  ///< llm.c by its magic number, else nanoGPT if the name ends in .bin, else text.
+  llmc,       ///< A header, then 16-bit (GPT-2) or 32-bit (Llama 3) tokens.
+  nanogpt,    ///< 16-bit tokens and nothing else.
+  text,       ///< Each byte is a token.
+};
+
+struct dataset_options {
+  /// The tokens that the model sees of each sample.
+  std::int64_t context = 0;
+  /// The tokens from one sample's start to the next. 0 means `context`.
+  std::int64_t stride = 0;
+  token_format format = token_format::automatic;
+  /// Reading a token that is not below this is an error.
+  std::int32_t vocabulary = std::numeric_limits<std::int32_t>::max();
+  /// How many reads are under way at once.
+  int threads = 8;
+  /// How long to wait for a store that has stopped answering.
+  seconds timeout{60};
+};
+
+/// One row of `context` tokens for each sample. A target is the token after its input.
+struct token_batch {
+  std::vector<std::uint64_t> samples{};
+  std::vector<std::int32_t> inputs{};
+  std::vector<std::int32_t> targets{};
+};
+
+/// Numbered windows of `context + 1` tokens in a list of files, none across two. It holds no tokens
+/// itself. Copies share their threads, and any thread may call.
+class token_dataset {
+ public:
+  /// A key's last part may have `*` and `?`, whose matches come in name order. Throws
+  /// `config_error`, which names the bad files, or `storage_error`.
+  STINT_INLINE token_dataset(const any_store& from, const std::vector<std::string>& keys,
+                             const dataset_options& options);
+
+  std::uint64_t samples() const { return static_cast<std::uint64_t>(range_.end - range_.begin); }
+  STINT_INLINE std::int64_t context() const;
+
+  /// Those of its samples, numbered from 0 again: to hold some out for validation.
+  STINT_INLINE token_dataset subset(flat_range part) const;
+
+  /// For a job's `fingerprint`. It depends on each file's length and first 4 KiB, on their order
+  /// and on how they are cut into samples, but not on their names or their store.
+  STINT_INLINE std::string identity() const;
+
+  /// Throws `storage_error` if the store fails or stalls, and `damage_error` if a file has shrunk,
+  /// has gone, or holds a token outside the vocabulary.
+  token_batch read(std::vector<std::uint64_t> wanted) const {
+    return finish(*begin(std::move(wanted)));
+  }
+
+ private:
+  friend class data_loader;
+
+  /// Dropping the result cancels the reads that have not begun.
+  STINT_INLINE std::shared_ptr<detail::batch_in_flight> begin(
+      std::vector<std::uint64_t> wanted) const;
+  STINT_INLINE bool has_failed(const detail::batch_in_flight& batch) const;
+  STINT_INLINE token_batch finish(detail::batch_in_flight& batch) const;
+
+  std::shared_ptr<detail::read_pool> readers_;
+  std::shared_ptr<const detail::shard_table> shards_;
+  flat_range range_;
+};
+
+}  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/data/token_dataset.ipp>
+#endif

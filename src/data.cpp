@@ -1,0 +1,1 @@
+#include <stint/data/token_dataset.ipp>
