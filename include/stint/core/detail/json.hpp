@@ -71,6 +71,9 @@ struct json_reader {
   template <class T>
   static void read(const json& from, T& value) {
     if constexpr (json_scalar<T>) {
+      if (std::is_integral_v<T> && from.is_number_float()) {  // The cast could be undefined.
+        throw json::type_error::create(302, to_line(from) + " is not a whole number", nullptr);
+      }
       from.get_to(value);
     } else if constexpr (std::is_same_v<T, dtype>) {
       const auto type = dtype_named(from.get_ref<const std::string&>());
