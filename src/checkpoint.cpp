@@ -1,3 +1,4 @@
 #include <stint/checkpoint/catalog.ipp>
 #include <stint/checkpoint/detail/loader.ipp>
 #include <stint/checkpoint/detail/saver.ipp>
+#include <stint/checkpoint/pretrained.ipp>

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/checkpoint/detail/publish.hpp>
+#include <stint/checkpoint/detail/retention.hpp>
 #include <stint/elastic/detail/records.hpp>
 
 #include "agenda.hpp"
@@ -78,7 +78,7 @@ class history {
     run_.create(manifest_key(checkpoint_key(at)), {});
     const bool is_zombie = records_.has_successor(at.generation);
     if (is_zombie && records_.is_abandoned(at)) result_->meet(danger::zombie_retention);
-    if (!is_zombie || planted_ == bug::zombies_delete) remove_older(run_, at, 2);
+    if (!is_zombie || planted_ == bug::zombies_delete) remove_older(run_, at, {2, 0, is_complete});
     result_->require(newest_checkpoint() >= before,
                      "retention deleted the newest sound checkpoint");
   }

@@ -10,7 +10,7 @@
 namespace stint {
 
 struct checkpointer_options {
-  /// How many complete checkpoints stay. At least 2, so that a damaged one has a predecessor.
+  /// How many intact checkpoints stay. At least 2, so that a damaged one has a predecessor.
   int keep = 3;
   /// How long to wait for a write when something has to.
   seconds timeout{600};
@@ -19,6 +19,8 @@ struct checkpointer_options {
   std::function<bool(std::int64_t generation)> superseded{};
   /// Recorded in each manifest.
   stint::fingerprint fingerprint{};
+  /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
+  std::int64_t keep_every = 0;
 };
 
 }  // namespace stint

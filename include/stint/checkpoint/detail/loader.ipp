@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include <stint/checkpoint/detail/loader.hpp>
-#include <stint/checkpoint/detail/stored_checkpoint.hpp>
+#include <stint/checkpoint/detail/mismatch.hpp>
+#include <stint/checkpoint/detail/retention.hpp>
 
 namespace stint::detail {
 
@@ -15,7 +17,11 @@ class checkpoint_loader {
     std::string first_damage;
     while (const auto at = next_candidate()) {
       const auto damage = try_to_load(*at);
-      if (damage.empty()) return at;
+      if (damage.empty()) {
+        tell_retention();
+        return at;
+      }
+      damaged_[*at] = damage;
       if (first_damage.empty()) first_damage = damage;
       event news{"damage", at->generation};
       news.fields["step"] = at->step;
@@ -68,24 +74,31 @@ class checkpoint_loader {
     auto damage = damage_in([&] {
       stored = std::make_unique<stored_checkpoint>(context_->run, checkpoint_key(at));
       const auto origin = "checkpoint " + stored->path();
+      require_same_tensors(*stored, origin);
       plan =
           std::make_unique<restore_plan>(addresses_of(whole_->blocks), stored->sources(), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
-      require_no_strangers(*stored, origin);
     });
     if (!damage.empty()) return damage;
     whole_->invalidate();
     return damage_in([&] { plan->execute(context_->device); });
   }
 
-  void require_no_strangers(const stored_checkpoint& stored, const std::string& origin) const {
-    if (context_->known_names == nullptr) return;
-    std::vector<std::string> strangers;
-    for (const auto& tensor : stored.whole_tensors()) {
-      if (!context_->known_names->contains(tensor.name)) strangers.push_back(tensor.name);
-    }
-    if (!strangers.empty()) {
-      throw config_error{origin + " has " + name_some(strangers) + ", which this state lacks"};
+  void require_same_tensors(const stored_checkpoint& stored, const std::string& origin) const {
+    mismatch found{forms_of(whole_->blocks), forms_of(stored.whole_tensors())};
+    const auto* known = context_->known_names;
+    std::erase_if(found.extra, [&](auto& name) { return !known || known->contains(name); });
+    found.refuse(origin);
+  }
+
+  /// Only after a restore has worked, so that a fault of this process is not blamed on the files.
+  void tell_retention() const {
+    for (const auto& [at, cause] : damaged_) {
+      try {
+        if (!is_complete(context_->run, at) || context_->run.size(damage_note_key(at))) continue;
+        context_->run.create(damage_note_key(at), bytes_of(cause + "\n"));
+      } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): it may be read-only.
+      }
     }
   }
 
@@ -93,6 +106,7 @@ class checkpoint_loader {
   const load_context* context_;
   std::set<version> tried_;
   std::set<version> abandoned_;
+  std::map<version, std::string> damaged_;
 };
 
 std::optional<version> load_newest(state_contents& whole, const load_context& context) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/checksum.hpp>
+#include <stint/checkpoint/detail/names.hpp>
 #include <stint/checkpoint/detail/restore_plan.hpp>
 #include <stint/core/detail/json.hpp>
 #include <stint/core/fingerprint.hpp>
@@ -77,13 +78,12 @@ inline std::string encode_manifest(const manifest& whole) {
 }
 
 inline void require_consistent(const stored_file& file) {
-  if (file.name.find('/') != std::string::npos || file.name.starts_with('.')) {
-    throw damage_error{"it names a file outside its folder"};
-  }
+  require_plain_name(file.name);
   auto offset = file.header_bytes;
   for (const auto& each : file.pieces) {
     if (!is_valid_shape(each.shape) || !fits(each.region, each.shape) ||
-        each.file_offset != offset || each.checksums.size() != chunks_in(each.bytes())) {
+        each.file_offset != offset || offset > file.bytes || each.bytes() > file.bytes - offset ||
+        each.checksums.size() != chunks_in(each.bytes())) {
       throw damage_error{"its entry for tensor '" + each.name + "' is impossible"};
     }
     offset += each.bytes();

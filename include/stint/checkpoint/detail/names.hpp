@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <stint/core/error.hpp>
 #include <stint/core/version.hpp>
 #include <stint/store/store.hpp>
 
@@ -25,6 +27,14 @@ inline std::string checkpoint_key(version at) {
 
 inline std::string key_below(const std::string& folder, const std::string& name) {
   return folder.empty() ? name : folder + "/" + name;
+}
+
+/// For a name that a manifest or an index gives: it must be that of a file beside it.
+inline void require_plain_name(const std::string& name) {
+  const auto is_special = [](unsigned char c) { return c < ' ' || c == '/' || c == '\\'; };
+  if (name.empty() || name.starts_with('.') || std::ranges::any_of(name, is_special)) {
+    throw damage_error{"it names a file outside its folder"};
+  }
 }
 
 inline std::string manifest_key(const std::string& folder) {

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
@@ -64,19 +63,6 @@ inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
     return false;
   run.remove(key_below(folder, "receipts"));
   return true;
-}
-
-/// Keeps `newest` and the `keep - 1` complete checkpoints before it. Later ones are not touched.
-inline void remove_older(const any_store& run, version newest, int keep) {
-  auto begun = begun_checkpoints(run);
-  std::erase_if(begun, [&](version at) { return at >= newest; });
-  std::ranges::reverse(begun);
-  int kept = 1;
-  for (const auto at : begun) {
-    if (is_complete(run, at) && kept++ < keep) continue;
-    run.remove(manifest_key(checkpoint_key(at)));
-    run.remove(checkpoint_key(at));
-  }
 }
 
 }  // namespace stint::detail

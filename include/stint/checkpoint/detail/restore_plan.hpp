@@ -125,15 +125,19 @@ class restore_plan {
   std::vector<std::string> gaps_;
 };
 
-/// Names the first few, for a message.
-inline std::string name_some(const std::vector<std::string>& names) {
-  constexpr std::size_t shown = 4;
+/// The first few, for a message.
+inline std::string list_some(const std::vector<std::string>& items, std::size_t shown,
+                             const char* quote = "") {
   std::string text;
-  for (std::size_t i = 0; i < std::min(shown, names.size()); ++i) {
-    text += (i > 0 ? ", '" : "'") + names[i] + "'";
+  for (std::size_t i = 0; i < std::min(shown, items.size()); ++i) {
+    text.append(i > 0 ? ", " : "").append(quote).append(items[i]).append(quote);
   }
-  if (names.size() > shown) text += " and " + std::to_string(names.size() - shown) + " more";
+  if (items.size() > shown) text += " and " + std::to_string(items.size() - shown) + " more";
   return text;
+}
+
+inline std::string name_some(const std::vector<std::string>& names, std::size_t shown = 4) {
+  return list_some(names, shown, "'");
 }
 
 inline std::vector<const block*> addresses_of(const std::vector<block>& blocks) {

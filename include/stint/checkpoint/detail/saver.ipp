@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include <stint/checkpoint/detail/publish.hpp>
+#include <stint/checkpoint/detail/retention.hpp>
 #include <stint/checkpoint/detail/saver.hpp>
 #include <stint/checkpoint/detail/shard_plan.hpp>
 #include <stint/checkpoint/detail/staging_area.hpp>
@@ -22,6 +23,10 @@ class saver::pipeline {
         area_{device_} {
     if (options_.keep < 2) {
       throw config_error{fmt::format("at least 2 checkpoints must be kept, not {}", options_.keep)};
+    }
+    if (options_.keep_every < 0) {
+      throw config_error{fmt::format("keep_every is {}; give a number of steps, or 0 for none",
+                                     options_.keep_every)};
     }
   }
 
@@ -119,7 +124,7 @@ class saver::pipeline {
     report("durable");
     try {
       if (options_.superseded && options_.superseded(at.generation)) return;
-      remove_older(run_, at, options_.keep);
+      remove_older(run_, at, {options_.keep, options_.keep_every});
     } catch (const storage_error& problem) {
       emit({"warning", at.generation, {{"cause", std::string{problem.what()}}}});
     }
