@@ -1,0 +1,75 @@
+// Preloaded into a program, this numbers the file operations of the thread that writes checkpoints,
+// and strikes at number FAULT_AT: with SIGKILL if FAULT is 0, otherwise with FAULT as the errno.
+// With FAULT_LASTS all later ones fail too. A write that is struck first lets half through.
+#include <dlfcn.h>
+#include <sys/prctl.h>
+#include <sys/types.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <string_view>
+
+namespace {
+
+int setting(const char* name) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return text == nullptr ? 0 : static_cast<int>(std::strtol(text, nullptr, 10));
+}
+
+template <class Result, class... Arguments>
+Result call_real(const char* name, Arguments... arguments) {
+  return reinterpret_cast<Result (*)(Arguments...)>(::dlsym(RTLD_NEXT, name))(arguments...);
+}
+
+bool is_due() {
+  std::array<char, 16> thread{};
+  ::prctl(PR_GET_NAME, thread.data());
+  if (std::string_view{thread.data()} != "stint-save") return false;
+  static int count = 0;
+  ++count;
+  return count == setting("FAULT_AT") ||
+         (count > setting("FAULT_AT") && setting("FAULT_LASTS") != 0);
+}
+
+/// Names the operation on standard output.
+int strike(std::string_view name) {
+  for (const std::string_view text : {{"struck "}, name, {"\n"}}) {
+    call_real<ssize_t>("write", 1, text.data(), text.size());
+  }
+  if (setting("FAULT") == 0) call_real<int>("raise", 9);
+  errno = setting("FAULT");
+  return -1;
+}
+
+template <class Result = int, class... Arguments>
+Result intercept(const char* name, Arguments... arguments) {
+  return is_due() ? strike(name) : call_real<Result>(name, arguments...);
+}
+
+}  // namespace
+
+// The labels give these libc's names without meeting its declarations. Integers and pointers travel
+// in the same registers, variadic or not, so five words forward the arguments of any of them.
+#define INTERCEPT(name, Result)                                                    \
+  Result stint_##name(void* a, void* b, void* c, void* d, void* e) __asm__(#name); \
+  Result stint_##name(void* a, void* b, void* c, void* d, void* e) {               \
+    return intercept<Result>(#name, a, b, c, d, e);                                \
+  }
+
+INTERCEPT(open, int)
+INTERCEPT(openat, int)
+INTERCEPT(mkdir, int)
+INTERCEPT(pread, ssize_t)
+INTERCEPT(fsync, int)
+INTERCEPT(fdatasync, int)
+INTERCEPT(linkat, int)
+INTERCEPT(unlinkat, int)
+INTERCEPT(remove, int)
+
+ssize_t stint_write(int fd, const void* bytes, std::size_t count) __asm__("write");
+ssize_t stint_write(int fd, const void* bytes, std::size_t count) {
+  if (!is_due()) return call_real<ssize_t>("write", fd, bytes, count);
+  call_real<ssize_t>("write", fd, bytes, count / 2);
+  return strike("write");
+}
