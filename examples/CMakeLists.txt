@@ -5,6 +5,10 @@ target_link_libraries(example_common INTERFACE stint::compiled)
 add_executable(minimal minimal/minimal.cpp)
 target_link_libraries(minimal PRIVATE stint::compiled)
 
+add_executable(checkpoint_only checkpoint_only/checkpoint_only.cpp)
+target_link_libraries(checkpoint_only PRIVATE stint::compiled)
+target_compile_options(checkpoint_only PRIVATE -O1)
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET GLOBAL openblas)
 option(STINT_NATIVE "Tune the GPT example for this machine's processor" ON)

@@ -17,8 +17,8 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites binding checkpoint comm core device elastic gpt job metrics net overlap placement store
-           wrappers)
+set(suites binding checkpoint comm core data device elastic gpt job metrics net overlap placement
+           store wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -50,6 +50,11 @@ foreach(program callback_trainer scripted_job store_client wrapped_store)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
 target_link_libraries(store_client PRIVATE stint_known_stores)
+
+add_library(storage_faults MODULE programs/storage_faults.cpp)
+target_link_libraries(storage_faults PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(storage_faults PROPERTIES PREFIX ""
+                      LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 # Two targets that are tests by building at all.
 file(GLOB_RECURSE headers RELATIVE "${PROJECT_SOURCE_DIR}/include" CONFIGURE_DEPENDS
