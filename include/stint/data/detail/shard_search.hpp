@@ -11,6 +11,7 @@
 
 #include <stint/data/detail/read_pool.hpp>
 #include <stint/data/detail/token_file.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint::detail {
 

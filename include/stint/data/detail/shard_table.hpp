@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <stint/data/detail/token_file.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint::detail {
 

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include <stint/core/error.hpp>
-#include <stint/data/token_dataset.hpp>
+#include <stint/data/options.hpp>
 
 // What is wrong with a file is thrown as a `config_error` that reads on from the file's name.
 namespace stint::detail {
