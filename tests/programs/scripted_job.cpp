@@ -13,11 +13,11 @@
 //   THROW_ONCE_AT        it does so in generation 1
 //   CRASH_AT             whichever process gets to this step fails
 //   PAUSE_AT, DECLARED   the last rank takes 3 s over this step, in a section if DECLARED
-//   ODD_CALL_AT, ODD     here the last rank makes an `extra` call, `omits` one, or has another
-//   `root` EXPERTS              lay a second mesh over the ranks, and divide a third matrix over
-//   this axis EVEN                 allow only even numbers of ranks GROW_AT              add a
-//   small value to the state in this update CANNOT_UNWIND        end with status 2 if `regroup` is
-//   ever thrown
+//   ODD_CALL_AT, ODD     here the last rank makes an `extra` call, `omits` one, or changes a `root`
+//   EXPERTS              lay a second mesh over the ranks, and divide a third matrix over this axis
+//   EVEN                 allow only even numbers of ranks
+//   GROW_AT              add a small value to the state in this update
+//   CANNOT_UNWIND        end with status 2 if `regroup` is ever thrown
 #include <array>
 #include <cstdio>
 #include <functional>
@@ -121,8 +121,8 @@ class scripted_job {
   static void show(const stint::topology::cluster& graph) {
     std::string line = "cluster:";
     for (const auto& each : graph.hosts) line += " " + each.name + "@" + each.where.nvlink_domain;
-    for (const auto& [name, neighbours] : graph.switches) {
-      line += " " + name + ":" + std::to_string(neighbours.size());
+    for (const auto& each : graph.switches) {
+      line += " " + each.name + ":" + std::to_string(each.neighbours.size());
     }
     std::puts(line.c_str());
   }

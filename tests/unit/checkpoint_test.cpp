@@ -523,7 +523,7 @@ TEST_CASE("floats are widened and narrowed across chunks, but only on request") 
               stint::load_pretrained(state, dir.store(), first_key));
   stint::load_pretrained(state, dir.store(), first_key, {.convert_floats = true});
   CHECK((widened == wide));
-  CHECK(std::ranges::equal(narrowed, wide, {}, [](auto half) { return static_cast<float>(half); }));
+  CHECK(std::ranges::equal(narrowed, wide, {}, [](auto each) { return static_cast<float>(each); }));
 }
 
 TEST_CASE("a bad safetensors file or index is named with its cause") {

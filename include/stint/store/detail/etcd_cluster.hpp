@@ -49,9 +49,9 @@ class etcd_cluster {
         return std::move(*reply);
       }
       if (std::ranges::all_of(setbacks, &setback::lasting)) {
-        const auto message = "etcd cannot be used" + describe(setbacks);
-        if (has_answered()) throw storage_error{message};
-        throw config_error{message};
+        const auto why = "etcd cannot be used" + describe(setbacks);
+        if (has_answered()) throw storage_error{why};
+        throw config_error{why};
       }
       at = (at + 1) % count;
       if (tries % count != 0) continue;
