@@ -98,8 +98,9 @@ def test_every_rank_sees_one_cluster_graph(launch):
     ]
     for job in jobs:
         assert job.wait() == 0
-        assert "cluster: n1@rackA n2@rackB n3@rackA n4@rackB leaf-rackA:1 leaf-rackB:1 spine:2\n" in (
-            job.output
+        assert (
+            "cluster: n1@rackA n2@rackB n3@rackA n4@rackB leaf-rackA:1 leaf-rackB:1 spine:2\n"
+            in (job.output)
         )
 
 
@@ -114,7 +115,10 @@ def test_ranks_are_bound_to_the_numa_nodes_of_a_simulated_host(tmp_path, bind, e
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
-    [("--placement=random", "neither topology nor"), ("--confine=tensr", "choose from: tensor, none")],
+    [
+        ("--placement=random", "neither topology nor"),
+        ("--confine=tensr", "choose from: tensor, none"),
+    ],
 )
 def test_a_misspelt_choice_is_named(tmp_path, flag, cause):
     command = [BIN / "stint", "run", "-n", "2", flag, "--run-dir", tmp_path, "--"]
