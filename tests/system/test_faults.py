@@ -119,7 +119,8 @@ def test_at_the_minimum_survivors_wait_for_the_replacement(tmp_path):
 def test_deaths_at_one_moment_are_one_change(tmp_path):
     with Job(tmp_path, "-n 5 --no-respawn", paced(100)) as job:
         first = job.wait_for_training(5)
-        victims = {first["coordinator_pid"], *pids(first)[3:]}
+        others = [pid for pid in pids(first) if pid != first["coordinator_pid"]]
+        victims = {first["coordinator_pid"], *others[2:]}
         kill(*victims, how=signal.SIGSTOP)
         kill(*victims)
         assert job.wait() == 0
@@ -219,7 +220,7 @@ def test_a_tensor_parallel_shard_is_healed_from_its_replica(tmp_path):
 
 @pytest.mark.parametrize("rank", [1, 2])
 def test_a_broken_replica_is_dropped_and_its_healthy_rank_waits_as_a_spare(tmp_path, rank):
-    """In the first case that is the coordinator. Its shard of the flat matrix is still needed."""
+    """Its shard of the flat matrix is still needed."""
     script = {"STEPS": 150, "TENSOR": 2, "FLAT": 1}
     with Job(tmp_path, "-n 6 --no-respawn", "scripted_job", script, shares_gpus=True) as job:
         before = pids(job.wait_for_training(6, step=10))

@@ -64,7 +64,9 @@ class roll_call {
     if (now - began_ >= shape_.minority_wait()) return true;
     if (members[stuck] > 0) return false;
     const bool is_short_wait_over = now - last_news_ >= shape_.majority_wait();
-    if (counts_[0][unheard] > 0 && present() < shape_.ranks && !is_short_wait_over) return false;
+    // Where groups are confined, the spares that answer first may be in the wrong domains.
+    const bool needs_more = present() < shape_.ranks || previous_.confined > 1;
+    if (counts_[0][unheard] > 0 && needs_more && !is_short_wait_over) return false;
     if (members[unheard] + members[silent] == 0) return true;
     // Half or fewer may be the side that is cut off.
     if (2 * survivors() <= previous_.size() - members[dead]) return false;
