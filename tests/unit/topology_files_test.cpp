@@ -281,6 +281,16 @@ TEST_CASE("the tree of a thousand racks fits on a screen, and shows the odd one"
   CHECK(tree.c_str() == doctest::Contains{"17 hosts, gb200-r0003-t[01-04,06-18]"});
 }
 
+TEST_CASE("UTF-16 beyond ASCII reads as its UTF-8 does, and half a pair is refused") {
+  const auto wide = [](const std::u16string& text) {
+    return std::string(reinterpret_cast<const char*>(text.data()), 2 * text.size());
+  };
+  CHECK(parse(wide(u"\ufeffSwitchName=\u00e9\u20ac\U0001f600 Nodes=n1")) ==
+        parse("SwitchName=\u00e9\u20ac\U0001f600 Nodes=n1"));
+  CHECK_THROWS_WITH(parse(wide(u"\ufeffSwitchName=\xd83d Nodes=n1")),
+                    doctest::Contains{"is not valid UTF-16"});
+}
+
 TEST_CASE("files read the same however they were saved") {
   for (const std::string name : all_samples) {
     CAPTURE(name);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -97,20 +96,33 @@ class source {
   }
 
  private:
+  /// Not by iconv, whose tables many container images leave out.
   void convert_from_utf16() {
-    auto* const converter = ::iconv_open("UTF-8", "UTF-16");
-    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-      fail(1, "is UTF-16, which this system cannot convert; save it as UTF-8");
+    const auto wide = std::exchange(text_, {});
+    const std::size_t high = wide[0] == '\xfe' ? 0 : 1;
+    std::size_t at = 2;
+    const auto next = [&] {
+      if (at + 2 > wide.size()) fail_at(text_.size(), "is not valid UTF-16");
+      const auto* unit = reinterpret_cast<const unsigned char*>(&wide[std::exchange(at, at + 2)]);
+      return unit[high] * 256U + unit[1 - high];
+    };
+    while (at < wide.size()) {
+      auto point = next();
+      if (point >> 11U == 0x1bU) {
+        const auto low = next();
+        if (point >> 10U != 0x36U || low >> 10U != 0x37U)
+          fail_at(text_.size(), "is not valid UTF-16");
+        point = 0x10000U + ((point & 0x3ffU) << 10U) + (low & 0x3ffU);
+      }
+      append_as_utf8(point);
     }
-    const scope_exit close{[&] { ::iconv_close(converter); }};
-    auto wide = std::exchange(text_, std::string(text_.size() / 2 * 3, ' '));
-    char* from = wide.data();
-    char* to = text_.data();
-    auto unread = wide.size();
-    auto room = text_.size();
-    ::iconv(converter, &from, &unread, &to, &room);
-    text_.resize(text_.size() - room);
-    if (unread > 0) fail_at(text_.size(), "is not valid UTF-16");
+  }
+
+  void append_as_utf8(unsigned point) {
+    unsigned more = 0;
+    for (const auto limit : {0x80U, 0x800U, 0x10000U}) more += point >= limit ? 1 : 0;
+    text_ += static_cast<char>((more == 0 ? 0U : 0xff80U >> more) | point >> (6 * more));
+    while (more-- > 0) text_ += static_cast<char>(0x80U | (point >> (6 * more) & 0x3fU));
   }
 
   void replace(std::string_view old_text, std::string_view new_text) {
