@@ -36,7 +36,7 @@ inline void export_file(const stored_checkpoint& from, const tensor_file& file,
   if (!plan.gaps().empty()) {
     throw damage_error{from.path() + " lacks part of " + name_some(plan.gaps())};
   }
-  plan.execute(nullptr);
+  plan.execute(nullptr, read_ahead::on);
   create_new(out, file.name, {image.get(), file.bytes});
 }
 

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <span>
+#include <thread>
+#include <utility>
+#include <vector>
 
 #include <stint/core/detail/block.hpp>
 #include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/worker.hpp>
 #include <stint/device/detail/copier.hpp>
 
 namespace stint::detail {
@@ -33,22 +39,37 @@ struct source {
   std::size_t index = 0;  ///< Among the donor's blocks.
 };
 
-/// Brings bytes from sources to blocks through a ring of chunks in host memory, so that one chunk
-/// is read and verified while the device still takes in those before it.
+/// Only for sources that any thread may read.
+enum class read_ahead : std::uint8_t { off, on };
+
+struct chunk_id {
+  const source* from = nullptr;
+  std::size_t number = 0;
+
+  bool operator==(const chunk_id&) const = default;
+};
+
+/// Brings bytes from sources to blocks through a ring of chunks in host memory, so that some chunks
+/// are read and verified while the device still takes in those before them.
 class chunk_reader {
  public:
-  /// `device` may be null if all targets are on the host.
-  explicit chunk_reader(copier* device)
+  /// `copy` will need the chunks in this `order`. `device` may be null if all targets are on the
+  /// host.
+  chunk_reader(copier* device, std::vector<chunk_id> order, read_ahead mode)
       : device_{device},
-        plain_{map_pages(device != nullptr ? 0 : slots * chunk_bytes)},
-        ring_{device != nullptr ? device->landing(slots * chunk_bytes) : plain_.get()} {
-    if (device == nullptr) return;
-    for (auto& each : emptied_) each = device->make_mark();
+        order_{std::move(order)},
+        ahead_{mode == read_ahead::on ? slots - 2 : 0},
+        plain_{map_pages(device != nullptr ? 0 : slots * chunk_bytes)} {
+    auto* ring = device != nullptr ? device->landing(slots * chunk_bytes) : plain_.get();
+    for (auto& each : ring_) {
+      each.bytes = std::exchange(ring, ring + chunk_bytes);
+      if (device != nullptr) each.emptied = device->make_mark();
+    }
   }
 
   void copy(const source& from, std::size_t offset, std::span<std::byte> to, bool to_host) {
     while (!to.empty()) {
-      const auto* bytes = load(from, offset / chunk_bytes) + offset % chunk_bytes;
+      const auto* bytes = load({&from, offset / chunk_bytes}) + offset % chunk_bytes;
       const auto count = std::min(to.size(), chunk_bytes - offset % chunk_bytes);
       if (to_host) {
         std::memcpy(to.data(), bytes, count);
@@ -66,28 +87,49 @@ class chunk_reader {
   }
 
  private:
-  static constexpr std::size_t slots = 3;
+  static constexpr std::size_t slots = 6;
 
-  const std::byte* load(const source& from, std::size_t chunk) {
-    if (holder_ != &from || chunk_ != chunk) {
-      if (device_ != nullptr) emptied_[slot_]->place();
-      slot_ = (slot_ + 1) % slots;
-      if (device_ != nullptr) emptied_[slot_]->await();
-      from.read_chunk(chunk,
-                      {ring_ + slot_ * chunk_bytes, size_of_chunk(chunk, from.part->bytes())});
-      holder_ = &from;
-      chunk_ = chunk;
-    }
-    return ring_ + slot_ * chunk_bytes;
+  struct slot {
+    std::byte* bytes = nullptr;
+    std::unique_ptr<copier::mark> emptied;
+    std::exception_ptr failure;
+    std::jthread filler;
+  };
+
+  slot& slot_of(std::size_t turn) { return ring_[turn % slots]; }
+
+  const std::byte* load(chunk_id wanted) {
+    if (taken_ > 0 && order_[taken_ - 1] == wanted) return slot_of(taken_ - 1).bytes;
+    if (taken_ > 0 && device_ != nullptr) slot_of(taken_ - 1).emptied->place();
+    for (; begun_ < std::min(taken_ + 1 + ahead_, order_.size()); ++begun_) begin(begun_);
+    auto& next = slot_of(taken_++);
+    if (next.filler.joinable()) next.filler.join();
+    if (next.failure) std::rethrow_exception(next.failure);
+    return next.bytes;
+  }
+
+  void begin(std::size_t turn) {
+    auto& place = slot_of(turn);
+    if (device_ != nullptr) place.emptied->await();
+    const auto fill = [&place, chunk = order_[turn]] {
+      try {
+        const auto size = size_of_chunk(chunk.number, chunk.from->part->bytes());
+        chunk.from->read_chunk(chunk.number, {place.bytes, size});
+      } catch (...) {
+        place.failure = std::current_exception();
+      }
+    };
+    if (ahead_ == 0) return fill();
+    place.filler = start_thread<std::jthread>("stint-restore", fill);
   }
 
   copier* device_;
+  std::vector<chunk_id> order_;
+  std::size_t ahead_;
   std::shared_ptr<std::byte> plain_;
-  std::byte* ring_;
-  std::array<std::unique_ptr<copier::mark>, slots> emptied_;
-  std::size_t slot_ = 0;
-  const source* holder_ = nullptr;
-  std::size_t chunk_ = 0;
+  std::size_t begun_ = 0;
+  std::size_t taken_ = 0;
+  std::array<slot, slots> ring_;  // Its threads end before the memory goes.
 };
 
 }  // namespace stint::detail

@@ -27,15 +27,30 @@ class converter {
     pieces_.emplace_back(*original.part).type = type;
     return {&pieces_.back(), [this, type, &original](std::size_t chunk, std::span<std::byte> into) {
               const auto width = size_of(original.part->type);
-              stored_.resize(into.size() / size_of(type) * width);
-              reader_.copy(original, chunk * (chunk_bytes / size_of(type)) * width, stored_, true);
+              const auto* stored = load(original, chunk * (chunk_bytes / size_of(type)) * width,
+                                        into.size() / size_of(type) * width);
               with_element(original.part->type, [&](auto from) {
-                with_element(type, [&](auto to) { convert(from, to, into); });
+                with_element(type, [&](auto to) { convert(from, stored, to, into); });
               });
             }};
   }
 
  private:
+  /// The range is half of a stored chunk, whose other half is likely to be next, or up to two.
+  const std::byte* load(const source& from, std::size_t offset, std::size_t bytes) {
+    const chunk_id first{&from, offset / chunk_bytes};
+    if (loaded_ != first) {
+      loaded_ = {};
+      stored_.resize(2 * chunk_bytes);
+      for (auto number = first.number; number < chunks_in(offset + bytes); ++number) {
+        from.read_chunk(number, {&stored_[(number - first.number) * chunk_bytes],
+                                 size_of_chunk(number, from.part->bytes())});
+      }
+      if (bytes <= chunk_bytes / 2) loaded_ = first;
+    }
+    return &stored_[offset % chunk_bytes];
+  }
+
   template <class Visit>
   static void with_element(dtype type, Visit visit) {
     if (type == dtype::f32) visit(float{});
@@ -44,8 +59,7 @@ class converter {
   }
 
   template <class From, class To>
-  void convert(From from, To to, std::span<std::byte> into) const {
-    const auto* stored = stored_.data();
+  static void convert(From from, const std::byte* stored, To to, std::span<std::byte> into) {
     for (std::size_t i = 0; i < into.size() / sizeof to; ++i) {
       std::memcpy(&from, stored + i * sizeof from, sizeof from);
       to = static_cast<To>(static_cast<float>(from));
@@ -54,7 +68,7 @@ class converter {
   }
 
   std::list<piece> pieces_;
-  chunk_reader reader_{nullptr};
+  chunk_id loaded_;
   std::vector<std::byte> stored_;
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include <stint/core/config.hpp>
 #include <stint/core/event.hpp>
@@ -27,6 +28,8 @@ struct load_context {
   fingerprint identity{};
   /// Collective. Such a checkpoint is used only if no other is left.
   std::function<bool(version)> is_abandoned{};
+  /// If set, the only parts of the state that this rank reads.
+  std::optional<std::vector<const block*>> share{};
 };
 
 /// Loads the newest checkpoint that is sound for every rank; nothing if the run has none. No rank

@@ -78,10 +78,11 @@ class checkpoint_loader {
       plan =
           std::make_unique<restore_plan>(addresses_of(whole_->blocks), stored->sources(), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
+      if (context_->share) *plan = restore_plan{*context_->share, stored->sources(), origin};
     });
     if (!damage.empty()) return damage;
     whole_->invalidate();
-    return damage_in([&] { plan->execute(context_->device); });
+    return damage_in([&] { plan->execute(context_->device, read_ahead::on); });
   }
 
   void require_same_tensors(const stored_checkpoint& stored, const std::string& origin) const {
@@ -97,7 +98,7 @@ class checkpoint_loader {
       try {
         if (!is_complete(context_->run, at) || context_->run.size(damage_note_key(at))) continue;
         context_->run.create(damage_note_key(at), bytes_of(cause + "\n"));
-      } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): it may be read-only.
+      } catch (const error&) {  // NOLINT(bugprone-empty-catch): it may be read-only, or keyless.
       }
     }
   }

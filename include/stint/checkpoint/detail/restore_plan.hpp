@@ -52,9 +52,9 @@ class restore_plan {
   }
 
   /// `device` may be null if all targets are on the host.
-  void execute(copier* device) const {
+  void execute(copier* device, read_ahead mode = read_ahead::off) const {
     if (transfers_.empty()) return;
-    chunk_reader reader{device};
+    chunk_reader reader{device, chunks_in_order(), mode};
     try {
       for (const auto& each : transfers_) {
         each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
@@ -85,6 +85,19 @@ class restore_plan {
                            });
     }
   };
+
+  std::vector<chunk_id> chunks_in_order() const {
+    std::vector<chunk_id> order;
+    for (const auto& each : transfers_) {
+      each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
+        for (auto number = offset / chunk_bytes; number < chunks_in(offset + to.size()); ++number) {
+          const chunk_id chunk{each.from, number};
+          if (order.empty() || order.back() != chunk) order.push_back(chunk);
+        }
+      });
+    }
+    return order;
+  }
 
   void cover(const block& target, const source_index& sources, const std::string& origin) {
     std::vector<box> missing;

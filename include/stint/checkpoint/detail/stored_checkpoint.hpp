@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <mutex>
 #include <set>
 #include <string>
 #include <utility>
@@ -98,7 +99,7 @@ class stored_checkpoint {
 
   /// The size and the header. A restore needs neither, but other readers of the file do.
   void check_frame(const stored_file& file) {
-    if (!framed_.insert(&file).second) return;
+    if (const std::scoped_lock lock{framed_mutex_}; !framed_.insert(&file).second) return;
     const auto size = store_.size(key_below(folder_, file.name));
     if (!size) report(file, "missing");
     if (*size != file.bytes) {
@@ -122,6 +123,7 @@ class stored_checkpoint {
   std::string folder_;
   manifest contents_;
   source_index sources_;
+  std::mutex framed_mutex_;
   std::set<const stored_file*> framed_;
 };
 

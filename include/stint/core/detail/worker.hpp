@@ -18,14 +18,15 @@ namespace stint::detail {
 
 /// Starts a thread that takes none of the application's signals, and that SIGPIPE and SIGXFSZ
 /// cannot end the process from.
-inline std::thread start_thread(const char* name, std::function<void()> body) {
+template <class Thread = std::thread>
+Thread start_thread(const char* name, std::function<void()> body) {
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
   for (const int crash : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, crash);
   ::pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   const scope_exit unblock{[&] { ::pthread_sigmask(SIG_SETMASK, &previous, nullptr); }};
-  return std::thread{[name, body = std::move(body)] {
+  return Thread{[name, body = std::move(body)] {
     ::pthread_setname_np(::pthread_self(), name);
     body();
   }};

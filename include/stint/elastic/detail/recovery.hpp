@@ -12,6 +12,7 @@
 #include <stint/checkpoint/detail/names.hpp>
 #include <stint/elastic/detail/holdings.hpp>
 #include <stint/elastic/detail/relay.hpp>
+#include <stint/elastic/detail/shared_read.hpp>
 #include <stint/elastic/detail/snapshot_loader.hpp>
 #include <stint/elastic/restored.hpp>
 
@@ -153,9 +154,9 @@ class recovery {
                        " do not both have " + name_some(different)};
   }
 
-  source source_at(int rank, const holding& owner, std::size_t index) const {
+  source source_at(int rank, const piece& part, std::size_t index) const {
     const auto donor = members_->member(rank).state_contact();
-    return {&owner.entries[index],
+    return {&part,
             [this, donor, index](auto chunk, auto into) {
               donations_->fetch_block(donor, place_.generation, index, chunk, into, place_.stop);
             },
@@ -171,9 +172,9 @@ class recovery {
     return local.empty() ? ranks : local;
   }
 
-  void fetch(restore_plan& plan) const {
+  void fetch(restore_plan& plan, const std::vector<block>& offered) const {
     if (between_devices_) {
-      between_devices_(plan.take_direct_runs(*storage_.device), whole_->blocks,
+      between_devices_(plan.take_direct_runs(*storage_.device), offered,
                        [this](std::string answer) { return agree(std::move(answer)); });
     }
     plan.execute(storage_.device);
@@ -189,7 +190,7 @@ class recovery {
         // One link between devices is as fast as many, and each takes long to open.
         const auto turn = static_cast<std::size_t>(place_.rank()) + (between_devices_ ? 0 : i);
         const int donor = donors[turn % donors.size()];
-        sources.emplace(owner.entries[i].name, source_at(donor, owner, i));
+        sources.emplace(owner.entries[i].name, source_at(donor, owner.entries[i], i));
       }
     }
     auto wanted = addresses_of(whole_->blocks);
@@ -199,7 +200,7 @@ class recovery {
 
     if (whole_->at != at) whole_->invalidate();
     whole_->initial = whole_->initial && wanted.empty();
-    fetch(plan);
+    fetch(plan, whole_->blocks);
     agree("healed");
     return true;
   }
@@ -211,7 +212,27 @@ class recovery {
     context.exchange = [this](const std::string& mine) { return agree(mine).distinct(); };
     context.known_names = &names;
     context.is_abandoned = [this](version at) { return is_abandoned(at); };
-    return load_newest(*whole_, context);
+    const shared_read division{whole_->blocks, holdings_, place_.rank()};
+    context.share = division.to_read();
+    donations_->offer(place_.generation, division.bands());
+    const scope_exit withdraw{[&] { donations_->withdraw(); }};
+    const auto loaded = load_newest(*whole_, context);
+    if (loaded) pass_around(division);
+    return loaded;
+  }
+
+  void pass_around(const shared_read& division) const {
+    for (std::int64_t reach = 1; reach < place_.size; reach *= shared_read::fan_out) {
+      source_index sources;
+      std::vector<const block*> wanted;
+      for (const auto& [band, donor, index] : division.to_fetch(reach)) {
+        sources.emplace(band->name, source_at(donor, *band, index));
+        wanted.push_back(band);
+      }
+      restore_plan plan{wanted, sources, "another rank's state"};
+      fetch(plan, division.bands());
+      agree("passed on");
+    }
   }
 
   /// Every element comes from the lowest rank that has it, which therefore never writes to it.
@@ -233,12 +254,13 @@ class recovery {
       for (std::size_t i = 0; i < owner.entries.size(); ++i) {
         const auto& part = owner.entries[i];
         sources.emplace(part.name,
-                        donor == place_.rank() ? source{&part, {}} : source_at(donor, owner, i));
+                        donor == place_.rank() ? source{&part, {}} : source_at(donor, part, i));
       }
     }
     restore_plan plan{addresses_of(whole_->blocks), sources, "another rank's state"};
+    donations_->offer(place_.generation, whole_->blocks);
     agree("initialised");
-    fetch(plan);
+    fetch(plan, whole_->blocks);
     agree("equalised");
   }
 
