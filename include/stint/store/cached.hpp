@@ -15,18 +15,6 @@ namespace detail {
 class cached_reader;
 }
 
-/// One version of an object. Versions of a key that have different bytes must differ here.
-struct revision {
-  std::uint64_t size = 0;
-  std::string tag{};  ///< Such as an ETag.
-
-  bool operator==(const revision&) const = default;
-};
-
-/// Asks the store for an object's revision as it is now. Nothing if the object is absent or its
-/// revision cannot be told; it is then read past the cache. Any thread may call.
-using revision_source = std::function<std::optional<revision>(const std::string& key)>;
-
 /// For a store that locates its objects as files: their inodes and times.
 STINT_INLINE revision_source file_revisions(any_store files);
 
@@ -45,7 +33,7 @@ struct cache_options {
   std::uint64_t smallest = std::uint64_t{64} << 10U;
   /// How long to wait for another process's fetch before reading past the cache.
   seconds patience{30};
-  /// `file_revisions` unless given, which a store with URLs has to be.
+  /// Unless given, those of a `revisioned_store`, or else `file_revisions`.
   revision_source revisions{};
 };
 

@@ -171,6 +171,7 @@ cached_store::cached_store(any_store inner, cache_options options) : inner_{std:
                                    options.patience.count())};
   }
   options.folder = std::filesystem::absolute(options.folder).string();
+  if (!options.revisions) options.revisions = inner_.revisions();
   if (!options.revisions) options.revisions = file_revisions(inner_);
   reader_ = std::make_shared<detail::cached_reader>(inner_, std::move(options));
 }

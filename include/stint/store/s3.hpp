@@ -30,6 +30,9 @@ class s3_store {
   /// Only the calling thread calls `await`.
   STINT_INLINE bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
                                      const arrival& await) const;
+  /// It holds one part of at most 16 MiB for each connection, or more above 156 GiB.
+  STINT_INLINE bool create_from(const std::string& key, std::uint64_t size,
+                                const piece_maker& produce, readers who = readers::anyone) const;
   STINT_INLINE void replace(const std::string& key, std::span<const std::byte> bytes) const;
   /// S3 cannot append, so this reads the whole object and writes it again.
   STINT_INLINE void append(const std::string& key, std::span<const std::byte> bytes) const;
@@ -40,12 +43,14 @@ class s3_store {
   /// It also aborts unfinished uploads.
   STINT_INLINE void remove(const std::string& key) const;
   STINT_INLINE std::string locate(const std::string& key) const;
+  /// By their ETags.
+  STINT_INLINE revision_source revisions() const;
 
  private:
   std::shared_ptr<const detail::s3_objects> objects_;
 };
 
-static_assert(streaming_store<s3_store>);
+static_assert(streaming_store<s3_store> && piecewise_store<s3_store> && revisioned_store<s3_store>);
 
 inline void add_s3(store_openers& stores, const s3_options& options) {
   stores["s3"] = [options](const std::string& url) -> any_store { return s3_store{url, options}; };

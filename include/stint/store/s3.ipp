@@ -51,11 +51,14 @@ class s3_objects {
     return client.location().url_of(client.location().object(key));
   }
 
-  bool create(const std::string& key, std::span<const std::byte> bytes,
-              const arrival& await) const {
-    s3_write write{client, object(key), bytes, s3_write::mode::create};
+  bool create(const std::string& key, s3_body body, readers who) const {
+    if (who == readers::owner) {
+      throw config_error{
+          fmt::format("a secret is never kept in S3, so {} cannot be made", locate(key))};
+    }
+    s3_write write{client, object(key), std::move(body), s3_write::mode::create};
     if (!is_exclusive_) require_exclusive_create();
-    return write.run(await);
+    return write.run();
   }
 
   s3_client client;
@@ -85,21 +88,22 @@ s3_store::s3_store(const std::string& url, const s3_options& options)
     : objects_{std::make_shared<detail::s3_objects>(url, options)} {}
 
 bool s3_store::create(const std::string& key, std::span<const std::byte> bytes, readers who) const {
-  if (who == readers::owner) {
-    throw config_error{
-        fmt::format("a secret is never kept in S3, so {} cannot be made", locate(key))};
-  }
-  return objects_->create(key, bytes, {});
+  return objects_->create(key, {bytes}, who);
 }
 
 bool s3_store::create_streaming(const std::string& key, std::span<const std::byte> bytes,
                                 const arrival& await) const {
-  return objects_->create(key, bytes, await);
+  return objects_->create(key, {bytes, await}, readers::anyone);
+}
+
+bool s3_store::create_from(const std::string& key, std::uint64_t size, const piece_maker& produce,
+                           readers who) const {
+  return objects_->create(key, {size, produce}, who);
 }
 
 void s3_store::replace(const std::string& key, std::span<const std::byte> bytes) const {
   using detail::s3_write;
-  s3_write{objects_->client, objects_->object(key), bytes, s3_write::mode::replace}.run();
+  s3_write{objects_->client, objects_->object(key), {bytes}, s3_write::mode::replace}.run();
 }
 
 void s3_store::append(const std::string& key, std::span<const std::byte> bytes) const {
@@ -126,5 +130,13 @@ void s3_store::remove(const std::string& key) const {
 }
 
 std::string s3_store::locate(const std::string& key) const { return objects_->locate(key); }
+
+revision_source s3_store::revisions() const {
+  return [objects = objects_](const std::string& key) -> std::optional<revision> {
+    auto found = detail::first_byte_of(objects->client, objects->object(key));
+    if (found.etag.empty()) return std::nullopt;
+    return revision{found.object_bytes, std::move(found.etag)};
+  };
+}
 
 }  // namespace stint

@@ -63,6 +63,24 @@ concept piecewise_store = store<S> && requires(const S& s, const std::string& ke
   { s.create_from(key, size, produce, readers::anyone) } -> std::same_as<bool>;
 };
 
+/// One version of an object. Versions of a key that have different bytes must differ here.
+struct revision {
+  std::uint64_t size = 0;
+  std::string tag{};  ///< Such as an ETag.
+
+  bool operator==(const revision&) const = default;
+};
+
+/// Asks the store for an object's revision as it is now. Nothing if the object is absent or its
+/// revision cannot be told; a cache then reads past itself. Any thread may call.
+using revision_source = std::function<std::optional<revision>(const std::string& key)>;
+
+/// A store that tells a cache when its objects change.
+template <class S>
+concept revisioned_store = store<S> && requires(const S& s) {
+  { s.revisions() } -> std::same_as<revision_source>;
+};
+
 /// Any store. Copies refer to the same one.
 class any_store {
  public:
@@ -98,6 +116,8 @@ class any_store {
   std::vector<std::string> list(const std::string& key) const { return self_->list(key); }
   void remove(const std::string& key) const { self_->remove(key); }
   std::string locate(const std::string& key) const { return self_->locate(key); }
+  /// Empty for a store that has none.
+  revision_source revisions() const { return self_->revisions(); }
 
  private:
   using bytes_in = std::span<const std::byte>;
@@ -117,6 +137,7 @@ class any_store {
     virtual std::vector<std::string> list(key_in key) const = 0;
     virtual void remove(key_in key) const = 0;
     virtual std::string locate(key_in key) const = 0;
+    virtual revision_source revisions() const = 0;
   };
 
   template <class S>
@@ -153,6 +174,10 @@ class any_store {
     std::vector<std::string> list(key_in key) const override { return backend.list(key); }
     void remove(key_in key) const override { backend.remove(key); }
     std::string locate(key_in key) const override { return backend.locate(key); }
+    revision_source revisions() const override {
+      if constexpr (revisioned_store<S>) return backend.revisions();
+      return {};
+    }
 
     S backend;
   };

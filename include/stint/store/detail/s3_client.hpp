@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -59,13 +60,14 @@ class s3_client {
   const s3_options& options() const { return options_; }
   const s3_location& location() const { return location_; }
 
-  /// Gives every connection a part, if none is then smaller than `least`.
-  std::size_t part_size(std::size_t bytes, std::size_t least) const {
+  /// Gives every connection a part, if none is then smaller than `least`. Only S3's limit on
+  /// their number makes them larger than `most`.
+  std::size_t part_size(std::size_t bytes, std::size_t least, std::size_t most = SIZE_MAX) const {
     const auto share = [&](std::size_t parts) {
       return round_up((bytes + parts - 1) / parts, 1U << 20U);
     };
     const auto even = std::max(share(static_cast<std::size_t>(options_.connections)), least);
-    return std::max(std::min(even, options_.part_bytes), share(10'000));
+    return std::max(std::min({even, most, options_.part_bytes}), share(10'000));
   }
 
   void for_each_part(std::size_t count, const numbered_task& task,

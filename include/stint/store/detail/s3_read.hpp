@@ -47,10 +47,14 @@ inline s3_range read_range(const s3_client& client, const std::string& object, s
 }
 
 /// By a GET, since the reply to a HEAD does not say what is missing: the key or the bucket.
+inline s3_range first_byte_of(const s3_client& client, const std::string& object) {
+  std::array<std::byte, 1> first{};
+  return read_range(client, object, 0, first);
+}
+
 inline std::optional<std::uint64_t> object_size(const s3_client& client,
                                                 const std::string& object) {
-  std::array<std::byte, 1> first{};
-  const auto got = read_range(client, object, 0, first);
+  const auto got = first_byte_of(client, object);
   return got.exists ? std::optional{got.object_bytes} : std::nullopt;
 }
 

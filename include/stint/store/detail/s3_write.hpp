@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,25 +13,59 @@
 
 namespace stint::detail {
 
+/// An object's bytes: in the caller's memory, where they may still be arriving, or made on demand.
+class s3_body {
+ public:
+  s3_body(std::span<const std::byte> bytes = {}, arrival await = {})
+      : size_{bytes.size()}, bytes_{bytes}, await_{std::move(await)} {}
+  s3_body(std::uint64_t size, piece_maker produce) : size_{size}, produce_{std::move(produce)} {}
+
+  std::size_t size() const { return size_; }
+  bool is_produced() const { return produce_ != nullptr; }
+
+  void await(std::size_t end) const {
+    if (await_) await_(std::min(end, size_));
+  }
+
+  /// `room` holds the bytes if they have to be made.
+  std::string_view part(std::size_t offset, std::size_t most, std::string& room) const {
+    const auto count = std::min(most, size_ - offset);
+    if (!produce_) return {reinterpret_cast<const char*>(bytes_.data()) + offset, count};
+    room.resize(count);
+    produce_(offset, std::as_writable_bytes(std::span{room}));
+    return room;
+  }
+
+ private:
+  std::size_t size_;
+  std::span<const std::byte> bytes_;
+  arrival await_;
+  piece_maker produce_;
+};
+
 /// One object on its way. It carries a random token, so that after a lost reply its writer can tell
 /// its own object from a rival's with the same bytes.
 class s3_write {
  public:
   enum class mode : std::uint8_t { create, replace };
 
-  s3_write(const s3_client& client, std::string object, std::span<const std::byte> bytes, mode how)
+  s3_write(const s3_client& client, std::string object, s3_body body, mode how)
       : client_{&client},
         object_{std::move(object)},
-        bytes_{reinterpret_cast<const char*>(bytes.data()), bytes.size()},
-        part_{client.part_size(bytes.size(), 16U << 20U)},
+        body_{std::move(body)},
+        part_{client.part_size(body_.size(), usual_part,
+                               body_.is_produced() ? usual_part : SIZE_MAX)},
         mode_{how} {}
 
   /// False if it was to create an object, and another writer has.
-  bool run(const arrival& await = {}) {
-    if (bytes_.size() > part_) return run_in_parts(await);
-    if (await) await(bytes_.size());
-    const s3_request request{
-        .method = "PUT", .object = object_, .headers = conditional(properties()), .body = bytes_};
+  bool run() {
+    if (body_.size() > part_) return run_in_parts();
+    body_.await(part_);
+    std::string room;
+    const s3_request request{.method = "PUT",
+                             .object = object_,
+                             .headers = conditional(properties()),
+                             .body = body_.part(0, part_, room)};
     const auto reply = client_->send(request);
     if (reply.ok()) return true;
     if (reply.status != 412) client_->refuse(request, reply.problem);
@@ -38,6 +73,7 @@ class s3_write {
   }
 
  private:
+  static constexpr std::size_t usual_part = std::size_t{16} << 20U;
   static constexpr const char* token_header = "x-amz-meta-stint-write";
 
   /// The server has refused a step of the upload. Only reading back tells what that means.
@@ -80,13 +116,13 @@ class s3_write {
     return reply.header(token_header) == token_;
   }
 
-  bool run_in_parts(const arrival& await) {
+  bool run_in_parts() {
     client_->require(
         {.method = "PUT", .object = upload_marker_of(object_), .headers = encryption()});
     std::optional<bool> won;
     const scope_exit tidy{[&] { tidy_up(won.has_value() && mode_ == mode::create); }};
     for (backoff retries{client_->options().timeout}; !won;) {
-      const auto refusal = upload(await);
+      const auto refusal = upload();
       if (!refusal) {
         upload_id_.clear();
         won = true;
@@ -103,25 +139,24 @@ class s3_write {
     return *won;
   }
 
-  std::optional<upload_over> upload(const arrival& await) {
+  std::optional<upload_over> upload() {
     const auto begun = client_->require({.method = "POST",
                                          .object = object_,
                                          .query = {{"uploads", ""}},
                                          .headers = properties(),
                                          .result = "InitiateMultipartUploadResult"});
     upload_id_ = begun.xml.document_element().child_value("UploadId");
-    std::vector<std::string> tags((bytes_.size() + part_ - 1) / part_);
+    std::vector<std::string> tags((body_.size() + part_ - 1) / part_);
     const auto send_part = [&](std::size_t index) {
       const named_values query{{"partNumber", std::to_string(index + 1)}, {"uploadId", upload_id_}};
+      std::string room;
       tags[index] = step({.method = "PUT",
                           .object = object_,
                           .query = query,
-                          .body = bytes_.substr(index * part_, part_)})
+                          .body = body_.part(index * part_, part_, room)})
                         .header("etag");
     };
-    const auto await_part = [&](std::size_t index) {
-      if (await) await(std::min((index + 1) * part_, bytes_.size()));
-    };
+    const auto await_part = [&](std::size_t index) { body_.await((index + 1) * part_); };
     try {
       client_->for_each_part(tags.size(), send_part, await_part);
       complete(tags);
@@ -169,7 +204,7 @@ class s3_write {
 
   const s3_client* client_;
   std::string object_;
-  std::string_view bytes_;
+  s3_body body_;
   std::size_t part_;
   mode mode_;
   std::string token_ = random_token() + random_token();
