@@ -7,6 +7,8 @@
 #include <optional>
 #include <thread>
 
+#include <stint/store/wrappers.hpp>
+
 #include "command_line.hpp"
 #include "common/backend.hpp"
 #include "stores.hpp"
@@ -77,6 +79,7 @@ class known_state {
 void run(const settings& given) {
   auto options = stint::options::from_environment();
   options.stores = known_stores();
+  options.wrap_checkpoints = stint::store_wrappers{};
   options.checkpoint_every = given.checkpoint_every;
   options.checkpoint_at_finish = false;
   options.fingerprint = {{"--state-mib", fmt::format("{}", given.state_mib)}};

@@ -5,6 +5,7 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/core/detail/json.hpp>
+#include <stint/store/wrappers.hpp>
 
 #include "commands.hpp"
 #include "stores.hpp"
@@ -18,6 +19,9 @@ struct arguments {
   std::string path;
   std::string out;
   bool as_json = false;
+  stint::environment variables = stint::environment::of_process();
+
+  stint::any_store open() const { return stint::store_wrappers{variables}(open_existing(path)); }
 };
 
 void list(const arguments& given) {
@@ -34,7 +38,7 @@ void list(const arguments& given) {
 }
 
 int verify(const arguments& given) {
-  const auto damage = stint::verify_checkpoint(open_existing(given.path));
+  const auto damage = stint::verify_checkpoint(given.open());
   if (given.as_json) {
     fmt::print("{}\n", to_line({{"ok", damage.empty()}, {"damage", damage}}));
   } else if (damage.empty()) {
@@ -46,15 +50,21 @@ int verify(const arguments& given) {
 }
 
 void export_whole_tensors(const arguments& given) {
-  const auto checkpoint = open_existing(given.path);
+  const auto checkpoint = given.open();
   stint::export_checkpoint(checkpoint, stint::open_store(given.out, known_stores()));
   fmt::print("{}\n", given.as_json ? to_line({{"path", given.out}}) : "wrote " + given.out);
+}
+
+void rewrap(const arguments& given) {
+  const auto keys = stint::store_wrappers{given.variables}.rewrap(open_existing(given.path));
+  fmt::print("{}\n", given.as_json ? to_line({{"keys", keys}})
+                                   : fmt::format("{} data keys are under the present key", keys));
 }
 
 }  // namespace
 
 void add_checkpoint_commands(CLI::App& app, int& status) {
-  auto* group = app.add_subcommand("checkpoint", "List, verify and export checkpoints");
+  auto* group = app.add_subcommand("checkpoint", "List, verify, export and rewrap checkpoints");
   group->require_subcommand(1);
   const auto given = std::make_shared<arguments>();
   const auto add = [&](const char* name, const char* help, const char* operand, const char* what) {
@@ -63,13 +73,27 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
     command->add_flag("--json", given->as_json, "Print one JSON value");
     return command;
   };
+  const auto with_keys = [&](CLI::App* command) {
+    for (const auto& flag : key_flags) {
+      const auto set = [given, flag](const std::string& value) {
+        given->variables.set(flag.variable, value);
+      };
+      command->add_option_function<std::string>(flag.name, set, flag.help)
+          ->envname(flag.variable)
+          ->type_name(flag.type);
+    }
+    return command;
+  };
   add("list", "List a run's complete checkpoints, oldest first", "DIR",
       "The run directory, or its URL")
       ->callback([given] { list(*given); });
-  add("verify", "Check every byte of a checkpoint", "PATH", "The checkpoint's folder")
+  with_keys(add("verify", "Check every byte of a checkpoint", "PATH", "The checkpoint's folder"))
       ->callback([given, &status] { status = verify(*given); });
-  add("export", "Write whole tensors in Hugging Face's layout", "PATH", "The checkpoint's folder")
+  with_keys(add("export", "Write whole tensors in Hugging Face's layout", "PATH",
+                "The checkpoint's folder"))
       ->callback([given] { export_whole_tensors(*given); })
       ->add_option("OUT", given->out, "A new or empty directory, or a URL")
       ->required();
+  with_keys(add("rewrap", "Put a run's data keys under a new key", "DIR", "The run directory"))
+      ->callback([given] { rewrap(*given); });
 }

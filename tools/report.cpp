@@ -32,7 +32,9 @@ void print_json(const stint::run_summary& run) {
                                              {"generations", run.generations},
                                              {"faults", run.faults},
                                              {"recoveries", recoveries},
-                                             {"checkpoints", run.checkpoints}}));
+                                             {"checkpoints", run.checkpoints},
+                                             {"missed_saves", run.missed_saves},
+                                             {"worst_lag_steps", run.worst_lag}}));
 }
 
 void print_table(const stint::run_summary& run) {
@@ -40,6 +42,9 @@ void print_table(const stint::run_summary& run) {
              run.repeated_steps);
   fmt::print("generations  {}\nfaults       {}\ncheckpoints  {}\n", run.generations, run.faults,
              run.checkpoints);
+  if (run.missed_saves > 0) {
+    fmt::print("missed saves {}, up to {} steps behind\n", run.missed_saves, run.worst_lag);
+  }
   fmt::print("goodput      {:.1f}%\n", 100 * run.goodput());
   fmt::print("MFU          {}\n", run.mfu ? fmt::format("{:.1f}%", 100 * *run.mfu) : "not known");
   fmt::print("\n{:<18} {:>12} {:>7}\n", "time went to", "rank-seconds", "share");

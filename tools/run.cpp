@@ -99,6 +99,12 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
       ->required();
   forward("--checkpoint-dir", "STINT_CHECKPOINT_DIR", "DIR",
           "Another directory or URL for the checkpoints [the run dir]");
+  forward("--keep-checkpoints", "STINT_KEEP_CHECKPOINTS", "K", "The newest to keep [3]")
+      ->check(CLI::Range(2, 1 << 20));
+  forward("--keep-every", "STINT_KEEP_EVERY", "STEPS", "Also keep one in this many steps for good")
+      ->check(CLI::NonNegativeNumber);
+  forward("--cache-dir", "STINT_CACHE_DIR", "DIR", "Read checkpoints through a cache on this disk");
+  for (const auto& [flag, variable, type, help] : key_flags) forward(flag, variable, type, help);
   run->add_flag_callback(
       "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
       "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <filesystem>
+#include <string>
+#include <utility>
+
 #include <stint/store/etcd.hpp>
 #include <stint/store/open.hpp>
 #include <stint/store/s3.hpp>
@@ -14,4 +18,14 @@ inline stint::store_openers known_stores() {
 
 inline stint::any_store open_existing(const std::string& location) {
   return stint::open_store(location, known_stores(), stint::store_check::exists);
+}
+
+/// The store that holds a file or a folder, and its key there.
+inline std::pair<stint::any_store, std::string> open_parent(std::string location) {
+  if (stint::detail::scheme_of(location).empty()) {
+    location = std::filesystem::absolute(location.empty() ? "." : location).lexically_normal();
+  }
+  while (location.size() > 1 && location.ends_with('/')) location.pop_back();
+  const auto name = location.rfind('/') + 1;
+  return {stint::open_store(location.substr(0, name), known_stores()), location.substr(name)};
 }

@@ -48,15 +48,15 @@ def steps_lost(job):
 
 
 def damage(path):
-    """Two slots have a process's own snapshots, and two its peer's."""
+    """Three slots are for a process's own snapshots, and two for its peer's."""
     with path.open("r+b") as file:
-        for slot in range(4):
+        for slot in (0, 1, 3, 4):
             if slot * SLOT_BYTES < path.stat().st_size:
                 os.pwrite(file.fileno(), b"rot" * 100, slot * SLOT_BYTES + IMAGE_START + 8192)
 
 
-@pytest.mark.parametrize("bound", [1, 3])
-def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound):
+@pytest.mark.parametrize(("bound", "memory_every", "peer_every"), [(1, 1, 1), (3, 1, 1), (6, 2, 6)])
+def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound, memory_every, peer_every):
     """Steps take no time here, so the copies to the other host are always behind."""
     chance = random.Random(bound)
     program = "paced_job --steps 100000000 --step-ms 0 --state-mib 8 --sharded"
@@ -64,6 +64,7 @@ def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound):
 
     def launch(host):
         variables = {"STINT_HOST": host, "STINT_MAX_LOST_STEPS": bound}
+        variables |= {"STINT_SNAPSHOT_EVERY": memory_every, "STINT_REPLICATE_EVERY": peer_every}
         launches[host] = Job(tmp_path, "-n 4 --processes 2", program, variables, shares_gpus=True)
 
     try:
@@ -92,6 +93,22 @@ def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound):
 def on_host(name, run_dir, options, program, variables=None):
     variables = {"STINT_HOST": name} | (variables or {})
     return Job(run_dir, f"{options} --processes 1", program, variables, shares_gpus=True)
+
+
+def test_a_lost_process_costs_the_memory_interval_and_a_lost_host_the_peer_interval(tmp_path):
+    tiers = {"STINT_SNAPSHOT_EVERY": 5, "STINT_REPLICATE_EVERY": 10**6}
+    arguments = (tmp_path, "-n 2", ENDLESS, tiers | {"STINT_MAX_LOST_STEPS": 10**6})
+    with on_host("a", *arguments) as job, on_host("b", *arguments) as doomed:
+        first = job.wait_for_training(2, step=60)
+        kill(*doomed.processes())
+        second = job.wait_for_training(2, after=first["generation"])
+        resumed = job.events("restore")[-1]["step"]
+        job.wait_for_training(2, step=resumed + 60)
+        doomed.kill_everything()
+        job.wait_for_training(1, after=second["generation"])
+    assert set(sources(job)[1:]) == {"snapshot"}
+    assert job.events("restore")[-1]["step"] == resumed
+    assert job.events("snapshots")[0]["bytes_per_host"] // 2**20 == 5 * 3
 
 
 @pytest.mark.parametrize("attempt", range(3))

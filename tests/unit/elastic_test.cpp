@@ -6,8 +6,10 @@
 #include <stint/elastic/detail/redundancy.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
 #include <stint/elastic/detail/seating.hpp>
+#include <stint/elastic/detail/shared_read.hpp>
 #include <stint/elastic/detail/snapshot_inventory.hpp>
 #include <stint/elastic/detail/step_times.hpp>
+#include <stint/job/detail/lag_watch.hpp>
 
 #include "support.hpp"
 
@@ -220,6 +222,22 @@ TEST_CASE("a job without survivors waits for all its ranks, and a little for its
   CHECK(roll.is_full_house(at(36)));
 }
 
+TEST_CASE("with confined groups, a roll call waits for each spare and not just for enough") {
+  for (const int confined : {1, 2}) {
+    auto previous = roster_of("ab");
+    previous.confined = confined;
+    previous.spares = processes_of("xy");
+    roll_call roll{{{.ranks = 2}}, 2, previous, at(0)};
+    roll.note(says('a'), at(0));
+    roll.note({'b', presence::dead}, at(0));
+    roll.note(says('x'), at(0));
+    CHECK(roll.is_complete(at(0.1)) == (confined == 1));
+    CHECK(roll.is_complete(at(2)));
+    roll.note(says('y'), at(0.1));
+    CHECK(roll.is_complete(at(0.1)));
+  }
+}
+
 TEST_CASE("at a cold start, those who came through a doorman become its children") {
   doormen door{{{.ranks = 7, .fan_out = 2}}};
   for (const auto* arrival : {"AA", "BB", "xB", "yB", "zB", "wA"}) {
@@ -327,3 +345,67 @@ TEST_CASE("regrouping in vain ends with the first error") {
 }
 
 TEST_SUITE_END();
+
+TEST_CASE("each band is read once, and reaches all of its holders from ranks that have it") {
+  for (const int size : {1, 2, 9, 70}) {
+    CAPTURE(size);
+    std::vector<std::byte> memory(1000);
+    const auto blocks_of = [&](int rank) {
+      const auto part = [&](const char* name, const stint::dims& shape, const stint::box& region) {
+        return block{{name, stint::dtype::u8, shape, region}, memory.data()};
+      };
+      std::vector blocks{part("halved", {20, 8}, {{0, rank % 2 * 4L}, {20, 4}}),
+                         part("whole", {101, 5}, {{0, 0}, {101, 5}}), part("scalar", {}, {})};
+      if (rank % 3 == 0) blocks.insert(blocks.begin(), part("own", {99}, {{rank}, {1}}));
+      return blocks;
+    };
+    std::vector<holding> holdings;
+    for (int rank = 0; rank < size; ++rank) {
+      auto& mine = holdings.emplace_back(holding{.ranks = {rank}});
+      for (const auto& each : blocks_of(rank)) mine.entries.push_back({each});
+    }
+    std::vector<shared_read> plans;
+    std::set<const block*> filled;
+    std::size_t bytes_read = 0;
+    plans.reserve(holdings.size());
+    for (int rank = 0; rank < size; ++rank) {
+      for (const auto* band : plans.emplace_back(blocks_of(rank), holdings, rank, 30).to_read()) {
+        filled.insert(band);
+        bytes_read += band->bytes();
+      }
+    }
+    CHECK(bytes_read == std::size_t(80 * std::min(size, 2) + 505 + 1 + (size + 2) / 3));
+    for (std::int64_t reach = 1; reach < size; reach *= shared_read::fan_out) {
+      const auto before = filled;
+      std::map<const block*, int> takers;
+      for (const auto& plan : plans) {
+        for (const auto& [band, donor, index] : plan.to_fetch(reach)) {
+          const auto* origin = &plans[std::size_t(donor)].bands().at(index);
+          REQUIRE((before.contains(origin) && filled.insert(band).second));
+          REQUIRE((origin->name == band->name && origin->region == band->region));
+          REQUIRE(++takers[origin] < shared_read::fan_out);
+        }
+      }
+    }
+    for (const auto& plan : plans) {
+      for (const auto& band : plan.bands()) REQUIRE(filled.contains(&band));
+      CHECK(plan.bands().end()[-2].data + plan.bands().end()[-2].bytes() == &memory[505]);
+    }
+  }
+}
+
+TEST_CASE("the lag counts from the last save that no rank was late with or lost") {
+  lag_watch watch;
+  const auto behind = [&](std::int64_t step, bool is_busy, bool has_failed) {
+    const auto news = watch.note(step, {false, true, is_busy, has_failed});
+    return news ? news->number("steps") : 0;
+  };
+  watch.begin_generation(100);
+  CHECK(behind(110, false, false) == 0);
+  CHECK(behind(120, true, false) == 20);
+  CHECK(behind(130, false, false) == 0);
+  CHECK(behind(140, false, true) == 30);
+  watch.begin_generation(145);
+  CHECK(behind(150, false, false) == 0);
+  CHECK(behind(160, true, false) == 50);
+}

@@ -25,6 +25,8 @@ struct options : membership_rules {
   std::optional<any_store> run_store{};
   /// Another directory or URL for the folder `checkpoints`.
   std::string checkpoint_dir{};
+  /// Puts a cache or encryption around the checkpoints' store, as `store_wrappers` does.
+  std::function<any_store(any_store)> wrap_checkpoints{};
   /// Another directory for the generation records, or the URL of one of the `stores`.
   std::string rendezvous{};
   /// Opens the stores that are not directories, by the scheme of their URLs.
@@ -41,9 +43,14 @@ struct options : membership_rules {
   std::int64_t checkpoint_every = 0;
   bool checkpoint_at_finish = true;
   int keep_checkpoints = 3;
+  /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
+  std::int64_t keep_every = 0;
 
   /// Keeps snapshots in host memory whenever one fault could take a part of the state.
   bool snapshots = true;
+  /// The fewest steps between two snapshots, and between two that are also copied to a peer.
+  std::int64_t snapshot_every = 1;
+  std::int64_t replicate_every = 1;
   /// Commits wait for a snapshot rather than let the loss of a rank or a host cost more than this.
   std::int64_t max_lost_steps = 32;
   /// A file on a tmpfs that the host's processes share, and that outlives them. Without one, a

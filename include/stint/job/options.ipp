@@ -38,6 +38,17 @@ inline void read_foreign_launcher(const environment& variables, options& into) {
   }
 }
 
+/// Only a program that wants the wrappers compiles them. Any other must not write plain text.
+inline void refuse_to_ignore_wrappers(const environment& variables, options& into) {
+  for (const std::string name : {"STINT_CACHE_DIR", "STINT_KEY_COMMAND", "STINT_KEY_FILE"}) {
+    if (!variables.text(name)) continue;
+    into.wrap_checkpoints = [name](const any_store& /*plain*/) -> any_store {
+      throw config_error{"this program ignores " + name +
+                         "; it would have to set options.wrap_checkpoints to store_wrappers{}"};
+    };
+  }
+}
+
 }  // namespace detail
 
 options options::from_environment(const environment& variables) {
@@ -67,6 +78,8 @@ options options::from_environment(const environment& variables) {
   read("HANG_FACTOR", result.hang_factor);
   read("MIN_HANG_TIMEOUT", result.min_hang_timeout);
   read("SNAPSHOTS", result.snapshots);
+  read("SNAPSHOT_EVERY", result.snapshot_every);
+  read("REPLICATE_EVERY", result.replicate_every);
   read("MAX_LOST_STEPS", result.max_lost_steps);
   read("SNAPSHOT_MEMORY", result.snapshot_memory);
   read("RESTART_PROCESSES", result.restart_processes);
@@ -76,6 +89,8 @@ options options::from_environment(const environment& variables) {
   read("FAN_OUT", result.fan_out);
   read("CHECKPOINT_EVERY", result.checkpoint_every);
   read("KEEP_CHECKPOINTS", result.keep_checkpoints);
+  read("KEEP_EVERY", result.keep_every);
+  detail::refuse_to_ignore_wrappers(variables, result);
   read("HOST", result.host);
   read("ADDRESS", result.address);
   read("LOCAL_RANK", result.local_rank);
@@ -114,6 +129,12 @@ void options::validate() const {
           fmt::format("the hang factor must be more than 1, not {:g}", hang_factor));
   require(max_lost_steps >= 1 && max_lost_steps <= 1'000'000'000,
           fmt::format("the most steps to lose must be within 1 to 1e9, not {}", max_lost_steps));
+  for (const auto every : {snapshot_every, replicate_every}) {
+    require(
+        every >= 1 && every <= max_lost_steps,
+        fmt::format("a snapshot interval of {} steps is not within 1 to the {} that may be lost",
+                    every, max_lost_steps));
+  }
   require(!restart_processes || (snapshots && !snapshot_memory.empty()),
           "processes can restart only from snapshots in memory that outlives them: start this "
           "program with `stint run`, or set STINT_SNAPSHOT_MEMORY");

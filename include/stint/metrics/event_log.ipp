@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <condition_variable>
 #include <mutex>
 #include <set>
@@ -183,6 +184,13 @@ std::optional<std::string> notice_of(const event& news) {
   }
   if (news.name == "checkpoint" && news.text("status") == "failed") {
     return fmt::format("the checkpoint of step {} failed: {}", step, cause);
+  }
+  // Ever more rarely, while the store stays behind.
+  if (const auto missed = static_cast<std::uint64_t>(std::clamp(news.number("missed"), 0.0, 1e18));
+      news.name == "lag" && missed > 1 && std::has_single_bit(missed)) {
+    return fmt::format(
+        "{} saves in a row were late or failed; the newest checkpoint is {:.0f} steps behind",
+        missed, news.number("steps"));
   }
   if (news.name == "fatal") {
     return fmt::format("process {:.0f} on {} cannot go on: {}", news.number("pid"),

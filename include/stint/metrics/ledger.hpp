@@ -37,6 +37,8 @@ struct run_summary {
   std::int64_t generations = 0;
   std::int64_t faults = 0;
   std::int64_t checkpoints = 0;
+  std::int64_t missed_saves = 0;  ///< Those that were due while the one before was late or lost.
+  std::int64_t worst_lag = 0;     ///< The most steps that the newest checkpoint was then behind.
   std::vector<recovery_time> recoveries{};
 
   double goodput() const { return allocated > 0 ? productive / allocated : 0; }
@@ -53,6 +55,10 @@ class ledger {
     if (news.name == "step") step(news);
     if (news.name == "finish") finish(news);
     if (news.name == "checkpoint" && news.text("status") == "durable") ++summary_.checkpoints;
+    if (news.name == "lag") {
+      ++summary_.missed_saves;
+      summary_.worst_lag = std::max(summary_.worst_lag, std::int64_t(news.number("steps")));
+    }
     if (news.name == "fault") {
       ++summary_.faults;
       fault_time_ = news.time;

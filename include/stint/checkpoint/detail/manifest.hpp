@@ -93,6 +93,9 @@ inline void require_consistent(const stored_file& file) {
 
 /// Throws `damage_error`, or `config_error` for a format that this release does not know.
 inline manifest decode_manifest(const std::string& text, const std::string& path) {
+  if (text.starts_with("stintenc")) {
+    throw config_error{path + " is encrypted; give its key with --key-file or --key-command"};
+  }
   manifest whole;
   try {
     const auto envelope_bytes = envelope_for("").size();

@@ -32,6 +32,9 @@ class saver {
   /// Whether the staging area is still being written out.
   STINT_INLINE bool busy() const;
 
+  /// Whether the last save has ended in a failure that `flush` has not thrown.
+  STINT_INLINE bool has_failed() const;
+
   /// Waits for this rank's writes, and throws the failure of the last save if it had one.
   STINT_INLINE void flush();
 

@@ -33,6 +33,7 @@ class saver::pipeline {
   const checkpointer_options& options() const { return options_; }
   std::string path() const { return run_.locate(checkpoints_folder); }
   bool busy() const { return busy_; }
+  bool has_failed() const { return !busy_ && failure_; }
   std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
   void reserve(const std::vector<tensor_file>& files, std::size_t held) {
     area_.reserve(files, held);
@@ -191,6 +192,8 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
 void saver::await_copy() noexcept { pipeline_->await_copy(); }
 
 bool saver::busy() const { return pipeline_->busy(); }
+
+bool saver::has_failed() const { return pipeline_->has_failed(); }
 
 void saver::flush() {
   drain();

@@ -33,7 +33,7 @@ class generation_records {
     if (claimed.empty()) return found;
     found.newest = read<claim>(key(claimed.front(), "claim"));
     if (!found.newest || found.newest->protocol != protocol_version) return found;
-    found.beat = read_text(store_, beat_key).value_or("");
+    found.beat = read_beat();
     follow_beat(found);
     found.coordinator_dead = is_dead_(found.newest->coordinator.mark);
     for (const auto generation : claimed) {
@@ -107,6 +107,13 @@ class generation_records {
   }
 
  private:
+  /// It is replaced without a sync, so a crash can tear it, which an encrypting store notices.
+  std::string read_beat() const try {
+    return read_text(store_, beat_key).value_or("");
+  } catch (const damage_error&) {
+    return {};
+  }
+
   static constexpr const char* beat_key = "generations/beat";
   static constexpr const char* id_key = "generations/run";
 

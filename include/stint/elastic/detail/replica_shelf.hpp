@@ -11,7 +11,7 @@
 namespace stint::detail {
 
 /// The first slots of an area hold a process's own snapshots, and the rest its peers'.
-inline constexpr std::int64_t own_slots = 2;
+inline constexpr std::int64_t own_slots = 3;
 
 /// Takes in peers' snapshots. One thread uses it.
 class replica_shelf {

@@ -24,10 +24,18 @@
 namespace stint::detail {
 
 /// Copies this rank's share of the state into its vault, and from there to a keeper, beside the
-/// next steps. A snapshot is *secured* once both copies are complete. It has two slots, so the one
-/// before stays until every rank has secured its successor.
+/// next steps. A snapshot is *secured* once both copies are complete. The one before stays in
+/// its slot until every rank has secured its successor.
 class snapshotter {
  public:
+  /// What to do with a snapshot, and which earlier ones must not be overwritten.
+  struct order {
+    version name;
+    bool replicates = true;
+    version secured;
+    version replicated;  ///< If it differs from `secured`, the snapshots need a third slot.
+  };
+
   snapshotter(const vault& memory, donation_service& donations,
               const std::shared_ptr<copier>& device, fingerprint identity, event_sink on_event)
       : memory_{&memory},
@@ -35,12 +43,14 @@ class snapshotter {
         device_{device},
         identity_{std::move(identity)},
         on_event_{std::move(on_event)},
-        areas_{staging_area{device, place_of(0)}, staging_area{device, place_of(1)}} {}
+        areas_{staging_area{device, place_of(0)}, staging_area{device, place_of(1)},
+               staging_area{device, place_of(2)}} {}
 
   /// Has the memory touched and pinned, and gives the size of one snapshot.
   std::size_t prepare(const state_contents& whole, const mesh& ranks, std::optional<contact> keeper,
-                      std::stop_token stop) {
+                      std::size_t slots, std::stop_token stop) {
     await_secured();
+    slots_ = slots;
     ranks_ = ranks;
     keeper_ = std::move(keeper);
     stop_ = std::move(stop);
@@ -59,20 +69,19 @@ class snapshotter {
     if (lost_link_) std::rethrow_exception(lost_link_);
   }
 
-  /// The state is read-only until `await_copy` returns. No copy of `keep` is overwritten.
-  void take(const state_contents& whole, version name, version keep) {
+  /// The state is read-only until `await_copy` returns.
+  void take(const state_contents& whole, const order& wish) {
     if (whole.revision != planned_revision_) plan(whole);
     await_secured();
     if (!has_memory_) return;
-    const auto first = memory_->label_of(memory_->own_slot(0));
-    const std::size_t index = first && first->at == keep ? 1 : 0;
-    const slot_label label{memory_->own_slot(std::int64_t(index)), 0, name, ranks_.rank(),
+    const auto index = free_slot(wish);
+    const slot_label label{memory_->own_slot(std::int64_t(index)), 0, wish.name, ranks_.rank(),
                            ranks_.size()};
     memory_->invalidate(label.slot);
     copying_ = &areas_[index];
     copying_->begin(files_);
-    thread_.post([this, area = copying_, label, keep] {
-      attempt(label.at.generation, [&] { secure(*area, label, keep); });
+    thread_.post([this, area = copying_, label, wish] {
+      attempt(label.at.generation, [&] { secure(*area, label, wish); });
     });
   }
 
@@ -86,6 +95,14 @@ class snapshotter {
     return {memory_->fd(), vault::offset_of(memory_->own_slot(index))};
   }
 
+  std::size_t free_slot(const order& wish) const {
+    for (std::size_t index = 0; index + 1 < slots_; ++index) {
+      const auto held = memory_->label_of(memory_->own_slot(std::int64_t(index)));
+      if (!held || (held->at != wish.secured && held->at != wish.replicated)) return index;
+    }
+    return slots_ - 1;
+  }
+
   void plan(const state_contents& whole) {
     await_secured();
     files_ = plan_shards(whole.blocks, ranks_);
@@ -93,11 +110,11 @@ class snapshotter {
     thread_.post([this, held = whole.bytes(), generation = whole.confirmed_in] {
       has_memory_ = false;
       attempt(generation, [&] {
-        for (auto index = 0; index < own_slots; ++index) {
-          const auto slot = memory_->own_slot(index);
+        for (std::size_t index = 0; index < slots_; ++index) {
+          const auto slot = memory_->own_slot(std::int64_t(index));
           if (!memory_->label_of(slot)) memory_->invalidate(slot);  // So that the label has a page.
         }
-        for (auto& each : areas_) each.reserve(files_, held);
+        for (auto& each : std::span{areas_}.first(slots_)) each.reserve(files_, held);
         has_memory_ = true;
       });
     });
@@ -116,7 +133,7 @@ class snapshotter {
     on_event_({"warning", generation, {{"cause", cause}}});
   }
 
-  void secure(staging_area& area, slot_label label, version keep) {
+  void secure(staging_area& area, slot_label label, const order& wish) {
     const auto range = device_->trace("stint: secure snapshot");
     area.queue_copies();
     manifest receipt{label.at, label.ranks, {}, identity_};
@@ -131,7 +148,8 @@ class snapshotter {
     memory_->write(label.slot, label.image_bytes, bytes_of(text));
     memory_->complete(label);
 
-    if (!keeper_) return;
+    if (!keeper_ || !wish.replicates) return;
+    const auto keep = wish.replicated;
     for (std::uint64_t at = 0; at < label.image_bytes; at += chunk_bytes) {
       const std::span part{area.data() + at, std::min(chunk_bytes, label.image_bytes - at)};
       donations_->put_replica(*keeper_, label, keep, at, part, stop_);
@@ -149,6 +167,7 @@ class snapshotter {
 
   // The training thread touches these only while the other has nothing to do.
   mesh ranks_;
+  std::size_t slots_ = 2;
   std::optional<contact> keeper_;
   std::stop_token stop_;
   std::vector<tensor_file> files_;

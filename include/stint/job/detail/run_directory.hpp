@@ -46,6 +46,7 @@ inline any_store open_checkpoints(const options& setup, const any_store& run) {
   if (!is_users_own && scheme_of(opened.locate("")).empty()) {
     directory_store::writable(opened.locate(checkpoints_folder));
   }
+  if (setup.wrap_checkpoints) opened = setup.wrap_checkpoints(opened);
   require_own_checkpoints(opened, setup.fingerprint);
   return opened;
 }

@@ -12,6 +12,7 @@
 #include <stint/elastic/detail/futility.hpp>
 #include <stint/elastic/detail/secret.hpp>
 #include <stint/elastic/detail/step_times.hpp>
+#include <stint/job/detail/lag_watch.hpp>
 #include <stint/job/detail/last_resort.hpp>
 #include <stint/job/detail/run_directory.hpp>
 #include <stint/job/detail/salvager.hpp>
@@ -34,11 +35,11 @@ struct services {
         events{std::make_shared<journal>(run, setup)},
         fate{std::make_shared<last_resort>(events, setup)},
         records{rendezvous},
-        checkpoints{
-            checkpoint_store,
-            device,
-            {setup.keep_checkpoints, setup.hang_timeout, sink(),
-             std::bind_front(&generation_records::has_successor, records), setup.fingerprint}},
+        checkpoints{checkpoint_store,
+                    device,
+                    {setup.keep_checkpoints, setup.hang_timeout, sink(),
+                     std::bind_front(&generation_records::has_successor, records),
+                     setup.fingerprint, setup.keep_every}},
         memory{setup.snapshots ? setup.snapshot_memory : "", setup.local_rank, run_id()},
         donations{random_bits() | 1U, setup.address, secret, device, memory, setup, on_stranger()},
         snapshots{memory, donations, device, setup.fingerprint, sink()},
@@ -69,6 +70,7 @@ struct services {
   detail::sections sections;
   futility_guard futility;
   step_times steps;
+  lag_watch lag;
   std::string testimony;  ///< The calls of a step that stalled.
   std::optional<instant> replacements_due;
   int failed_final_saves = 0;
@@ -124,6 +126,9 @@ struct services {
     for (const auto& each : setup.overlays) add(each);
     if (setup.placement == rank_order::hostname) result.live_fingerprint["placement"] = "hostname";
     if (!setup.confine.empty()) result.live_fingerprint["confine"] = setup.confine;
+    if (setup.replicate_every > setup.snapshot_every) {
+      result.live_fingerprint["replicate_every"] = std::to_string(setup.replicate_every);
+    }
     if (setup.restart_processes) result.live_fingerprint["restart_processes"] = "on";
     return result;
   }

@@ -178,6 +178,7 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
       members, whole, mesh_, rescue.is_anything_split(),
       [&] { return take_inventory(members, job_->donations, job_->memory); });
   state_ = &whole;
+  job_->lag.begin_generation(step());
   if (setup.checkpoint_every > 0 && !memory_use) job_->checkpoints.prepare(whole, mesh_);
   watchdog_->progress(setup.hang_timeout);
 
@@ -206,13 +207,15 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   });
   watchdog_->check();
 
-  const step_vote flags{report.skip, save_is_due, save_is_due && job_->checkpoints.busy()};
+  const step_vote flags{report.skip, save_is_due, save_is_due && job_->checkpoints.busy(),
+                        save_is_due && job_->checkpoints.has_failed()};
   auto mine = tally::of(mesh_.rank(), flags.text());
   // Two passes over the state's memory behind one step would hold up the next.
   const auto& snapshots = job_->snapshot_times;
   const bool prepares = snapshots.is_on() && every > 0 && steps_made_ == 1;
   const bool is_taken = (save_is_due || prepares) && every > 2 && snapshots.is_on();
-  mine.busy = snapshots.is_busy() || (is_taken && !snapshots.must_wait_at(next.step));
+  mine.busy = snapshots.is_busy() || snapshots.is_early(next.step) ||
+              (is_taken && !snapshots.must_wait_at(next.step));
   const auto votes = vote(round_kind::step, std::move(mine));
   const auto agreed = step_vote::outcome(votes);
   whole.invalidate();
@@ -222,6 +225,9 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   record_step(report, agreed.skip);
 
   if (!votes.busy) blocked_ += time_taken([&] { job_->snapshot_times.take(whole); });
+  if (auto lag = agreed.save ? job_->lag.note(next.step, agreed) : std::nullopt) {
+    record(*std::move(lag));
+  }
   if (agreed.save && agreed.writer_is_busy) {
     record(
         {"checkpoint", number_, {{"step", next.step}, {"status", "skipped"}, {"blocked_s", 0.0}}});

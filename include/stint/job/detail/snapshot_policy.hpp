@@ -17,8 +17,9 @@
 
 namespace stint::detail {
 
-/// Decides whether a generation takes snapshots, and when: after its restore, and after each step
-/// at which all ranks have secured the last. A commit waits for that only to keep `max_lost_steps`.
+/// Decides whether a generation takes snapshots, and when: after its restore, and after a step at
+/// which one is due and all ranks have secured the last. A commit waits for that only to keep
+/// `max_lost_steps`.
 class snapshot_policy {
  public:
   snapshot_policy(snapshotter& taker, const options& setup) : taker_{&taker}, setup_{&setup} {}
@@ -39,20 +40,27 @@ class snapshot_policy {
     const auto keepers = choose_keepers(all.members());
     std::optional<contact> keeper;
     if (!keepers.empty()) keeper = all.member(keepers[std::size_t(ranks.rank())]).state_contact();
-    const auto bytes = taker_->prepare(whole, ranks, keeper, all.place().stop);
+    is_tiered_ = keeper && setup_->replicate_every > setup_->snapshot_every;
+    const auto bytes = taker_->prepare(whole, ranks, keeper, slots(), all.place().stop);
     auto news =
         describe(all.members(), keepers, all.agree(std::to_string(bytes)).by_rank(ranks.size()));
     // The last snapshot may have been cut short, so what is safest is a matter of what is there.
     const auto oldest = whole.at.step - setup_->max_lost_steps;
-    secured_ = best_to_keep(inventory(), oldest, whole.at.step).value_or(version{0, oldest});
-    pending_ = {all.place().generation, whole.at.step};
-    taker_->take(whole, pending_, secured_);
+    const auto safest =
+        best_to_keep(inventory(), oldest, whole.at.step).value_or(version{0, oldest});
+    last_ = {{all.place().generation, whole.at.step}, true, is_tiered_ ? whole.at : safest, safest};
+    taker_->take(whole, last_);
     is_on_ = true;
     return news;
   }
 
   bool must_wait_at(std::int64_t step) const {
-    return is_on_ && step - secured_.step >= setup_->max_lost_steps;
+    return is_on_ && step - last_.replicated.step >= setup_->max_lost_steps;
+  }
+
+  bool is_early(std::int64_t step) const {
+    return is_on_ && step - last_.name.step < setup_->snapshot_every &&
+           !(is_tiered_ && is_replica_due(step));
   }
 
   bool is_busy() const {
@@ -65,21 +73,30 @@ class snapshot_policy {
   /// After a step in whose vote no rank was busy.
   void take(const state_contents& whole) {
     if (!is_on_) return;
-    secured_ = std::exchange(pending_, whole.at);
-    taker_->take(whole, pending_, secured_);
+    last_ = {whole.at, !is_tiered_ || is_replica_due(whole.at.step), last_.name, newest_replica()};
+    taker_->take(whole, last_);
   }
 
  private:
+  std::size_t slots() const { return is_tiered_ ? 3 : 2; }
+
+  version newest_replica() const { return last_.replicates ? last_.name : last_.replicated; }
+
+  bool is_replica_due(std::int64_t step) const {
+    return step - newest_replica().step >= setup_->replicate_every;
+  }
+
   event describe(const std::vector<process>& members, const std::vector<int>& keepers,
                  const std::vector<std::string>& shares) const {
     std::map<std::string, std::int64_t> by_host;
     std::int64_t fullest = 0;
     for (std::size_t rank = 0; rank < members.size(); ++rank) {
-      const auto add_to = [&](const process& holder) {
-        fullest = std::max(fullest, by_host[holder.host] += own_slots * std::stoll(shares[rank]));
+      const auto add_to = [&](const process& holder, std::size_t copies) {
+        const auto bytes = static_cast<std::int64_t>(copies) * std::stoll(shares[rank]);
+        fullest = std::max(fullest, by_host[holder.host] += bytes);
       };
-      add_to(members[rank]);
-      if (!keepers.empty()) add_to(members[std::size_t(keepers[rank])]);
+      add_to(members[rank], slots());
+      if (!keepers.empty()) add_to(members[std::size_t(keepers[rank])], 2);
     }
     const auto& path = setup_->snapshot_memory;
     event news{
@@ -99,8 +116,8 @@ class snapshot_policy {
   snapshotter* taker_;
   const options* setup_;
   bool is_on_ = false;
-  version secured_;
-  version pending_;
+  bool is_tiered_ = false;  ///< Some snapshots get no replica.
+  snapshotter::order last_;
 };
 
 }  // namespace stint::detail

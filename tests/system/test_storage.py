@@ -1,0 +1,86 @@
+"""What a job does with the store of its checkpoints: keys, retention, and a store that lags."""
+
+import secrets
+
+import pytest
+
+from support import TINY_GPT, Job, checkpoints, contents, paced, run_to_end, stint, stint_json
+
+
+@pytest.fixture
+def keys(tmp_path):
+    files = [tmp_path / "old.key", tmp_path / "new.key"]
+    for each in files:
+        each.write_text(secrets.token_hex(32))
+    return files
+
+
+def refusal(run_dir, options, program):
+    before = contents(run_dir / "checkpoints")
+    with Job(run_dir, options, program) as job:
+        assert job.wait() == 2
+    assert contents(run_dir / "checkpoints") == before
+    return job.output
+
+
+def test_a_run_is_encrypted_resumed_exported_and_given_a_new_key(tmp_path, keys):
+    (old, new), run = keys, tmp_path / "run"
+    trainer = f"{TINY_GPT} --exact --steps"
+    jobs = [run_to_end(run, f"-n 2 --key-file {old}", f"{trainer} 10")]
+    assert not any(b"wte.weight" in data for data in contents(run).values())
+    assert "is encrypted; give its key" in refusal(run, "-n 2", f"{trainer} 20")
+    assert "key" in refusal(run, f"-n 2 --key-file {new}", f"{trainer} 20")
+
+    rotation = ["--key-file", new, "--former-key-file", old]
+    assert stint_json("checkpoint", "rewrap", run, *rotation) == {"keys": 1}
+    jobs.append(run_to_end(run, f"-n 3 --key-file {new}", f"{trainer} 20"))
+    newest = checkpoints(run)[-1][1]
+    assert stint_json("checkpoint", "verify", newest, "--key-file", new)["ok"]
+    assert stint("checkpoint", "verify", newest, "--key-file", old).returncode == 2
+    stint_json("checkpoint", "export", newest, tmp_path / "ours", "--key-file", new)
+
+    for steps in (10, 20):
+        run_to_end(tmp_path / "plain", "-n 1", f"{trainer} {steps}")
+    stint_json("checkpoint", "export", checkpoints(tmp_path / "plain")[-1][1], tmp_path / "theirs")
+    assert contents(tmp_path / "ours") == contents(tmp_path / "theirs") != {}
+    said = str(contents(run)) + "".join(job.output for job in jobs)
+    assert not any(key.read_text() in said for key in keys)
+
+
+def test_a_key_is_never_ignored(tmp_path, keys):
+    assert "ignores STINT_KEY_FILE" in refusal(tmp_path, f"-n 2 --key-file {keys[0]}", "minimal")
+    run_to_end(tmp_path, "-n 1", f"{TINY_GPT} --steps 2")
+    output = refusal(tmp_path, f"-n 1 --key-file {keys[0]}", f"{TINY_GPT} --steps 4")
+    assert "is not encrypted" in output
+
+
+def test_one_checkpoint_in_so_many_steps_stays_for_good(tmp_path):
+    for steps in (4, 8, 12, 16, 20, 24, 28):
+        options = "-n 1 --keep-checkpoints 2 --keep-every 10"
+        run_to_end(tmp_path, options, f"{TINY_GPT} --steps {steps} --sample 0")
+    assert [step for step, _ in checkpoints(tmp_path)] == [12, 20, 24, 28]
+
+
+def test_training_goes_on_without_its_store_and_says_how_far_that_lags(tmp_path):
+    run, apart = tmp_path / "run", tmp_path / "apart"
+    (tmp_path / "disk").mkdir()
+    apart.symlink_to(tmp_path / "disk")
+
+    def point_at(target):
+        (tmp_path / "link").symlink_to(target)
+        (tmp_path / "link").replace(apart)
+
+    with Job(run, f"-n 2 --checkpoint-dir {apart}", paced(10**8, "--checkpoint-every 20")) as job:
+        job.wait_for(lambda: checkpoints(apart))
+        point_at("/dev/null")
+        job.wait_for(lambda: "8 saves in a row were late or failed" in job.output)
+        stranded = checkpoints(tmp_path / "disk")[-1][0]
+        lag = job.events("lag")[-1]
+        assert lag["step"] - lag["steps"] <= stranded
+        assert lag["steps"] >= 20 * lag["missed"]
+        point_at(tmp_path / "disk")
+        job.wait_for(lambda: checkpoints(apart)[-1][0] > lag["step"])
+        assert len(job.events("generation")) == 1
+    report = stint_json("report", run)
+    assert report["missed_saves"] >= 8
+    assert report["worst_lag_steps"] >= lag["steps"]
