@@ -19,7 +19,7 @@ target_compile_options(gpt PRIVATE -O3 -fopenmp-simd -fno-math-errno -fno-trappi
                        -ffp-contract=fast $<$<BOOL:${STINT_NATIVE}>:-march=native>)
 
 add_library(gpt_settings STATIC gpt/settings.cpp)
-target_link_libraries(gpt_settings PUBLIC example_common PRIVATE stint_command_line)
+target_link_libraries(gpt_settings PUBLIC example_common PRIVATE stint_command_line stint_known_stores)
 target_compile_options(gpt_settings PRIVATE -O0)
 
 add_executable(train_gpt gpt/train_gpt.cpp)

@@ -1,45 +1,43 @@
 #pragma once
 
 #include <fmt/core.h>
-#include <xxhash.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/error.hpp>
+#include <stint/data/token_dataset.hpp>
 
 #include "parts.hpp"
+#include "stores.hpp"
 
 namespace gpt {
 
-/// A file of bytes: the first nine tenths to train on, the rest to validate with.
+/// Text or token files: the first nine tenths to train on, the rest to validate with. A sample is
+/// the window that starts at a token.
 class corpus {
  public:
-  corpus(const std::string& path, std::size_t context)
-      : text_{read(path)}, context_{context}, split_{text_.size() * 9 / 10} {
-    if (text_.empty()) throw stint::config_error{"the data file " + path + " is empty"};
-    if (text_.size() - split_ <= context) {
-      throw stint::config_error{
-          fmt::format("the data file {} has {} bytes, but a context of {} needs at least {}", path,
-                      text_.size(), context, 10 * context + 1)};
-    }
+  corpus(const std::string& location, const architecture& shape)
+      : windows_{open(location, shape)},
+        context_{shape.context},
+        tokens_{windows_.samples() + context_},
+        split_{tokens_ * 9 / 10} {
+    if (tokens_ - split_ > context_) return;
+    throw stint::config_error{
+        fmt::format("the data {} has {} tokens, but a context of {} needs at least {}", location,
+                    tokens_, context_, 10 * context_ + 1)};
   }
 
-  std::string identity() const {
-    return fmt::format("{} bytes with hash {:016x}", text_.size(),
-                       XXH3_64bits(text_.data(), text_.size()));
+  stint::token_dataset training() const {
+    return windows_.subset({0, static_cast<std::int64_t>(split_ - context_)});
   }
-
-  /// A sample is the window that starts at that byte.
-  std::uint64_t training_samples() const { return split_ - context_; }
 
   /// Windows that do not overlap, spread evenly if there are more than `most`.
   std::vector<std::uint64_t> validation_samples(std::size_t most) const {
-    const auto windows = (text_.size() - split_ - 1) / context_;
+    const auto windows = (tokens_ - split_ - 1) / context_;
     std::vector<std::uint64_t> starts(std::min(windows, most));
     for (std::size_t i = 0; i < starts.size(); ++i) {
       starts[i] = split_ + i * windows / starts.size() * context_;
@@ -47,33 +45,28 @@ class corpus {
     return starts;
   }
 
-  batch gather(std::span<const std::uint64_t> samples) const {
-    batch result{context_};
-    for (const auto start : samples) {
-      const auto* window = &text_[start];
-      result.inputs.insert(result.inputs.end(), window, window + context_);
-      result.targets.insert(result.targets.end(), window + 1, window + context_ + 1);
-    }
-    return result;
+  batch read(std::span<const std::uint64_t> samples) const {
+    return as_batch(windows_.read({samples.begin(), samples.end()}));
+  }
+
+  batch as_batch(stint::token_batch rows) const {
+    return {context_, std::move(rows.inputs), std::move(rows.targets)};
   }
 
  private:
-  static std::vector<std::uint8_t> read(const std::string& path) {
-    std::error_code problem;
-    const auto size = std::filesystem::file_size(path, problem);
-    std::vector<std::uint8_t> bytes(problem ? 0 : size);
-    std::ifstream file{path, std::ios::binary};
-    if (!problem && !file.read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) {
-      problem = {errno, std::generic_category()};
-    }
-    if (problem) {
-      throw stint::config_error{"cannot read the data file " + path + ": " + problem.message()};
-    }
-    return bytes;
+  static stint::token_dataset open(const std::string& location, const architecture& shape) {
+    const auto [folder, name] = open_parent(location);
+    return {folder,
+            {name},
+            {.context = static_cast<std::int64_t>(shape.context),
+             .stride = 1,
+             .vocabulary = static_cast<std::int32_t>(shape.vocabulary),
+             .threads = stint::detail::scheme_of(location).empty() ? 1 : 8}};
   }
 
-  std::vector<std::uint8_t> text_;
+  stint::token_dataset windows_;
   std::size_t context_;
+  std::size_t tokens_;
   std::size_t split_;
 };
 

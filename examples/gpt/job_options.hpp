@@ -5,15 +5,15 @@
 #include <string>
 
 #include <stint/job/options.hpp>
+#include <stint/store/wrappers.hpp>
 
-#include "corpus.hpp"
 #include "settings.hpp"
 #include "stores.hpp"
 
 namespace gpt {
 
 /// The environment's options, and what the command line adds to them.
-inline stint::options job_options(const settings& given, const corpus& text) {
+inline stint::options job_options(const settings& given, const std::string& data_identity) {
   auto options = stint::options::from_environment();
   if (const auto tensor = static_cast<int>(given.tensor_ranks); tensor > 1) {
     if (options.ranks % tensor != 0) {
@@ -26,14 +26,18 @@ inline stint::options job_options(const settings& given, const corpus& text) {
   options.checkpoint_every = given.checkpoint_every;
   options.notices = true;
   options.stores = known_stores();
-  options.fingerprint = {{"--data", text.identity()},
+  options.wrap_checkpoints = stint::store_wrappers{};
+  options.fingerprint = {{"--data", data_identity},
                          {"--seed", std::to_string(given.seed)},
                          {"--layers", std::to_string(given.shape.layers)},
                          {"--heads", std::to_string(given.shape.heads)},
                          {"--width", std::to_string(given.shape.width)},
-                         {"--context", std::to_string(given.shape.context)}};
+                         {"--context", std::to_string(given.shape.context)},
+                         {"--vocabulary", std::to_string(given.shape.vocabulary)}};
   options.live_fingerprint = {{"--steps", std::to_string(given.training.steps)},
                               {"--batch", std::to_string(given.batch)},
+                              {"--rate", fmt::format("{}", given.training.peak_rate)},
+                              {"--logits", given.logits_file.empty() ? "off" : "on"},
                               {"--validate-every", std::to_string(given.validate_every)},
                               {"--device", given.device},
                               {"--exact", given.exact ? "on" : "off"},

@@ -103,7 +103,7 @@ struct add_parts {
 // Layers.
 
 struct embed {
-  const std::uint8_t* text;
+  const std::int32_t* text;
   const float* tokens;
   const float* positions;
   size_t width;
@@ -111,7 +111,7 @@ struct embed {
   float* x;
 
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
-    const float* token = tokens + text[row] * width;
+    const float* token = tokens + size_t(text[row]) * width;
     const float* position = positions + row % length * width;
     team.each(width, [&](size_t i) { x[row * width + i] = token[i] + position[i]; });
   }
@@ -119,7 +119,7 @@ struct embed {
 
 /// Each row of the table looks for its own tokens, so that no sum depends on the order of threads.
 struct embed_backward {
-  const std::uint8_t* text;
+  const std::int32_t* text;
   size_t count;
   const float* dx;
   size_t width;
@@ -127,7 +127,7 @@ struct embed_backward {
 
   STINT_HOST_DEVICE void operator()(auto team, size_t token) const {
     for (size_t row = 0; row < count; ++row) {
-      if (text[row] != token) continue;
+      if (size_t(text[row]) != token) continue;
       team.each(width, [&](size_t i) { dtokens[token * width + i] += dx[row * width + i]; });
     }
   }
@@ -264,7 +264,7 @@ struct softmax_backward {
 template <class Real>
 struct cross_entropy {
   const float* logits;
-  const std::uint8_t* targets;
+  const std::int32_t* targets;
   size_t width;
   float scale;
   float* losses;

@@ -54,6 +54,10 @@ class model {
   /// Calls `on_gradient` with each index into `parameters` once all that sets it has been queued.
   void backward(const std::function<void(std::size_t)>& on_gradient);
 
+  /// Waits for the stream. A row for each input, of the last pass.
+  std::vector<float> logits();
+
+  /// Only for a vocabulary of bytes.
   std::string generate(std::string prompt, std::size_t count, std::uint64_t seed);
 
  private:
@@ -77,7 +81,7 @@ class model {
   std::vector<std::shared_ptr<std::byte>> activations_;
   workspace<real> at_;
   /// The inputs, and from `capacity_` on the targets.
-  std::optional<mirrored<typename Engine::device_type, std::uint8_t>> text_;
+  std::optional<mirrored<typename Engine::device_type, std::int32_t>> text_;
   std::size_t rows_ = 0;  ///< Of the last batch.
   std::size_t length_ = 0;
 };

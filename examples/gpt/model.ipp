@@ -15,7 +15,8 @@ namespace gpt {
 /// Those that one of so many tensor ranks holds.
 inline std::size_t count_parameters(const architecture& shape, std::size_t ranks = 1) {
   const auto w = shape.width;
-  return (vocabulary + shape.context + 2) * w + shape.layers * ((12 * w + 7) * w / ranks + 6 * w);
+  return (shape.vocabulary + shape.context + 2) * w +
+         shape.layers * ((12 * w + 7) * w / ranks + 6 * w);
 }
 
 /// Draws a whole parameter, and appends the part that `rank` holds.
@@ -74,7 +75,7 @@ model<Engine>::model(Engine& engine, const architecture& shape, tensor_split spl
                             take(name + ".bias", {w}, {})};
   };
 
-  tokens_ = take("wte.weight", {std::int64_t{vocabulary}, w}, usual);
+  tokens_ = take("wte.weight", {static_cast<std::int64_t>(shape.vocabulary), w}, usual);
   positions_ = take("wpe.weight", {static_cast<std::int64_t>(shape.context), w}, usual);
   for (std::size_t layer = 0; layer < shape.layers; ++layer) {
     const auto h = "h." + std::to_string(layer);
@@ -144,8 +145,8 @@ void model<Engine>::reserve(std::size_t sequences) {
   if (split_.ranks > 1 && split_.adds_in_rank_order) give(at_.all_partials, split_.ranks * w);
   give(at_.scores, shape_.context);
   give(at_.dscores, shape_.context);
-  give(at_.logits, vocabulary);
-  give(at_.dlogits, vocabulary);
+  give(at_.logits, shape_.vocabulary);
+  give(at_.dlogits, shape_.vocabulary);
   give(at_.losses, 1);
   give(at_.loss_parts, 1);
   text_.emplace(engine_->device(), 2 * tokens);
@@ -164,7 +165,7 @@ void model<Engine>::find_logits(const batch& text) {
   rows_ = text.inputs.size();
   length_ = text.length;
   if (rows_ > capacity_) throw stint::config_error{"the batch is larger than what was reserved"};
-  text_->write(engine_->stream(), [&](std::span<std::uint8_t> to) {
+  text_->write(engine_->stream(), [&](std::span<std::int32_t> to) {
     std::ranges::copy(text.inputs, to.data());
     std::ranges::copy(text.targets, to.data() + capacity_);
   });
@@ -175,8 +176,8 @@ void model<Engine>::find_logits(const batch& text) {
   for (const auto& b : blocks_) pass.forward(b);
   pass.forward(final_norm_);
   engine_->multiply(pass.rows_of(final_norm_.output, w),
-                    matrices<real>{tokens_.operand, vocabulary, w}.t(),
-                    pass.rows_of(at_.logits, vocabulary));
+                    matrices<real>{tokens_.operand, shape_.vocabulary, w}.t(),
+                    pass.rows_of(at_.logits, shape_.vocabulary));
 }
 
 template <class Engine>
@@ -185,8 +186,8 @@ void model<Engine>::forward(const batch& text, double* total, float scale) {
   if (text.inputs.empty()) return;
   find_logits(text);
   engine_->for_each_row(
-      rows_, kernels::cross_entropy<real>{at_.logits, text_->data() + capacity_, vocabulary, scale,
-                                          at_.losses, at_.dlogits});
+      rows_, kernels::cross_entropy<real>{at_.logits, text_->data() + capacity_, shape_.vocabulary,
+                                          scale, at_.losses, at_.dlogits});
   add_up(*engine_, rows_, kernels::element<float>{at_.losses}, at_.loss_parts, total);
 }
 
@@ -205,11 +206,11 @@ void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient
 
   const auto w = shape_.width;
   const layers pass{*engine_, tensor_group_, shape_, at_, rows_, length_};
-  const auto dlogits = pass.rows_of(at_.dlogits, vocabulary);
-  engine_->multiply(dlogits, matrices<real>{tokens_.operand, vocabulary, w},
+  const auto dlogits = pass.rows_of(at_.dlogits, shape_.vocabulary);
+  engine_->multiply(dlogits, matrices<real>{tokens_.operand, shape_.vocabulary, w},
                     pass.rows_of(at_.narrow, w));
   engine_->multiply(dlogits.t(), pass.rows_of(final_norm_.output, w),
-                    matrices<float>{tokens_.gradient, vocabulary, w});
+                    matrices<float>{tokens_.gradient, shape_.vocabulary, w});
   engine_->for_each(rows_ * w, kernels::clear<float>{at_.residual});
   pass.backward(final_norm_, at_.narrow);
   for (auto layer = blocks_.size(); layer-- > 0;) {
@@ -220,22 +221,36 @@ void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient
   engine_->sum_columns(rows_ / length_, length_ * w, kernels::element<float>{at_.residual},
                        positions_.gradient);
   engine_->for_each_row(
-      vocabulary, kernels::embed_backward{text_->data(), rows_, at_.residual, w, tokens_.gradient});
+      shape_.vocabulary,
+      kernels::embed_backward{text_->data(), rows_, at_.residual, w, tokens_.gradient});
   report_down_to(tokens_);
+}
+
+template <class Engine>
+std::vector<float> model<Engine>::logits() {
+  std::vector<float> rows(rows_ * shape_.vocabulary);
+  if (tensor_group_) tensor_group_->wait();
+  engine_->device().copy(rows.data(), at_.logits, rows.size() * sizeof(float), engine_->stream());
+  engine_->stream().synchronize();
+  return rows;
 }
 
 template <class Engine>
 std::string model<Engine>::generate(std::string prompt, std::size_t count, std::uint64_t seed) {
   constexpr float temperature = 0.8F;
   std::mt19937_64 random{seed};
-  std::vector<float> odds(vocabulary);
+  std::vector<float> odds(shape_.vocabulary);
   reserve(1);
   for (std::size_t i = 0; i < count; ++i) {
     const auto length = std::min(prompt.size(), shape_.context);
-    find_logits({length, {prompt.end() - std::ptrdiff_t(length), prompt.end()}});
+    batch text{length};
+    for (const char byte : prompt.substr(prompt.size() - length)) {
+      text.inputs.push_back(static_cast<unsigned char>(byte));
+    }
+    find_logits(text);
     if (tensor_group_) tensor_group_->wait();
-    engine_->device().copy(odds.data(), at_.logits + (length - 1) * vocabulary,
-                           vocabulary * sizeof(float), engine_->stream());
+    engine_->device().copy(odds.data(), at_.logits + (length - 1) * shape_.vocabulary,
+                           shape_.vocabulary * sizeof(float), engine_->stream());
     engine_->stream().synchronize();
     const float largest = std::ranges::max(odds);
     for (auto& each : odds) each = std::exp((each - largest) / temperature);

@@ -13,21 +13,29 @@
 // What a model is made of. All pointers are to the device's memory.
 namespace gpt {
 
-/// Tokens are bytes, so any file can be learned.
-inline constexpr std::size_t vocabulary = 256;
-
 struct architecture {
   std::size_t layers = 4;
   std::size_t heads = 4;
   std::size_t width = 128;
   std::size_t context = 64;
+  std::size_t vocabulary = 256;  ///< With bytes as tokens, any file can be learned.
 };
 
 /// Sequences of one length, one after another, and the token that follows each position.
 struct batch {
   std::size_t length = 0;
-  std::vector<std::uint8_t> inputs{};
-  std::vector<std::uint8_t> targets{};
+  std::vector<std::int32_t> inputs{};
+  std::vector<std::int32_t> targets{};
+
+  std::size_t sequences() const { return inputs.size() / length; }
+
+  batch sequence(std::size_t index) const {
+    const auto begin = static_cast<std::ptrdiff_t>(index * length);
+    const auto end = begin + static_cast<std::ptrdiff_t>(length);
+    return {length,
+            {inputs.begin() + begin, inputs.begin() + end},
+            {targets.begin() + begin, targets.begin() + end}};
+  }
 };
 
 /// Some elements of the model's flat arrays.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "command_line.hpp"
+#include "pretrained.hpp"
 
 namespace gpt {
 
@@ -10,21 +11,34 @@ std::optional<settings> read_settings(int argc, char** argv,
                                       const std::vector<std::string>& devices) {
   settings result;
   result.device = devices.front();
-  CLI::App app{"Trains a GPT-2 on the bytes of a file. Start it with `stint run`.", "train_gpt"};
+  CLI::App app{"Trains a GPT-2 on text or token files. Start it with `stint run`.", "train_gpt"};
   const auto number = [&](const char* flag, auto& value, std::int64_t least, std::int64_t most,
                           const char* help) {
     return app.add_option(flag, value, help)->check(CLI::Range(least, most))->capture_default_str();
   };
   constexpr std::int64_t many = 1'000'000'000;
-  app.add_option("--data", result.data, "The text to learn")->required()->type_name("FILE");
-  number("--steps", result.training.steps, 1, many, "Train up to this step")
+  app.add_option("--data", result.data,
+                 "Text, or llm.c or nanoGPT tokens; a path or a URL, with * in its name for many")
+      ->required()
+      ->type_name("FILE");
+  number("--steps", result.training.steps, 0, many, "Train up to this step; 0 only validates")
       ->required()
       ->default_str("");
   number("--batch", result.batch, 1, 1 << 20, "Sequences in a step, over all ranks");
   number("--layers", result.shape.layers, 1, 1024, "Transformer blocks");
   number("--heads", result.shape.heads, 1, 1024, "Attention heads");
   number("--width", result.shape.width, 1, 1 << 16, "Embedding width");
-  number("--context", result.shape.context, 1, 1 << 16, "Bytes in a sequence");
+  number("--context", result.shape.context, 1, 1 << 16, "Tokens in a sequence");
+  number("--vocabulary", result.shape.vocabulary, 1, 1 << 24, "Distinct tokens");
+  app.add_option("--rate", result.training.peak_rate, "The peak learning rate")
+      ->check(CLI::Range(0.0, 1.0))
+      ->capture_default_str();
+  app.add_option("--init-from", result.init_from,
+                 "A GPT-2's safetensors, which also give the shape")
+      ->type_name("PATH");
+  app.add_option("--logits", result.logits_file,
+                 "Write those of the first validation window, as fp32")
+      ->type_name("FILE");
   number("--seed", result.seed, 0, INT64_MAX, "For the weights and the order of the data");
   number("--checkpoint-every", result.checkpoint_every, 0, many, "Steps; 0 for the last only")
       ->envname("STINT_CHECKPOINT_EVERY");
@@ -37,6 +51,19 @@ std::optional<settings> read_settings(int argc, char** argv,
       ->check(CLI::IsMember(devices))
       ->capture_default_str();
   if (!parse_command_line(app, argc, argv)) return std::nullopt;
+  if (app.count("--rate") > 0) result.training.final_rate = result.training.peak_rate / 10;
+  if (!result.init_from.empty()) {
+    const auto stored = pretrained{result.init_from}.shape();
+    const auto adopt = [&](const char* flag, std::size_t architecture::* field) {
+      if (app.count(flag) == 0) result.shape.*field = stored.*field;
+    };
+    adopt("--layers", &architecture::layers);
+    adopt("--heads", &architecture::heads);
+    adopt("--width", &architecture::width);
+    adopt("--context", &architecture::context);
+    adopt("--vocabulary", &architecture::vocabulary);
+  }
+  if (result.shape.vocabulary != architecture{}.vocabulary) result.sample_bytes = 0;
   if (result.shape.width % result.shape.heads != 0) {
     throw stint::config_error{fmt::format("--width {} is not a multiple of --heads {}",
                                           result.shape.width, result.shape.heads)};

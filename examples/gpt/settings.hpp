@@ -13,6 +13,8 @@ namespace gpt {
 struct settings {
   std::string data;
   std::string device;
+  std::string init_from;
+  std::string logits_file;
   architecture shape;
   recipe training;
   std::int64_t batch = 12;

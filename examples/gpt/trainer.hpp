@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <optional>
+#include <stint/data/data_loader.hpp>
 #include <stint/stint.hpp>
 
 #include "adamw.hpp"
@@ -14,6 +16,7 @@
 #include "job_options.hpp"
 #include "partition.hpp"
 #include "placement.hpp"
+#include "pretrained.hpp"
 #include "progress.hpp"
 #include "settings.hpp"
 
@@ -28,19 +31,19 @@ class trainer {
  public:
   explicit trainer(const settings& given)
       : settings_{given},
-        text_{given.data, given.shape.context},
-        options_{job_options(given, text_)},
+        text_{given.data, given.shape},
+        loader_{text_.training(), given.seed},
+        options_{job_options(given, text_.training().identity())},
         engine_{options_.local_rank},
         model_{
             engine_, given.shape, {.ranks = given.tensor_ranks, .adds_in_rank_order = given.exact}},
-        optimizer_{engine_, model_, given.training, /*copies_weights=*/given.zero},
-        sampler_{text_.training_samples(), given.seed} {
+        optimizer_{engine_, model_, given.training, /*copies_weights=*/given.zero} {
     for (const auto& each : model_.parameters()) {
       gradients_.emplace_back(std::span{each.gradient, each.count});
     }
     if (given.exact) exact_.emplace(engine_, model_);
     optimizer_.add_counter_to(state_);
-    sampler_.add_to(state_);
+    loader_.add_to(state_);
     options_.peak_flops = engine_.peak_flops();
   }
 
@@ -67,7 +70,10 @@ class trainer {
 
  private:
   static constexpr std::size_t validation_windows = 2048;
-  static constexpr std::size_t validation_batch = 16;
+
+  std::size_t validation_batch() const {
+    return std::clamp<std::size_t>(1024 / settings_.shape.context, 1, 16);
+  }
 
   auto& stream() { return engine_.stream(); }
   bool is_split() const { return settings_.tensor_ranks > 1; }
@@ -80,7 +86,7 @@ class trainer {
   void train(generation& gen) {
     const int ranks = gen.mesh().size();
     reshard(gen);
-    gen.restore(state_, [&] { initialise(); });
+    gen.restore(state_, [&] { initialise(gen); });
     gather_weights(gen);
     stint::reducer reducer{gen.group("data"), gradients_, Engine::bucket_bytes};
     const auto steps = settings_.training.steps;
@@ -94,12 +100,13 @@ class trainer {
       if (every > 0 && gen.step() % every == 0 && gen.step() < steps) validate(gen);
     }
     validate(gen);
+    if (!settings_.logits_file.empty()) write_logits(gen);
   }
 
   void reshard(generation& gen) {
     const auto data = gen.mesh().along("data");
     const auto share = static_cast<std::size_t>((settings_.batch - 1) / data.count + 1);
-    model_.reserve(exact_ ? 1 : std::max(validation_batch, share));
+    model_.reserve(exact_ ? 1 : std::max(validation_batch(), share));
     if (is_split()) model_.join(gen.group("tensor"));
     if (settings_.zero) partition_ = partition{model_.values().size(), data};
     placement_.move_to(partition_.mine(), tensor_rank(gen));
@@ -109,8 +116,12 @@ class trainer {
     return is_split() ? gen.mesh().along("tensor") : stint::position{};
   }
 
-  void initialise() {
-    model_.initialise(settings_.seed);
+  void initialise(const generation& gen) {
+    if (settings_.init_from.empty()) {
+      model_.initialise(settings_.seed);
+    } else {
+      pretrained{settings_.init_from}.load(model_, tensor_rank(gen), engine_);
+    }
     optimizer_.initialise();
     stream().synchronize();
   }
@@ -123,7 +134,7 @@ class trainer {
   }
 
   float step(generation& gen, stint::reducer<communicator>& reducer) {
-    const auto mine = sampler_.next(settings_.batch, gen.mesh().along("data"));
+    const auto mine = text_.as_batch(loader_.next(settings_.batch, gen.mesh().along("data")));
     clear_totals();
     exact_ ? find_exact_gradient(gen, mine) : find_gradient(gen, mine, reducer);
     sum_loss(gen);
@@ -143,10 +154,10 @@ class trainer {
     return loss;
   }
 
-  void find_gradient(generation& gen, samples mine, stint::reducer<communicator>& reducer) {
+  void find_gradient(generation& gen, const batch& mine, stint::reducer<communicator>& reducer) {
     // Each rank divides by the global batch, so the sums are means however the batch is shared.
     const auto weight = static_cast<float>(1 / tokens_per_step());
-    model_.forward(text_.gather(mine), totals_.data() + loss_slot, weight);
+    model_.forward(mine, totals_.data() + loss_slot, weight);
     if (partition_.is_divided()) {
       model_.backward([](std::size_t /*index*/) {});
       partition_.reduce(model_.gradients(), gen.group("data"), stream());
@@ -156,9 +167,11 @@ class trainer {
     }
   }
 
-  void find_exact_gradient(generation& gen, samples mine) {
+  void find_exact_gradient(generation& gen, const batch& mine) {
     exact_->clear(settings_.batch);
-    for (const auto& sample : mine) exact_->add_loss_and_gradient(text_.gather({&sample, 1}));
+    for (std::size_t i = 0; i < mine.sequences(); ++i) {
+      exact_->add_loss_and_gradient(mine.sequence(i));
+    }
     partition_.reduce(exact_->gradient(), gen.group("data"), stream());
     exact_->decode_gradient(partition_.mine());
   }
@@ -185,8 +198,8 @@ class trainer {
     clear_totals();
     if (exact_) exact_->clear(std::ssize(windows));
     for (samples left{windows.begin() + begin, windows.begin() + end}; !left.empty();) {
-      const auto count = exact_ ? 1 : std::min(validation_batch, left.size());
-      const auto text = text_.gather(left.first(count));
+      const auto count = exact_ ? 1 : std::min(validation_batch(), left.size());
+      const auto text = text_.read(left.first(count));
       exact_ ? exact_->add_loss(text) : model_.forward(text, totals_.data() + loss_slot);
       left = left.subspan(count);
     }
@@ -198,6 +211,16 @@ class trainer {
     gen.record("validation", {{"step", gen.step()}, {"loss", loss}});
     if (gen.is_coordinator()) fmt::print("step {:>5}  validation loss {:.4f}\n", gen.step(), loss);
     std::fflush(stdout);
+  }
+
+  void write_logits(generation& gen) {
+    const auto section = gen.section("logits", std::chrono::hours{1});
+    model_.forward(text_.read(text_.validation_samples(1)), totals_.data() + loss_slot);
+    const auto logits = model_.logits();
+    if (!gen.is_coordinator()) return;
+    std::ofstream file{settings_.logits_file, std::ios::binary};
+    file.write(reinterpret_cast<const char*>(logits.data()), std::ssize(logits) * 4);
+    if (!file.flush()) throw stint::config_error{"cannot write " + settings_.logits_file};
   }
 
   void clear_totals() {
@@ -217,6 +240,7 @@ class trainer {
 
   settings settings_;
   corpus text_;
+  stint::data_loader loader_;
   stint::options options_;
   Engine engine_;
   model<Engine> model_;
@@ -225,7 +249,6 @@ class trainer {
   std::optional<exact_sums<Engine>> exact_;
   partition partition_{model_.values().size()};
   mirrored<typename Engine::device_type, double> totals_{engine_.device(), 2};
-  stint::sampler sampler_;
   std::vector<stint::view> gradients_;
   stint::state state_;
   placement<Engine> placement_{state_, model_, optimizer_, settings_.zero};

@@ -32,10 +32,11 @@ def launch(run_dir, program, ranks=4):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("--data {dir}/absent --steps 5", "absent: No such file"),
+        ("--data {dir}/absent --steps 5", "absent does not exist"),
         ("--data {dir}/empty --steps 5", "empty is empty"),
-        ("--data {dir} --steps 5", "Is a directory"),
+        ("--data {dir} --steps 5", "is a folder"),
         ("--data {text} --steps 5 --context 5000", "needs at least 50001"),
+        ("--data {text} --steps 5 --init-from {dir}/absent", "absent"),
         ("--data {text} --stpes 5", "--stpes"),
         ("--data {text} --steps five", "five"),
         ("--data {text} --steps 5 --batch 0", "--batch"),

@@ -21,6 +21,7 @@ from s3_proxy import Proxy, Reply, Scripted, error
 from s3_servers import BUCKET, KMS_KEY, SECRET, MinIO, SeaweedFS, isolate_from_aws, program
 from stint_job import BIN, read_events
 from support import (
+    TEXT,
     TINY_GPT,
     Job,
     checkpoints,
@@ -543,6 +544,61 @@ def test_a_run_on_s3_resumes_in_another_layout(minio, prefix, url, tmp_path):
     minio.call("PUT", shard, body=minio.call("GET", shard)[1][:-1] + b"!")
     damage = stint("checkpoint", "verify", newest["path"])
     assert (damage.returncode, shard in damage.stdout) == (1, True)
+
+
+def shard_bytes_fetched(proxy, action):
+    sizes = []
+
+    def count(request):
+        reply = proxy.forward(request)
+        if request.method == "GET" and request.path.endswith(".safetensors"):
+            sizes.append(len(reply.body))
+        return reply
+
+    proxy.handle = count
+    assert action().events("restore")[-1]["source"] == "checkpoint"
+    return sum(sizes)
+
+
+def test_ten_ranks_read_replicated_bytes_once_between_them(proxy, url, tmp_path):
+    trainer = f"{TINY_GPT} --exact --width 256 --sample 0 --steps"
+    stored = run_to_end(tmp_path / "a", f"-n 2 --checkpoint-dir {url}", f"{trainer} 2")
+    parameters = (256 + 32 + 2) * 256 + 2 * (12 * 256 + 13) * 256
+    again = (tmp_path / "b", f"-n 10 --checkpoint-dir {url}", f"{trainer} 2")
+    fetched = shard_bytes_fetched(proxy, lambda: run_to_end(*again))
+    assert 1 <= fetched / (3 * 4 * parameters) < 1.03
+    assert [e["loss"] for e in read_events(tmp_path / "b") if e["event"] == "validation"] == [
+        stored.events("validation")[-1]["loss"]
+    ]
+
+
+def test_a_host_fetches_an_encrypted_checkpoint_once(proxy, minio, prefix, url, tmp_path):
+    (tmp_path / "key").write_text("5a" * 32)
+    options = f"--checkpoint-dir {url} --key-file {tmp_path}/key --cache-dir {tmp_path}/cache"
+    program = "paced_job --step-ms 0 --state-mib 24 --sharded --checkpoint-every 5 --steps"
+    run_to_end(tmp_path / "first", f"-n 1 {options}", f"{program} 5")
+    assert proxy.steps().count("part") == 5
+    (shard,) = (key for key in minio.keys(prefix) if key.endswith(".safetensors"))
+    assert b"DCP_SHARDING_INFO" not in minio.call("GET", shard)[1]
+    cold, warm = (
+        shard_bytes_fetched(
+            proxy, lambda n=n: run_to_end(tmp_path / str(n), f"-n {n} {options}", f"{program} 6")
+        )
+        for n in (5, 3)
+    )
+    assert (cold // 2**20, warm // 2**10) == (24, 0)
+
+
+def test_training_reads_many_files_of_data_from_a_bucket(minio, prefix, url, tmp_path):
+    (tmp_path / "data").mkdir()
+    for number, half in enumerate((TEXT.read_bytes()[:5000], TEXT.read_bytes()[5000:6000])):
+        minio.call("PUT", f"{prefix}/part-{number}.txt", body=half)
+        (tmp_path / f"data/part-{number}.txt").write_bytes(half)
+    trainer = "train_gpt --layers 1 --width 16 --context 16 --steps 10 --exact --data"
+    run_to_end(tmp_path / "far", "-n 3", f"{trainer} {url}/part-*.txt")
+    run_to_end(tmp_path / "near", "-n 1", f"{trainer} {tmp_path}/data/*")
+    far, near = (exported(tmp_path / each, tmp_path / f"{each}.out") for each in ("far", "near"))
+    assert far == near != {}
 
 
 def test_checkpoints_can_have_a_store_of_their_own(minio, prefix, url, tmp_path):

@@ -16,8 +16,8 @@ inline gpt::batch random_text(const gpt::architecture& shape, std::size_t sequen
   std::mt19937 random{3};
   gpt::batch text{shape.context};
   for (std::size_t i = 0; i < sequences * shape.context; ++i) {
-    text.inputs.push_back(static_cast<std::uint8_t>(random() % 9));
-    text.targets.push_back(static_cast<std::uint8_t>(random() % 9));
+    text.inputs.push_back(static_cast<std::int32_t>(random() % 9));
+    text.targets.push_back(static_cast<std::int32_t>(random() % 9));
   }
   return text;
 }

@@ -74,7 +74,7 @@ TEST_CASE("a prediction does not see the tokens after it") {
   // Over all targets, the last position's probabilities add up to 1 only if the rest is `six`.
   double total = 0;
   for (int target = 0; target < 256; ++target) {
-    text.targets.back() = static_cast<std::uint8_t>(target);
+    text.targets.back() = target;
     total += std::exp(six - gpt.loss(text));
   }
   CHECK(total == Approx(1).epsilon(1e-4));

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include <stint/checkpoint/pretrained.hpp>
+
+#include "model.hpp"
+#include "stores.hpp"
+
+namespace gpt {
+
+/// The weights of a GPT-2 to start from: Hugging Face's, or a checkpoint or export of this program.
+class pretrained {
+ public:
+  explicit pretrained(const std::string& location)
+      : location_{location}, files_{open_parent(location)} {
+    for (const auto& each : stint::list_tensors(files_.first, files_.second)) {
+      if (each.name.starts_with(wrapper)) prefix_ = wrapper;
+      shapes_[each.name] = each.shape;
+    }
+  }
+
+  /// Weights do not show the number of heads. All published GPT-2s have one for each 64 of width.
+  architecture shape() const {
+    const auto width = extent("wte.weight", 1);
+    architecture found{0, std::max<std::size_t>(width / 64, 1), width, extent("wpe.weight", 0),
+                       extent("wte.weight", 0)};
+    while (shapes_.contains(fmt::format("{}h.{}.ln_1.weight", prefix_, found.layers))) {
+      ++found.layers;
+    }
+    return found;
+  }
+
+  /// A model with a shorter context takes the first positions.
+  template <class Engine>
+  void load(model<Engine>& target, stint::position tensor_rank, Engine& engine) const {
+    stint::state weights;
+    for (const auto& each : target.parameters()) {
+      stint::layout where{.shape = each.shape, .region = each.split.boxes(each.shape, tensor_rank)};
+      if (each.name == "wpe.weight") {
+        where.shape[0] = std::max(where.shape[0], std::int64_t(extent(each.name, 0)));
+      }
+      if (each.split.divides() || where.shape != each.shape) where.split_over = {"tensor"};
+      weights.add(each.name, std::span{each.value, each.count}, where);
+    }
+    stint::load_pretrained(weights, files_.first, files_.second,
+                           {.stored_name = [&](const std::string& name) { return prefix_ + name; },
+                            .allow_extra = true,
+                            .convert_floats = true},
+                           engine.device());
+    target.refresh_operands();
+  }
+
+ private:
+  static constexpr const char* wrapper = "transformer.";
+
+  std::size_t extent(const std::string& name, std::size_t dimension) const {
+    const auto found = shapes_.find(prefix_ + name);
+    if (found == shapes_.end() || found->second.size() != 2 || found->second[dimension] < 1) {
+      throw stint::config_error{location_ + " is no GPT-2: it has no matrix " + name};
+    }
+    return static_cast<std::size_t>(found->second[dimension]);
+  }
+
+  std::string location_;
+  std::pair<stint::any_store, std::string> files_;
+  std::string prefix_;
+  std::map<std::string, stint::dims> shapes_;
+};
+
+}  // namespace gpt
