@@ -18,6 +18,7 @@ from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import Row, Workbench, spread
 from stint_job import BUILD, ROOT, Job
+from storage import storage
 
 
 class Bench(Workbench):
@@ -148,6 +149,7 @@ def main() -> int:
             overload,
             placement,
             hierarchy,
+            storage,
         )
     }
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)

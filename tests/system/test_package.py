@@ -48,6 +48,8 @@ def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target)
         ("nccl", "CUDAToolkit", "nccl component needs the CUDA toolkit"),
         ("etcd", "CURL", "etcd component needs libcurl"),
         ("s3", "pugixml", "s3 component needs pugixml"),
+        ("kubernetes", "CURL", "kubernetes component needs libcurl"),
+        ("topology_files", "yaml-cpp", "topology_files component needs yaml-cpp"),
         ("gloo", "nothing", "no component 'gloo'"),
     ],
 )
