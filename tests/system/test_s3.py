@@ -561,7 +561,7 @@ def shard_bytes_fetched(proxy, action):
 
 
 def test_ten_ranks_read_replicated_bytes_once_between_them(proxy, url, tmp_path):
-    trainer = f"{TINY_GPT} --exact --width 256 --sample 0 --steps"
+    trainer = f"train_gpt --data {TEXT} --layers 2 --width 256 --context 32 --exact --steps"
     stored = run_to_end(tmp_path / "a", f"-n 2 --checkpoint-dir {url}", f"{trainer} 2")
     parameters = (256 + 32 + 2) * 256 + 2 * (12 * 256 + 13) * 256
     again = (tmp_path / "b", f"-n 10 --checkpoint-dir {url}", f"{trainer} 2")
