@@ -17,8 +17,12 @@ from rows import Row, Workbench, spread
 from stint_job import BIN, BUILD
 
 SIZES_MIB = (1024, 10240)
-# Large direct transfers with several in flight: the most that the disk gives one sequential file.
-FIO = "fio --name=peer --direct=1 --ioengine=libaio --iodepth=4 --bs=8M --output-format=json"
+# Which is fastest depends on the disk, so the peer is the best of these.
+FIO_MODES = (
+    "--direct=1 --ioengine=libaio --iodepth=4 --bs=8M",
+    "--direct=1 --bs=32M",
+    "--bs=8M",
+)
 
 
 def output_of(*command: object) -> str:
@@ -45,10 +49,13 @@ class Trial:
         self._folder, key = bench.scratch / "storage", bench.scratch / "key"
         key.write_text(secrets.token_hex(32))
         for _ in range(bench.rounds):
-            self._fio()
+            for mode in FIO_MODES:
+                self._fio(mode)
             self._checkpoint("plain")
             self._checkpoint("encrypted", key)
             self._run("AES-GCM", "decrypt", mib)
+        for name in "fio write", "fio read":
+            self.rates[name] = max((self.rates[name + mode] for mode in FIO_MODES), key=median)
 
     def rate(self, name: str) -> float:
         return median(self.rates[name])
@@ -61,12 +68,13 @@ class Trial:
         self.rates[name].append(self.mib / result["seconds"])
         self.extra_mib = max(self.extra_mib, result["extra_mib"])
 
-    def _fio(self) -> None:
+    def _fio(self, mode: str) -> None:
         self._folder.mkdir()
+        fio = "fio", "--name=peer", "--output-format=json", *mode.split()
         where = f"--directory={self._folder}", f"--size={self.mib}M"
         for way, more in ("write", ["--end_fsync=1"]), ("read", []):
-            job = json.loads(output_of(*FIO.split(), *where, f"--rw={way}", *more))["jobs"][0]
-            self.rates[f"fio {way}"].append(job[way]["bw_bytes"] / 2**20)
+            job = json.loads(output_of(*fio, *where, f"--rw={way}", *more))["jobs"][0]
+            self.rates[f"fio {way}{mode}"].append(job[way]["bw_bytes"] / 2**20)
         self._clear()
 
     def _checkpoint(self, kind: str, *key: Path) -> None:
