@@ -32,7 +32,9 @@ def test_a_run_is_encrypted_resumed_exported_and_given_a_new_key(tmp_path, keys)
     assert "key" in refusal(run, f"-n 2 --key-file {new}", f"{trainer} 20")
 
     rotation = ["--key-file", new, "--former-key-file", old]
-    assert stint_json("checkpoint", "rewrap", run, *rotation) == {"keys": len(list(run.rglob("stint-keys")))}
+    assert stint_json("checkpoint", "rewrap", run, *rotation) == {
+        "keys": len(list(run.rglob("stint-keys")))
+    }
     jobs.append(run_to_end(run, f"-n 3 --key-file {new}", f"{trainer} 20"))
     newest = checkpoints(run)[-1][1]
     assert stint_json("checkpoint", "verify", newest, "--key-file", new)["ok"]

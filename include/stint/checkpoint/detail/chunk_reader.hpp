@@ -49,13 +49,17 @@ struct chunk_id {
   bool operator==(const chunk_id&) const = default;
 };
 
+struct planned_chunk : chunk_id {
+  std::byte* target = nullptr;  ///< If all of it goes to one place in host memory.
+};
+
 /// Brings bytes from sources to blocks through a ring of chunks in host memory, so that some chunks
 /// are read and verified while the device still takes in those before them.
 class chunk_reader {
  public:
   /// `copy` will need the chunks in this `order`. `device` may be null if all targets are on the
   /// host.
-  chunk_reader(copier* device, std::vector<chunk_id> order, read_ahead mode)
+  chunk_reader(copier* device, std::vector<planned_chunk> order, read_ahead mode)
       : device_{device},
         order_{std::move(order)},
         ahead_{mode == read_ahead::on ? slots - 2 : 0},
@@ -71,11 +75,8 @@ class chunk_reader {
     while (!to.empty()) {
       const auto* bytes = load({&from, offset / chunk_bytes}) + offset % chunk_bytes;
       const auto count = std::min(to.size(), chunk_bytes - offset % chunk_bytes);
-      if (to_host) {
-        std::memcpy(to.data(), bytes, count);
-      } else {
-        device_->enqueue(to.data(), bytes, count);
-      }
+      if (bytes != to.data() && to_host) std::memcpy(to.data(), bytes, count);
+      if (bytes != to.data() && !to_host) device_->enqueue(to.data(), bytes, count);
       offset += count;
       to = to.subspan(count);
     }
@@ -98,23 +99,27 @@ class chunk_reader {
 
   slot& slot_of(std::size_t turn) { return ring_[turn % slots]; }
 
+  std::byte* place_of(std::size_t turn) {
+    return order_[turn].target != nullptr ? order_[turn].target : slot_of(turn).bytes;
+  }
+
   const std::byte* load(chunk_id wanted) {
-    if (taken_ > 0 && order_[taken_ - 1] == wanted) return slot_of(taken_ - 1).bytes;
+    if (taken_ > 0 && order_[taken_ - 1] == wanted) return place_of(taken_ - 1);
     if (taken_ > 0 && device_ != nullptr) slot_of(taken_ - 1).emptied->place();
     for (; begun_ < std::min(taken_ + 1 + ahead_, order_.size()); ++begun_) begin(begun_);
     auto& next = slot_of(taken_++);
     if (next.filler.joinable()) next.filler.join();
     if (next.failure) std::rethrow_exception(next.failure);
-    return next.bytes;
+    return place_of(taken_ - 1);
   }
 
   void begin(std::size_t turn) {
     auto& place = slot_of(turn);
     if (device_ != nullptr) place.emptied->await();
-    const auto fill = [&place, chunk = order_[turn]] {
+    const auto fill = [&place, chunk = order_[turn], bytes = place_of(turn)] {
       try {
         const auto size = size_of_chunk(chunk.number, chunk.from->part->bytes());
-        chunk.from->read_chunk(chunk.number, {place.bytes, size});
+        chunk.from->read_chunk(chunk.number, {bytes, size});
       } catch (...) {
         place.failure = std::current_exception();
       }
@@ -124,7 +129,7 @@ class chunk_reader {
   }
 
   copier* device_;
-  std::vector<chunk_id> order_;
+  std::vector<planned_chunk> order_;
   std::size_t ahead_;
   std::shared_ptr<std::byte> plain_;
   std::size_t begun_ = 0;

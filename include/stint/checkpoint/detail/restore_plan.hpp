@@ -54,7 +54,7 @@ class restore_plan {
   /// `device` may be null if all targets are on the host.
   void execute(copier* device, read_ahead mode = read_ahead::off) const {
     if (transfers_.empty()) return;
-    chunk_reader reader{device, chunks_in_order(), mode};
+    chunk_reader reader{device, chunks_in_order(device == nullptr || device->is_host()), mode};
     try {
       for (const auto& each : transfers_) {
         each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
@@ -86,13 +86,17 @@ class restore_plan {
     }
   };
 
-  std::vector<chunk_id> chunks_in_order() const {
-    std::vector<chunk_id> order;
+  std::vector<planned_chunk> chunks_in_order(bool is_all_on_host) const {
+    std::vector<planned_chunk> order;
     for (const auto& each : transfers_) {
       each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
         for (auto number = offset / chunk_bytes; number < chunks_in(offset + to.size()); ++number) {
           const chunk_id chunk{each.from, number};
-          if (order.empty() || order.back() != chunk) order.push_back(chunk);
+          if (!order.empty() && order.back() == chunk) continue;
+          const auto start = number * chunk_bytes;
+          const auto end = start + size_of_chunk(number, each.from->part->bytes());
+          const bool is_inside = start >= offset && end <= offset + to.size();
+          order.push_back({chunk, is_all_on_host && is_inside ? &to[start - offset] : nullptr});
         }
       });
     }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <stint/core/registration.hpp>
+#include <stint/device/cpu.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint::detail {
@@ -31,6 +32,8 @@ class copier {
   virtual std::unique_ptr<mark> make_mark() = 0;
   virtual void synchronize() = 0;
   virtual bool holds(const void* address) = 0;
+  /// Whether any thread can write the device's memory.
+  virtual bool is_host() const = 0;
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
 
@@ -80,6 +83,8 @@ class device_copier final : public copier {
     if constexpr (requires { device_.holds(address); }) return device_.holds(address);
     return true;
   }
+
+  bool is_host() const override { return std::same_as<Device, cpu>; }
 
   registration trace([[maybe_unused]] const char* name) override {
     if constexpr (requires { device_.trace(name); }) return device_.trace(name);
