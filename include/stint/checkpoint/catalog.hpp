@@ -1,22 +1,42 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/info.hpp>
+#include <stint/core/box.hpp>
 #include <stint/core/config.hpp>
-#include <stint/core/version.hpp>
+#include <stint/core/time.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint {
 
-struct checkpoint_info {
-  version at;
-  std::string path;
-};
+// For other programs too, such as an evaluation job: none of this joins a job or needs its secret.
 
-/// A run's complete checkpoints, oldest first.
+/// A run's complete checkpoints, oldest first, without those that were rolled back.
 STINT_INLINE std::vector<checkpoint_info> list_checkpoints(const any_store& run);
+
+/// The newest checkpoint, once there is one that is newer than `after`. It only reads.
+STINT_INLINE std::optional<checkpoint_info> await_checkpoint(const any_store& run, version after,
+                                                             seconds timeout);
+
+/// Keeps a checkpoint from retention until each of its labels is unpinned. False if it has gone or
+/// is going.
+[[nodiscard]] STINT_INLINE bool pin_checkpoint(const any_store& run, const std::string& key,
+                                               const std::string& label = "default");
+
+/// False if it had no such pin.
+STINT_INLINE bool unpin_checkpoint(const any_store& run, const std::string& key,
+                                   const std::string& label = "default");
+
+STINT_INLINE std::vector<std::string> list_pins(const any_store& run, const std::string& key);
+
+/// Copies a checkpoint into `out`, which must be empty, and checks the copy. A job there goes on
+/// from it, and leaves out the samples that its run had, and `skip`.
+STINT_INLINE checkpoint_info fork_checkpoint(const any_store& run, const std::string& key,
+                                             const any_store& out, flat_range skip = {});
 
 /// A generation number that no checkpoint of the run has, finished or not.
 STINT_INLINE std::int64_t next_generation(const any_store& run);

@@ -1,7 +1,10 @@
 #include <fmt/core.h>
 
+#include <thread>
+
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/detail/publish.hpp>
+#include <stint/checkpoint/detail/rollback.hpp>
 
 namespace stint {
 namespace detail {
@@ -40,20 +43,89 @@ inline void export_file(const stored_checkpoint& from, const tensor_file& file,
   create_new(out, file.name, {image.get(), file.bytes});
 }
 
+inline void copy_files(const any_store& run, const std::string& folder, const any_store& out,
+                       stored_checkpoint& copy) {
+  for (const auto& file : copy.contents().files) {
+    const auto key = key_below(folder, file.name);
+    const auto read = [&](std::uint64_t offset, std::span<std::byte> into) {
+      if (run.read(key, offset, into) == into.size()) return;
+      throw damage_error{run.locate(key) + " is missing or cut short"};
+    };
+    out.create_from(key_below(checkpoint_key(copy.contents().at), file.name), file.bytes, read);
+    try {
+      copy.verify(file);
+    } catch (const damage_error& problem) {
+      throw damage_error{fmt::format("the copy of {} failed: {}", run.locate(key), problem.what())};
+    }
+  }
+}
+
 }  // namespace detail
 
 std::vector<checkpoint_info> list_checkpoints(const any_store& run) {
   std::vector<checkpoint_info> complete;
-  for (const auto at : detail::begun_checkpoints(run)) {
-    if (detail::is_complete(run, at))
-      complete.push_back({at, run.locate(detail::checkpoint_key(at))});
+  for (const auto at : live_checkpoints(run, detail::history::of(run))) {
+    complete.push_back(detail::info_of(run, at));
   }
   return complete;
 }
 
+std::optional<checkpoint_info> await_checkpoint(const any_store& run, version after,
+                                                seconds timeout) {
+  const auto begun = detail::clock::now();
+  while (true) {
+    auto all = list_checkpoints(run);
+    if (!all.empty() && all.back().at > after) return std::move(all.back());
+    const auto waited = detail::elapsed_since(begun);
+    if (!(waited < timeout)) return std::nullopt;
+    std::this_thread::sleep_for(
+        std::min({waited / 8 + seconds{0.02}, seconds{5}, timeout - waited}));
+  }
+}
+
+bool pin_checkpoint(const any_store& run, const std::string& key, const std::string& label) {
+  return detail::try_to_pin(run, key, label);
+}
+
+bool unpin_checkpoint(const any_store& run, const std::string& key, const std::string& label) {
+  const auto pin = detail::pin_key(key, label);
+  if (std::ranges::count(detail::pins_on(run, key), label) == 0) return false;
+  run.remove(pin);
+  return true;
+}
+
+std::vector<std::string> list_pins(const any_store& run, const std::string& key) {
+  return detail::pins_on(run, key);
+}
+
+checkpoint_info fork_checkpoint(const any_store& run, const std::string& key, const any_store& out,
+                                flat_range skip) {
+  using namespace detail;
+  if (!run.size(manifest_key(key))) {
+    throw config_error{run.locate(key) + " is not a complete checkpoint: it has no manifest.json"};
+  }
+  if (!out.list("").empty()) {
+    throw config_error{out.locate("") + " is not empty; fork into a new directory"};
+  }
+  const auto contents = read_manifest(run, key);
+  const auto at = contents.at;
+  const auto skipped = with_range(history::of(run).skipped_in(at.generation), skip);
+  stored_checkpoint copy{out, checkpoint_key(at), contents};
+  try {
+    copy_files(run, key, out, copy);
+    history{}.add(out, {at.generation, at, skipped});
+    create_new(out, manifest_key(checkpoint_key(at)), bytes_of(encode_manifest(contents)));
+  } catch (const error&) {
+    out.remove(checkpoints_folder);
+    throw;
+  }
+  return info_of(out, at);
+}
+
 std::int64_t next_generation(const any_store& run) {
   const auto begun = detail::begun_checkpoints(run);
-  return begun.empty() ? 1 : begun.back().generation + 1;
+  const auto last = begun.empty() ? 0 : begun.back().generation;
+  return std::max(last, detail::history::of(run).last_generation()) + 1;
 }
 
 std::vector<std::string> verify_checkpoint(const any_store& checkpoint) try {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 
+#include <stint/checkpoint/info.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/time.hpp>
@@ -21,6 +22,10 @@ struct checkpointer_options {
   stint::fingerprint fingerprint{};
   /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
   std::int64_t keep_every = 0;
+  /// Also recorded, so that a job can log how its settings have changed.
+  stint::fingerprint live_fingerprint{};
+  /// Called on the writing thread of the one rank that completes a checkpoint, before retention.
+  std::function<void(const checkpoint_info&)> on_durable{};
 };
 
 }  // namespace stint

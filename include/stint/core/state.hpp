@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -35,6 +36,10 @@ struct state_contents {
   version at;                     ///< What the held blocks contain.
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.
   bool initial = true;            ///< Still has the values that the user gave it.
+
+  /// The places in the order of samples that rollbacks have left out. A restore sets them.
+  std::shared_ptr<std::vector<flat_range>> skipped_samples =
+      std::make_shared<std::vector<flat_range>>();
 
   detail::lifeline lifeline;
 

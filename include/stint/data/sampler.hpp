@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -22,6 +24,7 @@ class sampler {
   /// The sampler must not move afterwards.
   void add_to(state& whole, const std::string& name = "sampler.cursor") {
     whole.add_small(name, cursor_);
+    skipped_ = detail::state_access::of(whole).skipped_samples;
   }
 
   /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
@@ -29,15 +32,24 @@ class sampler {
   std::vector<std::uint64_t> next(std::int64_t batch, position rank) {
     std::vector<std::uint64_t> indices;
     const auto share = rank.share_of(batch);
-    for (auto i = share.begin; i < share.end; ++i) indices.push_back(sample_at(cursor_ + i));
-    cursor_ += batch;
+    for (auto i = share.begin; i < share.end; ++i) indices.push_back(sample_at(place_after(i)));
+    cursor_ = place_after(batch);
     return indices;
   }
 
-  /// The number of samples dealt so far, over all ranks.
+  /// The number of samples dealt so far, over all ranks, or skipped after a rollback.
   std::int64_t cursor() const { return cursor_; }
 
  private:
+  std::int64_t place_after(std::int64_t dealt) const {
+    auto place = cursor_ + dealt;
+    if (!skipped_) return place;
+    for (const auto& [begin, end] : *skipped_) {
+      if (end > cursor_ && begin <= place) place += end - std::max(begin, cursor_);
+    }
+    return place;
+  }
+
   /// The SplitMix64 finaliser.
   static std::uint64_t mix(std::uint64_t x) {
     x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9;
@@ -64,6 +76,7 @@ class sampler {
   std::uint64_t samples_;
   std::uint64_t seed_;
   std::int64_t cursor_ = 0;
+  std::shared_ptr<const std::vector<flat_range>> skipped_;
 };
 
 }  // namespace stint

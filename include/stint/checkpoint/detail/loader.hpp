@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/changes.hpp>
 #include <stint/core/config.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/exchange.hpp>
@@ -16,6 +17,8 @@
 
 namespace stint::detail {
 
+struct history;
+
 struct load_context {
   any_store run;
   copier* device;
@@ -24,8 +27,15 @@ struct load_context {
   event_sink on_event;
   /// If set, a checkpoint with any other tensor is refused.
   const std::set<std::string>* known_names = nullptr;
-  /// What snapshots must have been taken with.
+  /// What it must have been saved with, if that is not empty, and what is only compared for the
+  /// log.
   fingerprint identity{};
+  fingerprint settings{};
+  allowed_changes allowed{};
+  /// Gives all tensors their initial values. It is called on all ranks if any has a new one.
+  std::function<void()> initialise{};
+  /// Null for a caller that has not read it.
+  const history* past = nullptr;
   /// Collective. Such a checkpoint is used only if no other is left.
   std::function<bool(version)> is_abandoned{};
   /// If set, the only parts of the state that this rank reads.

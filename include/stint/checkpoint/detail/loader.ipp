@@ -3,15 +3,18 @@
 #include <map>
 
 #include <stint/checkpoint/detail/loader.hpp>
-#include <stint/checkpoint/detail/mismatch.hpp>
 #include <stint/checkpoint/detail/retention.hpp>
+#include <stint/checkpoint/detail/upgrade.hpp>
+#include <stint/core/detail/packing.hpp>
 
 namespace stint::detail {
 
 class checkpoint_loader {
  public:
   checkpoint_loader(state_contents& whole, const load_context& context)
-      : whole_{&whole}, context_{&context} {}
+      : whole_{&whole},
+        context_{&context},
+        past_{context.past != nullptr ? *context.past : history::of(context.run)} {}
 
   std::optional<version> load_newest() {
     std::string first_damage;
@@ -19,6 +22,7 @@ class checkpoint_loader {
       const auto damage = try_to_load(*at);
       if (damage.empty()) {
         tell_retention();
+        *whole_->skipped_samples = past_.skipped_in(INT64_MAX);
         return at;
       }
       damaged_[*at] = damage;
@@ -52,7 +56,8 @@ class checkpoint_loader {
   std::string newest_untried() const {
     for (auto begun = begun_checkpoints(context_->run); !begun.empty(); begun.pop_back()) {
       const auto at = begun.back();
-      if (!tried_.contains(at) && is_complete(context_->run, at)) return checkpoint_name(at);
+      if (tried_.contains(at) || past_.abandons(at)) continue;
+      if (is_complete(context_->run, at)) return checkpoint_name(at);
     }
     return {};
   }
@@ -70,26 +75,54 @@ class checkpoint_loader {
 
   std::string try_to_load(version at) const {
     std::unique_ptr<stored_checkpoint> stored;
+    std::unique_ptr<upgrade> seen;
     std::unique_ptr<restore_plan> plan;
+    bool has_new_tensors = false;
     auto damage = damage_in([&] {
       stored = std::make_unique<stored_checkpoint>(context_->run, checkpoint_key(at));
       const auto origin = "checkpoint " + stored->path();
-      require_same_tensors(*stored, origin);
-      plan =
-          std::make_unique<restore_plan>(addresses_of(whole_->blocks), stored->sources(), origin);
+      if (!context_->identity.empty()) {
+        require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
+      }
+      seen = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
+                                       context_->allowed);
+      const auto wanted = seen->stored_among(addresses_of(whole_->blocks));
+      has_new_tensors = wanted.size() < whole_->blocks.size();
+      plan = std::make_unique<restore_plan>(wanted, seen->sources(), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
-      if (context_->share) *plan = restore_plan{*context_->share, stored->sources(), origin};
+      if (context_->share) *plan = restore_plan{*context_->share, seen->sources(), origin};
     });
     if (!damage.empty()) return damage;
+    if (!context_->allowed.new_tensors.empty() &&
+        !greatest_of_all(has_new_tensors ? "new" : "").empty()) {
+      context_->initialise();
+    }
     whole_->invalidate();
-    return damage_in([&] { plan->execute(context_->device, read_ahead::on); });
+    damage = damage_in([&] { plan->execute(context_->device, read_ahead::on); });
+    if (damage.empty() && context_->known_names != nullptr) log_changes(stored->contents(), *seen);
+    return damage;
   }
 
-  void require_same_tensors(const stored_checkpoint& stored, const std::string& origin) const {
-    mismatch found{forms_of(whole_->blocks), forms_of(stored.whole_tensors())};
-    const auto* known = context_->known_names;
-    std::erase_if(found.extra, [&](auto& name) { return !known || known->contains(name); });
-    found.refuse(origin);
+  void log_changes(const manifest& stored, const upgrade& seen) const {
+    std::set<std::string> changes;
+    for (const auto& text : context_->exchange(pack(seen.changes()))) {
+      for (auto& each : unpack<std::vector<std::string>>(text)) changes.insert(std::move(each));
+    }
+    const auto compare = [&](fingerprint before, fingerprint now) {
+      if (before.empty()) return;
+      for (const auto& [name, value] : before) now.emplace(name, "unset");
+      for (const auto& [name, value] : now) {
+        const auto& old = before.emplace(name, "unset").first->second;
+        if (old != value) changes.insert(fmt::format("{} from {} to {}", name, old, value));
+      }
+    };
+    compare(stored.identity, context_->identity);
+    compare(stored.settings, context_->settings);
+    if (changes.empty()) return;
+    std::string text;
+    for (const auto& each : changes) text += (text.empty() ? "" : "; ") + each;
+    context_->on_event(
+        {"upgrade", stored.at.generation, {{"step", stored.at.step}, {"changes", text}}});
   }
 
   /// Only after a restore has worked, so that a fault of this process is not blamed on the files.
@@ -105,6 +138,7 @@ class checkpoint_loader {
 
   state_contents* whole_;
   const load_context* context_;
+  history past_;
   std::set<version> tried_;
   std::set<version> abandoned_;
   std::map<version, std::string> damaged_;

@@ -37,6 +37,7 @@ struct manifest {
   int ranks = 0;
   std::vector<stored_file> files{};
   fingerprint identity{};
+  fingerprint settings{};  ///< The live fingerprint.
   int format = checkpoint_format;
 };
 
@@ -64,6 +65,7 @@ void fields(Io io, manifest& whole) {
   io("step", whole.at.step);
   io("ranks", whole.ranks);
   io("fingerprint", whole.identity);
+  io("live_fingerprint", whole.settings);
   io("files", whole.files);
 }
 
@@ -93,9 +95,7 @@ inline void require_consistent(const stored_file& file) {
 
 /// Throws `damage_error`, or `config_error` for a format that this release does not know.
 inline manifest decode_manifest(const std::string& text, const std::string& path) {
-  if (text.starts_with("stintenc")) {
-    throw config_error{path + " is encrypted; give its key with --key-file or --key-command"};
-  }
+  refuse_ciphertext(text, path);
   manifest whole;
   try {
     const auto envelope_bytes = envelope_for("").size();

@@ -46,6 +46,19 @@ struct mismatch {
     }
   }
 
+  /// Takes them off the list, and gives them.
+  template <class Test>
+  std::vector<std::string> forgive_misshapen(Test may_change) {
+    std::vector<std::string> forgiven;
+    for (auto i = std::ssize(misshapen); i-- > 0;) {
+      if (!may_change(misshapen.begin()[i])) continue;
+      forgiven.insert(forgiven.begin(), misshapen.begin()[i]);
+      misshapen.erase(misshapen.begin() + i);
+      details_.erase(details_.begin() + i);
+    }
+    return forgiven;
+  }
+
   /// Throws `config_error` for whatever has not been taken off the lists.
   void refuse(const std::string& origin) const {
     std::string text;

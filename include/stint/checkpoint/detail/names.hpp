@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/info.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/version.hpp>
 #include <stint/store/store.hpp>
@@ -25,6 +26,10 @@ inline std::string checkpoint_key(version at) {
   return fmt::format("{}/{}", checkpoints_folder, checkpoint_name(at));
 }
 
+inline checkpoint_info info_of(const any_store& run, version at) {
+  return {at, run.locate(checkpoint_key(at)), checkpoint_key(at)};
+}
+
 inline std::string key_below(const std::string& folder, const std::string& name) {
   return folder.empty() ? name : folder + "/" + name;
 }
@@ -35,6 +40,11 @@ inline void require_plain_name(const std::string& name) {
   if (name.empty() || name.starts_with('.') || std::ranges::any_of(name, is_special)) {
     throw damage_error{"it names a file outside its folder"};
   }
+}
+
+inline void refuse_ciphertext(const std::string& text, const std::string& path) {
+  if (!text.starts_with("stintenc")) return;
+  throw config_error{path + " is encrypted; give its key with --key-file or --key-command"};
 }
 
 inline std::string manifest_key(const std::string& folder) {

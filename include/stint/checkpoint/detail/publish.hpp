@@ -50,7 +50,7 @@ inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
     if (!run.size(key_of((rank + hop) % receipt.ranks))) return false;
   }
 
-  manifest whole{receipt.at, receipt.ranks, {}, receipt.identity};
+  manifest whole{receipt.at, receipt.ranks, {}, receipt.identity, receipt.settings};
   for (int owner = 0; owner < receipt.ranks; ++owner) {
     const auto text = read_text(run, key_of(owner));
     if (!text) return false;  // Another rank got here first, and is tidying up.

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/detail/history.hpp>
+#include <stint/checkpoint/detail/pins.hpp>
 #include <stint/checkpoint/detail/stored_checkpoint.hpp>
 
 namespace stint::detail {
@@ -29,36 +31,38 @@ inline bool looks_intact(const any_store& run, version at) try {
   return false;  // Of a format that this release could not fall back to.
 }
 
-/// Which checkpoints stay. One that does not look intact fills no place, but stays as long as it
-/// would have otherwise: a suspicion never deletes anything.
+/// Leaves out those whose steps a later generation has taken again.
+inline std::vector<version> lineage_of(const std::vector<version>& complete) {
+  std::vector<version> lineage;
+  for (const auto at : complete) {
+    while (!lineage.empty() && lineage.back().step >= at.step) lineage.pop_back();
+    lineage.push_back(at);
+  }
+  return lineage;
+}
+
+/// Which checkpoints stay. One that is rolled back or does not look intact fills no place, but
+/// stays as long as it would have otherwise: a suspicion never deletes anything.
 struct retention {
   int newest = 2;
   std::int64_t every = 0;
   bool (*is_intact)(const any_store&, version) = looks_intact;
 
   /// `complete` is oldest first, and ends with the one that has just been written.
-  std::set<version> choose(const any_store& run, const std::vector<version>& complete) const {
+  std::set<version> choose(const any_store& run, std::vector<version> complete,
+                           const history& past = {}) const {
     std::set<version> kept{complete.back()};
     int places = newest - 1;
     for (auto at = complete.rbegin() + 1; at != complete.rend() && places > 0; ++at) {
       kept.insert(*at);
-      if (is_intact(run, *at)) --places;
+      if (!past.abandons(*at) && is_intact(run, *at)) --places;
     }
+    std::erase_if(complete, [&](version at) { return past.abandons(at); });
     if (every > 0) add_milestones(run, lineage_of(complete), kept);
     return kept;
   }
 
  private:
-  /// Leaves out those whose steps a later generation has taken again.
-  static std::vector<version> lineage_of(const std::vector<version>& complete) {
-    std::vector<version> lineage;
-    for (const auto at : complete) {
-      while (!lineage.empty() && lineage.back().step >= at.step) lineage.pop_back();
-      lineage.push_back(at);
-    }
-    return lineage;
-  }
-
   /// The first at or after each multiple of `every`, so that a skipped save loses no milestone.
   void add_milestones(const any_store& run, const std::vector<version>& lineage,
                       std::set<version>& kept) const {
@@ -73,17 +77,18 @@ struct retention {
   }
 };
 
-/// Removes what is older than `newest` and is unfinished or not retained. If the store cannot say
-/// which those are, it removes nothing.
+/// Removes what is older than `newest` and is unfinished, or neither retained nor pinned. If the
+/// store cannot say which those are, it removes nothing.
 inline void remove_older(const any_store& run, version newest, const retention& rule) {
   auto older = begun_checkpoints(run);
   std::erase_if(older, [&](version at) { return at >= newest; });
   auto complete = older;
   std::erase_if(complete, [&](version at) { return !is_complete(run, at); });
   complete.push_back(newest);
-  const auto kept = rule.choose(run, complete);
+  const auto kept = rule.choose(run, complete, history::of(run));
   for (const auto at : older) {
     if (kept.contains(at)) continue;
+    if (std::ranges::count(complete, at) > 0 && !try_to_condemn(run, checkpoint_key(at))) continue;
     run.remove(manifest_key(checkpoint_key(at)));
     run.remove(checkpoint_key(at));
   }

@@ -35,13 +35,14 @@ class saver {
   /// Whether the last save has ended in a failure that `flush` has not thrown.
   STINT_INLINE bool has_failed() const;
 
-  /// Waits for this rank's writes, and throws the failure of the last save if it had one.
+  /// Waits for this rank's writes, up to the timeout.
+  STINT_INLINE void drain() const;
+
+  /// Also throws the failure of the last save if it had one.
   STINT_INLINE void flush();
 
  private:
   class pipeline;
-
-  STINT_INLINE void drain() const;
 
   std::shared_ptr<pipeline> pipeline_;
   worker writer_{"stint-save"};

@@ -46,7 +46,7 @@ class saver::pipeline {
     files_ = plan_shards(whole.blocks, ranks, writers);
     area_.reserve(files_, whole.bytes());
     area_.begin(files_);
-    receipt_ = {at, ranks.size(), {}, options_.fingerprint};
+    receipt_ = {at, ranks.size(), {}, options_.fingerprint, options_.live_fingerprint};
     rank_ = ranks.rank();
     if (!writers.empty()) {
       const auto place = place_among(writers, ranks, {});
@@ -123,12 +123,20 @@ class saver::pipeline {
     const auto at = receipt_.at;
     if (!hand_in(run_, receipt_, rank_)) return;
     report("durable");
-    try {
+    attempt(at, [&] {
+      if (options_.on_durable) options_.on_durable(info_of(run_, at));
+    });
+    attempt(at, [&] {
       if (options_.superseded && options_.superseded(at.generation)) return;
       remove_older(run_, at, {options_.keep, options_.keep_every});
-    } catch (const storage_error& problem) {
-      emit({"warning", at.generation, {{"cause", std::string{problem.what()}}}});
-    }
+    });
+  }
+
+  /// The checkpoint is durable, whatever follows.
+  void attempt(version at, const std::function<void()>& action) const try {
+    action();
+  } catch (const std::exception& problem) {
+    emit({"warning", at.generation, {{"cause", std::string{problem.what()}}}});
   }
 
   void report(const std::string& status, const std::string& cause = {}) {

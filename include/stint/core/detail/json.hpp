@@ -113,6 +113,12 @@ void fields(Io io, version& at) {
 }
 
 template <class Io>
+void fields(Io io, flat_range& range) {
+  io("begin", range.begin);
+  io("end", range.end);
+}
+
+template <class Io>
 void fields(Io io, piece& part) {
   io("name", part.name);
   io("dtype", part.type);

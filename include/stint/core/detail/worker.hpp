@@ -16,6 +16,9 @@
 
 namespace stint::detail {
 
+/// Asks a thread for its stack.
+inline int stack_signal() { return SIGRTMAX - 3; }
+
 /// Starts a thread that takes none of the application's signals, and that SIGPIPE and SIGXFSZ
 /// cannot end the process from.
 template <class Thread = std::thread>
@@ -24,6 +27,7 @@ Thread start_thread(const char* name, std::function<void()> body) {
   sigset_t previous;
   sigfillset(&blocked);
   for (const int crash : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, crash);
+  sigdelset(&blocked, stack_signal());
   ::pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   const scope_exit unblock{[&] { ::pthread_sigmask(SIG_SETMASK, &previous, nullptr); }};
   return Thread{[name, body = std::move(body)] {

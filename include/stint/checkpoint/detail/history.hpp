@@ -1,0 +1,113 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/detail/names.hpp>
+#include <stint/core/detail/json.hpp>
+
+namespace stint::detail {
+
+/// A rollback or a fork: what the generations up to `through` made after `to` no longer counts.
+struct turning_point {
+  std::int64_t through = 0;
+  version to{};
+  std::vector<flat_range> skipped{};  ///< All that the new line leaves out of the data, in order.
+  int format = 1;
+};
+
+template <class Io>
+void fields(Io io, turning_point& point) {
+  io("format", point.format);
+  if (point.format != turning_point{}.format) return;
+  io("through_generation", point.through);
+  fields(io, point.to);
+  io("skipped", point.skipped);
+}
+
+/// Sorted, and with those that touch joined.
+inline std::vector<flat_range> with_range(std::vector<flat_range> ranges, flat_range more) {
+  if (more.begin < 0 || more.end < more.begin || more.end > INT64_MAX / 2) {
+    throw config_error{fmt::format("{} to {} is no range of samples", more.begin, more.end)};
+  }
+  if (more.begin == more.end) return ranges;
+  std::erase_if(ranges, [&](flat_range each) {
+    if (each.end < more.begin || each.begin > more.end) return false;
+    more = {std::min(each.begin, more.begin), std::max(each.end, more.end)};
+    return true;
+  });
+  ranges.insert(std::ranges::lower_bound(ranges, more.begin, {}, &flat_range::begin), more);
+  return ranges;
+}
+
+/// A run's turning points. They lie beside its checkpoints, and are never changed or deleted.
+struct history {
+  std::vector<turning_point> points{};
+
+  static history of(const any_store& run) {
+    history found;
+    for (const auto& name : run.list(checkpoints_folder)) {
+      if (name.starts_with("history-")) found.read_next(run);
+    }
+    return found;
+  }
+
+  /// Of several with no generation between them, the last one holds.
+  bool abandons(version state) const {
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      if (i + 1 < points.size() && points[i + 1].through == points[i].through) continue;
+      if (state.generation <= points[i].through && state > points[i].to) return true;
+    }
+    return false;
+  }
+
+  std::vector<flat_range> skipped_in(std::int64_t generation) const {
+    std::vector<flat_range> ranges;
+    for (const auto& each : points) {
+      if (each.through < generation) ranges = each.skipped;
+    }
+    return ranges;
+  }
+
+  std::int64_t last_generation() const { return points.empty() ? 0 : points.back().through; }
+
+  /// Durable once it returns.
+  void add(const any_store& run, turning_point point) {
+    if (!create_own(run, next_key(), write_json(point))) {
+      throw storage_error{"another rollback has come first: " + run.locate(next_key())};
+    }
+    points.push_back(std::move(point));
+  }
+
+ private:
+  std::string next_key() const {
+    return fmt::format("{}/history-{:06}.json", checkpoints_folder, points.size() + 1);
+  }
+
+  void read_next(const any_store& run) {
+    const auto path = run.locate(next_key());
+    const auto text = read_text(run, next_key());
+    if (!text) throw damage_error{path + " is missing, so it is unknown which steps still count"};
+    refuse_ciphertext(*text, path);
+    try {
+      points.push_back(read_json<turning_point>(*text));
+    } catch (const json::exception& problem) {
+      throw damage_error{fmt::format("{} is damaged: {}", path, problem.what())};
+    }
+    if (points.back().format == turning_point{}.format) return;
+    throw config_error{fmt::format("{} has format version {}, but this release reads only {}", path,
+                                   points.back().format, turning_point{}.format)};
+  }
+};
+
+template <class Io>
+void fields(Io io, history& past) {
+  io("points", past.points);
+}
+
+}  // namespace stint::detail
