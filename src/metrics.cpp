@@ -1,1 +1,2 @@
+#include <stint/health/dump.ipp>
 #include <stint/metrics/event_log.ipp>

@@ -12,6 +12,7 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/nccl_calls.hpp>
 #include <stint/comm/detail/nccl_connect.hpp>
+#include <stint/core/fingerprint.hpp>
 #include <stint/device/buffer.hpp>
 #include <stint/device/cuda.hpp>
 
@@ -45,6 +46,15 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
     family_->inside([&] { std::swap(own, handle_->comm); });
     if (own == nullptr) family_->throw_if_failed();
     return own;
+  }
+
+  /// All members of a job must have loaded the same version.
+  static fingerprint library() {
+    int code = 0;
+    ncclGetVersion(&code);
+    using std::to_string;
+    return {{"NCCL version", to_string(code / 10000) + "." + to_string(code / 100 % 100) + "." +
+                                 to_string(code % 100)}};
   }
 
   const cuda& device() const { return family_->gpu(); }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -18,8 +20,7 @@ class call_log {
   void note(const call& request) {
     const auto made = signature::of(request, request.in.count() > 0 ? request.in : request.out);
     const std::scoped_lock lock{mutex_};
-    ++total_;
-    last_ = made;
+    recent_[total_++ % recent_.size()] = made;
     if (request.kind != call_kind::send_receive) append(made.text());
   }
 
@@ -43,7 +44,19 @@ class call_log {
 
   summary summarise() const {
     const std::scoped_lock lock{mutex_};
-    return {total_, digest_, last_};
+    return {total_, digest_, recent_[(total_ - 1) % recent_.size()]};
+  }
+
+  /// Oldest first, each with its number on this communicator.
+  std::vector<std::string> recent_calls() const {
+    const std::scoped_lock lock{mutex_};
+    std::vector<std::string> calls;
+    for (auto number = total_ - std::min<std::uint64_t>(total_, recent_.size()); number < total_;
+         ++number) {
+      calls.push_back("#" + std::to_string(number + 1) + " " +
+                      recent_[number % recent_.size()].text());
+    }
+    return calls;
   }
 
   std::vector<std::string> first_calls() const {
@@ -70,7 +83,7 @@ class call_log {
   mutable std::mutex mutex_;
   std::uint64_t total_ = 0;
   std::uint64_t digest_ = 0;
-  signature last_;
+  std::array<signature, 4> recent_{};
   std::vector<std::string> first_calls_;
 };
 

@@ -32,6 +32,11 @@ class sections {
     on_change_(open_.empty() ? instant{} : open_.rbegin()->first);
   }
 
+  std::optional<std::string> longest() {
+    const std::scoped_lock lock{mutex_};
+    return open_.empty() ? std::nullopt : std::optional{open_.rbegin()->second};
+  }
+
   std::optional<std::string> overrun() {
     const std::scoped_lock lock{mutex_};
     if (open_.empty() || open_.begin()->first > clock::now()) return std::nullopt;

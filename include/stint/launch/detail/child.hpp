@@ -13,6 +13,7 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/environment.hpp>
+#include <stint/launch/detail/error_relay.hpp>
 
 namespace stint::detail {
 
@@ -33,6 +34,9 @@ class child {
     auto [tether_there, tether_here] = pipe();
     auto [exec_result, exec_failure] = pipe();
     variables.set("STINT_ERROR_FD", std::to_string(errors_there.get()));
+    auto [relayed, standard_error] = pipe();
+    relay_.emplace(std::move(relayed));
+    variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(relay_->tail()));
     std::vector<std::string> assignments;
     for (const auto& [name, value] : variables.variables()) {
       assignments.emplace_back(name).append("=").append(value);
@@ -46,6 +50,8 @@ class child {
     if (pid_ == 0) {
       bind_to_parent(parent, tether_there.get());
       ::fcntl(errors_there.get(), F_SETFD, 0);
+      ::fcntl(relay_->tail(), F_SETFD, 0);
+      ::dup2(standard_error.get(), STDERR_FILENO);
       ::execvpe(arguments[0], arguments.data(), assigned.data());
       const int cause = errno;
       ::_exit(::write(exec_failure.get(), &cause, sizeof cause) < 0 ? 126 : 127);
@@ -127,12 +133,14 @@ class child {
     signal(SIGKILL);
     ::waitpid(pid_, nullptr, 0);
     reaped_ = true;
+    relay_.reset();
   }
 
   pid_t pid_ = -1;
   bool reaped_ = false;
   unique_fd errors_;
   unique_fd tether_;
+  std::optional<error_relay> relay_;
 };
 
 }  // namespace stint::detail
