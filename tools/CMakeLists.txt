@@ -6,7 +6,7 @@ add_library(stint_known_stores INTERFACE)
 target_include_directories(stint_known_stores INTERFACE .)
 target_link_libraries(stint_known_stores INTERFACE stint::etcd stint::s3)
 
-add_executable(stint_tool main.cpp checkpoint.cpp place.cpp report.cpp run.cpp topo.cpp)
+add_executable(stint_tool main.cpp checkpoint.cpp ctl.cpp place.cpp report.cpp run.cpp topo.cpp)
 target_link_libraries(stint_tool PRIVATE stint_command_line stint_known_stores stint::kubernetes
                       stint::topology_files)
 set_target_properties(stint_tool PROPERTIES OUTPUT_NAME stint)

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <string>
@@ -18,6 +18,7 @@ using stint::detail::to_line;
 struct arguments {
   std::string path;
   std::string out;
+  std::string label = "default";
   bool as_json = false;
   stint::environment variables = stint::environment::of_process();
 
@@ -26,9 +27,14 @@ struct arguments {
 
 void list(const arguments& given) {
   auto rows = json::array();
-  for (const auto& [at, path] : stint::list_checkpoints(open_existing(given.path))) {
-    rows.push_back({{"step", at.step}, {"generation", at.generation}, {"path", path}});
-    if (!given.as_json) fmt::print("step {:<8} {}\n", at.step, path);
+  const auto run = given.open();
+  for (const auto& [at, path, key] : stint::list_checkpoints(run)) {
+    const auto pins = stint::list_pins(run, key);
+    rows.push_back(
+        {{"step", at.step}, {"generation", at.generation}, {"path", path}, {"pins", pins}});
+    if (given.as_json) continue;
+    fmt::print("step {:<8} {}{}{}\n", at.step, path,
+               pins.empty() ? "" : "  pinned: ", fmt::join(pins, ", "));
   }
   if (given.as_json) {
     fmt::print("{}\n", to_line(rows));
@@ -55,6 +61,19 @@ void export_whole_tensors(const arguments& given) {
   fmt::print("{}\n", given.as_json ? to_line({{"path", given.out}}) : "wrote " + given.out);
 }
 
+void set_pin(const arguments& given, bool is_pinned) {
+  const auto [run, key] = open_checkpoint(given.path);
+  if (is_pinned && !stint::pin_checkpoint(run, key, given.label)) {
+    throw stint::config_error{given.path + " is no complete checkpoint, or is being deleted"};
+  }
+  if (!is_pinned && !stint::unpin_checkpoint(run, key, given.label)) {
+    throw stint::config_error{given.path + " has no pin with the label " + given.label};
+  }
+  const auto pins = stint::list_pins(run, key);
+  const auto text = fmt::format("pins: {}{}", fmt::join(pins, ", "), pins.empty() ? "none" : "");
+  fmt::print("{}\n", given.as_json ? to_line({{"pins", pins}}) : text);
+}
+
 void rewrap(const arguments& given) {
   const auto keys = stint::store_wrappers{given.variables}.rewrap(open_existing(given.path));
   fmt::print("{}\n", given.as_json ? to_line({{"keys", keys}})
@@ -64,7 +83,8 @@ void rewrap(const arguments& given) {
 }  // namespace
 
 void add_checkpoint_commands(CLI::App& app, int& status) {
-  auto* group = app.add_subcommand("checkpoint", "List, verify, export and rewrap checkpoints");
+  auto* group =
+      app.add_subcommand("checkpoint", "List, verify, export, pin and rewrap checkpoints");
   group->require_subcommand(1);
   const auto given = std::make_shared<arguments>();
   const auto add = [&](const char* name, const char* help, const char* operand, const char* what) {
@@ -74,18 +94,11 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
     return command;
   };
   const auto with_keys = [&](CLI::App* command) {
-    for (const auto& flag : key_flags) {
-      const auto set = [given, flag](const std::string& value) {
-        given->variables.set(flag.variable, value);
-      };
-      command->add_option_function<std::string>(flag.name, set, flag.help)
-          ->envname(flag.variable)
-          ->type_name(flag.type);
-    }
+    add_flags(*command, key_flags, given->variables);
     return command;
   };
-  add("list", "List a run's complete checkpoints, oldest first", "DIR",
-      "The run directory, or its URL")
+  with_keys(add("list", "List a run's complete checkpoints, oldest first", "DIR",
+                "The run directory, or its URL"))
       ->callback([given] { list(*given); });
   with_keys(add("verify", "Check every byte of a checkpoint", "PATH", "The checkpoint's folder"))
       ->callback([given, &status] { status = verify(*given); });
@@ -94,6 +107,13 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
       ->callback([given] { export_whole_tensors(*given); })
       ->add_option("OUT", given->out, "A new or empty directory, or a URL")
       ->required();
+  for (const bool pins : {true, false}) {
+    add(pins ? "pin" : "unpin", pins ? "Keep a checkpoint from retention" : "Take a pin off",
+        "PATH", "The checkpoint's folder")
+        ->callback([given, pins] { set_pin(*given, pins); })
+        ->add_option("--label", given->label, "So that several readers can each have a pin")
+        ->capture_default_str();
+  }
   with_keys(add("rewrap", "Put a run's data keys under a new key", "DIR", "The run directory"))
       ->callback([given] { rewrap(*given); });
 }

@@ -2,8 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <span>
 #include <string>
 #include <vector>
+
+#include <stint/core/environment.hpp>
 
 struct forwarded_flag {
   const char* name;
@@ -19,9 +22,34 @@ inline constexpr std::array<forwarded_flag, 4> key_flags{{
     {"--former-key-command", "STINT_FORMER_KEY_COMMAND", "PROGRAM", "Or a program that does"},
 }};
 
+inline constexpr std::array<forwarded_flag, 2> meeting_flags{{
+    {"--rendezvous", "STINT_RENDEZVOUS", "URL",
+     "A directory or an etcd:// URL for generations [the run dir]"},
+    {"--secret-file", "STINT_SECRET_FILE", "FILE", "The job's secret [made in the run dir]"},
+}};
+
+inline constexpr std::array<forwarded_flag, 1> checkpoint_dir_flag{{
+    {"--checkpoint-dir", "STINT_CHECKPOINT_DIR", "DIR",
+     "Another directory or URL for the checkpoints [the run dir]"},
+}};
+
+/// Each flag sets its variable in `variables`, which must outlive the command.
+inline void add_flags(CLI::App& command, std::span<const forwarded_flag> flags,
+                      stint::environment& variables) {
+  for (const auto& flag : flags) {
+    const auto set = [&variables, flag](const std::string& value) {
+      variables.set(flag.variable, value);
+    };
+    command.add_option_function<std::string>(flag.name, set, flag.help)
+        ->envname(flag.variable)
+        ->type_name(flag.type);
+  }
+}
+
 // Each adds a subcommand, whose callback sets `status` or throws.
 void add_run_command(CLI::App& app, std::vector<std::string> program, int& status);
 void add_checkpoint_commands(CLI::App& app, int& status);
+void add_steering_commands(CLI::App& app);
 void add_report_command(CLI::App& app);
 void add_topo_command(CLI::App& app);
 void add_place_command(CLI::App& app);

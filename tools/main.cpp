@@ -18,6 +18,7 @@ int main(int argc, char** argv) {
     char** const dashes = std::find(argv, end, std::string_view{"--"});
     add_run_command(app, {std::min(dashes + 1, end), end}, status);
     add_checkpoint_commands(app, status);
+    add_steering_commands(app);
     add_report_command(app);
     add_topo_command(app);
     add_place_command(app);

@@ -84,9 +84,7 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   forward("--hang-timeout", "STINT_HANG_TIMEOUT", "S",
           "The most seconds that a live rank may go without progress [600]")
       ->check(real);
-  forward("--rendezvous", "STINT_RENDEZVOUS", "URL",
-          "A directory or an etcd:// URL for generations [the run dir]");
-  forward("--secret-file", "STINT_SECRET_FILE", "FILE", "The job's secret [made in the run dir]");
+  add_flags(*run, meeting_flags, setup->variables);
   forward("--placement", "STINT_PLACEMENT", "ORDER", "topology, or hostname to compare [topology]");
   forward("--confine", "STINT_CONFINE", "AXIS",
           "The outermost axis to keep inside an NVLink domain, or none [the inner axes]");
@@ -97,14 +95,20 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   forward("--run-dir", "STINT_RUN_DIR", "DIR",
           "A directory or an s3:// URL for the event log and the checkpoints")
       ->required();
-  forward("--checkpoint-dir", "STINT_CHECKPOINT_DIR", "DIR",
-          "Another directory or URL for the checkpoints [the run dir]");
+  add_flags(*run, checkpoint_dir_flag, setup->variables);
   forward("--keep-checkpoints", "STINT_KEEP_CHECKPOINTS", "K", "The newest to keep [3]")
       ->check(CLI::Range(2, 1 << 20));
   forward("--keep-every", "STINT_KEEP_EVERY", "STEPS", "Also keep one in this many steps for good")
       ->check(CLI::NonNegativeNumber);
   forward("--cache-dir", "STINT_CACHE_DIR", "DIR", "Read checkpoints through a cache on this disk");
-  for (const auto& [flag, variable, type, help] : key_flags) forward(flag, variable, type, help);
+  add_flags(*run, key_flags, setup->variables);
+  forward("--allow-change", "STINT_ALLOW_CHANGE", "NAME,...",
+          "Resume although these parts of the fingerprint differ");
+  forward("--allow-new", "STINT_ALLOW_NEW", "PATTERN,...", "Tensors that the checkpoint may lack");
+  forward("--allow-dropped", "STINT_ALLOW_DROPPED", "PATTERN,...",
+          "Stored tensors that the job may lack");
+  forward("--rename", "STINT_RENAME", "OLD=NEW,...",
+          "Parts of stored tensors' names that have changed");
   run->add_flag_callback(
       "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
       "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");

@@ -29,3 +29,11 @@ inline std::pair<stint::any_store, std::string> open_parent(std::string location
   const auto name = location.rfind('/') + 1;
   return {stint::open_store(location.substr(0, name), known_stores()), location.substr(name)};
 }
+
+/// A checkpoint's run and its key there. One that lies anywhere else is a store of its own.
+inline std::pair<stint::any_store, std::string> open_checkpoint(const std::string& location) {
+  const auto [folder, name] = open_parent(location);
+  const auto [run, folder_name] = open_parent(folder.locate(""));
+  if (folder_name == "checkpoints") return {run, folder_name + "/" + name};
+  return {open_existing(location), ""};
+}

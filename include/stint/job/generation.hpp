@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <stint/device/cpu.hpp>
 #include <stint/job/detail/census.hpp>
@@ -102,11 +103,29 @@ class generation {
   /// The number of steps committed so far.
   std::int64_t step() const { return term_->step(); }
 
-  /// The loop's condition: whether `step()` is below `total`. If the generation is over it throws
-  /// here, before a step is computed in vain.
+  /// The loop's condition: whether `step()` is below `total`, and the job is not stopping. If the
+  /// generation is over it throws here, before a step is computed in vain.
   bool steps_remain(std::int64_t total) {
     guarded([&] { term_->throw_if_ended(); });
-    return step() < total;
+    return step() < total && !is_stopping();
+  }
+
+  /// Whether an operator has told the job to stop. It changes in a `commit`, on all ranks alike.
+  bool is_stopping() const { return term_->is_stopping(); }
+
+  /// The steps that `roll_back` can go to, oldest first. Collective.
+  std::vector<std::int64_t> checkpoint_steps() {
+    return guarded([&] { return term_->checkpoint_steps(); });
+  }
+
+  /// Abandons all that came after that step's checkpoint, for good, and throws `regroup`. The next
+  /// `restore` loads the checkpoint, and samplers then leave `skip` out of their order. Collective.
+  /// If it throws `config_error` instead, nothing has changed and the generation goes on.
+  [[noreturn]] void roll_back(std::int64_t step, flat_range skip = {}) {
+    throw config_error{guarded([&] {
+      wait_for_groups();
+      return term_->roll_back(step, skip);
+    })};
   }
 
   /// Waits for the step's collectives and for `on`, votes, and calls `update`, which changes the

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/changes.hpp>
+#include <stint/checkpoint/info.hpp>
 #include <stint/core/config.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/event.hpp>
@@ -45,6 +47,9 @@ struct options : membership_rules {
   int keep_checkpoints = 3;
   /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
   std::int64_t keep_every = 0;
+  /// Called on a background thread of the one process that completes a checkpoint.
+  std::function<void(const checkpoint_info&)> on_durable{};
+  allowed_changes allow{};
 
   /// Keeps snapshots in host memory whenever one fault could take a part of the state.
   bool snapshots = true;
@@ -77,6 +82,8 @@ struct options : membership_rules {
 
   /// Of one rank, in FLOP/s. Needed for MFU.
   double peak_flops = 0;
+  /// Lets dumps take stacks, for which they install a handler of SIGRTMAX-3 if it has none.
+  bool dump_stacks = true;
   /// Print faults, regroupings and damage to standard error.
   bool notices = false;
   /// Sees the events that this process logs.

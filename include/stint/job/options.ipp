@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <sstream>
 
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
@@ -36,6 +37,25 @@ inline void read_foreign_launcher(const environment& variables, options& into) {
     }
     return;
   }
+}
+
+inline allowed_changes read_allowed_changes(const environment& variables) {
+  const auto list = [&](const char* name) {
+    std::vector<std::string> items;
+    std::istringstream text{variables.text(name).value_or("")};
+    for (std::string item; std::getline(text, item, ',');) items.push_back(item);
+    return items;
+  };
+  allowed_changes allowed{list("STINT_ALLOW_CHANGE"), list("STINT_ALLOW_NEW"),
+                          list("STINT_ALLOW_DROPPED")};
+  for (const auto& each : list("STINT_RENAME")) {
+    const auto equals = each.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      throw config_error{"the rename '" + each + "' does not read OLD=NEW"};
+    }
+    allowed.renamed[each.substr(0, equals)] = each.substr(equals + 1);
+  }
+  return allowed;
 }
 
 /// Only a program that wants the wrappers compiles them. Any other must not write plain text.
@@ -107,6 +127,8 @@ options options::from_environment(const environment& variables) {
   read("LAUNCH_ID", result.launch_id);
   read("RESIZE_COMMUNICATORS", result.resize_communicators);
   read("GROW_COMMUNICATORS", result.grow_communicators);
+  result.allow = detail::read_allowed_changes(variables);
+  read("DUMP_STACKS", result.dump_stacks);
   read("NOTICES", result.notices);
   return result;
 }

@@ -55,6 +55,9 @@ class ledger {
     if (news.name == "step") step(news);
     if (news.name == "finish") finish(news);
     if (news.name == "checkpoint" && news.text("status") == "durable") ++summary_.checkpoints;
+    if (news.name == "command" && news.text("name") == "rollback" && news.text("refused").empty()) {
+      rolled_back_to_ = static_cast<std::int64_t>(news.number("step"));
+    }
     if (news.name == "lag") {
       ++summary_.missed_saves;
       summary_.worst_lag = std::max(summary_.worst_lag, std::int64_t(news.number("steps")));
@@ -66,6 +69,7 @@ class ledger {
   }
 
   run_summary close() && {
+    if (rolled_back_to_) abandon_after(*rolled_back_to_);
     double flops = 0;
     double peak_flops = 0;
     for (const auto& each : steps_) {
@@ -126,6 +130,7 @@ class ledger {
     book(std::exchange(starting_, false) ? "startup" : "restore", news.time);
     peak_ = news.number("peak_flops");
     generation_ = news.generation;
+    rolled_back_to_.reset();
     abandon_after(static_cast<std::int64_t>(news.number("step")));
   }
 
@@ -159,6 +164,7 @@ class ledger {
   run_summary summary_;
   std::vector<surviving_step> steps_;
   std::int64_t generation_ = 0;
+  std::optional<std::int64_t> rolled_back_to_;  ///< Until a restore says where the run went on.
   double clock_ = 0;
   double fault_time_ = 0;
   double wanted_ = 0;

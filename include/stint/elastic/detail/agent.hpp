@@ -140,7 +140,7 @@ class agent final : control_threads, public driver {
     publish([&] {
       ended_ = generation;
       end_ = why;
-      if (in_order) end_.cause = "a process is joining";
+      if (in_order) end_.cause = "a process is joining, or an order has been carried out";
     });
     if (in_order) return;
     if (shape().restart_processes && why.kind != fault_kind::stalled) {

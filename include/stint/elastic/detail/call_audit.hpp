@@ -48,12 +48,22 @@ class call_audit {
     return sum;
   }
 
-  /// Any thread may call these two.
+  /// Any thread may call these three.
   std::uint64_t total_calls() const {
     const std::scoped_lock lock{mutex_};
     std::uint64_t total = 0;
     for (const auto& each : groups_) total += each.log.summarise().total;
     return total;
+  }
+
+  std::vector<std::string> recent_calls() const {
+    const std::scoped_lock lock{mutex_};
+    std::vector<std::string> calls;
+    for (const auto& each : groups_) {
+      for (const auto& made : each.log.recent_calls())
+        calls.push_back(name_in(each.key) + " " + made);
+    }
+    return calls;
   }
 
   std::string last_call_on(const std::string& name) const {

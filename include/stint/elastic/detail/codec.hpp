@@ -90,6 +90,7 @@ void fields(Io io, ballot& vote) {
   io("votes", vote.votes.answers);
   io("balance", vote.votes.balance);
   io("busy", vote.votes.busy);
+  io("ends_generation", vote.votes.ends_generation);
 }
 
 template <class Io>

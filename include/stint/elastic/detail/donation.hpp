@@ -27,8 +27,10 @@ class donation_service {
  public:
   donation_service(process_id self, const std::string& address, std::string_view secret,
                    std::shared_ptr<copier> device, const vault& memory,
-                   const membership_rules& rules, errand_line::stranger_report on_stranger)
-      : device_{std::move(device)},
+                   const membership_rules& rules, errand_line::stranger_report on_stranger,
+                   errand_line::server desk)
+      : desk_{std::move(desk)},
+        device_{std::move(device)},
         memory_{&memory},
         shelf_{memory},
         block_timeout_{rules.hang_timeout},
@@ -37,6 +39,11 @@ class donation_service {
               std::move(on_stranger)} {}
 
   const contact& self() const { return line_.self(); }
+
+  /// A question for the `desk`, which answers operators.
+  static std::string frame_for_desk(std::string_view question) {
+    return frame_of({errand::order}, std::as_bytes(std::span{question}));
+  }
 
   /// The blocks are read only between this and `withdraw`. Older generations' replicas are refused.
   void offer(std::int64_t generation, const std::vector<block>& blocks) {
@@ -84,7 +91,7 @@ class donation_service {
 
  private:
   // NOLINTNEXTLINE(performance-enum-size): a request is sent as it is, so it has no padding.
-  enum class errand : std::uint64_t { block, inventory, read_slot, put_replica };
+  enum class errand : std::uint64_t { block, inventory, read_slot, put_replica, order };
 
   struct request {
     errand kind{};
@@ -132,6 +139,8 @@ class donation_service {
         memory_->read(wish.label.slot, wish.offset, std::as_writable_bytes(std::span{answer}));
         return answer;
       }
+      case errand::order:
+        return desk_(question.substr(sizeof wish));
       case errand::put_replica:
         return keep_replica(wish, std::as_bytes(std::span{question.substr(sizeof wish)}));
     }
@@ -166,6 +175,7 @@ class donation_service {
     return problem.what();
   }
 
+  errand_line::server desk_;
   std::shared_ptr<copier> device_;
   const vault* memory_;
   replica_shelf shelf_;

@@ -25,6 +25,9 @@ class futility_guard {
     first_cause_.clear();
   }
 
+  /// After an operator's rollback, the steps that are made again count as new.
+  void rewind() { furthest_step_ = 0; }
+
   void begin(const charter& members) {
     if (members.last_arrival > last_generation_ || members.size != last_size_) attempts_ = 0;
     last_generation_ = members.generation;

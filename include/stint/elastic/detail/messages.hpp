@@ -22,7 +22,7 @@ enum class round_kind : std::uint8_t {
 };
 
 enum class fault_kind : std::uint8_t {
-  none,  ///< The generation ended in order, to let a process in.
+  none,  ///< The generation ended in order, to let a process in or at an operator's order.
   died,
   silent,
   stalled,  ///< All are alive, but somebody has waited too long.

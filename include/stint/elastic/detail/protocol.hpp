@@ -491,7 +491,8 @@ class protocol {
     if (!all) return;
     const bool grows = sitting_.kind() == round_kind::step && !all->votes.busy &&
                        seating::could_grow(shape_, sitting_.place(), spares_);
-    handle(self_.id(), verdict{std::move(*all), grows});
+    const bool is_last = grows || all->votes.ends_generation;
+    handle(self_.id(), verdict{std::move(*all), is_last});
   }
 
   void handle(process_id /*from*/, const verdict& result) {

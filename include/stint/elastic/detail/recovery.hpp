@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/detail/history.hpp>
 #include <stint/checkpoint/detail/loader.hpp>
 #include <stint/checkpoint/detail/names.hpp>
 #include <stint/elastic/detail/holdings.hpp>
@@ -95,7 +96,8 @@ class recovery {
     members_->members();
     if (is_live && heal(newest.at)) return {restored_from::peers, newest.at};
     if (const auto at = load_snapshot()) return {restored_from::snapshot, fork_from(*at)};
-    if (const auto at = load_checkpoint()) return {restored_from::checkpoint, fork_from(*at)};
+    if (const auto at = load_checkpoint(initialise))
+      return {restored_from::checkpoint, fork_from(*at)};
     if (place_.generation > 1) fork_from({});
     start_afresh(initialise);
     return {restored_from::initial_values, {place_.generation, 0}};
@@ -111,7 +113,8 @@ class recovery {
   }
 
   bool is_abandoned(version at) const {
-    return coordinator_finds([&] { return records_->is_abandoned(at); });
+    return storage_.past->abandons(at) ||
+           coordinator_finds([&] { return records_->is_abandoned(at); });
   }
 
   std::optional<version> load_snapshot() {
@@ -120,8 +123,8 @@ class recovery {
       return coordinator_finds([&] {
         try {
           return std::ranges::any_of(begun_checkpoints(storage_.run), [&](version saved) {
-            return suits(saved) && is_complete(storage_.run, saved) &&
-                   !records_->is_abandoned(saved);
+            return suits(saved) && !storage_.past->abandons(saved) &&
+                   is_complete(storage_.run, saved) && !records_->is_abandoned(saved);
           });
         } catch (const storage_error&) {
           return false;
@@ -205,13 +208,14 @@ class recovery {
     return true;
   }
 
-  std::optional<version> load_checkpoint() {
+  std::optional<version> load_checkpoint(const std::function<void()>& initialise) {
     std::set<std::string> names;
     for (const auto& each : holdings_) each.add_names_to(names, false);
     auto context = storage_;
     context.exchange = [this](const std::string& mine) { return agree(mine).distinct(); };
     context.known_names = &names;
     context.is_abandoned = [this](version at) { return is_abandoned(at); };
+    context.initialise = [&] { set_initial_values(initialise); };
     const shared_read division{whole_->blocks, holdings_, place_.rank()};
     context.share = division.to_read();
     donations_->offer(place_.generation, division.bands());
@@ -235,11 +239,10 @@ class recovery {
     }
   }
 
-  /// Every element comes from the lowest rank that has it, which therefore never writes to it.
-  void start_afresh(const std::function<void()>& initialise) {
+  void set_initial_values(const std::function<void()>& initialise) {
     if (!whole_->initial && !initialise) {
       throw error{
-          "part of the state is lost and there is no checkpoint yet; to start again without "
+          "part of the state is lost and is in no checkpoint yet; to start again without "
           "a new process, pass restore a function that sets the initial values"};
     }
     whole_->invalidate();
@@ -247,7 +250,11 @@ class recovery {
     if (initialise) initialise();
     whole_->initial = true;
     whole_->remember_small_values();
+  }
 
+  /// Every element comes from the lowest rank that has it, which therefore never writes to it.
+  void start_afresh(const std::function<void()>& initialise) {
+    set_initial_values(initialise);
     source_index sources;
     for (const auto& owner : holdings_) {
       const int donor = owner.ranks.front();

@@ -17,6 +17,7 @@
 #include <stint/checkpoint/detail/loader.hpp>
 #include <stint/checkpoint/detail/manifest.hpp>
 #include <stint/checkpoint/detail/staging_area.hpp>
+#include <stint/checkpoint/detail/upgrade.hpp>
 #include <stint/elastic/detail/snapshot_inventory.hpp>
 
 namespace stint::detail {
@@ -134,9 +135,12 @@ class snapshot_loader {
                     sources);
       }
     }
-    if (const auto other = differences(shares.front().identity, context_->identity);
-        !other.empty()) {
-      throw config_error{"the snapshots of this run belong to another job: " + other};
+    if (const auto& theirs = shares.front().identity; theirs != context_->identity) {
+      const auto other = forbidden_differences(theirs, context_->identity, context_->allowed);
+      if (!other.empty())
+        throw config_error{"the snapshots of this run belong to another job: " + other};
+      copies_.erase(at);  // Only a checkpoint is upgraded.
+      return false;
     }
     auto wanted = addresses_of(whole_->blocks);
     std::erase_if(wanted, [&](const block* each) { return each->held && whole_->at == at; });

@@ -17,6 +17,8 @@ struct tally {
   std::uint64_t balance = 0;
   /// Some rank could not hand its state over after this round, so no newcomer may be let in.
   bool busy = false;
+  /// Some rank wants the generation to end in order after this round.
+  bool ends_generation = false;
 
   static tally of(int rank, std::string answer) {
     tally one;
@@ -28,6 +30,7 @@ struct tally {
   void merge(const tally& other) {
     balance += other.balance;
     busy = busy || other.busy;
+    ends_generation = ends_generation || other.ends_generation;
     for (const auto& [answer, theirs] : other.answers) {
       auto& mine = answers[answer];
       std::vector<int> edges;  // Where two ranges touch, the shared edge cancels out.

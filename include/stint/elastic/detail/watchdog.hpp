@@ -27,13 +27,20 @@ class watchdog {
   /// The name of a group that has a call under way, if any has.
   using pending_probe = std::function<std::optional<std::string>()>;
 
-  /// `on_fatal` hears of a stop that does not work.
-  watchdog(const membership_rules& rules, agent& control, const tenure& place, report on_fatal)
+  /// All are called on the watchdog's thread.
+  struct listeners {
+    report on_fatal;  ///< Of a stop that does not work.
+    /// When half of the time that makes a stall has passed, and when progress follows after all.
+    std::function<void(bool is_overdue)> on_suspicion;
+    std::function<void()> on_stop;
+  };
+
+  watchdog(const membership_rules& rules, agent& control, const tenure& place, listeners to)
       : hang_timeout_{rules.hang_timeout},
         abort_timeout_{rules.abort_timeout},
         control_{&control},
         generation_{place.generation},
-        on_fatal_{std::move(on_fatal)},
+        to_{std::move(to)},
         foreign_{rules.abort_timeout},
         allowance_{rules.hang_timeout},
         ticker_{"stint-watchdog", [this] { return keep_watch(); }},
@@ -81,6 +88,13 @@ class watchdog {
     wait();
   }
 
+  /// What the training thread is waiting for, if anything. Any thread may call.
+  std::optional<std::string> awaited() {
+    const std::scoped_lock lock{mutex_};
+    const auto pending = probe_ ? probe_() : std::nullopt;
+    return pending || awaited_ != nullptr ? std::optional{name_of_wait(pending)} : std::nullopt;
+  }
+
   /// Throws `regroup` unless all traffic is healthy and none has been stopped.
   void check() const {
     if (stop_.stop_requested()) throw regroup{"the generation is over"};
@@ -120,6 +134,8 @@ class watchdog {
       control_->abandon(generation_, fault_kind::stalled, *cause);
     } else if (stalled_ && control_->has_ended(generation_)) {
       stop();  // It had ended in order, which stops nothing.
+    } else if (std::exchange(was_overdue_, is_overdue_) != is_overdue_) {
+      to_.on_suspicion(is_overdue_);
     }
     return tick;
   }
@@ -135,12 +151,15 @@ class watchdog {
 
     const auto pending = probe_ ? probe_() : std::nullopt;
     was_waiting_ = pending || awaited_ != nullptr;
+    is_overdue_ = now - last_sign_ > allowance_ / 2;
     const auto limit = was_waiting_ ? allowance_ : hang_timeout_;
     if (now - last_sign_ <= limit) return std::nullopt;
     if (!was_waiting_) return fmt::format("no collective or commit in {:.3g} s", limit.count());
-    const auto what =
-        pending ? calls_.last_call_on(pending->empty() ? "the world" : *pending) : awaited_;
-    return fmt::format("{} timed out after {:.3g} s", what, limit.count());
+    return fmt::format("{} timed out after {:.3g} s", name_of_wait(pending), limit.count());
+  }
+
+  std::string name_of_wait(const std::optional<std::string>& pending) const {
+    return pending ? calls_.last_call_on(pending->empty() ? "the world" : *pending) : awaited_;
   }
 
   void wind_up() {
@@ -148,6 +167,8 @@ class watchdog {
       stopped_at_ = clock::now();
       // An abort can take long, and a rank that was waiting is not the one that others waited for.
       if (was_waiting_) control_->vouch(generation_);
+      foreign_.start_aborts();
+      to_.on_stop();
     }
     foreign_.start_aborts();
     auto cause = foreign_.overdue_abort();
@@ -156,14 +177,14 @@ class watchdog {
         elapsed_since(std::max(*device_wait_begun_, *stopped_at_)) > abort_timeout_) {
       cause = "the step's work on the device did not end although all traffic was aborted";
     }
-    if (cause && on_fatal_) std::exchange(on_fatal_, nullptr)(*cause);
+    if (cause && to_.on_fatal) std::exchange(to_.on_fatal, nullptr)(*cause);
   }
 
   seconds hang_timeout_;
   seconds abort_timeout_;
   agent* control_;
   std::int64_t generation_;
-  report on_fatal_;
+  listeners to_;
   std::stop_source stop_;
   foreign_watch foreign_;
   call_audit calls_;
@@ -181,6 +202,8 @@ class watchdog {
   instant last_tick_ = last_sign_;
   std::uint64_t total_calls_ = 0;
   bool was_waiting_ = false;
+  bool is_overdue_ = false;
+  bool was_overdue_ = false;
   bool stalled_ = false;
   std::optional<instant> stopped_at_;
 

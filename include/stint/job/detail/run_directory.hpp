@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include <stint/checkpoint/detail/stored_checkpoint.hpp>
-#include <stint/core/fingerprint.hpp>
+#include <stint/checkpoint/detail/history.hpp>
+#include <stint/checkpoint/detail/upgrade.hpp>
 #include <stint/job/options.hpp>
 #include <stint/store/open.hpp>
 
@@ -20,14 +20,14 @@ inline any_store open_with_folder(const std::string& location, const options& se
 }
 
 /// Asks the newest manifest that can be read.
-inline void require_own_checkpoints(const any_store& run, const fingerprint& mine) {
+inline void require_own_checkpoints(const any_store& run, const options& setup) {
+  const auto past = history::of(run);
   for (auto begun = begun_checkpoints(run); !begun.empty(); begun.pop_back()) {
+    if (past.abandons(begun.back())) continue;
     try {
       const auto folder = checkpoint_key(begun.back());
-      const auto theirs = read_manifest(run, folder).identity;
-      if (theirs.empty() || theirs == mine) return;
-      throw config_error{"checkpoint " + run.locate(folder) +
-                         " belongs to another job: " + differences(theirs, mine)};
+      return require_own(read_manifest(run, folder), run.locate(folder), setup.fingerprint,
+                         setup.allow);
     } catch (const damage_error&) {  // NOLINT(bugprone-empty-catch): the restore reports it.
     }
   }
@@ -47,7 +47,7 @@ inline any_store open_checkpoints(const options& setup, const any_store& run) {
     directory_store::writable(opened.locate(checkpoints_folder));
   }
   if (setup.wrap_checkpoints) opened = setup.wrap_checkpoints(opened);
-  require_own_checkpoints(opened, setup.fingerprint);
+  require_own_checkpoints(opened, setup);
   return opened;
 }
 

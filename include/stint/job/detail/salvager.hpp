@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <stint/checkpoint/catalog.hpp>
+#include <stint/checkpoint/detail/history.hpp>
 #include <stint/checkpoint/detail/saver.hpp>
 #include <stint/elastic/detail/messages.hpp>
 #include <stint/elastic/detail/salvage.hpp>
@@ -43,6 +44,7 @@ class salvager {
         whole_->at.generation != order.stepped_in)
       return;
     if (newest >= whole_->at || !std::ranges::all_of(whole_->blocks, &block::held)) return;
+    if (history::of(run_).abandons(whole_->at)) return;
     // Under a name of its own, since a save of this step may have been cut short.
     checkpoints_->save(*whole_, ranks_, {order.generation, whole_->at.step}, order.holders);
     checkpoints_->await_copy();

@@ -2,6 +2,9 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
 #include <utility>
 
 #include <stint/checkpoint/catalog.hpp>
@@ -14,11 +17,13 @@
 #include <stint/elastic/detail/step_times.hpp>
 #include <stint/job/detail/lag_watch.hpp>
 #include <stint/job/detail/last_resort.hpp>
+#include <stint/job/detail/order_book.hpp>
 #include <stint/job/detail/run_directory.hpp>
 #include <stint/job/detail/salvager.hpp>
 #include <stint/job/detail/sections.hpp>
 #include <stint/job/detail/site.hpp>
 #include <stint/job/detail/snapshot_policy.hpp>
+#include <stint/job/detail/witness.hpp>
 
 namespace stint::detail {
 
@@ -35,13 +40,23 @@ struct services {
         events{std::make_shared<journal>(run, setup)},
         fate{std::make_shared<last_resort>(events, setup)},
         records{rendezvous},
-        checkpoints{checkpoint_store,
-                    device,
-                    {setup.keep_checkpoints, setup.hang_timeout, sink(),
-                     std::bind_front(&generation_records::has_successor, records),
-                     setup.fingerprint, setup.keep_every}},
+        book{rendezvous},
+        observer{run, events, setup},
+        checkpoints{
+            checkpoint_store,
+            device,
+            {setup.keep_checkpoints, setup.hang_timeout, sink(),
+             std::bind_front(&generation_records::has_successor, records), setup.fingerprint,
+             setup.keep_every, setup.live_fingerprint, setup.on_durable}},
         memory{setup.snapshots ? setup.snapshot_memory : "", setup.local_rank, run_id()},
-        donations{random_bits() | 1U, setup.address, secret, device, memory, setup, on_stranger()},
+        donations{random_bits() | 1U,
+                  setup.address,
+                  secret,
+                  device,
+                  memory,
+                  setup,
+                  on_stranger(),
+                  std::bind_front(&services::answer, this)},
         snapshots{memory, donations, device, setup.fingerprint, sink()},
         snapshot_times{snapshots, setup},
         salvager{checkpoint_store, checkpoints, snapshots, memory, sink()},
@@ -61,6 +76,9 @@ struct services {
   std::shared_ptr<journal> events;
   std::shared_ptr<last_resort> fate;
   generation_records records;
+  order_book book;
+  order_desk desk;
+  witness observer;
   saver checkpoints;
   vault memory;
   donation_service donations;
@@ -74,13 +92,37 @@ struct services {
   std::string testimony;  ///< The calls of a step that stalled.
   std::optional<instant> replacements_due;
   int failed_final_saves = 0;
+  std::optional<history> past;  ///< From the first restore on.
+  bool is_stopping = false;
   agent control;
 
   errand_line::stranger_report on_stranger() const {
     return std::bind_front(&journal::turned_away, events);
   }
 
+  /// Waits while this host is in quarantine. False if the job is completed meanwhile.
+  bool await_release() try {
+    admission rules{control.self(), shape()};
+    const auto deadline = deadline_after(setup.regroup_timeout);
+    const auto cause = setup.host + " is in quarantine, until `stint ctl DIR unquarantine`";
+    for (int turn = 0; book.is_quarantined(setup.host); ++turn) {
+      if (turn == 0) events->record({"waiting", 0, {{"cause", cause}}});
+      if (rules.job_is_complete(records.take_survey({control.self()}))) return false;
+      if (clock::now() > deadline) throw error{cause};
+      std::this_thread::sleep_for(setup.heartbeat_timeout / 20);
+    }
+    return true;
+  } catch (const storage_error&) {
+    return true;  // A restore asks again.
+  }
+
  private:
+  std::string answer(std::string_view question) {
+    const auto wish = unpack<order>(question);
+    if (wish.kind == order_kind::ping) return {};
+    return wish.kind == order_kind::dump ? pack(observer.look()) : pack(desk.hand_in(wish));
+  }
+
   static options validated(options given) {
     // A program that its launcher starts in a container may be unable to reach the memory.
     if (vault::is_lent(given.snapshot_memory) && !vault::can_borrow(given.snapshot_memory)) {
@@ -135,6 +177,7 @@ struct services {
 
   void on_eviction(std::int64_t generation, const std::string& cause) {
     const auto late = sections.overrun();
+    observer.flush();
     fate->give_up(generation, late ? cause + "; it overran the section '" + *late + "'" : cause);
   }
 };

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/call.hpp>
@@ -21,6 +23,7 @@
 namespace stint::detail {
 
 struct services;
+class steering;
 struct tenure;
 class watchdog;
 enum class round_kind : std::uint8_t;
@@ -69,6 +72,11 @@ class term {
   STINT_INLINE void record(event news);
   STINT_INLINE void finish();
 
+  STINT_INLINE bool is_stopping() const;
+  STINT_INLINE std::vector<std::int64_t> checkpoint_steps();
+  /// Throws `regroup`, or gives the refusal.
+  STINT_INLINE std::string roll_back(std::int64_t step, flat_range skip);
+
  private:
   STINT_INLINE state_contents& restored() const;
   STINT_INLINE tally vote(round_kind kind, tally answer);
@@ -77,11 +85,14 @@ class term {
   STINT_INLINE void await_copies() noexcept;
   STINT_INLINE void record_step(const step_report& report, bool skipped);
   STINT_INLINE void save_final_step();
+  STINT_INLINE void conclude_dump();
 
   std::shared_ptr<services> job_;
   std::shared_ptr<const tenure> place_;
   std::int64_t number_;
   mesh mesh_;
+  std::unique_ptr<steering> steering_;
+  std::atomic<std::int64_t> committed_ = -1;  ///< For dumps. Negative until the state is restored.
   std::unique_ptr<watchdog> watchdog_;
   state_contents* state_ = nullptr;
   std::int64_t steps_made_ = 0;

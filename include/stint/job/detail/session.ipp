@@ -9,6 +9,7 @@
 #include <stint/elastic/detail/watchdog.hpp>
 #include <stint/job/detail/services.hpp>
 #include <stint/job/detail/session.hpp>
+#include <stint/job/detail/steering.hpp>
 
 namespace stint::detail {
 
@@ -19,6 +20,7 @@ const topology::binding& session::binding() const { return job_->home.binding; }
 
 std::unique_ptr<term> session::join() {
   job_->fate->throw_if_given_up();
+  if (last_joined_ == 0 && !job_->await_release()) return nullptr;
   job_->control.abandon(last_joined_, fault_kind::reported, "it asked for a new generation");
   const auto place = job_->control.await_generation(last_joined_);
   if (!place) {
@@ -38,16 +40,55 @@ term::term(std::shared_ptr<services> job, const tenure& place)
       place_{std::make_shared<const tenure>(place)},
       number_{place.generation},
       mesh_{place.rank(), place.size, job_->setup.axes, job_->setup.overlays},
-      watchdog_{std::make_unique<watchdog>(job_->setup, job_->control, place,
-                                           [this](const std::string& cause) { give_up(cause); })} {}
+      steering_{std::make_unique<steering>(*job_, place)},
+      watchdog_{std::make_unique<watchdog>(
+          job_->setup, job_->control, place,
+          watchdog::listeners{[this](const std::string& cause) { give_up(cause); },
+                              [this](bool is_overdue) { job_->observer.suspect(is_overdue); },
+                              [this] { conclude_dump(); }})} {
+  job_->observer.follow(place, [this](rank_dump& dump) {
+    dump.rank = mesh_.rank();
+    dump.step = committed_;
+    dump.collectives = watchdog_->calls().recent_calls();
+    dump.phase = dump.step < 0 ? "connecting or restoring" : "in its own code";
+    if (const auto name = job_->sections.longest()) dump.phase = "in the section '" + *name + "'";
+    if (const auto what = watchdog_->awaited()) dump.phase = "waiting for " + *what;
+  });
+}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
 term::~term() {
+  conclude_dump();
+  job_->observer.forget(number_);
   leave();
   await_copies();
   if (job_->control.has_ended(number_) && job_->control.last_fault().kind == fault_kind::stalled) {
     job_->testimony = watchdog_->calls().testimony(fmt::format("{}/{}", number_, steps_made_));
   }
+}
+
+void term::conclude_dump() {
+  auto& control = job_->control;
+  const bool is_stall =
+      control.has_ended(number_) && control.last_fault().kind == fault_kind::stalled;
+  job_->observer.conclude(*place_, is_stall);
+}
+
+bool term::is_stopping() const { return job_->is_stopping; }
+
+std::vector<std::int64_t> term::checkpoint_steps() {
+  restored();
+  return steering_->checkpoint_steps();
+}
+
+std::string term::roll_back(std::int64_t step, flat_range skip) {
+  restored();
+  const auto patience = section("a rollback", job_->setup.hang_timeout + seconds{10});
+  await_copies();
+  if (auto refusal = steering_->roll_back_from_code(step, skip); !refusal.empty()) return refusal;
+  const auto cause = fmt::format("the program rolled back to step {}", step);
+  job_->futility.note(cause);
+  throw regroup{cause};
 }
 
 bool term::is_coordinator() const { return place_->is_coordinator(); }
@@ -148,7 +189,8 @@ void term::restart_if_asked(const std::string& cause) {
   job_->control.await_end(number_);
   if (job_->control.last_fault().kind != fault_kind::none) job_->control.await_finish();
   job_->snapshots.await_secured();
-  give_up("restarting; a process is joining");
+  job_->observer.flush();
+  give_up("restarting; " + job_->control.last_fault().cause);
   job_->fate->throw_if_given_up();
 }
 
@@ -163,11 +205,17 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
   job_->snapshots.await_secured();
   hold_inquest(job_->testimony);
   job_->testimony.clear();
+  steering_->catch_up(whole);
 
   assembly members{job_->control, *place_};
-  const auto on_damage = [this](event news) { record(std::move(news)); };
-  const load_context storage{job_->checkpoint_store, job_->device.get(), {}, on_damage, nullptr,
-                             setup.fingerprint};
+  const load_context storage{.run = job_->checkpoint_store,
+                             .device = job_->device.get(),
+                             .exchange = {},
+                             .on_event = [this](event news) { record(std::move(news)); },
+                             .identity = setup.fingerprint,
+                             .settings = setup.live_fingerprint,
+                             .allowed = setup.allow,
+                             .past = &*job_->past};
   recovery rescue{members,
                   whole,
                   {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records,
@@ -178,6 +226,7 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
       members, whole, mesh_, rescue.is_anything_split(),
       [&] { return take_inventory(members, job_->donations, job_->memory); });
   state_ = &whole;
+  committed_ = step();
   job_->lag.begin_generation(step());
   if (setup.checkpoint_every > 0 && !memory_use) job_->checkpoints.prepare(whole, mesh_);
   watchdog_->progress(setup.hang_timeout);
@@ -207,8 +256,8 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   });
   watchdog_->check();
 
-  const step_vote flags{report.skip, save_is_due, save_is_due && job_->checkpoints.busy(),
-                        save_is_due && job_->checkpoints.has_failed()};
+  const step_vote flags{report.skip, save_is_due, job_->checkpoints.busy(),
+                        job_->checkpoints.has_failed(), steering_->proposal()};
   auto mine = tally::of(mesh_.rank(), flags.text());
   // Two passes over the state's memory behind one step would hold up the next.
   const auto& snapshots = job_->snapshot_times;
@@ -217,14 +266,17 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   mine.busy = snapshots.is_busy() || snapshots.is_early(next.step) ||
               (is_taken && !snapshots.must_wait_at(next.step));
   const auto votes = vote(round_kind::step, std::move(mine));
-  const auto agreed = step_vote::outcome(votes);
+  auto agreed = step_vote::outcome(votes);
+  const auto wish = steering_->accept(agreed, next.step);
   whole.invalidate();
   if (!agreed.skip) update();
   whole.remember_small_values();
   whole.confirm(next, number_);
+  committed_ = next.step;
   record_step(report, agreed.skip);
 
-  if (!votes.busy) blocked_ += time_taken([&] { job_->snapshot_times.take(whole); });
+  if (!votes.busy)
+    blocked_ += time_taken([&] { job_->snapshot_times.take(whole, wish.has_value()); });
   if (auto lag = agreed.save ? job_->lag.note(next.step, agreed) : std::nullopt) {
     record(*std::move(lag));
   }
@@ -237,6 +289,12 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   } else if (prepares) {
     job_->checkpoints.prepare(whole, mesh_);
   }
+  if (wish) try {
+      const auto patience = section("an order", job_->setup.hang_timeout + seconds{10});
+      steering_->obey(*wish, next.step, !votes.busy);
+    } catch (const regroup& problem) {
+      abandon(problem.what());  // The step counts, so it is the next call that throws.
+    }
   return !agreed.skip;
 }
 
@@ -312,7 +370,9 @@ void term::finish() {
   // Each wait for a write has a deadline of its own.
   const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
   const auto blocked = time_taken([&] { save_final_step(); });
-  record({"finish", number_, {{"step", step()}, {"blocked_s", blocked.count()}}});
+  event news{"finish", number_, {{"step", step()}, {"blocked_s", blocked.count()}}};
+  if (is_stopping()) news.fields["status"] = "stopped";
+  record(std::move(news));
   job_->events->flush();
   job_->control.round(number_, round_kind::finish, tally::of(mesh_.rank(), "finish"));
   job_->control.await_finish();
@@ -349,7 +409,7 @@ void term::save_final_step() {
   };
 
   auto failure = failure_of_any_write();
-  if (!job_->setup.checkpoint_at_finish || is_durable()) return;
+  if (!(job_->setup.checkpoint_at_finish || is_stopping()) || is_durable()) return;
   if (saved_step_ != whole.at.step) {
     job_->checkpoints.save(whole, mesh_, {number_, whole.at.step});
     failure = failure_of_any_write();

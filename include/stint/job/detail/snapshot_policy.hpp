@@ -71,9 +71,10 @@ class snapshot_policy {
   }
 
   /// After a step in whose vote no rank was busy.
-  void take(const state_contents& whole) {
+  void take(const state_contents& whole, bool must_replicate) {
     if (!is_on_) return;
-    last_ = {whole.at, !is_tiered_ || is_replica_due(whole.at.step), last_.name, newest_replica()};
+    last_ = {whole.at, must_replicate || !is_tiered_ || is_replica_due(whole.at.step), last_.name,
+             newest_replica()};
     taker_->take(whole, last_);
   }
 

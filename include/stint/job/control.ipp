@@ -1,0 +1,154 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+
+#include <stint/checkpoint/catalog.hpp>
+#include <stint/health/detail/dump_files.hpp>
+#include <stint/job/control.hpp>
+#include <stint/job/detail/remote_job.hpp>
+#include <stint/store/detail/in_parallel.hpp>
+
+namespace stint {
+namespace detail {
+
+inline constexpr seconds order_poll{0.02};
+/// An order lapses that long after its sender last asked, so an interrupted one has no late effect.
+inline constexpr seconds order_patience{2};
+
+inline order new_order(order_kind kind) {
+  const auto user = environment::of_process().text("USER").value_or(std::to_string(::getuid()));
+  return {kind, random_bits(), user + "@" + host_name()};
+}
+
+/// The step at which it was done. Nothing if the job is not running, or ends first.
+inline std::optional<std::int64_t> see_through(remote_job& job, order wish) {
+  using stage = order_status::stage;
+  const auto deadline = job.deadline();
+  order_status status;
+  while (const auto bearer = job.find_coordinator()) try {
+      // A change of coordinator can leave this process without a rank, so it is looked up again.
+      for (const auto again = deadline_after(seconds{1}); clock::now() < again;) {
+        wish.patience = std::min(seconds{deadline - clock::now()}, order_patience).count();
+        status = unpack<order_status>(job.ask(*bearer, wish, seconds{10}));
+        if (status.now == stage::done) return status.step;
+        if (status.now == stage::refused) throw config_error{status.cause};
+        if (status.now == stage::failed) {
+          throw error{fmt::format("the save of step {} failed; {}", status.step, status.cause)};
+        }
+        if (wish.patience <= 0) {
+          throw error{status.now == stage::waiting
+                          ? "the job came to no commit in time, and the order lapses; try `dump`"
+                          : fmt::format("step {} is still being written", status.step)};
+        }
+        std::this_thread::sleep_for(order_poll);
+      }
+    } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to its successor.
+    }
+  return std::nullopt;
+}
+
+inline std::int64_t require_done(remote_job& job, const order& wish) {
+  if (const auto step = see_through(job, wish)) return *step;
+  throw job.not_running();
+}
+
+inline void require_host(const roster& sealed, const std::string& host) {
+  std::set<std::string> hosts;
+  for (const auto& each : sealed.members) hosts.insert(each.who.host);
+  for (const auto& each : sealed.spares) hosts.insert(each.host);
+  if (hosts.contains(host)) return;
+  throw config_error{fmt::format("the job has no process on '{}'; it has some on {}", host,
+                                 name_some({hosts.begin(), hosts.end()}, 16))};
+}
+
+}  // namespace detail
+
+job_control::job_control(const options& setup, seconds timeout)
+    : job_{std::make_shared<detail::remote_job>(setup, timeout)} {}
+
+std::int64_t job_control::save() {
+  return require_done(*job_, new_order(detail::order_kind::save));
+}
+
+std::int64_t job_control::stop() {
+  if (!job_->find_coordinator()) throw job_->not_running();
+  const auto deadline = job_->deadline();
+  // A job can finish between two questions.
+  const auto step = see_through(*job_, new_order(detail::order_kind::stop));
+  for (auto now = job_->look(); !now.finished; now = job_->look()) {
+    if (job_->has_ended(now)) throw error{"the job's processes died before it had finished"};
+    if (detail::clock::now() > deadline) throw error{"the job is stopping, but has yet to finish"};
+    std::this_thread::sleep_for(5 * detail::order_poll);
+  }
+  return step ? *step : last_logged_step(job_->run()).value_or(version{}).step;
+}
+
+std::int64_t job_control::evict(const std::string& host) {
+  if (!job_->find_coordinator()) throw job_->not_running();
+  detail::require_host(job_->members(), host);
+  auto wish = new_order(detail::order_kind::evict);
+  wish.host = host;
+  return require_done(*job_, wish);
+}
+
+void job_control::unquarantine(const std::string& host) {
+  job_->find_coordinator();
+  if (!job_->book().is_quarantined(host)) throw config_error{"'" + host + "' is not in quarantine"};
+  auto wish = detail::new_order({});
+  wish.host = host;
+  job_->book().release(host);
+  job_->log(command_event("unquarantine", wish, job_->newest_generation(), -1));
+}
+
+void job_control::roll_back(std::int64_t step, flat_range skip) {
+  auto wish = new_order(detail::order_kind::roll_back);
+  wish.step = step;
+  wish.skip = skip;
+  for (auto newest = job_->newest_generation(); !see_through(*job_, wish);) {
+    const auto store = job_->checkpoints();
+    auto past = detail::history::of(store);
+    const auto through = std::max(newest, next_generation(store) - 1);
+    job_->book().record_rollback(store, past, plan_rollback(store, past, through, step, skip));
+    job_->log(command_event("rollback", wish, through, step));
+    // A job that has started meanwhile may have missed it.
+    if (const auto now = job_->newest_generation(); std::exchange(newest, now) == now) return;
+  }
+}
+
+job_control::saved_dump job_control::dump() {
+  using namespace detail;
+  if (job_->has_ended(job_->look())) throw job_->not_running();
+  const auto sealed = job_->members();
+  if (sealed.size() == 0) throw config_error{"the job has yet to form its first generation"};
+  std::vector<rank_dump> ranks(sealed.members.size());
+  std::atomic<bool> has_answer = false;
+  job_->connect();
+  in_parallel(ranks.size(), 64, [&](std::size_t rank) {
+    const auto& who = sealed.members[rank].who;
+    try {
+      ranks[rank] = unpack<rank_dump>(job_->ask(who, {order_kind::dump}, seconds{5}));
+      has_answer = true;
+    } catch (const regroup&) {
+      ranks[rank] = {0, who.host, who.mark.pid, -1, "no answer: frozen, cut off or dead"};
+    }
+    ranks[rank].rank = static_cast<int>(rank);
+  });
+  if (!has_answer && !job_->find_coordinator()) throw job_->not_running();
+
+  const auto occasion = fmt::format("{:.0f}", 1000 * unix_time());
+  const dump_folder folder{job_->run(), sealed.generation, occasion};
+  in_parallel(ranks.size(), 16, [&](std::size_t rank) { folder.write(ranks[rank]); });
+  folder.summarise(ranks);
+  auto news = command_event("dump", new_order({}), sealed.generation, -1);
+  news.fields["path"] = folder.path();
+  job_->log(news);
+  return {folder.path(), std::move(ranks)};
+}
+
+}  // namespace stint

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include <stint/elastic/detail/donation.hpp>
+#include <stint/elastic/detail/records.hpp>
+#include <stint/elastic/detail/secret.hpp>
+#include <stint/job/detail/order_book.hpp>
+#include <stint/job/options.hpp>
+#include <stint/metrics/event_log.hpp>
+#include <stint/store/open.hpp>
+
+namespace stint::detail {
+
+/// A run as a process sees it that is no member.
+class remote_job {
+ public:
+  remote_job(const options& given, seconds timeout)
+      : setup_{given},
+        timeout_{timeout},
+        run_{given.run_store ? *given.run_store : open(given.run_dir)},
+        rendezvous_{given.rendezvous.empty() ? run_ : open(given.rendezvous)},
+        records_{rendezvous_} {}
+
+  const any_store& run() const { return run_; }
+  order_book book() const { return order_book{rendezvous_}; }
+  instant deadline() const { return deadline_after(timeout_); }
+
+  any_store checkpoints() const {
+    const auto store = setup_.checkpoint_dir.empty() ? run_ : open(setup_.checkpoint_dir);
+    return setup_.wrap_checkpoints ? setup_.wrap_checkpoints(store) : store;
+  }
+
+  survey look() const {
+    auto found = records_.take_survey({.greeted = INT64_MAX});
+    if (found.newest && found.newest->protocol != protocol_version) {
+      throw config_error{
+          fmt::format("the job speaks protocol version {} and this program version {}",
+                      found.newest->protocol, protocol_version)};
+    }
+    return found;
+  }
+
+  std::int64_t newest_generation() const {
+    const auto now = look();
+    return now.newest ? now.newest->generation : 0;
+  }
+
+  roster members() const { return records_.try_to_read_seal(look().sealed); }
+
+  /// The coordinator, once it answers. Nothing if the job is not running.
+  std::optional<process> find_coordinator() {
+    const auto first = look();
+    const auto silence_ends = deadline_after(setup_.heartbeat_timeout / 2);
+    for (auto now = first; !has_ended(now); now = look()) {
+      std::string problem = "it has died";
+      if (!now.coordinator_dead) try {
+          ask(now.newest->coordinator, {}, seconds{2});
+          return now.newest->coordinator;
+        } catch (const regroup& failure) {
+          problem = failure.what();
+        }
+      if (clock::now() > silence_ends) {
+        if (now.beat == first.beat && !is_any_member_seen_alive()) break;
+        throw config_error{fmt::format(
+            "the job is alive, but its coordinator, process {} on {} at {}, cannot be reached "
+            "({}); "
+            "check the secret, and that the job's --address is one that this host can reach",
+            now.newest->coordinator.mark.pid, now.newest->coordinator.host,
+            now.newest->coordinator.control.ip, problem)};
+      }
+      std::this_thread::sleep_for(seconds{0.2});
+    }
+    return std::nullopt;
+  }
+
+  bool has_ended(const survey& now) const {
+    if (!now.newest || (now.finished && now.sealed == now.newest->generation)) return true;
+    return now.coordinator_dead && (now.sealed == 0 || now.finished || now.all_members_dead);
+  }
+
+  config_error not_running() const {
+    const auto now = look();
+    const auto* why = now.finished ? "it has finished" : "its processes are gone";
+    if (!now.newest) why = "it has no generation there; if it has a --rendezvous, give that too";
+    return config_error{fmt::format("the job in {} is not running: {}", run_.locate(""), why)};
+  }
+
+  /// Throws `regroup` if there is no answer. Threads may call at once after `connect`.
+  std::string ask(const process& who, const order& wish, seconds limit) {
+    connect();
+    return line_->ask(who.state_contact(), donation_service::frame_for_desk(pack(wish)), limit, {});
+  }
+
+  void connect() {
+    if (line_) return;
+    if (setup_.secret_file.empty() && !rendezvous_.size("secret")) {
+      throw config_error{"the job has a secret of its own; give it with --secret-file"};
+    }
+    line_.emplace(
+        random_bits() | 1U, "127.0.0.1", job_secret(rendezvous_, setup_.secret_file),
+        [](std::string_view) { return std::string{}; }, [](const auto&, const auto&) {});
+  }
+
+  void log(const event& news) const {
+    event_log events{run_};
+    events.record(news);
+    events.flush(seconds{10});
+  }
+
+ private:
+  any_store open(const std::string& location) const {
+    return open_store(location, setup_.stores, store_check::exists);
+  }
+
+  /// As a frozen one is, which could wake with what it holds.
+  bool is_any_member_seen_alive() const {
+    const auto here = process_mark::of_self().pid_namespace;
+    return std::ranges::any_of(members().members, [&](const seat& each) {
+      return each.who.mark.pid_namespace == here && !each.who.mark.provably_dead();
+    });
+  }
+
+  options setup_;
+  seconds timeout_;
+  any_store run_;
+  any_store rendezvous_;
+  generation_records records_;
+  std::optional<errand_line> line_;
+};
+
+}  // namespace stint::detail

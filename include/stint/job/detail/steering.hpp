@@ -1,0 +1,208 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/assembly.hpp>
+#include <stint/elastic/detail/step_vote.hpp>
+#include <stint/job/detail/services.hpp>
+
+namespace stint::detail {
+
+/// What each member knows of earlier orders. Only the coordinator's has more than `is_stopping`.
+struct standing_orders {
+  bool is_stopping = false;
+  std::optional<history> past{};
+  std::vector<std::string> book{};
+};
+
+template <class Io>
+void fields(Io io, standing_orders& known) {
+  io("is_stopping", known.is_stopping);
+  io("past", known.past);
+  io("book", known.book);
+}
+
+/// Carries out orders in one generation. All of its calls are collective.
+///
+/// An order rides on the commit vote of the member that it was handed to. That member, its
+/// *bearer*, does what needs a store, and tells the rest.
+class steering {
+  using stage = order_status::stage;
+
+ public:
+  steering(services& job, const tenure& place) : job_{&job}, members_{job.control, place} {}
+
+  /// Comes before a restore.
+  void catch_up(state_contents& whole) {
+    job_->desk.reopen();
+    standing_orders mine{job_->is_stopping};
+    if (members_.place().is_coordinator()) look_up(mine);
+    bool is_quarantined = false;
+    for (const auto& text : members_.agree(pack(mine)).distinct()) {
+      const auto theirs = unpack<standing_orders>(text);
+      job_->is_stopping = job_->is_stopping || theirs.is_stopping;
+      if (theirs.past) job_->past = theirs.past;
+      is_quarantined =
+          is_quarantined || std::ranges::count(theirs.book, order_book::quarantine_of(host())) > 0;
+    }
+    if (is_quarantined) leave();
+    if (whole.confirmed_in > 0 && job_->past->abandons(whole.at)) whole.invalidate();
+    *whole.skipped_samples = job_->past->skipped_in(generation());
+  }
+
+  /// For this rank's vote.
+  std::string proposal() const {
+    const auto wish = job_->desk.next();
+    return wish ? pack(*wish) : std::string{};
+  }
+
+  /// Straight after a vote. Adds a save to it if one is ordered and can begin.
+  std::optional<order> accept(step_vote& agreed, std::int64_t step) {
+    if (saving_ && !agreed.writer_is_busy) {
+      const auto how = agreed.write_has_failed ? stage::failed : stage::done;
+      job_->desk.report(saving_->first, {how, saving_->second, "the event log has the cause"});
+      saving_.reset();
+    }
+    if (agreed.order.empty()) return std::nullopt;
+    const auto wish = unpack<order>(agreed.order);
+    is_bearer_ = agreed.bearer == members_.place().rank();
+    if (wish.kind != order_kind::save) return wish;
+    if (agreed.writer_is_busy) return std::nullopt;
+    agreed.save = true;
+    saving_ = {wish.id, step};
+    settle("save", wish, {stage::under_way, step});
+    return std::nullopt;
+  }
+
+  /// After the step's update. `has_snapshot` is false if the state could not be handed over now.
+  void obey(const order& wish, std::int64_t step, bool has_snapshot) {
+    if (wish.kind == order_kind::stop) {
+      job_->is_stopping = true;
+      settle("stop", wish, {stage::done, step});
+    } else if (wish.kind == order_kind::evict && has_snapshot) {
+      evict(wish, step);
+    } else if (wish.kind == order_kind::roll_back && roll_back(wish).empty()) {
+      job_->futility.rewind();
+    }
+  }
+
+  /// Gives the refusal, if it changed nothing. Otherwise the generation has ended.
+  std::string roll_back_from_code(std::int64_t step, flat_range skip) {
+    if (members_.agree(fmt::format("{} {} {}", step, skip.begin, skip.end)).answers.size() > 1) {
+      return "the ranks have asked for different rollbacks";
+    }
+    is_bearer_ = members_.place().is_coordinator();
+    return roll_back({.by = "the program", .step = step, .skip = skip});
+  }
+
+  std::vector<std::int64_t> checkpoint_steps() {
+    std::string mine;
+    if (members_.place().is_coordinator()) {
+      std::vector<std::int64_t> steps;
+      for (const auto at : lineage_of(asking_store(
+               [&] { return live_checkpoints(job_->checkpoint_store, *job_->past); }))) {
+        steps.push_back(at.step);
+      }
+      mine = pack(steps);
+    }
+    return unpack<std::vector<std::int64_t>>(members_.agree(mine).distinct().back());
+  }
+
+ private:
+  std::int64_t generation() const { return members_.place().generation; }
+  const std::string& host() const { return job_->setup.host; }
+
+  template <class Question>
+  static auto asking_store(Question ask) -> decltype(ask()) try {
+    return ask();
+  } catch (const storage_error& problem) {
+    throw regroup{problem.what()};
+  }
+
+  void look_up(standing_orders& into) const {
+    into.book = asking_store([&] { return job_->book.entries(); });
+    into.past = job_->past;
+    if (into.past && std::ranges::count(into.book, order_book::rollback_after(*into.past)) == 0)
+      return;
+    into.past = asking_store([&] { return history::of(job_->checkpoint_store); });
+  }
+
+  void settle(const char* name, const order& wish, order_status status) const {
+    if (!is_bearer_) return;
+    auto news = command_event(name, wish, generation(), status.step);
+    if (!status.cause.empty()) news.fields["refused"] = status.cause;
+    job_->events->record(news);
+    job_->events->flush();
+    job_->desk.report(wish.id, std::move(status));
+  }
+
+  /// The bearer makes `change`, and if that works the generation ends in order. Gives the refusal.
+  std::string end_after(const char* name, const order& wish, std::int64_t step,
+                        const std::function<void()>& change) {
+    std::string refusal;
+    if (is_bearer_) {
+      try {
+        change();
+      } catch (const error& problem) {
+        refusal = problem.what();
+      }
+    }
+    settle(name, wish, {refusal.empty() ? stage::done : stage::refused, step, refusal});
+    job_->desk.await_hearing(wish.id);
+    auto mine = tally::of(members_.place().rank(), refusal);
+    mine.ends_generation = is_bearer_ && refusal.empty();
+    return job_->control.round(generation(), round_kind::exchange, mine).distinct().back();
+  }
+
+  void evict(const order& wish, std::int64_t step) {
+    job_->snapshots.await_secured();
+    const bool leaves = wish.host == host();
+    const bool does_any_stay = members_.agree(leaves ? "" : "stays").answers.contains("stays");
+    const auto refusal = end_after("evict", wish, step, [&] {
+      if (!does_any_stay)
+        throw config_error{"all ranks are on " + wish.host + "; stop the job instead"};
+      job_->book.quarantine(wish.host);
+    });
+    if (refusal.empty() && leaves) leave();
+  }
+
+  /// No save may be under way, or its retention could delete the checkpoint.
+  std::string roll_back(const order& wish) {
+    std::string stuck;
+    try {
+      job_->checkpoints.drain();
+    } catch (const storage_error& problem) {
+      stuck = problem.what();
+    }
+    stuck = members_.agree(stuck).distinct().back();
+    return end_after("rollback", wish, wish.step, [&] {
+      if (!stuck.empty()) throw storage_error{stuck};
+      const auto& store = job_->checkpoint_store;
+      auto past = history::of(store);
+      auto point = plan_rollback(store, past, generation(), wish.step, wish.skip);
+      const auto folder = checkpoint_key(point.to);
+      require_own(read_manifest(store, folder), store.locate(folder), job_->setup.fingerprint,
+                  job_->setup.allow);
+      job_->book.record_rollback(store, past, std::move(point));
+    });
+  }
+
+  [[noreturn]] void leave() const {
+    const std::string cause = "its host has been evicted";
+    job_->fate->give_up(generation(), cause);
+    throw fatal_error{cause};
+  }
+
+  services* job_;
+  assembly members_;
+  bool is_bearer_ = false;
+  std::optional<std::pair<std::uint64_t, std::int64_t>> saving_;  ///< An order's id, and its step.
+};
+
+}  // namespace stint::detail

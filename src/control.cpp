@@ -1,0 +1,1 @@
+#include <stint/job/control.ipp>
