@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from stint_job import BUILD, ROOT, SHARING_A_GPU
-from support import TINY_GPT, Job, each_step_once, final_shards, kill, pids, run_to_end
+from support import TINY_GPT, Job, each_step_once, final_shards, kill, pids, run_to_end, stint_json
 
 PACED = "paced_job --steps 60 --step-ms 5 --state-mib 6 --checkpoint-every 10"
 
@@ -178,3 +178,16 @@ def test_the_gpu_benchmark_runs_to_its_end_but_gives_no_figure():
     rows = json.loads(subprocess.check_output(command))
     assert [row["status"] for row in rows] == ["rehearsed"] * 5
     assert not any("ratio" in row for row in rows)
+
+
+def test_a_process_with_another_nccl_is_refused_and_an_upgrade_is_logged(tmp_path):
+    old, new = ({"DOUBLES_NCCL_VERSION": code, "STEPS": 10**8} for code in (22707, 23007))
+    with Job(tmp_path, "-n 2 --processes 2", "scripted_job", old) as job:
+        job.wait_for_training(2)
+        with Job(tmp_path, "-n 2 --processes 1", "scripted_job", new) as stranger:
+            assert stranger.wait() == 2
+        assert "its NCCL version is 2.27.7, not 2.30.7" in stranger.output
+        step = stint_json("ctl", tmp_path, "stop")["step"]
+        assert job.wait() == 0
+    run_to_end(tmp_path, "-n 2", "scripted_job", new | {"STEPS": step + 1})
+    assert job.events("upgrade")[0]["changes"] == "NCCL version from 2.27.7 to 2.30.7"

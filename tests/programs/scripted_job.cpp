@@ -3,11 +3,13 @@
 //
 //   STEPS, TENSOR, ROWS  the length of the run, the tensor axis and the matrices' height
 //   FLAT                 also hold a matrix divided over the data axis, as ZeRO does
-//   EXTRA                also hold a tensor of this name, in the host's memory
+//   EXTRA, EXTRA_VALUE   also hold a tensor of this name and initial value, in the host's memory
 //   SHOW_CLUSTER         print the cluster graph in each generation
 //   SLOWDOWN             makes steps that many times longer
 //   SKIP_AT              the last rank asks to skip this step
 //   HANG_AT, THROW_AT    the last rank of generation 1 hangs before, or fails in, this update
+//   SPIN_AT              it loops for ever instead
+//   SPIKE_AT             generation 1 rolls back to its oldest checkpoint after this step
 //   ALL_HANG_AT          all ranks of generation 1 hang before this update
 //   ALWAYS_THROW_AT      the last rank breaks this step off in every generation
 //   THROW_ONCE_AT        it does so in generation 1
@@ -32,6 +34,11 @@
 namespace {
 
 constexpr std::int64_t columns = 6;
+
+[[gnu::noinline]] void spin_for_ever() {
+  for (volatile bool goes_on = true; goes_on;) {
+  }
+}
 
 class matrix {
  public:
@@ -78,6 +85,7 @@ class scripted_job {
   explicit scripted_job(const device_type& device) : device_{device} {
     state_.add_small("updates", updates_);
     if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_);
+    extra_[0] = static_cast<float>(setting("EXTRA_VALUE"));
   }
 
   int setting(const std::string& name, int otherwise = 0) const {
@@ -113,11 +121,18 @@ class scripted_job {
         if (setting("GROW_AT") == updates_) state_.add_small("late", late_);
       };
       gen.commit(stream_, update, {.skip = cue("SKIP_AT")});
+      if (gen.number() == 1 && gen.step() == setting("SPIKE_AT")) roll_back(gen);
     }
     gen.record("result", {{"updates", updates_}});
   }
 
  private:
+  static void roll_back(stint::generation<backend>& gen) try {
+    gen.roll_back(gen.step());
+  } catch (const stint::config_error&) {
+    gen.roll_back(gen.checkpoint_steps().at(0));
+  }
+
   static void show(const stint::topology::cluster& graph) {
     std::string line = "cluster:";
     for (const auto& each : graph.hosts) line += " " + each.name + "@" + each.where.nvlink_domain;
@@ -133,6 +148,10 @@ class scripted_job {
     std::this_thread::sleep_for(stint::seconds{hangs ? 1000 : 0.005 * setting("SLOWDOWN", 1)});
     if (cue("ALWAYS_THROW_AT") || (cue("THROW_ONCE_AT") && gen.number() == 1))
       throw stint::regroup{"the planted fault"};
+    if (cue("SPIN_AT") && gen.number() == 1) {
+      std::fputs("about to spin\n", stderr);
+      spin_for_ever();
+    }
     if (now("CRASH_AT")) throw stint::error{"the planted crash"};
     if (cue("PAUSE_AT") && gen.number() == 1) {
       stint::registration section;

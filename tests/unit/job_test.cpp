@@ -4,6 +4,9 @@
 #include <latch>
 #include <random>
 
+#include <stint/checkpoint/detail/retention.hpp>
+#include <stint/checkpoint/pretrained.hpp>
+
 #include "support.hpp"
 
 using stint::regroup;
@@ -200,3 +203,78 @@ TEST_CASE("an abort that hangs goes to the handler once, and is logged") {
 }
 
 TEST_SUITE_END();
+
+TEST_CASE("a reader hears of each checkpoint, and a pin from the callback keeps it") {
+  const test::scratch_dir dir;
+  std::vector<stint::checkpoint_info> heard;
+  stint::options setup;
+  setup.run_dir = dir.path();
+  setup.keep_checkpoints = 2;
+  setup.on_durable = [&](const stint::checkpoint_info& saved) {
+    if (heard.empty()) CHECK(stint::pin_checkpoint(dir.store(), saved.key));
+    heard.push_back(saved);
+  };
+  CHECK_FALSE(stint::await_checkpoint(dir.store(), {}, stint::seconds{0}));
+  std::int64_t counter = 0;
+  stint::state state;
+  state.add_small("counter", counter);
+  stint::cpu::stream stream;
+  for (int last = 1; last <= 5; ++last) {
+    auto reader = std::async(std::launch::async, [&, seen = stint::version{last - 1, last - 1}] {
+      return stint::await_checkpoint(dir.store(), seen, stint::seconds{60}).value().at.step;
+    });
+    stint::job<stint::host>{setup}.run([&](auto& gen) {
+      gen.restore(state);
+      while (gen.steps_remain(last)) gen.commit(stream, [&] { counter += 10; });
+    });
+    CHECK(reader.get() == last);
+  }
+  REQUIRE(heard.size() == 5);
+  CHECK_FALSE(stint::pin_checkpoint(dir.store(), heard[1].key));
+  stint::load_pretrained(state, dir.store(), heard[0].key);
+  CHECK(counter == 10);
+}
+
+TEST_CASE("a sampler leaves out exactly the skipped places, whatever the batch size") {
+  stint::sampler plain{100, 1};
+  auto expected = plain.next(300, {});
+  std::vector<stint::flat_range> skipped;
+  for (const stint::flat_range each :
+       {stint::flat_range{90, 110}, {0, 3}, {110, 120}, {121, 122}}) {
+    skipped = stint::detail::with_range(skipped, each);
+  }
+  REQUIRE(skipped.size() == 3);
+  for (const auto& [begin, end] : {skipped[2], skipped[1], skipped[0]}) {
+    expected.erase(expected.begin() + begin, expected.begin() + end);
+  }
+  expected.resize(210);
+  for (const int batch : {1, 7, 30, 210}) {
+    stint::state state;
+    stint::sampler order{100, 1};
+    order.add_to(state);
+    *stint::detail::state_access::of(state).skipped_samples = skipped;
+    std::vector<std::uint64_t> dealt;
+    while (dealt.size() < expected.size()) {
+      for (const auto each : stint::sampler{order}.next(batch, {0, 2})) dealt.push_back(each);
+      for (const auto each : order.next(batch, {1, 2})) dealt.push_back(each);
+    }
+    CHECK(dealt == expected);
+  }
+}
+
+TEST_CASE("of a reader that pins and retention that deletes, never both succeed") {
+  const test::scratch_dir dir;
+  const stint::any_store run = dir.store();
+  for (int round = 0; round < 100; ++round) {
+    const auto key = stint::detail::checkpoint_key({1, round});
+    run.create(key + "/manifest.json", {});
+    std::latch start{2};
+    auto pinned = std::async(std::launch::async, [&] {
+      start.arrive_and_wait();
+      return stint::pin_checkpoint(run, key);
+    });
+    start.arrive_and_wait();
+    const bool is_condemned = stint::detail::try_to_condemn(run, key);
+    REQUIRE_FALSE((pinned.get() && is_condemned));
+  }
+}

@@ -1,0 +1,261 @@
+"""An operator's orders to a live or a stopped run: save, stop, evict, roll back and fork."""
+
+import contextlib
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support import (
+    TINY_GPT,
+    Job,
+    checkpoints,
+    contents,
+    flip_byte,
+    kill,
+    paced,
+    pids,
+    run_to_end,
+    stint,
+    stint_json,
+)
+
+ENDLESS = paced(10**8, "--sharded")
+EXACT = f"{TINY_GPT} --exact --zero --sample 0 --validate-every 0 --checkpoint-every"
+TRAINER = f"{EXACT} 20 --steps 1000000"
+KEEP_ALL = "--keep-checkpoints 10000"
+
+
+def refusal(*arguments):
+    done = stint(*arguments)
+    assert (done.returncode, done.stdout) == (2, ""), done.stderr
+    return done.stderr
+
+
+def commands(job):
+    return [(each["name"], each.get("step")) for each in job.events("command")]
+
+
+def exported(checkpoint):
+    with tempfile.TemporaryDirectory() as out:
+        stint_json("checkpoint", "export", checkpoint, out)
+        return contents(Path(out))
+
+
+def first_checkpoints(job, count):
+    job.wait_for_training(2)
+    return job.wait_for(lambda: (found := checkpoints(job.run_dir))[count - 1 :] and found)
+
+
+def weights_at_a_common_step(one, other, after):
+    """A save can be skipped, so the step is not known in advance."""
+
+    def probe():
+        ours, theirs = (dict(checkpoints(job.run_dir)) for job in (one, other))
+        return [(ours[step], theirs[step]) for step in ours if step in theirs and step > after]
+
+    other.wait_for_training(1)
+    return map(exported, one.wait_for(probe)[0])
+
+
+def test_save_and_stop_act_at_one_step_and_the_run_resumes_there(tmp_path):
+    with Job(tmp_path, "-n 3 --spares 1", ENDLESS) as job:
+        job.wait_for_training(3, step=5)
+        saved = stint_json("ctl", tmp_path, "save")["step"]
+        assert [step for step, _ in checkpoints(tmp_path)] == [saved]
+        stopped = stint_json("ctl", tmp_path, "stop")["step"]
+        assert [step for step, _ in checkpoints(tmp_path)] == [saved, stopped]
+        assert job.wait() == 0
+    assert commands(job) == [("save", saved), ("stop", stopped)]
+    assert job.events("step")[-1]["step"] == stopped
+    assert (len(job.events("generation")), job.events("finish")[0]["status"]) == (1, "stopped")
+    resumed = run_to_end(tmp_path, "-n 2", paced(stopped + 3, "--sharded"))
+    assert resumed.events("restore")[-1]["step"] == stopped
+
+
+def test_a_save_that_fails_says_so(tmp_path):
+    with Job(tmp_path, "-n 2", ENDLESS) as job:
+        job.wait_for_training(2)
+        (tmp_path / "checkpoints").rmdir()
+        (tmp_path / "checkpoints").touch()
+        done = stint("ctl", tmp_path, "save")
+    assert (done.returncode, "failed" in done.stderr) == (1, True)
+
+
+def test_a_job_that_is_not_running_says_so(tmp_path):
+    """Waiting for any timeout would take longer than the tests allow a command."""
+    (tmp_path / "never").mkdir()
+    run_to_end(tmp_path / "finished", "-n 2", paced(3))
+    with Job(tmp_path / "killed", "-n 2", ENDLESS) as job:
+        job.wait_for_training(2)
+    before = contents(tmp_path)
+    for run, why in ("never", "no generation"), ("finished", "finished"), ("killed", "are gone"):
+        for action in ["save"], ["stop"], ["dump"], ["evict", "host"]:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("STINT_HEARTBEAT_TIMEOUT", "10000")
+                message = refusal("ctl", tmp_path / run, *action)
+            assert ("is not running" in message, why in message) == (True, True)
+    assert contents(tmp_path) == before
+
+
+def test_an_order_needs_the_secret(tmp_path, monkeypatch):
+    right, wrong, run = tmp_path / "right", tmp_path / "wrong", tmp_path / "run"
+    right.write_text("the secret of this job")
+    wrong.write_text("the secret of another job")
+    monkeypatch.setenv("STINT_HEARTBEAT_TIMEOUT", "3")
+    with Job(run, f"-n 2 --secret-file {right} --heartbeat-timeout 10", ENDLESS) as job:
+        job.wait_for_training(2)
+        assert "give it with --secret-file" in refusal("ctl", run, "stop")
+        for order in ["ctl", run, "stop"], ["ctl", run, "dump"], ["rollback", run, "--to", 1]:
+            assert "check the secret" in refusal(*order, "--secret-file", wrong)
+        assert (commands(job), len(job.events("rejected")) > 0) == ([], True)
+        stint_json("ctl", run, "stop", "--secret-file", right)
+        assert job.wait() == 0
+
+
+def test_an_order_that_timed_out_is_not_carried_out_later(tmp_path):
+    with Job(tmp_path, "-n 2 --heartbeat-timeout 60", ENDLESS) as job:
+        first = job.wait_for_training(2)
+        (other,) = set(pids(first)) - {first["coordinator_pid"]}
+        kill(other, how=signal.SIGSTOP)
+        done = stint("ctl", tmp_path, "stop", "--timeout", 0.3)
+        assert (done.returncode, "lapses" in done.stderr) == (1, True)
+        kill(other, how=signal.SIGCONT)
+        job.wait_for_training(2, step=job.events("step")[-1]["step"] + 20)
+    assert commands(job) == []
+
+
+def test_an_evicted_host_loses_no_step_and_stays_out_until_it_is_released(tmp_path):
+    def launch(host):
+        variables = {"STINT_HOST": host, "STINT_REPLICATE_EVERY": 30, "STINT_JOIN_TIMEOUT": 3}
+        return stack.enter_context(Job(tmp_path, "-n 4 --processes 2", ENDLESS, variables))
+
+    def hosts(generation):
+        return {each["host"] for each in generation["members"]}
+
+    with contextlib.ExitStack() as stack:
+        job, other = launch("a"), launch("b/1")
+        job.wait_for_training(4, step=5)
+        assert "some on 'a', 'b/1'" in refusal("ctl", tmp_path, "evict", "c")
+        step = stint_json("ctl", tmp_path, "evict", "b/1")["step"]
+        assert hosts(job.wait_for_training(2)) == {"a"}
+        assert job.events("restore")[-1]["step"] == step
+        assert "all ranks are on a" in refusal("ctl", tmp_path, "evict", "a")
+        other.wait_for(lambda: "b/1 is in quarantine" in other.output)
+        stint_json("ctl", tmp_path, "stop")
+        assert (job.wait(), other.wait()) == (0, 0)
+
+        stopped = job.events("generation")[-1]["generation"]
+        job, other = launch("a"), launch("b/1")
+        assert hosts(job.wait_for_training(2, after=stopped)) == {"a"}
+        assert "not in quarantine" in refusal("ctl", tmp_path, "unquarantine", "a")
+        stint_json("ctl", tmp_path, "unquarantine", "b/1")
+        assert hosts(job.wait_for_training(4)) == {"a", "b/1"}
+    assert [name for name, _ in commands(job)] == ["evict", "evict", "stop", "unquarantine"]
+    assert stint_json("report", tmp_path)["repeated_steps"] == 0
+
+
+def test_a_live_rollback_replays_to_the_bytes_of_an_undisturbed_run(tmp_path):
+    with Job(tmp_path / "run", f"-n 2 {KEEP_ALL}", TRAINER) as job:
+        (target, _), *_, (reached, _) = first_checkpoints(job, 3)
+        stint_json("rollback", job.run_dir, "--to", target)
+        job.wait_for_training(2, after=1)
+        with Job(tmp_path / "calm", f"-n 1 {KEEP_ALL}", TRAINER) as calm:
+            ours, theirs = weights_at_a_common_step(job, calm, after=reached)
+    assert ours == theirs != {}
+    assert [(e["source"], e["step"]) for e in job.events("restore")[1:]] == [("checkpoint", target)]
+    assert (commands(job), job.events("fault")) == ([("rollback", target)], [])
+    report = stint_json("report", job.run_dir)
+    assert report["repeated_steps"] >= reached - target
+    assert report["badput"]["repeated_work"] > 0
+
+
+def test_a_rollback_that_skips_data_gives_the_bytes_of_a_fork_that_does(tmp_path):
+    with Job(tmp_path / "run", f"-n 2 {KEEP_ALL}", TRAINER) as job:
+        (target, base), (later, abandoned) = first_checkpoints(job, 2)[:2]
+        skip = ["--skip-data", f"{7 * target + 10}:{7 * target + 500}"]
+        stint_json("fork", base, tmp_path / "fork", *skip)
+        stint_json("rollback", job.run_dir, "--to", target, *skip)
+        kill(pids(job.wait_for_training(2, after=1))[1])
+        with Job(tmp_path / "fork", f"-n 1 {KEEP_ALL}", TRAINER) as fork:
+            ours, theirs = weights_at_a_common_step(job, fork, after=later)
+    assert ours == theirs != {}
+    losses = [e["loss"] for e in job.events("step") if e["step"] in (target + 1, target + 2)]
+    assert (losses[0] == losses[2], losses[1] == losses[-1]) == (True, False)
+    assert abandoned not in dict(checkpoints(job.run_dir)).values()
+
+
+@pytest.mark.parametrize("delay", [0, 0.02, 0.1])
+def test_killing_everything_straight_after_a_rollback_resumes_from_it(tmp_path, delay):
+    """The snapshots of the abandoned steps outlive the job."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        variables = {"STINT_SNAPSHOT_MEMORY": f"{memory}/job"}
+        program = paced(10**8, "--sharded --checkpoint-every 60")
+        with Job(tmp_path, "-n 2", program, variables) as job:
+            target = first_checkpoints(job, 2)[0][0]
+            stint_json("rollback", tmp_path, "--to", target)
+            time.sleep(delay)
+        replayed = [e["step"] for e in job.events("step") if e["generation"] > 1]
+        last = job.events("generation")[-1]["generation"]
+        with Job(tmp_path, "-n 2", program, variables) as job:
+            job.wait_for_training(2, after=last)
+    assert target <= job.events("restore")[-1]["step"] <= max(replayed, default=target) + 1
+
+
+def test_a_stopped_run_rolls_back_and_what_it_abandoned_is_never_a_fallback(tmp_path):
+    for steps in (10, 20, 30):
+        job = run_to_end(tmp_path, "-n 2", f"{EXACT} 0 --steps {steps}")
+    before = contents(tmp_path)
+    assert "these steps have: 10, 20, 30" in refusal("rollback", tmp_path, "--to", 15)
+    assert "not BEGIN:END" in refusal("rollback", tmp_path, "--to", 10, "--skip-data", "9:3")
+    assert contents(tmp_path) == before
+
+    stint_json("rollback", tmp_path, "--to", 10)
+    assert [step for step, _ in checkpoints(tmp_path)] == [10]
+    assert stint_json("report", tmp_path)["repeated_steps"] == 20
+    stint_json("rollback", tmp_path, "--to", 20)
+    for each in (tmp_path / "generations").iterdir():
+        each.unlink()
+    run_to_end(tmp_path, "-n 3", f"{EXACT} 0 --steps 25")
+    assert job.events("restore")[-1]["step"] == 20
+    assert "these steps have: 10, 20, 25" in refusal("rollback", tmp_path, "--to", 30)
+
+    for _, folder in checkpoints(tmp_path):
+        next(folder.glob("*.safetensors")).unlink()
+    assert list(tmp_path.glob("checkpoints/*step-*30/manifest.json"))
+    with Job(tmp_path, "-n 1", f"{EXACT} 0 --steps 40") as job:
+        assert job.wait() == 2
+    assert "no checkpoint is sound" in job.output
+
+
+def test_a_live_rollback_to_a_step_without_a_checkpoint_changes_nothing(tmp_path):
+    with Job(tmp_path, "-n 2", ENDLESS) as job:
+        job.wait_for_training(2)
+        saved = stint_json("ctl", tmp_path, "save")["step"]
+        assert f"these steps have: {saved}\n" in refusal("rollback", tmp_path, "--to", 10**7)
+        job.wait_for_training(2, step=job.events("step")[-1]["step"] + 5)
+    assert len(job.events("generation")) == 1
+    assert "refused" in job.events("command")[-1]
+
+
+@pytest.mark.parametrize("options", ["", "--restart-processes"])
+def test_a_loop_rolls_itself_back(tmp_path, options):
+    script = {"STEPS": 40, "FLAT": 1, "SPIKE_AT": 25, "STINT_CHECKPOINT_EVERY": 10}
+    job = run_to_end(tmp_path, f"-n 3 {options}", "scripted_job", script)
+    ((name, target),) = commands(job)[1:]
+    assert "has no checkpoint" in job.events("command")[0]["refused"]
+    assert (name, job.events("restore")[-1]["step"]) == ("rollback", target)
+    assert job.events("result")[-1]["updates"] == 40
+    assert stint_json("report", tmp_path)["repeated_steps"] == 25 - target
+
+
+def test_a_fork_refuses_a_damaged_source_and_a_used_directory(tmp_path):
+    run_to_end(tmp_path / "run", "-n 2", f"{EXACT} 0 --steps 3")
+    ((_, source),) = checkpoints(tmp_path / "run")
+    assert "is not empty" in refusal("fork", source, tmp_path / "run")
+    assert "no manifest.json" in refusal("fork", tmp_path / "run", tmp_path / "new")
+    flip_byte(shard := next(source.glob("*.safetensors")))
+    assert str(shard) in refusal("fork", source, tmp_path / "new")
+    assert contents(tmp_path / "new") == {}
