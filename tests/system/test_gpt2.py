@@ -1,4 +1,4 @@
-"""train_gpt computes what Hugging Face's GPT-2 does, from the same files. `.ci/run` fetches them."""
+"""train_gpt computes what Hugging Face's GPT-2 does, from the files that `.ci/run` fetches."""
 
 import os
 import shutil
