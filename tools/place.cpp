@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <stint/topology/detail/least_confinement.hpp>
+#include <stint/topology/detail/separated.hpp>
 #include <stint/topology/files.hpp>
 #include <stint/topology/hostlist.hpp>
 
@@ -53,11 +54,7 @@ stint::axis axis_of(const std::string& text) {
 
 std::vector<stint::axis> axes_of(const std::string& text) {
   std::vector<stint::axis> axes;
-  for (std::size_t at = 0; at <= text.size();) {
-    const auto part = text.substr(at, text.find(',', at) - at);
-    axes.push_back(axis_of(part));
-    at += part.size() + 1;
-  }
+  for (const auto& part : stint::detail::separated_by(',', text)) axes.push_back(axis_of(part));
   return axes;
 }
 
@@ -93,6 +90,7 @@ std::vector<slot> slots_of(const place_options& options) {
 request request_of(const place_options& options, std::vector<slot>& slots) {
   request wanted{.axes = axes_of(options.mesh), .ranks = options.ranks, .spares = options.spares};
   for (const auto& each : options.overlays) wanted.overlays.push_back(axes_of(each));
+  if (!options.previous.empty()) wanted.spares = 0;  // After a fault they are there to be used.
   const stint::detail::mesh_fit fit{slots, wanted};
   if (!options.previous.empty()) recall(options.previous, slots, wanted);
   if (!options.confine.empty()) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <stint/topology/describe.hpp>
+#include <stint/topology/detail/scheduler_probe.hpp>
 #include <stint/topology/files.hpp>
 
 namespace {
@@ -63,6 +64,25 @@ void fuzz_merge(const std::string& text) {
   check(merge(std::move(files)));
 }
 
+void fuzz_labels(const std::string& text) {
+  stint::detail::location_in_labels(text, [](const std::string& cause) {
+    require(!cause.empty());
+    return topology::location{};
+  });
+}
+
+/// Lines are Slurm's address, its pattern and the node's name.
+void fuzz_address(const std::string& text) {
+  auto lines = stint::detail::separated_by('\n', text);
+  lines.resize(3);
+  std::vector<std::string> unknowns;
+  const auto where = stint::detail::location_in_slurm({{"SLURM_TOPOLOGY_ADDR", lines[0]},
+                                                       {"SLURM_TOPOLOGY_ADDR_PATTERN", lines[1]},
+                                                       {"SLURMD_NODENAME", lines[2]}},
+                                                      unknowns);
+  for (const auto& each : where.switches) require(!each.empty() && contains(lines[0], each));
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
@@ -76,6 +96,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
       {"smi", fuzz_reader<read_with<smi_reader>>},
       {"kubernetes", fuzz_reader<json_file_reader::read>},
       {"graph", fuzz_reader<json_file_reader::read>},
+      {"labels", fuzz_labels},
+      {"address", fuzz_address},
       {"merge", fuzz_merge}};
   static const char* const name = std::getenv("STINT_FUZZ");
   try {

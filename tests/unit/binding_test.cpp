@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <string>
 #include <thread>
 #include <vector>
@@ -10,6 +11,7 @@
 #include <stint/topology/detail/affinity.hpp>
 #include <stint/topology/detail/node_labels.hpp>
 #include <stint/topology/detail/nvml_probe.hpp>
+#include <stint/topology/detail/scheduler_probe.hpp>
 #include <stint/topology/detail/transport_settings.hpp>
 #include <stint/topology/detail/verbs_probe.hpp>
 #include <stint/topology/discovery.hpp>
@@ -403,3 +405,30 @@ TEST_CASE("each family of node labels gives a location") {
 }
 
 TEST_SUITE_END();
+
+TEST_CASE("any location comes back from Slurm's address and from labels, however they are spaced") {
+  std::mt19937 random{1};
+  const auto word = [&] { return "w-" + std::to_string(random() % 1000); };
+  for (int round = 0; round < 300; ++round) {
+    stint::topology::location where;
+    std::string address;
+    std::string pattern;
+    std::string labels;
+    for (auto tier = random() % 4 + 1; tier-- > 0;) {
+      address += where.switches.emplace_back(word()) + ".";
+      pattern += "switch.";
+      labels.insert(random() % 2 * labels.size(),
+                    fmt::format("fabric.topograph.run/tier-{}{}=\"{}\"{}", tier,
+                                std::string(random() % 3, ' '), where.switches.back(),
+                                random() % 2 == 0 ? "\r\n" : "\n\n"));
+    }
+    const auto node = word() + (random() % 2 == 0 ? ".example.org" : "");
+    std::vector<std::string> unknowns;
+    REQUIRE(stint::detail::location_in_slurm({{"SLURM_TOPOLOGY_ADDR", address + node},
+                                              {"SLURM_TOPOLOGY_ADDR_PATTERN", pattern + "node"},
+                                              {"SLURMD_NODENAME", node}},
+                                             unknowns) == where);
+    const auto nowhere = [](const std::string& /*cause*/) { return stint::topology::location{}; };
+    REQUIRE(stint::detail::location_in_labels(labels, nowhere) == where);
+  }
+}

@@ -167,6 +167,9 @@ TEST_CASE("inner axes are confined while the ranks fit, and the innermost or not
   const auto slots = racks({18, 17});
   request wanted{.axes = {{"data"}, {"pipeline", 4}, {"tensor", 4}}};
   CHECK(confinement(slots, wanted) == 16);
+  const request large{.axes = {{"data"}, {"pipeline", 8}, {"tensor", 8}}};
+  CHECK(confinement(racks({18, 18, 18, 18}), large) == 64);
+  CHECK(confinement(racks({18, 15, 15, 15}), large) == 8);
   wanted.axes[1].size = 5;
   wanted.ranks = 140;
   CHECK(confinement(slots, wanted) == 4);

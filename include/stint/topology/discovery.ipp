@@ -28,7 +28,7 @@ inline void settle_location(topology::host& host, const std::optional<std::strin
     domain = *drivers_domain;
   }
   if (const auto given = variables.text("STINT_SWITCHES")) {
-    switches = separated_by(',', *given);
+    switches = separated_by(given->find('\n') == std::string::npos ? ',' : '\n', *given);
     std::erase(switches, "");
   }
   if (switches.empty()) {

@@ -81,10 +81,11 @@ class mesh_fit {
       if (const auto spans = inner_spans(axes); !spans.empty())
         confined = std::lcm(confined, spans[0]);
     }
-    world_size(confined);
+    const int least = world_size(confined) * 7 / 8;
     for (const auto& axes : meshes_) {
       for (const int span : inner_spans(axes)) {
-        if (fitting_size(std::lcm(confined, span)) > 0) confined = std::lcm(confined, span);
+        const int size = fitting_size(std::lcm(confined, span));
+        if (size > 0 && size >= least) confined = std::lcm(confined, span);
       }
     }
     return static_cast<int>(confined);

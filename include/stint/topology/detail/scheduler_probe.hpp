@@ -58,19 +58,10 @@ inline topology::location location_in_slurm(const environment& variables,
   return where;
 }
 
-/// From a Node's JSON, or from lines of `key="value"` as the downward API writes them.
-inline topology::location location_in_label_file(const std::string& path,
-                                                 std::vector<std::string>& unknowns) {
-  const auto note = [&](const std::string& cause) {
-    unknowns.push_back(fmt::format("STINT_NODE_LABELS: {}{}", path, cause));
-    return topology::location{};
-  };
-  constexpr std::size_t limit = 2 << 20;  // More than the API server stores of one object.
-  std::ifstream file{path};
-  std::string text;
-  for (char each = 0; text.size() <= limit && file.get(each);) text += each;
-  if (text.size() > limit) return note(": it is larger than 2 MiB");
-  if (!file.eof()) return note(": " + errno_text());
+/// From a Node's JSON, or from lines of `key="value"` as the downward API writes them. `note` gives
+/// the result for a text that is neither.
+template <class Note>
+topology::location location_in_labels(std::string text, Note note) {
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
 
   if (const auto first = text.find_first_not_of(" \t\r\n");
@@ -89,6 +80,21 @@ inline topology::location location_in_label_file(const std::string& path,
     labels[pair[0]] = pair[1];
   }
   return location_of_labels(labels);
+}
+
+inline topology::location location_in_label_file(const std::string& path,
+                                                 std::vector<std::string>& unknowns) {
+  const auto note = [&](const std::string& cause) {
+    unknowns.push_back(fmt::format("STINT_NODE_LABELS: {}{}", path, cause));
+    return topology::location{};
+  };
+  constexpr std::size_t limit = 2 << 20;  // More than the API server stores of one object.
+  std::ifstream file{path};
+  std::string text;
+  for (char each = 0; text.size() <= limit && file.get(each);) text += each;
+  if (text.size() > limit) return note(": it is larger than 2 MiB");
+  if (!file.eof()) return note(": " + errno_text());
+  return location_in_labels(std::move(text), note);
 }
 
 /// What Slurm, the file of labels and the caller's `known` location tell together.
