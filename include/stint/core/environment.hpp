@@ -40,6 +40,11 @@ class environment {
     return found->second;
   }
 
+  /// For a variable whose absence is dangerous, as a script's unset `$KEY` makes it look.
+  void refuse_empty(const std::string& name) const {
+    if (variables_.contains(name) && !text(name)) throw config_error{name + " is set, but empty"};
+  }
+
   template <class Number>
   std::optional<Number> number(const std::string& name) const {
     const auto value = text(name);

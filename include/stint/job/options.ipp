@@ -61,6 +61,7 @@ inline allowed_changes read_allowed_changes(const environment& variables) {
 /// Only a program that wants the wrappers compiles them. Any other must not write plain text.
 inline void refuse_to_ignore_wrappers(const environment& variables, options& into) {
   for (const std::string name : {"STINT_CACHE_DIR", "STINT_KEY_COMMAND", "STINT_KEY_FILE"}) {
+    if (name != "STINT_CACHE_DIR") variables.refuse_empty(name);
     if (!variables.text(name)) continue;
     into.wrap_checkpoints = [name](const any_store& /*plain*/) -> any_store {
       throw config_error{"this program ignores " + name +
@@ -151,11 +152,11 @@ void options::validate() const {
           fmt::format("the hang factor must be more than 1, not {:g}", hang_factor));
   require(max_lost_steps >= 1 && max_lost_steps <= 1'000'000'000,
           fmt::format("the most steps to lose must be within 1 to 1e9, not {}", max_lost_steps));
-  for (const auto every : {snapshot_every, replicate_every}) {
-    require(
-        every >= 1 && every <= max_lost_steps,
-        fmt::format("a snapshot interval of {} steps is not within 1 to the {} that may be lost",
-                    every, max_lost_steps));
+  for (const auto& [name, every] :
+       {std::pair{"snapshot_every", snapshot_every}, {"replicate_every", replicate_every}}) {
+    require(every >= 1 && every <= max_lost_steps,
+            fmt::format("{} is {}, which is not within 1 to max_lost_steps, {}", name, every,
+                        max_lost_steps));
   }
   require(!restart_processes || (snapshots && !snapshot_memory.empty()),
           "processes can restart only from snapshots in memory that outlives them: start this "

@@ -38,6 +38,10 @@ enum class store_check : std::uint8_t {
 inline any_store open_store(const std::string& location, const store_openers& stores,
                             store_check check = store_check::none) {
   const auto scheme = detail::scheme_of(location);
+  if (const auto colon = location.find(":/");
+      scheme.empty() && stores.contains(location.substr(0, colon)) && colon != std::string::npos) {
+    throw config_error{"'" + location + "' lacks a slash after its scheme"};
+  }
   if (scheme.empty()) {
     if (check == store_check::exists) return directory_store::existing(location);
     if (check == store_check::writable) return directory_store::writable(location);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -40,14 +42,27 @@ class store_wrappers {
     return inner;
   }
 
-  /// As `encrypted_store::rewrap`.
-  std::size_t rewrap(any_store inner) const {
+  /// As `encrypted_store::rewrap`, but it throws if there is no key to rewrap.
+  std::size_t rewrap(const any_store& inner) const {
     if (!key_) throw config_error{"there is no key to wrap with; give --key-file or --key-command"};
-    return encrypted_store{std::move(inner), *key_, former_}.rewrap();
+    const auto keys = encrypted_store{inner, *key_, former_}.rewrap();
+    if (keys > 0) return keys;
+    throw config_error{inner.locate("") +
+                       " has no data key; name the folder that holds `checkpoints`"};
   }
 
  private:
+  static bool can_run(const std::string& program, const environment& variables) {
+    if (program.find('/') != std::string::npos) return ::access(program.c_str(), X_OK) == 0;
+    std::istringstream folders{variables.text("PATH").value_or("/bin:/usr/bin")};
+    for (std::string folder; std::getline(folders, folder, ':');) {
+      if (::access(folder.append("/").append(program).c_str(), X_OK) == 0) return true;
+    }
+    return false;
+  }
+
   static std::optional<wrapping_key> key_in(const environment& variables, const std::string& name) {
+    for (const auto* ending : {"_FILE", "_COMMAND"}) variables.refuse_empty(name + ending);
     const auto file = variables.text(name + "_FILE");
     const auto command = variables.text(name + "_COMMAND");
     if (file && command) throw config_error{name + "_FILE and _COMMAND are both set; choose one"};
@@ -56,6 +71,9 @@ class store_wrappers {
     std::vector<std::string> words;
     std::istringstream line{*command};
     for (std::string word; line >> word;) words.push_back(word);
+    if (words.empty() || !can_run(words[0], variables)) {
+      throw config_error{name + "_COMMAND names no program that can be run"};
+    }
     return wrapping_key::from_command(std::move(words));
   }
 

@@ -18,7 +18,11 @@ namespace stint::detail {
 inline secret read_secret_file(const std::string& path) {
   const unique_fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   const auto failure = [&] {
-    return config_error{fmt::format("cannot read the key file {}: {}", path, errno_text())};
+    const bool may_be_a_key = path.size() >= 43 && path.find_first_of("._-") == std::string::npos &&
+                              (path.ends_with('=') || path.find('/') == std::string::npos);
+    return config_error{fmt::format("cannot read the key file {}: {}",
+                                    may_be_a_key ? "(its name looks like a key)" : path,
+                                    errno_text())};
   };
   if (!file) throw failure();
   secret contents{4096};

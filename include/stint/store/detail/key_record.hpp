@@ -35,7 +35,7 @@ struct data_key {
 
 /// A wrapped data key as it is stored. Its checksum tells damage from a wrong wrapping key.
 struct key_record {
-  key_wrapper::method how{};
+  key_wrapper::method how = key_wrapper::method::file;
   std::string id{};
   std::string folder{};
   byte_string wrapped{};
