@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <map>
 #include <string>
 
 #include <stint/checkpoint/pretrained.hpp>
+#include <stint/store/wrappers.hpp>
 
 #include "model.hpp"
 #include "stores.hpp"
@@ -17,18 +19,16 @@ namespace gpt {
 /// The weights of a GPT-2 to start from: Hugging Face's, or a checkpoint or export of this program.
 class pretrained {
  public:
-  explicit pretrained(const std::string& location)
-      : location_{location}, files_{open_parent(location)} {
+  explicit pretrained(const std::string& location) : location_{location}, files_{open(location)} {
     for (const auto& each : stint::list_tensors(files_.first, files_.second)) {
       if (each.name.starts_with(wrapper)) prefix_ = wrapper;
       shapes_[each.name] = each.shape;
     }
   }
 
-  /// Weights do not show the number of heads. All published GPT-2s have one for each 64 of width.
+  /// With 0 heads if neither a `config.json` nor a manifest says, since weights do not show them.
   architecture shape() const {
-    const auto width = extent("wte.weight", 1);
-    architecture found{0, std::max<std::size_t>(width / 64, 1), width, extent("wpe.weight", 0),
+    architecture found{0, heads(), extent("wte.weight", 1), extent("wpe.weight", 0),
                        extent("wte.weight", 0)};
     while (shapes_.contains(fmt::format("{}h.{}.ln_1.weight", prefix_, found.layers))) {
       ++found.layers;
@@ -58,6 +58,28 @@ class pretrained {
 
  private:
   static constexpr const char* wrapper = "transformer.";
+
+  static bool is_one_file(const std::string& key) {
+    return key.ends_with(".safetensors") || key.ends_with(".json");
+  }
+
+  /// With the job's key and cache if the files are encrypted.
+  static std::pair<stint::any_store, std::string> open(const std::string& location) {
+    const auto [parent, key] = open_parent(location);
+    if (is_one_file(key)) return {parent, key};
+    const auto folder = open_existing(location);
+    return {folder.list("stint-keys").empty() ? folder : stint::store_wrappers{}(folder), ""};
+  }
+
+  std::size_t heads() const {
+    for (const auto* name : {"config.json", "manifest.json"}) {
+      const auto text = stint::detail::read_text(files_.first, name).value_or("");
+      const auto at = std::min(text.find(R"("n_head")"), text.find(R"("--heads")"));
+      const auto digits = text.find_first_of("0123456789", at);
+      if (digits != std::string::npos) return std::strtoul(&text[digits], nullptr, 10);
+    }
+    return 0;
+  }
 
   std::size_t extent(const std::string& name, std::size_t dimension) const {
     const auto found = shapes_.find(prefix_ + name);

@@ -62,6 +62,9 @@ std::optional<settings> read_settings(int argc, char** argv,
     adopt("--width", &architecture::width);
     adopt("--context", &architecture::context);
     adopt("--vocabulary", &architecture::vocabulary);
+    if (result.shape.heads == 0) {
+      throw stint::config_error{result.init_from + " has no config.json, so give --heads"};
+    }
   }
   if (result.shape.vocabulary != architecture{}.vocabulary) result.sample_bytes = 0;
   if (result.shape.width % result.shape.heads != 0) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <stint/data/data_loader.hpp>
 #include <stint/stint.hpp>
+#include <thread>
 
 #include "adamw.hpp"
 #include "corpus.hpp"
@@ -133,8 +134,27 @@ class trainer {
     model_.refresh_operands();
   }
 
+  /// The state is worth more than half an hour of waiting for the data's store.
+  template <class Read>
+  static batch patiently(generation& gen, Read read) {
+    constexpr std::chrono::minutes limit{30};
+    const auto begun = std::chrono::steady_clock::now();
+    stint::registration section;
+    for (bool is_first = true;; is_first = false) try {
+        return read();
+      } catch (const stint::storage_error& problem) {
+        if (std::chrono::steady_clock::now() - begun > limit) throw;
+        if (is_first) section = gen.section("waiting for data", limit);
+        if (is_first) fmt::print(stderr, "waiting for data: {}\n", problem.what());
+        gen.steps_remain(0);  // It throws if the generation has ended.
+        std::this_thread::sleep_for(std::chrono::seconds{1});
+      }
+  }
+
   float step(generation& gen, stint::reducer<communicator>& reducer) {
-    const auto mine = text_.as_batch(loader_.next(settings_.batch, gen.mesh().along("data")));
+    const auto mine = patiently(gen, [&] {
+      return text_.as_batch(loader_.next(settings_.batch, gen.mesh().along("data")));
+    });
     clear_totals();
     exact_ ? find_exact_gradient(gen, mine) : find_gradient(gen, mine, reducer);
     sum_loss(gen);
@@ -199,7 +219,7 @@ class trainer {
     if (exact_) exact_->clear(std::ssize(windows));
     for (samples left{windows.begin() + begin, windows.begin() + end}; !left.empty();) {
       const auto count = exact_ ? 1 : std::min(validation_batch(), left.size());
-      const auto text = text_.read(left.first(count));
+      const auto text = patiently(gen, [&] { return text_.read(left.first(count)); });
       exact_ ? exact_->add_loss(text) : model_.forward(text, totals_.data() + loss_slot);
       left = left.subspan(count);
     }

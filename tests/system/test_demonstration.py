@@ -30,4 +30,4 @@ def test_it_kills_a_rank_takes_another_in_and_sums_up():
 def test_it_stops_at_bad_input(tmp_path):
     done = demonstrate("--data", tmp_path / "absent")
     assert done.returncode == 2
-    assert (done.stdout + done.stderr).count("No such file") == 1
+    assert (done.stdout + done.stderr).count("does not exist") == 1

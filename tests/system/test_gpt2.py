@@ -73,9 +73,11 @@ def test_indexed_bf16_weights_load_whole_and_split(tmp_path):
 
 
 def test_a_new_run_starts_from_the_weights_of_another(tmp_path):
-    first = run_to_end(tmp_path / "first", "-n 2", f"{TINY_GPT} --steps 30 --zero")
+    (tmp_path / "key").write_text("5a" * 32)
+    key = f"--key-file {tmp_path}/key"
+    first = run_to_end(tmp_path / "first", f"-n 2 {key}", f"{TINY_GPT} --steps 30 --zero")
     ((_, saved),) = checkpoints(tmp_path / "first")
-    program = f"train_gpt --data {TEXT} --init-from {saved} --heads 4 --steps 0"
-    second = run_to_end(tmp_path / "second", "-n 3", program)
+    program = f"train_gpt --data {TEXT} --init-from {saved} --steps 0"
+    second = run_to_end(tmp_path / "second", f"-n 3 {key}", program)
     before, after = (job.events("validation")[-1]["loss"] for job in (first, second))
     assert after == pytest.approx(before, abs=1e-5)
