@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include <charconv>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <stint/checkpoint/catalog.hpp>
@@ -18,13 +18,23 @@ namespace {
 using stint::config_error;
 using stint::detail::json;
 
+/// CLI11 would read the zeros in a checkpoint's name as octal.
+std::optional<std::int64_t> decimal(const std::string& text) {
+  std::int64_t number = 0;
+  const auto* end = text.data() + text.size();
+  const auto [stop, problem] = std::from_chars(text.data(), end, number);
+  return problem == std::errc{} && stop == end && number >= 0 ? std::optional{number}
+                                                              : std::nullopt;
+}
+
 struct arguments {
   std::string path;
   std::string action;
   std::string host;
   std::string out;
-  std::string skip;
-  std::int64_t step = 0;
+  std::optional<std::string> skip;
+  std::string step;
+  bool is_stopped = false;
   double timeout = 600;
   bool as_json = false;
   stint::environment variables = stint::environment::of_process();
@@ -38,16 +48,12 @@ struct arguments {
   }
 
   stint::flat_range skipped() const {
-    stint::flat_range range{};
-    if (skip.empty()) return range;
-    const auto* end = skip.data() + skip.size();
-    const auto* colon = std::from_chars(skip.data(), end, range.begin).ptr;
-    if (colon == skip.data() || *colon != ':' ||
-        std::from_chars(colon + 1, end, range.end).ptr != end || range.begin < 0 ||
-        range.end <= range.begin) {
-      throw config_error{"--skip-data is '" + skip + "', not BEGIN:END with BEGIN below END"};
-    }
-    return range;
+    if (!skip) return {};
+    const auto colon = skip->find(':');
+    const auto begin = decimal(skip->substr(0, colon));
+    const auto end = colon == std::string::npos ? std::nullopt : decimal(skip->substr(colon + 1));
+    if (begin && end && *begin < *end) return {*begin, *end};
+    throw config_error{"--skip-data is '" + *skip + "', not BEGIN:END with BEGIN below END"};
   }
 
   void say(const json& value, const std::string& text) const {
@@ -77,8 +83,10 @@ void control(const arguments& given) {
 }
 
 void roll_back(const arguments& given) {
-  given.control().roll_back(given.step, given.skipped());
-  given.say({{"step", given.step}}, fmt::format("the run goes on from step {}", given.step));
+  const auto step = decimal(given.step);
+  if (!step) throw config_error{"--to is '" + given.step + "', which is no step"};
+  given.control().roll_back(*step, given.skipped(), given.is_stopped);
+  given.say({{"step", *step}}, fmt::format("the run goes on from step {}", *step));
 }
 
 void fork_run(const arguments& given) {
@@ -109,7 +117,9 @@ void add_steering_commands(CLI::App& app) {
   };
   const auto skip_data = [&](CLI::App* command) {
     command
-        ->add_option("--skip-data", given->skip, "Leave out these places in the order of samples")
+        ->add_option_function<std::string>(
+            "--skip-data", [given](const std::string& text) { given->skip = text; },
+            "Leave out these places in the order of samples")
         ->type_name("BEGIN:END");
     add_flags(*command, key_flags, given->variables);
   };
@@ -124,6 +134,7 @@ void add_steering_commands(CLI::App& app) {
   auto* back = add("rollback", "Make a live or a stopped run go on from a checkpoint", roll_back);
   reach_run(back);
   back->add_option("--to", given->step, "The checkpoint's step")->required()->type_name("STEP");
+  back->add_flag("--stopped", given->is_stopped, "No job uses DIR, which holds only checkpoints");
   add_flags(*back, checkpoint_dir_flag, given->variables);
   skip_data(back);
 

@@ -49,7 +49,9 @@ void locate(stint::launch_options& setup, const std::vector<std::string>& files)
     if (!value.empty() && !variables.text(variable)) variables.set(variable, value);
   };
   offer("STINT_NVLINK_DOMAIN", where.nvlink_domain);
-  offer("STINT_SWITCHES", fmt::format("{}", fmt::join(where.switches, ",")));
+  std::string switches;
+  for (const auto& each : where.switches) switches += each + "\n";  // A name can have commas.
+  offer("STINT_SWITCHES", switches);
 }
 
 }  // namespace
@@ -99,7 +101,7 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   forward("--keep-checkpoints", "STINT_KEEP_CHECKPOINTS", "K", "The newest to keep [3]")
       ->check(CLI::Range(2, 1 << 20));
   forward("--keep-every", "STINT_KEEP_EVERY", "STEPS", "Also keep one in this many steps for good")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0, 1 << 30));
   forward("--cache-dir", "STINT_CACHE_DIR", "DIR", "Read checkpoints through a cache on this disk");
   add_flags(*run, key_flags, setup->variables);
   forward("--allow-change", "STINT_ALLOW_CHANGE", "NAME,...",

@@ -31,7 +31,10 @@ inline std::pair<stint::any_store, std::string> open_parent(std::string location
 }
 
 /// A checkpoint's run and its key there. One that lies anywhere else is a store of its own.
-inline std::pair<stint::any_store, std::string> open_checkpoint(const std::string& location) {
+inline std::pair<stint::any_store, std::string> open_checkpoint(std::string location) {
+  if (std::error_code problem; std::filesystem::exists(location, problem)) {
+    location = std::filesystem::canonical(location);
+  }
   const auto [folder, name] = open_parent(location);
   const auto [run, folder_name] = open_parent(folder.locate(""));
   if (folder_name == "checkpoints") return {run, folder_name + "/" + name};

@@ -14,6 +14,7 @@
 //   ALWAYS_THROW_AT      the last rank breaks this step off in every generation
 //   THROW_ONCE_AT        it does so in generation 1
 //   CRASH_AT             whichever process gets to this step fails
+//   CRASH_AT_STOP        generation 1 fails once it has been told to stop
 //   PAUSE_AT, DECLARED   the last rank takes 3 s over this step, in a section if DECLARED
 //   ODD_CALL_AT, ODD     here the last rank makes an `extra` call, `omits` one, or changes a `root`
 //   EXPERTS              lay a second mesh over the ranks, and divide a third matrix over this axis
@@ -123,6 +124,7 @@ class scripted_job {
       gen.commit(stream_, update, {.skip = cue("SKIP_AT")});
       if (gen.number() == 1 && gen.step() == setting("SPIKE_AT")) roll_back(gen);
     }
+    if (gen.number() == 1 && setting("CRASH_AT_STOP") != 0) throw stint::error{"the planted crash"};
     gen.record("result", {{"updates", updates_}});
   }
 

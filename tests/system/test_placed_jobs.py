@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 
 import pytest
@@ -64,6 +65,25 @@ def test_a_rack_is_lost_and_its_shards_come_from_the_other(launch):
     assert job.events("restore")[-1]["step"] > 0
 
 
+@pytest.mark.parametrize("spare_racks", [["rackA"], ["rackC", "rackC", "rackD", "rackD"]])
+def test_survivors_that_lose_their_ranks_still_give_their_state(launch, spare_racks):
+    """Each rack loses another half of the model, and there is no snapshot or checkpoint."""
+    job, *_ = (launch(host, rack, FLAT=0) for host, rack in INTERLEAVED.items())
+    job.wait_for_training(4, step=5)
+    for number, rack in enumerate(spare_racks):
+        spare = launch(f"spare{number}", rack, FLAT=0)
+        (pid,) = spare.wait_for(spare.processes)
+        job.wait_for(lambda pid=pid: f"pid={pid}," in subprocess.getoutput("ss -Htnp"))
+    first = job.wait_for_training(4, step=job.events("step")[-1]["step"] + 20)
+    victims = pids(first)[1:3]
+    kill(*victims, how=signal.SIGSTOP)
+    kill(*victims)
+    last = job.wait_for_training(2 if spare_racks == ["rackA"] else 4, after=first["generation"])
+    assert "n4" not in hosts(last)
+    assert min(each["step"] for each in job.events("restore")[1:]) >= 5
+    assert job.events("restore")[1]["source"] == "peers"
+
+
 def test_a_mesh_that_cannot_fit_is_refused_on_every_host_with_the_numbers(launch):
     racks = INTERLEAVED | {"n4": "rackA"}
     jobs = [launch(host, rack, "-n 4 --heartbeat-timeout 4") for host, rack in racks.items()]
@@ -89,6 +109,14 @@ def test_a_file_can_say_where_hosts_stand(launch, tmp_path):
     for host in INTERLEAVED:
         job = launch(host, None, f"-n 4 --topology {conf}")
     assert hosts(job.wait_for_training(4)) == ["n1", "n4", "n2", "n3"]
+
+
+def test_a_switch_whose_name_has_commas_stays_one(launch, tmp_path):
+    graph = tmp_path / "graph.json"
+    graph.write_text('{"hosts": [{"name": "n1", "switches": ["s[1,3],t", "leaf"]}]}')
+    job = launch("n1", None, f"-n 1 --topology {graph}", STEPS=1, SHOW_CLUSTER=1, TENSOR=1)
+    assert job.wait() == 0
+    assert "cluster: n1@ leaf:1 s[1,3],t:1\n" in job.output
 
 
 def test_every_rank_sees_one_cluster_graph(launch):

@@ -601,6 +601,28 @@ def test_training_reads_many_files_of_data_from_a_bucket(minio, prefix, url, tmp
     assert far == near != {}
 
 
+def test_training_waits_for_its_data(proxy, minio, prefix, url, tmp_path):
+    minio.call("PUT", f"{prefix}/text", body=TEXT.read_bytes())
+    trainer = f"train_gpt --layers 1 --width 16 --context 16 --steps 100000 --data {url}/text"
+    with Job(tmp_path / "run", "-n 2", trainer, {"STINT_S3_TIMEOUT": 0.1}) as job:
+        job.wait_for_training(2)
+        proxy.handle = lambda _: SLOW_DOWN
+        job.wait_for(lambda: "waiting for data" in job.output)
+        proxy.handle = proxy.forward
+        job.wait_for_training(2, step=job.events("step")[-1]["step"] + 10)
+    assert len(job.events("generation")) == 1
+
+
+def test_a_snapshot_is_restored_without_asking_the_store_of_the_checkpoints(proxy, url, tmp_path):
+    options = f"-n 3 --no-respawn --checkpoint-dir {url}"
+    with Job(tmp_path / "run", options, paced(10**8, "--sharded")) as job:
+        first = job.wait_for_training(3, step=10)
+        asked = len(proxy.seen)
+        kill(first["coordinator_pid"])
+        job.wait_for_training(2)
+    assert (job.events("restore")[-1]["source"], len(proxy.seen)) == ("snapshot", asked)
+
+
 def test_checkpoints_can_have_a_store_of_their_own(minio, prefix, url, tmp_path):
     for place in (url, tmp_path / "apart"):
         run = tmp_path / uuid.uuid4().hex

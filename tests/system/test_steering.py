@@ -1,7 +1,9 @@
 """An operator's orders to a live or a stopped run: save, stop, evict, roll back and fork."""
 
 import contextlib
+import json
 import signal
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import (
+    BIN,
     TINY_GPT,
     Job,
     checkpoints,
@@ -88,24 +91,21 @@ def test_a_job_that_is_not_running_says_so(tmp_path):
     """Waiting for any timeout would take longer than the tests allow a command."""
     (tmp_path / "never").mkdir()
     run_to_end(tmp_path / "finished", "-n 2", paced(3))
-    with Job(tmp_path / "killed", "-n 2", ENDLESS) as job:
+    with Job(tmp_path / "killed", "-n 2 --heartbeat-timeout 10000", ENDLESS) as job:
         job.wait_for_training(2)
     before = contents(tmp_path)
     for run, why in ("never", "no generation"), ("finished", "finished"), ("killed", "are gone"):
         for action in ["save"], ["stop"], ["dump"], ["evict", "host"]:
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("STINT_HEARTBEAT_TIMEOUT", "10000")
-                message = refusal("ctl", tmp_path / run, *action)
+            message = refusal("ctl", tmp_path / run, *action)
             assert ("is not running" in message, why in message) == (True, True)
     assert contents(tmp_path) == before
 
 
-def test_an_order_needs_the_secret(tmp_path, monkeypatch):
+def test_an_order_needs_the_secret(tmp_path):
     right, wrong, run = tmp_path / "right", tmp_path / "wrong", tmp_path / "run"
     right.write_text("the secret of this job")
     wrong.write_text("the secret of another job")
-    monkeypatch.setenv("STINT_HEARTBEAT_TIMEOUT", "3")
-    with Job(run, f"-n 2 --secret-file {right} --heartbeat-timeout 10", ENDLESS) as job:
+    with Job(run, f"-n 2 --secret-file {right}", ENDLESS) as job:
         job.wait_for_training(2)
         assert "give it with --secret-file" in refusal("ctl", run, "stop")
         for order in ["ctl", run, "stop"], ["ctl", run, "dump"], ["rollback", run, "--to", 1]:
@@ -209,10 +209,11 @@ def test_a_stopped_run_rolls_back_and_what_it_abandoned_is_never_a_fallback(tmp_
         job = run_to_end(tmp_path, "-n 2", f"{EXACT} 0 --steps {steps}")
     before = contents(tmp_path)
     assert "these steps have: 10, 20, 30" in refusal("rollback", tmp_path, "--to", 15)
-    assert "not BEGIN:END" in refusal("rollback", tmp_path, "--to", 10, "--skip-data", "9:3")
+    for skip in "9:3", "", "7", "99999999999999999999:5":
+        assert "not BEGIN:END" in refusal("rollback", tmp_path, "--to", 10, "--skip-data", skip)
     assert contents(tmp_path) == before
 
-    stint_json("rollback", tmp_path, "--to", 10)
+    stint_json("rollback", tmp_path, "--to", "000000000010")
     assert [step for step, _ in checkpoints(tmp_path)] == [10]
     assert stint_json("report", tmp_path)["repeated_steps"] == 20
     stint_json("rollback", tmp_path, "--to", 20)
@@ -259,3 +260,76 @@ def test_a_fork_refuses_a_damaged_source_and_a_used_directory(tmp_path):
     flip_byte(shard := next(source.glob("*.safetensors")))
     assert str(shard) in refusal("fork", source, tmp_path / "new")
     assert contents(tmp_path / "new") == {}
+
+
+def test_a_job_with_another_rendezvous_is_not_taken_for_a_stopped_one(tmp_path):
+    (tmp_path / "key").write_text("5a" * 32)
+    run, apart = tmp_path / "run", tmp_path / "apart"
+    places = f"--rendezvous {tmp_path}/meeting --checkpoint-dir {apart} --key-file {tmp_path}/key"
+    with Job(run, f"-n 2 {places}", ENDLESS) as job:
+        job.wait_for_training(2)
+        saved = stint_json("ctl", run, "save", *places.split()[:2])["step"]
+        for folder in run, apart:
+            assert "its --rendezvous, or --stopped" in refusal("rollback", folder, "--to", saved)
+        stint_json("rollback", run, "--to", saved, *places.split())
+        job.wait_for_training(2, after=1)
+    assert job.events("restore")[-1]["step"] == saved
+
+
+def test_a_job_that_was_taken_for_stopped_takes_the_rollback_at_its_next_checkpoint(tmp_path):
+    """From another pid namespace, a suspended job looks like one on hosts that are gone."""
+    program = paced(10**8, "--checkpoint-every 20")
+    with Job(tmp_path, f"-n 1 --heartbeat-timeout 4 {KEEP_ALL}", program) as job:
+        first = job.wait_for_training(1, step=50)
+        target = job.wait_for(lambda: checkpoints(tmp_path))[0][0]
+        kill(*pids(first), how=signal.SIGSTOP)
+        elsewhere = ["unshare", "--map-root-user", "--pid", "--fork", BIN / "stint"]
+        subprocess.run([*elsewhere, "rollback", tmp_path, "--to", str(target)], check=True)
+        kill(*pids(first), how=signal.SIGCONT)
+        job.wait_for_training(1, after=1)
+    assert job.events("restore")[-1]["step"] == target
+
+
+def test_a_rollback_to_a_damaged_checkpoint_can_be_replaced(tmp_path):
+    for steps in (10, 20):
+        run_to_end(tmp_path, "-n 1", f"{EXACT} 0 --steps {steps}")
+    flip_byte(next(checkpoints(tmp_path)[0][1].glob("*.safetensors")))
+    stint_json("rollback", tmp_path, "--to", 10)
+    with Job(tmp_path, "-n 1", f"{EXACT} 0 --steps 30") as job:
+        assert job.wait() == 2
+    stint_json("rollback", tmp_path, "--to", 20)
+    assert run_to_end(tmp_path, "-n 1", f"{EXACT} 0 --steps 30").events("restore")[-1]["step"] == 20
+
+
+def test_a_live_job_refuses_a_checkpoint_that_it_could_not_load(tmp_path):
+    run_to_end(tmp_path, "-n 1", "scripted_job", {"STEPS": 3})
+    run_to_end(tmp_path, "-n 1 --allow-new more", "scripted_job", {"STEPS": 6, "EXTRA": "more"})
+    with Job(tmp_path, "-n 2", "scripted_job", {"STEPS": 10**8, "EXTRA": "more"}) as job:
+        job.wait_for_training(2)
+        assert "lacks 'more'" in refusal("rollback", tmp_path, "--to", 3)
+
+
+def test_skips_are_inherited_by_later_rollbacks_and_forks(tmp_path):
+    def skipped(run):
+        last = max(run.glob("checkpoints/history-*.json"))
+        return [(each["begin"], each["end"]) for each in json.loads(last.read_text())["skipped"]]
+
+    run, fork = tmp_path / "run", tmp_path / "fork"
+    run_to_end(run, "-n 1", f"{EXACT} 0 --steps 10")
+    stint_json("rollback", run, "--to", 10, "--skip-data", "500:900")
+    run_to_end(run, "-n 1", f"{EXACT} 0 --steps 20")
+    (tmp_path / "best").symlink_to(checkpoints(run)[-1][1])
+    stint_json("fork", tmp_path / "best", fork, "--skip-data", "900:950")
+    assert skipped(fork) == [(500, 950)]
+    stint_json("rollback", fork, "--to", 20, "--skip-data", "0:5", "--stopped")
+    assert skipped(fork) == [(0, 5), (500, 900)]
+    stint_json("rollback", run, "--to", 10)
+    assert skipped(run) == []
+
+
+def test_a_stop_holds_for_the_replacements_of_a_job_that_dies_before_it_finishes(tmp_path):
+    with Job(tmp_path, "-n 1", "scripted_job", {"STEPS": 10**8, "CRASH_AT_STOP": 1}) as job:
+        job.wait_for_training(1)
+        stint_json("ctl", tmp_path, "stop")
+        assert job.wait() == 0
+    assert job.events("finish")[0]["generation"] == 2

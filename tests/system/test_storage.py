@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from support import TINY_GPT, Job, checkpoints, contents, paced, run_to_end, stint, stint_json
+from support import BIN, TINY_GPT, Job, checkpoints, contents, paced, run_to_end, stint, stint_json
 
 
 @pytest.fixture
@@ -51,9 +51,29 @@ def test_a_run_is_encrypted_resumed_exported_and_given_a_new_key(tmp_path, keys)
 
 def test_a_key_is_never_ignored(tmp_path, keys):
     assert "ignores STINT_KEY_FILE" in refusal(tmp_path, f"-n 2 --key-file {keys[0]}", "minimal")
+    for flag, value, words in (
+        ("--key-file", "", "but empty"),
+        ("--key-command", "nosuch", "no program"),
+    ):
+        done = stint(
+            "run", "-n", 1, flag, value, "--run-dir", tmp_path, "--", *f"{BIN}/{paced(2)}".split()
+        )
+        assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    assert (
+        "has no data key" in stint("checkpoint", "rewrap", tmp_path, "--key-file", keys[0]).stderr
+    )
     run_to_end(tmp_path, "-n 1", f"{TINY_GPT} --steps 2")
     output = refusal(tmp_path, f"-n 1 --key-file {keys[0]}", f"{TINY_GPT} --steps 4")
     assert "is not encrypted" in output
+
+
+def test_a_relaunch_that_looks_elsewhere_for_its_checkpoints_does_not_start_afresh(tmp_path):
+    run_to_end(tmp_path / "a", f"-n 1 --checkpoint-dir {tmp_path}/apart", f"{TINY_GPT} --steps 2")
+    run_to_end(tmp_path / "b", "-n 1", f"{TINY_GPT} --steps 2")
+    typo = f"--checkpoint-dir {tmp_path}/typo"
+    for run, options in ("a", ""), ("a", typo), ("b", typo):
+        output = refusal(tmp_path / run, f"-n 1 {options}", f"{TINY_GPT} --steps 4")
+        assert "this run keeps its checkpoints in" in output
 
 
 def test_one_checkpoint_in_so_many_steps_stays_for_good(tmp_path):

@@ -346,30 +346,41 @@ TEST_CASE("regrouping in vain ends with the first error") {
 
 TEST_SUITE_END();
 
+namespace {
+
+std::vector<block> blocks_of(int rank, std::vector<std::byte>& memory) {
+  const auto part = [&](const char* name, const stint::dims& shape, const stint::box& region) {
+    return block{{name, stint::dtype::u8, shape, region}, memory.data()};
+  };
+  std::vector blocks{part("halved", {20, 8}, {{0, rank % 2 * 4L}, {20, 4}}),
+                     part("whole", {101, 5}, {{0, 0}, {101, 5}}), part("scalar", {}, {})};
+  if (rank % 3 == 0) blocks.insert(blocks.begin(), part("own", {99}, {{rank}, {1}}));
+  return blocks;
+}
+
+std::vector<holding> holdings_of(int size, std::vector<std::byte>& memory) {
+  std::vector<holding> holdings;
+  for (int rank = 0; rank < size; ++rank) {
+    auto& mine = holdings.emplace_back(holding{.ranks = {rank}});
+    for (const auto& each : blocks_of(rank, memory)) mine.entries.push_back({each});
+  }
+  return holdings;
+}
+
+}  // namespace
+
 TEST_CASE("each band is read once, and reaches all of its holders from ranks that have it") {
   for (const int size : {1, 2, 9, 70}) {
     CAPTURE(size);
     std::vector<std::byte> memory(1000);
-    const auto blocks_of = [&](int rank) {
-      const auto part = [&](const char* name, const stint::dims& shape, const stint::box& region) {
-        return block{{name, stint::dtype::u8, shape, region}, memory.data()};
-      };
-      std::vector blocks{part("halved", {20, 8}, {{0, rank % 2 * 4L}, {20, 4}}),
-                         part("whole", {101, 5}, {{0, 0}, {101, 5}}), part("scalar", {}, {})};
-      if (rank % 3 == 0) blocks.insert(blocks.begin(), part("own", {99}, {{rank}, {1}}));
-      return blocks;
-    };
-    std::vector<holding> holdings;
-    for (int rank = 0; rank < size; ++rank) {
-      auto& mine = holdings.emplace_back(holding{.ranks = {rank}});
-      for (const auto& each : blocks_of(rank)) mine.entries.push_back({each});
-    }
+    const auto holdings = holdings_of(size, memory);
     std::vector<shared_read> plans;
     std::set<const block*> filled;
     std::size_t bytes_read = 0;
     plans.reserve(holdings.size());
     for (int rank = 0; rank < size; ++rank) {
-      for (const auto* band : plans.emplace_back(blocks_of(rank), holdings, rank, 30).to_read()) {
+      for (const auto* band :
+           plans.emplace_back(blocks_of(rank, memory), holdings, rank, 30).to_read()) {
         filled.insert(band);
         bytes_read += band->bytes();
       }

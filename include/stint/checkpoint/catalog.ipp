@@ -109,11 +109,14 @@ checkpoint_info fork_checkpoint(const any_store& run, const std::string& key, co
   }
   const auto contents = read_manifest(run, key);
   const auto at = contents.at;
-  const auto skipped = with_range(history::of(run).skipped_in(at.generation), skip);
+  const auto inherited = history::of(run).skipped_in(at.generation);
+  const auto skipped = with_range(inherited, skip);
   stored_checkpoint copy{out, checkpoint_key(at), contents};
   try {
     copy_files(run, key, out, copy);
-    history{}.add(out, {at.generation, at, skipped});
+    history past;
+    past.add(out, {at.generation - 1, at, inherited});  // What the checkpoint was saved with.
+    past.add(out, {at.generation, at, skipped});
     create_new(out, manifest_key(checkpoint_key(at)), bytes_of(encode_manifest(contents)));
   } catch (const error&) {
     out.remove(checkpoints_folder);

@@ -6,6 +6,7 @@
 #include <map>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/health/dump.hpp>
@@ -75,21 +76,25 @@ std::string describe(const std::vector<rank_dump>& ranks) {
     }
     alike[key][each.rank] = &each;
   }
-  std::multimap<std::size_t, detail::dump_group> by_size;
+  // Of two groups of one size, the one that waits is not at fault.
+  std::multimap<std::pair<std::size_t, bool>, detail::dump_group> by_size;
   for (const auto& [key, members] : alike) {
-    auto& group = by_size.emplace(members.size(), detail::dump_group{})->second;
+    const std::pair order{members.size(), key.starts_with("waiting")};
+    auto& group = by_size.emplace(order, detail::dump_group{})->second;
     for (const auto& [rank, each] : members) group.push_back(each);
   }
 
   constexpr std::size_t most_groups = 8;
   std::string text;
-  for (std::size_t shown = 0; const auto& [size, group] : by_size) {
-    const bool stands_out = shown == 0 && by_size.size() > 1 && by_size.count(size) == 1;
+  for (std::size_t shown = 0; const auto& [order, group] : by_size) {
+    const auto size = group.size();
+    ++shown;
+    const bool stands_out = shown == 1 && by_size.size() > 1 && by_size.count(order) == 1;
     if (stands_out) {
       text += fmt::format("{} {} out from the other {}\n\n", detail::ranks_in(group),
                           size == 1 ? "stands" : "stand", ranks.size() - size);
     }
-    if (++shown < most_groups || shown == by_size.size()) {
+    if (shown < most_groups || shown == by_size.size()) {
       text += detail::describe_group(group, stands_out) + "\n";
     } else if (shown == most_groups) {
       text += fmt::format("{} more groups are left out\n\n", by_size.size() - most_groups);

@@ -39,7 +39,10 @@ class job_control {
   STINT_INLINE void unquarantine(const std::string& host);
   /// The run goes on from that step's checkpoint, and leaves `skip` out of the order of its
   /// samples.
-  STINT_INLINE void roll_back(std::int64_t step, flat_range skip = {});
+  /// Without a record of any generation, the job may be running with another rendezvous, so that
+  /// needs the caller's word.
+  STINT_INLINE void roll_back(std::int64_t step, flat_range skip = {},
+                              bool is_surely_stopped = false);
 
   struct saved_dump {
     std::string path;

@@ -22,7 +22,8 @@ inline constexpr seconds order_poll{0.02};
 inline constexpr seconds order_patience{2};
 
 inline order new_order(order_kind kind) {
-  const auto user = environment::of_process().text("USER").value_or(std::to_string(::getuid()));
+  const auto user =
+      environment::of_process().text("USER").value_or("uid " + std::to_string(::getuid()));
   return {kind, random_bits(), user + "@" + host_name()};
 }
 
@@ -81,8 +82,13 @@ std::int64_t job_control::stop() {
   const auto deadline = job_->deadline();
   // A job can finish between two questions.
   const auto step = see_through(*job_, new_order(detail::order_kind::stop));
+  auto last_alive = detail::clock::now();
   for (auto now = job_->look(); !now.finished; now = job_->look()) {
-    if (job_->has_ended(now)) throw error{"the job's processes died before it had finished"};
+    if (!detail::remote_job::has_ended(now)) last_alive = detail::clock::now();
+    if (detail::elapsed_since(last_alive) >
+        seconds{now.newest ? now.newest->heartbeat_timeout : 0}) {
+      throw error{"the job's processes died before it had finished, and were not replaced"};
+    }
     if (detail::clock::now() > deadline) throw error{"the job is stopping, but has yet to finish"};
     std::this_thread::sleep_for(5 * detail::order_poll);
   }
@@ -106,7 +112,13 @@ void job_control::unquarantine(const std::string& host) {
   job_->log(command_event("unquarantine", wish, job_->newest_generation(), -1));
 }
 
-void job_control::roll_back(std::int64_t step, flat_range skip) {
+void job_control::roll_back(std::int64_t step, flat_range skip, bool is_surely_stopped) {
+  if (job_->newest_generation() == 0 && !is_surely_stopped) {
+    throw config_error{
+        job_->run().locate("") +
+        " has no record of a generation, so its job may be running elsewhere; give the run "
+        "directory and its --rendezvous, or --stopped if no job uses these checkpoints"};
+  }
   auto wish = new_order(detail::order_kind::roll_back);
   wish.step = step;
   wish.skip = skip;
@@ -123,7 +135,7 @@ void job_control::roll_back(std::int64_t step, flat_range skip) {
 
 job_control::saved_dump job_control::dump() {
   using namespace detail;
-  if (job_->has_ended(job_->look())) throw job_->not_running();
+  if (detail::remote_job::has_ended(job_->look())) throw job_->not_running();
   const auto sealed = job_->members();
   if (sealed.size() == 0) throw config_error{"the job has yet to form its first generation"};
   std::vector<rank_dump> ranks(sealed.members.size());

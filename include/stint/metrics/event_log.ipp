@@ -41,6 +41,25 @@ inline std::set<version> recent_steps(const any_store& run,
   return steps;
 }
 
+inline std::optional<std::string> notice_of_steering(const event& news) {
+  const auto step = step_of(news).step;
+  if (news.name == "upgrade") {
+    return fmt::format("resuming from step {} with changes: {}", step, news.text("changes"));
+  }
+  if (news.name == "command") {
+    const auto refusal = news.text("refused");
+    const auto host = news.text("host");
+    return fmt::format("{}{}, ordered by {}: {}", news.text("name"), host.empty() ? "" : " " + host,
+                       news.text("by"),
+                       refusal.empty() ? fmt::format("step {}", step) : "refused, as " + refusal);
+  }
+  if (news.name == "dump") {
+    return fmt::format("generation {} hung\n\n{}saved in {}", news.generation, news.text("summary"),
+                       news.text("path"));
+  }
+  return std::nullopt;
+}
+
 }  // namespace detail
 
 class event_log::appender {
@@ -192,25 +211,12 @@ std::optional<std::string> notice_of(const event& news) {
         "{} saves in a row were late or failed; the newest checkpoint is {:.0f} steps behind",
         missed, news.number("steps"));
   }
-  if (news.name == "upgrade") {
-    return fmt::format("resuming from step {} with changes: {}", step, news.text("changes"));
-  }
-  if (news.name == "command") {
-    const auto refusal = news.text("refused");
-    const auto host = news.text("host");
-    return fmt::format("{}{}, ordered by {}: {}", news.text("name"), host.empty() ? "" : " " + host,
-                       news.text("by"), refusal.empty() ? fmt::format("step {}", step) : refusal);
-  }
-  if (news.name == "dump") {
-    return fmt::format("generation {} hung\n\n{}saved in {}", news.generation, news.text("summary"),
-                       news.text("path"));
-  }
   if (news.name == "fatal") {
     return fmt::format("process {:.0f} on {} cannot go on: {}", news.number("pid"),
                        news.text("host"), cause);
   }
   if (news.name == "waiting" || news.name == "warning") return news.name + ": " + cause;
-  return std::nullopt;
+  return detail::notice_of_steering(news);
 }
 
 }  // namespace stint

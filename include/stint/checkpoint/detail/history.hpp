@@ -18,6 +18,7 @@ struct turning_point {
   std::int64_t through = 0;
   version to{};
   std::vector<flat_range> skipped{};  ///< All that the new line leaves out of the data, in order.
+  int replaces = 0;                   ///< How many of the points before it no longer hold.
   int format = 1;
 };
 
@@ -28,6 +29,7 @@ void fields(Io io, turning_point& point) {
   io("through_generation", point.through);
   fields(io, point.to);
   io("skipped", point.skipped);
+  io("replaces", point.replaces);
 }
 
 /// Sorted, and with those that touch joined.
@@ -47,7 +49,8 @@ inline std::vector<flat_range> with_range(std::vector<flat_range> ranges, flat_r
 
 /// A run's turning points. They lie beside its checkpoints, and are never changed or deleted.
 struct history {
-  std::vector<turning_point> points{};
+  std::vector<turning_point> points{};  ///< Those that hold.
+  int files = 0;
 
   static history of(const any_store& run) {
     history found;
@@ -57,13 +60,10 @@ struct history {
     return found;
   }
 
-  /// Of several with no generation between them, the last one holds.
   bool abandons(version state) const {
-    for (std::size_t i = 0; i < points.size(); ++i) {
-      if (i + 1 < points.size() && points[i + 1].through == points[i].through) continue;
-      if (state.generation <= points[i].through && state > points[i].to) return true;
-    }
-    return false;
+    return std::ranges::any_of(points, [&](const turning_point& each) {
+      return state.generation <= each.through && state > each.to;
+    });
   }
 
   std::vector<flat_range> skipped_in(std::int64_t generation) const {
@@ -81,12 +81,18 @@ struct history {
     if (!create_own(run, next_key(), write_json(point))) {
       throw storage_error{"another rollback has come first: " + run.locate(next_key())};
     }
-    points.push_back(std::move(point));
+    take(std::move(point));
   }
 
  private:
+  void take(turning_point point) {
+    for (int left = point.replaces; left > 0 && !points.empty(); --left) points.pop_back();
+    points.push_back(std::move(point));
+    ++files;
+  }
+
   std::string next_key() const {
-    return fmt::format("{}/history-{:06}.json", checkpoints_folder, points.size() + 1);
+    return fmt::format("{}/history-{:06}.json", checkpoints_folder, files + 1);
   }
 
   void read_next(const any_store& run) {
@@ -95,7 +101,7 @@ struct history {
     if (!text) throw damage_error{path + " is missing, so it is unknown which steps still count"};
     refuse_ciphertext(*text, path);
     try {
-      points.push_back(read_json<turning_point>(*text));
+      take(read_json<turning_point>(*text));
     } catch (const json::exception& problem) {
       throw damage_error{fmt::format("{} is damaged: {}", path, problem.what())};
     }
@@ -108,6 +114,7 @@ struct history {
 template <class Io>
 void fields(Io io, history& past) {
   io("points", past.points);
+  io("files", past.files);
 }
 
 }  // namespace stint::detail

@@ -32,6 +32,9 @@ class saver {
   /// Whether the staging area is still being written out.
   STINT_INLINE bool busy() const;
 
+  /// Of the last save that was begun.
+  version newest() const { return newest_; }
+
   /// Whether the last save has ended in a failure that `flush` has not thrown.
   STINT_INLINE bool has_failed() const;
 
@@ -45,6 +48,7 @@ class saver {
   class pipeline;
 
   std::shared_ptr<pipeline> pipeline_;
+  version newest_;
   worker writer_{"stint-save"};
 };
 

@@ -72,6 +72,7 @@ class saver::pipeline {
     });
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): all that is thrown here is a std::exception.
   void write() noexcept {
     try {
       const auto range = device_->trace("stint: write checkpoint");
@@ -193,6 +194,7 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
                  const std::vector<int>& writers) {
   const auto asked = clock::now();
   drain();
+  newest_ = at;
   pipeline_->begin(whole, ranks, at, writers, asked);
   writer_.post([saves = pipeline_] { saves->write(); });
 }

@@ -155,6 +155,7 @@ class nccl_family {
     failure_.throw_if_set();
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   void settle_if_failed() noexcept {
     if (!failure_) return;
     const std::scoped_lock alone{settling_};

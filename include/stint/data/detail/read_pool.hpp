@@ -53,6 +53,7 @@ class read_pool {
 
   ticket start(std::size_t count, std::function<void(std::size_t)> read,
                std::function<std::string(std::size_t)> path_of) {
+    // NOLINTNEXTLINE(modernize-make-shared): clang 15 cannot make an aggregate with parentheses.
     const std::shared_ptr<read_list> list{
         new read_list{count, std::move(read), std::move(path_of)}};
     {

@@ -16,13 +16,13 @@ class admission {
   admission(process self, const membership_rules& rules)
       : self_{std::move(self)},
         fingerprint_{rules.fingerprint},
-        takeover_timeout_{3 * rules.heartbeat_timeout},
+        heartbeat_timeout_{rules.heartbeat_timeout},
         one_death_ends_all_{rules.restart_processes} {
     fingerprint_.insert(rules.live_fingerprint.begin(), rules.live_fingerprint.end());
   }
 
   claim claim_for(std::int64_t generation) const {
-    return {generation, self_, protocol_version, fingerprint_};
+    return {generation, self_, protocol_version, fingerprint_, heartbeat_timeout_.count()};
   }
 
   /// Why this process must give up, if it must. Another fingerprint matters only once its job
@@ -64,7 +64,7 @@ class admission {
       last_sign_of_life_ = sign;
       quiet_since_ = now;
     }
-    return now - quiet_since_ > takeover_timeout_;
+    return now - quiet_since_ > 3 * heartbeat_timeout_;
   }
 
   bool may_follow(const survey& run) const {
@@ -83,7 +83,7 @@ class admission {
   process self_;
   fingerprint fingerprint_;
   std::string stranger_;  ///< The first sign of life of a job with another fingerprint.
-  seconds takeover_timeout_;
+  seconds heartbeat_timeout_;
   bool one_death_ends_all_;
   std::optional<std::int64_t> finished_at_first_sight_;
   std::string last_sign_of_life_;

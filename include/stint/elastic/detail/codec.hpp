@@ -52,6 +52,7 @@ void fields(Io io, claim& record) {
   if (record.protocol != protocol_version) return;
   io("coordinator", record.coordinator);
   io("fingerprint", record.fingerprint);
+  io("heartbeat_timeout", record.heartbeat_timeout);
 }
 
 template <class Io>

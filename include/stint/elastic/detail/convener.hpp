@@ -136,7 +136,7 @@ class convener {
       throw config_error{plan.shortfall()};
     }
     if (plan.size() < fewest) {
-      obstacle_ = plan.shortfall();
+      obstacle_ = plan.shortfall() + " once all of the job's processes are started with it";
       return std::nullopt;
     }
     auto next = plan.assign(call_.generation);
@@ -144,6 +144,10 @@ class convener {
     const auto is_new = [&](const seat& each) { return each.since == next.generation; };
     if (next.size() < roll_.fewest_at_cold_start(now) &&
         std::ranges::all_of(next.members, is_new)) {
+      obstacle_ = fmt::format(
+          "no survivor has partners in its NVLink domain; waiting for more "
+          "processes up to the join timeout, before going on with {} ranks",
+          next.size());
       return std::nullopt;
     }
     plant_tree(next, roll_.survivors() > 0 ? nodes_of(previous) : doormen_.nodes());

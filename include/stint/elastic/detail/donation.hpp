@@ -6,10 +6,12 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -55,6 +57,27 @@ class donation_service {
   void withdraw() {
     const std::scoped_lock lock{offer_mutex_};
     blocks_ = nullptr;
+    holding_.reset();
+  }
+
+  /// From now on this process may have state that is worth waiting for, should it lose its rank.
+  void promise_to_lend() { has_promised_ = true; }
+
+  /// Offers the blocks to any generation, while the process waits for one. Null if it has none.
+  void lend(const std::vector<block>* blocks, std::string holding) {
+    const std::scoped_lock lock{offer_mutex_};
+    blocks_ = blocks;
+    holding_ = std::move(holding);
+  }
+
+  /// What a spare lends, once its training thread has come to wait. Empty if it lends nothing.
+  std::string holding_of(const contact& spare, const std::stop_token& stop) {
+    for (const auto deadline = deadline_after(vault_timeout_); clock::now() < deadline;) {
+      auto answer = line_.ask(spare, frame_of({errand::holding}), vault_timeout_, stop);
+      if (answer != not_yet) return answer;
+      std::this_thread::sleep_for(seconds{0.01});
+    }
+    return {};
   }
 
   void refuse_replicas_before(std::int64_t generation) { oldest_replica_ = generation; }
@@ -91,7 +114,7 @@ class donation_service {
 
  private:
   // NOLINTNEXTLINE(performance-enum-size): a request is sent as it is, so it has no padding.
-  enum class errand : std::uint64_t { block, inventory, read_slot, put_replica, order };
+  enum class errand : std::uint64_t { block, inventory, read_slot, put_replica, holding, order };
 
   struct request {
     errand kind{};
@@ -102,6 +125,7 @@ class donation_service {
   };
 
   static constexpr const char* outdated = "outdated";
+  static constexpr const char* not_yet = "not yet";
 
   static std::string frame_of(std::span<const std::byte> first,
                               std::span<const std::byte> second = {}) {
@@ -139,6 +163,10 @@ class donation_service {
         memory_->read(wish.label.slot, wish.offset, std::as_writable_bytes(std::span{answer}));
         return answer;
       }
+      case errand::holding: {
+        const std::scoped_lock lock{offer_mutex_};
+        return holding_.value_or(has_promised_ ? not_yet : "");
+      }
       case errand::order:
         return desk_(question.substr(sizeof wish));
       case errand::put_replica:
@@ -149,8 +177,9 @@ class donation_service {
 
   std::string serve_block(const request& wish) {
     const std::scoped_lock lock{offer_mutex_};
-    if (blocks_ == nullptr || wish.label.at.generation != generation_) return {};
-    const auto& wanted = blocks_->at(static_cast<std::size_t>(wish.label.slot));
+    if (blocks_ == nullptr || (!holding_ && wish.label.at.generation != generation_)) return {};
+    if (wish.label.slot < 0 || wish.label.slot >= std::ssize(*blocks_)) return {};
+    const auto& wanted = blocks_->begin()[wish.label.slot];
     if (wish.offset >= chunks_in(wanted.bytes())) return {};
     const auto size = size_of_chunk(wish.offset, wanted.bytes());
     const auto* bytes = wanted.data + wish.offset * chunk_bytes;
@@ -186,6 +215,8 @@ class donation_service {
   std::mutex offer_mutex_;
   std::int64_t generation_ = 0;
   const std::vector<block>* blocks_ = nullptr;
+  std::optional<std::string> holding_;  ///< While the blocks are lent.
+  std::atomic<bool> has_promised_ = false;
   std::shared_ptr<std::byte> landing_;
 
   errand_line line_;

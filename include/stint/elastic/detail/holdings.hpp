@@ -8,6 +8,7 @@
 #include <stint/core/detail/json.hpp>
 #include <stint/core/detail/packing.hpp>
 #include <stint/core/state.hpp>
+#include <stint/elastic/detail/codec.hpp>
 #include <stint/elastic/detail/tally.hpp>
 
 namespace stint::detail {
@@ -48,6 +49,18 @@ void fields(Io io, holding& all) {
   io("generation", all.at.generation);
   io("step", all.at.step);
   io("entries", all.entries);
+}
+
+/// What a process still has that has lost its rank.
+struct spare_holding {
+  contact where{};
+  holding held{};
+};
+
+template <class Io>
+void fields(Io io, spare_holding& spare) {
+  io("where", spare.where);
+  io("held", spare.held);
 }
 
 inline holding holding_of(const state_contents& whole) {

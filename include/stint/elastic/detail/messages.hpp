@@ -148,6 +148,7 @@ struct claim {
   process coordinator{};
   int protocol = protocol_version;
   stint::fingerprint fingerprint{};
+  double heartbeat_timeout = 0;  ///< Tells an operator how long its beat may stand still.
 };
 
 /// The record that a living coordinator keeps replacing.

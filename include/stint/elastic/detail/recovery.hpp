@@ -34,6 +34,7 @@ class recovery {
     direct_fetch between_devices;
     /// Collective. Gives missing processes time to come back, and throws `regroup` if any does.
     std::function<void()> await_replacements;
+    version newest_save;  ///< That this process has taken part in.
   };
 
   recovery(assembly& members, state_contents& whole, means with)
@@ -45,7 +46,8 @@ class recovery {
         records_{with.records},
         storage_{std::move(with.storage)},
         between_devices_{std::move(with.between_devices)},
-        await_replacements_{std::move(with.await_replacements)} {}
+        await_replacements_{std::move(with.await_replacements)},
+        newest_save_{with.newest_save} {}
 
   /// After `run`.
   bool is_anything_split() const {
@@ -69,6 +71,7 @@ class recovery {
     const auto [source, at] = choose_and_fetch(initialise);
     whole_->confirm(at, place_.generation);
     whole_->recall_small_values();
+    donations_->promise_to_lend();
     return source;
   }
 
@@ -96,6 +99,7 @@ class recovery {
     members_->members();
     if (is_live && heal(newest.at)) return {restored_from::peers, newest.at};
     if (const auto at = load_snapshot()) return {restored_from::snapshot, fork_from(*at)};
+    if (const auto at = heal_with_spares()) return {restored_from::peers, fork_from(*at)};
     if (const auto at = load_checkpoint(initialise))
       return {restored_from::checkpoint, fork_from(*at)};
     if (place_.generation > 1) fork_from({});
@@ -117,24 +121,52 @@ class recovery {
            coordinator_finds([&] { return records_->is_abandoned(at); });
   }
 
+  bool has_checkpoint(const std::function<bool(version)>& suits) const {
+    return coordinator_finds([&] {
+      try {
+        return std::ranges::any_of(begun_checkpoints(storage_.run), [&](version saved) {
+          return suits(saved) && !storage_.past->abandons(saved) &&
+                 is_complete(storage_.run, saved) && !records_->is_abandoned(saved);
+        });
+      } catch (const storage_error&) {
+        return false;
+      }
+    });
+  }
+
+  /// A member that has been there ever since knows of all later saves, so the store may be down.
+  bool is_worth_loading(version at) const {
+    if (is_abandoned(at)) return false;
+    const auto* none_later = place_.self.since <= at.generation ? "none later" : "";
+    const auto known = agree(newest_save_ > at ? "later" : none_later).answers;
+    return (known.contains("none later") && !known.contains("later")) ||
+           !has_checkpoint([&](version saved) { return saved > at; });
+  }
+
+  /// A survivor without partners in its domain gets no rank, but may be the last to hold a piece.
+  std::optional<version> heal_with_spares() {
+    std::vector<spare_holding> spares;
+    for (const auto& each : place_.spares) try {
+        const auto text = donations_->holding_of(each.state_contact(), place_.stop);
+        if (!text.empty()) spares.push_back({each.state_contact(), unpack<holding>(text)});
+      } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
+      }
+    const auto text = agree(spares.empty() ? "" : pack(spares)).distinct().back();
+    if (text.empty()) return std::nullopt;
+    spares = unpack<decltype(spares)>(text);
+    std::set<version, std::greater<>> versions;
+    for (const auto& each : spares) versions.insert(each.held.at);
+    versions.erase(holding::nothing);
+    for (const auto at : versions) {
+      if (is_worth_loading(at) && heal(at, spares)) return at;
+    }
+    return std::nullopt;
+  }
+
   std::optional<version> load_snapshot() {
     if (memory_ == nullptr) return std::nullopt;
-    const auto has_checkpoint = [&](const std::function<bool(version)>& suits) {
-      return coordinator_finds([&] {
-        try {
-          return std::ranges::any_of(begun_checkpoints(storage_.run), [&](version saved) {
-            return suits(saved) && !storage_.past->abandons(saved) &&
-                   is_complete(storage_.run, saved) && !records_->is_abandoned(saved);
-          });
-        } catch (const storage_error&) {
-          return false;
-        }
-      });
-    };
     snapshot_loader loader{*members_, *donations_, *memory_, *whole_, storage_};
-    const auto loaded = loader.load_newest([&](version at) {
-      return !is_abandoned(at) && !has_checkpoint([&](version saved) { return saved > at; });
-    });
+    const auto loaded = loader.load_newest([&](version at) { return is_worth_loading(at); });
     // The rest may be in memory whose only processes have died and are starting again.
     const auto partial = loader.newest_incomplete();
     if (!loaded && partial && partial->step > 0 && !is_abandoned(*partial) &&
@@ -157,13 +189,17 @@ class recovery {
                        " do not both have " + name_some(different)};
   }
 
-  source source_at(int rank, const piece& part, std::size_t index) const {
-    const auto donor = members_->member(rank).state_contact();
-    return {&part,
-            [this, donor, index](auto chunk, auto into) {
+  source source_at(const contact& donor, const piece& part, std::size_t index) const {
+    return {&part, [this, donor, index](auto chunk, auto into) {
               donations_->fetch_block(donor, place_.generation, index, chunk, into, place_.stop);
-            },
-            rank == place_.rank() ? -1 : rank, index};
+            }};
+  }
+
+  source source_at(int rank, const piece& part, std::size_t index) const {
+    auto found = source_at(members_->member(rank).state_contact(), part, index);
+    found.donor = rank == place_.rank() ? -1 : rank;
+    found.index = index;
+    return found;
   }
 
   /// Those on this host if there are any.
@@ -183,7 +219,7 @@ class recovery {
     plan.execute(storage_.device);
   }
 
-  bool heal(version at) {
+  bool heal(version at, const std::vector<spare_holding>& spares = {}) {
     source_index sources;
     for (const auto& owner : holdings_) {
       if (owner.at != at) continue;
@@ -194,6 +230,12 @@ class recovery {
         const auto turn = static_cast<std::size_t>(place_.rank()) + (between_devices_ ? 0 : i);
         const int donor = donors[turn % donors.size()];
         sources.emplace(owner.entries[i].name, source_at(donor, owner.entries[i], i));
+      }
+    }
+    for (const auto& [where, owner] : spares) {
+      for (std::size_t i = 0; owner.at == at && i < owner.entries.size(); ++i) {
+        const auto& part = owner.entries[i];
+        if (part.held) sources.emplace(part.name, source_at(where, part, i));
       }
     }
     auto wanted = addresses_of(whole_->blocks);
@@ -280,6 +322,7 @@ class recovery {
   load_context storage_;
   direct_fetch between_devices_;
   std::function<void()> await_replacements_;
+  version newest_save_;
   std::vector<holding> holdings_;
 };
 

@@ -23,17 +23,14 @@ class order_book {
   std::vector<std::string> entries() const { return store_.list(folder); }
 
   static std::string quarantine_of(const std::string& host) {
-    std::string name = "quarantine-";
-    for (const char c : host) {
-      const auto code = static_cast<unsigned char>(c);
-      const bool is_plain = std::isalnum(code) != 0 || c == '-' || c == '.' || c == '_';
-      name += is_plain ? std::string{c} : fmt::format("={:02x}", code);
-    }
-    return name;
+    return escaped("quarantine-" + host);
   }
 
+  /// It holds for the replacements of that launch's processes, and not for a later launch.
+  static std::string stop_of(const std::string& launch) { return escaped("stop-" + launch); }
+
   static std::string rollback_after(const history& known) {
-    return fmt::format("rollback-{:06}", known.points.size() + 1);
+    return fmt::format("rollback-{:06}", known.files + 1);
   }
 
   bool is_quarantined(const std::string& host) const {
@@ -42,6 +39,10 @@ class order_book {
 
   void quarantine(const std::string& host) const {
     store_.create(key_below(folder, quarantine_of(host)), {});
+  }
+
+  void stop(const std::string& launch) const {
+    store_.create(key_below(folder, stop_of(launch)), {});
   }
 
   void release(const std::string& host) const {
@@ -56,6 +57,16 @@ class order_book {
 
  private:
   static constexpr const char* folder = "orders";
+
+  static std::string escaped(const std::string& text) {
+    std::string name;
+    for (const char c : text) {
+      const auto code = static_cast<unsigned char>(c);
+      const bool is_plain = std::isalnum(code) != 0 || c == '-' || c == '.' || c == '_';
+      name += is_plain ? std::string{c} : fmt::format("={:02x}", code);
+    }
+    return name;
+  }
 
   any_store store_;
 };

@@ -78,6 +78,11 @@ class order_desk {
     heard_.wait_for(lock, seconds{1}, [&] { return find(id) == nullptr || find(id)->is_heard; });
   }
 
+  bool knows(std::uint64_t id) {
+    const std::scoped_lock lock{mutex_};
+    return find(id) != nullptr;
+  }
+
   std::optional<order> next() {
     const std::scoped_lock lock{mutex_};
     for (const auto& each : entries_) {

@@ -56,7 +56,8 @@ class remote_job {
   /// The coordinator, once it answers. Nothing if the job is not running.
   std::optional<process> find_coordinator() {
     const auto first = look();
-    const auto silence_ends = deadline_after(setup_.heartbeat_timeout / 2);
+    if (has_ended(first)) return std::nullopt;
+    const auto silence_ends = deadline_after(seconds{first.newest->heartbeat_timeout / 2});
     for (auto now = first; !has_ended(now); now = look()) {
       std::string problem = "it has died";
       if (!now.coordinator_dead) try {
@@ -65,7 +66,9 @@ class remote_job {
         } catch (const regroup& failure) {
           problem = failure.what();
         }
-      if (clock::now() > silence_ends) {
+      const bool beats_on = !now.coordinator_dead && now.beat != first.beat &&
+                            now.newest->coordinator.id() == first.newest->coordinator.id();
+      if (beats_on || clock::now() > silence_ends) {
         if (now.beat == first.beat && !is_any_member_seen_alive()) break;
         throw config_error{fmt::format(
             "the job is alive, but its coordinator, process {} on {} at {}, cannot be reached "
@@ -79,7 +82,7 @@ class remote_job {
     return std::nullopt;
   }
 
-  bool has_ended(const survey& now) const {
+  static bool has_ended(const survey& now) {
     if (!now.newest || (now.finished && now.sealed == now.newest->generation)) return true;
     return now.coordinator_dead && (now.sealed == 0 || now.finished || now.all_members_dead);
   }

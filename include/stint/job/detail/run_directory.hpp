@@ -33,6 +33,21 @@ inline void require_own_checkpoints(const any_store& run, const options& setup) 
   }
 }
 
+/// A relaunch with another `checkpoint_dir`, or none, must not start the run afresh.
+inline void require_same_place(const any_store& run, const any_store& checkpoints, bool is_apart) {
+  constexpr const char* note = "checkpoints-are-in";
+  const auto here = checkpoints.locate("");
+  auto before = read_text(run, note);
+  if (!before && is_apart && !begun_checkpoints(run).empty()) before = run.locate("");
+  if (before && before != here && begun_checkpoints(checkpoints).empty()) {
+    throw config_error{
+        fmt::format("this run keeps its checkpoints in {}, and {} has none; correct "
+                    "--checkpoint-dir, move them, or use a new run directory",
+                    *before, here)};
+  }
+  if (is_apart && before != here) run.replace(note, bytes_of(here));
+}
+
 inline any_store open_run(const options& setup) {
   return setup.run_store ? *setup.run_store : open_with_folder(setup.run_dir, setup, "events");
 }
@@ -46,6 +61,7 @@ inline any_store open_checkpoints(const options& setup, const any_store& run) {
   if (!is_users_own && scheme_of(opened.locate("")).empty()) {
     directory_store::writable(opened.locate(checkpoints_folder));
   }
+  require_same_place(run, opened, !setup.checkpoint_dir.empty());
   if (setup.wrap_checkpoints) opened = setup.wrap_checkpoints(opened);
   require_own_checkpoints(opened, setup);
   return opened;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -42,12 +43,11 @@ struct services {
         records{rendezvous},
         book{rendezvous},
         observer{run, events, setup},
-        checkpoints{
-            checkpoint_store,
-            device,
-            {setup.keep_checkpoints, setup.hang_timeout, sink(),
-             std::bind_front(&generation_records::has_successor, records), setup.fingerprint,
-             setup.keep_every, setup.live_fingerprint, setup.on_durable}},
+        checkpoints{checkpoint_store,
+                    device,
+                    {setup.keep_checkpoints, setup.hang_timeout, sink(),
+                     std::bind_front(&generation_records::has_successor, records),
+                     setup.fingerprint, setup.keep_every, setup.live_fingerprint, on_durable()}},
         memory{setup.snapshots ? setup.snapshot_memory : "", setup.local_rank, run_id()},
         donations{random_bits() | 1U,
                   setup.address,
@@ -79,6 +79,9 @@ struct services {
   order_book book;
   order_desk desk;
   witness observer;
+  /// One that was taken for stopped and rolled back, as a suspended job can be.
+  std::shared_ptr<std::atomic<std::int64_t>> abandoned_generation =
+      std::make_shared<std::atomic<std::int64_t>>();
   saver checkpoints;
   vault memory;
   donation_service donations;
@@ -94,6 +97,8 @@ struct services {
   int failed_final_saves = 0;
   std::optional<history> past;  ///< From the first restore on.
   bool is_stopping = false;
+  const state_contents* last_state = nullptr;
+  std::weak_ptr<const void> last_state_lives;
   agent control;
 
   errand_line::stranger_report on_stranger() const {
@@ -136,6 +141,17 @@ struct services {
     auto found = site::occupy(setup, gpu);
     setup.host = found.machine.name;
     return found;
+  }
+
+  std::function<void(const checkpoint_info&)> on_durable() const {
+    return [store = checkpoint_store, abandoned = abandoned_generation,
+            tell = setup.on_durable](const checkpoint_info& saved) {
+      if (history::of(store).abandons(saved.at)) {
+        *abandoned = saved.at.generation;
+      } else if (tell) {
+        tell(saved);
+      }
+    };
   }
 
   event_sink sink() const {

@@ -22,6 +22,9 @@ std::unique_ptr<term> session::join() {
   job_->fate->throw_if_given_up();
   if (last_joined_ == 0 && !job_->await_release()) return nullptr;
   job_->control.abandon(last_joined_, fault_kind::reported, "it asked for a new generation");
+  const auto* kept = job_->last_state_lives.expired() ? nullptr : job_->last_state;
+  job_->donations.lend(kept ? &kept->blocks : nullptr, kept ? pack(holding_of(*kept)) : "");
+  const scope_exit take_back{[&] { job_->donations.withdraw(); }};
   const auto place = job_->control.await_generation(last_joined_);
   if (!place) {
     job_->memory.discard();
@@ -216,16 +219,18 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
                              .settings = setup.live_fingerprint,
                              .allowed = setup.allow,
                              .past = &*job_->past};
-  recovery rescue{members,
-                  whole,
-                  {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records,
-                   storage, between_devices, [this] { await_replacements(); }}};
+  recovery rescue{
+      members,
+      whole,
+      {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records, storage,
+       between_devices, [this] { await_replacements(); }, job_->checkpoints.newest()}};
   const auto source = rescue.run(initialise);
   job_->replacements_due.reset();
   auto memory_use = job_->snapshot_times.begin(
       members, whole, mesh_, rescue.is_anything_split(),
       [&] { return take_inventory(members, job_->donations, job_->memory); });
-  state_ = &whole;
+  job_->last_state = state_ = &whole;
+  job_->last_state_lives = whole.lifeline.watch();
   committed_ = step();
   job_->lag.begin_generation(step());
   if (setup.checkpoint_every > 0 && !memory_use) job_->checkpoints.prepare(whole, mesh_);
@@ -255,6 +260,7 @@ bool term::commit(const std::function<void()>& update, const step_report& report
     job_->snapshots.await_secured();
   });
   watchdog_->check();
+  if (*job_->abandoned_generation == number_) throw regroup{"the run has been rolled back"};
 
   const step_vote flags{report.skip, save_is_due, job_->checkpoints.busy(),
                         job_->checkpoints.has_failed(), steering_->proposal()};
@@ -370,6 +376,7 @@ void term::finish() {
   // Each wait for a write has a deadline of its own.
   const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
   const auto blocked = time_taken([&] { save_final_step(); });
+  steering_->conclude();
   event news{"finish", number_, {{"step", step()}, {"blocked_s", blocked.count()}}};
   if (is_stopping()) news.fields["status"] = "stopped";
   record(std::move(news));

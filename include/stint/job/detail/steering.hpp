@@ -41,6 +41,7 @@ class steering {
   /// Comes before a restore.
   void catch_up(state_contents& whole) {
     job_->desk.reopen();
+    whole_ = &whole;
     standing_orders mine{job_->is_stopping};
     if (members_.place().is_coordinator()) look_up(mine);
     bool is_quarantined = false;
@@ -64,13 +65,9 @@ class steering {
 
   /// Straight after a vote. Adds a save to it if one is ordered and can begin.
   std::optional<order> accept(step_vote& agreed, std::int64_t step) {
-    if (saving_ && !agreed.writer_is_busy) {
-      const auto how = agreed.write_has_failed ? stage::failed : stage::done;
-      job_->desk.report(saving_->first, {how, saving_->second, "the event log has the cause"});
-      saving_.reset();
-    }
+    if (saving_ && !agreed.writer_is_busy) report_save(agreed.write_has_failed);
     if (agreed.order.empty()) return std::nullopt;
-    const auto wish = unpack<order>(agreed.order);
+    auto wish = unpack<order>(agreed.order);
     is_bearer_ = agreed.bearer == members_.place().rank();
     if (wish.kind != order_kind::save) return wish;
     if (agreed.writer_is_busy) return std::nullopt;
@@ -84,12 +81,24 @@ class steering {
   void obey(const order& wish, std::int64_t step, bool has_snapshot) {
     if (wish.kind == order_kind::stop) {
       job_->is_stopping = true;
+      remember_stop();
       settle("stop", wish, {stage::done, step});
     } else if (wish.kind == order_kind::evict && has_snapshot) {
       evict(wish, step);
     } else if (wish.kind == order_kind::roll_back && roll_back(wish).empty()) {
       job_->futility.rewind();
     }
+  }
+
+  /// At the finish, once all writes have ended.
+  void conclude() {
+    if (!saving_ || !job_->desk.knows(saving_->first)) return;
+    const auto saved = asking_store([&] { return list_checkpoints(job_->checkpoint_store); });
+    const version ordered{generation(), saving_->second};
+    const bool is_there = std::ranges::count(saved, ordered, &checkpoint_info::at) > 0;
+    const auto id = saving_->first;
+    report_save(!is_there);
+    job_->desk.await_hearing(id);
   }
 
   /// Gives the refusal, if it changed nothing. Otherwise the generation has ended.
@@ -118,6 +127,8 @@ class steering {
   std::int64_t generation() const { return members_.place().generation; }
   const std::string& host() const { return job_->setup.host; }
 
+  const std::string& launch() const { return job_->setup.launch_id; }
+
   template <class Question>
   static auto asking_store(Question ask) -> decltype(ask()) try {
     return ask();
@@ -127,10 +138,18 @@ class steering {
 
   void look_up(standing_orders& into) const {
     into.book = asking_store([&] { return job_->book.entries(); });
+    into.is_stopping =
+        into.is_stopping || std::ranges::count(into.book, order_book::stop_of(launch())) > 0;
     into.past = job_->past;
     if (into.past && std::ranges::count(into.book, order_book::rollback_after(*into.past)) == 0)
       return;
     into.past = asking_store([&] { return history::of(job_->checkpoint_store); });
+  }
+
+  /// Each host's launcher has an id of its own, and any of them may bring the next coordinator.
+  void remember_stop() const try {
+    if (!launch().empty() && (is_bearer_ || job_->setup.local_rank == 0)) job_->book.stop(launch());
+  } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): the members know it anyway.
   }
 
   void settle(const char* name, const order& wish, order_status status) const {
@@ -140,6 +159,12 @@ class steering {
     job_->events->record(news);
     job_->events->flush();
     job_->desk.report(wish.id, std::move(status));
+  }
+
+  void report_save(bool has_failed) {
+    const auto [id, step] = *std::exchange(saving_, std::nullopt);
+    job_->desk.report(
+        id, {has_failed ? stage::failed : stage::done, step, "the event log has the cause"});
   }
 
   /// The bearer makes `change`, and if that works the generation ends in order. Gives the refusal.
@@ -185,12 +210,20 @@ class steering {
       if (!stuck.empty()) throw storage_error{stuck};
       const auto& store = job_->checkpoint_store;
       auto past = history::of(store);
-      auto point = plan_rollback(store, past, generation(), wish.step, wish.skip);
-      const auto folder = checkpoint_key(point.to);
-      require_own(read_manifest(store, folder), store.locate(folder), job_->setup.fingerprint,
-                  job_->setup.allow);
+      const bool is_operators = wish.kind == order_kind::roll_back;
+      auto point = plan_rollback(store, past, generation(), wish.step, wish.skip, is_operators);
+      require_loadable(stored_checkpoint{store, checkpoint_key(point.to)});
       job_->book.record_rollback(store, past, std::move(point));
     });
+  }
+
+  /// As far as this rank can tell without reading a shard.
+  void require_loadable(const stored_checkpoint& stored) const {
+    auto allowed = job_->setup.allow;
+    require_own(stored.contents(), stored.path(), job_->setup.fingerprint, allowed);
+    // Other ranks may have tensors that this one lacks.
+    allowed.dropped_tensors = {"*"};
+    [[maybe_unused]] const upgrade must_fit{stored, whole_->blocks, &whole_->names, allowed};
   }
 
   [[noreturn]] void leave() const {
@@ -201,6 +234,7 @@ class steering {
 
   services* job_;
   assembly members_;
+  const state_contents* whole_ = nullptr;
   bool is_bearer_ = false;
   std::optional<std::pair<std::uint64_t, std::int64_t>> saving_;  ///< An order's id, and its step.
 };
