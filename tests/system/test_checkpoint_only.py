@@ -94,7 +94,7 @@ def test_a_save_struck_at_any_file_operation_leaves_a_whole_checkpoint(
         assert train(run, 1, 40) == max(listed)
         resumed_at.add(max(listed))
         assert len(os.listdir(run / "checkpoints")) == 2
-    assert {"openat", "write", "fdatasync", "linkat", "fsync", "unlinkat"} <= set(struck)
+    assert {"openat", "write", "fdatasync", "linkat", "fsync"} <= set(struck)
     if size == 1:  # Of two ranks, the other may be the one that makes the folder or publishes.
-        assert {"mkdir", "pread", "remove"} <= set(struck)
+        assert {"mkdir", "pread", "remove", "unlinkat"} <= set(struck)
         assert resumed_at == {20, 30}

@@ -57,7 +57,7 @@ def test_the_majority_trains_on_and_takes_the_others_back(tmp_path, with_coordin
         cluster.partition([])
         last = job.wait_for_training(6, after=during["generation"])
         assert set(pids(last)) == set(pids(first))
-        assert len(set(steps(tmp_path))) == max(steps(tmp_path))
+    assert len(set(steps(tmp_path))) == max(steps(tmp_path))
 
 
 def test_of_two_equal_halves_exactly_one_trains(tmp_path):

@@ -74,7 +74,7 @@ std::optional<std::size_t> directory_store::read(const std::string& key, std::ui
                                                  std::span<std::byte> into) const {
   const auto file = detail::open_to_read(locate(key));
   if (!file) return std::nullopt;
-  detail::read_ahead(file.get(), offset, into.size());
+  detail::advise_ahead(file.get(), offset, into.size());
   std::size_t done = 0;
   while (done < into.size()) {
     const auto got =

@@ -52,7 +52,7 @@ inline unique_fd open_to_read(const std::filesystem::path& path) {
 
 /// A large read is mostly one of a sequence, which the kernel cannot see when each opens the file
 /// anew. This keeps the disk busy while the caller checks or decrypts what it got.
-inline void read_ahead(int fd, std::uint64_t offset, std::size_t bytes) {
+inline void advise_ahead(int fd, std::uint64_t offset, std::size_t bytes) {
   constexpr std::size_t step = std::size_t{2} << 20U;  // One call starts only so much.
   if (bytes < step) return;
   for (std::size_t at = 0; at < bytes + 4 * step; at += step) {

@@ -63,10 +63,10 @@ class replica_layout {
   std::vector<int> moved(const std::vector<int>& previous_ranks) const {
     std::vector<int> origins(size_, -1);
     std::vector<int> votes(previous_replicas());
-    struct claim {
+    struct heir {
       int ranks, source, replica;
     };
-    std::vector<claim> claims;
+    std::vector<heir> claims;
     for (int replica = 0; replica < replicas(); ++replica) {
       std::vector<int> sources;
       for (int place = 0; place < replica_size(); ++place) {
@@ -80,8 +80,7 @@ class replica_layout {
       for (const int each : sources)
         claims.push_back({std::exchange(votes[each], 0), each, replica});
     }
-    sort_stably(claims,
-                [](const claim& one, const claim& other) { return one.ranks > other.ranks; });
+    sort_stably(claims, [](const heir& one, const heir& other) { return one.ranks > other.ranks; });
 
     std::vector<int> sources(replicas(), -2);
     for (const auto& [kept, source, replica] : claims) {
