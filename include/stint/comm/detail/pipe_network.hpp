@@ -68,9 +68,9 @@ class pipe_network {
     }
     auto socket = dial(socket_address::local(target.local_name));
     const auto memory = shared_ring::make_memory();
-    envelope message{hello.bytes()};
-    message.enclose(memory.get());
-    if (::sendmsg(socket.get(), message.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
+    envelope letter{hello.bytes()};
+    letter.enclose(memory.get());
+    if (::sendmsg(socket.get(), letter.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
     target.writer =
         std::make_unique<shared_writer>(memory, watched_socket{*reactor_, std::move(socket)});
     return *target.writer;
@@ -183,12 +183,12 @@ class pipe_network {
 
   /// Whether the caller has become a pipe or been turned away.
   bool settle(caller& who) {
-    envelope message{who.hello.bytes().subspan(who.heard)};
-    const auto got = ::recvmsg(who.socket.fd(), message.get(), MSG_CMSG_CLOEXEC);
+    envelope letter{who.hello.bytes().subspan(who.heard)};
+    const auto got = ::recvmsg(who.socket.fd(), letter.get(), MSG_CMSG_CLOEXEC);
     if (got == 0 || (got < 0 && !would_block())) return true;
     if (got > 0) {
       who.heard += static_cast<std::size_t>(got);
-      who.memory = message.enclosed();
+      who.memory = letter.enclosed();
     }
     if (who.heard < sizeof(greeting)) {
       if (elapsed_since(who.arrived) > greeting_timeout) return refuse(who, "it said nothing");
