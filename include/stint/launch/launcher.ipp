@@ -54,6 +54,7 @@ class supervisor {
       }
     }
     stop_all(signals);
+    if (!verdict_.empty()) say_once(verdict_);
     return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
   }
 
@@ -99,16 +100,16 @@ class supervisor {
     last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
     failed_after_all_ = failed_after_all_ || (complete_ && end->signal == 0);
     const auto notice = describe(*end, pid);
-    say_once(notice);
-    if (complete_) return;
     // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
-    if (bad_input && (!place.is_replacement || alive() == 0)) {
-      status_ = exit_status::bad_input;
-    } else if (end->status == exit_status::give_up) {
-      status_ = exit_status::failure;
-    } else if (!bad_input && respawn_) {
-      replace(place, notice, pid);
+    const bool ends_job = end->status == exit_status::give_up ||
+                          (bad_input && (!place.is_replacement || alive() == 0));
+    if (ends_job && !complete_) {
+      status_ = last_failure_;
+      verdict_ = notice;
+      return;
     }
+    say_once(notice);
+    if (!complete_ && !bad_input && respawn_) replace(place, notice, pid);
   }
 
   std::string describe(const child_exit& end, int pid) const {
@@ -162,7 +163,7 @@ class supervisor {
   }
 
   void give_up(const std::string& why) {
-    setup_.on_notice("giving up: " + why);
+    verdict_ = "giving up: " + why;
     status_ = exit_status::failure;
   }
 
@@ -195,6 +196,7 @@ class supervisor {
   bool failed_after_all_ = false;
   int last_failure_ = exit_status::failure;
   std::optional<int> status_;
+  std::string verdict_;  ///< Why the job ends. It comes after all that the processes still print.
 };
 
 }  // namespace detail
