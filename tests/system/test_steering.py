@@ -332,4 +332,5 @@ def test_a_stop_holds_for_the_replacements_of_a_job_that_dies_before_it_finishes
         job.wait_for_training(1)
         stint_json("ctl", tmp_path, "stop")
         assert job.wait() == 0
-    assert job.events("finish")[0]["generation"] == 2
+    assert "the planted crash" in job.output
+    assert [each["status"] for each in job.events("finish")] == ["stopped"]
