@@ -4,7 +4,7 @@ project(stint VERSION 0.1.0 LANGUAGES CXX
 
 option(STINT_DEVELOPER "Build the command, examples, benchmarks and tests" ${PROJECT_IS_TOP_LEVEL})
 set(STINT_COMPONENTS "" CACHE STRING
-    "Optional components to require: etcd, kubernetes, nccl, s3, topology_files")
+    "Optional components to require: etcd, kubernetes, mpi, nccl, s3, topology_files")
 
 include(GNUInstallDirs)
 include(cmake/stint-targets.cmake)

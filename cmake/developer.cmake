@@ -39,6 +39,13 @@ set_target_properties(stint_compiled ${components} PROPERTIES
                       CXX_STANDARD 20 CXX_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS ON
                       CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
 
+if(NOT CMAKE_CROSSCOMPILING)
+  stint_define_targets("" "" mpi problem)
+  if(problem)
+    message(STATUS "Leaving out the MPI programs: ${problem}")
+  endif()
+endif()
+
 if(STINT_WITH_CUDA)
   stint_define_targets("" "" nccl problem)
   find_package(CUDAToolkit QUIET)

@@ -3,6 +3,7 @@
 #   stint::compiled        the same, with the heavy code compiled once in the user's build
 # and these, each of which adds to either:
 #   stint::nccl            CUDA and NCCL
+#   stint::mpi             the MPI backend
 #   stint::etcd            the etcd store, with libcurl
 #   stint::kubernetes      the reader of node labels, with libcurl
 #   stint::s3              the S3 store, with libcurl and pugixml
@@ -90,6 +91,21 @@ function(_stint_define_nccl missing_out)
                         ${CMAKE_DL_LIBS})
 endfunction()
 
+function(_stint_define_mpi missing_out)
+  set(missing "")
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3.0 QUIET COMPONENTS CXX GLOBAL)
+  _stint_require(MPI_FOUND "MPI 3" libopenmpi-dev)
+  set(${missing_out} "${missing}" PARENT_SCOPE)
+  if(missing)
+    return()
+  endif()
+
+  add_library(stint_mpi INTERFACE)
+  add_library(stint::mpi ALIAS stint_mpi)
+  target_link_libraries(stint_mpi INTERFACE stint_headers MPI::MPI_CXX)
+endfunction()
+
 function(_stint_define_component name source_dir missing_out)
   set(missing "")
   set(libraries "")
@@ -131,12 +147,14 @@ function(stint_define_targets include_dir source_dir components problem_out)
   if(NOT TARGET stint_headers)
     _stint_define_core("${include_dir}" "${source_dir}" missing)
   endif()
-  set(known etcd kubernetes nccl s3 topology_files)
+  set(known etcd kubernetes mpi nccl s3 topology_files)
   foreach(component IN LISTS components)
     if(missing OR TARGET stint::${component})
       continue()
     elseif(component STREQUAL "nccl")
       _stint_define_nccl(missing)
+    elseif(component STREQUAL "mpi")
+      _stint_define_mpi(missing)
     elseif(component IN_LIST known)
       _stint_define_component(${component} "${source_dir}" missing)
     else()

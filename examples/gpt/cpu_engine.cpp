@@ -3,9 +3,9 @@
 #include <cblas.h>
 
 #include <algorithm>
-#include <ctime>
 #include <mutex>
-#include <vector>
+
+#include <stint/metrics/mfu.hpp>
 
 #include "adamw.ipp"
 #include "exact_sums.ipp"
@@ -59,18 +59,9 @@ void multiply_now(matrices<float> a, matrices<float> b, matrices<float> c, float
 cpu_engine::cpu_engine(int /*local_rank*/) { openblas_set_num_threads(1); }
 
 double cpu_engine::peak_flops() {
-  constexpr std::size_t n = 512;
-  std::vector<float> a(n * n, 1.0F);
-  std::vector<float> c(n * n);
-  // Processor time, because other ranks may be starting up on the same core.
-  const auto now = [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; };
-  double best = 0;
-  for (int attempt = 0; attempt < 5; ++attempt) {
-    const double start = now();
-    multiply_now({a.data(), n, n}, {a.data(), n, n}, {c.data(), n, n}, 1, 1);
-    best = std::max(best, 2.0 * n * n * n / std::max(now() - start, 1e-6));
-  }
-  return best;
+  return stint::measure_peak_flops([](float* a, float* b, float* c, std::size_t n) {
+    multiply_now({a, n, n}, {b, n, n}, {c, n, n}, 1, 1);
+  });
 }
 
 // Each task works on a local copy of its kernel, which the compiler can keep in registers.

@@ -2,11 +2,11 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <array>
 #include <concepts>
 #include <string>
-#include <string_view>
-#include <utility>
+
+#include <stint/device/cuda_digest.cuh>
+#include <stint/metrics/mfu.hpp>
 
 #include "adamw.ipp"
 #include "cuda_engine.hpp"
@@ -76,7 +76,8 @@ struct sum_slices {
 
 }  // namespace
 
-cuda_engine::cuda_engine(int local_rank) : gpu_{stint::cuda::for_local_rank(local_rank)} {
+cuda_engine::cuda_engine(int local_rank)
+    : gpu_{stint::with_digests(stint::cuda::for_local_rank(local_rank))} {
   cublasHandle_t handle = nullptr;
   check(cublasCreate(&handle), "cublasCreate");
   cublas_.reset(handle, cublasDestroy);
@@ -88,19 +89,9 @@ cuda_engine::cuda_engine(int local_rank) : gpu_{stint::cuda::for_local_rank(loca
 }
 
 double cuda_engine::peak_flops() const {
-  // "GB200" contains "B200", so it comes first.
-  constexpr auto peaks =
-      std::to_array<std::pair<std::string_view, double>>({{"GB300", 2500e12},
-                                                          {"GB200", 2500e12},
-                                                          {"B200", 2250e12},
-                                                          {"H200", 989e12},
-                                                          {"H100 80GB HBM3", 989e12}});
   cudaDeviceProp properties{};
   cudaGetDeviceProperties(&properties, gpu_.ordinal());
-  for (const auto& [name, peak] : peaks) {
-    if (std::string_view{properties.name}.find(name) != std::string_view::npos) return peak;
-  }
-  return 0;
+  return stint::peak_flops(properties.name).value_or(0);
 }
 
 void cuda_engine::check(int cublas_status, const char* call) {

@@ -39,6 +39,7 @@ inline stint::options job_options(const settings& given, const std::string& data
                               {"--rate", fmt::format("{}", given.training.peak_rate)},
                               {"--logits", given.logits_file.empty() ? "off" : "on"},
                               {"--validate-every", std::to_string(given.validate_every)},
+                              {"--cross-check-every", std::to_string(given.cross_check_every)},
                               {"--device", given.device},
                               {"--exact", given.exact ? "on" : "off"},
                               {"--zero", given.zero ? "on" : "off"},

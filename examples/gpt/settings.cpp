@@ -43,6 +43,8 @@ std::optional<settings> read_settings(int argc, char** argv,
   number("--checkpoint-every", result.checkpoint_every, 0, many, "Steps; 0 for the last only")
       ->envname("STINT_CHECKPOINT_EVERY");
   number("--validate-every", result.validate_every, 0, many, "Steps; 0 for the last only");
+  number("--cross-check-every", result.cross_check_every, 0, many,
+         "Steps until all replicas compute the same sequence again; 0 for never");
   number("--sample", result.sample_bytes, 0, 1 << 20, "Bytes to generate at the end");
   app.add_flag("--exact", result.exact, "Get the same bits on any number of ranks, more slowly");
   app.add_flag("--zero", result.zero, "Divide the optimizer's state among the data ranks");

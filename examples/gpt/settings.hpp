@@ -21,6 +21,7 @@ struct settings {
   std::uint64_t seed = 1337;
   std::int64_t checkpoint_every = 100;
   std::int64_t validate_every = 500;
+  std::int64_t cross_check_every = 0;
   std::size_t sample_bytes = 300;
   bool exact = false;
   bool zero = false;

@@ -9,6 +9,7 @@
 #include <stint/data/data_loader.hpp>
 #include <stint/stint.hpp>
 #include <thread>
+#include <tuple>
 
 #include "adamw.hpp"
 #include "corpus.hpp"
@@ -62,7 +63,7 @@ class trainer {
     job.run([&](generation& gen) {
       train(gen);
       prints = gen.is_coordinator();
-      if (!is_split()) return;
+      if (!is_split() || gen.is_preempted()) return;
       const auto section = gen.section("sampling", std::chrono::hours{1});
       sample = generate();  // It takes a tensor group, so it cannot wait.
     });
@@ -98,8 +99,10 @@ class trainer {
     while (gen.steps_remain(steps)) {
       const float loss = step(gen, reducer);
       if (gen.is_coordinator()) display.show(gen.step(), loss);
-      if (every > 0 && gen.step() % every == 0 && gen.step() < steps) validate(gen);
+      if (every > 0 && gen.step() % every == 0 && gen.step() < steps && !gen.is_stopping())
+        validate(gen);
     }
+    if (gen.is_preempted()) return;
     validate(gen);
     if (!settings_.logits_file.empty()) write_logits(gen);
   }
@@ -155,23 +158,71 @@ class trainer {
     const auto mine = patiently(gen, [&] {
       return text_.as_batch(loader_.next(settings_.batch, gen.mesh().along("data")));
     });
-    clear_totals();
-    exact_ ? find_exact_gradient(gen, mine) : find_gradient(gen, mine, reducer);
-    sum_loss(gen);
-    find_norm(gen);
-
-    const auto totals = totals_.read(stream());
-    const auto loss = static_cast<float>(totals[loss_slot] / tokens_per_step());
-    const auto norm = static_cast<float>(std::sqrt(totals[norm_slot]));
     const auto number = gen.step();
+    if (const auto every = settings_.cross_check_every; every > 0 && number % every == 0) {
+      cross_check(gen, number / every);
+    }
+    const auto is_finite = [&](stint::position share) {
+      return stint::is_finite(norm_alone(gen, share));
+    };
+    auto [loss, norm] = find_loss_and_norm(gen, mine, reducer);
+    while (!stint::is_finite(norm) && gen.blame_non_finite(gen.mesh().along("data"), is_finite)) {
+      std::tie(loss, norm) = find_loss_and_norm(gen, mine, reducer);
+    }
     const bool updated =
-        gen.commit(stream(), [&] { optimizer_.update(number, norm); },
-                   {.loss = loss, .flops = flops_per_step(), .skip = !stint::is_finite(norm)});
+        gen.commit(stream(), [&, clipped_by = norm] { optimizer_.update(number, clipped_by); },
+                   {.loss = loss,
+                    .flops = flops_per_step(),
+                    .skip = !stint::is_finite(norm),
+                    .work = static_cast<std::int64_t>(mine.sequences())});
     if (updated && settings_.zero) gather_weights(gen);
     if (!updated && gen.is_coordinator()) {
       fmt::print("step {:>5}  skipped: its gradient overflowed or is not finite\n", gen.step());
     }
     return loss;
+  }
+
+  std::pair<float, float> find_loss_and_norm(generation& gen, const batch& mine,
+                                             stint::reducer<communicator>& reducer) {
+    clear_totals();
+    exact_ ? find_exact_gradient(gen, mine) : find_gradient(gen, mine, reducer);
+    sum_loss(gen);
+    find_norm(gen);
+    const auto totals = totals_.read(stream());
+    return {totals[loss_slot] / tokens_per_step(), std::sqrt(totals[norm_slot])};
+  }
+
+  /// All replicas compute one sequence of this step's batch, each time another.
+  void cross_check(generation& gen, std::int64_t turn) {
+    const auto sequences = static_cast<int>(settings_.batch);
+    norm_alone(gen, {static_cast<int>(turn % sequences), sequences});
+    gen.cross_check(model_.gradients(), stream());
+  }
+
+  /// Computes the gradient of any share of this step's batch without the other replicas.
+  float norm_alone(generation& gen, stint::position share) {
+    const auto text = patiently(
+        gen, [&] { return text_.as_batch(text_.training().read(loader_.dealt_to(share))); });
+    const stretch all{0, model_.values().size()};
+    clear_totals();
+    if (exact_) {
+      add_exactly(text);
+      exact_->decode_gradient(all);
+    } else {
+      model_.forward(text, totals_.data() + loss_slot, static_cast<float>(1 / tokens_per_step()));
+      model_.backward([](std::size_t /*index*/) {});
+    }
+    norm_.find_parts(all, tensor_rank(gen).index);
+    norm_.add_parts_to(totals_.data() + norm_slot);
+    if (is_split()) gen.group("tensor").wait();
+    return static_cast<float>(std::sqrt(totals_.read(stream())[norm_slot]));
+  }
+
+  void add_exactly(const batch& text) {
+    exact_->clear(settings_.batch);
+    for (std::size_t i = 0; i < text.sequences(); ++i) {
+      exact_->add_loss_and_gradient(text.sequence(i));
+    }
   }
 
   void find_gradient(generation& gen, const batch& mine, stint::reducer<communicator>& reducer) {
@@ -188,10 +239,7 @@ class trainer {
   }
 
   void find_exact_gradient(generation& gen, const batch& mine) {
-    exact_->clear(settings_.batch);
-    for (std::size_t i = 0; i < mine.sequences(); ++i) {
-      exact_->add_loss_and_gradient(mine.sequence(i));
-    }
+    add_exactly(mine);
     partition_.reduce(exact_->gradient(), gen.group("data"), stream());
     exact_->decode_gradient(partition_.mine());
   }

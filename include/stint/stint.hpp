@@ -13,6 +13,7 @@
 #include <stint/data/sampler.hpp>
 #include <stint/device/buffer.hpp>
 #include <stint/device/digest.hpp>
+#include <stint/health/checks.hpp>
 #include <stint/job/job.hpp>
 #include <stint/launch/guarded_main.hpp>
 #include <stint/metrics/event_log.hpp>

@@ -137,10 +137,11 @@ cublasStatus_t cublasGemmStridedBatchedEx(
            right = operand{b, type_b, op_b, k, n, ldb, stride_b},
            out = operand{c, type_c, CUBLAS_OP_N, m, n, ldc, stride_c},
            scale = *static_cast<const float*>(alpha), keep = *static_cast<const float*>(beta), m,
-           count] {
+           count, device = handle->device] {
             for (std::size_t i = 0; i < std::size_t(count); ++i) {
               auto sums = out.load(i);
               multiply(left.load(i), right.load(i), sums, std::size_t(m), scale, keep);
+              if (number("WRONG_GEMM", -1) == device) sums.back() += 1;
               out.store(i, sums);
             }
           });

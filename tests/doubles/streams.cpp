@@ -171,9 +171,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return sticky_error();
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* made, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* made, unsigned flags) {
   const std::scoped_lock lock{driver().mutex};
   *made = &driver().events.emplace_back(CUevent_st{current_device()});
+  if ((flags & cudaEventDisableTiming) == 0) {
+    (*made)->time = std::make_shared<stint::detail::instant>();
+  }
   return sticky_error();
 }
 
@@ -188,7 +191,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   auto& on = stream_at(stream, __func__);
   auto& point = event_at(event, __func__);
   require(stream == nullptr || on.device == point.device, __func__, "they are of different GPUs");
-  point.recorded = enqueue(stream, __func__, [] {});
+  point.recorded = enqueue(stream, __func__, [time = point.time] {
+    if (time) *time = stint::detail::clock::now();
+  });
   point.capture = on.capture;
   if (on.capture) point.point = on.capture->streams[&on];
   return sticky_error();
@@ -197,6 +202,18 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return await(record_of(event, __func__)); }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) { return query(record_of(event, __func__)); }
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t begin, cudaEvent_t end) {
+  const std::scoped_lock lock{driver().mutex};
+  if (sticky_error() != cudaSuccess) return sticky_error();
+  for (auto* each : {begin, end}) {
+    const auto& point = event_at(each, __func__);
+    require(point.time && point.recorded.valid() && is_ready(point.recorded), __func__,
+            "an event has no timing, or has not been reached");
+  }
+  *milliseconds = std::chrono::duration<float, std::milli>{*end->time - *begin->time}.count();
+  return cudaSuccess;
+}
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   std::swap(*mode, thread_mode);

@@ -42,6 +42,7 @@ struct CUstream_st {
 struct CUevent_st {
   int device = 0;
   bool destroyed = false;
+  std::shared_ptr<stint::detail::instant> time{};  ///< Null if timing is disabled.
   doubles::ticket recorded{};
   std::shared_ptr<doubles::capture> capture{};
   doubles::capture_point point{};

@@ -1,12 +1,14 @@
 // A libnvidia-ml.so.1 that answers from the `nvidia-smi -q -x` file that NVML_DOUBLE_FILE names.
 // Without one, the driver is not loaded. The file's driver version decides which structs are known.
 // A <gpu> may also hold what nvidia-smi leaves out: <compute_cap>, <nvlinks> with a digit for each
-// link, and <lost/>.
+// link, <xid> for an event that is still to be taken, and <lost/>. A call that finds a GPU by its
+// UUID reads the file again, so that a test can change it.
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <pugixml.hpp>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include <stint/core/environment.hpp>
 #include <stint/topology/detail/nvml_library.hpp>
@@ -19,12 +21,13 @@ constexpr status invalid_argument = 2;
 constexpr status insufficient_size = 7;
 constexpr status driver_not_loaded = 9;
 constexpr status timeout = 10;
-constexpr status gpu_is_lost = 15;
+constexpr status not_found = 6;
 constexpr status version_mismatch = 25;
 
 struct driver {
   pugi::xml_document file;
-  std::vector<pugi::xml_node> gpus;
+  std::deque<pugi::xml_node> gpus;
+  std::uint64_t last_xid = 0;
   int version = 0;
   int users = 0;
 
@@ -70,16 +73,25 @@ unsigned code_of(device gpu, const char* path, std::initializer_list<const char*
   return 0;
 }
 
+bool load() {
+  const auto path = stint::environment::of_process().text("NVML_DOUBLE_FILE");
+  if (!path || !loaded().file.load_file(path->c_str())) return false;
+  const auto log = loaded().file.child("nvidia_smi_log");
+  loaded().gpus.assign(log.children("gpu").begin(), log.children("gpu").end());
+  loaded().version = std::stoi(log.child_value("driver_version"));
+  return true;
+}
+
 }  // namespace
+
+struct stint::detail::nvml::opaque_event_set {
+  device gpu = nullptr;
+};
 
 extern "C" {
 
 status nvmlInit_v2() {
-  const auto path = stint::environment::of_process().text("NVML_DOUBLE_FILE");
-  if (!path || !loaded().file.load_file(path->c_str())) return driver_not_loaded;
-  const auto log = loaded().file.child("nvidia_smi_log");
-  loaded().gpus.assign(log.children("gpu").begin(), log.children("gpu").end());
-  loaded().version = std::stoi(log.child_value("driver_version"));
+  if (!load()) return driver_not_loaded;
   ++loaded().users;
   return success;
 }
@@ -195,6 +207,63 @@ status nvmlDeviceGetC2cModeInfoV(device gpu, unsigned* is_enabled) {
   const auto mode = code_of(gpu, "c2c_mode", {"Disabled", "Enabled"});
   if (mode == 0) return not_supported;
   *is_enabled = mode - 1;
+  return success;
+}
+
+status nvmlDeviceGetHandleByUUID(const char* uuid, device* gpu) {
+  if (!load()) return driver_not_loaded;
+  for (unsigned index = 0; index < loaded().gpus.size(); ++index) {
+    if (std::string{uuid} != loaded().gpus[index].child_value("uuid")) continue;
+    return nvmlDeviceGetHandleByIndex_v2(index, gpu);
+  }
+  return not_found;
+}
+
+status nvmlDeviceGetTotalEccErrors(device gpu, int kind, int period, std::uint64_t* count) {
+  if (kind != 1 || period != 0) return invalid_argument;
+  return read(gpu, "ecc_errors/volatile/dram_uncorrectable", count);
+}
+
+status nvmlDeviceGetRemappedRows(device gpu, unsigned* corrected, unsigned* uncorrected,
+                                 unsigned* is_pending, unsigned* has_failed) {
+  read(gpu, "remapped_rows/remapped_row_corr", corrected);
+  read(gpu, "remapped_rows/remapped_row_unc", uncorrected);
+  *is_pending = code_of(gpu, "remapped_rows/remapped_row_pending", {"Yes"});
+  *has_failed = code_of(gpu, "remapped_rows/remapped_row_failure", {"Yes"});
+  return success;
+}
+
+status nvmlDeviceGetCurrentClocksEventReasons(device gpu, std::uint64_t* reasons) {
+  *reasons = 0;
+  for (unsigned bit = 0;
+       const std::string name :
+       {"gpu_idle", "applications_clocks_setting", "sw_power_cap", "hw_slowdown", "sync_boost",
+        "sw_thermal_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown"}) {
+    const auto path = "clocks_event_reasons/clocks_event_reason_" + name;
+    *reasons |= code_of(gpu, path.c_str(), {"Active"}) << bit++;
+  }
+  return success;
+}
+
+status nvmlEventSetCreate(event_set* made) {
+  *made = new opaque_event_set;
+  return success;
+}
+
+status nvmlDeviceRegisterEvents(device gpu, std::uint64_t types, event_set set) {
+  if (types != xid_event) return invalid_argument;
+  set->gpu = gpu;
+  return success;
+}
+
+status nvmlEventSetWait_v2(event_set set, event_data* next, unsigned /*milliseconds*/) {
+  *next = {set->gpu, xid_event, 0, 0, 0};
+  read(set->gpu, "xid", &next->xid);
+  return std::exchange(loaded().last_xid, next->xid) != next->xid ? success : timeout;
+}
+
+status nvmlEventSetFree(event_set set) {
+  delete set;
   return success;
 }
 

@@ -19,8 +19,8 @@ host& host::operator=(host&& other) noexcept {
 
 host::~host() {
   if (!engine_) return;
-  engine_->abort();
-  engine_->settle();
+  engine_->calls().abort();
+  engine_->calls().settle();
 }
 
 host host::split(int color, int key) {
@@ -28,7 +28,7 @@ host host::split(int color, int key) {
     constexpr std::size_t width = 1024;
     mine.resize(width);
     std::string all(width * ranks(), '\0');
-    engine_->perform({detail::call_kind::all_gather, mine, all}, engine_->take_ticket());
+    engine_->perform({detail::call_kind::all_gather, mine, all}, engine_->calls().take_ticket());
     wait();
     std::vector<std::string> texts;
     for (std::size_t at = 0; at < all.size(); at += width) texts.emplace_back(&all[at]);
@@ -61,15 +61,15 @@ host host::split(int color, int key) {
 }
 
 void host::wait() {
-  if (const auto failure = engine_->settle()) std::rethrow_exception(failure);
+  if (const auto failure = engine_->calls().settle()) std::rethrow_exception(failure);
 }
 
-void host::abort() noexcept { engine_->abort(); }
+void host::abort() noexcept { engine_->calls().abort(); }
 
-bool host::is_busy() const { return engine_->is_busy(); }
+bool host::is_busy() const { return engine_->calls().is_busy(); }
 
 void host::enqueue(const detail::call& request, cpu::stream& stream) {
-  stream.enqueue([engine = engine_, request, ticket = engine_->take_ticket()] {
+  stream.enqueue([engine = engine_, request, ticket = engine_->calls().take_ticket()] {
     engine->perform(request, ticket);
   });
 }

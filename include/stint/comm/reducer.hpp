@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
+#include <stint/comm/detail/call.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint {
@@ -56,7 +57,7 @@ class reducer {
     order(consumer, side_);
     finished_ = ready_.size();
     launch_finished_buckets();
-    order(side_, consumer);
+    detail::call_tap::timed(*group_, consumer, [&] { order(side_, consumer); });
     ready_.assign(ready_.size(), false);
     finished_ = launched_ = 0;
   }

@@ -11,13 +11,14 @@
 
 namespace stint {
 
-/// Lets ranks meet without a `job`. Every start of the ranks needs an empty store of its own, so
-/// that nobody reads a dead process's address.
+/// Lets ranks meet without a `job`. Every start of the ranks needs an empty store of its own, or
+/// a `name` of its own in it, so that nobody reads a dead process's address.
 inline bootstrap bootstrap_through(const any_store& meeting_place, int rank, int size,
-                                   seconds timeout = seconds{600}) {
+                                   seconds timeout = seconds{600},
+                                   const std::string& name = "exchange") {
   auto exchange = [=, rounds = std::make_shared<int>()](const std::string& mine) {
-    const auto key = [round = std::to_string(++*rounds)](int of) {
-      return "exchange-" + round + "/" + std::to_string(of);
+    const auto key = [folder = name + "-" + std::to_string(++*rounds)](int of) {
+      return folder + "/" + std::to_string(of);
     };
     if (!meeting_place.create(key(rank), detail::bytes_of(mine), readers::owner)) {
       throw config_error{meeting_place.locate(key(rank)) +

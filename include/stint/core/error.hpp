@@ -39,6 +39,12 @@ struct no_progress : error {
   using error::error;
 };
 
+/// The scheduler wants the job's machines back. All that was committed has been saved, and the
+/// same command goes on from there.
+struct preempted : error {
+  using error::error;
+};
+
 /// What a process tells its launcher.
 namespace exit_status {
 inline constexpr int success = 0;
@@ -46,6 +52,7 @@ inline constexpr int failure = 1;
 inline constexpr int bad_input = 2;
 inline constexpr int replace_me = 75;
 inline constexpr int give_up = 79;
+inline constexpr int requeue = 85;
 }  // namespace exit_status
 
 }  // namespace stint

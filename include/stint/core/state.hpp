@@ -14,6 +14,7 @@
 #include <stint/core/detail/block.hpp>
 #include <stint/core/detail/lifeline.hpp>
 #include <stint/core/error.hpp>
+#include <stint/core/time.hpp>
 #include <stint/core/version.hpp>
 #include <stint/core/view.hpp>
 
@@ -40,6 +41,9 @@ struct state_contents {
   /// The places in the order of samples that rollbacks have left out. A restore sets them.
   std::shared_ptr<std::vector<flat_range>> skipped_samples =
       std::make_shared<std::vector<flat_range>>();
+
+  /// How long loaders have kept the loop waiting since the last commit.
+  std::shared_ptr<seconds> data_wait = std::make_shared<seconds>();
 
   detail::lifeline lifeline;
 

@@ -28,7 +28,11 @@ class data_loader {
   ~data_loader() = default;
 
   /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
-  void add_to(state& whole, const std::string& name = "data.cursor") { order_.add_to(whole, name); }
+  /// The job then also counts the time in `next` as a wait for data.
+  void add_to(state& whole, const std::string& name = "data.cursor") {
+    order_.add_to(whole, name);
+    waited_ = detail::state_access::of(whole).data_wait;
+  }
 
   /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
   /// divide the loss by `batch`, not by the share. It throws as `token_dataset::read` does, and
@@ -38,12 +42,21 @@ class data_loader {
       throw config_error{"cannot deal a batch of " + std::to_string(batch) + " to rank " +
                          std::to_string(rank.index) + " of " + std::to_string(rank.count)};
     }
+    const auto begun = detail::clock::now();
     auto coming = plan(batch, rank);
     auto rows = data_.finish(*coming.front().rows);
+    *waited_ += detail::elapsed_since(begun);
     coming.erase(coming.begin());
     ahead_ = std::move(coming);
+    last_order_ = order_;
+    last_batch_ = batch;
     order_.next(batch, rank);
     return rows;
+  }
+
+  /// The samples of the batch that `next` has dealt last, for any rank.
+  std::vector<std::uint64_t> dealt_to(position rank) const {
+    return sampler{last_order_}.next(last_batch_, rank);
   }
 
   /// The number of samples dealt so far, over all ranks.
@@ -78,9 +91,12 @@ class data_loader {
 
   token_dataset data_;
   sampler order_;
+  sampler last_order_ = order_;
+  std::int64_t last_batch_ = 0;
   std::uint64_t seed_;
   int depth_;
   std::vector<request> ahead_;
+  std::shared_ptr<seconds> waited_ = std::make_shared<seconds>();
 };
 
 }  // namespace stint

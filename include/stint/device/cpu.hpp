@@ -18,6 +18,7 @@ class cpu {
  public:
   class stream;
   class event;
+  class stamp;
 
   static cpu for_local_rank(int /*local_rank*/) { return {}; }
 
@@ -83,6 +84,22 @@ class cpu::stream {
 
   std::exception_ptr failure_;
   detail::worker thread_{"stint-stream", std::chrono::years{1}};  // Tasks use the caller's memory.
+};
+
+/// The time at which a stream gets to a point.
+class cpu::stamp {
+ public:
+  explicit stamp(const cpu& /*device*/ = {}) {}
+
+  void record(stream& on) const {
+    on.enqueue([time = time_] { *time = detail::clock::now(); });
+  }
+
+  /// The stream must have got past both.
+  seconds since(const stamp& earlier) const { return *time_ - *earlier.time_; }
+
+ private:
+  std::shared_ptr<detail::instant> time_ = std::make_shared<detail::instant>();
 };
 
 inline void cpu::event::record(stream& on) {

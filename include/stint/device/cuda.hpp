@@ -12,10 +12,14 @@
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/registration.hpp>
+#include <stint/core/time.hpp>
 #include <stint/device/detail/cuda_calls.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint {
+namespace detail {
+class digest_terms;
+}
 
 /// One GPU. Part of the `nccl` component.
 ///
@@ -25,8 +29,12 @@ class cuda {
  public:
   class stream;
   class event;
+  class stamp;
+  using digest_kernel = void (*)(const detail::digest_terms&, std::uint64_t*, stream&);
 
-  explicit cuda(int ordinal) : ordinal_{ordinal} {}
+  /// `with_digests`, of <stint/device/cuda_digest.cuh>, supplies the kernel.
+  explicit cuda(int ordinal, digest_kernel kernel = nullptr)
+      : ordinal_{ordinal}, digests_{kernel} {}
 
   /// The visible GPU of that number, or the only one, as when a scheduler deals them out. Throws
   /// `config_error` if there is none. Only processes that set NCCL_HOSTID may share GPUs.
@@ -48,6 +56,7 @@ class cuda {
   }
 
   int ordinal() const { return ordinal_; }
+  digest_kernel digests() const { return digests_; }
 
   void make_current() const { detail::check_cuda(cudaSetDevice(ordinal_), "cudaSetDevice"); }
 
@@ -129,6 +138,7 @@ class cuda {
   }
 
   int ordinal_;
+  digest_kernel digests_;
 };
 
 class cuda::stream {
@@ -171,13 +181,7 @@ class cuda::stream {
 /// A thread that waits for one sleeps.
 class cuda::event {
  public:
-  explicit event(const cuda& gpu) : gpu_{gpu} {
-    cudaEvent_t handle = nullptr;
-    gpu.call("cudaEventCreateWithFlags", [&] {
-      return cudaEventCreateWithFlags(&handle, cudaEventDisableTiming | cudaEventBlockingSync);
-    });
-    handle_.reset(handle);
-  }
+  explicit event(const cuda& gpu) : event{gpu, cudaEventDisableTiming | cudaEventBlockingSync} {}
 
   cudaEvent_t native_handle() const { return handle_.get(); }
 
@@ -201,12 +205,41 @@ class cuda::event {
   }
 
  private:
+  friend stamp;
+
+  event(const cuda& gpu, unsigned flags) : gpu_{gpu} {
+    cudaEvent_t handle = nullptr;
+    gpu.call("cudaEventCreateWithFlags", [&] { return cudaEventCreateWithFlags(&handle, flags); });
+    handle_.reset(handle);
+  }
+
   struct destroy {
     void operator()(cudaEvent_t handle) const noexcept { cudaEventDestroy(handle); }
   };
 
   cuda gpu_;
   std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, destroy> handle_;
+};
+
+/// The time at which a stream gets to a point.
+class cuda::stamp {
+ public:
+  explicit stamp(const cuda& gpu) : point_{gpu, cudaEventDefault} {}
+
+  void record(stream& on) const { point_.record(on); }
+
+  /// The stream must have got past both.
+  seconds since(const stamp& earlier) const {
+    float milliseconds = 0;
+    point_.gpu_.call_unrelated("cudaEventElapsedTime", [&] {
+      return cudaEventElapsedTime(&milliseconds, earlier.point_.native_handle(),
+                                  point_.native_handle());
+    });
+    return seconds{milliseconds / 1e3};
+  }
+
+ private:
+  event point_;
 };
 
 inline void cuda::stream::wait(const event& point) const {

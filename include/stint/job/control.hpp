@@ -25,6 +25,18 @@ class job_control {
   /// Of `setup` it uses the stores and the secret.
   STINT_INLINE explicit job_control(const options& setup, seconds timeout = seconds{600});
 
+  struct run_status {
+    /// `running`, `finished`, `preempted`, or `interrupted` if its processes are gone.
+    std::string state;
+    std::int64_t generation = 0;
+    std::vector<member> members{};  ///< Of that generation.
+    int spares = 0;
+    std::vector<std::string> quarantined{};
+  };
+
+  /// It needs no secret. For a job on other hosts it waits for a beat.
+  STINT_INLINE run_status status();
+
   /// Gives the step, once its checkpoint is durable.
   STINT_INLINE std::int64_t save();
 

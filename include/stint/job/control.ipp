@@ -73,6 +73,21 @@ inline void require_host(const roster& sealed, const std::string& host) {
 job_control::job_control(const options& setup, seconds timeout)
     : job_{std::make_shared<detail::remote_job>(setup, timeout)} {}
 
+job_control::run_status job_control::status() {
+  if (job_->newest_generation() == 0) throw job_->not_running();
+  const bool is_alive = job_->shows_life();
+  const auto now = job_->look();
+  const auto sealed = job_->members();
+  run_status found{is_alive ? "running" : "interrupted", sealed.generation};
+  if (now.finished && !is_alive) {
+    found.state = job_->book().was_preempted(now.sealed) ? "preempted" : "finished";
+  }
+  for (int rank = 0; rank < sealed.size(); ++rank) found.members.push_back(sealed.describe(rank));
+  found.spares = static_cast<int>(sealed.spares.size());
+  found.quarantined = job_->book().quarantined();
+  return found;
+}
+
 std::int64_t job_control::save() {
   return require_done(*job_, new_order(detail::order_kind::save));
 }
@@ -105,7 +120,12 @@ std::int64_t job_control::evict(const std::string& host) {
 
 void job_control::unquarantine(const std::string& host) {
   job_->find_coordinator();
-  if (!job_->book().is_quarantined(host)) throw config_error{"'" + host + "' is not in quarantine"};
+  if (!job_->book().is_quarantined(host)) {
+    const auto others = job_->book().quarantined();
+    throw config_error{
+        "'" + host + "' is not in quarantine" +
+        (others.empty() ? "" : "; these nodes are: " + detail::name_some(others, 16))};
+  }
   auto wish = detail::new_order({});
   wish.host = host;
   job_->book().release(host);

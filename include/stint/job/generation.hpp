@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <stint/device/cpu.hpp>
+#include <stint/device/detail/wait_timer.hpp>
 #include <stint/job/detail/census.hpp>
 #include <stint/job/detail/session.hpp>
 
@@ -34,6 +35,8 @@ struct inheritance {
   device_type device;
   std::shared_ptr<device_copier<device_type>> copier =
       std::make_shared<device_copier<device_type>>(device);
+  std::shared_ptr<wait_timer<device_type>> waits =
+      std::make_shared<wait_timer<device_type>>(device);
   /// The last world, if the next may be derived from it.
   std::optional<Communicator> predecessor{};
   bool has_connected = false;
@@ -76,9 +79,10 @@ class generation {
   }
 
   /// Declares that this rank is at something long, such as compiling or evaluating. Until the
-  /// registration ends or `limit` passes, no rank counts as hung. It need not be collective.
+  /// registration ends or `limit` passes, no rank counts as hung. It need not be collective. If no
+  /// commit lies within it, it gets a line in the ledger.
   [[nodiscard]] registration section(const std::string& name, seconds limit) {
-    return term_->section(name, limit);
+    return term_->timed_section(name, limit);
   }
 
   /// Gives every rank the newest state that can be pieced together: from its own memory, from
@@ -110,8 +114,30 @@ class generation {
     return step() < total && !is_stopping();
   }
 
-  /// Whether an operator has told the job to stop. It changes in a `commit`, on all ranks alike.
+  /// Whether an operator or the scheduler has told the job to stop. It changes in a `commit`, on
+  /// all ranks alike.
   bool is_stopping() const { return term_->is_stopping(); }
+
+  /// Whether it was the scheduler, so that there is little time until `finish`.
+  bool is_preempted() const { return term_->is_preempted(); }
+
+  /// Has the next commit compare `result` with that of the ranks that hold the same part of the
+  /// model. Let them all compute it from one micro-batch, with kernels that are deterministic. It
+  /// waits for `on`. The odd one out is evicted, and the job returns to an earlier checkpoint.
+  void cross_check(const_view result, stream& on) {
+    guarded([&] {
+      wait_for(on);
+      term_->cross_check(result);
+    });
+  }
+
+  /// Collective, when a step's summed gradient is not finite. `is_finite` computes the gradient of
+  /// one share of that step's batch on this replica alone. A rank that fails where another does not
+  /// is evicted, and then this throws `regroup`. True if nobody fails, once for each step: compute
+  /// it again. Otherwise the batch is bad, so commit with `skip`.
+  bool blame_non_finite(position share, const std::function<bool(position)>& is_finite) {
+    return guarded([&] { return term_->blame_non_finite(share, is_finite); });
+  }
 
   /// The steps that `roll_back` can go to, oldest first. Collective.
   std::vector<std::int64_t> checkpoint_steps() {
@@ -137,19 +163,14 @@ class generation {
   bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) {
     return guarded([&] {
       const auto range = from_job_->copier->trace("stint: commit");
-      term_->close_step("commit", [&] {
-        wait_for_groups();
-        if constexpr (requires { world().wait(on); }) {
-          world().wait(on);
-        } else {
-          on.synchronize();
-        }
-      });
+      term_->close_step("commit", [&] { wait_for(on); });
       const auto update_then_order_copies = [&] {
         update();
         from_job_->copier->follow(on);
       };
-      return term_->commit(update_then_order_copies, report);
+      const auto waited = from_job_->waits->take(on);
+      return term_->commit(update_then_order_copies, report,
+                           detail::auditable<Communicator> ? waited : std::nullopt);
     });
   }
 
@@ -158,12 +179,16 @@ class generation {
     term_->record({std::move(name), number(), std::move(fields)});
   }
 
-  /// Makes the last step durable and completes the job. Collective.
+  /// Makes the last step durable and completes the job. Collective. If the job is preempted, it
+  /// then throws `preempted`.
   void finish() {
     guarded([&] {
       term_->close_step("finish", [&] { wait_for_groups(); });
       term_->finish();
     });
+    if (!is_preempted()) return;
+    throw preempted{"preempted after step " + std::to_string(step()) +
+                    ", which is saved; the same command resumes the job"};
   }
 
   generation(generation&&) noexcept = default;
@@ -206,7 +231,12 @@ class generation {
   }
 
   void audit_groups() {
-    for (auto& [axis, each] : *groups_) detail::call_tap::attach(each, term_->audit(axis));
+    from_job_->waits->forget();
+    for (auto& [axis, each] : *groups_) {
+      detail::call_tap::attach(
+          each, term_->audit(axis),
+          [waits = from_job_->waits](stream& on, bool begins) { waits->mark(on, begins); });
+    }
     term_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
       for (const auto& [axis, each] : *groups) {
         if (each.is_busy()) return axis;
@@ -233,6 +263,15 @@ class generation {
 
   void wait_for_groups() {
     for (auto& [axis, each] : *groups_) each.wait();
+  }
+
+  void wait_for(stream& on) {
+    wait_for_groups();
+    if constexpr (requires { world().wait(on); }) {
+      world().wait(on);
+    } else {
+      on.synchronize();
+    }
   }
 
   template <class Action>

@@ -31,7 +31,8 @@ class job {
   const topology::binding& binding() const { return session_.binding(); }
 
   /// Ends this process's current generation, if it has one, and waits for the next in which it has
-  /// a rank. Nothing once the job is complete. It never throws `regroup`.
+  /// a rank. Nothing once the job is complete. It never throws `regroup`. The first call checks
+  /// the hardware, and throws `config_error` if that fails.
   std::optional<generation<Communicator>> join() {
     while (auto term = session_.join()) try {
         return generation<Communicator>{std::move(term), lent_};
@@ -39,6 +40,12 @@ class job {
       }
     return std::nullopt;
   }
+
+  /// Has all ranks stop at the next commit, as SIGUSR1 does. Any thread or signal handler may call.
+  void preempt() { session_.preempt(); }
+
+  /// Puts a finding of your own, about this process, to the policy. Any thread may call.
+  void report(finding sign) { session_.report(std::move(sign)); }
 
   /// Calls `body` in each generation until it returns, then finishes the job.
   template <std::invocable<generation<Communicator>&> Body>

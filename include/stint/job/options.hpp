@@ -13,6 +13,7 @@
 #include <stint/core/environment.hpp>
 #include <stint/core/event.hpp>
 #include <stint/elastic/rules.hpp>
+#include <stint/health/options.hpp>
 #include <stint/store/store.hpp>
 #include <stint/topology/cluster.hpp>
 
@@ -43,6 +44,11 @@ struct options : membership_rules {
 
   /// In steps; 0 for never. A save is skipped if the previous one is still being written.
   std::int64_t checkpoint_every = 0;
+  /// Chooses the interval from what saves cost and how often the job has had to fall back on one.
+  /// `checkpoint_every` then only says when the first is due.
+  bool tune_checkpoints = false;
+  /// The time between such falls that it assumes until it has seen some.
+  seconds expected_mtbf{24 * 3600};
   bool checkpoint_at_finish = true;
   int keep_checkpoints = 3;
   /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
@@ -64,6 +70,8 @@ struct options : membership_rules {
 
   /// The name that this process goes by. Empty means the scheduler's, or the machine's.
   std::string host{};
+  /// The physical machine, for quarantine. Empty means the `host`.
+  std::string node{};
   /// The address or host name to listen on.
   std::string address = "127.0.0.1";
   /// Chooses the device.
@@ -79,6 +87,15 @@ struct options : membership_rules {
   bool tune_nccl = true;
   /// Tells a late replacement of a finished job from a new launch that continues it.
   std::string launch_id{};
+
+  /// Takes SIGTERM and SIGUSR1 as notices of preemption, unless the application handles or ignores
+  /// them. `from_environment` turns it on.
+  bool handle_signals = false;
+  /// When the scheduler ends the job, in Unix seconds; 0 for never.
+  double end_time = 0;
+  /// How long before that, and before its last step, the job stops to save.
+  seconds stop_margin{120};
+  health_options health{};
 
   /// Of one rank, in FLOP/s. Needed for MFU.
   double peak_flops = 0;

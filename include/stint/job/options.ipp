@@ -1,42 +1,44 @@
 #include <fmt/core.h>
 
-#include <array>
-#include <charconv>
 #include <sstream>
 
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
+#include <stint/health/detail/expectations.hpp>
+#include <stint/job/detail/outer_launcher.hpp>
 #include <stint/job/options.hpp>
 #include <stint/topology/detail/least_confinement.hpp>
 
 namespace stint {
 namespace detail {
 
-/// Takes the world's size and this process's place in it from the innermost launcher.
-inline void read_foreign_launcher(const environment& variables, options& into) {
-  struct launcher {
-    const char* world_size;
-    const char* local_rank;
-    const char* local_size;
-  };
-  constexpr std::array launchers{
-      launcher{"WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-      launcher{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-      launcher{"SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"}};
-  for (const auto& each : launchers) {
-    const auto size = variables.number<int>(each.world_size);
-    if (!size) continue;
-    into.ranks = *size;
-    into.local_rank = variables.number<int>(each.local_rank).value_or(0);
-    const auto all = std::to_string(*size);
-    const auto here = variables.text(each.local_size);
-    if (here.value_or(all) != all) into.address = host_name();
-    // Slurm lists the hosts' counts, as in "4(x3),1", and that settles it if they are all the same.
-    if (here && here->find(',') == std::string::npos) {
-      std::from_chars(here->data(), here->data() + here->size(), into.local_size);
-    }
-    return;
+/// For a process that neither `stint run` nor the user has given its place.
+inline void read_outer_launcher(const environment& variables, options& into) {
+  const auto outer = outer_launcher::of(variables);
+  into.ranks = outer.processes_of_job(variables, variables.text("STINT_RANKS").has_value());
+  into.local_rank = outer.local_index;
+  into.local_size = outer.local_copies;
+  if (outer.spans_hosts) into.address = host_name();
+}
+
+/// srun hands a login pod's NODE_NAME on to every task, so under Slurm it says nothing.
+inline std::string read_node_name(const environment& variables) {
+  if (const auto given = variables.text("STINT_NODE")) return *given;
+  if (const auto file = variables.text("STINT_NODE_FILE")) {
+    auto name = first_line_of(*file);
+    if (name.empty()) throw config_error{"STINT_NODE_FILE, " + *file + ", names no node"};
+    return name;
   }
+  const bool is_pod = variables.text("KUBERNETES_SERVICE_HOST") && !variables.text("SLURM_JOB_ID");
+  return is_pod ? variables.text("NODE_NAME").value_or("") : "";
+}
+
+inline check_depth read_check_depth(const environment& variables) {
+  const auto depth = variables.text("STINT_CHECKS").value_or("quick");
+  if (depth == "quick") return check_depth::quick;
+  if (depth == "full") return check_depth::full;
+  if (depth == "none") return check_depth::none;
+  throw config_error{"the checks '" + depth + "' are not one of none, quick and full"};
 }
 
 inline allowed_changes read_allowed_changes(const environment& variables) {
@@ -85,7 +87,8 @@ options options::from_environment(const environment& variables) {
       field = variables.number<T>("STINT_" + name).value_or(field);
     }
   };
-  detail::read_foreign_launcher(variables, result);
+  const bool is_placed = variables.text("STINT_LOCAL_RANK") && variables.text("STINT_RANKS");
+  if (!is_placed) detail::read_outer_launcher(variables, result);
   read("SPARES", result.spares);
   result.ranks -= result.spares;
   read("RANKS", result.ranks);
@@ -109,10 +112,13 @@ options options::from_environment(const environment& variables) {
   read("REGROUP_TIMEOUT", result.regroup_timeout);
   read("FAN_OUT", result.fan_out);
   read("CHECKPOINT_EVERY", result.checkpoint_every);
+  read("TUNE_CHECKPOINTS", result.tune_checkpoints);
+  read("EXPECTED_MTBF", result.expected_mtbf);
   read("KEEP_CHECKPOINTS", result.keep_checkpoints);
   read("KEEP_EVERY", result.keep_every);
   detail::refuse_to_ignore_wrappers(variables, result);
   read("HOST", result.host);
+  result.node = detail::read_node_name(variables);
   read("ADDRESS", result.address);
   read("LOCAL_RANK", result.local_rank);
   read("LOCAL_SIZE", result.local_size);
@@ -131,6 +137,22 @@ options options::from_environment(const environment& variables) {
   result.allow = detail::read_allowed_changes(variables);
   read("DUMP_STACKS", result.dump_stacks);
   read("NOTICES", result.notices);
+  result.handle_signals = true;
+  read("HANDLE_SIGNALS", result.handle_signals);
+  result.end_time = variables.number<double>("SLURM_JOB_END_TIME").value_or(0);
+  read("END_TIME", result.end_time);
+  read("STOP_MARGIN", result.stop_margin);
+  auto& health = result.health;
+  health.checks.depth = detail::read_check_depth(variables);
+  read("EXPECT", health.checks.expect);
+  read("KERNEL_LOG", health.checks.kernel_log);
+  read("INFINIBAND_SYSFS", health.checks.infiniband_sysfs);
+  read("MONITOR_INTERVAL", health.monitor_interval);
+  read("STRAGGLER_FACTOR", health.straggler_factor);
+  read("COMPARE_REPLICAS", health.compare_replicas);
+  read("COMPARE_EVERY", health.compare_every);
+  read("MAX_QUARANTINED", health.max_quarantined);
+  read("ON_QUARANTINE", health.on_quarantine);
   return result;
 }
 
@@ -176,6 +198,21 @@ void options::validate() const {
   require_timeout("abort", abort_timeout);
   require_timeout("join", join_timeout);
   require_timeout("regroup", regroup_timeout);
+  const auto is_within = [](double value, double least, double most) {
+    return is_finite(static_cast<float>(value)) && value >= least && value <= most;
+  };
+  require(is_within(expected_mtbf.count(), 0.1, 1e9),
+          "the expected time between failures is not within 0.1 s to 1e9 s");
+  require(is_within(end_time, 0, 1e12) && is_within(stop_margin.count(), 0, 1e7),
+          "the end time and the stop margin must be seconds, and not negative");
+  require(is_within(health.monitor_interval.count(), 0, 1e7),
+          "the monitor's interval is not within 0 s to 1e7 s");
+  require(is_within(health.straggler_factor, 0, 0) || is_within(health.straggler_factor, 1.05, 1e3),
+          fmt::format("the straggler factor {:g} is neither 0 nor within 1.05 to 1000",
+                      health.straggler_factor));
+  require(health.compare_every >= 0, "the interval between comparisons cannot be negative");
+  require(health.policy != nullptr, "the health policy is empty");
+  [[maybe_unused]] const detail::expectations must_parse{health.checks.expect};
   [[maybe_unused]] const mesh must_fit{0, ranks, axes, overlays};
   detail::least_confinement({axes, overlays}, confine);
 }

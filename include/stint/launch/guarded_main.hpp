@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 
+#include <stint/core/detail/printable.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/error.hpp>
 
@@ -16,12 +17,13 @@ namespace stint {
 /// `stint run` the message goes to the launcher, which prints it once for all ranks.
 inline int guarded_main(const std::function<void()>& body) noexcept {
   const auto fail = [](const std::exception& problem, int status) {
-    const std::string text = problem.what();
+    const auto text = detail::printable(problem.what(), "\n");
     const auto launcher = environment::of_process().text("STINT_ERROR_FD");
     const int socket =
         launcher ? static_cast<int>(std::strtol(launcher->c_str(), nullptr, 10)) : -1;
     if (::send(socket, text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
-      std::fputs(("error: " + text + "\n").c_str(), stderr);
+      const auto* label = status == exit_status::requeue ? "" : "error: ";
+      std::fputs((label + text + "\n").c_str(), stderr);
     }
     return status;
   };
@@ -34,6 +36,8 @@ inline int guarded_main(const std::function<void()>& body) noexcept {
     return fail(problem, exit_status::bad_input);
   } catch (const no_progress& problem) {
     return fail(problem, exit_status::give_up);
+  } catch (const preempted& notice) {
+    return fail(notice, exit_status::requeue);
   } catch (const fatal_error& problem) {
     return fail(problem, exit_status::replace_me);
   } catch (const std::exception& problem) {

@@ -22,8 +22,9 @@ struct launch_options {
 
 /// Starts this host's processes, replaces those that die, and gives the job's exit status.
 ///
-/// It takes SIGCHLD, SIGINT, SIGTERM and SIGHUP while it runs, so the program's other threads must
-/// block them. The last three end the processes, and give a status of 128 plus the signal.
+/// It takes SIGCHLD, SIGINT, SIGHUP, SIGTERM and SIGUSR1 while it runs, so the program's other
+/// threads must block them. SIGINT and SIGHUP end the processes, and give a status of 128 plus the
+/// signal. The last two are passed on as notices of preemption, and give `exit_status::requeue`.
 STINT_INLINE int launch(const launch_options& setup);
 
 }  // namespace stint

@@ -10,6 +10,7 @@
 #include <stint/core/detail/random.hpp>
 #include <stint/job/options.hpp>
 #include <stint/launch/detail/child.hpp>
+#include <stint/launch/detail/host_share.hpp>
 #include <stint/launch/launcher.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/store/open.hpp>
@@ -20,7 +21,7 @@ namespace detail {
 class supervisor {
  public:
   explicit supervisor(launch_options setup)
-      : setup_{std::move(setup)},
+      : setup_{with_host_share(std::move(setup))},
         job_{options::from_environment(setup_.variables)},
         respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
@@ -30,12 +31,11 @@ class supervisor {
     if (job_.restart_processes && !respawn_) {
       throw config_error{"processes that restart at a fault must be respawned"};
     }
-    const int processes = setup_.variables.number<int>("STINT_PROCESSES").value_or(job_.ranks);
+    const int processes = setup_.variables.number<int>("STINT_PROCESSES").value_or(0);
     if (processes < 0 || processes + job_.spares < 1) {
       throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
     }
     run_ = open_store(job_.run_dir, setup_.stores, store_check::writable);
-    setup_.variables.set("STINT_RANKS", std::to_string(job_.ranks));
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
     slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(job_.spares));
     setup_.variables.set("STINT_LOCAL_SIZE", std::to_string(slots_.size()));
@@ -44,10 +44,12 @@ class supervisor {
   int run(const sigset_t& signals) {
     for (auto& each : slots_) start(each);
     while (!status_ && alive() > 0) {
-      const int signal = ::sigwaitinfo(&signals, nullptr);
-      if (signal > 0 && signal != SIGCHLD) {
-        setup_.on_notice(fmt::format("stopping on SIG{}", ::sigabbrev_np(signal)));
-        status_ = 128 + signal;
+      const timespec pause{1, 0};
+      const int signal = ::sigtimedwait(&signals, nullptr, &pause);
+      if (signal > 0 && signal != SIGCHLD) on_signal(signal);
+      if (notice_ends_ && clock::now() > *notice_ends_) {
+        verdict_ = "the processes have not stopped within the hang timeout";
+        status_ = exit_status::requeue;
       }
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
@@ -55,6 +57,7 @@ class supervisor {
     }
     stop_all(signals);
     if (!verdict_.empty()) say_once(verdict_);
+    if (!status_ && !complete_ && (notice_ends_ || has_requeued_)) return exit_status::requeue;
     return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
   }
 
@@ -76,6 +79,21 @@ class supervisor {
     setup_.variables.set("STINT_SNAPSHOT_MEMORY", job_.snapshot_memory);
   }
 
+  /// A notice of preemption is for the processes to act on.
+  void on_signal(int signal) {
+    const bool is_notice = signal == SIGTERM || signal == SIGUSR1;
+    say_once(
+        fmt::format("{} on SIG{}", is_notice ? "leaving" : "stopping", ::sigabbrev_np(signal)));
+    if (!is_notice) {
+      status_ = 128 + signal;
+      return;
+    }
+    if (!notice_ends_) notice_ends_ = deadline_after(job_.hang_timeout + seconds{10});
+    for (const auto& each : slots_) {
+      if (each.process) each.process->signal(signal);
+    }
+  }
+
   std::ptrdiff_t alive() const {
     return std::ranges::count_if(slots_, [](const slot& each) { return each.process != nullptr; });
   }
@@ -95,6 +113,12 @@ class supervisor {
     if (!end) return;
     const int pid = std::exchange(place.process, nullptr)->pid();
     if (end->succeeded()) return on_success();
+    if (end->status == exit_status::requeue) {
+      has_requeued_ = true;
+      if (verdict_.empty() || end->message.starts_with("preempted after")) verdict_ = end->message;
+      return;
+    }
+    if (notice_ends_ && end->status == exit_status::replace_me) return;
 
     const bool bad_input = end->status == exit_status::bad_input;
     last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
@@ -109,7 +133,7 @@ class supervisor {
       return;
     }
     say_once(notice);
-    if (!complete_ && !bad_input && respawn_) replace(place, notice, pid);
+    if (!complete_ && !bad_input && respawn_ && !notice_ends_) replace(place, notice, pid);
   }
 
   std::string describe(const child_exit& end, int pid) const {
@@ -169,7 +193,7 @@ class supervisor {
 
   void stop_all(const sigset_t& signals) {
     for (const auto& each : slots_) {
-      if (each.process) each.process->signal(SIGTERM);
+      if (each.process) each.process->signal(SIGINT);
     }
     for (const auto deadline = deadline_after(grace); clock::now() < deadline;) {
       for (auto& each : slots_) {
@@ -192,6 +216,8 @@ class supervisor {
   std::int64_t furthest_step_ = 0;
   std::size_t strikes_ = 0;
   std::pair<std::string, int> first_failure_;
+  std::optional<instant> notice_ends_;
+  bool has_requeued_ = false;
   bool complete_ = false;
   bool failed_after_all_ = false;
   int last_failure_ = exit_status::failure;
@@ -205,7 +231,7 @@ int launch(const launch_options& setup) {
   sigset_t signals;
   sigset_t previous;
   sigemptyset(&signals);
-  for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) {
+  for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
     // An ignored SIGHUP is nohup's doing. An ignored SIGCHLD would discard the children's statuses.
     struct sigaction current{};
     ::sigaction(each, nullptr, &current);

@@ -53,11 +53,32 @@ inline std::optional<std::string> notice_of_steering(const event& news) {
                        news.text("by"),
                        refusal.empty() ? fmt::format("step {}", step) : "refused, as " + refusal);
   }
+  if (news.name == "preemption" || news.name == "departure") {
+    return fmt::format("{} after step {}: {}", news.name, step, news.text("cause"));
+  }
   if (news.name == "dump") {
     return fmt::format("generation {} hung\n\n{}saved in {}", news.generation, news.text("summary"),
                        news.text("path"));
   }
   return std::nullopt;
+}
+
+inline std::optional<std::string> notice_of_health(const event& news) {
+  const auto node = news.text("node");
+  if (news.name == "finding") {
+    const auto rank = news.fields.contains("rank") ? fmt::format("rank {:.0f}", news.number("rank"))
+                                                   : std::string{"a process"};
+    return fmt::format("{} on {}, {}: {} ({})", rank, news.text("host"), news.text("check"),
+                       news.text("evidence"), news.text("remedy"));
+  }
+  if (news.name == "quarantine")
+    return fmt::format("quarantine of {}: {}", node, news.text("status"));
+  if (news.name == "action") {
+    const auto output = news.text("output");
+    return fmt::format("`{}` for {}: {}{}{}", news.text("command"), node, news.text("status"),
+                       output.empty() ? "" : ": ", output);
+  }
+  return notice_of_steering(news);
 }
 
 }  // namespace detail
@@ -216,7 +237,7 @@ std::optional<std::string> notice_of(const event& news) {
                        news.text("host"), cause);
   }
   if (news.name == "waiting" || news.name == "warning") return news.name + ": " + cause;
-  return detail::notice_of_steering(news);
+  return detail::notice_of_health(news);
 }
 
 }  // namespace stint

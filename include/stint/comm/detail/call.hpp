@@ -52,9 +52,22 @@ struct call {
 
 /// Lets a job see the calls on its communicators.
 struct call_tap {
-  template <class Communicator>
-  static void attach(Communicator& group, std::function<void(const call&)> observer) {
+  template <class Communicator, class Timer>
+  static void attach(Communicator& group, std::function<void(const call&)> observer, Timer timer) {
     group.observer_ = std::move(observer);
+    group.timer_ = std::move(timer);
+  }
+
+  /// What `queue` puts on the stream counts as a wait for that group.
+  template <class Communicator, class Stream, class Queue>
+  static void timed(Communicator& group, [[maybe_unused]] Stream& stream, Queue queue) {
+    if constexpr (requires { group.timer_; }) {
+      if (group.timer_) group.timer_(stream, true);
+      queue();
+      if (group.timer_) group.timer_(stream, false);
+    } else {
+      queue();
+    }
   }
 };
 
@@ -125,7 +138,7 @@ class collectives {
 
   void submit(const call& request, Stream& stream) {
     if (observer_) observer_(request);
-    static_cast<Backend*>(this)->enqueue(request, stream);
+    call_tap::timed(*this, stream, [&] { static_cast<Backend*>(this)->enqueue(request, stream); });
   }
 
   int checked(int peer) const {
@@ -156,6 +169,7 @@ class collectives {
   int rank_;
   int size_;
   std::function<void(const call&)> observer_;
+  std::function<void(Stream&, bool begins)> timer_;
 };
 
 }  // namespace stint::detail

@@ -22,6 +22,9 @@ inline std::string to_line(const json& value) {
 template <class T>
 concept json_scalar = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
 
+inline std::string name_of_key(std::string key) { return key; }
+inline std::string name_of_key(std::uint64_t key) { return std::to_string(key); }
+
 struct json_writer {
   json* out;
 
@@ -48,7 +51,7 @@ struct json_writer {
       if (value) result = write(*value);
     } else if constexpr (requires { typename T::mapped_type; }) {
       result = json(json::value_t::object);
-      for (const auto& [key, each] : value) json_writer{&result}(key, each);
+      for (const auto& [key, each] : value) json_writer{&result}(name_of_key(key), each);
     } else if constexpr (requires { value.begin(); }) {
       result = json(json::value_t::array);
       for (const auto& each : value) result.push_back(write(each));

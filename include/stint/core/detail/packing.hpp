@@ -58,6 +58,9 @@ struct unpacker {
       for (auto left = next<std::uint32_t>(); left > 0; --left) {
         (*this)(key, value[next<typename T::key_type>()]);
       }
+    } else if constexpr (requires { value.second; }) {
+      (*this)(key, value.first);
+      (*this)(key, value.second);
     } else if constexpr (requires { value.begin(); }) {
       for (auto left = next<std::uint32_t>(); left > 0; --left) (*this)(key, value.emplace_back());
     } else {

@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include <stint/core/registration.hpp>
 #include <stint/device/cpu.hpp>
+#include <stint/device/detail/digest_terms.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint::detail {
@@ -34,6 +37,9 @@ class copier {
   virtual bool holds(const void* address) = 0;
   /// Whether any thread can write the device's memory.
   virtual bool is_host() const = 0;
+  /// Of the blocks in the device's memory, behind the copies that have been queued. Nothing if the
+  /// device has no kernel for it. One thread at a time.
+  virtual std::optional<std::uint64_t> digest(const std::vector<block>& blocks) = 0;
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
 
@@ -55,7 +61,13 @@ class copier {
 template <device Device>
 class device_copier final : public copier {
  public:
-  explicit device_copier(const Device& where) : device_{where}, written_{where}, side_{where} {}
+  explicit device_copier(const Device& where) : device_{where}, written_{where}, side_{where} {
+    if constexpr (requires { where.digests(); }) {
+      if (where.digests() == nullptr) return;
+      sum_ = where.allocate(sizeof(std::uint64_t));
+      sum_on_host_ = where.allocate_host(sizeof(std::uint64_t));
+    }
+  }
 
   typename Device::stream& side_stream() { return side_; }
 
@@ -86,6 +98,24 @@ class device_copier final : public copier {
 
   bool is_host() const override { return std::same_as<Device, cpu>; }
 
+  std::optional<std::uint64_t> digest([[maybe_unused]] const std::vector<block>& blocks) override {
+    if constexpr (requires { device_.digests(); }) {
+      if (!sum_) return std::nullopt;
+      auto* result = reinterpret_cast<std::uint64_t*>(sum_on_host_.get());
+      *result = 0;
+      enqueue(sum_.get(), result, sizeof *result);
+      for (const auto& each : blocks) {
+        const dims flat{volume(each.region.extents)};
+        device_.digests()({{each.name, each.type, flat, whole_box(flat)}, each.data},
+                          reinterpret_cast<std::uint64_t*>(sum_.get()), side_);
+      }
+      enqueue(result, sum_.get(), sizeof *result);
+      synchronize();
+      return *result;
+    }
+    return std::nullopt;
+  }
+
   registration trace([[maybe_unused]] const char* name) override {
     if constexpr (requires { device_.trace(name); }) return device_.trace(name);
     return {};
@@ -104,6 +134,8 @@ class device_copier final : public copier {
   Device device_;
   typename Device::event written_;
   typename Device::stream side_;
+  std::shared_ptr<std::byte> sum_;
+  std::shared_ptr<std::byte> sum_on_host_;
 };
 
 }  // namespace stint::detail

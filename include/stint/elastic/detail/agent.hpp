@@ -40,15 +40,17 @@ class agent final : control_threads, public driver {
 
   /// Waits for a live generation after `previous`. Nothing once the job is complete. Until the
   /// first call the others do not know of this process, so its start-up cannot hold them up.
-  std::optional<tenure> await_generation(std::int64_t previous) {
+  /// `now_and_then` is called while it waits, and may throw.
+  std::optional<tenure> await_generation(std::int64_t previous,
+                                         const std::function<void()>& now_and_then = {}) {
     if (!std::exchange(started_, true)) {
       start();
       network.start("stint-control");
     }
     tell([](protocol& machine) { machine.set_joining(true); });
     const scope_exit joined{[&] { tell([](protocol& machine) { machine.set_joining(false); }); }};
-    const auto lock =
-        await([&] { return finished_ || (latest() > previous && latest() > ended_); });
+    const auto lock = await([&] { return finished_ || (latest() > previous && latest() > ended_); },
+                            now_and_then);
     return finished_ ? std::nullopt : current_;
   }
 
@@ -107,15 +109,18 @@ class agent final : control_threads, public driver {
  private:
   std::int64_t latest() const { return current_ ? current_->generation : 0; }
 
-  std::unique_lock<std::mutex> await(const std::function<bool()>& ready) {
+  std::unique_lock<std::mutex> await(const std::function<bool()>& ready,
+                                     const std::function<void()>& now_and_then = {}) {
     std::unique_lock lock{mutex_};
     while (true) {
-      changed_.wait(lock, [&] { return failure_ || ready() || salvage_; });
+      changed_.wait_for(lock, std::chrono::milliseconds{now_and_then ? 100 : 100'000},
+                        [&] { return failure_ || ready() || salvage_; });
       if (failure_) std::rethrow_exception(failure_);
       if (ready()) return lock;
-      const auto order = *std::exchange(salvage_, std::nullopt);
+      const auto order = std::exchange(salvage_, std::nullopt);
       lock.unlock();
-      to_.on_salvage(order);
+      if (order) to_.on_salvage(*order);
+      if (now_and_then) now_and_then();
       lock.lock();
     }
   }

@@ -13,16 +13,20 @@
 // The events that a coordinator reports.
 namespace stint::detail {
 
-inline event generation_event(const roster& sealed, int wanted) {
+inline event generation_event(const roster& sealed, int wanted, const std::string& host) {
   std::vector<member> members;
   members.reserve(sealed.members.size());
   event news{"generation", sealed.generation};
   double started = news.time;
   for (int rank = 0; rank < sealed.size(); ++rank) {
     members.push_back(sealed.describe(rank));
-    started = std::min(started, sealed.at(rank).who.started);
+    // Other hosts have other clocks.
+    if (const auto& who = sealed.at(rank).who; who.host == host) {
+      started = std::min(started, who.started);
+    }
   }
   news.fields["started"] = started;
+  news.fields["host"] = host;
   news.fields["members"] = std::move(members);
   news.fields["coordinator_pid"] = std::int64_t{sealed.describe(sealed.coordinator).pid};
   news.fields["wanted"] = std::int64_t{wanted};

@@ -92,6 +92,9 @@ void fields(Io io, ballot& vote) {
   io("balance", vote.votes.balance);
   io("busy", vote.votes.busy);
   io("ends_generation", vote.votes.ends_generation);
+  io("counts", vote.votes.counts);
+  io("spares", vote.votes.spares);
+  io("spare_hosts", vote.votes.spare_hosts);
 }
 
 template <class Io>

@@ -170,7 +170,7 @@ class protocol {
   void on_sealed(std::int64_t generation, bool won) {
     if (phase_ != phase::sealing || generation != generation_) return;
     if (!won) return seek(seconds{0});
-    io_->report(generation_event(decided_, shape_.ranks));
+    io_->report(generation_event(decided_, shape_.ranks, self_.host));
     const auto answer = welcome_for(decided_, convener_->roll().settlement());
     if (answer.coordinator.where.id == self_.id()) return take_place(answer);
     io_->send(answer.coordinator.where, answer);
@@ -491,6 +491,7 @@ class protocol {
     if (!all) return;
     const bool grows = sitting_.kind() == round_kind::step && !all->votes.busy &&
                        seating::could_grow(shape_, sitting_.place(), spares_);
+    for (const auto& [id, spare] : spares_) all->votes.count_spare(spare.host);
     const bool is_last = grows || all->votes.ends_generation;
     handle(self_.id(), verdict{std::move(*all), is_last});
   }

@@ -93,6 +93,7 @@ class sitting {
     }
     waiting_ = false;
     memory_.last_seen = result;
+    memory_.last_seen->votes.counts.clear();  // Every member sends this to a roll call.
     if (kind_ == round_kind::step) {
       memory_.last_step = {result.generation, result.round, place_.rank()};
     }

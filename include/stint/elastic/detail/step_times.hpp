@@ -13,9 +13,11 @@ class step_times {
  public:
   void note(seconds step) { recent_[count_++ % recent_.size()] = step; }
 
+  seconds longest() const { return std::ranges::max(recent_); }
+
   seconds allowance(const membership_rules& rules) const {
     if (count_ < fewest) return rules.hang_timeout;
-    const auto usual = rules.hang_factor * std::ranges::max(recent_);
+    const auto usual = rules.hang_factor * longest();
     return std::min(rules.hang_timeout, std::max(rules.min_hang_timeout, usual));
   }
 

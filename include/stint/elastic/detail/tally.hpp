@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/histogram.hpp>
+
 namespace stint::detail {
 
 /// Who said what in a round. Equal answers and neighbouring ranks are merged, so a unanimous
@@ -19,6 +21,9 @@ struct tally {
   bool busy = false;
   /// Some rank wants the generation to end in order after this round.
   bool ends_generation = false;
+  histograms counts{};  ///< Empty in a verdict that a roll call has had to settle.
+  int spares = 0;
+  std::vector<std::string> spare_hosts{};  ///< Up to two that have a spare.
 
   static tally of(int rank, std::string answer) {
     tally one;
@@ -31,11 +36,21 @@ struct tally {
     balance += other.balance;
     busy = busy || other.busy;
     ends_generation = ends_generation || other.ends_generation;
+    for (const auto& [topic, values] : other.counts) {
+      for (const auto& [value, ranks] : values) counts[topic][value] += ranks;
+    }
     for (const auto& [answer, theirs] : other.answers) {
       auto& mine = answers[answer];
       std::vector<int> edges;  // Where two ranges touch, the shared edge cancels out.
       std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(edges));
       mine = std::move(edges);
+    }
+  }
+
+  void count_spare(const std::string& host) {
+    ++spares;
+    if (spare_hosts.empty() || (spare_hosts.size() == 1 && spare_hosts[0] != host)) {
+      spare_hosts.push_back(host);
     }
   }
 

@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <cstdio>
 #include <list>
+#include <mutex>
+#include <set>
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/printable.hpp>
 #include <stint/elastic/detail/station.hpp>
 #include <stint/job/options.hpp>
 #include <stint/metrics/event_log.hpp>
@@ -22,10 +25,11 @@ class journal {
 
   /// For what only this process knows. Any thread may call.
   void record(const event& news) {
+    if (is_expected_fault(news)) return;
     log_.record(news);
     if (observer_) observer_(news);
     if (const auto notice = notices_ ? notice_of(news) : std::nullopt) {
-      std::fputs(("stint: " + *notice + "\n").c_str(), stderr);
+      std::fputs(("stint: " + printable(*notice, "\n") + "\n").c_str(), stderr);
     }
   }
 
@@ -36,6 +40,13 @@ class journal {
     if (news.name != "step") return;
     if (entrusted_.size() == steps_kept) entrusted_.pop_front();
     entrusted_.emplace_back(place.coordinator.where.id, std::move(news));
+  }
+
+  /// That these ranks will miss the next roll call is no fault.
+  void expect_departure(std::int64_t generation, const std::vector<int>& ranks) {
+    const std::scoped_lock lock{mutex_};
+    if (std::exchange(left_after_, generation) != generation) leavers_.clear();
+    leavers_.insert(ranks.begin(), ranks.end());
   }
 
   /// A new coordinator makes up for a lost one.
@@ -63,12 +74,25 @@ class journal {
  private:
   static constexpr std::size_t steps_kept = 256;
 
+  bool is_expected_fault(const event& news) {
+    const auto* culprits =
+        news.name == "fault" ? news.find<std::vector<member>>("culprits") : nullptr;
+    if (culprits == nullptr || culprits->empty()) return false;
+    const std::scoped_lock lock{mutex_};
+    return news.generation == left_after_ &&
+           std::ranges::all_of(*culprits,
+                               [&](const member& each) { return leavers_.contains(each.rank); });
+  }
+
   event_log log_;
   bool notices_;
   event_sink observer_;
   std::atomic<std::int64_t> generation_ = 0;
   std::atomic<std::int64_t> strangers_ = 0;
   std::list<std::pair<process_id, event>> entrusted_;
+  std::mutex mutex_;
+  std::int64_t left_after_ = 0;
+  std::set<int> leavers_;
 };
 
 }  // namespace stint::detail

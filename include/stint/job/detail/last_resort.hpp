@@ -15,8 +15,12 @@ namespace stint::detail {
 /// Logs what this process cannot cure, and calls the handler for it once. Any thread may call.
 class last_resort {
  public:
-  last_resort(std::shared_ptr<journal> events, const options& setup)
-      : events_{std::move(events)}, handler_{setup.on_fatal}, host_{setup.host} {}
+  last_resort(std::shared_ptr<journal> events, const options& setup,
+              std::function<void()> before_exit)
+      : events_{std::move(events)},
+        before_exit_{std::move(before_exit)},
+        handler_{setup.on_fatal},
+        host_{setup.host} {}
 
   void give_up(std::int64_t generation, const std::string& cause) {
     const std::scoped_lock lock{mutex_};
@@ -27,12 +31,18 @@ class last_resort {
     news.fields["host"] = host_;
     news.fields["pid"] = std::int64_t{::getpid()};
     events_->record(news);
+    before_exit_();
     events_->flush();
     if (!handler_) std::_Exit(exit_status::replace_me);
     try {
       handler_(cause);
     } catch (...) {  // NOLINT(bugprone-empty-catch): the job's calls throw instead.
     }
+  }
+
+  [[noreturn]] void leave(std::int64_t generation, const std::string& cause) {
+    give_up(generation, cause);
+    throw fatal_error{cause};
   }
 
   /// For when the handler has returned.
@@ -43,6 +53,7 @@ class last_resort {
 
  private:
   std::shared_ptr<journal> events_;
+  std::function<void()> before_exit_;
   std::function<void(const std::string&)> handler_;
   std::string host_;
   std::mutex mutex_;

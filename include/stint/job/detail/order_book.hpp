@@ -4,18 +4,21 @@
 
 #include <algorithm>
 #include <cctype>
+#include <optional>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <stint/checkpoint/detail/rollback.hpp>
+#include <stint/core/detail/random.hpp>
 #include <stint/core/event.hpp>
 #include <stint/job/detail/order_desk.hpp>
 
 namespace stint::detail {
 
-/// The orders that outlast a job, as empty objects in the rendezvous. One listing tells a
-/// generation all of them, so it needs the checkpoints' store only after a rollback.
+/// The orders and the verdicts that outlast a job, as empty objects in the rendezvous. One listing
+/// tells a generation all of them, so it needs the checkpoints' store only after a rollback.
 class order_book {
  public:
   explicit order_book(any_store rendezvous) : store_{std::move(rendezvous)} {}
@@ -33,17 +36,57 @@ class order_book {
     return fmt::format("rollback-{:06}", known.files + 1);
   }
 
-  bool is_quarantined(const std::string& host) const {
-    return store_.size(key_below(folder, quarantine_of(host))).has_value();
+  /// Replicas or a cross-check have disagreed in that generation, and last agreed after that step.
+  struct damage {
+    std::int64_t generation = 0;
+    std::int64_t last_good_step = 0;
+  };
+
+  /// The worst that no rollback has dealt with.
+  static std::optional<damage> damage_in(const std::vector<std::string>& entries,
+                                         const history& known) {
+    std::optional<damage> worst;
+    for (const auto& each : entries) {
+      damage found;
+      std::istringstream parts{each.starts_with("damage-") ? each.substr(7) : ""};
+      if (!(parts >> found.generation).ignore() || !(parts >> found.last_good_step)) continue;
+      if (found.generation <= known.last_generation()) continue;
+      if (!worst || found.last_good_step < worst->last_good_step) worst = found;
+    }
+    return worst;
   }
 
-  void quarantine(const std::string& host) const {
-    store_.create(key_below(folder, quarantine_of(host)), {});
+  void note(damage found) const {
+    add(fmt::format("damage-{}-{}", found.generation, found.last_good_step));
   }
 
-  void stop(const std::string& launch) const {
-    store_.create(key_below(folder, stop_of(launch)), {});
+  /// The job has had to repeat steps since a checkpoint.
+  void note_loss(std::int64_t generation) const { add(fmt::format("loss-{}", generation)); }
+  int losses() const { return count("loss-"); }
+
+  void note_restart(const std::string& node) const { add(restarts_of(node) + random_token()); }
+  int restarts(const std::string& node) const { return count(restarts_of(node)); }
+
+  /// That generation's finish does not complete the job.
+  void note_preemption(std::int64_t generation) const { add(preemption_of(generation)); }
+  bool was_preempted(std::int64_t generation) const { return has(preemption_of(generation)); }
+
+  /// As they are spelt in the book.
+  std::vector<std::string> quarantined() const {
+    std::vector<std::string> names;
+    for (const auto& each : entries()) {
+      if (each.starts_with(quarantine_of("")))
+        names.push_back(each.substr(quarantine_of("").size()));
+    }
+    return names;
   }
+
+  bool is_quarantined(const std::string& host) const { return has(quarantine_of(host)); }
+
+  /// False if it was in quarantine already.
+  bool quarantine(const std::string& host) const { return add(quarantine_of(host)); }
+
+  void stop(const std::string& launch) const { add(stop_of(launch)); }
 
   void release(const std::string& host) const {
     store_.remove(key_below(folder, quarantine_of(host)));
@@ -51,12 +94,29 @@ class order_book {
 
   /// The entry comes first: one without its turning point only costs a look at the history.
   void record_rollback(const any_store& checkpoints, history& past, turning_point point) const {
-    store_.create(key_below(folder, rollback_after(past)), {});
+    add(rollback_after(past));
     past.add(checkpoints, std::move(point));
   }
 
  private:
   static constexpr const char* folder = "orders";
+
+  bool add(const std::string& entry) const { return store_.create(key_below(folder, entry), {}); }
+  bool has(const std::string& entry) const {
+    return store_.size(key_below(folder, entry)).has_value();
+  }
+
+  int count(const std::string& start) const {
+    return static_cast<int>(std::ranges::count_if(
+        entries(), [&](const auto& each) { return each.starts_with(start); }));
+  }
+
+  static std::string restarts_of(const std::string& node) {
+    return escaped("restart-" + node + "@");
+  }
+  static std::string preemption_of(std::int64_t generation) {
+    return fmt::format("preempted-{}", generation);
+  }
 
   static std::string escaped(const std::string& text) {
     std::string name;

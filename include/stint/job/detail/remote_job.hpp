@@ -82,6 +82,18 @@ class remote_job {
     return std::nullopt;
   }
 
+  /// By its records alone.
+  bool shows_life() const {
+    const auto first = look();
+    if (has_ended(first)) return false;
+    if (is_any_member_seen_alive()) return true;
+    for (const auto deadline = deadline_after(seconds{first.newest->heartbeat_timeout});
+         clock::now() < deadline; std::this_thread::sleep_for(seconds{0.1})) {
+      if (const auto now = look(); now.beat != first.beat) return !has_ended(now);
+    }
+    return false;
+  }
+
   static bool has_ended(const survey& now) {
     if (!now.newest || (now.finished && now.sealed == now.newest->generation)) return true;
     return now.coordinator_dead && (now.sealed == 0 || now.finished || now.all_members_dead);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -32,6 +33,26 @@ class sections {
     on_change_(open_.empty() ? instant{} : open_.rbegin()->first);
   }
 
+  /// For one of the user's. Only the outermost counts, and none that has a commit within it.
+  std::function<void()> start_timing(const std::string& name) {
+    const std::scoped_lock lock{mutex_};
+    if (std::exchange(is_timing_, true)) return [] {};
+    return [this, name, begun = clock::now(), lap = lap_] {
+      const std::scoped_lock ended{mutex_};
+      if (lap != lap_) return;
+      is_timing_ = false;
+      times_[name] += elapsed_since(begun);
+    };
+  }
+
+  /// At a commit.
+  std::map<std::string, seconds> take_times() {
+    const std::scoped_lock lock{mutex_};
+    ++lap_;
+    is_timing_ = false;
+    return std::exchange(times_, {});
+  }
+
   std::optional<std::string> longest() {
     const std::scoped_lock lock{mutex_};
     return open_.empty() ? std::nullopt : std::optional{open_.rbegin()->second};
@@ -47,6 +68,9 @@ class sections {
   std::function<void(instant)> on_change_;
   std::mutex mutex_;
   std::multimap<instant, std::string> open_;
+  std::map<std::string, seconds> times_;
+  std::uint64_t lap_ = 0;
+  bool is_timing_ = false;
 };
 
 }  // namespace stint::detail

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include <stint/checkpoint/catalog.hpp>
@@ -18,9 +17,12 @@
 #include <stint/elastic/detail/step_times.hpp>
 #include <stint/job/detail/lag_watch.hpp>
 #include <stint/job/detail/last_resort.hpp>
+#include <stint/job/detail/medic.hpp>
 #include <stint/job/detail/order_book.hpp>
+#include <stint/job/detail/preemption.hpp>
 #include <stint/job/detail/run_directory.hpp>
 #include <stint/job/detail/salvager.hpp>
+#include <stint/job/detail/save_schedule.hpp>
 #include <stint/job/detail/sections.hpp>
 #include <stint/job/detail/site.hpp>
 #include <stint/job/detail/snapshot_policy.hpp>
@@ -28,10 +30,17 @@
 
 namespace stint::detail {
 
+/// The last steps after which each kind of digest agreed. Negative until that is known.
+struct soundness {
+  std::int64_t replicas = -1;
+  std::int64_t arithmetic = -1;
+};
+
 /// The parts of a job that outlive its generations, wired together.
 struct services {
   services(options given, std::shared_ptr<copier> side_stream, std::optional<int> gpu)
       : setup{validated(std::move(given))},
+        notices{setup},
         home{occupy(gpu)},
         run{open_run(setup)},
         checkpoint_store{open_checkpoints(setup, run)},
@@ -39,9 +48,12 @@ struct services {
         secret{job_secret(rendezvous, setup.secret_file)},
         device{std::move(side_stream)},
         events{std::make_shared<journal>(run, setup)},
-        fate{std::make_shared<last_resort>(events, setup)},
         records{rendezvous},
         book{rendezvous},
+        health{std::make_shared<medic>(setup, home, gpu, checkpoint_store,
+                                       std::make_shared<triage>(setup, book, sink()))},
+        fate{std::make_shared<last_resort>(events, setup,
+                                           std::bind_front(&medic::take_last_look, health))},
         observer{run, events, setup},
         checkpoints{checkpoint_store,
                     device,
@@ -67,6 +79,7 @@ struct services {
              [this](const salvage& order) { salvager.carry_out(order, control.self().id()); }}} {}
 
   options setup;
+  preemption notices;
   site home;  ///< Before any thread starts.
   any_store run;
   any_store checkpoint_store;
@@ -74,9 +87,10 @@ struct services {
   std::string secret;
   std::shared_ptr<copier> device;
   std::shared_ptr<journal> events;
-  std::shared_ptr<last_resort> fate;
   generation_records records;
   order_book book;
+  std::shared_ptr<medic> health;
+  std::shared_ptr<last_resort> fate;
   order_desk desk;
   witness observer;
   /// One that was taken for stopped and rolled back, as a suspended job can be.
@@ -92,33 +106,23 @@ struct services {
   futility_guard futility;
   step_times steps;
   lag_watch lag;
+  save_schedule saves{setup};
+  soundness sound;
+  /// The generation of the last restore, and its end.
+  std::optional<std::pair<std::int64_t, instant>> last_restore;
   std::string testimony;  ///< The calls of a step that stalled.
   std::optional<instant> replacements_due;
   int failed_final_saves = 0;
   std::optional<history> past;  ///< From the first restore on.
   bool is_stopping = false;
+  bool is_preempted = false;
+  bool has_finished = false;
   const state_contents* last_state = nullptr;
   std::weak_ptr<const void> last_state_lives;
   agent control;
 
   errand_line::stranger_report on_stranger() const {
     return std::bind_front(&journal::turned_away, events);
-  }
-
-  /// Waits while this host is in quarantine. False if the job is completed meanwhile.
-  bool await_release() try {
-    admission rules{control.self(), shape()};
-    const auto deadline = deadline_after(setup.regroup_timeout);
-    const auto cause = setup.host + " is in quarantine, until `stint ctl DIR unquarantine`";
-    for (int turn = 0; book.is_quarantined(setup.host); ++turn) {
-      if (turn == 0) events->record({"waiting", 0, {{"cause", cause}}});
-      if (rules.job_is_complete(records.take_survey({control.self()}))) return false;
-      if (clock::now() > deadline) throw error{cause};
-      std::this_thread::sleep_for(setup.heartbeat_timeout / 20);
-    }
-    return true;
-  } catch (const storage_error&) {
-    return true;  // A restore asks again.
   }
 
  private:
@@ -140,6 +144,7 @@ struct services {
   site occupy(std::optional<int> gpu) {
     auto found = site::occupy(setup, gpu);
     setup.host = found.machine.name;
+    if (setup.node.empty()) setup.node = setup.host;
     return found;
   }
 

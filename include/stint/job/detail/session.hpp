@@ -22,8 +22,12 @@
 // All of `job` and `generation` that does not depend on the communicator's type.
 namespace stint::detail {
 
+class departures;
+class integrity;
 struct services;
 class steering;
+class step_clock;
+struct step_vote;
 struct tenure;
 class watchdog;
 enum class round_kind : std::uint8_t;
@@ -46,7 +50,8 @@ class term {
   STINT_INLINE tally agree(const std::string& answer);
 
   STINT_INLINE registration watch(foreign_traffic traffic);
-  STINT_INLINE registration section(const std::string& name, seconds limit);
+  /// One of the user's, which has a line in the ledger.
+  STINT_INLINE registration timed_section(const std::string& name, seconds limit);
   /// Gives what must see the calls on that group, which is the world if the name is empty.
   STINT_INLINE std::function<void(const call&)> audit(const std::string& axis);
   /// `probe` names a group that has a call under way. It is called on another thread.
@@ -68,33 +73,53 @@ class term {
   STINT_INLINE restored_from restore(state_contents& whole, const std::function<void()>& initialise,
                                      const direct_fetch& between_devices);
   /// Whether `update` ran.
-  STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report);
+  STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report,
+                           std::optional<seconds> in_collectives);
   STINT_INLINE void record(event news);
   STINT_INLINE void finish();
 
+  STINT_INLINE void cross_check(const_view result);
+  STINT_INLINE bool blame_non_finite(position share,
+                                     const std::function<bool(position)>& is_finite);
+
   STINT_INLINE bool is_stopping() const;
+  STINT_INLINE bool is_preempted() const;
   STINT_INLINE std::vector<std::int64_t> checkpoint_steps();
   /// Throws `regroup`, or gives the refusal.
   STINT_INLINE std::string roll_back(std::int64_t step, flat_range skip);
 
  private:
   STINT_INLINE state_contents& restored() const;
+  STINT_INLINE registration section(const std::string& name, seconds limit);
+  STINT_INLINE void record_restore(restored_from source, seconds took);
+  STINT_INLINE tally vote_on_step(const step_report& report, std::optional<seconds> in_collectives);
+  STINT_INLINE histograms counts_for(const step_report& report,
+                                     std::optional<seconds> in_collectives);
+  STINT_INLINE void save_as(const step_vote& agreed);
+  STINT_INLINE void see_off_leavers(bool has_snapshot);
   STINT_INLINE tally vote(round_kind kind, tally answer);
   STINT_INLINE void hold_inquest(const std::string& testimony);
   STINT_INLINE void await_replacements();
   STINT_INLINE void await_copies() noexcept;
-  STINT_INLINE void record_step(const step_report& report, bool skipped);
-  STINT_INLINE void save_final_step();
+  STINT_INLINE void record_step(const step_report& report, const tally& votes,
+                                const step_vote& agreed);
+  STINT_INLINE void save_durably(bool is_needed);
+  STINT_INLINE bool prepares_to_save() const;
   STINT_INLINE void conclude_dump();
 
   std::shared_ptr<services> job_;
   std::shared_ptr<const tenure> place_;
   std::int64_t number_;
   mesh mesh_;
+  instant seated_ = clock::now();
   std::unique_ptr<steering> steering_;
+  std::unique_ptr<departures> departures_;
+  std::unique_ptr<integrity> integrity_;
+  std::unique_ptr<step_clock> clock_;
   std::atomic<std::int64_t> committed_ = -1;  ///< For dumps. Negative until the state is restored.
   std::unique_ptr<watchdog> watchdog_;
   state_contents* state_ = nullptr;
+  bool is_anything_split_ = false;
   std::int64_t steps_made_ = 0;
   std::int64_t saved_step_ = -1;
   seconds blocked_{};  ///< By checkpoints, since the last step was logged.
@@ -110,6 +135,8 @@ class session {
   /// Null once the job is complete.
   STINT_INLINE std::unique_ptr<term> join();
   STINT_INLINE void give_up(const std::string& cause);
+  STINT_INLINE void preempt();
+  STINT_INLINE void report(finding sign);
 
  private:
   std::shared_ptr<services> job_;

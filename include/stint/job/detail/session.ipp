@@ -7,6 +7,9 @@
 #include <stint/elastic/detail/recovery.hpp>
 #include <stint/elastic/detail/step_vote.hpp>
 #include <stint/elastic/detail/watchdog.hpp>
+#include <stint/job/detail/departures.hpp>
+#include <stint/job/detail/integrity.hpp>
+#include <stint/job/detail/lobby.hpp>
 #include <stint/job/detail/services.hpp>
 #include <stint/job/detail/session.hpp>
 #include <stint/job/detail/steering.hpp>
@@ -20,23 +23,33 @@ const topology::binding& session::binding() const { return job_->home.binding; }
 
 std::unique_ptr<term> session::join() {
   job_->fate->throw_if_given_up();
-  if (last_joined_ == 0 && !job_->await_release()) return nullptr;
+  const lobby waiting{*job_, last_joined_};
+  if (last_joined_ == 0 && !waiting.enter()) {
+    waiting.throw_if_preempted();
+    return nullptr;
+  }
   job_->control.abandon(last_joined_, fault_kind::reported, "it asked for a new generation");
   const auto* kept = job_->last_state_lives.expired() ? nullptr : job_->last_state;
   job_->donations.lend(kept ? &kept->blocks : nullptr, kept ? pack(holding_of(*kept)) : "");
   const scope_exit take_back{[&] { job_->donations.withdraw(); }};
-  const auto place = job_->control.await_generation(last_joined_);
+  const auto place = job_->control.await_generation(last_joined_, [&] { waiting.leave_if_told(); });
   if (!place) {
     job_->memory.discard();
+    waiting.throw_if_preempted();
     return nullptr;
   }
   last_joined_ = place->generation;
   job_->futility.begin(*place);
   job_->events->begin_generation(*place);
+  job_->health->desk().follow(place->generation, place->rank());
   return std::make_unique<term>(job_, *place);
 }
 
 void session::give_up(const std::string& cause) { job_->fate->give_up(last_joined_, cause); }
+
+void session::preempt() { job_->notices.stop_job(); }
+
+void session::report(finding sign) { job_->health->report(std::move(sign)); }
 
 term::term(std::shared_ptr<services> job, const tenure& place)
     : job_{std::move(job)},
@@ -44,6 +57,9 @@ term::term(std::shared_ptr<services> job, const tenure& place)
       number_{place.generation},
       mesh_{place.rank(), place.size, job_->setup.axes, job_->setup.overlays},
       steering_{std::make_unique<steering>(*job_, place)},
+      departures_{std::make_unique<departures>(*job_, place)},
+      integrity_{std::make_unique<integrity>(*job_, place, mesh_)},
+      clock_{std::make_unique<step_clock>(mesh_, job_->setup.health.straggler_factor)},
       watchdog_{std::make_unique<watchdog>(
           job_->setup, job_->control, place,
           watchdog::listeners{[this](const std::string& cause) { give_up(cause); },
@@ -78,6 +94,15 @@ void term::conclude_dump() {
 }
 
 bool term::is_stopping() const { return job_->is_stopping; }
+
+bool term::is_preempted() const { return job_->is_preempted; }
+
+void term::cross_check(const_view result) { integrity_->cross_check(result, step()); }
+
+bool term::blame_non_finite(position share, const std::function<bool(position)>& is_finite) {
+  const auto patience = timed_section("blaming a gradient", job_->setup.hang_timeout);
+  return integrity_->blame_non_finite(share, is_finite, step());
+}
 
 std::vector<std::int64_t> term::checkpoint_steps() {
   restored();
@@ -123,12 +148,18 @@ bootstrap term::rendezvous() {
 
 registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }
 
-registration term::section(const std::string& name, seconds limit) {
+registration term::timed_section(const std::string& name, seconds limit) {
   if (!is_finite(static_cast<float>(limit.count())) || limit <= seconds{0} ||
       limit > seconds{1e8}) {
     throw config_error{"the section '" + name +
                        "' needs a limit of more than 0 s and at most 1e8 s"};
   }
+  const auto patience = std::make_shared<registration>(section(name, limit));
+  return registration{
+      [patience, stop_timing = job_->sections.start_timing(name)] { stop_timing(); }};
+}
+
+registration term::section(const std::string& name, seconds limit) {
   return registration{
       [job = job_, entry = job_->sections.begin(name, limit)] { job->sections.end(entry); }};
 }
@@ -226,52 +257,49 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
        between_devices, [this] { await_replacements(); }, job_->checkpoints.newest()}};
   const auto source = rescue.run(initialise);
   job_->replacements_due.reset();
-  auto memory_use = job_->snapshot_times.begin(
-      members, whole, mesh_, rescue.is_anything_split(),
-      [&] { return take_inventory(members, job_->donations, job_->memory); });
+  is_anything_split_ = rescue.is_anything_split();
+  auto memory_use = job_->snapshot_times.begin(members, whole, mesh_, is_anything_split_, [&] {
+    return take_inventory(members, job_->donations, job_->memory);
+  });
   job_->last_state = state_ = &whole;
   job_->last_state_lives = whole.lifeline.watch();
   committed_ = step();
   job_->lag.begin_generation(step());
-  if (setup.checkpoint_every > 0 && !memory_use) job_->checkpoints.prepare(whole, mesh_);
+  job_->saves.begin_generation(step(), steering_->count_losses(source, step()));
+  integrity_->begin(step());
+  if (job_->saves.every() > 0 && !memory_use) job_->checkpoints.prepare(whole, mesh_);
   watchdog_->progress(setup.hang_timeout);
-
-  event news{"restore"};
-  news.fields["step"] = step();
-  news.fields["source"] = name_of(source);
-  news.fields["seconds"] = elapsed_since(begun).count();
-  news.fields["ranks"] = std::int64_t{mesh_.size()};
-  news.fields["wanted"] = std::int64_t{setup.ranks};
-  if (setup.peak_flops > 0) news.fields["peak_flops"] = setup.peak_flops;
-  record(std::move(news));
+  record_restore(source, elapsed_since(begun));
   if (memory_use) record(std::move(*memory_use));
   return source;
 }
 
-bool term::commit(const std::function<void()>& update, const step_report& report) {
+/// Its spans let a ledger do without the hosts' clocks.
+void term::record_restore(restored_from source, seconds took) {
+  const auto& setup = job_->setup;
+  event news{"restore"};
+  news.fields["step"] = step();
+  news.fields["source"] = name_of(source);
+  news.fields["seconds"] = took.count();
+  news.fields["seated_s"] = elapsed_since(seated_).count();
+  news.fields["ranks"] = std::int64_t{mesh_.size()};
+  news.fields["wanted"] = std::int64_t{setup.ranks};
+  if (setup.peak_flops > 0) news.fields["peak_flops"] = setup.peak_flops;
+  if (const auto last = std::exchange(job_->last_restore, {{number_, clock::now()}})) {
+    news.fields["previous"] = last->first;
+    news.fields["since_previous_s"] = elapsed_since(last->second).count();
+  }
+  record(std::move(news));
+  job_->sections.take_times();
+  *state_->data_wait = {};
+  clock_->start();
+}
+
+bool term::commit(const std::function<void()>& update, const step_report& report,
+                  std::optional<seconds> in_collectives) {
   auto& whole = restored();
   const version next{number_, whole.at.step + 1};
-  const auto every = job_->setup.checkpoint_every;
-  const bool save_is_due = every > 0 && next.step % every == 0;
-  blocked_ += time_taken([&] {
-    watchdog_->bound("a snapshot's copy", [&] { await_copies(); });
-    if (!job_->snapshot_times.must_wait_at(next.step) || job_->snapshots.is_secured()) return;
-    const auto patience = section("securing a snapshot", job_->setup.hang_timeout);
-    job_->snapshots.await_secured();
-  });
-  watchdog_->check();
-  if (*job_->abandoned_generation == number_) throw regroup{"the run has been rolled back"};
-
-  const step_vote flags{report.skip, save_is_due, job_->checkpoints.busy(),
-                        job_->checkpoints.has_failed(), steering_->proposal()};
-  auto mine = tally::of(mesh_.rank(), flags.text());
-  // Two passes over the state's memory behind one step would hold up the next.
-  const auto& snapshots = job_->snapshot_times;
-  const bool prepares = snapshots.is_on() && every > 0 && steps_made_ == 1;
-  const bool is_taken = (save_is_due || prepares) && every > 2 && snapshots.is_on();
-  mine.busy = snapshots.is_busy() || snapshots.is_early(next.step) ||
-              (is_taken && !snapshots.must_wait_at(next.step));
-  const auto votes = vote(round_kind::step, std::move(mine));
+  const auto votes = vote_on_step(report, in_collectives);
   auto agreed = step_vote::outcome(votes);
   const auto wish = steering_->accept(agreed, next.step);
   whole.invalidate();
@@ -279,29 +307,106 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   whole.remember_small_values();
   whole.confirm(next, number_);
   committed_ = next.step;
-  record_step(report, agreed.skip);
+  record_step(report, votes, agreed);
 
+  try {
+    integrity_->judge(votes.counts);
+  } catch (const regroup& problem) {
+    abandon(problem.what());  // The step counts, so it is the next call that throws.
+    return !agreed.skip;
+  }
+  const bool is_handed_over = wish || agreed.is_leaving;
   if (!votes.busy)
-    blocked_ += time_taken([&] { job_->snapshot_times.take(whole, wish.has_value()); });
-  if (auto lag = agreed.save ? job_->lag.note(next.step, agreed) : std::nullopt) {
+    blocked_ += time_taken([&] { job_->snapshot_times.take(whole, is_handed_over); });
+  save_as(agreed);
+  if (is_handed_over) try {
+      const auto patience = section("an order", 3 * job_->setup.hang_timeout + seconds{10});
+      if (wish) steering_->obey(*wish, next.step, !votes.busy);
+      if (agreed.is_leaving && !job_->is_stopping) see_off_leavers(!votes.busy);
+    } catch (const regroup& problem) {
+      abandon(problem.what());
+    }
+  return !agreed.skip;
+}
+
+tally term::vote_on_step(const step_report& report, std::optional<seconds> in_collectives) {
+  const auto next = step() + 1;
+  const auto& snapshots = job_->snapshot_times;
+  blocked_ += time_taken([&] {
+    watchdog_->bound("a snapshot's copy", [&] { await_copies(); });
+    if (!snapshots.must_wait_at(next) || job_->snapshots.is_secured()) return;
+    const auto patience = section("securing a snapshot", job_->setup.hang_timeout);
+    job_->snapshots.await_secured();
+  });
+  watchdog_->check();
+  if (*job_->abandoned_generation == number_) throw regroup{"the run has been rolled back"};
+
+  const bool save_is_due = job_->saves.is_due(next, is_coordinator());
+  const step_vote flags{report.skip,
+                        save_is_due,
+                        job_->checkpoints.busy(),
+                        job_->checkpoints.has_failed(),
+                        departures_->is_wanted(),
+                        steering_->proposal()};
+  auto mine = tally::of(mesh_.rank(), flags.text());
+  // Two passes over the state's memory behind one step would hold up the next.
+  const bool is_taken = (save_is_due || (steps_made_ == 1 && prepares_to_save())) &&
+                        job_->saves.every() > 2 && snapshots.is_on();
+  mine.busy = snapshots.is_busy() || snapshots.is_early(next) ||
+              (is_taken && !snapshots.must_wait_at(next));
+  mine.counts = counts_for(report, in_collectives);
+  auto votes = vote(round_kind::step, std::move(mine));
+  clock_->begin_step();
+  return votes;
+}
+
+histograms term::counts_for(const step_report& report, std::optional<seconds> in_collectives) {
+  auto counts = clock_->measure(
+      report, in_collectives,
+      {std::exchange(blocked_, {}), std::exchange(*state_->data_wait, {}) + report.data_wait,
+       job_->sections.take_times()});
+  counts.insert(integrity_->digests().begin(), integrity_->digests().end());
+  return counts;
+}
+
+/// With snapshots, a restore leaves that to the second step.
+bool term::prepares_to_save() const {
+  return job_->snapshot_times.is_on() && job_->saves.every() > 0;
+}
+
+void term::save_as(const step_vote& agreed) {
+  const auto& whole = *state_;
+  if (auto lag = agreed.save ? job_->lag.note(step(), agreed) : std::nullopt) {
     record(*std::move(lag));
   }
   if (agreed.save && agreed.writer_is_busy) {
-    record(
-        {"checkpoint", number_, {{"step", next.step}, {"status", "skipped"}, {"blocked_s", 0.0}}});
+    record({"checkpoint", number_, {{"step", step()}, {"status", "skipped"}, {"blocked_s", 0.0}}});
   } else if (agreed.save) {
-    blocked_ += time_taken([&] { job_->checkpoints.save(whole, mesh_, next); });
-    saved_step_ = next.step;
-  } else if (prepares) {
+    blocked_ += time_taken([&] { job_->checkpoints.save(whole, mesh_, whole.at); });
+    saved_step_ = step();
+  } else if (steps_made_ == 2 && prepares_to_save()) {
     job_->checkpoints.prepare(whole, mesh_);
   }
-  if (wish) try {
-      const auto patience = section("an order", job_->setup.hang_timeout + seconds{10});
-      steering_->obey(*wish, next.step, !votes.busy);
-    } catch (const regroup& problem) {
-      abandon(problem.what());  // The step counts, so it is the next call that throws.
-    }
-  return !agreed.skip;
+  const auto every = job_->setup.health.compare_every;
+  if (saved_step_ == step() || (every > 0 && step() % every == 0)) {
+    integrity_->compare_replicas(whole);
+  }
+}
+
+void term::see_off_leavers(bool has_snapshot) {
+  const auto secure_snapshot = [&] {
+    job_->snapshots.await_secured();
+    if (has_snapshot) return;
+    agree("");
+    job_->snapshot_times.take(*state_, true);
+    job_->snapshots.await_secured();
+  };
+  departures_->see_off(step(), {secure_snapshot, [&] { save_durably(true); }, is_anything_split_});
+  // The time is short, and the user's code after the loop comes before `finish`.
+  if (is_preempted() && saved_step_ != step()) {
+    job_->checkpoints.save(*state_, mesh_, state_->at);
+    saved_step_ = step();
+  }
 }
 
 /// A round that ends a step, and throws if the ranks' calls in it have differed.
@@ -345,9 +450,10 @@ void term::await_replacements() {
 void term::await_copies() noexcept {
   job_->checkpoints.await_copy();
   job_->snapshots.await_copy();
+  integrity_->await();
 }
 
-void term::record_step(const step_report& report, bool skipped) {
+void term::record_step(const step_report& report, const tally& votes, const step_vote& agreed) {
   // A generation's first step includes its start-up.
   const auto took = watchdog_->lap();
   if (++steps_made_ == 1) job_->salvager.track(*state_, mesh_, job_->snapshot_times.is_on());
@@ -359,10 +465,19 @@ void term::record_step(const step_report& report, bool skipped) {
   event news{"step", number_, {{"step", step()}}};
   if (report.loss) news.fields["loss"] = *report.loss;
   if (report.flops > 0) news.fields["flops"] = report.flops;
-  if (skipped) news.fields["status"] = "skipped";
-  if (blocked_ > seconds{1e-4}) news.fields["blocked_s"] = blocked_.count();
-  blocked_ = {};
+  if (agreed.skip) news.fields["status"] = "skipped";
+  if (votes.spares > 0) news.fields["spares"] = std::int64_t{votes.spares};
+  clock_->describe(votes.counts, mesh_.size(), news);
   record(std::move(news));
+
+  const bool begins_save = agreed.save && !agreed.writer_is_busy;
+  if (auto tuned = job_->saves.note(step(), took, agreed.writer_is_busy, begins_save)) {
+    record(*std::move(tuned));
+  }
+  const bool has_substitute =
+      std::ssize(votes.spare_hosts) > std::ranges::count(votes.spare_hosts, job_->setup.host);
+  if (auto slow = clock_->judge(votes.counts, has_substitute))
+    job_->health->report(*std::move(slow));
 }
 
 void term::record(event news) {
@@ -372,17 +487,27 @@ void term::record(event news) {
 
 void term::finish() {
   watchdog_->check();
-  vote(round_kind::exchange, tally::of(mesh_.rank(), ""));
+  const bool saves = job_->setup.checkpoint_at_finish || is_stopping();
+  const auto& whole = restored();
+  if (saves) integrity_->compare_replicas(whole);
+  watchdog_->bound("a digest", [&] { integrity_->await(); });
+  auto mine = tally::of(mesh_.rank(), "");
+  mine.counts = counts_for({}, std::nullopt);
+  const auto counts = vote(round_kind::exchange, mine).counts;
   // Each wait for a write has a deadline of its own.
   const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
-  const auto blocked = time_taken([&] { save_final_step(); });
+  integrity_->judge(counts);
+  const auto blocked = time_taken([&] { save_durably(saves); });
   steering_->conclude();
-  event news{"finish", number_, {{"step", step()}, {"blocked_s", blocked.count()}}};
-  if (is_stopping()) news.fields["status"] = "stopped";
+  event news{"finish", number_, {{"step", step()}}};
+  clock_->describe(counts, mesh_.size(), news);
+  news.fields["blocked_s"] = news.number("blocked_s") + blocked.count();
+  if (is_stopping()) news.fields["status"] = is_preempted() ? "preempted" : "stopped";
   record(std::move(news));
   job_->events->flush();
   job_->control.round(number_, round_kind::finish, tally::of(mesh_.rank(), "finish"));
   job_->control.await_finish();
+  job_->has_finished = !is_preempted();
   job_->memory.discard();
 }
 
@@ -396,7 +521,7 @@ tally term::agree(const std::string& answer) {
 }
 
 /// Also waits for a periodic save that is still being written.
-void term::save_final_step() {
+void term::save_durably(bool is_needed) {
   auto& whole = restored();
   const auto failure_of_any_write = [&] {
     try {
@@ -416,7 +541,7 @@ void term::save_final_step() {
   };
 
   auto failure = failure_of_any_write();
-  if (!(job_->setup.checkpoint_at_finish || is_stopping()) || is_durable()) return;
+  if (!is_needed || is_durable()) return;
   if (saved_step_ != whole.at.step) {
     job_->checkpoints.save(whole, mesh_, {number_, whole.at.step});
     failure = failure_of_any_write();

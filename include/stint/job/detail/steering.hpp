@@ -10,13 +10,16 @@
 
 #include <stint/elastic/detail/assembly.hpp>
 #include <stint/elastic/detail/step_vote.hpp>
+#include <stint/elastic/restored.hpp>
 #include <stint/job/detail/services.hpp>
 
 namespace stint::detail {
 
-/// What each member knows of earlier orders. Only the coordinator's has more than `is_stopping`.
+/// What each member knows of earlier orders. Only the coordinator's has `past` and `book`.
 struct standing_orders {
   bool is_stopping = false;
+  bool is_preempted = false;
+  soundness sound{};
   std::optional<history> past{};
   std::vector<std::string> book{};
 };
@@ -24,11 +27,14 @@ struct standing_orders {
 template <class Io>
 void fields(Io io, standing_orders& known) {
   io("is_stopping", known.is_stopping);
+  io("is_preempted", known.is_preempted);
+  io("replicas", known.sound.replicas);
+  io("arithmetic", known.sound.arithmetic);
   io("past", known.past);
   io("book", known.book);
 }
 
-/// Carries out orders in one generation. All of its calls are collective.
+/// Carries out orders in one generation. Its calls are collective.
 ///
 /// An order rides on the commit vote of the member that it was handed to. That member, its
 /// *bearer*, does what needs a store, and tells the rest.
@@ -42,19 +48,36 @@ class steering {
   void catch_up(state_contents& whole) {
     job_->desk.reopen();
     whole_ = &whole;
-    standing_orders mine{job_->is_stopping};
+    standing_orders mine{job_->is_stopping, job_->is_preempted, job_->sound};
     if (members_.place().is_coordinator()) look_up(mine);
+    const auto quarantine = order_book::quarantine_of(job_->setup.node);
     bool is_quarantined = false;
     for (const auto& text : members_.agree(pack(mine)).distinct()) {
       const auto theirs = unpack<standing_orders>(text);
       job_->is_stopping = job_->is_stopping || theirs.is_stopping;
+      job_->is_preempted = job_->is_preempted || theirs.is_preempted;
+      job_->sound = {std::max(job_->sound.replicas, theirs.sound.replicas),
+                     std::max(job_->sound.arithmetic, theirs.sound.arithmetic)};
       if (theirs.past) job_->past = theirs.past;
-      is_quarantined =
-          is_quarantined || std::ranges::count(theirs.book, order_book::quarantine_of(host())) > 0;
+      is_quarantined = is_quarantined || std::ranges::count(theirs.book, quarantine) > 0;
     }
     if (is_quarantined) leave();
     if (whole.confirmed_in > 0 && job_->past->abandons(whole.at)) whole.invalidate();
     *whole.skipped_samples = job_->past->skipped_in(generation());
+  }
+
+  /// After a restore: how often the run has had to repeat steps since a checkpoint. Only a
+  /// coordinator that tunes the interval asks.
+  int count_losses(restored_from source, std::int64_t step) const try {
+    if (!job_->setup.tune_checkpoints || !members_.place().is_coordinator()) return 0;
+    const bool is_stored =
+        source == restored_from::checkpoint || source == restored_from::initial_values;
+    if (is_stored && last_logged_step(job_->run).value_or(version{}).step > step) {
+      job_->book.note_loss(generation());
+    }
+    return job_->book.losses();
+  } catch (const storage_error&) {
+    return 0;
   }
 
   /// For this rank's vote.
@@ -92,6 +115,9 @@ class steering {
 
   /// At the finish, once all writes have ended.
   void conclude() {
+    if (job_->is_preempted && members_.place().is_coordinator()) {
+      asking_store([&] { job_->book.note_preemption(generation()); });
+    }
     if (!saving_ || !job_->desk.knows(saving_->first)) return;
     const auto saved = asking_store([&] { return list_checkpoints(job_->checkpoint_store); });
     const version ordered{generation(), saving_->second};
@@ -141,9 +167,31 @@ class steering {
     into.is_stopping =
         into.is_stopping || std::ranges::count(into.book, order_book::stop_of(launch())) > 0;
     into.past = job_->past;
-    if (into.past && std::ranges::count(into.book, order_book::rollback_after(*into.past)) == 0)
-      return;
-    into.past = asking_store([&] { return history::of(job_->checkpoint_store); });
+    if (!into.past || std::ranges::count(into.book, order_book::rollback_after(*into.past)) > 0) {
+      into.past = asking_store([&] { return history::of(job_->checkpoint_store); });
+    }
+    if (const auto damage = order_book::damage_in(into.book, *into.past)) {
+      asking_store([&] { undo(*damage, *into.past); });
+    }
+  }
+
+  void undo(order_book::damage found, history& past) const {
+    const auto& store = job_->checkpoint_store;
+    const auto saved = lineage_of(live_checkpoints(store, past));
+    version target;
+    for (const auto at : saved) {
+      if (at.step <= found.last_good_step) target = at;
+    }
+    if (target == version{} && std::ssize(saved) >= job_->setup.keep_checkpoints) {
+      throw no_progress{fmt::format(
+          "the state was corrupted after step {}, and no checkpoint that old has been kept; "
+          "`stint rollback` goes on from a later one",
+          found.last_good_step)};
+    }
+    const auto skipped = past.skipped_in(std::max<std::int64_t>(target.generation, 1));
+    job_->book.record_rollback(store, past, {generation() - 1, target, skipped});
+    job_->events->record(
+        command_event("rollback", {.by = "the check for corruption"}, generation(), target.step));
   }
 
   /// Each host's launcher has an id of its own, and any of them may bring the next coordinator.
@@ -188,11 +236,11 @@ class steering {
   void evict(const order& wish, std::int64_t step) {
     job_->snapshots.await_secured();
     const bool leaves = wish.host == host();
-    const bool does_any_stay = members_.agree(leaves ? "" : "stays").answers.contains("stays");
+    auto nodes = members_.agree(leaves ? job_->setup.node : "").distinct();
     const auto refusal = end_after("evict", wish, step, [&] {
-      if (!does_any_stay)
+      if (!nodes.front().empty())
         throw config_error{"all ranks are on " + wish.host + "; stop the job instead"};
-      job_->book.quarantine(wish.host);
+      job_->book.quarantine(nodes.size() > 1 ? nodes.back() : wish.host);
     });
     if (refusal.empty() && leaves) leave();
   }
@@ -226,11 +274,7 @@ class steering {
     [[maybe_unused]] const upgrade must_fit{stored, whole_->blocks, &whole_->names, allowed};
   }
 
-  [[noreturn]] void leave() const {
-    const std::string cause = "its host has been evicted";
-    job_->fate->give_up(generation(), cause);
-    throw fatal_error{cause};
-  }
+  [[noreturn]] void leave() const { job_->fate->leave(generation(), "its host has been evicted"); }
 
   services* job_;
   assembly members_;

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/subprocess.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/launch/detail/error_relay.hpp>
 
@@ -29,20 +29,18 @@ struct child_exit {
 /// this object is destroyed, and when this process dies, even by SIGKILL.
 class child {
  public:
-  child(std::vector<std::string> command, environment variables) {
+  child(const std::vector<std::string>& command, environment variables) {
     auto [errors_here, errors_there] = socket_pair();
-    auto [tether_there, tether_here] = pipe();
-    auto [exec_result, exec_failure] = pipe();
+    auto [tether_there, tether_here] = make_pipe();
+    auto [exec_result, exec_failure] = make_pipe();
     variables.set("STINT_ERROR_FD", std::to_string(errors_there.get()));
-    auto [relayed, standard_error] = pipe();
+    auto [relayed, standard_error] = make_pipe();
     relay_.emplace(std::move(relayed));
     variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(relay_->tail()));
-    std::vector<std::string> assignments;
-    for (const auto& [name, value] : variables.variables()) {
-      assignments.emplace_back(name).append("=").append(value);
-    }
-    const auto arguments = pointers_to(command);
-    const auto assigned = pointers_to(assignments);
+    exec_list words{command};
+    exec_list assignments{variables};
+    const auto arguments = words.pointers();
+    const auto assigned = assignments.pointers();
 
     const pid_t parent = ::getpid();
     pid_ = ::fork();
@@ -91,26 +89,12 @@ class child {
   }
 
  private:
-  static std::array<unique_fd, 2> pipe() {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw error{"cannot make a pipe: " + errno_text()};
-    return {unique_fd{ends[0]}, unique_fd{ends[1]}};
-  }
-
   static std::array<unique_fd, 2> socket_pair() {
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw error{"cannot make a socket: " + errno_text()};
     }
     return {unique_fd{ends[0]}, unique_fd{ends[1]}};
-  }
-
-  static std::vector<char*> pointers_to(std::vector<std::string>& texts) {
-    std::vector<char*> pointers;
-    pointers.reserve(texts.size() + 1);
-    for (auto& each : texts) pointers.push_back(each.data());
-    pointers.push_back(nullptr);
-    return pointers;
   }
 
   /// Runs between fork and exec. The death signal reaches only this process, so a pipe covers its
@@ -123,6 +107,7 @@ class child {
     ::fcntl(tether, F_SETSIG, SIGKILL);
     ::fcntl(tether, F_SETFL, O_ASYNC);
     ::fcntl(tether, F_SETFD, 0);
+    std::signal(SIGINT, SIG_DFL);  // A shell ignores it in the background, and it ends the job.
     sigset_t none;
     sigemptyset(&none);
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);

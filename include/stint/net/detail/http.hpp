@@ -146,7 +146,7 @@ class http_client {
       const std::string_view method{name};
       set(CURLOPT_HTTPGET, 1L);
       if (method == "HEAD") set(CURLOPT_NOBODY, 1L);
-      if (method == "POST" || method == "PUT") {
+      if (method == "POST" || method == "PUT" || method == "PATCH") {
         set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
         set(CURLOPT_POSTFIELDS, body.empty() ? "" : body.data());
       }

@@ -6,15 +6,19 @@
 
 #include <stint/topology/detail/shared_library.hpp>
 
-// The part of NVML's binary interface that discovery uses, so that building needs no CUDA.
+// The part of NVML's binary interface that stint uses, so that building needs no CUDA.
 namespace stint::detail::nvml {
 
 using device = struct opaque_device*;
+using event_set = struct opaque_event_set*;
 using status = int;
 
 inline constexpr status success = 0;
 inline constexpr status not_supported = 3;
 inline constexpr status function_not_found = 13;
+inline constexpr status gpu_is_lost = 15;
+inline constexpr status reset_required = 16;
+inline constexpr std::uint64_t xid_event = 8;
 inline constexpr unsigned fabric_not_supported = 0;
 inline constexpr unsigned fabric_completed = 3;
 
@@ -58,6 +62,12 @@ struct platform_info {
   std::uint8_t slot, tray, host, peer_type, module;
 };
 
+struct event_data {
+  device source;
+  std::uint64_t type, xid;
+  unsigned gpu_instance, compute_instance;
+};
+
 static_assert(sizeof(pci_info) == 68 && sizeof(fabric_info) == 40 && sizeof(platform_info) == 44);
 
 /// A call that an old driver lacks answers `function_not_found`.
@@ -91,6 +101,15 @@ struct library {
   call<device, platform_info*> platform = file.find("nvmlDeviceGetPlatformInfo");
   call<device, unsigned*> module = file.find("nvmlDeviceGetModuleId");
   call<device, unsigned*> c2c = file.find("nvmlDeviceGetC2cModeInfoV");
+  call<const char*, device*> handle_of_uuid = file.find("nvmlDeviceGetHandleByUUID");
+  call<device, int, int, std::uint64_t*> ecc_errors = file.find("nvmlDeviceGetTotalEccErrors");
+  call<device, unsigned*, unsigned*, unsigned*, unsigned*> remapped_rows =
+      file.find("nvmlDeviceGetRemappedRows");
+  call<device, std::uint64_t*> slowdowns = file.find("nvmlDeviceGetCurrentClocksEventReasons");
+  call<event_set*> make_events = file.find("nvmlEventSetCreate");
+  call<device, std::uint64_t, event_set> watch = file.find("nvmlDeviceRegisterEvents");
+  call<event_set, event_data*, unsigned> next_event = file.find("nvmlEventSetWait_v2");
+  call<event_set> free_events = file.find("nvmlEventSetFree");
 
   std::string text_of(status code) const {
     const char* (*const explain)(status) = file.find("nvmlErrorString");

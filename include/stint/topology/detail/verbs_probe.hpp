@@ -2,7 +2,6 @@
 
 #include <endian.h>
 #include <fmt/core.h>
-#include <infiniband/verbs.h>
 
 #include <cstring>
 #include <filesystem>
@@ -13,7 +12,7 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/shared_library.hpp>
+#include <stint/topology/detail/verbs_library.hpp>
 
 namespace stint::detail {
 
@@ -43,18 +42,16 @@ inline std::string pci_address_above(const std::string& device_folder) {
 class verbs_probe {
  public:
   static void add_to(topology::host& host) {
-    verbs_probe verbs{host};
-    if (!verbs.library_) return verbs.note(verbs.library_.problem());
-    if (!verbs.list_ || !verbs.free_list_ || !verbs.open_ || !verbs.close_ ||
-        !verbs.query_device_ || !verbs.query_port_ || !verbs.query_gid_) {
-      return verbs.note("the library lacks functions of rdma-core");
-    }
-    auto** devices = verbs.list_(nullptr);
+    verbs_probe probe{host};
+    const auto& verbs = probe.verbs_;
+    if (!verbs.file) return probe.note(verbs.file.problem());
+    if (!verbs.is_complete()) return probe.note("the library lacks functions of rdma-core");
+    auto** devices = verbs.list(nullptr);
     if (devices == nullptr) {
-      return verbs.note(errno == ENOSYS ? "the kernel has no RDMA support loaded" : errno_text());
+      return probe.note(errno == ENOSYS ? "the kernel has no RDMA support loaded" : errno_text());
     }
-    const scope_exit release{[&] { verbs.free_list_(devices); }};
-    for (auto** each = devices; *each != nullptr; ++each) verbs.add_device(**each);
+    const scope_exit release{[&] { verbs.free_list(devices); }};
+    for (auto** each = devices; *each != nullptr; ++each) probe.add_device(**each);
   }
 
  private:
@@ -64,14 +61,14 @@ class verbs_probe {
 
   void add_device(ibv_device& device) {
     const std::string name = device.name;
-    auto* context = open_(&device);
+    auto* context = verbs_.open(&device);
     if (context == nullptr) {
       const auto cause = errno_text();
       return note(fmt::format("cannot open {}: {}", name, cause));
     }
-    const scope_exit release{[&] { close_(context); }};
+    const scope_exit release{[&] { verbs_.close(context); }};
     ibv_device_attr adapter{};
-    if (const int status = query_device_(context, &adapter); status != 0) {
+    if (const int status = verbs_.query_device(context, &adapter); status != 0) {
       return note(fmt::format("cannot query {}: {}", name, errno_text(status)));
     }
     const auto place = take_place(pci_address_above(device.ibdev_path));
@@ -101,7 +98,7 @@ class verbs_probe {
     const auto number = static_cast<std::uint8_t>(nic.port);
     ibv_port_attr port;
     std::memset(&port, 0, sizeof port);
-    if (const int status = query_port_(&context, number, &port); status != 0) {
+    if (const int status = verbs_.query_port(&context, number, &port); status != 0) {
       return note(fmt::format("cannot query {}:{}: {}", nic.name, nic.port, errno_text(status)));
     }
     if (constexpr unsigned amazon = 0x1d0f; adapter.vendor_id == amazon) {
@@ -114,21 +111,15 @@ class verbs_probe {
     nic.is_active = port.state == IBV_PORT_ACTIVE;
     // A port that is down reports a default.
     if (*nic.is_active) nic.gbit_per_s = rate_of_port(context.device->ibdev_path, nic.port);
-    if (ibv_gid gid{}; query_gid_(&context, number, 0, &gid) == 0 && gid.global.interface_id != 0) {
+    if (ibv_gid gid{};
+        verbs_.query_gid(&context, number, 0, &gid) == 0 && gid.global.interface_id != 0) {
       nic.guid = fmt::format("{:016x}", be64toh(gid.global.interface_id));
     }
   }
 
   topology::host* host_;
   std::ptrdiff_t from_pci_ = std::ssize(host_->nics);  ///< These come first in the list.
-  shared_library library_{"libibverbs.so.1"};
-  decltype(&ibv_get_device_list) list_ = library_.find("ibv_get_device_list");
-  decltype(&ibv_free_device_list) free_list_ = library_.find("ibv_free_device_list");
-  decltype(&ibv_open_device) open_ = library_.find("ibv_open_device");
-  decltype(&ibv_close_device) close_ = library_.find("ibv_close_device");
-  decltype(&ibv_query_device) query_device_ = library_.find("ibv_query_device");
-  decltype(&ibv_query_gid) query_gid_ = library_.find("ibv_query_gid");
-  int (*query_port_)(ibv_context*, std::uint8_t, ibv_port_attr*) = library_.find("ibv_query_port");
+  verbs_library verbs_;
 };
 
 }  // namespace stint::detail

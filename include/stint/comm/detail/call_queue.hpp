@@ -1,0 +1,89 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <utility>
+
+#include <stint/core/error.hpp>
+
+namespace stint::detail {
+
+/// Runs a communicator's calls in the order that they were made, on whichever stream's thread each
+/// was queued, and keeps the first failure.
+class call_queue {
+ public:
+  /// `on_failure` is called at a failure, and again once the call that was running has returned.
+  explicit call_queue(std::function<void(bool is_idle)> on_failure = {})
+      : on_failure_{std::move(on_failure)} {}
+
+  std::uint64_t take_ticket() {
+    const std::scoped_lock lock{mutex_};
+    return issued_++;
+  }
+
+  void perform(std::uint64_t ticket, const std::function<void()>& action) noexcept {
+    std::unique_lock lock{mutex_};
+    changed_.wait(lock, [&] { return failure_ || completed_ == ticket; });
+    if (failure_) return;
+    running_ = true;
+    lock.unlock();
+    std::exception_ptr problem;
+    try {
+      action();
+    } catch (...) {
+      problem = std::current_exception();
+    }
+    lock.lock();
+    running_ = false;
+    ++completed_;
+    if (problem || failure_) fail(problem);
+    changed_.notify_all();
+  }
+
+  /// Returns once no call uses, or will use, the caller's buffers.
+  std::exception_ptr settle() noexcept {
+    std::unique_lock lock{mutex_};
+    changed_.wait(lock, [&] { return !running_ && (failure_ || completed_ == issued_); });
+    return failure_;
+  }
+
+  bool is_busy() {
+    const std::scoped_lock lock{mutex_};
+    return !failure_ && completed_ != issued_;
+  }
+
+  void abort() noexcept {
+    const std::scoped_lock lock{mutex_};
+    fail(std::make_exception_ptr(regroup{aborted}));
+    changed_.notify_all();
+  }
+
+  /// For the call that is running.
+  void throw_if_aborted() const {
+    if (failed_) throw regroup{aborted};
+  }
+
+ private:
+  static constexpr const char* aborted = "the communicator was aborted";
+
+  void fail(const std::exception_ptr& problem) {
+    if (!failure_) failure_ = problem;
+    failed_ = true;
+    if (on_failure_) on_failure_(!running_);
+  }
+
+  std::function<void(bool)> on_failure_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::uint64_t issued_ = 0;
+  std::uint64_t completed_ = 0;
+  bool running_ = false;
+  std::exception_ptr failure_;
+  std::atomic<bool> failed_ = false;
+};
+
+}  // namespace stint::detail

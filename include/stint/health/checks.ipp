@@ -1,0 +1,86 @@
+#include <fmt/core.h>
+
+#include <functional>
+
+#include <stint/core/detail/subprocess.hpp>
+#include <stint/health/checks.hpp>
+#include <stint/health/detail/gpu_checks.hpp>
+#include <stint/health/detail/gpu_load.hpp>
+#include <stint/health/detail/host_checks.hpp>
+#include <stint/health/detail/kernel_log.hpp>
+#include <stint/health/detail/port_checks.hpp>
+#include <stint/health/detail/rdma_write.hpp>
+#include <stint/topology/discovery.hpp>
+
+namespace stint {
+namespace detail {
+
+inline void check_kernel_log(check_result& result, const std::string& path) {
+  kernel_log log{path};
+  if (!log.problem().empty()) return result.note(check_status::skipped, log.problem());
+  const auto found = findings_in_kernel_log(log.recent_lines(std::chrono::hours{1}), {});
+  if (found.empty()) result.note(check_status::pass, "no Xid in " + path);
+  for (const auto& each : found) result.note(status_of(each), each.evidence);
+}
+
+inline void check_dcgm(check_result& result) {
+  const auto run = run_program({"dcgmi", "diag", "-r", "1"}, std::chrono::minutes{5});
+  if (!run.was_found) return result.note(check_status::skipped, "dcgmi is not installed");
+  if (run.output.find("host engine") != std::string::npos && !run.failure.empty()) {
+    return result.note(check_status::skipped, "dcgmi cannot reach its host engine");
+  }
+  for (auto line : separated_by('\n', run.output)) {
+    if (line.find("| Fail") == std::string::npos) continue;
+    const auto cells = separated_by('|', line);
+    result.note(check_status::fail,
+                cells.at(1) + ": " + cells.at(std::min<std::size_t>(2, cells.size() - 1)));
+  }
+  if (!run.failure.empty()) result.note(check_status::fail, run.failure);
+  if (result.detail.empty()) result.note(check_status::pass, "level 1");
+}
+
+std::vector<check_result> examine(const patient& whom, const check_options& setup) {
+  const expectations wanted{setup.expect};
+  const bool is_full = setup.depth == check_depth::full;
+  std::vector<check_result> results;
+  if (setup.depth == check_depth::none) return results;
+  const auto run = [&](const char* name, const std::function<void(check_result&)>& check) {
+    auto& result = results.emplace_back(check_result{name});
+    try {
+      check(result);
+    } catch (const error& problem) {
+      result.note(check_status::fail, problem.what());
+    }
+  };
+  run("cpu_gemm", [&](auto& result) { check_cpu_gemm(result, is_full, wanted); });
+  run("host_memory", [&](auto& result) { check_host_memory(result, is_full, wanted); });
+  if (whom.uses_gpus) {
+    run("gpu_state", [&](auto& result) { check_gpu_state(result, whom, wanted); });
+    run("nvlink", [&](auto& result) { check_nvlink(result, whom, wanted); });
+    const gpu_load load{whom, is_full, wanted};
+    run("gpu_gemm", [&](auto& result) { load.check_gemm(result); });
+    run("gpu_bandwidth", [&](auto& result) { load.check_bandwidth(result); });
+  }
+  const auto ports = read_ports(setup.infiniband_sysfs);
+  run("rdma_ports", [&](auto& result) { check_ports(result, ports, wanted); });
+  run("rdma_counters", [&](auto& result) { check_port_counters(result, ports); });
+  run("partition_keys", [&](auto& result) { check_partition_keys(result, ports, wanted); });
+  if (!is_full) return results;
+  run("rdma_write", [&](auto& result) { check_rdma_write(result, whom.nics); });
+  if (!whom.speaks_for_host) return results;
+  run("kernel_log", [&](auto& result) { check_kernel_log(result, setup.kernel_log); });
+  run("dcgm", check_dcgm);
+  run("storage", [&](auto& result) { check_storage(result, whom.storage, wanted); });
+  return results;
+}
+
+}  // namespace detail
+
+std::vector<check_result> check_host(const check_options& setup,
+                                     const std::optional<any_store>& storage) {
+  const auto machine = topology::discover();
+  return detail::examine(
+      {.machine = machine, .gpus = machine.gpus, .nics = machine.nics, .storage = storage}, setup);
+}
+
+}  // namespace stint

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <stint/core/error.hpp>
+#include <stint/core/half.hpp>
+#include <stint/health/checks.hpp>
+#include <stint/topology/detail/separated.hpp>
+
+namespace stint::detail {
+
+inline check_status status_of(const finding& sign) {
+  return sign.advice == remedy::evict ? check_status::fail : check_status::warn;
+}
+
+/// The least that the user wants of a host. A rate or a count fails only against one of these,
+/// since only the user knows which ports are cabled and which GPUs are granted.
+class expectations {
+ public:
+  explicit expectations(const std::string& text) {
+    constexpr std::array names{"gpus",      "nvlinks",    "ports",        "port_gbit",
+                               "pkey",      "cpu_gflops", "gpu_tflops",   "memory_gbyte",
+                               "hbm_gbyte", "copy_gbyte", "storage_mbyte"};
+    for (const auto& item : separated_by(',', text)) {
+      if (item.empty()) continue;
+      const auto pair = separated_by('=', item);
+      if (std::ranges::count(names, pair[0]) == 0) {
+        std::string known;
+        for (const auto* each : names) known += (known.empty() ? "" : ", ") + std::string{each};
+        throw config_error{
+            fmt::format("nothing is known of '{}'; one can expect {}", pair[0], known)};
+      }
+      const auto value = pair.size() == 2 ? number_in(pair[1]) : std::nullopt;
+      if (!value) throw config_error{"the expectation '" + item + "' does not read NAME=NUMBER"};
+      least_[pair[0]] = *value;
+    }
+  }
+
+  std::optional<double> of(const std::string& name) const {
+    const auto found = least_.find(name);
+    return found != least_.end() ? std::optional{found->second} : std::nullopt;
+  }
+
+  /// Notes `text` as a pass, or as a failure if `value` is too little.
+  void judge(check_result& result, const std::string& name, double value,
+             const std::string& text) const {
+    if (value >= of(name).value_or(0)) return result.note(check_status::pass, text);
+    result.note(check_status::fail,
+                fmt::format("{}, but {}={:g} is expected", text, name, *of(name)));
+  }
+
+ private:
+  static std::optional<double> number_in(const std::string& text) {
+    const auto* end = text.data() + text.size();
+    double value = 0;
+    const auto parsed = text.starts_with("0x")
+                            ? std::from_chars(text.data() + 2, end, value, std::chars_format::hex)
+                            : std::from_chars(text.data(), end, value);
+    const bool is_whole = parsed.ec == std::errc{} && parsed.ptr == end;
+    return is_whole && is_finite(static_cast<float>(value)) && value >= 0 ? std::optional{value}
+                                                                          : std::nullopt;
+  }
+
+  std::map<std::string, double> least_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/health/checks.hpp>
+#include <stint/health/detail/gpu_sensor.hpp>
+#include <stint/health/detail/host_resources.hpp>
+#include <stint/health/detail/kernel_log.hpp>
+#include <stint/health/detail/rdma_events.hpp>
+#include <stint/health/detail/rdma_ports.hpp>
+
+namespace stint::detail {
+
+/// The passive checks of one process. What happened before it began does not count.
+class monitor {
+ public:
+  monitor(const patient& whom, const check_options& setup, std::vector<std::string> folders)
+      : log_{setup.kernel_log},
+        interest_{whom.gpus.empty() ? "" : whom.gpus[0].pci.address, whom.speaks_for_host} {
+    log_.skip_to_end();
+    for (const auto& each : whom.gpus) gpus_.emplace_back(each, !log_.problem().empty()).news();
+    std::vector<std::string> devices;
+    for (const auto& each : whom.nics) {
+      using enum topology::link_layer;
+      if (each.layer != infiniband && each.layer != roce && each.layer != efa) continue;
+      devices.push_back(each.name);
+      adapters_.emplace_back(each.name);
+    }
+    if (!devices.empty() || whom.speaks_for_host) ports_.emplace(setup.infiniband_sysfs, devices);
+    if (whom.speaks_for_host) resources_.emplace(std::move(folders));
+  }
+
+  /// It can block for as long as a driver or a file system does.
+  std::vector<finding> news() {
+    auto found = findings_in_kernel_log(log_.new_lines(), interest_);
+    const auto ask = [&](auto& source) {
+      for (auto& each : source.news()) found.push_back(std::move(each));
+    };
+    for (auto& each : gpus_) ask(each);
+    for (auto& each : adapters_) ask(each);
+    if (ports_) ask(*ports_);
+    if (resources_) ask(*resources_);
+    return found;
+  }
+
+ private:
+  kernel_log log_;
+  log_interest interest_;
+  std::list<gpu_sensor> gpus_;
+  std::list<rdma_events> adapters_;
+  std::optional<port_watch> ports_;
+  std::optional<resource_watch> resources_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include <stint/health/checks.hpp>
+
+namespace stint::detail {
+
+/// Who is paired with whom, and what follows from the outcomes.
+class pair_results {
+ public:
+  /// Each rank's host and domain, with a line break between them.
+  explicit pair_results(const std::vector<std::string>& places) {
+    for (const auto& each : places) {
+      const auto split = each.find('\n');
+      ranks_.push_back({each.substr(0, split), each.substr(split + 1)});
+    }
+  }
+
+  int rounds() const { return size() < 2 ? 0 : std::min(3, circle()); }
+
+  /// As in a round-robin tournament. `size()` means that it sits the round out.
+  int partner_of(int rank, int round) const {
+    const int sum = round * circle() / rounds();
+    const int single = sum * (circle() + 1) / 2 % circle();  // Half the sum, around the circle.
+    if (rank == circle()) return single;
+    return rank == single ? circle() : (sum + circle() - rank) % circle();
+  }
+
+  /// Each rank's bytes a second, or `!` and what went wrong.
+  void add(int round, const std::vector<std::string>& outcomes) {
+    for (int rank = 0; rank < size(); ++rank) {
+      const int partner = partner_of(rank, round);
+      if (partner < rank || partner >= size()) continue;
+      pair tried{rank, partner, distance(rank, partner)};
+      for (const int end : {rank, partner}) {
+        const auto& text = outcomes.at(static_cast<std::size_t>(end));
+        if (text.starts_with('!') && tried.failure.empty()) tried.failure = text.substr(1);
+        tried.rate = std::max(tried.rate, std::strtod(text.c_str(), nullptr));
+      }
+      pairs_.push_back(tried);
+    }
+  }
+
+  check_result verdict_on(int rank) const {
+    check_result result{"pairs"};
+    for (const auto& each : pairs_) {
+      if (each.low != rank && each.high != rank) continue;
+      const int other = each.low + each.high - rank;
+      auto text = "with " + at(other).host + " (rank " + std::to_string(other) + ") " +
+                  (each.failure.empty() ? megabytes(each.rate) : each.failure);
+      if (!is_bad(each)) {
+        result.note(check_status::pass, text);
+      } else if (is_culprit(rank) || is_culprit(other)) {
+        result.note(is_culprit(rank) ? check_status::fail : check_status::pass,
+                    text + (is_culprit(rank) ? "" : ", for which that rank is to blame"));
+      } else {
+        result.note(check_status::warn, text + ", so the link between the two is bad");
+      }
+    }
+    if (result.detail.empty()) result.detail = "there is no other rank";
+    return result;
+  }
+
+ private:
+  struct place {
+    std::string host;
+    std::string domain;
+  };
+
+  struct pair {
+    int low;
+    int high;
+    int distance;
+    double rate = 0;
+    std::string failure{};
+  };
+
+  int size() const { return static_cast<int>(ranks_.size()); }
+  /// An odd number of seats. With an even number of ranks, the last stands in the middle.
+  int circle() const { return size() - 1 + size() % 2; }
+  const place& at(int rank) const { return ranks_.at(static_cast<std::size_t>(rank)); }
+
+  static std::string megabytes(double rate) {
+    return std::to_string(static_cast<long long>(rate / 1e6)) + " MB/s";
+  }
+
+  int distance(int a, int b) const {
+    if (at(a).host == at(b).host) return 0;
+    return !at(a).domain.empty() && at(a).domain == at(b).domain ? 1 : 2;
+  }
+
+  /// Against the upper quartile of the pairs that are as far apart.
+  bool is_bad(const pair& tried) const {
+    std::vector<double> rates;
+    for (const auto& each : pairs_) {
+      if (each.distance == tried.distance) rates.push_back(each.rate);
+    }
+    std::ranges::sort(rates);
+    return !tried.failure.empty() || tried.rate < rates[rates.size() * 3 / 4] / 5;
+  }
+
+  /// All of its pairs with other hosts are bad, and some pair of others is not.
+  bool is_culprit(int rank) const {
+    int bad = 0;
+    for (const auto& each : pairs_) {
+      if ((each.low != rank && each.high != rank) || each.distance == 0) continue;
+      if (!is_bad(each)) return false;
+      ++bad;
+    }
+    return bad >= 2 && std::ranges::any_of(pairs_, [&](const pair& each) {
+             return each.distance > 0 && !is_bad(each);
+           });
+  }
+
+  std::vector<place> ranks_;
+  std::vector<pair> pairs_;
+};
+
+}  // namespace stint::detail

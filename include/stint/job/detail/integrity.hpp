@@ -1,0 +1,184 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/assembly.hpp>
+#include <stint/health/detail/digests.hpp>
+#include <stint/job/detail/services.hpp>
+#include <stint/job/detail/step_clock.hpp>
+
+namespace stint::detail {
+
+/// Finds silent corruption in one generation. Digests ride on the commit vote, where each rank sees
+/// whether any differ, and whether it is the odd one out.
+class integrity {
+ public:
+  integrity(services& job, const tenure& place, const mesh& ranks)
+      : job_{&job}, members_{job.control, place}, ranks_{&ranks} {}
+
+  /// After a restore, of which the newcomers know nothing else.
+  void begin(std::int64_t step) const {
+    for (auto* each : {&job_->sound.replicas, &job_->sound.arithmetic}) {
+      *each = *each < 0 ? step : std::min(*each, step);
+    }
+  }
+
+  /// In the background. The state is read-only until `await`.
+  void compare_replicas(const state_contents& whole) {
+    if (!job_->setup.health.compare_replicas) return;
+    auto parts = replicated_parts(whole.blocks, *ranks_);
+    await();
+    if (parts.empty() || compared_ == whole.at.step) return;
+    std::erase_if(mine_, [](const auto& each) { return each.first.starts_with(replicas); });
+    compared_ = whole.at.step;
+    const auto result = std::make_shared<std::promise<histograms>>();
+    pending_ = result->get_future();
+    if (!thread_) thread_.emplace("stint-digest", std::chrono::years{1});
+    thread_->post([result, parts = std::move(parts), device = job_->device] {
+      histograms digests;
+      try {
+        for (const auto& [name, blocks] : parts) {
+          if (const auto digest = digest_of(blocks, *device)) digests[replicas + name][*digest] = 1;
+        }
+      } catch (const std::exception&) {
+        digests.clear();  // The training thread finds what is wrong with the device.
+      }
+      result->set_value(std::move(digests));
+    });
+  }
+
+  void await() noexcept {
+    if (pending_.valid()) mine_.merge(pending_.get());
+  }
+
+  /// `result` is complete, and stands still until this returns.
+  void cross_check(const_view result, std::int64_t step) {
+    await();
+    const dims shape{static_cast<std::int64_t>(result.count())};
+    const block whole{{"result", result.type(), shape, whole_box(shape)},
+                      const_cast<std::byte*>(result.data())};
+    const auto digest = digest_of({whole}, *job_->device);
+    if (!digest) throw config_error{"to cross-check on a GPU, give the job `with_digests(gpu)`"};
+    mine_[fmt::format("{}{} {}", arithmetic, role_in(*ranks_), ++cross_checks_)][*digest] = 1;
+    cross_checked_ = step;
+  }
+
+  /// For this rank's vote, after `await`.
+  const histograms& digests() const { return mine_; }
+
+  /// After the vote. If digests differ, the generation ends, and the next goes back to a checkpoint
+  /// from before they last agreed.
+  void judge(const histograms& all) {
+    const auto mine = std::exchange(mine_, {});
+    cross_checks_ = 0;
+    auto& sound = job_->sound;
+    std::optional<std::int64_t> last_good;
+    for (const auto& [topic, values] : all) {
+      const bool is_replicas = topic.starts_with(replicas);
+      if (values.size() == 1 || !(is_replicas || topic.starts_with(arithmetic))) continue;
+      const auto step = is_replicas ? sound.replicas : sound.arithmetic;
+      last_good = std::min(last_good.value_or(step), step);
+    }
+    if (last_good) give_way(all, mine, *last_good);
+    for (const auto& [topic, values] : mine) {
+      if (!all.contains(topic)) continue;
+      topic.starts_with(replicas) ? sound.replicas = compared_ : sound.arithmetic = cross_checked_;
+    }
+  }
+
+  /// Collective. Each rank tries its own share and its neighbour's, so each share meets two ranks.
+  bool blame_non_finite(position share, const std::function<bool(position)>& is_finite,
+                        std::int64_t step) {
+    const auto next_to = [&](int index, int by) {
+      return (index + share.count + by) % share.count;
+    };
+    std::vector<std::pair<int, int>> mine;  // Who has failed, and at whose share.
+    for (const int owner : {share.index, next_to(share.index, 1)}) {
+      if (!is_finite({owner, share.count})) mine.emplace_back(share.index, owner);
+    }
+    std::set<std::pair<int, int>> failures;
+    for (const auto& text : members_.agree(pack(mine)).distinct()) {
+      for (const auto& each : unpack<decltype(mine)>(text)) failures.insert(each);
+    }
+    const auto is_alone = [&](const std::pair<int, int>& failure) {
+      const auto [who, owner] = failure;
+      return !failures.contains({who == owner ? next_to(owner, -1) : owner, owner});
+    };
+    if (std::ranges::any_of(mine, is_alone)) {
+      accuse_self("non_finite", "its gradient is not finite on data for which another rank's is");
+    }
+    if (std::ranges::any_of(failures, is_alone)) {
+      throw regroup{"a rank computes gradients that are not finite"};
+    }
+    const bool tries_again = failures.empty() && std::exchange(retried_, step) != step;
+    const auto* verdict = tries_again ? "it does not recur, so the step is computed again"
+                                      : "the batch is to blame, so it is skipped";
+    warn(fmt::format("the gradient of step {} is not finite; {}", step + 1, verdict));
+    return tries_again;
+  }
+
+ private:
+  static constexpr const char* replicas = "replicas";
+  static constexpr const char* arithmetic = "arithmetic";
+
+  std::int64_t generation() const { return members_.place().generation; }
+
+  void warn(const std::string& cause) const {
+    job_->events->record_once(members_.place(), {"warning", generation(), {{"cause", cause}}});
+  }
+
+  void accuse_self(const char* check, const std::string& evidence) const {
+    auto& desk = job_->health->desk();
+    desk.handle({check, evidence, remedy::evict});
+    if (desk.verdict() != remedy::ignore) job_->fate->leave(generation(), desk.cause());
+  }
+
+  [[noreturn]] void give_way(const histograms& all, const histograms& mine,
+                             std::int64_t last_good) const {
+    std::optional<std::pair<const char*, std::string>> accusation;
+    for (const auto& [topic, own] : mine) {
+      const auto& values = all.at(topic);
+      const auto digest = own.begin()->first;
+      const auto usual = majority_of(values);
+      if (!usual || usual == digest) continue;
+      accusation = {topic.starts_with(replicas) ? "replicas" : "cross_check",
+                    fmt::format("its digest is {:016x}, where {} of {} ranks have {:016x}", digest,
+                                values.at(*usual), total_of(values), *usual)};
+    }
+    if (accusation || members_.place().is_coordinator()) try {
+        job_->book.note(order_book::damage{generation(), last_good});
+      } catch (const storage_error& problem) {
+        job_->fate->leave(generation(),
+                          std::string{"corruption cannot be recorded: "} + problem.what());
+      }
+    const auto entry = job_->sections.begin("an eviction", std::chrono::minutes{2});
+    const scope_exit end_section{[&] { job_->sections.end(entry); }};
+    if (accusation) accuse_self(accusation->first, accusation->second);
+    throw regroup{
+        fmt::format("ranks that should agree have different digests, and last agreed after step {}",
+                    last_good)};
+  }
+
+  services* job_;
+  assembly members_;
+  const mesh* ranks_;
+  histograms mine_;
+  std::int64_t compared_ = -1;
+  std::int64_t cross_checked_ = 0;
+  int cross_checks_ = 0;
+  std::int64_t retried_ = -1;
+  std::future<histograms> pending_;
+  std::optional<worker> thread_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/core/detail/ticker.hpp>
+#include <stint/health/detail/monitor.hpp>
+#include <stint/job/detail/site.hpp>
+#include <stint/job/detail/triage.hpp>
+
+namespace stint::detail {
+
+/// Checks this process before it joins, and watches over it afterwards on a thread that can be
+/// abandoned: a driver's call need not return when its GPU is lost.
+class medic {
+ public:
+  medic(const options& setup, const site& home, std::optional<int> gpu, const any_store& storage,
+        std::shared_ptr<triage> desk)
+      : rules_{setup.health},
+        whom_{home.machine,          {},     home.binding.nics, gpu, gpu.has_value(),
+              setup.local_rank == 0, storage},
+        desk_{std::move(desk)} {
+    if (gpu && home.binding.gpu) whom_.gpus = {*home.binding.gpu};
+    for (const auto& each : {setup.run_dir, setup.checkpoint_dir}) {
+      if (!each.empty()) folders_.push_back(each);
+    }
+  }
+
+  triage& desk() const { return *desk_; }
+
+  /// Throws `config_error` if this process is not fit, since its replacement would be no fitter.
+  void admit() {
+    if (std::exchange(has_examined_, true)) return;
+    if (rules_.checks.depth != check_depth::none) {
+      const auto failures = desk_->admit(examine(whom_, rules_.checks));
+      if (!failures.empty())
+        throw config_error{whom_.machine.name + " fails its checks: " + failures};
+    }
+    if (rules_.monitor_interval <= seconds{0}) return;
+    thread_.post([watch = monitor_, whom = whom_, setup = rules_.checks, folders = folders_] {
+      watch->emplace(whom, setup, folders);
+    });
+    clock_.emplace("stint-health", [this, is_first = true]() mutable {
+      if (!std::exchange(is_first, false) && thread_.backlog() == 0) look();
+      return rules_.monitor_interval;
+    });
+  }
+
+  /// Any thread may call these two.
+  void report(finding sign) {
+    thread_.post([desk = desk_, sign = std::move(sign)] { desk->handle(sign); });
+  }
+
+  /// Before the process exits, since the Xid behind a CUDA error is often moments old.
+  void take_last_look() {
+    look();
+    thread_.drain(seconds{10});
+  }
+
+ private:
+  void look() {
+    thread_.post([watch = monitor_, desk = desk_] {
+      if (!*watch) return;
+      for (const auto& each : (*watch)->news()) desk->handle(each);
+    });
+  }
+
+  health_options rules_;
+  patient whom_;
+  std::vector<std::string> folders_;
+  std::shared_ptr<triage> desk_;
+  bool has_examined_ = false;
+  std::shared_ptr<std::optional<monitor>> monitor_ = std::make_shared<std::optional<monitor>>();
+  worker thread_{"stint-health"};
+  std::optional<ticker> clock_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include <stint/core/detail/system.hpp>
+#include <stint/job/detail/outer_launcher.hpp>
+#include <stint/launch/launcher.hpp>
+#include <stint/topology/discovery.hpp>
+
+namespace stint::detail {
+
+inline std::optional<int> processes_asked_by(const outer_launcher& outer,
+                                             const environment& variables) {
+  if (!outer.processes) return std::nullopt;
+  if (outer.processes != "auto" && outer.processes != "gpu") {
+    return variables.number<int>("PET_NPROC_PER_NODE");
+  }
+  const auto gpus = std::ranges::count(topology::discover(variables).gpus, false,
+                                       [](const auto& each) { return each.uuid.empty(); });
+  if (gpus > 0) return static_cast<int>(gpus);
+  throw config_error{"PET_NPROC_PER_NODE is " + *outer.processes +
+                     ", but there is no GPU to count; give --processes"};
+}
+
+/// Under another launcher, which has started one of these on each host, works out what the user has
+/// not said: the ranks, this host's share of them, and its address.
+inline launch_options with_host_share(launch_options setup) {
+  auto& variables = setup.variables;
+  const auto outer = outer_launcher::of(variables);
+  if (outer.local_copies > 1) {
+    throw config_error{outer.name + " has started " + std::to_string(outer.local_copies) +
+                       " launchers on this host; start one, or start the program itself"};
+  }
+  auto ranks = variables.number<int>("STINT_RANKS");
+  auto processes = variables.number<int>("STINT_PROCESSES");
+  if (!processes) processes = processes_asked_by(outer, variables);
+  const int hosts = outer.name == "torchrun" && !variables.text("RANK") ? 1 : outer.copies;
+  if (!ranks && processes && !outer.name.empty() && hosts > 0) ranks = *processes * hosts;
+  if (!ranks) throw config_error{"--ranks is required; see --help"};
+  if (!processes && hosts == 0) {
+    throw config_error{outer.name + " does not tell its size, so give --processes"};
+  }
+  variables.set("STINT_RANKS", std::to_string(*ranks));
+  variables.set("STINT_PROCESSES",
+                std::to_string(processes ? *processes : (*ranks - 1) / hosts + 1));
+  variables.set("STINT_LOCAL_RANK", "0");
+  if (outer.spans_hosts && !variables.text("STINT_ADDRESS"))
+    variables.set("STINT_ADDRESS", host_name());
+  return setup;
+}
+
+}  // namespace stint::detail
