@@ -5,6 +5,7 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/core/detail/json.hpp>
+#include <stint/core/detail/printable.hpp>
 #include <stint/store/wrappers.hpp>
 
 #include "commands.hpp"
@@ -50,7 +51,7 @@ int verify(const arguments& given) {
   } else if (damage.empty()) {
     fmt::print("{} matches its checksums\n", given.path);
   } else {
-    for (const auto& each : damage) fmt::print("{}\n", each);
+    for (const auto& each : damage) fmt::print("{}\n", stint::detail::printable(each));
   }
   return damage.empty() ? stint::exit_status::success : stint::exit_status::failure;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <stint/core/environment.hpp>
+#include <stint/job/options.hpp>
 
 struct forwarded_flag {
   const char* name;
@@ -33,6 +34,20 @@ inline constexpr std::array<forwarded_flag, 1> checkpoint_dir_flag{{
      "Another directory or URL for the checkpoints [the run dir]"},
 }};
 
+inline constexpr std::array<forwarded_flag, 2> health_flags{{
+    {"--expect", "STINT_EXPECT", "NAME=NUMBER,...",
+     "What a healthy host has, as in gpus=4,ports=4"},
+    {"--on-quarantine", "STINT_ON_QUARANTINE", "COMMAND",
+     "Run for a node that is put in quarantine, such as 'stint drain'"},
+}};
+
+/// For a command that is no rank, whatever a batch script's variables say.
+inline stint::options options_of_bystander(stint::environment variables) {
+  variables.set("STINT_LOCAL_RANK", "0");
+  if (!variables.text("STINT_RANKS")) variables.set("STINT_RANKS", "1");
+  return stint::options::from_environment(variables);
+}
+
 /// Each flag sets its variable in `variables`, which must outlive the command.
 inline void add_flags(CLI::App& command, std::span<const forwarded_flag> flags,
                       stint::environment& variables) {
@@ -50,6 +65,9 @@ inline void add_flags(CLI::App& command, std::span<const forwarded_flag> flags,
 void add_run_command(CLI::App& app, std::vector<std::string> program, int& status);
 void add_checkpoint_commands(CLI::App& app, int& status);
 void add_steering_commands(CLI::App& app);
-void add_report_command(CLI::App& app);
+void add_report_commands(CLI::App& app, int& status);
+void add_plan_command(CLI::App& app);
+void add_check_command(CLI::App& app, int& status);
+void add_node_commands(CLI::App& app);
 void add_topo_command(CLI::App& app);
 void add_place_command(CLI::App& app);

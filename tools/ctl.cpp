@@ -6,6 +6,7 @@
 #include <string>
 
 #include <stint/checkpoint/catalog.hpp>
+#include <stint/core/detail/printable.hpp>
 #include <stint/health/detail/dump_files.hpp>
 #include <stint/job/control.hpp>
 #include <stint/store/wrappers.hpp>
@@ -40,7 +41,7 @@ struct arguments {
   stint::environment variables = stint::environment::of_process();
 
   stint::job_control control() const {
-    auto setup = stint::options::from_environment(variables);
+    auto setup = options_of_bystander(variables);
     setup.run_dir = path;
     setup.stores = known_stores();
     setup.wrap_checkpoints = stint::store_wrappers{variables};
@@ -57,7 +58,8 @@ struct arguments {
   }
 
   void say(const json& value, const std::string& text) const {
-    fmt::print("{}\n", as_json ? stint::detail::to_line(value) : text);
+    fmt::print("{}\n",
+               as_json ? stint::detail::to_line(value) : stint::detail::printable(text, "\n\t"));
   }
 };
 

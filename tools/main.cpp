@@ -19,7 +19,10 @@ int main(int argc, char** argv) {
     add_run_command(app, {std::min(dashes + 1, end), end}, status);
     add_checkpoint_commands(app, status);
     add_steering_commands(app);
-    add_report_command(app);
+    add_report_commands(app, status);
+    add_plan_command(app);
+    add_check_command(app, status);
+    add_node_commands(app);
     add_topo_command(app);
     add_place_command(app);
     parse_command_line(app, static_cast<int>(dashes - argv), argv);

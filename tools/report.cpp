@@ -1,88 +1,125 @@
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <fstream>
 #include <memory>
 #include <string>
-
-#include <stint/core/detail/json.hpp>
-#include <stint/metrics/event_log.hpp>
-#include <stint/metrics/ledger.hpp>
+#include <vector>
 
 #include "commands.hpp"
-#include "stores.hpp"
+#include "report/as_json.hpp"
+#include "report/page.hpp"
+#include "report/prometheus.hpp"
+#include "report/requirement.hpp"
+#include "report/server.hpp"
+#include "report/status.hpp"
+#include "report/terminal.hpp"
 
+namespace report {
 namespace {
 
-void print_json(const stint::run_summary& run) {
-  auto recoveries = stint::detail::json::array();
-  for (const auto& each : run.recoveries) {
-    recoveries.push_back({{"generation", each.generation},
-                          {"detection_s", each.detection},
-                          {"regrouping_s", each.regrouping},
-                          {"restore_s", each.restore}});
-  }
-  fmt::print("{}\n", stint::detail::to_line({{"goodput", run.goodput()},
-                                             {"mfu", stint::detail::json_writer::write(run.mfu)},
-                                             {"badput", run.badput},
-                                             {"allocated", run.allocated},
-                                             {"productive", run.productive},
-                                             {"wall_s", run.wall_seconds},
-                                             {"steps", run.steps},
-                                             {"repeated_steps", run.repeated_steps},
-                                             {"generations", run.generations},
-                                             {"faults", run.faults},
-                                             {"recoveries", recoveries},
-                                             {"checkpoints", run.checkpoints},
-                                             {"missed_saves", run.missed_saves},
-                                             {"worst_lag_steps", run.worst_lag}}));
+using stint::detail::to_line;
+
+struct arguments {
+  std::string directory;
+  std::string page_file;
+  std::string trace_file;
+  std::vector<std::string> requirements;
+  std::string listen = "127.0.0.1:9464";
+  bool as_json = false;
+  bool has_series = false;
+  bool as_prometheus = false;
+  bool only_state = false;
+  stint::environment variables = stint::environment::of_process();
+};
+
+void write_file(const std::string& path, const std::string& text) {
+  std::ofstream file{path, std::ios::binary};
+  if (!(file << text).flush()) throw stint::config_error{"cannot write " + path};
 }
 
-void print_table(const stint::run_summary& run) {
-  fmt::print("steps        {} in {:.1f} s, {} repeated\n", run.steps, run.wall_seconds,
-             run.repeated_steps);
-  fmt::print("generations  {}\nfaults       {}\ncheckpoints  {}\n", run.generations, run.faults,
-             run.checkpoints);
-  if (run.missed_saves > 0) {
-    fmt::print("missed saves {}, up to {} steps behind\n", run.missed_saves, run.worst_lag);
-  }
-  fmt::print("goodput      {:.1f}%\n", 100 * run.goodput());
-  fmt::print("MFU          {}\n", run.mfu ? fmt::format("{:.1f}%", 100 * *run.mfu) : "not known");
-  fmt::print("\n{:<18} {:>12} {:>7}\n", "time went to", "rank-seconds", "share");
-  const auto row = [&](std::string cause, double rank_seconds) {
-    std::ranges::replace(cause, '_', ' ');
-    fmt::print("{:<18} {:>12.2f} {:>6.1f}%\n", cause, rank_seconds,
-               run.allocated > 0 ? 100 * rank_seconds / run.allocated : 0);
-  };
-  row("training", run.productive);
-  for (const auto& [cause, rank_seconds] : run.badput) row(cause, rank_seconds);
-  if (run.recoveries.empty()) return;
-  const auto slowest = std::ranges::max(run.recoveries, {}, &stint::recovery_time::total);
-  fmt::print(
-      "\nslowest recovery, into generation {}: detection {:.2f} s, regrouping {:.2f} s, restore "
-      "{:.2f} s\n",
-      slowest.generation, slowest.detection, slowest.regrouping, slowest.restore);
-}
-
-void report(const std::string& directory, bool as_json) {
-  const auto history = stint::read_events(open_existing(directory));
-  if (!history.unreadable.empty()) {
+bool show_report(const arguments& given) {
+  const std::vector<requirement> required(given.requirements.begin(), given.requirements.end());
+  const run_record run{given.directory};
+  if (!run.unreadable.empty()) {
     fmt::print(stderr, "warning: skipped {} lines that are not events, the first at {}\n",
-               history.unreadable.size(), history.unreadable.front());
+               run.unreadable.size(), stint::detail::printable(run.unreadable.front()));
   }
-  const auto run = stint::summarise(history.events);
-  if (run.generations == 0) {
-    throw stint::config_error{directory +
-                              " has no generation in its event log; is it a run directory?"};
+  run.require_generation();
+  auto summary = summary_as_json(run);
+  std::vector<std::string> breaches;
+  for (const auto& each : required) {
+    if (const auto breach = each.breach_in(summary)) breaches.push_back(*breach);
   }
-  as_json ? print_json(run) : print_table(run);
+  if (!given.page_file.empty()) write_file(given.page_file, as_page(run));
+  if (!given.trace_file.empty()) write_file(given.trace_file, to_line(as_trace(run)));
+  if (given.has_series) summary["series"] = series_as_json(run);
+  if (given.as_json) {
+    fmt::print("{}\n", to_line(summary));
+  } else if (given.as_prometheus) {
+    fmt::print("{}", exposition{run}.text());
+  } else {
+    print_summary(run);
+  }
+  std::fflush(stdout);
+  for (const auto& each : breaches) fmt::print(stderr, "{}\n", each);
+  return breaches.empty();
+}
+
+void show_status(const arguments& given) {
+  auto setup = options_of_bystander(given.variables);
+  setup.run_dir = given.directory;
+  setup.stores = known_stores();
+  const auto now = stint::job_control{setup}.status();
+  if (given.only_state) return fmt::print("{}\n", now.state);
+  const run_record run{given.directory};
+  given.as_json ? fmt::print("{}\n", to_line(status_as_json(now, run))) : print_status(now, run);
+}
+
+void serve_run(const arguments& given) {
+  serve(given.listen, [&](const std::string& path) -> std::optional<document> {
+    if (path == "/") return document{"text/html", as_page(run_record{given.directory})};
+    if (path != "/metrics") return std::nullopt;
+    return document{"text/plain; version=0.0.4", exposition{run_record{given.directory}}.text()};
+  });
 }
 
 }  // namespace
+}  // namespace report
 
-void add_report_command(CLI::App& app) {
-  auto* command = app.add_subcommand("report", "Show a run's goodput, MFU and lost time");
-  const auto directory = std::make_shared<std::string>();
-  command->add_option("DIR", *directory, "The run directory, or its URL")->required();
-  const auto* as_json = command->add_flag("--json")->description("Print one JSON value");
-  command->callback([=] { report(*directory, as_json->count() > 0); });
+void add_report_commands(CLI::App& app, int& status) {
+  const auto given = std::make_shared<report::arguments>();
+  const auto add = [&](const char* name, const char* help) {
+    auto* command = app.add_subcommand(name, help);
+    command->add_option("DIR", given->directory, "The run directory, or its URL")->required();
+    return command;
+  };
+
+  auto* summary = add("report", "Show a run's goodput, MFU and lost time");
+  auto* as_json = summary->add_flag("--json", given->as_json, "Print one JSON value");
+  summary->add_flag("--series", given->has_series, "With each step's values in it")->needs(as_json);
+  summary->add_flag("--prometheus", given->as_prometheus, "Print Prometheus's text format")
+      ->excludes(as_json);
+  summary->add_option("--html", given->page_file, "Also write a page")->type_name("FILE");
+  summary->add_option("--trace", given->trace_file, "Also write a trace for Perfetto")
+      ->type_name("FILE");
+  summary
+      ->add_option("--require", given->requirements, "Fail unless it holds, as in 'goodput>=0.96'")
+      ->allow_extra_args(false)
+      ->type_name("BOUND");
+  summary->callback([given, &status] {
+    if (!report::show_report(*given)) status = stint::exit_status::failure;
+  });
+
+  auto* live = add("status", "Show how a job is doing now");
+  add_flags(*live, std::span{meeting_flags}.first(1), given->variables);
+  live->add_flag("--state", given->only_state,
+                 "Print only running, finished, preempted or interrupted")
+      ->excludes(live->add_flag("--json", given->as_json, "Print one JSON value"));
+  live->callback([given] { report::show_status(*given); });
+
+  auto* server = add("serve", "Serve a run's metrics to Prometheus, and its page to a browser");
+  server->add_option("--listen", given->listen, "There is no authentication")
+      ->type_name("IP-ADDRESS:PORT")
+      ->capture_default_str();
+  server->callback([given] { report::serve_run(*given); });
 }

@@ -37,7 +37,7 @@ void locate(stint::launch_options& setup, const std::vector<std::string>& files)
   stint::topology::location where;
   if (!files.empty()) {
     where = listed_location(files, stint::topology::discover(variables).name);
-  } else {
+  } else if (!variables.text("SLURM_JOB_ID")) {
     try {
       const auto labelled = stint::topology::locate_in_kubernetes(variables);
       if (labelled) where = stint::topology::discover(variables, *labelled).where;
@@ -72,10 +72,11 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   };
   const CLI::Validator whole = CLI::TypeValidator<int>{}.description("");
   const CLI::Validator real = CLI::TypeValidator<double>{}.description("");
-  forward("-n,--ranks", "STINT_RANKS", "N", "Working ranks wanted")->required()->check(whole);
+  forward("-n,--ranks", "STINT_RANKS", "N", "Working ranks wanted [under srun, all that it starts]")
+      ->check(whole);
   forward("--min", "STINT_MIN", "M", "The fewest ranks to go on with [1]")->check(whole);
   forward("--processes", "STINT_PROCESSES", "P",
-          "How many of the ranks to start on this host [all]")
+          "How many processes to start on this host [its share of the ranks]")
       ->check(whole);
   forward("--address", "STINT_ADDRESS", "ADDRESS", "Where other hosts reach this one [loopback]");
   forward("--spares", "STINT_SPARES", "K", "Further processes that wait for a vacancy [0]")
@@ -111,6 +112,12 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
           "Stored tensors that the job may lack");
   forward("--rename", "STINT_RENAME", "OLD=NEW,...",
           "Parts of stored tensors' names that have changed");
+  forward("--checks", "STINT_CHECKS", "DEPTH",
+          "Before a process joins: none, quick or full [quick]");
+  add_flags(*run, health_flags, setup->variables);
+  run->add_flag_callback(
+      "--tune-checkpoints", [setup] { setup->variables.set("STINT_TUNE_CHECKPOINTS", "1"); },
+      "Choose the interval from costs and failures (Env:STINT_TUNE_CHECKPOINTS)");
   run->add_flag_callback(
       "--no-respawn", [setup] { setup->variables.set("STINT_NO_RESPAWN", "1"); },
       "Do not replace a process that dies (Env:STINT_NO_RESPAWN)");

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/printable.hpp>
 #include <stint/topology/describe.hpp>
 #include <stint/topology/detail/path_switches.hpp>
 #include <stint/topology/discovery.hpp>
@@ -24,7 +25,7 @@ void show(const std::vector<std::string>& files, bool as_json) {
   if (as_json) {
     fmt::print("{}\n", stint::topology::as_json(whole));
   } else {
-    fmt::print("{}", stint::topology::as_tree(whole));
+    fmt::print("{}", stint::detail::printable(stint::topology::as_tree(whole), "\n"));
   }
 }
 

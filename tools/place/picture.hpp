@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "markup.hpp"
 #include "plan.hpp"
 #include "table.hpp"
 
@@ -48,19 +49,8 @@ class picture {
   }
 
   /// Names come from files, so they may hold anything.
-  static std::string escaped(const std::string& text) {
-    std::string safe;
-    for (const char each : text) {
-      if (each == '&' || each == '<' || each == '>')
-        safe += fmt::format("&#{};", static_cast<int>(each));
-      else
-        safe += each >= ' ' && each <= '~' ? each : '?';
-    }
-    return safe;
-  }
-
   void write(int x, int y, const std::string& text, std::string_view style = "") {
-    body_ += fmt::format("<text x='{}' y='{}'{}>{}</text>\n", x, y, style, escaped(text));
+    body_ += fmt::format("<text x='{}' y='{}'{}>{}</text>\n", x, y, style, as_markup(text));
   }
 
   std::string draw() {

@@ -1,0 +1,120 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <stint/comm/host.hpp>
+#include <stint/core/detail/json.hpp>
+#include <stint/core/detail/printable.hpp>
+#include <stint/core/detail/system.hpp>
+#include <stint/health/pairs.hpp>
+#include <stint/job/detail/outer_launcher.hpp>
+#include <stint/job/detail/triage.hpp>
+#include <stint/metrics/event_log.hpp>
+#include <stint/topology/discovery.hpp>
+
+#include "commands.hpp"
+#include "stores.hpp"
+
+namespace {
+
+using stint::check_result;
+
+struct arguments {
+  std::string storage;
+  std::string pairs;
+  std::string run_dir;
+  double timeout = 30;
+  bool is_quick = false;
+  bool as_json = false;
+  stint::environment variables = stint::environment::of_process();
+};
+
+stint::any_store open_writable(const std::string& location) {
+  return stint::open_store(location, known_stores(), stint::store_check::writable);
+}
+
+check_result check_with_peers(const arguments& given, const stint::options& setup) {
+  if (given.pairs.empty()) return {"pairs", stint::check_status::skipped, "--pairs was not given"};
+  const auto outer = stint::detail::outer_launcher::of(given.variables);
+  const bool needs_address = outer.spans_hosts && !given.variables.text("STINT_ADDRESS");
+  const stint::bootstrap self{.rank = outer.index,
+                              .size = outer.copies > 0 ? outer.copies : setup.ranks,
+                              .host = setup.host,
+                              .address = needs_address ? stint::detail::host_name() : setup.address,
+                              .timeout = stint::seconds{given.timeout}};
+  if (self.rank >= self.size) throw stint::config_error{"--pairs needs STINT_RANKS in this pod"};
+  return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
+}
+
+/// As a process that asks to join that run would.
+void tell_run(const arguments& given, const stint::options& setup,
+              const std::vector<check_result>& results) {
+  const auto run = open_writable(given.run_dir);
+  stint::event_log log{run};
+  const stint::detail::order_book book{setup.rendezvous.empty() ? run
+                                                                : open_writable(setup.rendezvous)};
+  stint::detail::triage{setup, book, [&](const stint::event& news) { log.record(news); }}.admit(
+      results);
+  log.flush(stint::seconds{10});
+}
+
+void print(const std::vector<check_result>& results, bool as_json) {
+  auto rows = stint::detail::json::array();
+  for (const auto& [name, status, detail] : results) {
+    rows.push_back({{"name", name}, {"status", name_of(status)}, {"detail", detail}});
+    if (as_json) continue;
+    fmt::print("{:<15} {:<8} {}\n", name, name_of(status), stint::detail::printable(detail));
+  }
+  if (as_json) fmt::print("{}\n", stint::detail::to_line(rows));
+}
+
+bool is_fit(const arguments& given) {
+  auto setup = options_of_bystander(given.variables);
+  if (setup.host.empty()) setup.host = stint::topology::discover(given.variables).name;
+  setup.health.checks.depth = given.is_quick ? stint::check_depth::quick : stint::check_depth::full;
+  const auto storage =
+      given.storage.empty() ? std::nullopt : std::optional{open_writable(given.storage)};
+  // First, since the others take each host a time of its own.
+  const auto pairs = check_with_peers(given, setup);
+  auto results = stint::check_host(setup.health.checks, storage);
+  results.push_back(pairs);
+  print(results, given.as_json);
+  if (!given.run_dir.empty()) tell_run(given, setup, results);
+  return std::ranges::count(results, stint::check_status::fail, &check_result::status) == 0;
+}
+
+}  // namespace
+
+void add_check_command(CLI::App& app, int& status) {
+  auto* command = app.add_subcommand("check", "Try this host's hardware, and fail if it is sick");
+  const auto given = std::make_shared<arguments>();
+  static constexpr std::array<forwarded_flag, 3> flags{{
+      {"--kernel-log", "STINT_KERNEL_LOG", "FILE", "The kernel's messages [/dev/kmsg]"},
+      {"--infiniband-sysfs", "STINT_INFINIBAND_SYSFS", "DIR", "[/sys/class/infiniband]"},
+      {"--address", "STINT_ADDRESS", "ADDRESS", "Where the pairs reach this host [by its name]"},
+  }};
+  command->add_flag("--quick", given->is_quick, "Only what a process passes before it joins");
+  add_flags(*command, health_flags, given->variables);
+  add_flags(*command, flags, given->variables);
+  command->add_option("--storage", given->storage, "Write to this directory or URL, and read back")
+      ->type_name("DIR");
+  command
+      ->add_option("--pairs", given->pairs,
+                   "Under srun or mpirun, try links in pairs, which meet in this empty directory")
+      ->type_name("DIR");
+  command->add_option("--timeout", given->timeout, "Seconds until a pair counts as broken")
+      ->check(CLI::Range(0.1, 1e5))
+      ->capture_default_str();
+  command
+      ->add_option("--run-dir", given->run_dir, "Log the results there, and quarantine a sick node")
+      ->type_name("DIR");
+  add_flags(*command, std::span{meeting_flags}.first(1), given->variables);
+  command->add_flag("--json", given->as_json, "Print one JSON value");
+  command->callback([given, &status] {
+    if (!is_fit(*given)) status = stint::exit_status::failure;
+  });
+}

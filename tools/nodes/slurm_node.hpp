@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/core/detail/subprocess.hpp>
+#include <stint/topology/detail/separated.hpp>
+
+/// A node of the Slurm cluster that `sinfo` and `scontrol` reach.
+class slurm_node {
+ public:
+  static constexpr const char* state = "drained";
+
+  /// Only a name that Slurm lists gets further, since `scontrol` would take "ALL" or a range.
+  explicit slurm_node(std::string name) : name_{std::move(name)}, at_start_{survey()} {
+    if (!at_start_.contains(name_)) throw stint::config_error{"Slurm has no node '" + name_ + "'"};
+  }
+
+  int cluster_size() const { return static_cast<int>(at_start_.size()); }
+  bool is_withdrawn() const { return at_start_.at(name_) != "none"; }
+
+  static int withdrawn_by_stint() {
+    return static_cast<int>(std::ranges::count_if(
+        survey(), [](const auto& each) { return each.second.starts_with(mark); }));
+  }
+
+  void withdraw(const std::string& reason) const {
+    ask({"scontrol", "update", "NodeName=" + name_, "State=DRAIN", "Reason=" + (mark + reason)});
+  }
+
+  void give_back() const { ask({"scontrol", "update", "NodeName=" + name_, "State=RESUME"}); }
+
+ private:
+  static constexpr const char* mark = "stint: ";
+
+  static std::string ask(const std::vector<std::string>& words) {
+    const auto run = stint::detail::run_program(words, stint::seconds{20});
+    if (!run.was_found) throw stint::config_error{words[0] + " is not on the PATH"};
+    if (!run.failure.empty()) throw stint::error{run.failure + ": " + run.output};
+    return run.output;
+  }
+
+  /// Each node, with the reason for which it is out of use.
+  static std::map<std::string, std::string> survey() {
+    std::map<std::string, std::string> nodes;
+    const auto table = ask({"sinfo", "--all", "--Node", "--noheader", "--format=%N|%E"});
+    for (const auto& line : stint::detail::separated_by('\n', table)) {
+      const auto bar = line.find('|');
+      if (bar != std::string::npos) nodes[line.substr(0, bar)] = line.substr(bar + 1);
+    }
+    return nodes;
+  }
+
+  std::string name_;
+  std::map<std::string, std::string> at_start_;
+};

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <set>
+#include <string>
+
+#include <stint/job/control.hpp>
+
+#include "as_json.hpp"
+#include "terminal.hpp"
+
+namespace report {
+
+inline json status_as_json(const stint::job_control::run_status& now, const run_record& run) {
+  using stint::detail::json_writer;
+  auto members = json::array();
+  for (const auto& [rank, host, pid] : now.members) {
+    members.push_back({{"rank", rank}, {"host", host}, {"pid", pid}});
+  }
+  const auto* saved = run.newest("checkpoint", "durable");
+  return {{"state", now.state},
+          {"generation", now.generation},
+          {"members", members},
+          {"spares", now.spares},
+          {"quarantined", now.quarantined},
+          {"step", run.summary.steps},
+          {"step_s", json_writer::write(run.newest_value("step_s"))},
+          {"loss", json_writer::write(run.newest_value("loss"))},
+          {"checkpoint_step", saved ? json(count_in(*saved, "step")) : json()},
+          {"goodput", run.summary.goodput()},
+          {"mfu", json_writer::write(run.summary.mfu)},
+          {"faults", run.summary.faults}};
+}
+
+inline void print_status(const stint::job_control::run_status& now, const run_record& run) {
+  print_line("state", now.state);
+  std::set<std::string> hosts;
+  for (const auto& each : now.members) hosts.insert(each.host);
+  const auto* opening = run.newest("generation");
+  print_line("ranks", fmt::format("{} of {} on {} hosts, with {} spares, in generation {}",
+                                  now.members.size(), opening ? count_in(*opening, "wanted") : 0,
+                                  hosts.size(), now.spares, now.generation));
+  if (const auto* step = run.newest("step")) {
+    print_line("step", fmt::format("{}, which took {:.3g} s and was {:.0f} s ago",
+                                   run.summary.steps, run.newest_value("step_s").value_or(0),
+                                   std::max(0.0, stint::detail::unix_time() - step->time)));
+  }
+  if (const auto loss = run.newest_value("loss")) print_line("loss", fmt::format("{:.5g}", *loss));
+  const auto* saved = run.newest("checkpoint", "durable");
+  print_line("checkpoint", saved ? fmt::format("step {}", count_in(*saved, "step")) : "none");
+  print_line("goodput", percent(run.summary.goodput()));
+  print_line("MFU", percent(run.summary.mfu));
+  if (!now.quarantined.empty())
+    print_line("quarantine", fmt::format("{}", fmt::join(now.quarantined, " ")));
+  const auto incidents = run.incidents();
+  for (const auto& [news, sentence] :
+       std::span{incidents}.last(std::min<std::size_t>(5, incidents.size()))) {
+    print_line("lately", sentence.substr(0, sentence.find("\n\n")));
+  }
+}
+
+}  // namespace report

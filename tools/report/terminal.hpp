@@ -1,0 +1,73 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+
+#include <stint/core/detail/printable.hpp>
+
+#include "advice.hpp"
+#include "run_record.hpp"
+
+namespace report {
+
+inline void print_line(const char* label, const std::string& text) {
+  fmt::print("{:<12} {}\n", label, stint::detail::printable(text));
+}
+
+inline std::string percent(std::optional<double> share) {
+  return share ? fmt::format("{:.1f}%", 100 * *share) : "not known";
+}
+
+inline std::string describe_step(const stint::run_summary::step_split& step) {
+  return fmt::format("{:.1f} ms compute, {:.1f} ms communication, {:.1f} ms waiting",
+                     1e3 * step.compute, 1e3 * step.communication, 1e3 * step.waiting);
+}
+
+inline void print_ledger(const run_record& record) {
+  fmt::print("\n{:<24} {:>12} {:>7}\n", "time went to", "rank-seconds", "share");
+  const auto row = [&](const std::string& cause, double rank_seconds) {
+    fmt::print("{:<24} {:>12.2f} {:>7}\n", stint::detail::printable(label_of(cause)), rank_seconds,
+               percent(record.share_of(rank_seconds)));
+  };
+  row("training", record.summary.productive);
+  for (const auto& [cause, rank_seconds] : record.summary.badput) row(cause, rank_seconds);
+}
+
+inline void print_summary(const run_record& record) {
+  const auto& run = record.summary;
+  print_line("steps", fmt::format("{} in {:.1f} s, {} repeated", run.steps, run.wall_seconds,
+                                  run.repeated_steps));
+  print_line("generations", std::to_string(run.generations));
+  print_line("faults", std::to_string(run.faults));
+  print_line("checkpoints", std::to_string(run.checkpoints));
+  if (run.missed_saves > 0) {
+    print_line("missed saves",
+               fmt::format("{}, up to {} steps behind", run.missed_saves, run.worst_lag));
+  }
+  print_line("goodput", percent(run.goodput()));
+  if (run.idle_spares > 0) {
+    print_line("with spares", fmt::format("{}, which idled for {:.2f} rank-seconds",
+                                          percent(run.goodput_with_spares()), run.idle_spares));
+  }
+  print_line("MFU", percent(run.mfu));
+  if (run.mean_step) print_line("mean step", describe_step(*run.mean_step));
+  for (const auto& [name, samples] : record.series) {
+    if (samples.empty() || (name != "loss" && name.find('.') == std::string::npos)) continue;
+    print_line("last value", fmt::format("{} {:.5g}", name, samples.back().value));
+  }
+  print_ledger(record);
+  if (!run.recoveries.empty()) {
+    const auto slowest = std::ranges::max(run.recoveries, {}, &stint::recovery_time::total);
+    fmt::print(
+        "\nslowest recovery, into generation {}: detection {:.2f} s, regrouping {:.2f} s, restore "
+        "{:.2f} s\n",
+        slowest.generation, slowest.detection, slowest.regrouping, slowest.restore);
+  }
+  const auto advice = advice_on(record);
+  if (!advice.empty()) fmt::print("\nwhat to change first\n");
+  for (const auto& each : advice) fmt::print("  {}\n", stint::detail::printable(each));
+}
+
+}  // namespace report
