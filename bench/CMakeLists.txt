@@ -5,6 +5,14 @@ target_compile_options(paced_job PRIVATE -ftree-vectorize)
 add_executable(all_reduce_bench all_reduce.cpp)
 target_link_libraries(all_reduce_bench PRIVATE stint::compiled)
 
+if(TARGET stint::mpi)
+  add_executable(all_reduce_mpi peers/all_reduce_mpi.cpp)
+  target_link_libraries(all_reduce_mpi PRIVATE stint::mpi)
+endif()
+
+add_executable(bare_loop bare_loop.cpp)
+target_link_libraries(bare_loop PRIVATE stint::compiled)
+
 add_executable(membership_bench membership.cpp)
 target_link_libraries(membership_bench PRIVATE stint::compiled)
 

@@ -4,8 +4,6 @@ import argparse
 import itertools
 import json
 import os
-import random
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,40 +12,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
+from goodput import goodput, overhead
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
-from rows import Row, Workbench, spread
-from stint_job import BUILD, ROOT, Job
+from rows import HEADING, Row, Workbench, publish, spread
+from stint_job import BIN, BUILD, MPIRUN, ROOT
 from storage import storage
 
 
 class Bench(Workbench):
-    def recovery(self) -> Iterator[Row]:
-        def seconds_to_next_step(job: Job, rank: int) -> float:
-            generation = job.wait_for_training(4)
-            time.sleep(random.uniform(0.2, 0.3))
-            start = time.time()
-            os.kill(generation["members"][rank]["pid"], signal.SIGKILL)
-            number = generation["generation"]
-            job.wait_for_training(4, after=number)
-            return (
-                float(next(e for e in job.events("step") if e["generation"] > number)["time"])
-                - start
-            )
-
-        theirs = self.peer("restart_peer.py")
-        with self.job("-n 4", "paced_job --steps 100000 --step-ms 50 --state-mib 2") as job:
-            ours = [seconds_to_next_step(job, i % 4) for i in range(4 * self.rounds)]
-        ratio = median(theirs) / median(ours)
-        yield Row(
-            "Kill to next committed step",
-            spread(ours, "ms", 1e3),
-            "torchrun: " + spread(theirs, "ms", 1e3),
-            f"{ratio:.0f} times sooner",
-            "30 times",
-            ratio >= 30,
-        )
-
     def checkpoint(self) -> Iterator[Row]:
         saves, every = 5, 6
 
@@ -73,8 +46,8 @@ class Bench(Workbench):
             spread(ours, "ms", 1e3),
             f"`async_save`, {method}: " + spread(theirs, "ms", 1e3),
             f"{ratio:.2f}",
-            "at most 0.25",
-            ratio <= 0.25,
+            "at most 0.1",
+            ratio <= 0.1,
         )
 
     def throughput(self) -> Iterator[Row]:
@@ -98,8 +71,8 @@ class Bench(Workbench):
                 spread(ours, ""),
                 "PyTorch: " + spread(theirs, ""),
                 f"{ratio:.2f}",
-                "at least 1",
-                ratio >= 1,
+                "at least 1.2",
+                ratio >= 1.2,
             )
 
     def all_reduce(self) -> Iterator[Row]:
@@ -108,13 +81,22 @@ class Bench(Workbench):
                 json.loads(self.finished_job(f"-n {ranks}", program).output.splitlines()[-1])
                 for program in ("all_reduce_bench", "all_reduce_bench tcp")
             )
+            command = [*MPIRUN, "-n", ranks, f"{BIN}/all_reduce_mpi"]
+            mpi = json.loads(subprocess.check_output(command).splitlines()[-1])
             for size, name in zip(gloo, ("4 KiB", "1 MiB", "64 MiB"), strict=True):
-                yield Row(
-                    f"All-reduce of {name}, {ranks} ranks",
-                    f"TCP {tcp[size] * 1e3:.3g} ms, shared memory {shared[size] * 1e3:.3g} ms",
-                    f"Gloo, TCP: {gloo[size] * 1e3:.3g} ms",
-                    f"{gloo[size] / tcp[size]:.1f} times faster on TCP",
-                )
+                for way, ours, peer, theirs in (
+                    ("TCP", tcp[size], "Gloo", gloo[size]),
+                    ("within a host", shared[size], "Open MPI", mpi[size]),
+                ):
+                    has_target = peer == "Gloo" or name != "4 KiB"
+                    yield Row(
+                        f"All-reduce of {name}, {ranks} ranks, {way}",
+                        f"{ours * 1e3:.3g} ms",
+                        f"{peer}: {theirs * 1e3:.3g} ms",
+                        f"{theirs / ours:.2f} times as fast",
+                        "ahead" if has_target else "",
+                        ours < theirs or not has_target,
+                    )
 
     def compilation(self) -> Iterator[Row]:
         def seconds(*flags: str) -> float:
@@ -139,7 +121,8 @@ def main() -> int:
     suites: dict[str, Callable[[Bench], Iterator[Row]]] = {
         suite.__name__: suite
         for suite in (
-            Bench.recovery,
+            goodput,
+            overhead,
             Bench.checkpoint,
             Bench.throughput,
             Bench.all_reduce,
@@ -156,15 +139,20 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=suites, default=list(suites))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scratch", type=Path, default=BUILD, help="on the disk to be measured")
+    parser.add_argument("--no-write", dest="write", action="store_false", help="leave the docs")
     given = parser.parse_args()
 
-    print("| Measure | stint | Peer | Ratio | Target |\n|---|---|---|---|---|", flush=True)
+    print(HEADING, flush=True)
     all_met = True
     with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
         for name in given.only:
+            rows = []
             for row in suites[name](Bench(Path(scratch), given.rounds)):
                 print(row, flush=True)
-                all_met &= row.met
+                rows.append(row)
+            if given.write:
+                publish(name, rows)
+            all_met &= all(row.met for row in rows)
     return 0 if all_met else 1
 
 

@@ -1,6 +1,7 @@
 """What the benchmarks share: the rows of their table, and ways to run jobs and peers."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,8 @@ from statistics import median
 from typing import Any
 
 from stint_job import ROOT, Job
+
+HEADING = "| Measure | stint | Peer | Ratio | Target |\n|---|---|---|---|---|"
 
 
 @dataclass
@@ -24,6 +27,13 @@ class Row:
     def __str__(self) -> str:
         target = self.target if self.met else f"{self.target}: MISSED"
         return f"| {self.measure} | {self.ours} | {self.peer} | {self.ratio} | {target} |"
+
+
+def publish(suite: str, rows: list[Row]) -> None:
+    """Rewrites the table that follows `<!-- SUITE -->` in the manual, if there is one."""
+    page = ROOT / "docs/performance.md"
+    table = "\n".join([f"<!-- {suite} -->", HEADING, *map(str, rows), ""])
+    page.write_text(re.sub(rf"<!-- {suite} -->\n(\|.*\n)*", lambda _: table, page.read_text()))
 
 
 def spread(samples: list[float], unit: str, scale: float = 1, digits: int = 0) -> str:

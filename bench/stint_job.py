@@ -29,6 +29,13 @@ SHARING_A_GPU = [
     *(*ON_LOOPBACK, "NCCL_MNNVL_ENABLE=0", "NCCL_NVLS_ENABLE=0"),
 ]
 
+# For programs that listen on every interface.
+ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+MPIRUN = [
+    *("mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"),
+    *("--mca", "pml", "ob1", "--mca", "oob_tcp_if_include", "lo"),
+]
+
 
 @functools.cache
 def count_gpus() -> int:

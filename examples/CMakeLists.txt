@@ -5,6 +5,12 @@ target_link_libraries(example_common INTERFACE stint::compiled)
 add_executable(minimal minimal/minimal.cpp)
 target_link_libraries(minimal PRIVATE stint::compiled)
 
+if(TARGET stint::mpi)
+  add_executable(minimal_mpi minimal/minimal_mpi.cpp)
+  target_link_libraries(minimal_mpi PRIVATE stint::compiled stint::mpi)
+  target_compile_options(minimal_mpi PRIVATE -O1)
+endif()
+
 add_executable(checkpoint_only checkpoint_only/checkpoint_only.cpp)
 target_link_libraries(checkpoint_only PRIVATE stint::compiled)
 target_compile_options(checkpoint_only PRIVATE -O1)
@@ -38,6 +44,7 @@ if(STINT_HAS_CUDA)
   # The kernels call constexpr functions, such as bfloat16's conversions.
   target_compile_options(gpt_cuda PRIVATE --expt-relaxed-constexpr)
 
+  stint_add_cuda_program(check_pairs check_pairs/check_pairs.cpp)
   stint_add_cuda_program(train_gpt gpt/train_gpt_cuda.cpp)
   target_link_libraries(train_gpt_objects PUBLIC gpt_settings stint_known_stores)
   target_link_libraries(train_gpt_cuda PRIVATE gpt_cuda)

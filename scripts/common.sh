@@ -22,6 +22,8 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+install_mpi() { [[ -n ${STINT_SKIP_BUILD:-} ]] || install_packages libopenmpi-dev openmpi-bin; }
+
 # Builds the named targets, or all of them.
 build() {
   [[ -z ${STINT_SKIP_BUILD:-} ]] || return 0
@@ -31,8 +33,12 @@ build() {
   install_packages g++ cmake ninja-build ccache pkgconf $boost libssl-dev libfmt-dev \
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
     libcurl4-openssl-dev libhwloc-dev libibverbs-dev libpugixml-dev libyaml-cpp-dev \
-    python3-pytest python3-cryptography jq openssl iproute2 nftables
-  [[ -e $build_dir/build.ninja ]] || cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
+    python3-pytest python3-cryptography python3-yaml jq openssl iproute2 nftables
+  # It is configured anew if MPI has been installed since.
+  if [[ ! -e $build_dir/build.ninja ]] ||
+    { command -v mpicxx >/dev/null && ! grep -q all_reduce_mpi "$build_dir/build.ninja"; }; then
+    cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
+  fi
   cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
 }
 
@@ -50,6 +56,12 @@ install_python_packages() {
 # PyTorch is the peer in the benchmarks, and the reference in some tests.
 install_pytorch() {
   install_python_packages peers 'torch>=2.13' numpy safetensors 'transformers>=4.56'
+}
+
+# What the exports are tried with. Their tests are skipped without it.
+install_viewers() {
+  install_packages chromium
+  install_python_packages viewers 'wandb>=0.19' 'marimo>=0.14' matplotlib
 }
 
 # The published GPT-2, for one test, which is skipped without it.

@@ -29,6 +29,15 @@ unpack_etcd() {
   unpack_packages "$folder" etcd-server
 }
 
+# Slurm and Prometheus are unpacked for the same reason.
+unpack_daemons() {
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/stint/daemons
+  [[ ! -x $folder/usr/sbin/slurmd ]] && command -v apt-get >/dev/null || return 0
+  install_packages libdbus-1-3 libjson-c5 liblua5.1-0 liblz4-1 libnuma1 libpam0g libreadline8 \
+    libyaml-0-2 libmunge2
+  unpack_packages "$folder" munge prometheus slurm-client slurm-wlm-basic-plugins slurmctld slurmd
+}
+
 # Keeps Debian's kernel, BusyBox and the modules for Soft-RoCE outside the tree, for a QEMU guest.
 unpack_guest() {
   local folder=${XDG_CACHE_HOME:-$HOME/.cache}/stint/guest version
@@ -77,6 +86,7 @@ install_s3_servers() {
 install_services() {
   install_packages ibsim-utils libumad2sim0 infiniband-diags
   unpack_etcd
+  unpack_daemons
   unpack_guest
   unpack_kube_apiserver
   install_s3_servers

@@ -33,7 +33,8 @@ target_precompile_headers(gpu_tests_objects PRIVATE ../unit/support.hpp)
 target_sources(gpu_tests_cuda PRIVATE digest.cu)
 target_link_libraries(gpu_tests_cuda PRIVATE test_main gpt_cuda)
 
-foreach(name callback_trainer framework_job gpu_bench gpu_tests minimal paced_job scripted_job train_gpt)
+foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests minimal paced_job
+             scripted_job train_gpt)
   add_executable(${name}_doubles)
   target_link_libraries(${name}_doubles PRIVATE ${name}_objects gpu_doubles)
 endforeach()

@@ -1,4 +1,4 @@
-"""A node's labels, from a real kube-apiserver on loopback."""
+"""A node's labels, the shipped manifests and cordoning, on a real kube-apiserver on loopback."""
 
 import contextlib
 import http.client
@@ -8,20 +8,27 @@ import ssl
 import subprocess
 
 import pytest
+import yaml
 
 from etcd_cluster import CACHE, Authority, Cluster, endpoint_of, reserve_port, wait_until
 from probe import probe, run_probe
+from stint_job import BIN, ROOT
 
 PROGRAM = shutil.which("kube-apiserver") or shutil.which(
     "kube-apiserver", path=CACHE / "stint/kubernetes/bin"
 )
-RBAC = "/apis/rbac.authorization.k8s.io/v1"
+MANIFESTS = ROOT / "examples/kubernetes"
+CUSTOM_KINDS = {"ComputeDomain", "JobSet", "TrainJob", "TrainingRuntime"}
 ACCOUNTS = "/api/v1/namespaces/training/serviceaccounts"
 LABELS = {
     "ds.coreweave.com/nvlink.domain": "rack-16",
     "ib.coreweave.cloud/fabric": "f1",
     "ib.coreweave.cloud/leafgroup": "3",
 }
+
+
+def read_manifests(path):
+    return list(yaml.safe_load_all(path.read_text()))
 
 
 class ApiServer:
@@ -42,23 +49,48 @@ class ApiServer:
         with (self.folder / "log").open("w") as log:
             return subprocess.Popen([PROGRAM, *flags.split()], cwd=self.folder, env={}, stderr=log)
 
-    def call(self, path, body=None, token="admin"):
-        """None if it fails."""
+    def ask(self, path, body=None, token="admin", method=None):
+        """The status and the text of the reply."""
         tls = ssl.create_default_context(cafile=self.authority.ca)
         to = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=60, context=tls)
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-        with contextlib.closing(to), contextlib.suppress(OSError):
-            to.request("POST" if body else "GET", path, body and json.dumps(body), headers)
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{kind}"}
+        with contextlib.closing(to):
+            to.request(
+                method or ("POST" if body else "GET"), path, body and json.dumps(body), headers
+            )
             reply = to.getresponse()
-            return reply.read() if reply.status < 300 else None
+            return reply.status, reply.read().decode()
+
+    def call(self, *arguments, **options):
+        """None if it fails."""
+        with contextlib.suppress(OSError):
+            status, text = self.ask(*arguments, **options)
+            return text if status < 300 else None
 
     def create(self, path, name, labels=None, **body):
         assert self.call(path, {"metadata": {"name": name, "labels": labels}, **body})
 
-    def add_account(self, name):
-        """Lays out its folder as the kubelet does, and returns its token."""
-        self.create(ACCOUNTS, name)
-        token = json.loads(self.call(f"{ACCOUNTS}/{name}/token", {"spec": {}}))["status"]["token"]
+    def submit(self, manifest, query=""):
+        version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
+        path = "/api/v1" if version == "v1" else f"/apis/{version}"
+        path += f"/namespaces/{namespace}" if namespace else ""
+        plural = (manifest["kind"].lower() + "s").replace("ys", "ies")
+        return self.ask(f"{path}/{plural}?fieldValidation=Strict{query}", manifest)
+
+    def apply(self, name):
+        for manifest in read_manifests(MANIFESTS / name):
+            status, text = self.submit(manifest)
+            assert status == 201, text
+
+    def add_pod(self, name, account, node):
+        """Lays out its account's folder as the kubelet does, and returns its token."""
+        spec = {"serviceAccountName": account, "nodeName": node}
+        spec["containers"] = [{"name": "main", "image": "none"}]
+        self.create("/api/v1/namespaces/training/pods", name, spec=spec)
+        request = {"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}}}
+        reply = wait_until(lambda: self.call(f"{ACCOUNTS}/{account}/token", request))
+        token = json.loads(reply)["status"]["token"]
         (self.folder / name).mkdir()
         (self.folder / name / "token").write_text(token)
         shutil.copy(self.authority.ca, self.folder / name / "ca.crt")
@@ -77,16 +109,10 @@ class ApiServer:
         self.create("/api/v1/namespaces", "training")
         self.create("/api/v1/nodes", "tray-1.site", LABELS)
         self.create("/api/v1/nodes", "plain")
-        self.add_account("stranger")
-        token = self.add_account("trainer")
-        rule = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
-        self.create(f"{RBAC}/clusterroles", "read-nodes", rules=[rule])
-        self.create(
-            f"{RBAC}/clusterrolebindings",
-            "read-nodes",
-            roleRef={"kind": "ClusterRole", "name": "read-nodes"},
-            subjects=[{"kind": "ServiceAccount", "name": "trainer", "namespace": "training"}],
-        )
+        self.create(ACCOUNTS, "stranger")
+        self.add_pod("stranger", "stranger", "tray-1.site")
+        self.apply("rbac.yaml")
+        self.token = token = self.add_pod("trainer", "stint", "tray-1.site")
         wait_until(lambda: self.call("/api/v1/nodes/plain", token=token))
 
 
@@ -150,3 +176,68 @@ def test_a_server_that_stays_away_is_given_up_on(server):
             KUBERNETES_SERVICE_PORT=closed.getsockname()[1], STINT_KUBERNETES_TIMEOUT=0.3
         )
         assert f"{endpoint_of(closed)} did not answer within 0.3 s" in refusal(1, pod)
+
+
+def jobs_within(manifest):
+    spec = manifest["spec"].get("template", manifest)["spec"]
+    head = {"apiVersion": "batch/v1", "kind": "Job", "metadata": manifest["metadata"]}
+    return [head | {"spec": each["template"]["spec"]} for each in spec.get("replicatedJobs", [])]
+
+
+@pytest.mark.parametrize(
+    "name", ["cks", "gb200", "indexed-job", "jobset", "kubeflow-trainer", "network-policy"]
+)
+def test_the_manifests_pass_strict_validation(server, name):
+    """The server has no definitions of the custom kinds, so it gets only the Jobs within them."""
+    given = read_manifests(MANIFESTS / f"{name}.yaml")
+    checked = [
+        part
+        for each in given
+        for part in (jobs_within(each) if each["kind"] in CUSTOM_KINDS else [each])
+    ]
+    assert checked
+    for manifest in checked:
+        status, text = server.submit(manifest, "&dryRun=All")
+        assert status == 201, text
+        assert server.submit(manifest | {"speck": {}}, "&dryRun=All")[0] == 400
+
+
+def test_a_pod_can_cordon_its_own_node_and_change_nothing_else(server):
+    def cordon(*arguments, pod="trainer"):
+        env = {name: str(value) for name, value in server.pod(pod).items()}
+        done = subprocess.run(
+            [BIN / "stint", "cordon", *arguments],
+            env=env,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        return done.stdout + done.stderr
+
+    def node(name):
+        return json.loads(server.call(f"/api/v1/nodes/{name}"))
+
+    def try_to_patch(name, **changes):
+        return server.ask(f"/api/v1/nodes/{name}?dryRun=All", changes, server.token, "PATCH")[1]
+
+    assert 'cannot list resource "nodes"' in cordon("tray-1.site")
+    server.apply("cordon.yaml")
+    cordoned = {"unschedulable": True}
+    wait_until(lambda: "only the Node that it runs on" in try_to_patch("plain", spec=cordoned))
+    for changes in (
+        {"spec": cordoned | {"taints": [{"key": "mine", "effect": "NoSchedule"}]}},
+        {"spec": cordoned, "metadata": {"labels": {"new": "label"}}},
+        {"spec": cordoned, "metadata": {"labels": None}},
+    ):
+        assert "change nothing else" in try_to_patch("tray-1.site", **changes)
+
+    assert cordon("tray-1.site", "--reason=Xid 79") == "tray-1.site is cordoned\n"
+    assert node("tray-1.site")["spec"]["unschedulable"]
+    assert node("tray-1.site")["metadata"]["annotations"] == {"stint/reason": "Xid 79"}
+    assert "already" in cordon("tray-1.site")
+    assert '"kind":"Node"' in try_to_patch("tray-1.site", spec={"unschedulable": None})
+
+    server.add_pod("second", "stint", "plain")
+    assert "at most 1" in cordon("plain", pod="second")
+    assert "unschedulable" not in node("plain")["spec"]
+    assert cordon("plain", "--max=2", pod="second") == "plain is cordoned\n"

@@ -8,6 +8,7 @@ import pytest
 
 from etcd_cluster import CACHE
 from probe import PROBE, each, unknown
+from stint_job import BIN
 
 GUEST = CACHE / "stint/guest"
 ODD_NAME = "fabric-B.7"
@@ -32,15 +33,25 @@ await() {{ until grep -q $2 /sys/class/infiniband/$1/ports/1/state; do sleep 0.1
 add() {{
   ip link add $2 address $3 type dummy
   ip link set $2 up
+  ip address add $4/24 dev $2
   rdma link add $1 type rxe netdev $2
   await $1 ACTIVE
 }}
-add rxe0 d0 02:00:00:00:00:01
-add {ODD_NAME} d1 02:00:00:00:00:02
+ip link set lo up
+mount -t tmpfs scratch /run
+add rxe0 d0 02:00:00:00:00:01 192.0.2.1
+add {ODD_NAME} d1 02:00:00:00:00:02 198.51.100.1
 show rate cut -d" " -f1 /sys/class/infiniband/rxe0/ports/1/rate
 show up {PROBE} 2 1
+show check {BIN}/stint check --json
+STINT_RUN_DIR=/run STINT_MONITOR_INTERVAL=0.2 STINT_HEARTBEAT_TIMEOUT=600 \\
+  {BIN}/paced_job --steps 1000000 --step-ms 200 --state-mib 1 &
+logged() {{ until grep -sh $1 /run/events/*; do kill -0 $! || return; sleep 0.5; done; }}
+logged '"step":5,'
 ip link set d0 down
 await rxe0 DOWN
+show event logged rdma_event
+kill -KILL $! || true
 show down taskset -c 0 {PROBE} 2 1
 rm /dev/infiniband/uverbs1
 show withheld {PROBE}
@@ -78,8 +89,9 @@ def shown(tmp_path_factory):
         errors="replace",
         timeout=1200,
     )
+    shown_names = ["rate", "up", "check", "event", "down", "withheld"]
     pairs = [line[1:].split(" ", 1) for line in console.splitlines() if line.startswith("@")]
-    assert [name for name, text in pairs if text] == ["rate", "up", "down", "withheld"], console
+    assert [name for name, text in pairs if text] == shown_names, console
     return {name: json.loads(text) for name, text in pairs}
 
 
@@ -123,3 +135,12 @@ def test_cpus_and_memory_are_bound_within_what_was_given(shown):
         "earlier": {"cpus": [1], "policy": "default"},
     }
     assert list(shown["down"]["applied"].values()) == [{"cpus": [0], "policy": "default"}] * 3
+
+
+def test_a_verbs_write_goes_through_each_port(shown):
+    [write] = [row for row in shown["check"] if row["name"] == "rdma_write"]
+    assert (write["status"], write["detail"].count("writes to itself")) == ("pass", 2)
+
+
+def test_a_job_hears_of_a_link_that_is_lost(shown):
+    assert shown["event"]["evidence"] == "rxe0 lost the link of a port"

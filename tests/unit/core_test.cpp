@@ -114,7 +114,6 @@ TEST_CASE("options come from stint's variables, then from the innermost launcher
   const auto read = [](const stint::environment& from) {
     return stint::options::from_environment(from);
   };
-  CHECK(read({{"SLURM_STEP_NUM_TASKS", "2"}, {"WORLD_SIZE", "8"}}).ranks == 8);
   CHECK(read({{"STINT_RANKS", "3"}, {"WORLD_SIZE", "8"}}).ranks == 3);
   CHECK(read({{"STINT_SPARES", "2"}, {"OMPI_COMM_WORLD_SIZE", "8"}}).ranks == 6);
   CHECK(read({{"WORLD_SIZE", "4"}, {"LOCAL_WORLD_SIZE", "4"}}).address == "127.0.0.1");

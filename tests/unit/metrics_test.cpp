@@ -1,3 +1,4 @@
+#include <stint/job/detail/save_schedule.hpp>
 #include <stint/metrics/detail/event_pages.hpp>
 
 #include "support.hpp"
@@ -11,15 +12,39 @@ event step(double time, std::int64_t number, std::int64_t generation = 1, double
   return {"step", generation, {{"step", number}, {"flops", 10.0}, {"blocked_s", blocked}}, time};
 }
 
-event generation(double time, std::size_t ranks, double started) {
+event generation(double time, std::int64_t number, std::size_t ranks, double started) {
   return {"generation",
-          1,
-          {{"members", std::vector<stint::member>(ranks)}, {"wanted", 2.0}, {"started", started}},
+          number,
+          {{"members", std::vector<stint::member>(ranks, {0, "", int(started)})},
+           {"wanted", 2.0},
+           {"started", started},
+           {"host", "host" + std::to_string(number)}},
           time};
 }
 
-event restore(double time, std::int64_t number) {
-  return {"restore", 1, {{"step", number}, {"peak_flops", 10.0}}, time};
+event restore(double time, std::int64_t generation, std::int64_t number) {
+  return {"restore",
+          generation,
+          {{"step", number}, {"peak_flops", 10.0}, {"ranks", 2.0}, {"wanted", 2.0}},
+          time};
+}
+
+event with(event news, const std::map<std::string, event::value>& more) {
+  for (const auto& [name, value] : more) news.fields[name] = value;
+  return news;
+}
+
+/// The second coordinator's clock is off by `skew`, and the first's jumps by as much.
+std::vector<event> run_with_a_fault(double skew) {
+  return {
+      generation(102, 1, 2, 100),
+      restore(103, 1, 0),
+      with(step(104, 1), {{"elapsed_s", 1.0}}),
+      with(step(105 + skew, 2), {{"elapsed_s", 2.0}}),
+      {"fault", 1, {}, 106 + skew},
+      with(generation(107 + skew, 2, 2, 100), {{"started", 100 + skew}}),
+      with(restore(108 + skew, 2, 2), {{"previous", std::int64_t{1}}, {"since_previous_s", 5.0}}),
+      with(step(109 + skew, 3, 2), {{"elapsed_s", 1.0}})};
 }
 
 }  // namespace
@@ -27,26 +52,27 @@ event restore(double time, std::int64_t number) {
 TEST_SUITE_BEGIN("metrics");
 
 TEST_CASE("every rank-second is booked to one cause") {
-  const auto run = stint::summarise({generation(102, 2, 100),
-                                     restore(103, 0),
+  const auto run = stint::summarise({generation(102, 1, 2, 100),
+                                     restore(103, 1, 0),
                                      step(104, 1),
                                      step(105.5, 2, 1, 0.5),
                                      {"fault", 1, {}, 106},
-                                     generation(106.5, 1, 100),
-                                     restore(107, 2),
-                                     step(109, 3),
+                                     generation(106.5, 2, 1, 100),
+                                     restore(107, 2, 2),
+                                     step(109, 3, 2),
                                      // The whole job is lost, and resumes from step 2.
-                                     generation(120, 2, 119),
-                                     restore(121, 2),
-                                     step(122, 3),
-                                     {"finish", 1, {{"blocked_s", 1.0}}, 124},
+                                     generation(120, 3, 2, 119),
+                                     restore(121, 3, 2),
+                                     step(122, 3, 3),
+                                     {"finish", 3, {{"blocked_s", 1.0}}, 124},
                                      // Much later, it is continued.
-                                     generation(1001, 2, 1000),
-                                     restore(1001, 3),
-                                     step(1002, 4)});
+                                     generation(1001, 4, 2, 1000),
+                                     restore(1001, 4, 3),
+                                     step(1002, 4, 4)});
   const std::map<std::string, double> expected{
-      {"startup", 12},      {"checkpoint_stall", 3}, {"regrouping", 2},        {"restore", 1},
-      {"missing_ranks", 2}, {"repeated_work", 2},    {"between_restarts", 20}, {"other", 2}};
+      {"startup", 12}, {"checkpoint_stall", 3}, {"detection", 1},     {"regrouping", 1},
+      {"restore", 1},  {"missing_ranks", 2},    {"repeated_work", 2}, {"between_restarts", 20},
+      {"other", 2},    {"data_wait", 0}};
   CHECK(run.badput == expected);
   CHECK(run.productive == Approx(8));
   CHECK(run.allocated == Approx(52));
@@ -57,11 +83,65 @@ TEST_CASE("every rank-second is booked to one cause") {
   CHECK(run.faults == 1);
 }
 
+TEST_CASE("sections, data and spares have lines of their own") {
+  const auto run = stint::summarise(
+      {with(generation(0, 1, 2, 0), {{"spares", 1.0}}), restore(0, 1, 0),
+       with(step(4, 1), {{"section.validation", 2.0}, {"data_wait_s", 1.0}, {"spares", 1.0}}),
+       with(step(5, 2), {{"compute_s", 0.5}, {"waiting_s", 0.125}, {"spares", 1.0}})});
+  CHECK(run.badput.at("section.validation") == 4);
+  CHECK(run.badput.at("data_wait") == 2);
+  CHECK(run.goodput() == Approx(4.0 / 10));
+  CHECK(run.goodput_with_spares() == Approx(4.0 / 15));
+  CHECK(run.mean_step.value_or(stint::run_summary::step_split{}).communication == 0.375);
+}
+
+TEST_CASE("the wait to be requeued is lost time") {
+  const auto run = stint::summarise({generation(0, 1, 2, 0),
+                                     restore(0, 1, 0),
+                                     step(1, 1),
+                                     {"finish", 1, {{"status", "preempted"}}, 1},
+                                     generation(11, 2, 2, 11),
+                                     restore(11, 2, 1),
+                                     step(12, 2, 2)});
+  CHECK(run.badput.at("between_restarts") == 20);
+}
+
+TEST_CASE("clocks that differ or jump change nothing") {
+  const auto exact = stint::summarise(run_with_a_fault(0));
+  CHECK(exact.allocated == 18);
+  for (const double skew : {-3600.0, -1.5, 2.0, 86400.0}) {
+    const auto skewed = stint::summarise(run_with_a_fault(skew));
+    CHECK(skewed.badput == exact.badput);
+    CHECK(skewed.productive == exact.productive);
+  }
+}
+
+TEST_CASE("a restart on a host whose clock is behind loses no step") {
+  const auto run =
+      stint::summarise({generation(100, 1, 2, 100), restore(100, 1, 0), step(101, 1), step(102, 2),
+                        generation(50, 2, 2, 50), restore(50, 2, 2), step(51, 3, 2)});
+  CHECK(run.productive == 6);
+  CHECK(run.allocated == 6);
+}
+
+TEST_CASE("whichever line is torn, the causes sum to the allocation") {
+  for (int torn = 0; torn < 8; ++torn) {
+    auto events = run_with_a_fault(0);
+    events.erase(events.begin() + torn);
+    const auto run = stint::summarise(events);
+    double total = run.productive;
+    for (const auto& [cause, lost] : run.badput) total += lost;
+    CHECK(total == Approx(run.allocated));
+    CHECK(run.allocated >= 12);
+    CHECK(run.allocated <= 18);
+  }
+}
+
 TEST_CASE("a step that a zombie logs late does not undo its successors' work") {
-  auto resumed = restore(3, 1);
-  resumed.generation = 2;
-  const auto run = stint::summarise({generation(0, 2, 0), restore(0, 0), step(1, 1), resumed,
-                                     step(4, 2, 2), step(5, 3, 2), step(6, 2, 1)});
+  const auto run =
+      stint::summarise({generation(0, 1, 2, 0), restore(0, 1, 0), step(1, 1), restore(3, 2, 1),
+                        step(4, 2, 2), step(5, 3, 2), step(6, 2, 1)});
+  CHECK(run.wall_seconds == 5);
   CHECK(run.steps == 3);
   CHECK(run.repeated_steps == 0);
 }
@@ -104,6 +184,35 @@ TEST_CASE("a successor logs exactly the steps that died with the recorder") {
 TEST_CASE("FLOPs are counted as PaLM counts them") {
   CHECK(stint::flops_per_token({.parameters = 1000, .layers = 2, .width = 8, .context = 4}) ==
         6768);
+  // A token meets 400 shared parameters, and a quarter of the experts' 600.
+  CHECK(stint::flops_per_token(
+            {.parameters = 1000, .expert_parameters = 600, .experts = 8, .experts_per_token = 2}) ==
+        6 * 550);
+}
+
+TEST_CASE("a peak is known by the GPU's name and the precision, or not at all") {
+  CHECK(stint::peak_flops("NVIDIA GB200") == 2.5e15);
+  CHECK(stint::peak_flops("NVIDIA B200", stint::precision::fp8) == 4.5e15);
+  CHECK(!stint::peak_flops("NVIDIA A100-SXM4-80GB", stint::precision::fp8));
+  CHECK(!stint::peak_flops("NVIDIA H100 PCIe"));
+}
+
+TEST_CASE("the interval between checkpoints follows their cost and the losses") {
+  const auto tuned = [](int losses, double cost) {
+    stint::options setup;
+    setup.tune_checkpoints = true;
+    setup.expected_mtbf = stint::seconds{9989};
+    stint::detail::save_schedule schedule{setup};
+    schedule.begin_generation(0, losses);
+    for (int step = 1; step <= 10; ++step) {
+      schedule.note(step, stint::seconds{1}, false, schedule.is_due(step, true));
+    }
+    schedule.note(11, stint::seconds{1 + cost}, false, false);
+    return schedule.every();
+  };
+  CHECK(tuned(0, 2) == 200);
+  CHECK(tuned(3, 2) == 100);
+  CHECK(tuned(0, 8) == 400);
 }
 
 TEST_CASE("a paged log leaves full pages alone, and makes up for an outage") {

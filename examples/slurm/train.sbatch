@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Runs one launcher on each node, and requeues the job until it has finished. Processes beyond -n
+# are spares.
+#
+#   sbatch --nodes=9 train.sbatch /shared/run -n 64 --processes 8 -- train_gpt --data ...
+#
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --no-kill
+#SBATCH --requeue
+#SBATCH --signal=USR1@180
+#SBATCH --open-mode=append
+set -uo pipefail
+export STINT_RUN_DIR=${1:?give the run directory, and then the arguments of stint run}
+
+# When Slurm itself ends the job, this script has to outlast the ranks' save.
+is_ended_by_slurm=
+trap is_ended_by_slurm=1 TERM
+
+srun --no-kill --kill-on-bad-exit=0 --wait=0 stint run "${@:2}"
+status=$?
+
+# srun reports a failure if it has lost a node, even though the job has done without it.
+state=$(stint status "$STINT_RUN_DIR" --state)
+[[ $state != finished ]] || exit 0
+if [[ $state == preempted && -z $is_ended_by_slurm ]]; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

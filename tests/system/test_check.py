@@ -1,0 +1,157 @@
+"""The command stint check, and the checks that go on during a job."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hosts import Cluster, can_make_hosts
+from stint_job import BIN, BUILD, ROOT
+from support import Job, paced, stint
+
+CAPTURES = Path(os.environ.get("STINT_HEALTH_CAPTURES", "/nonexistent"))
+needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="STINT_HEALTH_CAPTURES is unset")
+
+
+def by_name(output):
+    return {row["name"]: (row["status"], row["detail"]) for row in json.loads(output)}
+
+
+def check(*arguments, **variables):
+    env = os.environ | {name: str(value) for name, value in variables.items()}
+    command = [BIN / "stint", "check", "--json", *arguments]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    results = by_name(done.stdout)
+    assert done.returncode == any(status == "fail" for status, _ in results.values())
+    return results
+
+
+def write_port(sysfs, device, **files):
+    usual = {"state": "4: ACTIVE", "rate": "400 Gb/sec (4X NDR)", "link_layer": "InfiniBand"}
+    for name, text in (usual | {"pkeys/0": "0xffff", "counters/link_downed": 0} | files).items():
+        path = sysfs / device / "ports/1" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".new").write_text(f"{text}\n")
+        path.with_suffix(".new").replace(path)
+
+
+def test_what_cannot_run_is_skipped(tmp_path):
+    none = tmp_path / "none"
+    results = check("--storage", tmp_path, "--infiniband-sysfs", none, "--kernel-log", none)
+    statuses = {name: status for name, (status, _) in results.items()}
+    assert {statuses[name] for name in ("cpu_gemm", "host_memory", "storage")} == {"pass"}
+    assert {statuses[name] for name in ("rdma_ports", "kernel_log", "pairs")} == {"skipped"}
+    assert list(tmp_path.iterdir()) == []
+    assert check("--quick", "--expect", "gpus=99")["gpu_state"][0] == "fail"
+    assert "one can expect gpus" in stint("check", "--expect", "gpu=4").stderr
+
+
+def test_ports_are_held_to_what_is_expected(tmp_path):
+    write_port(tmp_path, "ibp0")
+    write_port(tmp_path, "ibp1", rate="100 Gb/sec (1X NDR)")
+    write_port(tmp_path, "ibp2", state="1: DOWN")
+    flags = ["--quick", "--infiniband-sysfs", tmp_path]
+    assert check(*flags)["rdma_ports"][0] == "warn"
+    results = check(*flags, "--expect", "ports=2,port_gbit=400,pkey=0x12")
+    assert "1 of 3 ports are active at 400 Gb/s or more, but ports=2" in results["rdma_ports"][1]
+    assert results["partition_keys"][1].startswith("ibp0 has 0xffff, but not 0x8012")
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "words"),
+    [
+        ("<remapped_rows><remapped_row_pending>Yes</remapped_row_pending></remapped_rows>",
+         "gpu_state", "needs a reset to remap"),
+        ("<lost/>", "gpu_state", "lost"),
+        ("<fabric><state>In Progress</state></fabric>", "nvlink", "has not joined its fabric"),
+        ("<nvlinks>11110</nvlinks>", "nvlink", "4 links up, but nvlinks=18"),
+    ],
+)  # fmt: skip
+def test_a_sick_gpu_in_the_double_of_nvml(tmp_path, change, name, words):
+    healthy = (ROOT / "tests/topology/superchip.smi.xml").read_text()
+    query = tmp_path / "smi.xml"
+    query.write_text(healthy.replace("<product_name>", change + "<product_name>", 1))
+    driver = {"LD_LIBRARY_PATH": BUILD / "nvml/current", "NVML_DOUBLE_FILE": query}
+    status, detail = check("--quick", "--expect", "nvlinks=18", **driver)[name]
+    assert status == "fail"
+    assert words in detail
+
+
+def test_the_verdict_of_a_double_of_dcgmi(tmp_path):
+    (tmp_path / "dcgmi").write_text("#!/bin/sh\necho '| Page Retirement | Fail - GPU: 1 |'\n")
+    (tmp_path / "dcgmi").chmod(0o755)
+    assert check(PATH=tmp_path)["dcgm"] == ("fail", "Page Retirement: Fail - GPU: 1")
+
+
+def test_an_init_container_tells_the_run(tmp_path):
+    flags = ["--quick", "--expect", "gpus=99", "--run-dir", tmp_path]
+    check(*flags, "--on-quarantine", f"touch {tmp_path}/acted", STINT_NODE="tray")
+    assert (tmp_path / "acted").exists()
+    with Job(tmp_path, "-n 1", paced(10), {"STINT_NODE": "tray"}) as job:
+        job.wait_for(lambda: "tray is in quarantine" in job.output)
+
+
+def test_a_port_that_flaps_and_then_stays_down_during_a_job(tmp_path):
+    write_port(tmp_path, "ibp0")
+    env = {"STINT_INFINIBAND_SYSFS": tmp_path, "STINT_MONITOR_INTERVAL": 0.05}
+    with Job(tmp_path / "run", "-n 1", paced(10**6), env) as job:
+        job.wait_for_training(1, step=50)
+        write_port(tmp_path, "ibp0", **{"counters/link_downed": 1})
+        job.wait_for(lambda: job.events("finding"))
+        write_port(tmp_path, "ibp0", state="1: DOWN")
+        job.wait_for(lambda: job.events("quarantine"))
+    assert [(each["evidence"], each["remedy"]) for each in job.events("finding")] == [
+        ("link_downed of ibp0 rose from 0 to 1", "ignore"),
+        ("ibp0 is DOWN", "evict"),
+    ]
+
+
+@needs_captures
+@pytest.mark.parametrize(
+    ("name", "gpu", "counts", "status"),
+    [
+        ("xid119-ctime", "9b", {119: 5}, "fail"),
+        ("xid13-43-oom", "38", {13: 16, 43: 1}, "warn"),
+        ("xid48-63-94", "19", {48: 1, 63: 1, 94: 9}, "fail"),
+        ("xid-burst", "38", {13: 629, 43: 7}, "warn"),
+    ],
+)
+def test_real_kernel_logs(name, gpu, counts, status):
+    found, detail = check("--kernel-log", CAPTURES / f"xid/{name}.log")["kernel_log"]
+    assert (found, detail.count("Xid ")) == (status, len(counts))
+    for code, count in counts.items():
+        assert f"Xid {code} x{count} on 0000:{gpu}:00" in detail
+
+
+@needs_captures
+def test_real_infiniband_counters():
+    results = check("--quick", "--infiniband-sysfs", CAPTURES / "ib-sysfs/h100")
+    assert results["rdma_counters"] == ("warn", "link_downed is 255 on mlx5_1")
+    assert results["rdma_ports"][0] == "pass"
+    assert "Ethernet at 200 Gb/s: mlx5_bond_0" in results["rdma_ports"][1]
+    assert "9 of 9 ports are active" in results["rdma_ports"][1]
+
+
+class IdleHosts(Cluster):
+    def launch(self, name):
+        pass
+
+
+@pytest.mark.skipif(not can_make_hosts(), reason="it needs root, and nftables")
+def test_pairs_isolate_a_host_that_is_cut_off(tmp_path):
+    with IdleHosts(4, tmp_path, "", "") as cluster:
+        cluster.partition(["host3"])
+        command = [BIN / "stint", "check", "--quick", "--json", "--timeout=4", "--pairs", tmp_path]
+        checks = [
+            subprocess.Popen(
+                [*host.enter, *command, "--address", cluster.addresses[name]],
+                env=os.environ | {"STINT_HOST": name, "WORLD_SIZE": "4", "RANK": str(rank)},
+                stdout=subprocess.PIPE,
+            )
+            for rank, (name, host) in enumerate(cluster.hosts.items())
+        ]
+        results = [by_name(each.communicate(timeout=120)[0])["pairs"] for each in checks]
+    assert [status == "fail" for status, _ in results] == [False, False, True, False], results
+    assert [each.returncode for each in checks] == [0, 0, 1, 0]
