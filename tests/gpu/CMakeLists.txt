@@ -56,7 +56,7 @@ add_gpu_suites(gpu gpu_tests_cuda ${suites})
 add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults strictness)
 
 foreach(script ../system/test_faults.py ../system/test_hangs.py ../system/test_resume.py
-               ../system/test_snapshots.py test_frameworks.py test_trainer.py)
+               ../system/test_snapshots.py test_frameworks.py test_health.py test_trainer.py)
   stint_add_script(gpu "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=cuda)
   stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)
 endforeach()
