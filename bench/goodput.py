@@ -111,7 +111,7 @@ def plan_row(costs_from: Stint, period: int, measured: float) -> Row:
     trace = costs_from.folder / "trace.json"
     trace.write_text(json.dumps(kills))
     flags = f"--gpus={RANKS} --gpus-per-host=1 --trace-hosts={RANKS} --spares=0 --save=0"
-    days = f"--days={KILLS * period / 86_400}"
+    days = f"--trace-days={KILLS * period / 86_400}"
     found = stint_json(
         "plan", *flags.split(), days, "--faults", trace, "--from-run", costs_from.folder
     )
@@ -125,7 +125,9 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     job = Stint(folder())
     ours = contest(job, 10, 60)
     yield ledger_row(job, ours)
-    yield plan_row(job, 10, ours.goodput[10])
+    trial = Stint(folder())
+    contest(trial, 3)
+    yield plan_row(trial, 10, ours.goodput[10])
     sharded = contest(Stint(folder(), "--sharded"), 10).goodput[10]
     yield Row(
         "Goodput, `--sharded`, a kill every 10 s",

@@ -97,11 +97,13 @@ void add_check_command(CLI::App& app, int& status) {
       {"--infiniband-sysfs", "STINT_INFINIBAND_SYSFS", "DIR", "[/sys/class/infiniband]"},
       {"--address", "STINT_ADDRESS", "ADDRESS", "Where the pairs reach this host [by its name]"},
   }};
-  command->add_flag("--quick", given->is_quick, "Only what a process passes before it joins");
+  auto* quick =
+      command->add_flag("--quick", given->is_quick, "Only what a process passes before it joins");
   add_flags(*command, health_flags, given->variables);
   add_flags(*command, flags, given->variables);
   command->add_option("--storage", given->storage, "Write to this directory or URL, and read back")
-      ->type_name("DIR");
+      ->type_name("DIR")
+      ->excludes(quick);
   command
       ->add_option("--pairs", given->pairs,
                    "Under srun or mpirun, try links in pairs, which meet in this empty directory")

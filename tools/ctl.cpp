@@ -58,8 +58,8 @@ struct arguments {
   }
 
   void say(const json& value, const std::string& text) const {
-    fmt::print("{}\n",
-               as_json ? stint::detail::to_line(value) : stint::detail::printable(text, "\n\t"));
+    fmt::print("{}\n", as_json ? stint::detail::to_line(value)
+                               : stint::detail::printable(text, action == "dump" ? "\n\t" : ""));
   }
 };
 

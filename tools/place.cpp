@@ -111,7 +111,8 @@ void write_file(const std::string& path, const std::string& text) {
 
 std::string hostfile_of(const plan& chosen) {
   std::string lines;
-  for (const int each : chosen.placed.ranks) (lines += chosen.slots[each].host) += '\n';
+  for (const int each : chosen.placed.ranks)
+    lines += stint::detail::printable(chosen.slots[each].host) + '\n';
   return lines;
 }
 

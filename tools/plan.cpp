@@ -40,7 +40,8 @@ struct arguments {
   job_shape shape;
   std::string trace;
   std::optional<int> trace_hosts;
-  std::optional<double> days;
+  std::optional<double> trace_days;
+  double days = 365;
   std::optional<double> mtbf_days;
   double repair_hours = 24;
   std::string run;
@@ -52,8 +53,7 @@ fault_history history_of(const arguments& given, int hosts, assumptions& said) {
   if (given.mtbf_days) {
     said.push_back(fmt::format("a host fails every {:g} days at random, and is back in {:g} hours",
                                *given.mtbf_days, given.repair_hours));
-    return at_rate(hosts, *given.mtbf_days * day, given.repair_hours * 3600,
-                   given.days.value_or(365) * day);
+    return at_rate(hosts, *given.mtbf_days * day, given.repair_hours * 3600, given.days * day);
   }
   if (given.trace.empty()) throw config_error{"give --faults or --mtbf-days"};
   const fault_trace trace{given.trace};
@@ -62,8 +62,13 @@ fault_history history_of(const arguments& given, int hosts, assumptions& said) {
     throw config_error{
         fmt::format("--trace-hosts is {}, but the trace names {}", population, trace.nodes())};
   }
-  const double horizon = given.days ? *given.days * day : trace.span();
-  if (horizon <= 0) throw config_error{"the trace covers no time, so give --days"};
+  const double horizon = given.trace_days ? *given.trace_days * day : trace.span();
+  if (horizon <= 0 || horizon < trace.span()) {
+    throw config_error{
+        fmt::format("the trace's last event is at {:g} days, so give --trace-days beyond that",
+                    trace.span() / day)};
+  }
+  said.push_back(fmt::format("the trace runs from day 0 to day {:.4g}", horizon / day));
   said.push_back(fmt::format(
       "the trace is of {} hosts{}, and is repeated with shifts in time to fill the job", population,
       given.trace_hosts ? ""
@@ -164,10 +169,12 @@ void add_plan_command(CLI::App& app) {
   add("--trace-hosts", given->trace_hosts, "How many hosts it was taken of [those that it names]",
       1)
       ->needs(trace);
+  add("--trace-days", given->trace_days, "And for how long [until its last event]", 1e-6)
+      ->needs(trace);
   auto* rate = add("--mtbf-days", given->mtbf_days, "Or one host's mean time between faults", 1e-6)
                    ->excludes(trace);
   add("--repair-hours", given->repair_hours, "And its time to come back [24]", 0)->needs(rate);
-  add("--days", given->days, "The time to simulate [the trace's, or 365]", 1e-6);
+  add("--days", given->days, "And the time to simulate [365]", 1e-6)->needs(rate);
   add("--spares", given->shape.spares, "Spare hosts [enough for 99% of the time]", 0);
   add("--interval", given->shape.interval, "Seconds between checkpoints [the best]", 1e-3);
   command->add_flag_callback(

@@ -1,9 +1,13 @@
 #include <fmt/core.h>
 
 #include <fstream>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
+
+#include <stint/core/detail/ticker.hpp>
 
 #include "commands.hpp"
 #include "report/as_json.hpp"
@@ -29,8 +33,26 @@ struct arguments {
   bool has_series = false;
   bool as_prometheus = false;
   bool only_state = false;
+  bool until_now = false;
   stint::environment variables = stint::environment::of_process();
 };
+
+stint::job_control::run_status status_of(const arguments& given) {
+  auto setup = options_of_bystander(given.variables);
+  setup.run_dir = given.directory;
+  setup.stores = known_stores();
+  return stint::job_control{setup}.status();
+}
+
+run_record read_run(const arguments& given) {
+  return run_record{given.directory, [&] {
+                      try {
+                        return given.until_now || status_of(given).state == "running";
+                      } catch (const stint::error&) {
+                        return false;  // There is only a log, or the records are elsewhere.
+                      }
+                    }};
+}
 
 void write_file(const std::string& path, const std::string& text) {
   std::ofstream file{path, std::ios::binary};
@@ -39,7 +61,7 @@ void write_file(const std::string& path, const std::string& text) {
 
 bool show_report(const arguments& given) {
   const std::vector<requirement> required(given.requirements.begin(), given.requirements.end());
-  const run_record run{given.directory};
+  const auto run = read_run(given);
   if (!run.unreadable.empty()) {
     fmt::print(stderr, "warning: skipped {} lines that are not events, the first at {}\n",
                run.unreadable.size(), stint::detail::printable(run.unreadable.front()));
@@ -66,20 +88,42 @@ bool show_report(const arguments& given) {
 }
 
 void show_status(const arguments& given) {
-  auto setup = options_of_bystander(given.variables);
-  setup.run_dir = given.directory;
-  setup.stores = known_stores();
-  const auto now = stint::job_control{setup}.status();
-  if (given.only_state) return fmt::print("{}\n", now.state);
-  const run_record run{given.directory};
+  const auto found = status_of(given);
+  if (given.only_state) return fmt::print("{} in generation {}\n", found.state, found.generation);
+  const run_record run{given.directory, [&] { return found.state == "running"; }};
+  const auto now = brought_up_to_date(found, run);
   given.as_json ? fmt::print("{}\n", to_line(status_as_json(now, run))) : print_status(now, run);
 }
 
+/// A long log takes longer to read than Prometheus waits, so requests get the last reading.
 void serve_run(const arguments& given) {
-  serve(given.listen, [&](const std::string& path) -> std::optional<document> {
-    if (path == "/") return document{"text/html", as_page(run_record{given.directory})};
-    if (path != "/metrics") return std::nullopt;
-    return document{"text/plain; version=0.0.4", exposition{run_record{given.directory}}.text()};
+  using documents = std::map<std::string, document>;
+  const auto read = [&] {
+    const auto run = read_run(given);
+    return documents{{"/", {"text/html", as_page(run)}},
+                     {"/metrics", {"text/plain; version=0.0.4", exposition{run}.text()}}};
+  };
+  std::mutex mutex;
+  auto latest = read();
+  std::string problem;
+  const stint::detail::ticker reader{"stint-reader", [&] {
+                                       const auto begun = stint::detail::clock::now();
+                                       try {
+                                         auto next = read();
+                                         const std::scoped_lock lock{mutex};
+                                         latest = std::move(next);
+                                         problem.clear();
+                                       } catch (const std::exception& failure) {
+                                         const std::scoped_lock lock{mutex};
+                                         problem = failure.what();
+                                       }
+                                       return stint::seconds{1} +
+                                              2 * stint::detail::elapsed_since(begun);
+                                     }};
+  serve(given.listen, [&](const std::string& path) {
+    const std::scoped_lock lock{mutex};
+    if (!problem.empty()) throw stint::error{problem};
+    return latest.contains(path) ? std::optional{latest[path]} : std::nullopt;
   });
 }
 
@@ -91,6 +135,7 @@ void add_report_commands(CLI::App& app, int& status) {
   const auto add = [&](const char* name, const char* help) {
     auto* command = app.add_subcommand(name, help);
     command->add_option("DIR", given->directory, "The run directory, or its URL")->required();
+    add_flags(*command, std::span{meeting_flags}.first(1), given->variables);
     return command;
   };
 
@@ -106,14 +151,13 @@ void add_report_commands(CLI::App& app, int& status) {
       ->add_option("--require", given->requirements, "Fail unless it holds, as in 'goodput>=0.96'")
       ->allow_extra_args(false)
       ->type_name("BOUND");
+  summary->add_flag("--until-now", given->until_now, "Count the time since an unfinished run died");
   summary->callback([given, &status] {
     if (!report::show_report(*given)) status = stint::exit_status::failure;
   });
 
   auto* live = add("status", "Show how a job is doing now");
-  add_flags(*live, std::span{meeting_flags}.first(1), given->variables);
-  live->add_flag("--state", given->only_state,
-                 "Print only running, finished, preempted or interrupted")
+  live->add_flag("--state", given->only_state, "Print only the state and the generation")
       ->excludes(live->add_flag("--json", given->as_json, "Print one JSON value"));
   live->callback([given] { report::show_status(*given); });
 

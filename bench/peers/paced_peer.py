@@ -18,6 +18,7 @@ system, folder = sys.argv[1], Path(sys.argv[2])
 wanted, step_s, mib = int(sys.argv[3]), float(sys.argv[4]), int(sys.argv[5])
 TIMEOUT = timedelta(seconds=20)
 
+os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Gloo is at its best with it.
 torch.set_num_threads(1)
 state = torch.zeros(mib << 17, dtype=torch.int64)
 log = (folder / "steps").open("a", buffering=1)

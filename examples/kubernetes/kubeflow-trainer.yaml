@@ -21,6 +21,9 @@ spec:
               labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}
             spec:
               backoffLimit: 100
+              podFailurePolicy:
+                rules:
+                  - {action: Ignore, onExitCodes: {operator: In, values: [85]}}  # Preempted.
               template:
                 metadata:
                   labels: {app.kubernetes.io/name: stint}

@@ -17,13 +17,15 @@ export STINT_RUN_DIR=${1:?give the run directory, and then the arguments of stin
 is_ended_by_slurm=
 trap is_ended_by_slurm=1 TERM
 
+before=$(stint status "$STINT_RUN_DIR" --state 2>/dev/null)
 srun --no-kill --kill-on-bad-exit=0 --wait=0 stint run "${@:2}"
 status=$?
 
-# srun reports a failure if it has lost a node, even though the job has done without it.
-state=$(stint status "$STINT_RUN_DIR" --state)
-[[ $state != finished ]] || exit 0
-if [[ $state == preempted && -z $is_ended_by_slurm ]]; then
+# A lost node's status hides the others', so the run itself is asked, if this launch has touched it.
+state=$(stint status "$STINT_RUN_DIR" --state 2>/dev/null)
+[[ $state != "$before" ]] || state=
+[[ $state != finished* ]] || exit 0
+if [[ ($status == 85 || $state == preempted*) && -z $is_ended_by_slurm ]]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -45,6 +45,7 @@ def test_what_cannot_run_is_skipped(tmp_path):
     assert {statuses[name] for name in ("rdma_ports", "kernel_log", "pairs")} == {"skipped"}
     assert list(tmp_path.iterdir()) == []
     assert check("--quick", "--expect", "gpus=99")["gpu_state"][0] == "fail"
+    assert check("--quick", "--expect", "gpu_tflops=1e9")["gpu_gemm"][0] == "fail"
     assert "one can expect gpus" in stint("check", "--expect", "gpu=4").stderr
 
 

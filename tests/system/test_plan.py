@@ -30,7 +30,7 @@ def test_a_missing_host_costs_its_replica_unless_there_is_a_spare(tmp_path):
     flags = [
         *trace(tmp_path, ("a", 1, 3), ("a", 2, 2.5)),
         "--trace-hosts=4",
-        "--days=10",
+        "--trace-days=10",
         "--gpus=32",
     ]
     assert plan(*flags, "--spares=0")["goodput"] == pytest.approx(1 - 0.2 / 4)
@@ -41,7 +41,7 @@ def test_a_missing_host_costs_its_replica_unless_there_is_a_spare(tmp_path):
 
 
 def test_a_larger_job_has_as_many_more_faults(tmp_path):
-    flags = [*trace(tmp_path, ("a", 1, 2), ("b", 5)), "--trace-hosts=2", "--days=10"]
+    flags = [*trace(tmp_path, ("a", 1, 2), ("b", 5)), "--trace-hosts=2", "--trace-days=10"]
     assert plan(*flags, "--gpus=1600")["faults"] == 200
 
 

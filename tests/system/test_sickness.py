@@ -118,3 +118,10 @@ def test_a_host_that_fails_its_checks_is_refused_with_the_evidence(tmp_path):
     [refusal] = job.events("admission")
     assert (refusal["status"], refusal["check.cpu_gemm"][:4]) == ("refused", "pass")
     assert job.events("generation") == []
+
+
+def test_corruption_is_undone_from_beyond_the_cap_and_the_newest_checkpoints(tmp_path):
+    more = {"STINT_MAX_QUARANTINED": 0, "STINT_CHECKPOINT_EVERY": 2, "STEP_MS": 30, "STEPS": 40}
+    job = run_with(tmp_path, "arithmetic", **more)
+    assert findings(job) == {("host2", "cross_check", "evict")}
+    assert 0 < job.events("command")[0]["step"] <= 20

@@ -160,3 +160,15 @@ def test_draining_is_capped_and_takes_only_a_node_by_its_name(slurm):
     assert "no node 'n[2-4]'" in slurm.run("stint", "drain", "n[2-4]", "--max=9").stderr
     slurm("stint", "drain", "n3", "--max=2")
     assert list(slurm.states().values()) == ["drained", "idle", "drained", "idle"]
+
+
+@pytest.mark.parametrize("earlier", ["finished", "preempted"])
+def test_a_launch_that_fails_is_neither_requeued_nor_a_success(slurm, tmp_path, earlier):
+    with Job(tmp_path / "run", "-n 1", paced(10 if earlier == "finished" else 10**6)) as first:
+        first.wait_for_training(1)
+        if earlier == "preempted":
+            first.launcher.terminate()
+        first.wait()
+    job = Batch(slurm, tmp_path, "train.sbatch", "-n", 4, "--", "paced_job", "--typo")
+    job.await_state("FAILED")
+    assert slurm.job(job.number)["Restarts"] == "0"

@@ -20,11 +20,12 @@ class slurm_node {
   }
 
   int cluster_size() const { return static_cast<int>(at_start_.size()); }
-  bool is_withdrawn() const { return at_start_.at(name_) != "none"; }
+  bool is_withdrawn() const { return at_start_.at(name_).starts_with("drain"); }
 
   static int withdrawn_by_stint() {
-    return static_cast<int>(std::ranges::count_if(
-        survey(), [](const auto& each) { return each.second.starts_with(mark); }));
+    return static_cast<int>(std::ranges::count_if(survey(), [](const auto& each) {
+      return each.second.find(std::string{"|"} + mark) != std::string::npos;
+    }));
   }
 
   void withdraw(const std::string& reason) const {
@@ -43,10 +44,10 @@ class slurm_node {
     return run.output;
   }
 
-  /// Each node, with the reason for which it is out of use.
+  /// Each node, with `STATE|REASON`.
   static std::map<std::string, std::string> survey() {
     std::map<std::string, std::string> nodes;
-    const auto table = ask({"sinfo", "--all", "--Node", "--noheader", "--format=%N|%E"});
+    const auto table = ask({"sinfo", "--all", "--Node", "--noheader", "--format=%N|%T|%E"});
     for (const auto& line : stint::detail::separated_by('\n', table)) {
       const auto bar = line.find('|');
       if (bar != std::string::npos) nodes[line.substr(0, bar)] = line.substr(bar + 1);

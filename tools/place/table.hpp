@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/printable.hpp>
 #include <stint/topology/hostlist.hpp>
 
 #include "plan.hpp"
@@ -47,7 +48,7 @@ inline void print_columns(const std::vector<cells>& rows, const std::string& ali
       line += alignment[at] == '<' ? fmt::format("{:<{}}  ", row[at], widths[at])
                                    : fmt::format("{:>{}}  ", row[at], widths[at]);
     }
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    fmt::print("{}\n", stint::detail::printable(line.substr(0, line.find_last_not_of(' ') + 1)));
   }
 }
 

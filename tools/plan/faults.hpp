@@ -87,7 +87,7 @@ class fault_trace {
       for (double index = 0; const auto& [node, outages] : nodes_) {
         if (first + index++ * population / nodes() >= hosts) break;
         for (const auto& [begin, length] : outages) {
-          if (begin <= horizon) made.outages.push_back({std::fmod(begin + turn, horizon), length});
+          made.outages.push_back({std::fmod(begin + turn, horizon), length});
         }
       }
       require_few(double(made.outages.size()));

@@ -1,11 +1,29 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "report/run_record.hpp"
 
 namespace planning {
+
+inline double median_of(std::vector<report::sample> steps) {
+  std::ranges::sort(steps, {}, &report::sample::value);
+  return steps.empty() ? 0 : steps[steps.size() / 2].value;
+}
+
+/// How much longer the steps took that it overlapped.
+inline double added_by_save(const stint::event& durable, const std::vector<report::sample>& steps,
+                            double usual) {
+  double added = 0;
+  auto step =
+      std::ranges::upper_bound(steps, report::count_in(durable, "step"), {}, &report::sample::step);
+  for (; step != steps.end() && step->time - step->value < durable.time; ++step)
+    added += step->value - usual;
+  return std::max(added, durable.number("blocked_s"));
+}
 
 /// The means of what a run has measured, by the names of `stint plan`'s flags.
 inline std::map<std::string, double> costs_measured_in(const report::run_record& record) {
@@ -27,12 +45,15 @@ inline std::map<std::string, double> costs_measured_in(const report::run_record&
     add("restore", each.restore);
     add("repeated", run.badput.at("repeated_work") / wanted / double(run.faults));
   }
+  const auto known = record.series.find("step_s");
+  const auto steps = known != record.series.end() ? known->second : std::vector<report::sample>{};
+  const double usual_step = median_of(steps);
   for (const auto& each : record.events) {
     if (each.name == "restore" && each.text("source") == "checkpoint")
       add("load", each.number("seconds"));
     if (each.name != "checkpoint" || each.text("status") != "durable") continue;
     add("write", each.number("seconds"));
-    add("save", run.badput.at("checkpoint_stall") / wanted / double(run.checkpoints));
+    add("save", added_by_save(each, steps, usual_step));
   }
   std::map<std::string, double> means;
   for (const auto& [name, sum] : sums) means[name] = sum.first / sum.second;

@@ -14,7 +14,8 @@ namespace report {
 /// Such as `goodput>=0.96`, about any number of the summary's JSON.
 class requirement {
  public:
-  explicit requirement(const std::string& text) : text_{text} {
+  explicit requirement(std::string text) : text_{text} {
+    std::erase(text, ' ');
     const auto sign = text.find_last_of("<>");
     if (sign == 0 || sign == std::string::npos) throw malformed();
     name_ = text.substr(0, sign);

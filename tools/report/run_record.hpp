@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,15 +39,23 @@ inline std::string label_of(std::string cause) {
 /// All that the outputs show of a run. Its times are on one clock.
 class run_record {
  public:
-  explicit run_record(const std::string& location) : name{location} {
+  /// `owns_ranks` is asked about a run whose next step is overdue, and says whether that time
+  /// counts.
+  explicit run_record(const std::string& location, const std::function<bool()>& owns_ranks = {})
+      : name{location} {
     const auto history = stint::read_events(open_existing(location));
     unreadable = history.unreadable;
-    summary = stint::summarise(history.events);
     for (const auto& [time, news] : stint::detail::on_one_clock(history.events)) {
+      if (news->name == "step" && !events.empty() && events.back().name == "step")
+        events.pop_back();
       events.push_back(*news);
       events.back().time = time;
       follow(events.back());
     }
+    const double now = stint::detail::unix_time();
+    const bool is_overdue = now - last_step_.time > 5 + 3 * newest_value("step_s").value_or(0);
+    const bool counts = is_overdue && owns_ranks && owns_ranks();
+    summary = stint::summarise(history.events, counts ? std::optional{now} : std::nullopt);
   }
 
   void require_generation() const {
@@ -60,10 +70,9 @@ class run_record {
     return summary.allocated > 0 ? rank_seconds / summary.allocated : 0;
   }
 
-  const stint::event* newest(std::string_view kind, std::string_view status = "") const {
-    const auto found = std::find_if(events.rbegin(), events.rend(), [&](const auto& each) {
-      return each.name == kind && (status.empty() || each.text("status") == status);
-    });
+  const stint::event* newest(std::string_view kind) const {
+    const auto found = std::find_if(events.rbegin(), events.rend(),
+                                    [&](const auto& each) { return each.name == kind; });
     return found != events.rend() ? &*found : nullptr;
   }
 
@@ -88,7 +97,8 @@ class run_record {
   std::string name;
   std::vector<std::string> unreadable;
   stint::run_summary summary;
-  std::vector<stint::event> events;
+  std::vector<stint::event> events;  ///< Of several steps in a row, only the last.
+  std::set<std::int64_t> saved_steps;
   /// Of the steps that have survived: `loss`, `step_s`, `mfu`, `ranks`, and each number in an event
   /// of the user's as `EVENT.FIELD`.
   std::map<std::string, std::vector<sample>> series;
@@ -108,10 +118,11 @@ class run_record {
     if (news.name == "restore") {
       restore_ = news;
       last_step_ = {count_in(news, "step"), news.time, 0};
-      for (auto& [of, samples] : series) {
-        while (!samples.empty() && samples.back().step > last_step_.step) samples.pop_back();
-      }
     }
+    if (news.name == "restore" || stint::detail::is_rollback(news))
+      abandon_after(count_in(news, "step"));
+    if (news.name == "checkpoint" && news.text("status") == "durable")
+      saved_steps.insert(count_in(news, "step"));
     if (news.name == "step" && restore_) follow_step(news);
     if (!is_users(news)) return;
     const auto step = news.fields.contains("step") ? count_in(news, "step") : last_step_.step;
@@ -119,6 +130,13 @@ class run_record {
       if (field == "step" || !(news.find<double>(field) || news.find<std::int64_t>(field)))
         continue;
       series[news.name + "." + field].push_back({step, news.time, news.number(field)});
+    }
+  }
+
+  void abandon_after(std::int64_t step) {
+    saved_steps.erase(saved_steps.upper_bound(step), saved_steps.end());
+    for (auto& [of, samples] : series) {
+      while (!samples.empty() && samples.back().step > step) samples.pop_back();
     }
   }
 

@@ -12,13 +12,31 @@
 
 namespace report {
 
+/// The records tell of a generation as it began, and the log of what has happened since.
+inline stint::job_control::run_status brought_up_to_date(stint::job_control::run_status now,
+                                                         const run_record& run) {
+  const auto of_this = [&](const char* kind) {
+    const auto* news = run.newest(kind);
+    return news != nullptr && news->generation == now.generation ? news : nullptr;
+  };
+  if (const auto* step = of_this("step")) now.spares = static_cast<int>(count_in(*step, "spares"));
+  const auto* fault = of_this("fault");
+  if (fault == nullptr || now.state != "running") return now;
+  now.state = "regrouping";
+  if (const auto* culprits = fault->find<std::vector<stint::member>>("culprits")) {
+    std::erase_if(now.members, [&](const auto& each) {
+      return std::ranges::count(*culprits, each.rank, &stint::member::rank) > 0;
+    });
+  }
+  return now;
+}
+
 inline json status_as_json(const stint::job_control::run_status& now, const run_record& run) {
   using stint::detail::json_writer;
   auto members = json::array();
   for (const auto& [rank, host, pid] : now.members) {
     members.push_back({{"rank", rank}, {"host", host}, {"pid", pid}});
   }
-  const auto* saved = run.newest("checkpoint", "durable");
   return {{"state", now.state},
           {"generation", now.generation},
           {"members", members},
@@ -27,7 +45,7 @@ inline json status_as_json(const stint::job_control::run_status& now, const run_
           {"step", run.summary.steps},
           {"step_s", json_writer::write(run.newest_value("step_s"))},
           {"loss", json_writer::write(run.newest_value("loss"))},
-          {"checkpoint_step", saved ? json(count_in(*saved, "step")) : json()},
+          {"checkpoint_step", run.saved_steps.empty() ? json() : json(*run.saved_steps.rbegin())},
           {"goodput", run.summary.goodput()},
           {"mfu", json_writer::write(run.summary.mfu)},
           {"faults", run.summary.faults}};
@@ -47,8 +65,8 @@ inline void print_status(const stint::job_control::run_status& now, const run_re
                                    std::max(0.0, stint::detail::unix_time() - step->time)));
   }
   if (const auto loss = run.newest_value("loss")) print_line("loss", fmt::format("{:.5g}", *loss));
-  const auto* saved = run.newest("checkpoint", "durable");
-  print_line("checkpoint", saved ? fmt::format("step {}", count_in(*saved, "step")) : "none");
+  print_line("checkpoint",
+             run.saved_steps.empty() ? "none" : fmt::format("step {}", *run.saved_steps.rbegin()));
   print_line("goodput", percent(run.summary.goodput()));
   print_line("MFU", percent(run.summary.mfu));
   if (!now.quarantined.empty())

@@ -51,11 +51,17 @@ std::vector<check_result> examine(const patient& whom, const check_options& setu
     } catch (const error& problem) {
       result.note(check_status::fail, problem.what());
     }
+    // A process that has a GPU may only have filled its memory.
+    if (result.status != check_status::skipped || !wanted.depend_on(name)) return;
+    result.note(whom.ordinal ? check_status::warn : check_status::fail,
+                "so what is expected cannot be confirmed");
   };
   run("cpu_gemm", [&](auto& result) { check_cpu_gemm(result, is_full, wanted); });
   run("host_memory", [&](auto& result) { check_host_memory(result, is_full, wanted); });
-  if (whom.uses_gpus) {
+  if (whom.uses_gpus || wanted.of("gpus")) {
     run("gpu_state", [&](auto& result) { check_gpu_state(result, whom, wanted); });
+  }
+  if (whom.uses_gpus) {
     run("nvlink", [&](auto& result) { check_nvlink(result, whom, wanted); });
     const gpu_load load{whom, is_full, wanted};
     run("gpu_gemm", [&](auto& result) { load.check_gemm(result); });

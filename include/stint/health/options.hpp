@@ -39,7 +39,7 @@ struct health_options {
 
   /// Called in the process that the finding is about, on any thread.
   std::function<remedy(const finding&)> policy = default_policy;
-  /// Findings stop evicting while this many nodes are in quarantine. Negative means a tenth of the
+  /// Findings put at most this many nodes in quarantine in a day. Negative means a tenth of the
   /// job's hosts, and at least 2.
   int max_quarantined = -1;
   /// A shell command for each node that a finding puts in quarantine, such as `stint drain`. It

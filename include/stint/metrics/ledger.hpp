@@ -23,7 +23,7 @@ struct recovery_time {
 };
 
 /// Where a run's time went. The job is taken to own its wanted ranks from the start of its first
-/// process to its last step or its finish.
+/// process to its last event.
 struct run_summary {
   /// A stretch of one generation that went to `training`, or to one cause of badput.
   struct period {
@@ -67,8 +67,10 @@ struct run_summary {
   }
 };
 
-/// The events may come in any order, and from hosts whose clocks differ.
-STINT_INLINE run_summary summarise(const std::vector<event>& events);
+/// The events may come in any order, and from hosts whose clocks differ. A run that has not
+/// finished is taken to own its ranks `until` that Unix time.
+STINT_INLINE run_summary summarise(const std::vector<event>& events,
+                                   std::optional<double> until = {});
 
 }  // namespace stint
 

@@ -47,6 +47,7 @@ struct retention {
   int newest = 2;
   std::int64_t every = 0;
   bool (*is_intact)(const any_store&, version) = looks_intact;
+  std::int64_t sound_step = -1;  ///< The newest that is not beyond it stays too.
 
   /// `complete` is oldest first, and ends with the one that has just been written.
   std::set<version> choose(const any_store& run, std::vector<version> complete,
@@ -58,7 +59,10 @@ struct retention {
       if (!past.abandons(*at) && is_intact(run, *at)) --places;
     }
     std::erase_if(complete, [&](version at) { return past.abandons(at); });
-    if (every > 0) add_milestones(run, lineage_of(complete), kept);
+    const auto lineage = lineage_of(complete);
+    if (every > 0) add_milestones(run, lineage, kept);
+    const auto beyond = std::ranges::upper_bound(lineage, sound_step, {}, &version::step);
+    if (beyond != lineage.begin()) kept.insert(*std::prev(beyond));
     return kept;
   }
 

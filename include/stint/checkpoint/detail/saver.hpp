@@ -29,6 +29,9 @@ class saver {
 
   STINT_INLINE void await_copy() noexcept;
 
+  /// From now on, retention also leaves the newest checkpoint that is not beyond that step.
+  STINT_INLINE void keep_one_through(std::int64_t step);
+
   /// Whether the staging area is still being written out.
   STINT_INLINE bool busy() const;
 

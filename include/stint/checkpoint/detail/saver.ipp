@@ -30,6 +30,8 @@ class saver::pipeline {
     }
   }
 
+  std::atomic<std::int64_t> sound_step = -1;
+
   const checkpointer_options& options() const { return options_; }
   std::string path() const { return run_.locate(checkpoints_folder); }
   bool busy() const { return busy_; }
@@ -129,7 +131,9 @@ class saver::pipeline {
     });
     attempt(at, [&] {
       if (options_.superseded && options_.superseded(at.generation)) return;
-      remove_older(run_, at, {options_.keep, options_.keep_every});
+      remove_older(
+          run_, at,
+          {.newest = options_.keep, .every = options_.keep_every, .sound_step = sound_step});
     });
   }
 
@@ -200,6 +204,8 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
 }
 
 void saver::await_copy() noexcept { pipeline_->await_copy(); }
+
+void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step = step; }
 
 bool saver::busy() const { return pipeline_->busy(); }
 

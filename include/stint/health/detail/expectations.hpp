@@ -25,15 +25,13 @@ inline check_status status_of(const finding& sign) {
 class expectations {
  public:
   explicit expectations(const std::string& text) {
-    constexpr std::array names{"gpus",      "nvlinks",    "ports",        "port_gbit",
-                               "pkey",      "cpu_gflops", "gpu_tflops",   "memory_gbyte",
-                               "hbm_gbyte", "copy_gbyte", "storage_mbyte"};
     for (const auto& item : separated_by(',', text)) {
       if (item.empty()) continue;
       const auto pair = separated_by('=', item);
-      if (std::ranges::count(names, pair[0]) == 0) {
+      if (std::ranges::count(names, pair[0], &figure::name) == 0) {
         std::string known;
-        for (const auto* each : names) known += (known.empty() ? "" : ", ") + std::string{each};
+        for (const auto& each : names)
+          known += (known.empty() ? "" : ", ") + std::string{each.name};
         throw config_error{
             fmt::format("nothing is known of '{}'; one can expect {}", pair[0], known)};
       }
@@ -48,6 +46,11 @@ class expectations {
     return found != least_.end() ? std::optional{found->second} : std::nullopt;
   }
 
+  bool depend_on(const std::string& check) const {
+    return std::ranges::any_of(
+        names, [&](const figure& each) { return check == each.check && of(each.name); });
+  }
+
   /// Notes `text` as a pass, or as a failure if `value` is too little.
   void judge(check_result& result, const std::string& name, double value,
              const std::string& text) const {
@@ -57,6 +60,23 @@ class expectations {
   }
 
  private:
+  struct figure {
+    const char* name;
+    const char* check;
+  };
+
+  static constexpr std::array<figure, 11> names{{{"gpus", "gpu_state"},
+                                                 {"nvlinks", "nvlink"},
+                                                 {"ports", "rdma_ports"},
+                                                 {"port_gbit", "rdma_ports"},
+                                                 {"pkey", "partition_keys"},
+                                                 {"cpu_gflops", "cpu_gemm"},
+                                                 {"gpu_tflops", "gpu_gemm"},
+                                                 {"memory_gbyte", "host_memory"},
+                                                 {"hbm_gbyte", "gpu_bandwidth"},
+                                                 {"copy_gbyte", "gpu_bandwidth"},
+                                                 {"storage_mbyte", "storage"}}};
+
   static std::optional<double> number_in(const std::string& text) {
     const auto* end = text.data() + text.size();
     double value = 0;

@@ -17,7 +17,7 @@ inline constexpr const char* no_port = "there is no RDMA port";
 inline void check_ports(check_result& result, const std::vector<rdma_port>& ports,
                         const expectations& wanted) {
   using enum check_status;
-  if (ports.empty()) return result.note(wanted.of("ports") ? fail : skipped, no_port);
+  if (ports.empty()) return result.note(wanted.depend_on("rdma_ports") ? fail : skipped, no_port);
   std::map<std::string, std::map<double, std::string>> by_layer_and_rate;
   int good = 0;
   for (const auto& each : ports) {

@@ -68,7 +68,7 @@ class departures {
   }
 
  private:
-  static constexpr const char* stop = "the job's time is nearly up";
+  static constexpr const char* stop = "it was told to stop, or its time is nearly up";
   static constexpr const char* told = "it has been told to leave";
   static constexpr const char* evicted = "evict ";
   /// A scheduler's signals reach the hosts one after another.

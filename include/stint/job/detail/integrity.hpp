@@ -31,6 +31,7 @@ class integrity {
     for (auto* each : {&job_->sound.replicas, &job_->sound.arithmetic}) {
       *each = *each < 0 ? step : std::min(*each, step);
     }
+    protect_last_sound();
   }
 
   /// In the background. The state is read-only until `await`.
@@ -71,6 +72,12 @@ class integrity {
     if (!digest) throw config_error{"to cross-check on a GPU, give the job `with_digests(gpu)`"};
     mine_[fmt::format("{}{} {}", arithmetic, role_in(*ranks_), ++cross_checks_)][*digest] = 1;
     cross_checked_ = step;
+    if (!std::exchange(job_->sound.is_cross_checked, true) && members_.place().is_coordinator())
+      try {
+        job_->book.note_cross_checks();
+      } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): this launch knows it.
+      }
+    protect_last_sound();
   }
 
   /// For this rank's vote, after `await`.
@@ -94,6 +101,7 @@ class integrity {
       if (!all.contains(topic)) continue;
       topic.starts_with(replicas) ? sound.replicas = compared_ : sound.arithmetic = cross_checked_;
     }
+    protect_last_sound();
   }
 
   /// Collective. Each rank tries its own share and its neighbour's, so each share meets two ranks.
@@ -115,7 +123,8 @@ class integrity {
       return !failures.contains({who == owner ? next_to(owner, -1) : owner, owner});
     };
     if (std::ranges::any_of(mine, is_alone)) {
-      accuse_self("non_finite", "its gradient is not finite on data for which another rank's is");
+      accuse_self("non_finite", "its gradient is not finite on data for which another rank's is",
+                  is_divided());
     }
     if (std::ranges::any_of(failures, is_alone)) {
       throw regroup{"a rank computes gradients that are not finite"};
@@ -133,13 +142,25 @@ class integrity {
 
   std::int64_t generation() const { return members_.place().generation; }
 
+  bool is_divided() const {
+    return std::ranges::any_of(ranks_->axes(), [&](const auto& each) {
+      return each.size > 1 && is_of_model(*ranks_, each.name);
+    });
+  }
+
+  /// Cross-checks can be further apart than the checkpoints that are kept.
+  void protect_last_sound() const {
+    if (job_->sound.is_cross_checked) job_->checkpoints.keep_one_through(job_->sound.arithmetic);
+  }
+
   void warn(const std::string& cause) const {
     job_->events->record_once(members_.place(), {"warning", generation(), {{"cause", cause}}});
   }
 
-  void accuse_self(const char* check, const std::string& evidence) const {
+  void accuse_self(const char* check, const std::string& evidence, bool is_shared) const {
     auto& desk = job_->health->desk();
-    desk.handle({check, evidence, remedy::evict});
+    // A wrong number spreads through a replica, so which of its ranks made it is not known.
+    desk.handle({check, evidence, is_shared ? remedy::restart : remedy::evict}, true);
     if (desk.verdict() != remedy::ignore) job_->fate->leave(generation(), desk.cause());
   }
 
@@ -163,7 +184,9 @@ class integrity {
       }
     const auto entry = job_->sections.begin("an eviction", std::chrono::minutes{2});
     const scope_exit end_section{[&] { job_->sections.end(entry); }};
-    if (accusation) accuse_self(accusation->first, accusation->second);
+    if (accusation)
+      accuse_self(accusation->first, accusation->second,
+                  is_divided() && accusation->first != std::string{replicas});
     throw regroup{
         fmt::format("ranks that should agree have different digests, and last agreed after step {}",
                     last_good)};

@@ -29,7 +29,8 @@ class journal {
     log_.record(news);
     if (observer_) observer_(news);
     if (const auto notice = notices_ ? notice_of(news) : std::nullopt) {
-      std::fputs(("stint: " + printable(*notice, "\n") + "\n").c_str(), stderr);
+      std::fputs(("stint: " + printable(*notice, news.name == "dump" ? "\n\t" : "") + "\n").c_str(),
+                 stderr);
     }
   }
 

@@ -17,10 +17,12 @@
 
 namespace stint::detail {
 
-/// The orders and the verdicts that outlast a job, as empty objects in the rendezvous. One listing
+/// The orders and the verdicts that outlast a job, as small objects in the rendezvous. One listing
 /// tells a generation all of them, so it needs the checkpoints' store only after a rollback.
 class order_book {
  public:
+  static constexpr const char* cross_checks = "cross-checked";
+
   explicit order_book(any_store rendezvous) : store_{std::move(rendezvous)} {}
 
   std::vector<std::string> entries() const { return store_.list(folder); }
@@ -64,8 +66,17 @@ class order_book {
   void note_loss(std::int64_t generation) const { add(fmt::format("loss-{}", generation)); }
   int losses() const { return count("loss-"); }
 
-  void note_restart(const std::string& node) const { add(restarts_of(node) + random_token()); }
-  int restarts(const std::string& node) const { return count(restarts_of(node)); }
+  /// All of a node's processes in one generation count as one.
+  void note_restart(const std::string& node, std::int64_t generation) const {
+    add(restarts_of(node) + (generation > 0 ? std::to_string(generation) : random_token()));
+  }
+
+  int restarts_before(const std::string& node, std::int64_t generation) const {
+    const auto present = restarts_of(node) + std::to_string(generation);
+    return count(restarts_of(node)) - (has(present) ? 1 : 0);
+  }
+
+  void note_cross_checks() const { add(cross_checks); }
 
   /// That generation's finish does not complete the job.
   void note_preemption(std::int64_t generation) const { add(preemption_of(generation)); }
@@ -85,6 +96,20 @@ class order_book {
 
   /// False if it was in quarantine already.
   bool quarantine(const std::string& host) const { return add(quarantine_of(host)); }
+
+  /// The same, but it counts for `found_sick_within`.
+  bool quarantine_as_sick(const std::string& node) const {
+    return store_.create(key_below(folder, quarantine_of(node)),
+                         bytes_of(std::to_string(unix_time())));
+  }
+
+  int found_sick_within(seconds age) const {
+    return static_cast<int>(std::ranges::count_if(entries(), [&](const std::string& each) {
+      if (!each.starts_with(quarantine_of(""))) return false;
+      const auto time = read_text(store_, key_below(folder, each)).value_or("");
+      return std::strtod(time.c_str(), nullptr) > unix_time() - age.count();
+    }));
+  }
 
   void stop(const std::string& launch) const { add(stop_of(launch)); }
 

@@ -34,6 +34,7 @@ namespace stint::detail {
 struct soundness {
   std::int64_t replicas = -1;
   std::int64_t arithmetic = -1;
+  bool is_cross_checked = false;  ///< Ever, in this run.
 };
 
 /// The parts of a job that outlive its generations, wired together.

@@ -30,6 +30,7 @@ void fields(Io io, standing_orders& known) {
   io("is_preempted", known.is_preempted);
   io("replicas", known.sound.replicas);
   io("arithmetic", known.sound.arithmetic);
+  io("is_cross_checked", known.sound.is_cross_checked);
   io("past", known.past);
   io("book", known.book);
 }
@@ -57,7 +58,8 @@ class steering {
       job_->is_stopping = job_->is_stopping || theirs.is_stopping;
       job_->is_preempted = job_->is_preempted || theirs.is_preempted;
       job_->sound = {std::max(job_->sound.replicas, theirs.sound.replicas),
-                     std::max(job_->sound.arithmetic, theirs.sound.arithmetic)};
+                     std::max(job_->sound.arithmetic, theirs.sound.arithmetic),
+                     job_->sound.is_cross_checked || theirs.sound.is_cross_checked};
       if (theirs.past) job_->past = theirs.past;
       is_quarantined = is_quarantined || std::ranges::count(theirs.book, quarantine) > 0;
     }
@@ -166,6 +168,7 @@ class steering {
     into.book = asking_store([&] { return job_->book.entries(); });
     into.is_stopping =
         into.is_stopping || std::ranges::count(into.book, order_book::stop_of(launch())) > 0;
+    into.sound.is_cross_checked = std::ranges::count(into.book, order_book::cross_checks) > 0;
     into.past = job_->past;
     if (!into.past || std::ranges::count(into.book, order_book::rollback_after(*into.past)) > 0) {
       into.past = asking_store([&] { return history::of(job_->checkpoint_store); });
@@ -182,7 +185,9 @@ class steering {
     for (const auto at : saved) {
       if (at.step <= found.last_good_step) target = at;
     }
-    if (target == version{} && std::ssize(saved) >= job_->setup.keep_checkpoints) {
+    const bool may_be_gone = std::ssize(saved) >= job_->setup.keep_checkpoints &&
+                             found.last_good_step >= job_->saves.every();
+    if (target == version{} && may_be_gone) {
       throw no_progress{fmt::format(
           "the state was corrupted after step {}, and no checkpoint that old has been kept; "
           "`stint rollback` goes on from a later one",

@@ -17,12 +17,15 @@
 
 namespace stint::detail {
 
+inline bool is_of_model(const mesh& ranks, const std::string& axis) {
+  return !ranks.is_elastic(axis) && axis != "data";
+}
+
 /// The same on all ranks that hold the same part of the model, and so do the same with their data.
 inline std::string role_in(const mesh& ranks) {
   std::string role;
   for (const auto& [name, size] : ranks.axes()) {
-    if (ranks.is_elastic(name) || name == "data") continue;
-    role += " " + std::to_string(ranks.along(name).index);
+    if (is_of_model(ranks, name)) role += " " + std::to_string(ranks.along(name).index);
   }
   return role;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <climits>
 #include <map>
 #include <mutex>
 #include <string>
@@ -46,18 +47,20 @@ class triage {
     return cause_;
   }
 
-  void handle(finding sign) {
+  /// The cap does not hold for what `is_proven`, since the job could not go on with this process.
+  void handle(finding sign, bool is_proven = false) {
     const std::scoped_lock one_at_a_time{mutex_};
     auto chosen = decide(sign);
     const bool is_news = chosen > verdict_;
-    if (!is_news && ++logged_[sign.check] > most_logged) return;
+    if (++logged_[sign.check] > most_logged && !is_proven && (!is_news || was_capped_)) return;
     auto news = about_self("finding", {{"check", sign.check}, {"evidence", sign.evidence}});
     news.fields["remedy"] = std::array{"ignore", "restart", "evict"}.at(std::size_t(chosen));
     on_event_(news);
     if (!is_news) return;
     const auto cause = sign.check + ": " + sign.evidence;
-    if (chosen == remedy::evict && !quarantine(cause)) return;
-    if (chosen == remedy::restart) or_warn([&] { book_.note_restart(node_); });
+    was_capped_ = chosen == remedy::evict && !quarantine(cause, is_proven);
+    if (was_capped_ && !is_proven) return;
+    if (chosen == remedy::restart) or_warn([&] { book_.note_restart(node_, generation_); });
     const std::scoped_lock lock{cause_mutex_};
     cause_ = cause;
     verdict_ = chosen;
@@ -81,7 +84,7 @@ class triage {
     news.fields["status"] = failures.empty() ? "admitted" : "refused";
     if (!failures.empty()) news.fields["evidence"] = failures;
     on_event_(news);
-    if (worst == remedy::evict) quarantine(failures);
+    if (worst == remedy::evict) quarantine(failures, false);
     return failures;
   }
 
@@ -102,7 +105,7 @@ class triage {
 
   remedy decide(finding& sign) const {
     if (sign.advice == remedy::restart) {
-      or_warn([&] { sign.earlier_restarts = book_.restarts(node_); });
+      or_warn([&] { sign.earlier_restarts = book_.restarts_before(node_, generation_); });
     }
     try {
       return rules_.policy(sign);
@@ -114,15 +117,16 @@ class triage {
   }
 
   /// Whether the node is now in quarantine. Of its processes, the first to get here acts.
-  bool quarantine(const std::string& cause) const {
+  bool quarantine(const std::string& cause, bool is_proven) const {
     std::string status = "failed";
     or_warn([&] {
       bool is_first = false;
       const bool is_in =
           book_.is_quarantined(node_) ||
           change_within_cap(
-              rules_.max_quarantined, [&] { return int(book_.quarantined().size()); },
-              [&] { is_first = book_.quarantine(node_); }, [&] { book_.release(node_); });
+              is_proven ? INT_MAX : rules_.max_quarantined,
+              [&] { return book_.found_sick_within(std::chrono::days{1}); },
+              [&] { is_first = book_.quarantine_as_sick(node_); }, [&] { book_.release(node_); });
       status = is_first ? "done" : "";
       if (!is_in) status = "capped";
     });
@@ -156,6 +160,7 @@ class triage {
   std::atomic<remedy> verdict_ = remedy::ignore;
   std::mutex mutex_;
   std::map<std::string, int> logged_;
+  bool was_capped_ = false;
   mutable std::mutex cause_mutex_;
   std::string cause_;
 };

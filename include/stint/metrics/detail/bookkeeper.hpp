@@ -17,6 +17,10 @@ inline std::int64_t count_in(const event& news, const char* field) {
   return static_cast<std::int64_t>(std::clamp(news.number(field), 0.0, 1e18));
 }
 
+inline bool is_rollback(const event& news) {
+  return news.name == "command" && news.text("name") == "rollback" && news.text("refused").empty();
+}
+
 /// Walks a run's events in order, and books the time before each to a cause.
 class bookkeeper {
  public:
@@ -34,9 +38,7 @@ class bookkeeper {
     if (news.name == "step") step(time, news);
     if (news.name == "finish") finish(time, news);
     if (news.name == "checkpoint" && news.text("status") == "durable") ++summary_.checkpoints;
-    if (news.name == "command" && news.text("name") == "rollback" && news.text("refused").empty()) {
-      rolled_back_to_ = count_in(news, "step");
-    }
+    if (is_rollback(news)) rolled_back_to_ = count_in(news, "step");
     if (news.name == "lag") {
       ++summary_.missed_saves;
       summary_.worst_lag = std::max(summary_.worst_lag, count_in(news, "steps"));
@@ -45,9 +47,14 @@ class bookkeeper {
       ++summary_.faults;
       fault_time_ = time;
     }
+    if (news.name == "fault" || news.name == "waiting" || news.name == "dump") last_trouble_ = time;
   }
 
-  run_summary close() && {
+  run_summary close(std::optional<double> until) && {
+    if (const double end = std::max(last_trouble_, until.value_or(0)); !is_idle_ && end > clock_) {
+      if (fault_time_) book("detection", *fault_time_);
+      book(is_starting_ ? "between_restarts" : (fault_time_ ? "missing_ranks" : "other"), end);
+    }
     if (rolled_back_to_) abandon_after(*rolled_back_to_);
     double flops = 0;
     double peak_flops = 0;
@@ -105,7 +112,8 @@ class bookkeeper {
     const auto* members = news.find<std::vector<member>>("members");
     const double started = time - (news.time - news.number("started", news.time));
     if (is_idle_) clock_ = summary_.generations == 0 ? started : std::max(clock_, started);
-    if (!std::exchange(is_idle_, false) && started > clock_ && !has_survivor(members)) {
+    const bool goes_on = has_survivor(members) || news.fields.contains("previous");
+    if (!std::exchange(is_idle_, false) && started > clock_ && !goes_on) {
       spares_ = 0;
       book("between_restarts", started);
       is_starting_ = true;
@@ -123,6 +131,7 @@ class bookkeeper {
     spares_ = news.number("spares");
     if (is_starting_) book("startup", time);
     ++summary_.generations;
+    steps_made_ = 0;
   }
 
   bool has_survivor(const std::vector<member>* members) const {
@@ -140,13 +149,13 @@ class bookkeeper {
       begin_generation(time - news.number("seated_s"), news);
       ranks_ = news.number("ranks");
     }
-    const double took = book(std::exchange(is_starting_, false) ? "startup" : "restore", time);
+    warm_up_ = std::exchange(is_starting_, false) ? "startup" : "restore";
+    const double took = book(warm_up_, time);
     if (auto& all = summary_.recoveries; !all.empty() && all.back().generation == generation_) {
       all.back().restore = took;
     }
     peak_ = news.number("peak_flops");
     rolled_back_to_.reset();
-    is_warm_ = false;
     abandon_after(count_in(news, "step"));
   }
 
@@ -187,7 +196,8 @@ class bookkeeper {
     // A frozen coordinator can wake and log a step that the others have long since redone.
     if (is_idle_ || news.generation < generation_) return;
     const auto number = count_in(news, "step");
-    abandon_after(number - 1);
+    if (steps_made_ == 0) abandon_after(number - 1);
+    if (steps_made_ > 0 && !steps_.empty() && steps_.back().number == number) return;
     is_starting_ = false;
     spares_ = news.number("spares");
     const double begin = clock_;
@@ -198,9 +208,18 @@ class bookkeeper {
       working -= lost;
     }
     summary_.badput["missing_ranks"] += working * (wanted_ - ranks_);
+    if (++steps_made_ == 2) book_warm_up(working * ranks_);
     steps_.push_back(
         {number, begin, working * ranks_, news.number("flops"), working * ranks_ * peak_});
-    if (std::exchange(is_warm_, true) && news.fields.contains("compute_s")) split(working, news);
+    if (steps_made_ > 1 && news.fields.contains("compute_s")) split(working, news);
+  }
+
+  /// A generation's first step also opens links and touches memory. Its second shows by how much.
+  void book_warm_up(double usual) {
+    if (steps_.empty() || steps_.back().rank_seconds < 1.5 * usual) return;
+    auto& first = steps_.back();
+    summary_.badput[warm_up_] += std::exchange(first.rank_seconds, usual) - usual;
+    first.peak_flops = usual * peak_;
   }
 
   void split(double working, const event& news) {
@@ -236,6 +255,7 @@ class bookkeeper {
   const std::vector<member>* members_ = nullptr;
   std::optional<std::int64_t> rolled_back_to_;  ///< Until a restore says where the run went on.
   std::optional<double> fault_time_;
+  double last_trouble_ = 0;
   double clock_ = 0;
   double wanted_ = 0;
   double ranks_ = 0;
@@ -243,7 +263,8 @@ class bookkeeper {
   double peak_ = 0;
   bool is_idle_ = true;
   bool is_starting_ = true;
-  bool is_warm_ = false;  ///< A generation's first step includes its start-up.
+  std::int64_t steps_made_ = 0;  ///< In this generation.
+  const char* warm_up_ = "startup";
 };
 
 }  // namespace stint::detail

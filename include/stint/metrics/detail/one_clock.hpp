@@ -1,11 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <vector>
 
 #include <stint/core/event.hpp>
@@ -22,7 +26,14 @@ using timed_events = std::multimap<double, const event*>;
 class clock_aligner {
  public:
   explicit clock_aligner(const std::vector<event>& events) {
+    std::set<std::tuple<double, std::int64_t, std::string_view, double>> seen;  // In a copied file.
     for (const auto& news : events) {
+      const bool may_repeat = news.name == "step" || news.name == "generation" ||
+                              news.name == "restore" || news.name == "fault" ||
+                              news.name == "finish";
+      if (may_repeat &&
+          !seen.emplace(news.time, news.generation, news.name, news.number("step")).second)
+        continue;
       auto& term = terms_[news.generation];
       term.events.push_back(&news);
       if (news.name == "generation") term.opening = &news;
@@ -37,7 +48,10 @@ class clock_aligner {
       const auto next = std::next(term);
       const auto* successor =
           next != terms_.end() && next->second.opening ? &next->second : nullptr;
+      // Of two at one time, the first to be added comes first.
+      if (const auto* opening = term->second.opening) all.emplace(term->second.opened(), opening);
       for (const auto* news : term->second.events) {
+        if (news == term->second.opening) continue;
         all.emplace(time_of(*news, term->second, successor), news);
       }
     }
@@ -51,11 +65,21 @@ class clock_aligner {
     const event* restore = nullptr;
     double offset = 0;  ///< To be added to its coordinator's clock.
 
-    double opened() const { return opening->time + offset; }
+    double opened() const {
+      const bool is_timed = restore != nullptr && restore->fields.contains("seated_s");
+      return is_timed || opening == nullptr ? restored() - restore->number("seated_s")
+                                            : opening->time + offset;
+    }
+
     double restored() const { return restore->time + offset; }
   };
 
   static constexpr double never = std::numeric_limits<double>::lowest();
+
+  /// Ranks end a restore at slightly different moments, so clocks that nearly agree are more exact.
+  static double better_of(double by_clock, double by_spans) {
+    return std::abs(by_clock - by_spans) < 0.25 ? by_clock : by_spans;
+  }
 
   void anchor(generation_log& term) {
     const auto* first = term.opening ? term.opening : term.restore;
@@ -63,11 +87,11 @@ class clock_aligner {
     term.offset = offset_of(host).value_or(last_ ? last_->offset : 0);
     if (first == nullptr) return;
     if (const auto restored = time_by_link(term)) {
-      term.offset = *restored - term.restore->time;
+      term.offset = better_of(term.restored(), *restored) - term.restore->time;
     } else {
       // Nothing but the wall clocks tells of the gap, and it cannot be negative.
       if (!offset_of(host)) term.offset = 0;
-      term.offset = std::max(term.offset, earliest_start_of(term) - first->time);
+      term.offset += std::max(0.0, earliest_start_of(term) - term.opened());
     }
     offsets_[host] = term.offset;
     last_ = &term;
@@ -109,14 +133,15 @@ class clock_aligner {
 
   double time_of(const event& news, const generation_log& term,
                  const generation_log* successor) const {
-    if (&news == term.opening || &news == term.restore) return news.time + term.offset;
+    if (&news == term.opening) return term.opened();
+    if (&news == term.restore) return term.restored();
     if (term.restore && news.fields.contains("elapsed_s") &&
         (news.name == "step" || news.name == "finish")) {
-      return term.restored() + news.number("elapsed_s");
+      return better_of(news.time + term.offset, term.restored() + news.number("elapsed_s"));
     }
     // The next generation's coordinator reports a fault, just before it begins.
     if (news.name == "fault" && successor) {
-      return std::min(news.time + successor->offset, successor->opened());
+      return successor->opened() - std::max(0.0, successor->opening->time - news.time);
     }
     const auto host = news.text("host");
     const double time =

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/printable.hpp>
 #include <stint/topology/detail/files/host_lines.hpp>
 #include <stint/topology/hostlist.hpp>
 
@@ -38,7 +39,8 @@ class outline {
       return std::pair{-std::ssize(each.second), std::string_view{each.second.front()}};
     });
     for (std::size_t i = 0; i < std::min(kinds.size(), max_kinds); ++i) {
-      text += fmt::format("\nhardware of {}\n{}", listed(kinds[i].second), kinds[i].first);
+      text +=
+          fmt::format("\nhardware of {}\n{}", printable(listed(kinds[i].second)), kinds[i].first);
     }
     if (kinds.size() > max_kinds) {
       text += fmt::format("\nand {} of host\n", counted(kinds.size() - max_kinds, "more kind"));
@@ -129,7 +131,7 @@ class outline {
     std::string text;
     for (const auto& each : lines) {
       const bool is_last = &each == &lines.back();
-      text.append(indent).append(is_last ? "└─ " : "├─ ").append(each.text).append("\n");
+      text.append(indent).append(is_last ? "└─ " : "├─ ").append(printable(each.text)).append("\n");
       if (!each.below.empty()) text += drawn(each.below, indent + (is_last ? "   " : "│  "));
     }
     return text;
