@@ -46,12 +46,15 @@ show up {PROBE} 2 1
 show check {BIN}/stint check --json
 STINT_RUN_DIR=/run STINT_MONITOR_INTERVAL=0.2 STINT_HEARTBEAT_TIMEOUT=600 \\
   {BIN}/paced_job --steps 1000000 --step-ms 200 --state-mib 1 &
-logged() {{ until grep -sh $1 /run/events/*; do kill -0 $! || return; sleep 0.5; done; }}
+logged() {{ for _ in $(seq 240); do grep -sh $1 /run/events/* && break; sleep 0.5; done; }}
 logged '"step":5,'
+ip link set d1 down
+show event logged rdma_event
+kill -KILL $!
+ip link set d1 up
+await {ODD_NAME} ACTIVE
 ip link set d0 down
 await rxe0 DOWN
-show event logged rdma_event
-kill -KILL $! || true
 show down taskset -c 0 {PROBE} 2 1
 rm /dev/infiniband/uverbs1
 show withheld {PROBE}
@@ -142,5 +145,9 @@ def test_a_verbs_write_goes_through_each_port(shown):
     assert (write["status"], write["detail"].count("writes to itself")) == ("pass", 2)
 
 
+def test_a_sound_kernels_log_has_no_finding(shown):
+    assert [row["status"] for row in shown["check"] if row["name"] == "kernel_log"] == ["pass"]
+
+
 def test_a_job_hears_of_a_link_that_is_lost(shown):
-    assert shown["event"]["evidence"] == "rxe0 lost the link of a port"
+    assert shown["event"]["evidence"] == f"{ODD_NAME} lost the link of a port"

@@ -102,9 +102,10 @@ class fault_trace {
     std::map<std::string, int> open;
     for (const auto& [time, change] : changes) {
       const auto& [node, begins] = change;
-      if (begins && open[node]++ == 0) nodes_[node].push_back({time, span_ - time});
-      if (begins || open[node] == 0 || --open[node] > 0) continue;
-      nodes_[node].back().length = time - nodes_[node].back().begin;
+      const int before = open[node];
+      open[node] = std::max(0, before + (begins ? 1 : -1));
+      if (begins && before == 0) nodes_[node].push_back({time, span_ - time});
+      if (!begins && before == 1) nodes_[node].back().length = time - nodes_[node].back().begin;
     }
   }
 

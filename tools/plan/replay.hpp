@@ -55,7 +55,9 @@ class replay {
       changes_.push_back({end > horizon_ ? end - horizon_ : end, -1});
       if (end > horizon_) ++down_at_start_;
     }
-    std::ranges::stable_sort(changes_, {}, &change::time);
+    // A fault of no length begins before it ends.
+    std::ranges::sort(changes_, {},
+                      [](const change& each) { return std::pair{each.time, -each.hosts_down}; });
     changes_.push_back({horizon_, 0});
   }
 
@@ -84,7 +86,8 @@ class replay {
       down += more;
     }
     for (double covered = 0; const auto& [count, time] : time_at) {
-      if ((covered += time) >= share * horizon_) return count;
+      covered += time;
+      if (covered >= share * horizon_) return count;
     }
     return 0;
   }

@@ -60,7 +60,7 @@ inline std::string line_chart(const std::vector<sample>& samples) {
     for (const auto& each : some) mean += each.value / double(some.size());
     const auto [low, high] = std::ranges::minmax(some, {}, &sample::value);
     line += point(some[0].step, mean);
-    band = point(some[0].step, low.value) + band + point(some[0].step, high.value);
+    band.insert(0, point(some[0].step, low.value)).append(point(some[0].step, high.value));
   }
   // A line's round ends make a dot.
   if (samples.size() == 1) line += line + "' style='stroke-width:6";

@@ -45,7 +45,7 @@ class requirement {
 
   json figure_in(const json& summary) const {
     const auto dot = name_.find('.');
-    const auto whole = summary.value(name_.substr(0, dot), json::array());
+    auto whole = summary.value(name_.substr(0, dot), json::array());
     if (dot == std::string::npos && (whole.is_number() || whole.is_null())) return whole;
     if (dot != std::string::npos && whole.is_null()) return whole;
     if (dot != std::string::npos && whole.is_object()) {

@@ -71,9 +71,10 @@ class run_record {
   }
 
   const stint::event* newest(std::string_view kind) const {
-    const auto found = std::find_if(events.rbegin(), events.rend(),
-                                    [&](const auto& each) { return each.name == kind; });
-    return found != events.rend() ? &*found : nullptr;
+    for (auto i = events.size(); i > 0; --i) {
+      if (events[i - 1].name == kind) return &events[i - 1];
+    }
+    return nullptr;
   }
 
   std::optional<double> newest_value(const std::string& of) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -27,7 +28,7 @@ struct check_result {
 
   /// Adds to the detail, and keeps the more telling status.
   void note(check_status found, const std::string& text) {
-    if (found > status) status = found;
+    status = std::max(status, found);
     detail += (detail.empty() ? "" : "; ") + text;
   }
 };

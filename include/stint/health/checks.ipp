@@ -29,7 +29,7 @@ inline void check_dcgm(check_result& result) {
   if (run.output.find("host engine") != std::string::npos && !run.failure.empty()) {
     return result.note(check_status::skipped, "dcgmi cannot reach its host engine");
   }
-  for (auto line : separated_by('\n', run.output)) {
+  for (const auto& line : separated_by('\n', run.output)) {
     if (line.find("| Fail") == std::string::npos) continue;
     const auto cells = separated_by('|', line);
     result.note(check_status::fail,

@@ -103,7 +103,8 @@ inline std::vector<finding> findings_in_kernel_log(const std::vector<std::string
   constexpr std::array others{std::pair{"SXid (", "nvswitch"},
                               std::pair{"PCIe Bus Error", "pcie"},
                               std::pair{"[Hardware Error]", "host_hardware"},
-                              std::pair{"EDAC MC", "host_hardware"},
+                              std::pair{" CE memory", "host_hardware"},
+                              std::pair{" UE memory", "host_hardware"},
                               std::pair{"Out of memory: Kill", "out_of_memory"},
                               std::pair{"cgroup out of memory: Kill", "out_of_memory"}};
   std::map<std::tuple<std::string, int, remedy>, std::pair<xid, int>> xids;
@@ -127,7 +128,9 @@ inline std::vector<finding> findings_in_kernel_log(const std::vector<std::string
   for (const auto& [check, seen] : messages) {
     found.push_back({check, fmt::format("x{}: {:.160}", seen.second, seen.first)});
   }
-  std::ranges::stable_sort(found, std::greater{}, &finding::advice);
+  std::ranges::sort(found, [](const finding& a, const finding& b) {
+    return std::tie(b.advice, a.evidence) < std::tie(a.advice, b.evidence);
+  });
   return found;
 }
 

@@ -28,7 +28,7 @@ class rdma_loopback {
                   "ibv_dereg_mr");
     completions_ =
         own(call<ibv_cq*>("ibv_create_cq", &context, 4, nullptr, nullptr, 0), "ibv_destroy_cq");
-    ibv_qp_init_attr shape{};
+    ibv_qp_init_attr shape{};  // NOLINT(bugprone-invalid-enum-default-initialization)
     shape.send_cq = shape.recv_cq = completions_.get();
     shape.cap = {1, 1, 1, 1, 0};
     shape.qp_type = IBV_QPT_RC;

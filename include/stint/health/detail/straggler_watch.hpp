@@ -36,7 +36,8 @@ class straggler_watch {
   static std::uint64_t median_of(const histogram& values) {
     int left = (total_of(values) + 1) / 2;
     for (const auto& [value, ranks] : values) {
-      if ((left -= ranks) <= 0) return value;
+      left -= ranks;
+      if (left <= 0) return value;
     }
     return 0;
   }

@@ -62,9 +62,9 @@ class departures {
     last.ends_generation = true;
     job_->control.round(members_.place().generation, round_kind::exchange, last);
     if (!leaves) return;
-    const auto cause = job_->health->desk().cause();
+    const auto cause = mine == told ? mine : job_->health->desk().cause();
     job_->fate->leave(members_.place().generation,
-                      mine == told ? told : (cause.empty() ? "its host has been evicted" : cause));
+                      cause.empty() ? "its host has been evicted" : cause);
   }
 
  private:

@@ -79,7 +79,7 @@ class triage {
       const auto chosen = decide(sign);
       worst = std::max(worst, chosen);
       if (chosen != remedy::ignore)
-        failures += (failures.empty() ? "" : "; ") + name + ": " + detail;
+        failures += fmt::format("{}{}: {}", failures.empty() ? "" : "; ", name, detail);
     }
     news.fields["status"] = failures.empty() ? "admitted" : "refused";
     if (!failures.empty()) news.fields["evidence"] = failures;

@@ -53,7 +53,8 @@ class bookkeeper {
   run_summary close(std::optional<double> until) && {
     if (const double end = std::max(last_trouble_, until.value_or(0)); !is_idle_ && end > clock_) {
       if (fault_time_) book("detection", *fault_time_);
-      book(is_starting_ ? "between_restarts" : (fault_time_ ? "missing_ranks" : "other"), end);
+      if (is_starting_) book("between_restarts", end);
+      book(fault_time_ ? "missing_ranks" : "other", end);
     }
     if (rolled_back_to_) abandon_after(*rolled_back_to_);
     double flops = 0;
@@ -166,15 +167,19 @@ class bookkeeper {
       ++summary_.repeated_steps;
       since = steps_.back().begin;
     }
+    if (since) mark_as_repeated(*since);
+  }
+
+  void mark_as_repeated(double since) {
     auto& timeline = summary_.timeline;
-    for (auto each = timeline.end(); since && each != timeline.begin() && (--each)->end > *since;) {
-      if (each->cause != training) continue;
-      if (each->begin < *since) {
-        auto kept = *each;
-        kept.end = each->begin = *since;
-        each = std::next(timeline.insert(each, kept));
-      }
-      each->cause = "repeated_work";
+    auto first = std::ranges::upper_bound(timeline, since, {}, &run_summary::period::end);
+    if (first != timeline.end() && first->begin < since) {
+      auto kept = *first;
+      kept.end = first->begin = since;
+      first = std::next(timeline.insert(first, kept));
+    }
+    for (; first != timeline.end(); ++first) {
+      if (first->cause == training) first->cause = "repeated_work";
     }
   }
 
@@ -235,11 +240,11 @@ class bookkeeper {
   /// has imposed is lost time.
   void finish(double time, const event& news) {
     if (is_idle_ || news.generation < generation_) return;
-    const auto delays = delays_in(news, time);
-    // The last checkpoint comes last.
-    for (auto each = delays.rbegin(); each != delays.rend(); ++each) {
-      if (each->first == "checkpoint_stall") book("other", time - each->second);
-      book(each->first, clock_ + each->second);
+    auto delays = delays_in(news, time);
+    std::ranges::reverse(delays);  // The last checkpoint comes last.
+    for (const auto& [cause, lost] : delays) {
+      if (cause == "checkpoint_stall") book("other", time - lost);
+      book(cause, clock_ + lost);
     }
     book("other", time);
     is_starting_ = true;

@@ -135,7 +135,7 @@ class clock_aligner {
                  const generation_log* successor) const {
     if (&news == term.opening) return term.opened();
     if (&news == term.restore) return term.restored();
-    if (term.restore && news.fields.contains("elapsed_s") &&
+    if (term.restore != nullptr && news.fields.contains("elapsed_s") &&
         (news.name == "step" || news.name == "finish")) {
       return better_of(news.time + term.offset, term.restored() + news.number("elapsed_s"));
     }

@@ -22,7 +22,8 @@ struct verbs_library {
   int (*query_port)(ibv_context*, std::uint8_t, ibv_port_attr*) = file.find("ibv_query_port");
 
   bool is_complete() const {
-    return list && free_list && open && close && query_device && query_port && query_gid;
+    return list != nullptr && free_list != nullptr && open != nullptr && close != nullptr &&
+           query_device != nullptr && query_port != nullptr && query_gid != nullptr;
   }
 
   /// Null if it cannot be opened.
