@@ -10,6 +10,7 @@
 #include <stint/core/detail/json.hpp>
 #include <stint/core/detail/printable.hpp>
 #include <stint/core/detail/system.hpp>
+#include <stint/health/checks.hpp>
 #include <stint/health/pairs.hpp>
 #include <stint/job/detail/outer_launcher.hpp>
 #include <stint/job/detail/triage.hpp>

@@ -22,7 +22,7 @@ int main(int argc, char** argv) {
     job.run([&](auto& gen) {
       gen.restore(state);
       while (gen.steps_remain(1000)) {
-        std::this_thread::sleep_for(std::chrono::milliseconds{2});
+        std::this_thread::sleep_for(std::chrono::milliseconds{10});
         const auto [begin, end] = gen.mesh().along("data").share_of(gen.step() + 1);
         count[0] = end - begin;
         gen.world().all_reduce(count, stream);

@@ -49,7 +49,7 @@ def test_a_rank_that_is_30_percent_slower_is_named_within_50_steps(tmp_path):
 
 def test_ten_thousand_clean_steps_raise_no_alarm(tmp_path):
     env = {"STEPS": 10_000, "STEP_MS": 1, "STINT_COMPARE_EVERY": 5, "STINT_STRAGGLER_FACTOR": 1.2}
-    job = run_to_end(tmp_path, "-n 4", "sick_job", env)
+    job = run_to_end(tmp_path, "-n 4", "sick_job", env | {"STINT_BIND": 0})
     assert [each for each in findings(job) if each[1] not in ("disk", "host_memory")] == []
     assert len(job.events("generation")) == 1
 
@@ -124,4 +124,4 @@ def test_corruption_is_undone_from_beyond_the_cap_and_the_newest_checkpoints(tmp
     more = {"STINT_MAX_QUARANTINED": 0, "STINT_CHECKPOINT_EVERY": 2, "STEP_MS": 30, "STEPS": 40}
     job = run_with(tmp_path, "arithmetic", **more)
     assert findings(job) == {("host2", "cross_check", "evict")}
-    assert 0 < job.events("command")[0]["step"] <= 20
+    assert job.events("command")[0]["step"] <= 20

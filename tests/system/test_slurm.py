@@ -73,7 +73,8 @@ class Batch:
 
     def member_off_the_batch_host(self, generation):
         home = self.slurm.job(self.number)["BatchHost"]
-        return next(each for each in generation["members"] if each["host"] != home)
+        others = (each for each in generation["members"] if each["host"] != home)
+        return next(each for each in others if each["pid"] != generation["coordinator_pid"])
 
 
 def test_a_weekend_ends_with_the_weights_of_an_undisturbed_run(slurm, tmp_path):
@@ -149,7 +150,7 @@ def test_srun_starts_the_program_itself_or_a_launcher_on_each_node(slurm, tmp_pa
 
 
 def test_pairs_under_srun(slurm, tmp_path):
-    output = slurm("srun", "-N4", "stint", "check", "--quick", "--pairs", tmp_path)
+    output = slurm.run("srun", "-N4", "stint", "check", "--quick", "--pairs", tmp_path).stdout
     assert all(output.count(f"with {node} (rank") == 3 for node in NODES)
 
 

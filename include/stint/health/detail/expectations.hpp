@@ -11,7 +11,8 @@
 
 #include <stint/core/error.hpp>
 #include <stint/core/half.hpp>
-#include <stint/health/checks.hpp>
+#include <stint/health/check_result.hpp>
+#include <stint/health/finding.hpp>
 #include <stint/topology/detail/separated.hpp>
 
 namespace stint::detail {

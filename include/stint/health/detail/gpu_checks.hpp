@@ -7,6 +7,7 @@
 
 #include <stint/health/detail/expectations.hpp>
 #include <stint/health/detail/gpu_sensor.hpp>
+#include <stint/health/detail/patient.hpp>
 
 namespace stint::detail {
 

@@ -14,6 +14,7 @@
 #include <stint/health/detail/cuda_library.hpp>
 #include <stint/health/detail/expectations.hpp>
 #include <stint/health/detail/known_product.hpp>
+#include <stint/health/detail/patient.hpp>
 #include <stint/metrics/mfu.hpp>
 
 namespace stint::detail {

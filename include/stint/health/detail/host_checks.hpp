@@ -11,6 +11,7 @@
 #include <stint/core/detail/random.hpp>
 #include <stint/health/detail/expectations.hpp>
 #include <stint/health/detail/known_product.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint::detail {
 

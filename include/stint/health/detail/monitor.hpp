@@ -6,12 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include <stint/health/checks.hpp>
 #include <stint/health/detail/gpu_sensor.hpp>
 #include <stint/health/detail/host_resources.hpp>
 #include <stint/health/detail/kernel_log.hpp>
+#include <stint/health/detail/patient.hpp>
 #include <stint/health/detail/rdma_events.hpp>
 #include <stint/health/detail/rdma_ports.hpp>
+#include <stint/health/finding.hpp>
+#include <stint/health/options.hpp>
 
 namespace stint::detail {
 

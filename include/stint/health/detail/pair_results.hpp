@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/health/checks.hpp>
+#include <stint/health/check_result.hpp>
 
 namespace stint::detail {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/health/checks.hpp>
+#include <stint/health/check_result.hpp>
 #include <stint/health/detail/known_product.hpp>
 #include <stint/topology/detail/verbs_library.hpp>
 

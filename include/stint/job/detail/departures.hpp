@@ -36,8 +36,8 @@ class departures {
     const bool is_evicted = all.answers.contains(evicted + host);
     const bool leaves = !mine.empty() || is_evicted;
     const bool is_gone_for_good = mine == told || is_evicted;
-    const auto answers = members_.agree(leaves ? (is_gone_for_good ? "+" : "-") + host : "");
-    const auto leavers = answers.distinct();
+    const auto leavers =
+        members_.agree(leaves ? (is_gone_for_good ? "+" : "-") + host : "").distinct();
     const bool does_any_stay = leavers.front().empty();
     const bool are_all_gone = !does_any_stay && leavers.back().starts_with('+');
     if (all.answers.contains(stop) || are_all_gone) {
@@ -48,10 +48,10 @@ class departures {
 
     std::set<std::string> hosts;
     for (const auto& each : leavers) {
-      if (each.empty()) continue;
-      hosts.insert(each.substr(1));
-      job_->events->expect_departure(members_.place().generation, answers.ranks_saying(each));
+      if (!each.empty()) hosts.insert(each.substr(1));
     }
+    const auto self = journal::name_of_process(host, ::getpid());
+    job_->events->expect_departure(members_.agree(leaves ? self : "").distinct());
     announce("departure", step, "ranks leave " + name_some({hosts.begin(), hosts.end()}, 16));
     with.secure_snapshot();
     // A snapshot's replica is safe only from the loss of one host.

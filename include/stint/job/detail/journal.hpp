@@ -43,11 +43,14 @@ class journal {
     entrusted_.emplace_back(place.coordinator.where.id, std::move(news));
   }
 
-  /// That these ranks will miss the next roll call is no fault.
-  void expect_departure(std::int64_t generation, const std::vector<int>& ranks) {
+  static std::string name_of_process(const std::string& host, int pid) {
+    return std::to_string(pid) + "@" + host;
+  }
+
+  /// That these processes will miss a roll call is no fault. They may yet answer the next one.
+  void expect_departure(const std::vector<std::string>& processes) {
     const std::scoped_lock lock{mutex_};
-    if (std::exchange(left_after_, generation) != generation) leavers_.clear();
-    leavers_.insert(ranks.begin(), ranks.end());
+    leavers_.insert(processes.begin(), processes.end());
   }
 
   /// A new coordinator makes up for a lost one.
@@ -80,9 +83,9 @@ class journal {
         news.name == "fault" ? news.find<std::vector<member>>("culprits") : nullptr;
     if (culprits == nullptr || culprits->empty()) return false;
     const std::scoped_lock lock{mutex_};
-    return news.generation == left_after_ &&
-           std::ranges::all_of(*culprits,
-                               [&](const member& each) { return leavers_.contains(each.rank); });
+    return std::ranges::all_of(*culprits, [&](const member& each) {
+      return leavers_.erase(name_of_process(each.host, each.pid)) > 0;
+    });
   }
 
   event_log log_;
@@ -92,8 +95,7 @@ class journal {
   std::atomic<std::int64_t> strangers_ = 0;
   std::list<std::pair<process_id, event>> entrusted_;
   std::mutex mutex_;
-  std::int64_t left_after_ = 0;
-  std::set<int> leavers_;
+  std::set<std::string> leavers_;
 };
 
 }  // namespace stint::detail

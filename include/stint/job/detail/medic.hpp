@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <stint/core/detail/ticker.hpp>
+#include <stint/health/checks.hpp>
 #include <stint/health/detail/monitor.hpp>
 #include <stint/job/detail/site.hpp>
 #include <stint/job/detail/triage.hpp>

@@ -14,7 +14,8 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/detail/within_cap.hpp>
-#include <stint/health/checks.hpp>
+#include <stint/health/check_result.hpp>
+#include <stint/health/finding.hpp>
 #include <stint/job/detail/order_book.hpp>
 #include <stint/job/options.hpp>
 
