@@ -21,7 +21,7 @@ namespace detail {
 class supervisor {
  public:
   explicit supervisor(launch_options setup)
-      : setup_{with_host_share(std::move(setup))},
+      : setup_{completed(std::move(setup))},
         job_{options::from_environment(setup_.variables)},
         respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
@@ -70,6 +70,11 @@ class supervisor {
     std::unique_ptr<child> process;
     bool is_replacement = false;
   };
+
+  static launch_options completed(launch_options given) {
+    given.variables = with_host_share(std::move(given.variables));
+    return given;
+  }
 
   /// Its processes open it through /proc, so it ends with the last of them and this launcher.
   void own_snapshot_memory() {

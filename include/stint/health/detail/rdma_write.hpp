@@ -11,6 +11,7 @@
 #include <stint/core/detail/posix.hpp>
 #include <stint/health/check_result.hpp>
 #include <stint/health/detail/known_product.hpp>
+#include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/verbs_library.hpp>
 
 namespace stint::detail {

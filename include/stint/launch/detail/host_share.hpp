@@ -6,7 +6,6 @@
 
 #include <stint/core/detail/system.hpp>
 #include <stint/job/detail/outer_launcher.hpp>
-#include <stint/launch/launcher.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint::detail {
@@ -26,8 +25,7 @@ inline std::optional<int> processes_asked_by(const outer_launcher& outer,
 
 /// Under another launcher, which has started one of these on each host, works out what the user has
 /// not said: the ranks, this host's share of them, and its address.
-inline launch_options with_host_share(launch_options setup) {
-  auto& variables = setup.variables;
+inline environment with_host_share(environment variables) {
   const auto outer = outer_launcher::of(variables);
   if (outer.local_copies > 1) {
     throw config_error{outer.name + " has started " + std::to_string(outer.local_copies) +
@@ -48,7 +46,7 @@ inline launch_options with_host_share(launch_options setup) {
   variables.set("STINT_LOCAL_RANK", "0");
   if (outer.spans_hosts && !variables.text("STINT_ADDRESS"))
     variables.set("STINT_ADDRESS", host_name());
-  return setup;
+  return variables;
 }
 
 }  // namespace stint::detail

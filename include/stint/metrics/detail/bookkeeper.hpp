@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <stint/core/event.hpp>
-#include <stint/metrics/ledger.hpp>
+#include <stint/metrics/run_summary.hpp>
 
 namespace stint::detail {
 
