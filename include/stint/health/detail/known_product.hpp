@@ -74,7 +74,7 @@ inline void fill_pattern(std::span<std::byte> memory) {
 /// In seconds. Noise only ever adds time.
 inline double best_of(int tries, const std::function<void()>& action) {
   auto best = time_taken(std::cref(action));
-  while (--tries > 0) best = std::min(best, time_taken(action));
+  while (--tries > 0) best = std::min(best, time_taken(std::cref(action)));
   return std::max(best.count(), 1e-9);
 }
 
