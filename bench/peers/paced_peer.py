@@ -16,7 +16,8 @@ import torch.distributed as dist
 
 system, folder = sys.argv[1], Path(sys.argv[2])
 wanted, step_s, mib = int(sys.argv[3]), float(sys.argv[4]), int(sys.argv[5])
-TIMEOUT = timedelta(seconds=20)
+# torchft often waits this long after a kill. torchrun needs more to start on few cores.
+TIMEOUT = timedelta(seconds=2 if system == "torchft" else 20)
 
 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Gloo is at its best with it.
 torch.set_num_threads(1)
