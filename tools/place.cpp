@@ -18,6 +18,7 @@
 #include "place/picture.hpp"
 #include "place/record.hpp"
 #include "place/table.hpp"
+#include "write_file.hpp"
 
 namespace {
 
@@ -102,11 +103,6 @@ request request_of(const place_options& options, std::vector<slot>& slots) {
   if (wanted.ranks == 0)
     wanted.ranks = std::min(wanted.previous_size, fit.world_size(wanted.confined));
   return wanted;
-}
-
-void write_file(const std::string& path, const std::string& text) {
-  if (std::ofstream{path} << text << std::flush) return;
-  throw config_error{fmt::format("cannot write {}: {}", path, stint::detail::errno_text())};
 }
 
 std::string hostfile_of(const plan& chosen) {

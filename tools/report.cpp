@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,6 +16,7 @@
 #include "report/server.hpp"
 #include "report/status.hpp"
 #include "report/terminal.hpp"
+#include "write_file.hpp"
 
 namespace report {
 namespace {
@@ -52,11 +52,6 @@ run_record read_run(const arguments& given) {
                         return false;  // There is only a log, or the records are elsewhere.
                       }
                     }};
-}
-
-void write_file(const std::string& path, const std::string& text) {
-  std::ofstream file{path, std::ios::binary};
-  if (!(file << text).flush()) throw stint::config_error{"cannot write " + path};
 }
 
 bool show_report(const arguments& given) {

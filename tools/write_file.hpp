@@ -1,0 +1,14 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <fstream>
+#include <string>
+
+#include <stint/core/detail/posix.hpp>
+#include <stint/core/error.hpp>
+
+inline void write_file(const std::string& path, const std::string& text) {
+  if (std::ofstream{path} << text << std::flush) return;
+  throw stint::config_error{fmt::format("cannot write {}: {}", path, stint::detail::errno_text())};
+}
