@@ -69,8 +69,8 @@ request with_tensor(int size, int confined) {
 
 /// A size that fits, and often leaves spares. False if there is none.
 bool draw_size(dice& roll, const std::vector<slot>& slots, request& wanted, int most) {
-  int step = stint::mesh::fixed_size(wanted.axes);
-  for (const auto& each : wanted.overlays) step = std::lcm(step, stint::mesh::fixed_size(each));
+  int step = stint::detail::fixed_size(wanted.axes);
+  for (const auto& each : wanted.overlays) step = std::lcm(step, stint::detail::fixed_size(each));
   const int steps = std::min(capacity(slots, wanted.confined), most) / step;
   if (steps == 0) return false;
   wanted.ranks = step * roll.between((steps + 1) / 2, steps);

@@ -138,7 +138,7 @@ class fewest_moves {
         trial_{slots, wanted},
         size_{wanted.ranks},
         previous_size_{wanted.previous_size},
-        fixed_{stint::mesh::fixed_size(wanted.axes)} {
+        fixed_{stint::detail::fixed_size(wanted.axes)} {
     for (const auto& each : wanted.axes)
       inner_ = each.size == stint::axis::elastic ? 1 : inner_ * each.size;
     for (const auto& each : slots) survivors_ += each.previous_rank ? 1 : 0;

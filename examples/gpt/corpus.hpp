@@ -61,7 +61,7 @@ class corpus {
             {.context = static_cast<std::int64_t>(shape.context),
              .stride = 1,
              .vocabulary = static_cast<std::int32_t>(shape.vocabulary),
-             .threads = stint::detail::scheme_of(location).empty() ? 1 : 8}};
+             .threads = location.find("://") == std::string::npos ? 1 : 8}};
   }
 
   stint::token_dataset windows_;

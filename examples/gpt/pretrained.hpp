@@ -73,7 +73,8 @@ class pretrained {
 
   std::size_t heads() const {
     for (const auto* name : {"config.json", "manifest.json"}) {
-      const auto text = stint::detail::read_text(files_.first, name).value_or("");
+      std::string text(files_.first.size(name).value_or(0), '\0');
+      files_.first.read(name, 0, std::as_writable_bytes(std::span{text}));
       const auto at = std::min(text.find(R"("n_head")"), text.find(R"("--heads")"));
       const auto digits = text.find_first_of("0123456789", at);
       if (digits != std::string::npos) return std::strtoul(&text[digits], nullptr, 10);

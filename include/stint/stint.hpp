@@ -6,6 +6,7 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/checkpointer.hpp>
+#include <stint/comm/collectives.hpp>
 #include <stint/comm/fixed_point.hpp>
 #include <stint/comm/host.hpp>
 #include <stint/comm/reducer.hpp>

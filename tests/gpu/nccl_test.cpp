@@ -1,7 +1,8 @@
 #include <thread>
 
+#include <stint/testing/communicator_checks.hpp>
 #include "succession.hpp"
-#include "unit/comm_conformance.hpp"
+#include "unit/support.hpp"
 
 template class stint::job<stint::nccl>;
 template class stint::generation<stint::nccl>;
@@ -19,11 +20,19 @@ TEST_CASE("the NCCL backend conforms") {
   for (const int size : {1, 2, 3}) {
     on_processes(size, [](rank_process& self) {
       nccl comm{self.setup, self.gpu()};
-      test::conformance{comm}.run();
+      CHECK_NOTHROW(stint::testing::check_collectives(comm));
       comm.close();
       self.meet();
     });
   }
+}
+
+TEST_CASE("the NCCL backend can be aborted") {
+  on_processes(2, [](rank_process& self) {
+    nccl comm{self.setup, self.gpu()};
+    self.meet();
+    CHECK_NOTHROW(stint::testing::check_abort(comm));
+  });
 }
 
 TEST_CASE("a world starts from several roots") {

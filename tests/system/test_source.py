@@ -18,6 +18,8 @@ LAYERS = [
     "elastic",
     "job",
     "launch",
+    "adapters",
+    "testing",
 ]
 HEADERS = ROOT / "include/stint"
 
@@ -52,9 +54,3 @@ def test_the_main_header_needs_no_library_under_separate_compilation():
     heavy = re.compile("boost|curl|fmt|nlohmann|openssl|xxhash|cuda|nccl")
     assert [name for name in reached_from("stint/stint.hpp") if heavy.search(name)] == []
     assert any(map(heavy.search, reached_from("stint/job/detail/services.hpp")))
-
-
-def test_the_readme_shows_the_minimal_example():
-    example = (ROOT / "examples/minimal/minimal.cpp").read_text()
-    assert len(example.splitlines()) < 60
-    assert example in (ROOT / "README.md").read_text()

@@ -408,8 +408,14 @@ TEST_CASE("retention keeps the newest, clears away the unfinished, and spares a 
   save(run, {2, 35});  // A later generation went back, so it is the newer.
   CHECK(restore(run) == 35);
   CHECK(stint::next_generation(run) == 3);
-  save(run, {1, 50}, {2, 1}, small,
-       {.keep = 2, .superseded = [](auto /*generation*/) { return true; }});
+  model zombie{0, {1, 1}, small};
+  stint::detail::saver superseded{
+      run,
+      std::make_shared<stint::detail::device_copier<device_type>>(device()),
+      {{.keep = 2}, [](auto /*generation*/) { return true; }}};
+  zombie.stream.synchronize();
+  superseded.save(stint::detail::state_access::of(zombie.state), zombie.ranks, {1, 50});
+  superseded.flush();
   CHECK(steps_in(run) == std::vector<std::int64_t>{30, 40, 50, 35});
   CHECK_FAILS(stint::storage_error, "never overwritten", save(run, {2, 35}));
   CHECK(restore(run) == 35);

@@ -8,8 +8,9 @@
 
 #include <stint/comm/detail/succession.hpp>
 
-#include "comm_conformance.hpp"
+#include <stint/testing/communicator_checks.hpp>
 #include "comm_traffic.hpp"
+#include "support.hpp"
 
 using stint::regroup;
 
@@ -93,7 +94,7 @@ TEST_CASE("the host backend conforms in shared memory, over TCP and on both") {
   for (const std::string hosts : {"a", "aa", "aaa", "ab", "abcd", "ababc"}) {
     on_hosts(hosts, [&](stint::host& comm) {
       CAPTURE(hosts);
-      test::conformance{comm}.run();
+      CHECK_NOTHROW(stint::testing::check_collectives(comm));
     });
   }
 }
@@ -102,9 +103,13 @@ TEST_CASE("the host backend conforms on uneven and interleaved hosts and domains
   for (const std::string layout : {"a1b2c1d2", "a1b2c1a1b2a1d2", "a1bc1bd"}) {
     on_hosts(layout, [&](stint::host& comm) {
       CAPTURE(layout);
-      test::conformance{comm}.run();
+      CHECK_NOTHROW(stint::testing::check_collectives(comm));
     });
   }
+}
+
+TEST_CASE("the host backend can be aborted") {
+  on_hosts("aab", [](stint::host& comm) { CHECK_NOTHROW(stint::testing::check_abort(comm)); });
 }
 
 TEST_CASE("all-reduce is right on random layouts, and in groups that are too wide for one step") {

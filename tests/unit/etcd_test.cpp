@@ -78,7 +78,7 @@ TEST_CASE_TEMPLATE_INVOKE(store_conformance, scratch_prefix);
 
 TEST_CASE("an object may be twenty times etcd's largest request") {
   const auto store = scratch_prefix{}.store();
-  const auto roster = test::pattern(std::size_t{30} << 20U);
+  const auto roster = test::noise(std::size_t{30} << 20U);
   REQUIRE(store.create("seal", test::bytes_of(roster)));
   CHECK(test::holds(store, "seal", roster));
 }

@@ -65,6 +65,19 @@ TEST_CASE("no step commits once foreign traffic is unhealthy, and the fault name
   CHECK(run.events.values_of("cause").at(0) == "rank 0: NVSHMEM: link down");
 }
 
+TEST_CASE("a commit that fails leaves its stream idle, so that the step's memory can go") {
+  lone_job run;
+  auto gen = run.join();
+  std::atomic<bool> has_run = false;
+  gen.world().abort();
+  run.stream.enqueue([&] {
+    std::this_thread::sleep_for(stint::seconds{0.2});
+    has_run = true;
+  });
+  CHECK_THROWS_AS(gen.commit(run.stream, [] {}), regroup);
+  CHECK(has_run);
+}
+
 TEST_CASE("the watchdog frees a blocked training thread, with all aborts running at once") {
   lone_job run;
   auto gen = run.join();

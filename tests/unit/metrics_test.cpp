@@ -172,13 +172,16 @@ TEST_CASE("the log keeps every field, and a torn line costs only itself") {
 TEST_CASE("a successor logs exactly the steps that died with the recorder") {
   const test::scratch_dir dir;
   stint::event_log{dir.store()}.record(step(1, 1));
-  stint::event_log{dir.store()}.record_missing({step(1, 1), step(2, 2), step(3, 3)});
+  {
+    stint::event_log successor{dir.store()};
+    stint::detail::record_missing(successor, {step(1, 1), step(2, 2), step(3, 3)});
+  }
   std::vector<double> steps;
   for (const auto& each : stint::read_events(dir.store()).events)
     steps.push_back(each.number("step"));
   CHECK(steps == std::vector<double>{1, 2, 3});
   stint::event_log{dir.store()}.record(step(4, 2, 2));
-  CHECK(stint::last_logged_step(dir.store()) == stint::version{2, 2});
+  CHECK(stint::detail::last_logged_step(dir.store()) == stint::version{2, 2});
 }
 
 TEST_CASE("FLOPs are counted as PaLM counts them") {

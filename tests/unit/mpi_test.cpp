@@ -1,12 +1,13 @@
-// system/test_mpi.py starts it under mpirun.
+// system/test_launchers.py starts it under mpirun.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <stint/comm/mpi.hpp>
 
-#include "comm_conformance.hpp"
+#include <stint/testing/communicator_checks.hpp>
+#include "support.hpp"
 
 TEST_CASE("an adopted communicator conforms") {
   auto world = stint::mpi::adopt(MPI_COMM_WORLD);
-  test::conformance{world}.run();
+  CHECK_NOTHROW(stint::testing::check_collectives(world));
 }
 
 TEST_CASE("what is adopted stays its owner's") {

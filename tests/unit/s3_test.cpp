@@ -243,7 +243,7 @@ TEST_CASE_TEMPLATE_INVOKE(store_conformance, scratch_prefix);
 
 TEST_CASE("of racing multipart uploads exactly one wins") {
   const auto store = scratch_prefix{}.store();
-  const auto text = test::pattern(6'000'000);
+  const auto text = test::noise(6'000'000);
   const auto own = [&](int rank) { return std::to_string(rank).append(text); };
   std::array<bool, 4> won{};
   test::on_ranks(4, [&](int rank) {
@@ -260,7 +260,7 @@ TEST_CASE("of racing multipart uploads exactly one wins") {
 TEST_CASE("a streaming create reads no byte before it has arrived") {
   const auto store = scratch_prefix{}.store();
   for (const std::size_t size : {1000U, 11'000'000U}) {
-    const auto text = test::pattern(size);
+    const auto text = test::noise(size);
     std::string landing(size, '\0');
     std::size_t arrived = 0;
     CHECK(store.create_streaming(std::to_string(size), test::bytes_of(landing), [&](auto bytes) {
@@ -268,7 +268,7 @@ TEST_CASE("a streaming create reads no byte before it has arrived") {
     }));
     CHECK(test::holds(store, std::to_string(size), text));
   }
-  const auto text = test::pattern(11'000'000);
+  const auto text = test::noise(11'000'000);
   CHECK_FAILS(stint::fatal_error, "lost",
               store.create_streaming("cut", test::bytes_of(text), [](auto bytes) {
                 if (bytes > 6'000'000) throw stint::fatal_error{"the device is lost"};

@@ -12,6 +12,7 @@
 
 #include <stint/core/detail/random.hpp>
 #include <stint/stint.hpp>
+#include <stint/testing/detail/store_trial.hpp>
 
 namespace test {
 
@@ -36,11 +37,7 @@ class scratch_dir {
 
 /// Runs `body(rank)` for all ranks at once, each on a thread, and rethrows the first failure.
 inline void on_ranks(int size, const std::function<void(int)>& body) {
-  std::vector<std::future<void>> ranks;
-  ranks.reserve(static_cast<std::size_t>(size));
-  for (int rank = 0; rank < size; ++rank)
-    ranks.push_back(std::async(std::launch::async, body, rank));
-  for (auto& each : ranks) each.get();
+  stint::detail::on_threads(size, body);
 }
 
 /// What `action` throws, which must be an `Error`.

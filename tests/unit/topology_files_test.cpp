@@ -370,7 +370,7 @@ TEST_CASE("a broken file gives its name, the line and the cause") {
 }
 
 TEST_CASE("what is over a limit is refused before it is expanded") {
-  CHECK(expand_hostlist("n[1-500]x[1-500]").size() == max_hosts);
+  CHECK(expand_hostlist("n[1-500]x[1-500]").size() == 250'000);
   CHECK_REFUSED("limit of 250000 names", expand_hostlist("a,n[1-500]x[1-500]"));
   CHECK_REFUSED("limit of 250000 names", expand_hostlist("n[0-999999999999999999]"));
   CHECK_REFUSED("limit of 250000 names", expand_hostlist(repeated("[0-9]", 100)));

@@ -15,7 +15,7 @@ using stint::damage_error;
 using stint::storage_error;
 using test::bytes_of;
 using test::holds;
-using test::pattern;
+using test::noise;
 using test::read_text;
 
 namespace {
@@ -91,7 +91,7 @@ struct site : test::scratch_dir {
 
   /// Some file systems give a new file no revision for a moment.
   std::string put(const std::string& name, std::size_t size, std::uint32_t seed = 1) const {
-    auto text = pattern(size, seed);
+    auto text = noise(size, seed);
     inner().replace(name, bytes_of(text));
     settle(name);
     return text;
@@ -192,7 +192,7 @@ TEST_CASE_TEMPLATE_INVOKE(store_conformance, cached_place, encrypted_place, stac
 
 TEST_CASE("an object is made from pieces, or not at all") {
   const site here;
-  const auto text = pattern(41 * kib * kib + 5);
+  const auto text = noise(41 * kib * kib + 5);
   const auto copy = [&](std::uint64_t offset, std::span<std::byte> into) {
     std::ranges::copy(bytes_of(text).subspan(offset, into.size()), into.begin());
   };
@@ -240,7 +240,7 @@ TEST_CASE("the cache follows changes that are made behind its back") {
   const auto store = here.cached();
   const auto inner = here.inner();
   for (std::uint32_t round = 0; round < 30; ++round) {
-    auto text = pattern(100 * kib);
+    auto text = noise(100 * kib);
     text[50 * kib] = static_cast<char>(round);
     if (round % 3 == 0) {
       inner.replace("key", bytes_of(text));
@@ -263,8 +263,8 @@ TEST_CASE("runs that share a cache keep their own bytes, even under equal revisi
   options.revisions = [](const std::string& /*key*/) { return stint::revision{1000, "same"}; };
   for (const std::uint32_t run : {1U, 2U}) {
     const stint::cached_store store{here.store(std::to_string(run)), options};
-    store.create("key", bytes_of(pattern(1000, run)));
-    CHECK(holds(store, "key", pattern(1000, run)));
+    store.create("key", bytes_of(noise(1000, run)));
+    CHECK(holds(store, "key", noise(1000, run)));
   }
   CHECK(here.blocks().size() == 2);
 }
@@ -274,10 +274,10 @@ TEST_CASE("an object that is replaced between two fetches is not mixed") {
   here.put("key", 2 * block, 1);
   int reads = 0;
   const auto replace_once = [&] {
-    if (++reads == 1) here.inner().replace("key", bytes_of(pattern(2 * block, 2)));
+    if (++reads == 1) here.inner().replace("key", bytes_of(noise(2 * block, 2)));
   };
   const stint::cached_store store{watched_store{here.inner(), replace_once}, here.cache()};
-  CHECK(holds(store, "key", pattern(2 * block, 2)));
+  CHECK(holds(store, "key", noise(2 * block, 2)));
   CHECK(here.blocks().empty());
 }
 
@@ -374,7 +374,7 @@ TEST_CASE("every length and range comes back, however the inner store takes its 
   for (const auto& inner : inners) {
     const stint::encrypted_store store{inner, here.key()};
     for (const auto size : {std::size_t{1}, chunk - 1, chunk, chunk + 1, 5 * chunk}) {
-      const auto text = pattern(size);
+      const auto text = noise(size);
       store.remove("key");
       REQUIRE(store.create("key", bytes_of(text)));
       CHECK(holds(store, "key", text));
@@ -389,7 +389,7 @@ TEST_CASE("every length and range comes back, however the inner store takes its 
 
 TEST_CASE("bytes are encrypted only once they have arrived") {
   const site here;
-  const auto text = pattern(17 * kib * kib);
+  const auto text = noise(17 * kib * kib);
   std::string arriving(text.size(), '\0');
   std::size_t arrived = 0;
   REQUIRE(here.encrypted().create_streaming("key", bytes_of(arriving), [&](std::size_t count) {
@@ -414,7 +414,7 @@ TEST_CASE("tampering is refused by its cause") {
   const site here;
   const auto store = here.encrypted();
   const std::string key = "checkpoints/1/a";
-  const auto text = pattern(3 * chunk);
+  const auto text = noise(3 * chunk);
   store.create(key, bytes_of(text));
   const auto earlier = here.stored(key);
   for (const auto* each : {"checkpoints/1/a", "checkpoints/1/b", "checkpoints/2/a"}) {

@@ -10,15 +10,21 @@
 
 namespace stint {
 
+template <device Device>
+class checkpointer;
+
 /// A copy of the state that is under way. Leave the state alone until `wait` or the destructor has
 /// returned. Keep it to overlap the copy with the next step; discard it to wait at once.
 class snapshot {
  public:
-  explicit snapshot(detail::saver& source) : source_{&source} {}
-
   void wait() { source_.reset(); }
 
  private:
+  template <device>
+  friend class checkpointer;
+
+  explicit snapshot(detail::saver& source) : source_{&source} {}
+
   struct await {
     void operator()(detail::saver* source) const noexcept { source->await_copy(); }
   };
@@ -36,7 +42,7 @@ class checkpointer {
       : run_{std::move(run)},
         on_event_{options.on_event},
         copier_{std::make_shared<detail::device_copier<Device>>(where)},
-        saver_{run_, copier_, options} {}
+        saver_{run_, copier_, {options}} {}
 
   /// Allocates the staging area now, which takes seconds if it is large, not in the first save.
   void reserve(const state& whole, const mesh& ranks) {

@@ -16,14 +16,10 @@ struct checkpointer_options {
   /// How long to wait for a write when something has to.
   seconds timeout{600};
   event_sink on_event{};
-  /// Whether a generation has a successor. If so, it deletes nothing.
-  std::function<bool(std::int64_t generation)> superseded{};
   /// Recorded in each manifest.
   stint::fingerprint fingerprint{};
   /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
   std::int64_t keep_every = 0;
-  /// Also recorded, so that a job can log how its settings have changed.
-  stint::fingerprint live_fingerprint{};
   /// Called on the writing thread of the one rank that completes a checkpoint, before retention.
   std::function<void(const checkpoint_info&)> on_durable{};
 };

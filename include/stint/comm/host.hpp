@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include <stint/comm/collectives.hpp>
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/call.hpp>
 #include <stint/core/config.hpp>
 #include <stint/device/cpu.hpp>
 
@@ -13,7 +13,7 @@ class host_engine;
 }
 
 /// Collectives on host memory: shared memory within a host, TCP between hosts.
-class host : public detail::collectives<host, cpu::stream> {
+class host : public collectives<host, cpu::stream> {
  public:
   using device_type = cpu;
 
@@ -34,7 +34,7 @@ class host : public detail::collectives<host, cpu::stream> {
  private:
   friend collectives;
 
-  STINT_INLINE void enqueue(const detail::call& request, cpu::stream& stream);
+  STINT_INLINE void enqueue(const call& request, cpu::stream& stream);
 
   std::shared_ptr<detail::host_engine> engine_;
 };

@@ -28,7 +28,7 @@ host host::split(int color, int key) {
     constexpr std::size_t width = 1024;
     mine.resize(width);
     std::string all(width * ranks(), '\0');
-    engine_->perform({detail::call_kind::all_gather, mine, all}, engine_->calls().take_ticket());
+    engine_->perform({call_kind::all_gather, mine, all}, engine_->calls().take_ticket());
     wait();
     std::vector<std::string> texts;
     for (std::size_t at = 0; at < all.size(); at += width) texts.emplace_back(&all[at]);
@@ -68,7 +68,7 @@ void host::abort() noexcept { engine_->calls().abort(); }
 
 bool host::is_busy() const { return engine_->calls().is_busy(); }
 
-void host::enqueue(const detail::call& request, cpu::stream& stream) {
+void host::enqueue(const call& request, cpu::stream& stream) {
   stream.enqueue([engine = engine_, request, ticket = engine_->calls().take_ticket()] {
     engine->perform(request, ticket);
   });

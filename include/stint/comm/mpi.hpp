@@ -18,7 +18,7 @@ namespace stint {
 /// The program starts MPI with `MPI_THREAD_MULTIPLE`, and finalizes it. MPI ends a job that loses a
 /// process, so such a job recovers by being started again, from its newest checkpoint. Construction
 /// and `split` block inside MPI, where no abort reaches them.
-class mpi : public detail::collectives<mpi, cpu::stream> {
+class mpi : public collectives<mpi, cpu::stream> {
  public:
   using device_type = cpu;
 
@@ -119,7 +119,7 @@ class mpi : public detail::collectives<mpi, cpu::stream> {
     return made;
   }
 
-  void enqueue(const detail::call& request, cpu::stream& stream) {
+  void enqueue(const call& request, cpu::stream& stream) {
     stream.enqueue([engine = engine_, request, ticket = engine_->calls().take_ticket()] {
       engine->perform(request, ticket);
     });

@@ -22,7 +22,7 @@ namespace stint {
 ///
 /// A communicator and all that it has split off or adopted are a family: they fail together and
 /// are aborted together. `docs/gpu.md` has the rules for graphs and native handles.
-class nccl : public detail::collectives<nccl, cuda::stream> {
+class nccl : public collectives<nccl, cuda::stream> {
  public:
   using device_type = cuda;
 
@@ -215,7 +215,7 @@ class nccl : public detail::collectives<nccl, cuda::stream> {
     return {comm, {generation_, size(), rank() - new_rank}};
   }
 
-  void enqueue(const detail::call& request, cuda::stream& stream) {
+  void enqueue(const call& request, cuda::stream& stream) {
     const auto launch = [&] {
       return detail::launch(request, size(), family_->spare_byte(), handle_->comm,
                             stream.native_handle());

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <stint/comm/collectives.hpp>
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/call.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint {

@@ -40,11 +40,6 @@ class environment {
     return found->second;
   }
 
-  /// For a variable whose absence is dangerous, as a script's unset `$KEY` makes it look.
-  void refuse_empty(const std::string& name) const {
-    if (variables_.contains(name) && !text(name)) throw config_error{name + " is set, but empty"};
-  }
-
   template <class Number>
   std::optional<Number> number(const std::string& name) const {
     const auto value = text(name);
@@ -64,4 +59,13 @@ class environment {
   std::map<std::string, std::string> variables_;
 };
 
+namespace detail {
+
+/// For a variable whose absence is dangerous, as a script's unset `$KEY` makes it look.
+inline void refuse_empty(const environment& given, const std::string& name) {
+  if (!given.variables().contains(name) || given.text(name)) return;
+  throw config_error{name + " is set, but empty"};
+}
+
+}  // namespace detail
 }  // namespace stint

@@ -36,6 +36,25 @@ struct position {
   bool operator==(const position&) const = default;
 };
 
+namespace detail {
+
+/// The product of the fixed axes. Every legal world size is a multiple of it.
+inline int fixed_size(const std::vector<axis>& axes) {
+  if (std::ranges::count(axes, axis::elastic, &axis::size) > 1) {
+    throw config_error{"a mesh can have only one elastic axis"};
+  }
+  int product = 1;
+  for (const auto& [name, size] : axes) {
+    if (size < 0 || std::ranges::count(axes, name, &axis::name) > 1) {
+      throw config_error{"mesh axis '" + name + "' is repeated or has a negative size"};
+    }
+    product *= std::max(size, 1);
+  }
+  return product;
+}
+
+}  // namespace detail
+
 /// Ranks arranged on named axes, outermost first, as seen from one of them.
 class mesh {
  public:
@@ -51,21 +70,6 @@ class mesh {
     }
     arrange(axes, 0);
     for (int number = 0; const auto& each : overlays) arrange(each, ++number);
-  }
-
-  /// The product of the fixed axes. Every legal world size is a multiple of it.
-  static int fixed_size(const std::vector<axis>& axes) {
-    if (std::ranges::count(axes, axis::elastic, &axis::size) > 1) {
-      throw config_error{"a mesh can have only one elastic axis"};
-    }
-    int product = 1;
-    for (const auto& [name, size] : axes) {
-      if (size < 0 || std::ranges::count(axes, name, &axis::name) > 1) {
-        throw config_error{"mesh axis '" + name + "' is repeated or has a negative size"};
-      }
-      product *= std::max(size, 1);
-    }
-    return product;
   }
 
   int rank() const { return rank_; }
@@ -114,7 +118,7 @@ class mesh {
   };
 
   void arrange(const std::vector<axis>& axes, int arrangement) {
-    const int fixed = fixed_size(axes);
+    const int fixed = detail::fixed_size(axes);
     const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
     if (stretches ? size_ % fixed != 0 : size_ != fixed) {
       throw config_error{std::to_string(size_) +

@@ -107,7 +107,7 @@ std::int64_t job_control::stop() {
     if (detail::clock::now() > deadline) throw error{"the job is stopping, but has yet to finish"};
     std::this_thread::sleep_for(5 * detail::order_poll);
   }
-  return step ? *step : last_logged_step(job_->run()).value_or(version{}).step;
+  return step ? *step : detail::last_logged_step(job_->run()).value_or(version{}).step;
 }
 
 std::int64_t job_control::evict(const std::string& host) {

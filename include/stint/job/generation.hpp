@@ -157,10 +157,11 @@ class generation {
   /// Waits for the step's collectives and for `on`, votes, and calls `update`, which changes the
   /// state from this thread or on `on`, and does not communicate.
   ///
-  /// It returns on every survivor or throws `regroup` on every survivor, having changed nothing.
-  /// The result is false if a rank asked to skip the step. If `update` throws, this rank's state
-  /// counts as lost.
-  bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) {
+  /// It returns on every survivor or throws `regroup` on every survivor, having changed nothing
+  /// and with `on` idle. The result is false if a rank asked to skip the step. If `update` throws,
+  /// this rank's state counts as lost. `report` is read after the wait, so work on the stream may
+  /// fill it in.
+  bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) try {
     return guarded([&] {
       const auto range = from_job_->copier->trace("stint: commit");
       term_->close_step("commit", [&] { wait_for(on); });
@@ -172,6 +173,9 @@ class generation {
       return term_->commit(update_then_order_copies, report,
                            detail::auditable<Communicator> ? waited : std::nullopt);
     });
+  } catch (const regroup&) {
+    guarded([&] { term_->drain([&] { on.synchronize(); }); });
+    throw;
   }
 
   /// Logs an event of the user's, such as `validation`. Every rank may call; it is logged once.

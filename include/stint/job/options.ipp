@@ -63,7 +63,7 @@ inline allowed_changes read_allowed_changes(const environment& variables) {
 /// Only a program that wants the wrappers compiles them. Any other must not write plain text.
 inline void refuse_to_ignore_wrappers(const environment& variables, options& into) {
   for (const std::string name : {"STINT_CACHE_DIR", "STINT_KEY_COMMAND", "STINT_KEY_FILE"}) {
-    if (name != "STINT_CACHE_DIR") variables.refuse_empty(name);
+    if (name != "STINT_CACHE_DIR") detail::refuse_empty(variables, name);
     if (!variables.text(name)) continue;
     into.wrap_checkpoints = [name](const any_store& /*plain*/) -> any_store {
       throw config_error{"this program ignores " + name +

@@ -12,6 +12,18 @@
 #include <stint/store/store.hpp>
 
 namespace stint {
+class event_log;
+
+namespace detail {
+
+/// Records those of the `step` events, oldest first, that the end of the run's log lacks: the ones
+/// that died with the process whose task it was to record them.
+STINT_INLINE void record_missing(event_log& log, std::vector<event> steps);
+
+/// The newest `step` event. It reads only the end of the log.
+STINT_INLINE std::optional<version> last_logged_step(const any_store& run);
+
+}  // namespace detail
 
 /// Appends this process's events to files of its own under `events/`, from a background thread.
 /// Any thread may record. If the store fails or stalls, events are dropped; training never waits.
@@ -22,14 +34,11 @@ class event_log {
 
   STINT_INLINE void record(event news);
 
-  /// Records those of the `step` events, oldest first, that the end of the run's log lacks: the
-  /// ones that died with the process whose task it was to record them.
-  STINT_INLINE void record_missing(std::vector<event> steps);
-
   /// Whether everything was handed to the store in time.
   STINT_INLINE bool flush(seconds timeout) const;
 
  private:
+  friend void detail::record_missing(event_log& log, std::vector<event> steps);
   class appender;
 
   std::shared_ptr<appender> appender_;
@@ -43,9 +52,6 @@ struct event_history {
 };
 
 STINT_INLINE event_history read_events(const any_store& run);
-
-/// The newest `step` event. It reads only the end of the log.
-STINT_INLINE std::optional<version> last_logged_step(const any_store& run);
 
 /// A sentence for the events that a person watching the job wants to see.
 STINT_INLINE std::optional<std::string> notice_of(const event& news);

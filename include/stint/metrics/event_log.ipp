@@ -161,9 +161,9 @@ void event_log::record(event news) {
   if (appender_->enqueue(std::move(news))) thread_.post([to = appender_] { to->write_queued(); });
 }
 
-void event_log::record_missing(std::vector<event> steps) {
+void detail::record_missing(event_log& log, std::vector<event> steps) {
   if (steps.empty()) return;
-  thread_.post([to = appender_, steps = std::move(steps)] { to->write_missing(steps); });
+  log.thread_.post([to = log.appender_, steps = std::move(steps)] { to->write_missing(steps); });
 }
 
 bool event_log::flush(seconds timeout) const {
@@ -191,7 +191,7 @@ event_history read_events(const any_store& run) {
   return history;
 }
 
-std::optional<version> last_logged_step(const any_store& run) {
+std::optional<version> detail::last_logged_step(const any_store& run) {
   const auto steps = detail::recent_steps(run, std::nullopt);
   return steps.empty() ? std::nullopt : std::optional{*steps.rbegin()};
 }

@@ -60,12 +60,11 @@ constexpr std::optional<double> peak_flops(std::string_view gpu, precision type 
   return std::nullopt;
 }
 
-/// Multiplies two row-major matrices of that many rows and columns, on the calling thread.
-using square_product = std::function<void(float* a, float* b, float* c, std::size_t n)>;
-
-/// A CPU's peak, as the best rate of your own GEMM. It goes by processor time, since other ranks
-/// may be starting up on the same core.
-inline double measure_peak_flops(const square_product& multiply) {
+/// A CPU's peak, as the best rate of your own GEMM. `multiply` takes row-major `n` by `n` matrices,
+/// on the calling thread. It goes by processor time, since other ranks may be starting up on the
+/// same core.
+inline double measure_peak_flops(
+    const std::function<void(float* a, float* b, float* c, std::size_t n)>& multiply) {
   constexpr std::size_t n = 512;
   std::vector<float> a(n * n, 1.0F);
   std::vector<float> c(n * n);

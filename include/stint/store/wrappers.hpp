@@ -62,7 +62,7 @@ class store_wrappers {
   }
 
   static std::optional<wrapping_key> key_in(const environment& variables, const std::string& name) {
-    for (const auto* ending : {"_FILE", "_COMMAND"}) variables.refuse_empty(name + ending);
+    for (const auto* ending : {"_FILE", "_COMMAND"}) detail::refuse_empty(variables, name + ending);
     const auto file = variables.text(name + "_FILE");
     const auto command = variables.text(name + "_COMMAND");
     if (file && command) throw config_error{name + "_FILE and _COMMAND are both set; choose one"};

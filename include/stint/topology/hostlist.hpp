@@ -11,12 +11,12 @@
 
 #include <stint/core/error.hpp>
 
-namespace stint::topology {
+namespace stint::detail {
 
 inline constexpr std::size_t max_hosts = 250'000;
 inline constexpr std::size_t max_name_length = 255;
 
-}  // namespace stint::topology
+}  // namespace stint::detail
 
 namespace stint::detail::hostlist {
 
@@ -69,8 +69,8 @@ class expansion {
   }
 
   void limit(std::uint64_t count) const {
-    if (count <= topology::max_hosts - names_.size()) return;
-    refuse(std::to_string(topology::max_hosts).insert(0, "has more than the limit of ") + " names");
+    if (count <= max_hosts - names_.size()) return;
+    refuse(std::to_string(max_hosts).insert(0, "has more than the limit of ") + " names");
   }
 
   std::string_view number_in(std::string_view text) const {
@@ -125,7 +125,7 @@ class expansion {
       }
       limit(count *= numbers);
       longest += text.size() + widest;
-      if (longest > topology::max_name_length) refuse("has a name over the limit of 255 bytes");
+      if (longest > max_name_length) refuse("has a name over the limit of 255 bytes");
     }
     spell(parts, 0, "");
   }
@@ -166,7 +166,7 @@ inline std::string bracket_of(std::vector<std::string> numbers) {
 namespace stint::topology {
 
 /// The names of a Slurm hostlist such as `login,rack[1-4]-n[01-09,18]-ib`, in its order. Throws
-/// `config_error` for bad syntax, or for more than `max_hosts` names.
+/// `config_error` for bad syntax, or for more than 250,000 names.
 inline std::vector<std::string> expand_hostlist(std::string_view list) {
   return detail::hostlist::expansion{list}.names();
 }

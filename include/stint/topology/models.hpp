@@ -48,10 +48,9 @@ inline topology::host nvl72_tray(const nvl72_design& design) {
 
 inline topology::cluster nvl72_racks(const nvl72_design& design, int racks) {
   constexpr std::size_t trays = 18;
-  if (racks < 1 || std::cmp_greater(racks, topology::max_hosts / trays)) {
+  if (racks < 1 || std::cmp_greater(racks, max_hosts / trays)) {
     throw config_error{design.prefix + "-nvl72 takes from 1 to " +
-                       std::to_string(topology::max_hosts / trays) + " racks, not " +
-                       std::to_string(racks)};
+                       std::to_string(max_hosts / trays) + " racks, not " + std::to_string(racks)};
   }
   auto tray = nvl72_tray(design);
   topology::cluster whole;

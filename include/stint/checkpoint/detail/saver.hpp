@@ -13,11 +13,19 @@
 
 namespace stint::detail {
 
+/// With what only a job knows.
+struct saver_options : checkpointer_options {
+  /// Whether a generation has a successor. If so, it deletes nothing.
+  std::function<bool(std::int64_t generation)> superseded{};
+  /// Recorded in each manifest, so that a job can log how its settings have changed.
+  stint::fingerprint live_fingerprint{};
+};
+
 /// Copies this rank's share of a state into one staging area and writes it from there, both in
 /// the background. One thread uses it at a time.
 class saver {
  public:
-  STINT_INLINE saver(any_store run, std::shared_ptr<copier> device, checkpointer_options options);
+  STINT_INLINE saver(any_store run, std::shared_ptr<copier> device, saver_options options);
 
   /// Has the staging area allocated and touched before a save needs it.
   STINT_INLINE void prepare(const state_contents& whole, const mesh& ranks);

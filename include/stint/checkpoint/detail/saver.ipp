@@ -16,7 +16,7 @@ namespace stint::detail {
 /// overlap: the device copies, one thread checksums what has arrived, and another writes it.
 class saver::pipeline {
  public:
-  pipeline(any_store run, std::shared_ptr<copier> device, checkpointer_options options)
+  pipeline(any_store run, std::shared_ptr<copier> device, saver_options options)
       : run_{std::move(run)},
         device_{std::move(device)},
         options_{std::move(options)},
@@ -32,7 +32,7 @@ class saver::pipeline {
 
   std::atomic<std::int64_t> sound_step = -1;
 
-  const checkpointer_options& options() const { return options_; }
+  const saver_options& options() const { return options_; }
   std::string path() const { return run_.locate(checkpoints_folder); }
   bool busy() const { return busy_; }
   bool has_failed() const { return !busy_ && failure_; }
@@ -163,7 +163,7 @@ class saver::pipeline {
 
   any_store run_;
   std::shared_ptr<copier> device_;
-  checkpointer_options options_;
+  saver_options options_;
   staging_area area_;
 
   std::vector<tensor_file> files_;
@@ -180,7 +180,7 @@ class saver::pipeline {
   worker checksummer_{"stint-checksum"};
 };
 
-saver::saver(any_store run, std::shared_ptr<copier> device, checkpointer_options options)
+saver::saver(any_store run, std::shared_ptr<copier> device, saver_options options)
     : pipeline_{std::make_shared<pipeline>(std::move(run), std::move(device), std::move(options))} {
 }
 

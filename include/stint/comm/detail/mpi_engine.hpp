@@ -12,7 +12,7 @@
 #include <string>
 #include <thread>
 
-#include <stint/comm/detail/call.hpp>
+#include <stint/comm/collectives.hpp>
 #include <stint/comm/detail/call_queue.hpp>
 #include <stint/comm/detail/reduce.hpp>
 #include <stint/core/detail/posix.hpp>

@@ -2,7 +2,7 @@
 
 #include <nccl.h>
 
-#include <stint/comm/detail/call.hpp>
+#include <stint/comm/collectives.hpp>
 
 // From stint's calls to NCCL's.
 namespace stint::detail {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include <stint/comm/communicator.hpp>
+#include <stint/comm/collectives.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint::detail {
@@ -132,30 +132,7 @@ class reduce_kernel {
   }
 
   static loop choose(dtype type, reduction op) {
-    switch (type) {
-      case dtype::u8:
-        return choose<std::uint8_t>(op);
-      case dtype::u32:
-        return choose<std::uint32_t>(op);
-      case dtype::u64:
-        return choose<std::uint64_t>(op);
-      case dtype::i8:
-        return choose<std::int8_t>(op);
-      case dtype::i32:
-        return choose<std::int32_t>(op);
-      case dtype::i64:
-        return choose<std::int64_t>(op);
-      case dtype::f16:
-        return choose<float16>(op);
-      case dtype::bf16:
-        return choose<bfloat16>(op);
-      case dtype::f32:
-        return choose<float>(op);
-      case dtype::f64:
-        return choose<double>(op);
-      default:
-        throw config_error{"this dtype cannot be reduced"};
-    }
+    return with_element_type(type, [&]<class T>(T /*zero*/) { return choose<T>(op); });
   }
 
   loop loop_ = nullptr;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include <stint/comm/detail/call.hpp>
+#include <stint/comm/collectives.hpp>
 
 namespace stint::detail {
 

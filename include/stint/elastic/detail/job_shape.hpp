@@ -17,7 +17,7 @@ struct job_shape : membership_rules {
   static int granule_of(const membership_rules& rules) {
     const auto step_of = [&](const std::vector<axis>& mesh_axes) {
       const bool stretches = std::ranges::count(mesh_axes, axis::elastic, &axis::size) > 0;
-      return stretches ? mesh::fixed_size(mesh_axes) : rules.ranks;
+      return stretches ? fixed_size(mesh_axes) : rules.ranks;
     };
     int common = step_of(rules.axes);
     for (const auto& each : rules.overlays) common = std::lcm(common, step_of(each));

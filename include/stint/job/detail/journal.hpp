@@ -65,7 +65,7 @@ class journal {
       if (place.coordinator.since <= step.generation) recorder = place.coordinator.where.id;
     }
     if (place.is_coordinator()) entrusted_.clear();
-    log_.record_missing(std::move(orphans));
+    record_missing(log_, std::move(orphans));
   }
 
   void turned_away(const std::string& ip, const std::string& why) {

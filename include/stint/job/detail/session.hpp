@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <stint/comm/collectives.hpp>
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/call.hpp>
 #include <stint/core/config.hpp>
 #include <stint/core/state.hpp>
 #include <stint/device/detail/copier.hpp>
@@ -66,6 +66,8 @@ class term {
   STINT_INLINE void leave();
   /// Then this waits until neither foreign traffic nor a snapshot uses the user's memory.
   STINT_INLINE void settle();
+  /// And this for a stream, unless the device is stuck.
+  STINT_INLINE void drain(const std::function<void()>& wait);
   STINT_INLINE void give_up(const std::string& cause);
   /// Takes the place of a `regroup` if the processes are to restart.
   STINT_INLINE void restart_if_asked(const std::string& cause);

@@ -202,10 +202,14 @@ void term::leave() {
 
 void term::settle() {
   watchdog_->settle();
-  watchdog_->bound("the step's work on the device", [&] {
+  drain([&] {
     await_copies();
     job_->device->synchronize();  // It also finds a device that was lost in a call of the user's.
   });
+}
+
+void term::drain(const std::function<void()>& wait) {
+  watchdog_->bound("the step's work on the device", wait);
   job_->fate->throw_if_given_up();
 }
 

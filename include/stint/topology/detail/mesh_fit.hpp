@@ -57,7 +57,7 @@ class mesh_fit {
           product > std::numeric_limits<int>::max()) {
         throw config_error{"the fixed axes take more ranks than a job can have; make them smaller"};
       }
-      const int fixed = mesh::fixed_size(axes);
+      const int fixed = fixed_size(axes);
       granule_ = std::lcm(granule_, fixed);
       const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
       if (!stretches && ranks_ == 0) ranks_ = fixed;

@@ -22,7 +22,7 @@ class replica_layout {
 
   replica_layout(const topology::request& wanted, int size)
       : size_{size}, previous_size_{wanted.previous_size} {
-    const int fixed = mesh::fixed_size(wanted.axes);
+    const int fixed = fixed_size(wanted.axes);
     if (previous_size_ < 0 || previous_size_ % fixed != 0) {
       throw config_error{"the previous " + std::to_string(previous_size_) +
                          " ranks do not fill a mesh whose fixed axes take " +

@@ -17,7 +17,7 @@ inline std::vector<int> run_lengths(const topology::request& wanted, int size) {
   std::vector<int> lengths{wanted.confined};
   for (const auto& axes : meshes_of(wanted)) {
     for (int at = count_of(axes) - 1, span = 1; at > 0; --at) {
-      span *= axes[at].size == axis::elastic ? size / mesh::fixed_size(axes) : axes[at].size;
+      span *= axes[at].size == axis::elastic ? size / fixed_size(axes) : axes[at].size;
       const auto nests = [&](int other) {
         return span != other && (span % other == 0 || other % span == 0);
       };

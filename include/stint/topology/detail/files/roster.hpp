@@ -75,9 +75,9 @@ class roster {
     auto at = find_among_earlier(name, seen.file->file);
     if (at == nowhere) {
       at = machines.size();
-      if (at == topology::max_hosts) {
+      if (at == max_hosts) {
         throw config_error{fmt::format("{}: there are more than the limit of {} hosts",
-                                       seen.file->file, topology::max_hosts)};
+                                       seen.file->file, max_hosts)};
       }
       machines.emplace_back().whole.name = name;
     }

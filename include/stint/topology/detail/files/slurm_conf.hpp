@@ -66,9 +66,8 @@ class slurm_topology {
   std::size_t add_host(std::size_t line, const std::string& name) {
     const auto [entry, is_new] = host_index_.try_emplace(name, host_index_.size());
     if (!is_new) return entry->second;
-    if (host_index_.size() > topology::max_hosts) {
-      in_->fail(line,
-                fmt::format("there are more than the limit of {} hosts", topology::max_hosts));
+    if (host_index_.size() > max_hosts) {
+      in_->fail(line, fmt::format("there are more than the limit of {} hosts", max_hosts));
     }
     result_.content.hosts.push_back({name});
     result_.leaves.emplace_back();
@@ -91,7 +90,7 @@ class slurm_topology {
   using numbers_by_name = std::unordered_map<std::string, std::size_t>;
 
   void define(std::size_t line, const char* what, const std::string& name, numbers_by_name& lines) {
-    if (name.empty() || name.size() > topology::max_name_length) {
+    if (name.empty() || name.size() > max_name_length) {
       in_->fail(line, fmt::format("a {} needs a name, of at most 255 bytes", what));
     }
     if (name.find_first_of(" \t=") != npos) {

@@ -10,7 +10,7 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/core/error.hpp>
 
-namespace stint::detail {
+namespace stint {
 
 enum class call_kind : std::uint8_t {
   all_reduce,
@@ -21,6 +21,50 @@ enum class call_kind : std::uint8_t {
   send_receive,
   barrier
 };
+
+/// One call on a communicator, with arguments that have been checked. `in` and `out` are the same
+/// for an all-reduce or a broadcast. A lone send or receive has `nobody` on its other side.
+struct call {
+  static constexpr int nobody = -1;
+
+  call_kind kind = call_kind::barrier;
+  const_view in{};
+  view out{};
+  reduction op = reduction::sum;
+  int to = nobody;
+  int from = nobody;  ///< Also the root of a broadcast.
+};
+
+/// Calls `action` with a zero of the C++ type behind a dtype that can be reduced.
+template <class Action>
+auto with_element_type(dtype type, Action action) {
+  switch (type) {
+    case dtype::u8:
+      return action(std::uint8_t{});
+    case dtype::u32:
+      return action(std::uint32_t{});
+    case dtype::u64:
+      return action(std::uint64_t{});
+    case dtype::i8:
+      return action(std::int8_t{});
+    case dtype::i32:
+      return action(std::int32_t{});
+    case dtype::i64:
+      return action(std::int64_t{});
+    case dtype::f16:
+      return action(float16{});
+    case dtype::bf16:
+      return action(bfloat16{});
+    case dtype::f32:
+      return action(float{});
+    case dtype::f64:
+      return action(double{});
+    default:
+      throw config_error{"this dtype cannot be reduced"};
+  }
+}
+
+namespace detail {
 
 inline std::string name_of(call_kind kind) {
   constexpr std::array names{"all_reduce", "reduce_scatter", "all_gather", "broadcast",
@@ -38,17 +82,6 @@ constexpr bool is_reducible(dtype type) {
                               dtype::boolean};
   return std::ranges::count(others, type) == 0;
 }
-
-struct call {
-  static constexpr int nobody = -1;
-
-  call_kind kind = call_kind::barrier;
-  const_view in{};
-  view out{};
-  reduction op = reduction::sum;
-  int to = nobody;
-  int from = nobody;  ///< Also the root of a broadcast.
-};
 
 /// Lets a job see the calls on its communicators.
 struct call_tap {
@@ -71,7 +104,11 @@ struct call_tap {
   }
 };
 
-/// The checked, typed front of a communicator. `Backend` supplies `enqueue(call, stream)`.
+}  // namespace detail
+
+/// The base of a communicator. It checks the arguments of each call and hands it to the `Backend`'s
+/// `enqueue(call, stream)`. Through it and the backend's `is_busy()`, a job tells a rank that hangs
+/// from those that wait for it, finds mismatched calls, and times communication.
 template <class Backend, class Stream>
 class collectives {
  public:
@@ -130,7 +167,7 @@ class collectives {
 
  private:
   friend Backend;
-  friend call_tap;
+  friend detail::call_tap;
 
   collectives(int rank, int size) : rank_{rank}, size_{size} { checked(rank); }
 
@@ -138,7 +175,8 @@ class collectives {
 
   void submit(const call& request, Stream& stream) {
     if (observer_) observer_(request);
-    call_tap::timed(*this, stream, [&] { static_cast<Backend*>(this)->enqueue(request, stream); });
+    detail::call_tap::timed(*this, stream,
+                            [&] { static_cast<Backend*>(this)->enqueue(request, stream); });
   }
 
   int checked(int peer) const {
@@ -153,17 +191,17 @@ class collectives {
   }
 
   static void require_reducible(const_view data) {
-    if (is_reducible(data.type())) return;
-    throw config_error{std::string{stint::name_of(data.type())} + " elements cannot be reduced"};
+    if (detail::is_reducible(data.type())) return;
+    throw config_error{std::string{name_of(data.type())} + " elements cannot be reduced"};
   }
 
   void require_slice(call_kind kind, const_view slice, const_view whole) const {
     if (slice.type() == whole.type() && slice.count() * ranks() == whole.count()) return;
     const auto text = [](const_view data) {
-      return std::to_string(data.count()) + " " + std::string{stint::name_of(data.type())};
+      return std::to_string(data.count()) + " " + std::string{name_of(data.type())};
     };
-    throw config_error{name_of(kind) + ": " + std::to_string(size_) + " slices of " + text(slice) +
-                       " do not make " + text(whole)};
+    throw config_error{detail::name_of(kind) + ": " + std::to_string(size_) + " slices of " +
+                       text(slice) + " do not make " + text(whole)};
   }
 
   int rank_;
@@ -172,4 +210,4 @@ class collectives {
   std::function<void(Stream&, bool begins)> timer_;
 };
 
-}  // namespace stint::detail
+}  // namespace stint

@@ -1,31 +1,32 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
+#include <string>
 #include <vector>
 
-#include "support.hpp"
+#include <stint/comm/reducer.hpp>
+#include <stint/device/buffer.hpp>
+#include <stint/testing/detail/promise.hpp>
 
-namespace test {
+namespace stint::detail {
 
 /// Checks every call of a communicator against arithmetic. All ranks call `run`. It touches the
 /// buffers only through the device, so it suits any backend.
-template <stint::communicator Communicator>
-class conformance {
+template <communicator Communicator>
+class communicator_trial {
  public:
-  explicit conformance(Communicator& comm) : comm_{&comm}, stream_{comm.device()} {}
+  explicit communicator_trial(Communicator& comm) : comm_{&comm}, stream_{comm.device()} {}
 
   void run() {
     // Empty, fewer elements than ranks, the direct path, the ring, and several uneven slices.
     for (const std::size_t count : {0U, 1U, 1001U, 20'011U, 700'001U}) {
-      CAPTURE(count);
       reductions<float>(count);
       movements(count);
     }
     for (const std::size_t count : {37U, 20'011U}) {
       reductions<double>(count);
-      reductions<stint::bfloat16>(count);
-      reductions<stint::float16>(count);
+      reductions<bfloat16>(count);
+      reductions<float16>(count);
       reductions<std::int8_t>(count);
       reductions<std::uint8_t>(count);
       reductions<std::int32_t>(count);
@@ -44,52 +45,55 @@ class conformance {
   std::size_t me() const { return static_cast<std::size_t>(comm_->rank()); }
 
   template <class T, class Formula>
-  stint::buffer<T> filled(std::size_t count, Formula formula) {
+  buffer<T> filled(std::size_t count, Formula formula) {
     std::vector<T> values(count);
     for (std::size_t i = 0; i < count; ++i)
       values[i] = static_cast<T>(static_cast<float>(formula(i)));
-    stint::buffer<T> result{comm_->device(), count};
+    buffer<T> result{comm_->device(), count};
     comm_->device().copy(result.data(), values.data(), count * sizeof(T), stream_);
     stream_.synchronize();
     return result;
   }
 
   template <class T, class Formula>
-  bool holds(const stint::buffer<T>& data, Formula formula) {
+  void expect(const std::string& what, const buffer<T>& data, Formula formula) {
     std::vector<T> values(data.size());
     comm_->device().copy(values.data(), data.data(), data.size() * sizeof(T), stream_);
     comm_->wait();
     stream_.synchronize();
     std::size_t i = 0;
-    return std::ranges::all_of(values, [&](T value) {
+    const bool is_right = std::ranges::all_of(values, [&](T value) {
       return static_cast<float>(value) == static_cast<float>(formula(i++));
     });
+    require_kept(is_right, what + " gives rank " + std::to_string(me()) + " the right " +
+                               std::to_string(data.size()) + " " +
+                               std::string{stint::name_of(dtype_of<T>)});
   }
 
   template <class T>
   void reductions(std::size_t count) {
-    CAPTURE(stint::name_of(stint::dtype_of<T>));
     const auto given = [](std::size_t rank, std::size_t i) {
       return static_cast<int>((i * 7 + rank * 3) % 11) - (std::is_unsigned_v<T> ? 0 : 5);
     };
-    for (const auto op : {stint::reduction::sum, stint::reduction::min, stint::reduction::max}) {
+    for (const auto op : {reduction::sum, reduction::min, reduction::max}) {
       const auto reduced = [&](std::size_t i) {
         int result = given(0, i);
         for (std::size_t rank = 1; rank < ranks(); ++rank) {
           const int next = given(rank, i);
-          if (op == stint::reduction::sum) result += next;
-          if (op == stint::reduction::min) result = std::min(result, next);
-          if (op == stint::reduction::max) result = std::max(result, next);
+          if (op == reduction::sum) result += next;
+          if (op == reduction::min) result = std::min(result, next);
+          if (op == reduction::max) result = std::max(result, next);
         }
         return result;
       };
       const auto mine = [&](std::size_t i) { return given(me(), i); };
       auto data = filled<T>(count, mine);
       comm_->all_reduce(data, stream_, op);
-      CHECK(holds(data, reduced));
+      expect("all_reduce by " + name_of(op), data, reduced);
       const auto whole = filled<T>(count * ranks(), mine);
       comm_->reduce_scatter(whole, data, stream_, op);
-      CHECK(holds(data, [&](std::size_t i) { return reduced(me() * count + i); }));
+      expect("reduce_scatter by " + name_of(op), data,
+             [&](std::size_t i) { return reduced(me() * count + i); });
     }
   }
 
@@ -102,29 +106,30 @@ class conformance {
     auto all = filled<std::uint8_t>(count * ranks(), from(99));
 
     comm_->all_gather(mine, all, stream_);
-    CHECK(holds(all, [&](std::size_t i) { return from(i / count)(i % count); }));
+    expect("all_gather", all, [&](std::size_t i) { return from(i / count)(i % count); });
 
     auto in_place = filled<std::uint8_t>(count * ranks(), from(me()));
-    comm_->all_gather(stint::view{in_place}.slice(me() * count, count), in_place, stream_);
-    CHECK(holds(in_place, [&](std::size_t i) { return from(i / count)(i); }));
+    comm_->all_gather(view{in_place}.slice(me() * count, count), in_place, stream_);
+    expect("all_gather in place", in_place, [&](std::size_t i) { return from(i / count)(i); });
 
     const auto outgoing = filled<std::uint8_t>(count * ranks(), from(me()));
     comm_->all_to_all(outgoing, all, stream_);
-    CHECK(holds(all, [&](std::size_t i) { return from(i / count)(me() * count + i % count); }));
+    expect("all_to_all", all,
+           [&](std::size_t i) { return from(i / count)(me() * count + i % count); });
 
     const int last = comm_->size() - 1;
     comm_->broadcast(one, last, stream_);
-    CHECK(holds(one, from(ranks() - 1)));
+    expect("broadcast", one, from(ranks() - 1));
 
     const int behind = (comm_->rank() + last) % comm_->size();
     comm_->send_receive(mine, (comm_->rank() + 1) % comm_->size(), one, behind, stream_);
     comm_->barrier(stream_);
-    CHECK(holds(one, from(static_cast<std::size_t>(behind))));
+    expect("send_receive", one, from(static_cast<std::size_t>(behind)));
 
     if (last > 0 && comm_->rank() == 0) comm_->send(mine, last, stream_);
     if (last > 0 && comm_->rank() == last) {
       comm_->receive(one, 0, stream_);
-      CHECK(holds(one, from(0)));
+      expect("receive", one, from(0));
     }
     comm_->wait();
   }
@@ -137,11 +142,13 @@ class conformance {
     auto three = filled<float>(3, always(0));
     auto many = filled<float>(4 * ranks(), always(0));
     auto shorts = filled<std::int16_t>(2, always(0));
-    CHECK_FAILS(stint::config_error, "slices of 3 F32 do not make",
-                comm_->all_gather(three, many, stream_));
-    CHECK_FAILS(stint::config_error, "no rank 99", comm_->broadcast(three, 99, stream_));
-    CHECK_FAILS(stint::config_error, "I16", comm_->all_reduce(shorts, stream_));
-    CHECK_FAILS(stint::config_error, "separate", comm_->all_to_all(many, many, stream_));
+    const auto is_refused = [](const std::string& what, auto action) {
+      require_kept(throws<config_error>(action), what + " throws config_error at once");
+    };
+    is_refused("a buffer of the wrong size", [&] { comm_->all_gather(three, many, stream_); });
+    is_refused("a root that is no rank", [&] { comm_->broadcast(three, comm_->size(), stream_); });
+    is_refused("reducing I16", [&] { comm_->all_reduce(shorts, stream_, reduction::sum); });
+    is_refused("all_to_all in place", [&] { comm_->all_to_all(many, many, stream_); });
   }
 
   /// Flat and scattered gradients, in whatever order they come, step after step.
@@ -149,19 +156,19 @@ class conformance {
     const auto flat = filled<float>(3000, always(me()));
     const auto loose = filled<float>(10, always(1));
     const auto wide = filled<double>(10, always(2));
-    const stint::view all{flat};
-    stint::reducer reducer{
-        *comm_,
-        {all.slice(2000, 1000), all.slice(1000, 1000), all.slice(0, 1000), loose, wide},
-        8000};
+    const view all{flat};
+    reducer sums{*comm_,
+                 {all.slice(2000, 1000), all.slice(1000, 1000), all.slice(0, 1000), loose, wide},
+                 8000};
     for (std::size_t step = 0, times = 1; step < 3; ++step, times *= ranks()) {
       // One gradient is never reported, and each rank has its own order.
-      for (std::size_t i = 0; i < 4; ++i) reducer.ready((i + me()) % 4, stream_);
-      CHECK_FAILS(stint::config_error, "twice", reducer.ready(0, stream_));
-      reducer.finish(stream_);
-      CHECK(holds(flat, always(times * ranks() * (ranks() - 1) / 2)));
-      CHECK(holds(loose, always(times * ranks())));
-      CHECK(holds(wide, always(2 * times * ranks())));
+      for (std::size_t i = 0; i < 4; ++i) sums.ready((i + me()) % 4, stream_);
+      require_kept(throws<config_error>([&] { sums.ready(0, stream_); }),
+                   "a gradient is ready once in a step");
+      sums.finish(stream_);
+      expect("the reducer", flat, always(times * ranks() * (ranks() - 1) / 2));
+      expect("the reducer", loose, always(times * ranks()));
+      expect("the reducer", wide, always(2 * times * ranks()));
     }
   }
 
@@ -169,29 +176,32 @@ class conformance {
   void reducer_overlaps() {
     const auto late_layer = filled<float>(1, always(1));
     const auto early_layer = filled<float>(1, always(1));
-    stint::reducer reducer{*comm_, {late_layer, early_layer}, sizeof(float)};
-    reducer.ready(0, stream_);
+    reducer sums{*comm_, {late_layer, early_layer}, sizeof(float)};
+    sums.ready(0, stream_);
     comm_->wait();
-    CHECK(holds(late_layer, always(ranks())));
-    CHECK(holds(early_layer, always(1)));
-    reducer.finish(stream_);
-    CHECK(holds(early_layer, always(ranks())));
+    expect("an early bucket", late_layer, always(ranks()));
+    expect("an early bucket", early_layer, always(1));
+    sums.finish(stream_);
+    expect("the reducer", early_layer, always(ranks()));
   }
 
   void groups() {
     auto group = comm_->split(comm_->rank() % 2, -comm_->rank());
-    CHECK(group.size() == (comm_->size() + 1 - comm_->rank() % 2) / 2);
-    CHECK(group.rank() == group.size() - 1 - comm_->rank() / 2);
+    require_kept(group.size() == (comm_->size() + 1 - comm_->rank() % 2) / 2,
+                 "a split has the ranks of one color");
+    require_kept(group.rank() == group.size() - 1 - comm_->rank() / 2,
+                 "a split is in the order of its keys");
     auto highest = filled<std::int32_t>(1, [&](std::size_t /*i*/) { return me(); });
     group.broadcast(highest, 0, stream_);
     group.wait();
-    CHECK(holds(highest, [&](std::size_t /*i*/) { return comm_->rank() + 2 * group.rank(); }));
+    expect("broadcast in a split", highest,
+           [&](std::size_t /*i*/) { return comm_->rank() + 2 * group.rank(); });
     comm_->barrier(stream_);
     comm_->wait();
   }
 
   Communicator* comm_;
-  stint::stream_of<Communicator> stream_;
+  stream_of<Communicator> stream_;
 };
 
-}  // namespace test
+}  // namespace stint::detail
