@@ -1,0 +1,57 @@
+#pragma once
+
+#include <torch/types.h>
+
+#include <string>
+#include <utility>
+
+#include <stint/core/state.hpp>
+
+// LibTorch's tensors in collectives and in a state.
+namespace stint::libtorch {
+
+inline dtype dtype_of(torch::ScalarType type) {
+  using enum torch::ScalarType;
+  for (const auto& [theirs, ours] : {std::pair{Byte, dtype::u8},
+                                     {UInt16, dtype::u16},
+                                     {UInt32, dtype::u32},
+                                     {UInt64, dtype::u64},
+                                     {Char, dtype::i8},
+                                     {Short, dtype::i16},
+                                     {Int, dtype::i32},
+                                     {Long, dtype::i64},
+                                     {Half, dtype::f16},
+                                     {BFloat16, dtype::bf16},
+                                     {Float, dtype::f32},
+                                     {Double, dtype::f64},
+                                     {Float8_e4m3fn, dtype::f8_e4m3},
+                                     {Float8_e5m2, dtype::f8_e5m2},
+                                     {Bool, dtype::boolean}}) {
+    if (theirs == type) return ours;
+  }
+  throw config_error{std::string{"stint has no dtype for "} + c10::toString(type)};
+}
+
+/// It does not keep the tensor alive.
+inline view view_of(const torch::Tensor& tensor) {
+  if (tensor.layout() != torch::kStrided || !tensor.is_contiguous()) {
+    throw config_error{"a tensor must be dense and contiguous; call contiguous() on it first"};
+  }
+  return {tensor.data_ptr(), static_cast<std::size_t>(tensor.numel()),
+          dtype_of(tensor.scalar_type())};
+}
+
+/// As `state::add`. The global shape is the tensor's own, unless `where` has one.
+inline void add(state& whole, const std::string& name, const torch::Tensor& tensor,
+                layout where = {}) {
+  if (where.shape.empty()) where.shape = tensor.sizes().vec();
+  view memory;
+  try {
+    memory = view_of(tensor);
+  } catch (const config_error& problem) {
+    throw config_error{"'" + name + "': " + problem.what()};
+  }
+  whole.add(name, memory, std::move(where));
+}
+
+}  // namespace stint::libtorch
