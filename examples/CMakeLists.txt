@@ -15,6 +15,12 @@ add_executable(checkpoint_only checkpoint_only/checkpoint_only.cpp)
 target_link_libraries(checkpoint_only PRIVATE stint::compiled)
 target_compile_options(checkpoint_only PRIVATE -O1)
 
+add_executable(pipeline pipeline/pipeline.cpp)
+target_link_libraries(pipeline PRIVATE stint::compiled)
+target_compile_options(pipeline PRIVATE -O1)
+
+add_subdirectory(libtorch)
+
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET GLOBAL openblas)
 option(STINT_NATIVE "Tune the GPT example for this machine's processor" ON)
