@@ -18,7 +18,7 @@ function(add_unit_suites program)
 endfunction()
 
 set(suites binding checkpoint comm core data device elastic gpt health job launchers metrics net
-           overlap placement store wrappers)
+           overlap own_parts placement store wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -45,6 +45,12 @@ if(TARGET stint::mpi)
   target_link_libraries(mpi_tests PRIVATE doctest::doctest stint::compiled stint::mpi)
 endif()
 
+if(TARGET libtorch)
+  stint_add_libtorch_program(libtorch_tests unit/libtorch_test.cpp test_main)
+  add_test(NAME unit.libtorch COMMAND libtorch_tests)
+  set_tests_properties(unit.libtorch PROPERTIES LABELS unit TIMEOUT 600)
+endif()
+
 add_subdirectory(simulation)
 if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
@@ -56,6 +62,9 @@ foreach(program callback_trainer scripted_job sick_job store_client wrapped_stor
 endforeach()
 target_link_libraries(store_client PRIVATE stint_known_stores)
 
+add_executable(frozen_program compatibility/program.cpp)
+target_link_libraries(frozen_program PRIVATE stint::compiled)
+
 add_library(storage_faults MODULE programs/storage_faults.cpp)
 target_link_libraries(storage_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(storage_faults PROPERTIES PREFIX ""
@@ -64,6 +73,7 @@ set_target_properties(storage_faults PROPERTIES PREFIX ""
 # Two targets that are tests by building at all.
 file(GLOB_RECURSE headers RELATIVE "${PROJECT_SOURCE_DIR}/include" CONFIGURE_DEPENDS
      "${PROJECT_SOURCE_DIR}/include/*.hpp")
+list(FILTER headers EXCLUDE REGEX libtorch)
 add_library(each_header_alone OBJECT EXCLUDE_FROM_ALL)
 target_link_libraries(each_header_alone PRIVATE CURL::libcurl)
 if(STINT_HAS_CUDA)
