@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(stint VERSION 0.1.0 LANGUAGES CXX
+file(STRINGS include/stint/core/config.hpp release REGEX "release =")
+string(REGEX MATCH "[0-9.]+" release "${release}")
+project(stint VERSION ${release} LANGUAGES CXX
         DESCRIPTION "Fault-tolerant distributed training for your own framework")
 
 option(STINT_DEVELOPER "Build the command, examples, benchmarks and tests" ${PROJECT_IS_TOP_LEVEL})

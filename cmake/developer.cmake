@@ -20,6 +20,10 @@ if(STINT_CCACHE)
 endif()
 
 string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # In g++, -Wconversion leaves these out.
+  string(APPEND CMAKE_CXX_FLAGS " -Wno-sign-conversion")
+endif()
 if(STINT_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1")
   string(APPEND CMAKE_CXX_FLAGS " -g1 -fsanitize=${STINT_SANITIZE} -fno-sanitize-recover=all")

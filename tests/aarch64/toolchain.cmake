@@ -1,7 +1,7 @@
 # Cross-builds for Grace, with the libraries that tests/aarch64/run has unpacked.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
-set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+set(CMAKE_CXX_COMPILER_TARGET aarch64-linux-gnu)
 
 set(root "$ENV{STINT_AARCH64_ROOT}")
 set(CMAKE_PREFIX_PATH "${root}/usr")

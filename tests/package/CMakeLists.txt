@@ -1,19 +1,18 @@
 cmake_minimum_required(VERSION 3.25)
 project(user LANGUAGES CXX)
 
-get_filename_component(stint_source ../.. ABSOLUTE)
 if(WAY STREQUAL "find_package")
   find_package(stint 0.1 REQUIRED COMPONENTS ${STINT_COMPONENTS})
 elseif(WAY STREQUAL "add_subdirectory")
-  add_subdirectory("${stint_source}" stint)
+  add_subdirectory("${SOURCE}" stint)
 else()
   include(FetchContent)
-  FetchContent_Declare(stint SOURCE_DIR "${stint_source}")
+  FetchContent_Declare(stint GIT_REPOSITORY "file://${SOURCE}" GIT_TAG main)
   FetchContent_MakeAvailable(stint)
 endif()
 
-add_executable(user "${stint_source}/examples/minimal/minimal.cpp")
-target_link_libraries(user PRIVATE stint::${LINK})
+add_executable(trainer trainer.cpp)
+target_link_libraries(trainer PRIVATE stint::${LINK})
 
 if(TARGET stint::etcd)
   foreach(form stint compiled)

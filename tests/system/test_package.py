@@ -1,43 +1,91 @@
-"""A project of its own uses the library in each of the three ways."""
+"""A project outside the checkout uses the library in each of the three ways."""
 
-import os
 import re
+import shutil
 import subprocess
 
 import pytest
 
 from stint_job import BUILD, ROOT
+from support import each_step_once, run_to_end, stint
 
 
-def cmake(*arguments):
-    return subprocess.run(["cmake", *arguments], capture_output=True, text=True, check=False)
-
-
-def configure(build, way, *more):
-    return cmake("-S", ROOT / "tests/package", "-B", build, "-GNinja", f"-DWAY={way}", *more)
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """Moved after the install, as an unpacked archive is."""
-    root = tmp_path_factory.mktemp("installed")
-    assert cmake("--install", BUILD, "--prefix", root / "old").returncode == 0
-    return f"-DCMAKE_PREFIX_PATH={(root / 'old').rename(root / 'new')}"
+def outside(tmp_path_factory):
+    """Holds a git repository of the library, its unpacked archive, and the user's project."""
+    root = tmp_path_factory.mktemp("outside")
+    source = root / "stint"
+    for folder in ("cmake", "docs", "include", "src"):
+        shutil.copytree(ROOT / folder, source / folder)
+    for file in ("CMakeLists.txt", "CMakePresets.json", "LICENSE", "README.md"):
+        shutil.copy(ROOT / file, source)
+    run("git", "init", "-qb", "main", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-qm", "All", cwd=source)
+    run("cmake", "--workflow", "--preset", "archive", cwd=source)
+    version = stint("--version").stdout.split()[-1]
+    shutil.unpack_archive(source / f"build-library/stint-{version}.tar.gz", root)
+    shutil.rmtree(source / "build-library")
+    (root / f"stint-{version}").rename(root / "unpacked")
+    shutil.copytree(ROOT / "tests/package", root / "project")
+    return root
 
 
-@pytest.mark.parametrize(
-    ("way", "target"),
-    [("find_package", "compiled"), ("add_subdirectory", "stint"), ("FetchContent", "stint")],
-)
-def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target):
+def configuring(outside, build, way, *more):
+    places = [f"-DCMAKE_PREFIX_PATH={outside}/unpacked", f"-DSOURCE={outside}/stint"]
+    return [
+        "cmake",
+        "-S",
+        outside / "project",
+        "-B",
+        build,
+        "-GNinja",
+        f"-DWAY={way}",
+        *places,
+        *more,
+    ]
+
+
+def assert_trains_through_a_kill(build):
+    job = run_to_end(build / "run", "-n 3", str(build / "trainer"))
+    assert "the mean is 49.5\n" in job.output
+    assert [len(each["culprits"]) for each in job.events("fault")] == [1]
+    assert each_step_once(job.run_dir, 200)
+
+
+def test_the_archive_serves_inline_and_compiled(tmp_path, outside):
+    flags = ["-DSTINT_COMPONENTS=etcd", "-DLINK=compiled"]
+    run(*configuring(outside, tmp_path, "find_package", *flags))
+    run("cmake", "--build", tmp_path, "-j2")
+    assert_trains_through_a_kill(tmp_path)
+    for form, linkage in [("stint", "W"), ("compiled", "T")]:
+        program = tmp_path / f"etcd_with_{form}"
+        assert run(program) == "etcd://localhost:2379/job/key"
+        assert f" {linkage} stint::etcd_store::locate" in run("nm", "--demangle", program)
+    commands = run("ninja", "-C", tmp_path, "-t", "commands", "trainer")
+    assert "libcurl" not in commands
+    assert str(ROOT) not in commands
+
+
+def test_fetch_content_serves_the_headers_alone(tmp_path, outside):
     without_curl = "-DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON"
-    configured = configure(tmp_path, way, installed, f"-DLINK={target}", without_curl)
-    assert configured.returncode == 0, configured.stderr
-    built = cmake("--build", tmp_path)
-    assert built.returncode == 0, built.stdout
-    variables = os.environ | {"STINT_RUN_DIR": str(tmp_path / "run")}
-    assert subprocess.check_output([tmp_path / "user"], env=variables) == b"y = 3x + 1\n"
-    assert not list(tmp_path.rglob("train_gpt*"))
+    run(*configuring(outside, tmp_path, "FetchContent", "-DLINK=stint", without_curl))
+    run("cmake", "--build", tmp_path)
+    assert_trains_through_a_kill(tmp_path)
+    assert not list(tmp_path.rglob("*.a"))
+
+
+def test_a_subdirectory_serves_too(tmp_path, outside):
+    flags = ["-DSTINT_COMPONENTS=etcd", "-DLINK=stint"]
+    run(*configuring(outside, tmp_path, "add_subdirectory", *flags))
+    run("cmake", "--build", tmp_path, "-t", "etcd_with_stint")
+    assert run(tmp_path / "etcd_with_stint") == "etcd://localhost:2379/job/key"
 
 
 @pytest.mark.parametrize("way", ["find_package", "add_subdirectory"])
@@ -54,27 +102,13 @@ def test_the_minimal_example_builds_and_trains(tmp_path, installed, way, target)
     ],
 )
 def test_what_is_missing_is_named_at_configure_time(
-    tmp_path, installed, way, component, hidden, words
+    tmp_path, outside, way, component, hidden, words
 ):
     flags = [f"-DSTINT_COMPONENTS={component}", f"-DCMAKE_DISABLE_FIND_PACKAGE_{hidden}=ON"]
-    configured = configure(tmp_path, way, installed, *flags)
+    command = configuring(outside, tmp_path, way, *flags)
+    configured = subprocess.run(command, capture_output=True, text=True, check=False)
     assert configured.returncode != 0
     assert words in " ".join(configured.stderr.split())
-
-
-def test_the_etcd_component_works_inline_and_compiled(tmp_path, installed):
-    flags = ["-DSTINT_COMPONENTS=etcd", "-DLINK=compiled"]
-    configured = configure(tmp_path, "find_package", installed, *flags)
-    assert configured.returncode == 0, configured.stderr
-    built = cmake("--build", tmp_path, "-t", "etcd_with_stint", "etcd_with_compiled")
-    assert built.returncode == 0, built.stdout
-    for form, linkage in [("stint", "W"), ("compiled", "T")]:
-        program = tmp_path / f"etcd_with_{form}"
-        assert subprocess.check_output([program]) == b"etcd://localhost:2379/job/key"
-        symbols = subprocess.check_output(["nm", "--demangle", program], text=True)
-        assert f" {linkage} stint::etcd_store::locate" in symbols
-    others = subprocess.check_output(["ninja", "-C", tmp_path, "-t", "commands", "user"], text=True)
-    assert "libcurl" not in others
 
 
 needs_cuda = pytest.mark.skipif(
@@ -83,9 +117,10 @@ needs_cuda = pytest.mark.skipif(
 
 
 @needs_cuda
-def test_the_nccl_component_is_found(tmp_path, installed):
+def test_the_nccl_component_is_found(tmp_path, outside):
     flags = ["-DSTINT_COMPONENTS=nccl", "-DLINK=nccl"]
-    assert configure(tmp_path, "find_package", installed, *flags).returncode == 0
+    run(*configuring(outside, tmp_path, "find_package", *flags))
+    assert "libnccl" in run("ninja", "-C", tmp_path, "-t", "commands", "trainer")
 
 
 @needs_cuda
