@@ -2,6 +2,9 @@
 # Shared by the run scripts, which call it from the root of the repository.
 
 build_dir=${STINT_BUILD_DIR:-$PWD/build}
+# shellcheck disable=SC2034
+debian_mirror=${STINT_DEBIAN_MIRROR:-http://deb.debian.org/debian}
+cache_dir=${XDG_CACHE_HOME:-$HOME/.cache}/stint
 
 # Installs those of the named Debian packages that are not there yet.
 install_packages() {
@@ -30,22 +33,20 @@ build() {
   local boost=libboost1.81-dev
   # Boost's packages exclude each other, so one that is there already stays.
   [[ ! -e /usr/include/boost/asio.hpp ]] || boost=
-  install_packages g++ cmake ninja-build ccache pkgconf $boost libssl-dev libfmt-dev \
+  install_packages g++ cmake make ninja-build ccache git pkgconf $boost libssl-dev libfmt-dev \
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
     libcurl4-openssl-dev libhwloc-dev libibverbs-dev libpugixml-dev libyaml-cpp-dev \
     python3-pytest python3-cryptography python3-yaml jq openssl iproute2 nftables
-  # It is configured anew if MPI has been installed since.
-  if [[ ! -e $build_dir/build.ninja ]] ||
-    { command -v mpicxx >/dev/null && ! grep -q all_reduce_mpi "$build_dir/build.ninja"; }; then
-    cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING
-  fi
+  # It is configured each time, since MPI or PyTorch may have been installed meanwhile.
+  local wheel=("$cache_dir"/peers/lib/*/site-packages/torch)
+  cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING -DLIBTORCH_ROOT="${LIBTORCH_ROOT:-${wheel[0]}}" >/dev/null
   cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
 }
 
 # Installs Python packages into a virtual environment of that name, outside the tree, and sets
 # venv_bin to its programs.
 install_python_packages() {
-  local venv=${XDG_CACHE_HOME:-$HOME/.cache}/stint/$1
+  local venv=$cache_dir/$1
   shift
   venv_bin=$venv/bin
   install_packages python3-venv
@@ -66,7 +67,7 @@ install_viewers() {
 
 # The published GPT-2, for one test, which is skipped without it.
 fetch_gpt2() {
-  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/stint/gpt2
+  local folder=$cache_dir/gpt2
   [[ -e $folder/model.safetensors ]] ||
     "$venv_bin/hf" download --quiet --local-dir "$folder" openai-community/gpt2 \
       config.json merges.txt vocab.json tokenizer.json model.safetensors ||

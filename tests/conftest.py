@@ -18,6 +18,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip("there is no GPU"))
 
 
+def pytest_runtest_logreport(report):
+    """ctest hides the output of a script that passes, so tests/run lists these at its end."""
+    if report.skipped and "STINT_SKIPPED_LIST" in os.environ:
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        with open(os.environ["STINT_SKIPPED_LIST"], "a") as skipped:
+            print(f"{report.nodeid.partition('[')[0]}: {reason}", file=skipped)
+
+
 class DoublesLog:
     """What the GPU doubles have noted in all processes, as (pid, text)."""
 

@@ -5,10 +5,13 @@ import subprocess
 
 import pytest
 
-from stint_job import BIN, SHARING_A_GPU
-from support import BACKEND, TINY_GPT, Job, paced, run_to_end
+from launchers import hosts
+from stint_job import BIN, BUILD, ROOT, SHARING_A_GPU
+from support import BACKEND, TINY_GPT, Job, each_step_once, paced, run_to_end, stint_json
 
-needs_doubles = pytest.mark.skipif(BACKEND != "doubles", reason="only a double errs on request")
+needs_doubles = pytest.mark.skipif(
+    BACKEND != "doubles", reason="not here: only a double errs on request"
+)
 
 
 def test_a_sound_gpu_is_admitted_and_agrees_with_its_replicas(tmp_path):
@@ -46,3 +49,58 @@ def test_pairs_on_nccl(tmp_path):
         for rank in range(2)
     ]
     assert all(" pass: with " in each.communicate(timeout=300)[0] for each in checks)
+
+
+def remapping(tag):
+    return f"<remapped_rows><remapped_row_{tag}>Yes</remapped_row_{tag}></remapped_rows>"
+
+
+def slowdown(cause):
+    tag = f"clocks_event_reason_{cause}"
+    return f"<clocks_event_reasons><{tag}>Active</{tag}></clocks_event_reasons>"
+
+
+ECC = "<ecc_errors><volatile><dram_uncorrectable>2</dram_uncorrectable></volatile></ecc_errors>"
+
+
+@needs_doubles
+@pytest.mark.parametrize(
+    ("change", "check", "words", "remedy"),
+    [
+        (ECC, "ecc", "has had 2 uncorrectable ECC errors", "restart"),
+        (remapping("pending"), "row_remap", "needs a reset", "evict"),
+        (remapping("failure"), "row_remap", "has failed to remap", "evict"),
+        (slowdown("hw_thermal_slowdown"), "throttling", "by heat", "ignore"),
+        (slowdown("hw_power_brake_slowdown"), "throttling", "by its hardware", "ignore"),
+        ("<xid>119</xid>", "xid", "Xid 119", "evict"),
+        ("<xid>31</xid>", "xid", "Xid 31", "restart"),
+        ("<lost/>", "gpu_lost", "does not answer", "evict"),
+    ],
+)
+def test_a_gpu_that_falls_ill_in_the_double_of_nvml(tmp_path, change, check, words, remedy):
+    healthy = (ROOT / "tests/topology/superchip.smi.xml").read_text()
+    for host in ("host0", "host1"):
+        (tmp_path / host).write_text(healthy)
+    env = {
+        "LD_LIBRARY_PATH": BUILD / "nvml/current",
+        "NVML_DOUBLE_FILE": tmp_path / "{host}",
+        "HWLOC_XMLFILE": ROOT / "tests/topology/superchip.hwloc.xml",
+        "STINT_BIND": 0,
+        "STINT_KERNEL_LOG": tmp_path / "unreadable",
+        "STINT_MONITOR_INTERVAL": 0.05,
+    }
+    with hosts(tmp_path / "run", 2, "-n 2", paced(10**6), env) as jobs:
+        job = jobs["host0"]
+        first = job.wait_for_training(2, step=30)
+        (tmp_path / "new").write_text(healthy.replace("<uuid>", change + "<uuid>", 1))
+        (tmp_path / "new").replace(tmp_path / "host1")
+        found = job.wait_for(lambda: job.events("finding"))[0]
+        assert (found["host"], found["check"], found["remedy"]) == ("host1", check, remedy)
+        assert words in found["evidence"]
+        if remedy != "ignore":
+            job.wait_for_training(2 if remedy == "restart" else 1, after=first["generation"])
+        last = stint_json("ctl", job.run_dir, "stop")["step"]
+        assert job.wait() == 0
+    assert len(job.events("finding")) == 1
+    assert len(job.events("quarantine")) == (remedy == "evict")
+    assert each_step_once(job.run_dir, last)

@@ -58,7 +58,9 @@ def test_the_minimal_example_fits_its_line(tmp_path):
     assert "y = 3x + 1\n" in job.output
 
 
-@pytest.mark.skipif(BACKEND != "cuda", reason="the doubles are linked into another program")
+@pytest.mark.skipif(
+    BACKEND != "cuda", reason="not here: the doubles are linked into another program"
+)
 def test_the_device_flag_chooses_the_gpu(tmp_path):
     job = run_to_end(tmp_path, "-n 1", f"{TINY_GPT} --steps 3 --device cuda", backend="host")
     assert len(job.events("communicator")) == 1

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import subprocess
+from typing import ClassVar
 
 from etcd_cluster import CACHE, wait_until
 from hosts import Namespace
 from stint_job import BIN
 
 UNPACKED = CACHE / "stint/daemons/usr"
+NEWER = CACHE / "stint/newer-slurm"
 NODES = ["n1", "n2", "n3", "n4"]
 
 CONFIGURATION = """
@@ -26,7 +28,6 @@ ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
-TopologyPlugin=topology/tree
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 KillWait=120
@@ -35,7 +36,7 @@ NodeName=n[1-4] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17004] CPU
 PartitionName=usual Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
-TOPOLOGY = """
+TREE = """
 SwitchName=leaf1 Nodes=n[1-2]
 SwitchName=leaf2 Nodes=n[3-4]
 SwitchName=spine Switches=leaf[1-2]
@@ -43,18 +44,26 @@ SwitchName=spine Switches=leaf[1-2]
 
 
 class Slurm(contextlib.ExitStack):
+    root = UNPACKED
+    suffix = "-wlm"
+    programs = f"{UNPACKED}/bin:{UNPACKED}/sbin"
+    files: ClassVar = {
+        "slurm.conf": CONFIGURATION + "TopologyPlugin=topology/tree",
+        "topology.conf": TREE,
+    }
+
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
-        plugins = next(UNPACKED.glob("lib/*/slurm-wlm"))
+        plugins = next(self.root.glob("lib/*/slurm-wlm"))
         self.env = os.environ | {
             "SLURM_CONF": f"{folder}/slurm.conf",
             "LD_LIBRARY_PATH": str(plugins),
-            "PATH": f"{BIN}:{UNPACKED}/bin:{UNPACKED}/sbin:{os.environ['PATH']}",
+            "PATH": f"{BIN}:{self.programs}:{os.environ['PATH']}",
             "STINT_ADDRESS": "127.0.0.1",
         }
-        (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder, plugins=plugins))
-        (folder / "topology.conf").write_text(TOPOLOGY)
+        for name, text in self.files.items():
+            (folder / name).write_text(text.format(folder=folder, plugins=plugins) + "\n")
 
     def start(self):
         self.network = Namespace()
@@ -64,10 +73,15 @@ class Slurm(contextlib.ExitStack):
         files = (f"--{name}-file={self.folder}/munge.{name}" for name in ("key", "pid", "seed"))
         self.start_daemon("munged", "-F", "--force", f"--socket={self.folder}/munge.sock", *files)
         wait_until((self.folder / "munge.sock").exists)
-        self.start_daemon("slurmctld-wlm", "-D", "-c")
+        self.start_daemon(f"slurmctld{self.suffix}", "-D", "-c")
         for node in NODES:
             self.start_daemon(
-                "slurmd-wlm", "-D", "-N", node, "-d", UNPACKED / "sbin/slurmstepd-wlm"
+                f"slurmd{self.suffix}",
+                "-D",
+                "-N",
+                node,
+                "-d",
+                self.root / f"sbin/slurmstepd{self.suffix}",
             )
         self.await_idle()
 
@@ -113,3 +127,18 @@ class Slurm(contextlib.ExitStack):
         for node in NODES:
             self.run("scontrol", "update", f"NodeName={node}", "State=RESUME")
         self.await_idle()
+
+
+class SlurmWithBlocks(Slurm):
+    """Two racks of two nodes, whose names are interleaved. Its GPUs are names only."""
+
+    root = NEWER / "usr"
+    suffix = ""
+    programs = NEWER
+    files: ClassVar = {
+        "slurm.conf": CONFIGURATION.replace("CPUs=4", "CPUs=4 Gres=gpu:4")
+        + "TopologyPlugin=topology/block\nGresTypes=gpu",
+        "topology.conf": "BlockName=rack1 Nodes=n1,n3\nBlockName=rack2 Nodes=n2,n4\nBlockSizes=2",
+        "gres.conf": "Name=gpu File=/dev/null,/dev/zero,/dev/random,/dev/urandom",
+        "cgroup.conf": "CgroupPlugin=disabled",
+    }

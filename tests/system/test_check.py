@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
+import stint_job
 from hosts import Cluster, can_make_hosts
+from public_data import HEALTH, needs_health
 from stint_job import BIN, BUILD, ROOT
 from support import Job, paced, stint
-
-CAPTURES = Path(os.environ.get("STINT_HEALTH_CAPTURES", "/nonexistent"))
-needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="STINT_HEALTH_CAPTURES is unset")
 
 
 def by_name(output):
@@ -109,7 +108,22 @@ def test_a_port_that_flaps_and_then_stays_down_during_a_job(tmp_path):
     ]
 
 
-@needs_captures
+@pytest.mark.skipif(not can_make_hosts(), reason="it needs root")
+def test_a_disk_that_fills_during_a_job_is_reported(tmp_path):
+    mount = f'mount -t tmpfs -o size=64m none {tmp_path}/disk && exec "$@"'
+    (tmp_path / "disk").mkdir()
+    env = {"STINT_CHECKPOINT_DIR": tmp_path / "disk", "STINT_MONITOR_INTERVAL": 0.05}
+    wrapper = ["unshare", "--mount", "sh", "-c", mount, "-"]
+    with stint_job.Job(tmp_path / "run", "-n 1", paced(10**6), env, wrapper) as job:
+        job.wait_for_training(1, step=20)
+        assert job.events("finding") == []
+        Path(f"/proc/{job.launcher.pid}/root{tmp_path}/disk/filler").write_bytes(bytes(63 << 20))
+        [found] = job.wait_for(lambda: job.events("finding"))
+    assert (found["check"], found["remedy"]) == ("disk", "ignore")
+    assert found["evidence"] == f"{tmp_path}/disk has 1 of 64 MiB left"
+
+
+@needs_health
 @pytest.mark.parametrize(
     ("name", "gpu", "counts", "status"),
     [
@@ -120,15 +134,15 @@ def test_a_port_that_flaps_and_then_stays_down_during_a_job(tmp_path):
     ],
 )
 def test_real_kernel_logs(name, gpu, counts, status):
-    found, detail = check("--kernel-log", CAPTURES / f"xid/{name}.log")["kernel_log"]
+    found, detail = check("--kernel-log", HEALTH / f"xid/{name}.log")["kernel_log"]
     assert (found, detail.count("Xid ")) == (status, len(counts))
     for code, count in counts.items():
         assert f"Xid {code} x{count} on 0000:{gpu}:00" in detail
 
 
-@needs_captures
+@needs_health
 def test_real_infiniband_counters():
-    results = check("--quick", "--infiniband-sysfs", CAPTURES / "ib-sysfs/h100")
+    results = check("--quick", "--infiniband-sysfs", HEALTH / "ib-sysfs/h100")
     assert results["rdma_counters"] == ("warn", "link_downed is 255 on mlx5_1")
     assert results["rdma_ports"][0] == "pass"
     assert "Ethernet at 200 Gb/s: mlx5_bond_0" in results["rdma_ports"][1]

@@ -51,10 +51,8 @@ def test_bad_input_to_four_ranks_gets_one_message(tmp_path, arguments, words):
     assert not contents(tmp_path / "run")
 
 
-@pytest.mark.skipif(
-    not (BIN / "train_gpt_cuda").exists() or ctypes.util.find_library("cuda") is not None,
-    reason="it needs CUDA but no driver",
-)
+@pytest.mark.skipif(not (BIN / "train_gpt_cuda").exists(), reason="CUDA is not installed")
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="not here: there is a driver")
 @pytest.mark.parametrize("program", [f"{TINY_GPT} --steps 5 --device cuda", "minimal_nccl"])
 def test_a_gpu_program_says_that_there_is_no_driver(tmp_path, program):
     assert_refused(
@@ -63,7 +61,7 @@ def test_a_gpu_program_says_that_there_is_no_driver(tmp_path, program):
     assert not contents(tmp_path)
 
 
-@pytest.mark.skipif(count_gpus() > 0, reason="there is a GPU")
+@pytest.mark.skipif(count_gpus() > 0, reason="not here: there is a GPU")
 def test_without_a_gpu_its_tests_and_its_benchmark_are_skipped_and_never_pass():
     tests = subprocess.check_output(
         ["ctest", "--test-dir", BUILD / "tests", "-L", "gpu"], text=True

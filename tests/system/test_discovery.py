@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from probe import each, probe, unknown
+from public_data import TOPOLOGIES, needs_topologies
 from stint_job import BUILD, ROOT
 
-CAPTURES = ROOT.parent / "shared/data/topology"
 SUPERCHIP = ROOT / "tests/topology/superchip.hwloc.xml"
 QUERY = ROOT / "tests/topology/superchip.smi.xml"
 UUID = "0123abcd-4567-89ef-0a1b-2c3d4e5f6071"
@@ -21,7 +21,6 @@ DOMAIN = f"{UUID}.32766"
 BLOCK = {"SLURM_TOPOLOGY_ADDR": "rack7.n1", "SLURM_TOPOLOGY_ADDR_PATTERN": "block.node"}
 CPUS = sorted(os.sched_getaffinity(0))
 
-needs_captures = pytest.mark.skipif(not CAPTURES.exists(), reason="the captures are absent")
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="there is only one CPU")
 
 
@@ -32,7 +31,7 @@ def with_driver(query, *arguments, driver="current", **variables):
 
 
 def with_capture(name, *arguments):
-    query = CAPTURES / "smi-query" / name
+    query = TOPOLOGIES / "smi-query" / name
     return with_driver(query, *arguments, HWLOC_SYNTHETIC="pu:1")
 
 
@@ -43,7 +42,7 @@ def described(path, *arguments, **variables):
 
 def loadable(name, folder):
     """The AWS captures have lost their CPUs and gained comments, and hwloc takes neither."""
-    capture = CAPTURES / f"hwloc/{name}.xml"
+    capture = TOPOLOGIES / f"hwloc/{name}.xml"
     tree = ET.parse(capture)
     if tree.find(".//object[@type='PU']") is not None:
         return capture
@@ -95,7 +94,7 @@ def test_libraries_that_do_not_load_are_unknowns(tmp_path):
     assert host["threads"] == os.cpu_count()
 
 
-@needs_captures
+@needs_topologies
 @pytest.mark.parametrize(
     ("name", "counts", "gpu_nodes", "layers"),
     [
@@ -123,7 +122,7 @@ def test_hwloc_captures_yield_their_facts(tmp_path, name, counts, gpu_nodes, lay
     assert Counter(each(host["nics"], "layer")) == layers
 
 
-@needs_captures
+@needs_topologies
 @pytest.mark.parametrize(
     ("name", "nics"),
     [
@@ -206,7 +205,7 @@ def test_the_driver_describes_each_gpu():
     assert host["ranks"][0]["nccl"].get("NCCL_MNNVL_ENABLE") == (None if has_channels else "0")
 
 
-@needs_captures
+@needs_topologies
 @pytest.mark.parametrize(
     ("name", "model", "mib", "count", "domain", "tray", "slot"),
     [
@@ -224,7 +223,7 @@ def test_driver_captures_yield_their_facts(name, model, mib, count, domain, tray
     assert unknown(host, "NVML") == ""
 
 
-@needs_captures
+@needs_topologies
 def test_driver_captures_tell_modules_addresses_and_health():
     gpus = with_capture("gb200.xml")["gpus"]
     assert each(gpus, "module") == [2, 1, 4, 3]

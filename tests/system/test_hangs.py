@@ -51,7 +51,7 @@ def test_a_hang_of_all_ranks_is_noticed_and_costs_no_snapshot(tmp_path):
     )
 
 
-@pytest.mark.skipif(BACKEND == "cuda", reason="NCCL's behaviour is undefined")
+@pytest.mark.skipif(BACKEND == "cuda", reason="not here: NCCL's behaviour is undefined")
 @pytest.mark.parametrize(
     ("odd", "calls"),
     [
@@ -62,7 +62,7 @@ def test_a_hang_of_all_ranks_is_noticed_and_costs_no_snapshot(tmp_path):
 )
 def test_ranks_that_call_different_collectives_are_shown_both(tmp_path, odd, calls):
     if BACKEND == "doubles" and odd == "root":
-        pytest.skip("the doubles end a process whose call meets another")
+        pytest.skip("not here: the doubles end a process whose call meets another")
     script = {"STEPS": 10, "ODD_CALL_AT": 4, "ODD": odd}
     with Job(tmp_path, "-n 2 --hang-timeout 1", "scripted_job", script) as job:
         assert job.wait() == 2

@@ -6,11 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from stint_job import ROOT
+from public_data import TOPOLOGIES, needs_topologies
 from support import stint, stint_json
 
-CAPTURES = ROOT.parent / "shared/data/topology/slurm"
-needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="the captures are absent")
+CAPTURES = TOPOLOGIES / "slurm"
 
 
 @pytest.fixture
@@ -148,7 +147,7 @@ def test_gpus_are_never_guessed(racks):
     assert (done.returncode, "--gpus-per-host" in done.stderr) == (2, True)
 
 
-@needs_captures
+@needs_topologies
 def test_interleaved_blocks():
     plan = place(CAPTURES / "block-4x18.conf", "data=*,expert=64")
     assert [len(each) for each in domains_of_groups(plan, "data")] == [1] * 4
@@ -157,14 +156,14 @@ def test_interleaved_blocks():
     assert plan["traffic"]["hostname_order"]["expert"]["network"] > 0
 
 
-@needs_captures
+@needs_topologies
 def test_each_of_many_blocks_gets_a_spare_host():
     plan = place(CAPTURES / "block-topograph.conf", "data=*,tensor=4", "--spares", 48)
     assert list(spares_by_domain(plan).values()) == [4] * 12
     assert len({each["host"] for each in plan["spares"]}) == 12
 
 
-@needs_captures
+@needs_topologies
 def test_a_ring_enters_each_leaf_once():
     plan = place(CAPTURES / "tree-azure.conf", "data=*,tensor=4")
     rings, leaves, buffers = 4, 5, 2 * 15 / 16
@@ -172,7 +171,7 @@ def test_a_ring_enters_each_leaf_once():
     assert plan["traffic"]["placed"]["data"]["off_rail"] == 0
 
 
-@needs_captures
+@needs_topologies
 def test_a_tree_without_a_root_is_placed():
     plan = place(CAPTURES / "tree-sharp-guids.conf", "data=*,tensor=4")
     assert len({(each["host"], each["gpu"]) for each in plan["ranks"]}) == 512

@@ -1,10 +1,10 @@
 """The command stint plan."""
 
 import json
-import os
 
 import pytest
 
+from public_data import FAULT_TRACE, needs_fault_trace
 from support import Job, kill, paced, pids, stint, stint_json
 
 DAY = 86_400
@@ -72,9 +72,9 @@ def test_costs_come_from_a_run(tmp_path):
     )
 
 
-@pytest.mark.skipif("STINT_FAULT_TRACE" not in os.environ, reason="STINT_FAULT_TRACE is unset")
+@needs_fault_trace
 def test_the_published_trace_of_400_servers():
-    found = plan("--faults", os.environ["STINT_FAULT_TRACE"], "--trace-hosts=400", "--gpus=3200")
+    found = plan("--faults", FAULT_TRACE, "--trace-hosts=400", "--gpus=3200")
     assert found["faults"] == 584 - 2  # Two begin on a node that is down.
     assert 10 < found["spares"] <= 35
 

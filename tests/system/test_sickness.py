@@ -47,6 +47,21 @@ def test_a_rank_that_is_30_percent_slower_is_named_within_50_steps(tmp_path):
     assert stint_json("report", tmp_path)["mean_step"]["waiting_s"] > 0.01
 
 
+def test_a_straggler_gives_way_to_a_spare(tmp_path):
+    env = {"ILLNESS": "slow", "SICK_HOST": "host1", "STEP_MS": 100, "STEPS": 10**6}
+    env |= {"SICK_FROM": 5, "STINT_STRAGGLER_FACTOR": 1.2}
+    with hosts(tmp_path, 3, "-n 3", "sick_job", env) as jobs:
+        job = jobs["host0"]
+        first = job.wait_for_training(3)
+        with Job(tmp_path, "--processes 1 -n 3", "sick_job", env | {"STINT_HOST": "spare"}):
+            healed = job.wait_for_training(3, after=first["generation"])
+            last = stint_json("ctl", tmp_path, "stop")["step"]
+            assert job.wait() == 0
+    assert findings(job) == {("host1", "straggler", "evict")}
+    assert hosts_of(healed) == ["host0", "host2", "spare"]
+    assert each_step_once(tmp_path, last)
+
+
 def test_ten_thousand_clean_steps_raise_no_alarm(tmp_path):
     env = {"STEPS": 10_000, "STEP_MS": 1, "STINT_COMPARE_EVERY": 5, "STINT_STRAGGLER_FACTOR": 1.2}
     job = run_to_end(tmp_path, "-n 4", "sick_job", env | {"STINT_BIND": 0})

@@ -1,6 +1,7 @@
 """The shipped batch script, on a real Slurm cluster."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from chaos import last_checkpoint
 from etcd_cluster import wait_until
 from hosts import can_make_hosts
 from launchers import hosts_of
-from slurm_cluster import NODES, UNPACKED, Slurm
+from slurm_cluster import NEWER, NODES, UNPACKED, Slurm, SlurmWithBlocks
 from stint_job import ROOT, read_events
 from support import TINY_GPT, Job, each_step_once, kill, paced, steps, stint_json
 
@@ -130,6 +131,26 @@ def test_at_the_signal_of_its_time_limit_the_job_requeues_itself(slurm, tmp_path
     assert {(each["host"], each["node"]) for each in job.events("admission")} == {
         (node, "tray-7") for node in NODES
     }
+
+
+@pytest.mark.skipif(not (NEWER / "complete").exists(), reason="it needs Debian 13's Slurm")
+def test_the_gb200_script_keeps_tensor_groups_in_their_racks(tmp_path):
+    """Scaled down to segments of two nodes, and expecting no hardware."""
+    text = (SCRIPTS / "gb200.sbatch").read_text().replace("--segment=16", "--segment=2")
+    script = tmp_path / "gb200.sbatch"
+    script.write_text(re.sub(r"--checks full --expect \S+", "", text))
+    with SlurmWithBlocks(tmp_path) as slurm:
+        slurm.start()
+        slurm.callback(slurm.reset)
+        job = Batch(slurm, tmp_path, script, "scripted_job", STEPS=10**6, TENSOR=4, SHOW_CLUSTER=1)
+        wait_until(lambda: job.events("step") and job.events("step")[-1].get("spares") == 4)
+        job.stop()
+    generation = job.events("generation")[-1]
+    hosts = [member["host"] for member in generation["members"]]
+    racks = {"n1": "rack1", "n2": "rack2", "n3": "rack1", "n4": "rack2"}
+    assert (len(hosts), generation["confined"]) == (12, 4)
+    assert [len({racks[each] for each in hosts[at : at + 4]}) for at in (0, 4, 8)] == [1, 1, 1]
+    assert f"{hosts[0]}@{racks[hosts[0]]}" in (tmp_path / "job.out").read_text()
 
 
 def test_srun_starts_the_program_itself_or_a_launcher_on_each_node(slurm, tmp_path):

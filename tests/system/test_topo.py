@@ -6,18 +6,18 @@ from collections import Counter
 
 import pytest
 
+from public_data import TOPOLOGIES, needs_topologies
 from stint_job import ROOT
 from support import stint, stint_json
 
 SAMPLES = ROOT / "tests/topology_files"
-CAPTURES = ROOT.parent / "shared/data/topology"
 MIB = 1 << 20
 
 
 def captured(*names):
-    if not CAPTURES.is_dir():
-        pytest.skip("../shared is absent")
-    return stint_json("topo", *(CAPTURES / name for name in names))
+    if not TOPOLOGIES.is_dir():
+        pytest.skip(needs_topologies.kwargs["reason"])
+    return stint_json("topo", *(TOPOLOGIES / name for name in names))
 
 
 def only_host(name):
