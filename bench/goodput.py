@@ -3,18 +3,16 @@
 import json
 import os
 import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median
-from typing import Any
 
 from contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun
 from rows import Row, Workbench, spread
-from stint_job import BIN, Job
+from stint_job import Job, stint_json
 
 KILLS, CALM_S = 5, 15
 
@@ -73,10 +71,6 @@ def contest(job: Contender, *periods: int) -> Result:
             next(s.time for s in steps if s.time > moment and s.epoch != epoch) - moment
         )
     return result
-
-
-def stint_json(*arguments: object) -> Any:
-    return json.loads(subprocess.check_output([BIN / "stint", *map(str, arguments), "--json"]))
 
 
 def agreement(measure: str, figure: float, stopwatch: float, points: int) -> Row:

@@ -63,6 +63,11 @@ def read_events(run_dir: Path) -> list[Event]:
     return sorted(map(json.loads, lines), key=lambda event: event["time"])
 
 
+def stint_json(*arguments: object) -> Any:
+    command = [str(BIN / "stint"), *map(str, arguments), "--json"]
+    return json.loads(subprocess.check_output(command, timeout=120))
+
+
 class Job:
     """`stint run OPTIONS --run-dir DIR -- PROGRAM`. Leaving its `with` block kills it."""
 

@@ -101,7 +101,8 @@ void serve_run(const arguments& given) {
   std::mutex mutex;
   auto latest = read();
   std::string problem;
-  const stint::detail::ticker reader{"stint-reader", [&] {
+  const stint::detail::ticker reader{"stint-reader", [&, is_first = true]() mutable {
+                                       if (std::exchange(is_first, false)) return stint::seconds{1};
                                        const auto begun = stint::detail::clock::now();
                                        try {
                                          auto next = read();

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import stint_job
-from stint_job import BIN, ON_LOOPBACK, ROOT, SHARING_A_GPU, count_gpus, read_events
+from stint_job import BIN, ON_LOOPBACK, ROOT, SHARING_A_GPU, count_gpus, read_events, stint_json
 
 # What the jobs' programs run on: host, cuda, or doubles (NCCL over the doubles).
 BACKEND = os.environ.get("STINT_TEST_BACKEND", "host")
@@ -50,12 +50,6 @@ def paced(total, more=""):
 def stint(*arguments):
     command = [BIN / "stint", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
-
-
-def stint_json(*arguments):
-    done = stint(*arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
 def run_to_end(run_dir, options, program, env=None, backend=BACKEND):
