@@ -27,17 +27,16 @@ constexpr int any = stint::axis::elastic;
 struct row {
   std::string name;
   double value;
-  std::optional<double> target;
+  double target;
   bool is_time = false;
 
-  bool is_missed() const { return target && (is_time ? value >= *target : value < *target); }
+  bool is_missed() const { return is_time ? value >= target : value < target; }
 };
 
 struct family {
   std::string name;
   std::vector<request> meshes;
   std::vector<std::vector<int>> host_sizes;
-  bool must_be_exact = true;
   /// Which of the drawn cases belong to it.
   bool (*admits)(const std::vector<slot>&, const request&) = [](auto& /*slots*/, auto& /*wanted*/) {
     return true;
@@ -91,8 +90,7 @@ row count_optimal(const family& kind, Trial trial) {
     done += is_optimal ? 1 : 0;
     optimal += is_optimal.value_or(false) ? 1 : 0;
   }
-  return {kind.name, static_cast<double>(optimal),
-          kind.must_be_exact ? std::optional<double>{trials} : std::nullopt};
+  return {kind.name, static_cast<double>(optimal), trials};
 }
 
 row compare_traffic(const family& kind) {
@@ -133,30 +131,27 @@ std::vector<row> compare_with_searches() {
   return {
       compare_traffic({"traffic: data, uneven hosts", {request{}}, uneven}),
       compare_traffic(
-          {"traffic: tensor groups on uneven hosts", any_tensor, uneven, true, fits_on_hosts}),
+          {"traffic: tensor groups on uneven hosts", any_tensor, uneven, fits_on_hosts}),
       compare_traffic({"traffic: tensor groups of whole hosts",
                        {with_tensor(2, 2), with_tensor(4, 4), with_tensor(6, 6)},
                        {{1}, {2}}}),
       compare_traffic({"traffic: three axes or experts, confined", {stages_inside, experts}, even}),
       compare_traffic(
-          {"traffic: groups from parts of hosts", any_tensor, uneven, false, needs_parts_of_hosts}),
+          {"traffic: groups from parts of hosts", any_tensor, uneven, needs_parts_of_hosts}),
       compare_traffic({"traffic: inner groups between domains",
                        {stages_outside, stages_apart, data_inside},
-                       even,
-                       false}),
+                       even}),
       compare_traffic({.name = "traffic: domains over several switches",
                        .meshes = {request{}, with_tensor(2, 2)},
                        .host_sizes = even,
-                       .must_be_exact = false,
                        .splits_domains = true}),
       compare_moves(
           {"moves: nothing is confined", {request{}, with_tensor(3, 1), data_inside}, uneven}),
       compare_moves({"moves: one confined run a replica",
                      {with_tensor(2, 2), with_tensor(3, 3), stages_inside},
                      uneven}),
-      compare_moves({"moves: several runs a replica", several_runs, uneven, true, keeps_size}),
-      compare_moves(
-          {"moves: several runs a replica, shrinking", several_runs, uneven, false, shrinks}),
+      compare_moves({"moves: several runs a replica", several_runs, uneven, keeps_size}),
+      compare_moves({"moves: several runs a replica, shrinking", several_runs, uneven, shrinks}),
   };
 }
 
@@ -205,8 +200,8 @@ void print_table(const std::vector<row>& rows) {
                           : fmt::format("{}{}", value, optimal);
     };
     fmt::print("{:<48} {:>20} {:>12}{}\n", each.name,
-               text(each.value, fmt::format(" of {} optimal", trials)),
-               each.target ? text(*each.target, "") : "none", each.is_missed() ? "  missed" : "");
+               text(each.value, fmt::format(" of {} optimal", trials)), text(each.target, ""),
+               each.is_missed() ? "  missed" : "");
   }
 }
 
@@ -214,8 +209,7 @@ void print_json(const std::vector<row>& rows) {
   fmt::print(R"({{"trials":{},"rows":[)", trials);
   for (std::string_view comma; const auto& each : rows) {
     fmt::print(R"({}{{"name":"{}","{}":{},"target":{},"missed":{}}})", comma, each.name,
-               each.is_time ? "seconds" : "optimal", each.value,
-               each.target ? fmt::format("{}", *each.target) : "null", each.is_missed());
+               each.is_time ? "seconds" : "optimal", each.value, each.target, each.is_missed());
     comma = ",";
   }
   fmt::print("]}}\n");

@@ -261,6 +261,49 @@ TEST_CASE("a domain may span leaves, and a host may not know its own") {
   CHECK(hosts_of(slots, place(slots, {.ranks = 4}).spares) == "b");
 }
 
+TEST_CASE("groups that share a host have their ranks there at the same coordinate") {
+  slots_t slots;
+  add_host(slots, "a", {"r0"}, 3);
+  add_host(slots, "b", {"r0"}, 2);
+  add_host(slots, "c", {"r0"}, 3);
+  CHECK(hosts_of(slots, place(slots, tensor(4)).ranks) == "a a a b c c c b");
+}
+
+TEST_CASE("stages that span domains meet on the host that they share, and keep to rails") {
+  slots_t slots;
+  for (const char* name : {"a", "b", "c"}) add_host(slots, name, {});
+  const request wanted{.axes = {{"pipeline", 2}, {"data"}}};
+  const auto ranks = place(slots, wanted).ranks;
+  CHECK(hosts_of(slots, ranks) == "a a a a b b c c c c b b");
+  CHECK(traffic_model{slots, wanted, 12}.predict(ranks)[1].off_rail == 0);
+}
+
+TEST_CASE("a host counts below its own switch, though its domain spans several") {
+  slots_t slots;
+  add_host(slots, "a", {"r1", {"leaf2"}}, 2);
+  add_host(slots, "b", {"r0", {"leaf2"}}, 1);
+  add_host(slots, "c", {"r0", {"leaf1"}}, 1);
+  CHECK(hosts_of(slots, place(slots, {.ranks = 3}).spares) == "c");
+}
+
+TEST_CASE("a small job, too, trades traffic for the spares that it asks for") {
+  const auto slots = racks({2, 2}, 2);
+  auto wanted = tensor(2, 4);
+  CHECK(by_domain(slots, place(slots, wanted).spares) == counts{{"r1", 4}});
+  wanted.spares = 2;
+  CHECK(by_domain(slots, place(slots, wanted).spares) == counts{{"r0", 2}, {"r1", 2}});
+}
+
+TEST_CASE("a shrinking world keeps the replica that gains most from the room of the other") {
+  slots_t slots;
+  for (const int rank : {0, 1, 4, 5, 6}) slots.push_back({numbered("n", rank), {"r0"}, 0, rank});
+  const request wanted{
+      .axes = {{"data"}, {"pipeline", 2}, {"tensor", 2}}, .confined = 2, .previous_size = 8};
+  const auto placed = place(slots, wanted);
+  CHECK(hosts_of(slots, placed.ranks) == "n4 n5 n6 n0");
+  CHECK(moved_ranks(slots, wanted, placed) == std::vector{3});
+}
+
 TEST_CASE("without topology a spare takes the lost coordinates, or the broken replica is dropped") {
   const auto pairs = tensor(2).axes;
   CHECK(seat_letters("abcd", "bxcdy", 4) == "xbcd y");
@@ -342,6 +385,24 @@ TEST_CASE("no assignment has less traffic, or after a fault fewer moves") {
     if (wanted.ranks > 0)
       CHECK(exhaustive::fewest_moves{left, wanted}.is_reached_by(place(left, wanted).ranks));
   }
+}
+
+TEST_CASE("a small job has the least traffic on uneven hosts, and keeps the rules") {
+  int placements = 0;
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    CAPTURE(seed);
+    dice roll{seed};
+    const auto slots = random_cluster(roll, {9, {1, 2, 3}, true, 5});
+    auto wanted = roll.one_of(meshes());
+    if (!fits(slots, wanted)) continue;
+    place_by_the_rules(roll, slots, wanted);
+    wanted.spares = 0;
+    const auto ranks = place_by_the_rules(roll, slots, wanted).ranks;
+    wanted.ranks = static_cast<int>(ranks.size());
+    CHECK(exhaustive::least_traffic{slots, wanted}.is_reached_by(ranks));
+    ++placements;
+  }
+  CHECK(placements > 150);
 }
 
 TEST_CASE("the searches reject a worse assignment") {

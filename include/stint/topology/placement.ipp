@@ -6,6 +6,7 @@
 
 #include <stint/topology/detail/keeper_choice.hpp>
 #include <stint/topology/detail/mesh_fit.hpp>
+#include <stint/topology/detail/refinement.hpp>
 #include <stint/topology/detail/reseating.hpp>
 #include <stint/topology/detail/run_building.hpp>
 #include <stint/topology/detail/slot_tree.hpp>
@@ -28,6 +29,7 @@ STINT_INLINE placement place(const std::vector<slot>& slots, const request& want
       std::ranges::any_of(slots, [](const slot& each) { return each.previous_rank.has_value(); });
   auto placed = has_past ? detail::reseating::place(tree, wanted, size)
                          : detail::run_builder::place(tree, wanted, size);
+  if (!has_past) detail::refine(tree, wanted, placed);
   for (int& each : placed.ranks) each = tree.slot_number(each);
   for (int& each : placed.spares) each = tree.slot_number(each);
   return placed;

@@ -27,6 +27,7 @@ class slot_tree {
     int first = 0;  ///< The positions below it, without `last`.
     int last = 0;
     std::vector<int> children{};
+    const std::vector<std::string>* switches = nullptr;  ///< Of a host.
 
     int size() const { return last - first; }
   };
@@ -71,6 +72,12 @@ class slot_tree {
       lower = at(lower).parent;
     }
     return one;
+  }
+
+  /// Of a hop between two hosts. It goes by their own switches, wherever their domains hang.
+  int level_between(int one, int other) const {
+    if (at(one).parent == at(other).parent) return one == other ? host_level : domain_level;
+    return at(root).level - static_cast<int>(shared_length(*at(one).switches, *at(other).switches));
   }
 
   /// What a hop costs at each level: more than all the hops that a ring could make below it.
@@ -148,6 +155,7 @@ class slot_tree {
     here.first = size();
     for (const int child : here.children) number_slots(child, hosts, host_of_node);
     if (here.level == host_level) {
+      here.switches = &hosts[host_of_node[number]].where->switches;
       auto& members = hosts[host_of_node[number]].slots;
       sort_stably(members, [&](int one, int other) {
         return (*slots_)[one].index < (*slots_)[other].index;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include <stint/topology/detail/replica_layout.hpp>
@@ -37,6 +38,8 @@ class survivor_choice {
     for (int turn = 0; const int each : ranking_) {
       is_kept_[each] = turn++ < layout.replicas() && stayers[each] > 0 ? 1 : 0;
     }
+    if (runs_per_replica_ > 1 && layout.replicas() < count_of(is_kept_))
+      reconsider(layout.replicas());
   }
 
   /// The previous replicas, those with the most ranks that can stay first.
@@ -61,6 +64,54 @@ class survivor_choice {
   }
 
  private:
+  /// In slots times trials and not in time, so that every machine finds the same.
+  static constexpr int budget = 500'000;
+
+  struct search {
+    std::vector<int> best;  ///< As `is_kept_`.
+    int stayers;
+    int ceiling;  ///< The stayers if no domain were short of room.
+    int trials_left;
+  };
+
+  int count_stayers() const {
+    int count = 0;
+    for (const int each : granted()) count += remnants_[each].survivors;
+    return count;
+  }
+
+  /// Replicas compete for domains, so the best `count` together may not be the best `count` alone.
+  void reconsider(int count) {
+    std::vector<int> survivors(is_kept_.size());
+    for (const auto& each : remnants_) survivors[each.replica] += each.survivors;
+    sort_stably(survivors);
+    search state{is_kept_, count_stayers(), 0, budget / tree_.size()};
+    for (int each = 1; each <= count; ++each) state.ceiling += survivors.end()[-each];
+
+    std::ranges::fill(is_kept_, 1);
+    const int surplus = count_of(is_kept_) - count;
+    if (surplus < state.trials_left) drop(surplus, count_of(ranking_), state);
+    is_kept_ = state.best;
+  }
+
+  /// Tries each way to drop `count` of the first `among` in the ranking. No drop adds a stayer.
+  void drop(int count, int among, search& state) {
+    if (state.stayers == state.ceiling || state.trials_left == 0) return;
+    --state.trials_left;
+    const int stayers = count_stayers();
+    if (stayers <= state.stayers) return;
+    if (count == 0) {
+      state.best = is_kept_;
+      state.stayers = stayers;
+      return;
+    }
+    for (int turn = among - 1; turn >= count - 1; --turn) {
+      is_kept_[ranking_[turn]] = 0;
+      drop(count - 1, turn, state);
+      is_kept_[ranking_[turn]] = 1;
+    }
+  }
+
   const slot_tree& tree_;
   const std::vector<remnant>& remnants_;
   std::vector<int> order_;  ///< Of the remnants, the largest first.
