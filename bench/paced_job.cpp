@@ -93,6 +93,10 @@ void run(const settings& given) {
   device_array<std::int64_t> steps{device, 1};
   stint::state state;
   stint::job<backend> job{options, device};
+  if (!given.sharded) {  // As a trainer builds its model before it joins. A shard has to wait.
+    words.hold({0, total_words}, false, state);
+    words.initialise();
+  }
   job.run([&](auto& gen) {
     const auto place = gen.mesh().along("data");
     words.hold((given.sharded ? place : stint::position{}).share_of(total_words), given.sharded,

@@ -1,7 +1,10 @@
+#include <sys/wait.h>
+
 #include <stint/elastic/detail/admission.hpp>
 #include <stint/elastic/detail/control_tree.hpp>
 #include <stint/elastic/detail/doormen.hpp>
 #include <stint/elastic/detail/futility.hpp>
+#include <stint/elastic/detail/memory_window.hpp>
 #include <stint/elastic/detail/records.hpp>
 #include <stint/elastic/detail/redundancy.hpp>
 #include <stint/elastic/detail/roll_call.hpp>
@@ -342,6 +345,30 @@ TEST_CASE("regrouping in vain ends with the first error") {
     }
   };
   CHECK_FAILS(stint::no_progress, "made no new step: attempt 0", spin());
+}
+
+TEST_CASE("a window gives another process's bytes, but not if its token is elsewhere") {
+  const std::uint64_t token = 77;
+  std::string theirs = "the donor's";
+  auto window = stint::detail::memory_window::onto(stint::detail::bytes_of(theirs), token);
+  window.pid = ::fork();
+  if (window.pid == 0) ::pause();
+  theirs[0] = 'T';
+  std::string mine(theirs.size(), ' ');
+  const auto into = std::as_writable_bytes(std::span{mine});
+  errno = 0;
+  if (window.copy_to(into)) {
+    CHECK(mine == "the donor's");
+  } else {
+    CHECK((errno == ENOSYS || errno == EPERM));
+  }
+  CHECK_FALSE(window.copy_to(into.first(3)));
+  window.token = 78;
+  CHECK_FALSE(window.copy_to(into));
+  window.token = token;
+  ::kill(static_cast<pid_t>(window.pid), SIGKILL);
+  ::waitpid(static_cast<pid_t>(window.pid), nullptr, 0);
+  CHECK_FALSE(window.copy_to(into));
 }
 
 TEST_SUITE_END();

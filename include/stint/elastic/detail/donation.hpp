@@ -16,6 +16,8 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/restore_plan.hpp>
+#include <stint/core/detail/random.hpp>
+#include <stint/elastic/detail/memory_window.hpp>
 #include <stint/elastic/detail/replica_shelf.hpp>
 #include <stint/elastic/rules.hpp>
 #include <stint/net/detail/errand_line.hpp>
@@ -89,6 +91,18 @@ class donation_service {
     fill(into, line_.ask(donor, frame_of(wish), block_timeout_, stop));
   }
 
+  /// The same from a process on this machine, straight out of its memory. False if that cannot be
+  /// done. Only a later round with the donor shows that it has left the bytes alone meanwhile.
+  bool copy_block(const contact& donor, std::int64_t generation, std::size_t index,
+                  std::size_t chunk, std::span<std::byte> into, const std::stop_token& stop) {
+    const request wish{errand::window, {.slot = std::int64_t(index), .at = {generation}}, chunk};
+    const auto answer = line_.ask(donor, frame_of(wish), block_timeout_, stop);
+    if (answer.empty()) return false;
+    memory_window window;
+    fill(std::as_writable_bytes(std::span{&window, 1}), answer);
+    return window.copy_to(into);
+  }
+
   std::vector<slot_label> inventory_of(const contact& keeper, const std::stop_token& stop) {
     const auto answer = line_.ask(keeper, frame_of({errand::inventory}), vault_timeout_, stop);
     std::vector<slot_label> labels(answer.size() / sizeof(slot_label));
@@ -114,7 +128,15 @@ class donation_service {
 
  private:
   // NOLINTNEXTLINE(performance-enum-size): a request is sent as it is, so it has no padding.
-  enum class errand : std::uint64_t { block, inventory, read_slot, put_replica, holding, order };
+  enum class errand : std::uint64_t {
+    block,
+    inventory,
+    read_slot,
+    put_replica,
+    holding,
+    order,
+    window
+  };
 
   struct request {
     errand kind{};
@@ -151,6 +173,7 @@ class donation_service {
     question.copy(reinterpret_cast<char*>(&wish), sizeof wish);
     switch (wish.kind) {
       case errand::block:
+      case errand::window:
         return serve_block(wish);
       case errand::inventory: {
         const auto labels = memory_->inventory();
@@ -183,7 +206,12 @@ class donation_service {
     if (wish.offset >= chunks_in(wanted.bytes())) return {};
     const auto size = size_of_chunk(wish.offset, wanted.bytes());
     const auto* bytes = wanted.data + wish.offset * chunk_bytes;
-    if (!wanted.on_host) try {
+    const bool is_on_host = wanted.on_host || device_->is_host();
+    if (wish.kind == errand::window) {
+      const auto window = memory_window::onto({bytes, size}, token_);
+      return is_on_host ? frame_of(std::as_bytes(std::span{&window, 1})) : "";
+    }
+    if (!is_on_host) try {
         if (!landing_) landing_ = device_->allocate_host(chunk_bytes);
         device_->enqueue(landing_.get(), bytes, size);
         device_->synchronize();
@@ -218,6 +246,7 @@ class donation_service {
   std::optional<std::string> holding_;  ///< While the blocks are lent.
   std::atomic<bool> has_promised_ = false;
   std::shared_ptr<std::byte> landing_;
+  std::uint64_t token_ = random_bits() | 1U;
 
   errand_line line_;
 };

@@ -189,14 +189,24 @@ class recovery {
                        " do not both have " + name_some(different)};
   }
 
-  source source_at(const contact& donor, const piece& part, std::size_t index) const {
-    return {&part, [this, donor, index](auto chunk, auto into) {
-              donations_->fetch_block(donor, place_.generation, index, chunk, into, place_.stop);
+  source source_at(const contact& donor, const piece& part, std::size_t index,
+                   bool is_beside = false) const {
+    return {&part, [this, donor, index, is_beside](auto chunk, auto into) {
+              const auto generation = place_.generation;
+              if (is_beside &&
+                  donations_->copy_block(donor, generation, index, chunk, into, place_.stop))
+                return;
+              donations_->fetch_block(donor, generation, index, chunk, into, place_.stop);
             }};
   }
 
   source source_at(int rank, const piece& part, std::size_t index) const {
-    auto found = source_at(members_->member(rank).state_contact(), part, index);
+    const auto& donor = members_->member(rank);
+    const auto& self = members_->self();
+    // A small piece is not worth the risk of a second question.
+    const bool is_beside = donor.host == self.host && part.bytes() >= 64 << 10 &&
+                           donor.mark.pid_namespace == self.mark.pid_namespace;
+    auto found = source_at(donor.state_contact(), part, index, is_beside);
     found.donor = rank == place_.rank() ? -1 : rank;
     found.index = index;
     return found;
