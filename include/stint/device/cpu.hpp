@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <exception>
@@ -13,7 +14,7 @@
 
 namespace stint {
 
-/// The host as a device. Each stream is a thread.
+/// The host as a device. Each stream is a thread, which marks and waits do not wake if it is idle.
 class cpu {
  public:
   class stream;
@@ -51,7 +52,9 @@ class cpu::event {
   }
 
  private:
-  std::shared_future<void> passed_;
+  friend stream;
+
+  std::shared_future<void> passed_;  ///< Empty if it had passed, without a failure, when recorded.
 };
 
 class cpu::stream {
@@ -64,13 +67,13 @@ class cpu::stream {
       try {
         task();
       } catch (...) {
-        if (!failure_) failure_ = std::current_exception();
+        if (!has_failed_.exchange(true)) failure_ = std::current_exception();
       }
     });
   }
 
   void wait(const event& point) {
-    enqueue([point] { point.synchronize(); });
+    if (point.passed_.valid()) enqueue([point] { point.synchronize(); });
   }
 
   void synchronize() {
@@ -81,8 +84,12 @@ class cpu::stream {
 
  private:
   friend event;
+  friend stamp;
+
+  bool is_idle() const { return thread_.backlog() == 0; }
 
   std::exception_ptr failure_;
+  std::atomic<bool> has_failed_ = false;
   detail::worker thread_{"stint-stream", std::chrono::years{1}};  // Tasks use the caller's memory.
 };
 
@@ -92,7 +99,8 @@ class cpu::stamp {
   explicit stamp(const cpu& /*device*/ = {}) {}
 
   void record(stream& on) const {
-    on.enqueue([time = time_] { *time = detail::clock::now(); });
+    const auto note = [time = time_] { *time = detail::clock::now(); };
+    on.is_idle() ? note() : on.enqueue(note);
   }
 
   /// The stream must have got past both.
@@ -103,6 +111,10 @@ class cpu::stamp {
 };
 
 inline void cpu::event::record(stream& on) {
+  if (on.is_idle() && !on.has_failed_) {
+    passed_ = {};
+    return;
+  }
   auto reached = std::make_shared<std::promise<void>>();
   passed_ = reached->get_future();
   on.thread_.post(

@@ -270,11 +270,12 @@ class generation {
   }
 
   void wait_for(stream& on) {
-    wait_for_groups();
     if constexpr (requires { world().wait(on); }) {
+      wait_for_groups();
       world().wait(on);
     } else {
-      on.synchronize();
+      on.synchronize();  // First, since then this thread usually sleeps only once.
+      wait_for_groups();
     }
   }
 

@@ -90,14 +90,14 @@ class tls_stream {
 
   std::size_t read_some(std::span<char> into) {
     std::size_t done = 0;
-    ERR_clear_error();
+    forget_errors();
     check(SSL_read_ex(session_.get(), into.data(), into.size(), &done));
     return done;
   }
 
   std::size_t write_some(std::string_view bytes) {
     std::size_t done = 0;
-    ERR_clear_error();
+    forget_errors();
     check(SSL_write_ex(session_.get(), bytes.data(), bytes.size(), &done));
     return done;
   }
@@ -106,6 +106,11 @@ class tls_stream {
   bool wants_to_write() const { return SSL_want_write(session_.get()); }
 
  private:
+  /// Clearing costs as much as a small read.
+  static void forget_errors() {
+    if (ERR_peek_error() != 0) ERR_clear_error();
+  }
+
   void check(int result) const {
     const int cause = errno;
     const int status = SSL_get_error(session_.get(), result);
