@@ -99,22 +99,22 @@ class Bench(Workbench):
                     )
 
     def compilation(self) -> Iterator[Row]:
-        def seconds(*flags: str) -> float:
-            source = f"{ROOT}/examples/minimal/minimal.cpp"
-            command = ["g++", "-std=c++20", "-O2", f"-I{ROOT}/include", *flags, "-c", source]
-            start = time.monotonic()
-            subprocess.run(command, cwd=self.scratch, check=True)
-            return time.monotonic() - start
+        def including(*headers: str) -> str:
+            return "".join(f"#include <stint/{each}.hpp>\n" for each in headers)
 
-        modes = [("header-only", [], 40), ("separately", ["-DSTINT_SEPARATE_COMPILATION"], 8)]
-        for name, flags, limit in modes:
-            times = [seconds(*flags) for _ in range(min(self.rounds, 3))]
-            yield Row(
-                f"Compiling `examples/minimal`, {name}",
-                spread(times, "s", digits=1),
-                target=f"at most {limit} s",
-                met=median(times) <= limit,
-            )
+        minimal = (ROOT / "examples/minimal/minimal.cpp").read_text()
+        topology = including("topology/discovery", "topology/binding", "topology/placement")
+        for name, source, limit in [
+            ("The checkpointer alone", including("checkpoint/checkpointer"), 15),
+            ("Discovery, binding and placement alone", topology, 15),
+            ("`examples/minimal`, separately", "#define STINT_SEPARATE_COMPILATION\n" + minimal, 8),
+            ("`examples/minimal`, header-only", minimal, 40),
+        ]:
+            command = ["g++", "-std=c++20", "-O2", f"-I{ROOT}/include", "-c", "-xc++", "-"]
+            start = time.monotonic()
+            subprocess.run(command, input=source.encode(), cwd=self.scratch, check=True)
+            took = time.monotonic() - start
+            yield Row(name, f"{took:.1f} s", target=f"at most {limit} s", met=took <= limit)
 
 
 def main() -> int:
