@@ -28,7 +28,8 @@ option(STINT_NATIVE "Tune the GPT example for this machine's processor" ON)
 add_library(gpt STATIC gpt/cpu_engine.cpp)
 target_link_libraries(gpt PUBLIC example_common PkgConfig::openblas)
 target_compile_options(gpt PRIVATE -O3 -fopenmp-simd -fno-math-errno -fno-trapping-math
-                       -ffp-contract=fast $<$<BOOL:${STINT_NATIVE}>:-march=native>)
+                       -ffp-contract=fast $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>
+                       $<$<BOOL:${STINT_NATIVE}>:-march=native>)
 
 add_library(gpt_settings STATIC gpt/settings.cpp)
 target_link_libraries(gpt_settings PUBLIC example_common PRIVATE stint_command_line stint_known_stores)

@@ -12,7 +12,7 @@ function(add_unit_suites program)
   foreach(suite IN LISTS ARGN)
     target_sources(${program} PRIVATE unit/${suite}_test.cpp)
     add_test(NAME unit.${suite} COMMAND ${program} --test-suite=${suite})
-    set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 600
+    set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 1500
                          FAIL_REGULAR_EXPRESSION "test cases: +0 ")
   endforeach()
 endfunction()

@@ -49,7 +49,7 @@ class save_schedule {
       usual_step_ = blend(usual_step_, took, 0.1);
     }
     if (begins_save) {
-      save_.emplace();
+      save_ = measured_save{};
       last_saved_ = step;
     }
     return news;

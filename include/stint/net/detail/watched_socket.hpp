@@ -4,7 +4,7 @@
 
 #include <array>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/basic_stream_descriptor.hpp>
+#include <boost/asio/posix/basic_descriptor.hpp>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -43,7 +43,10 @@ class watched_socket {
   }
 
  private:
-  using descriptor = asio::posix::basic_stream_descriptor<asio::io_context::executor_type>;
+  // Boost 1.74 cannot move a stream descriptor that has this executor.
+  struct descriptor : asio::posix::basic_descriptor<asio::io_context::executor_type> {
+    using basic_descriptor::basic_descriptor;
+  };
 
   struct watch {
     std::function<void()> on_ready;
