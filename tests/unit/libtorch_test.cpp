@@ -19,7 +19,8 @@ optimizer_maker with(Options options) {
   return [=](const parameters& all) { return std::make_unique<Optimizer>(all, options); };
 }
 
-/// It has buffers, a frozen tensor and tied weights, and its learning rate falls with each update.
+/// It has buffers, a frozen tensor and tied weights. Its learning rate falls with each update, and
+/// only an update clears its gradients.
 struct trainee {
   explicit trainee(const optimizer_maker& make, std::uint64_t seed = 1) {
     torch::manual_seed(seed);
@@ -31,7 +32,6 @@ struct trainee {
 
   torch::Tensor backward(std::int64_t step) {
     torch::manual_seed(static_cast<std::uint64_t>(step));
-    optimizer->zero_grad();
     auto loss = (model->forward(torch::randn({8, 4})) - 1).square().mean();
     loss.backward();
     return loss;
@@ -39,6 +39,7 @@ struct trainee {
 
   void update() const {
     optimizer->step();
+    model.ptr()->zero_grad();
     auto& options = optimizer->param_groups()[0].options();
     options.set_lr(0.9 * options.get_lr());
   }
@@ -99,6 +100,27 @@ TEST_CASE("through a fault, a skip and a restart, each optimizer gives the bits 
     CHECK_FALSE(first.equals(plain));
     CHECK(second.equals(plain));
   }
+}
+
+TEST_CASE("what is set before the first restore stays, and later rearranging is refused") {
+  const test::scratch_dir dir;
+  trainee pupil{
+      [](const parameters& all) { return std::make_unique<optim::SGD>(parameters{all[0]}, 0.1); }};
+  stint::job<stint::host> job{options_for(dir)};
+  stint::libtorch::replica replica{job, *pupil.model, *pupil.optimizer};
+  pupil.model->buffers()[0].fill_(5);
+  auto gen = job.join().value();
+  replica.restore(gen);
+  CHECK(pupil.model->buffers()[0].eq(5).all().item<bool>());
+
+  // A gradient that the optimizer does not want is summed too, which moves it to a bucket.
+  const auto loss = pupil.backward(0);
+  const auto own = pupil.model->parameters()[2].grad();
+  replica.sum_gradients(gen, loss);
+  CHECK(pupil.model->parameters()[2].grad().data_ptr() != own.data_ptr());
+
+  pupil.model->parameters()[1].set_requires_grad(true);
+  CHECK_FAILS(stint::config_error, "been thawed", replica.sum_gradients(gen, loss));
 }
 
 TEST_CASE("tensors keep their shapes and dtypes in a checkpoint") {

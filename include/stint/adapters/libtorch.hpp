@@ -41,7 +41,8 @@ torch::Device device_of(const Device& where) {
 /// One data-parallel copy of a model and its optimizer: Adam, AdamW, SGD, RMSprop or Adagrad.
 ///
 /// Parameters, buffers, moments, step counts and learning rates are its state. From its
-/// construction on, their tensors must keep their memory, and the GPU's stream must stay current.
+/// construction on, they must keep their memory, the same ones must be trained, and the GPU's
+/// stream must stay current.
 template <communicator Communicator>
 class replica {
   using device_type = typename Communicator::device_type;
@@ -58,14 +59,16 @@ class replica {
       // Tied weights go by their first name.
       if (!names.emplace(each->unsafeGetTensorImpl(), each.key()).second) continue;
       hold(each.key(), each.value());
+      parameters_.push_back(each.value());
+      if (each->requires_grad()) gradients_.push_back({each.value()});
     }
     for (const auto& each : model.named_buffers()) {
       buffers_.push_back({each.value(), each->clone()});
       hold(each.key(), buffers_.back().committed);
     }
     for (std::size_t group = 0; group < rates_.size(); ++group) hold_group(group, names);
-    note_rates();
     lay_out_gradients();
+    arrangement_ = arrangement();
   }
 
   replica(const replica&) = delete;
@@ -77,26 +80,28 @@ class replica {
 
   /// The first thing to do in a generation.
   restored_from restore(generation<Communicator>& gen) {
+    require_same_arrangement();
+    if (!std::exchange(has_begun_, true)) note_buffers_and_rates();
     stream_.synchronize();
     const auto source = gen.restore(state_);
-    recall_buffers();
+    forget_step();
     for (std::size_t group = 0; group < rates_.size(); ++group) {
       optimizer_->param_groups()[group].options().set_lr(rates_[group]);
     }
     return source;
   }
 
-  /// After backward. Sums the gradients and `loss` over the axis, and gives the sum of the losses.
-  /// A missing gradient counts as zero. Buffers become those of the axis's first rank.
-  double sum_gradients(generation<Communicator>& gen, const torch::Tensor& loss,
-                       const std::string& axis = "data") {
+  /// After backward. Sums the gradients and `loss` over the ranks, and gives the sum of the losses.
+  /// A missing gradient counts as zero. Buffers become those of rank 0.
+  double sum_gradients(generation<Communicator>& gen, const torch::Tensor& loss) {
+    require_same_arrangement();
     const torch::NoGradGuard plain_arithmetic;
     for (auto& [parameter, sum] : gradients_) {
       parameter.grad().defined() ? sum.copy_(parameter.grad().to_dense()) : sum.zero_();
       parameter.mutable_grad() = sum;
     }
     loss_.copy_(loss);
-    auto& group = gen.group(axis);
+    auto& group = gen.world();
     for (const auto& each : buckets_) group.all_reduce(view_of(each), stream_, reduction::sum);
     group.all_reduce(view_of(loss_), stream_, reduction::sum);
     for (const auto& each : buffers_) group.broadcast(view_of(each.live), 0, stream_);
@@ -109,11 +114,10 @@ class replica {
               const step_report& report = {}) {
     const auto update_all = [&] {
       update();
-      for (auto& each : buffers_) each.committed.copy_(each.live);
-      note_rates();
+      note_buffers_and_rates();
     };
     const bool is_applied = gen.commit(stream_, update_all, report);
-    if (!is_applied) recall_buffers();
+    if (!is_applied) forget_step();
     return is_applied;
   }
 
@@ -149,7 +153,6 @@ class replica {
       const auto memory = detail::optimizer_memory::of(*optimizer_, group.options(), parameter);
       for (const auto& [name, tensor] : memory.tensors) hold(prefix + name, tensor);
       if (memory.step != nullptr) state_.add_small(prefix + "step", *memory.step);
-      gradients_.push_back({parameter});
     }
   }
 
@@ -169,19 +172,48 @@ class replica {
     }
   }
 
-  void note_rates() {
+  void note_buffers_and_rates() {
+    for (auto& each : buffers_) each.committed.copy_(each.live);
     for (std::size_t group = 0; group < rates_.size(); ++group) {
       rates_[group] = optimizer_->param_groups()[group].options().get_lr();
     }
   }
 
-  void recall_buffers() {
+  /// A loop that clears its gradients after the update has not cleared this step's.
+  void forget_step() {
     for (auto& each : buffers_) each.live.copy_(each.committed);
+    for (auto& each : parameters_) each.mutable_grad().reset();
+  }
+
+  /// Where everything lies, and what is trained.
+  std::vector<const void*> arrangement() const {
+    std::vector<const void*> places;
+    for (const auto& each : parameters_) {
+      places.push_back(each.data_ptr());
+      places.push_back(each.requires_grad() ? this : nullptr);
+    }
+    for (const auto& group : optimizer_->param_groups()) {
+      for (const auto& each : group.params()) {
+        const auto found = optimizer_->state().find(each.unsafeGetTensorImpl());
+        places.push_back(found != optimizer_->state().end() ? found->second.get() : nullptr);
+      }
+    }
+    return places;
+  }
+
+  void require_same_arrangement() const {
+    if (arrangement() == arrangement_) return;
+    throw config_error{
+        "since the replica was made, a parameter has moved, been frozen or been thawed, or the "
+        "optimizer has been loaded or given more parameters; do that first"};
   }
 
   torch::Device device_;
   torch::optim::Optimizer* optimizer_;
   std::vector<double> rates_;
+  std::vector<torch::Tensor> parameters_;
+  std::vector<const void*> arrangement_;
+  bool has_begun_ = false;
   std::vector<model_buffer> buffers_;
   std::vector<gradient> gradients_;
   std::vector<torch::Tensor> buckets_;

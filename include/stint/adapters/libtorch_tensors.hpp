@@ -10,7 +10,7 @@
 // LibTorch's tensors in collectives and in a state.
 namespace stint::libtorch {
 
-inline dtype dtype_of(torch::ScalarType type) {
+inline dtype to_dtype(torch::ScalarType type) {
   using enum torch::ScalarType;
   for (const auto& [theirs, ours] : {std::pair{Byte, dtype::u8},
                                      {UInt16, dtype::u16},
@@ -38,7 +38,7 @@ inline view view_of(const torch::Tensor& tensor) {
     throw config_error{"a tensor must be dense and contiguous; call contiguous() on it first"};
   }
   return {tensor.data_ptr(), static_cast<std::size_t>(tensor.numel()),
-          dtype_of(tensor.scalar_type())};
+          to_dtype(tensor.scalar_type())};
 }
 
 /// As `state::add`. The global shape is the tensor's own, unless `where` has one.
