@@ -348,7 +348,7 @@ TEST_CASE("regrouping in vain ends with the first error") {
 }
 
 TEST_CASE("a window gives another process's bytes, but not if its token is elsewhere") {
-  const std::uint64_t token = 77;
+  const std::atomic<std::uint64_t> token = 77;
   std::string theirs = "the donor's";
   auto window = stint::detail::memory_window::onto(stint::detail::bytes_of(theirs), token);
   window.pid = ::fork();

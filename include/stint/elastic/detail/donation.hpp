@@ -60,6 +60,7 @@ class donation_service {
     const std::scoped_lock lock{offer_mutex_};
     blocks_ = nullptr;
     holding_.reset();
+    token_ += 2;  // Closes all windows.
   }
 
   /// From now on this process may have state that is worth waiting for, should it lose its rank.
@@ -92,15 +93,19 @@ class donation_service {
   }
 
   /// The same from a process on this machine, straight out of its memory. False if that cannot be
-  /// done. Only a later round with the donor shows that it has left the bytes alone meanwhile.
+  /// done, or if the donor has withdrawn meanwhile.
   bool copy_block(const contact& donor, std::int64_t generation, std::size_t index,
                   std::size_t chunk, std::span<std::byte> into, const std::stop_token& stop) {
+    if (is_copying_forbidden_) return false;
     const request wish{errand::window, {.slot = std::int64_t(index), .at = {generation}}, chunk};
     const auto answer = line_.ask(donor, frame_of(wish), block_timeout_, stop);
     if (answer.empty()) return false;
     memory_window window;
     fill(std::as_writable_bytes(std::span{&window, 1}), answer);
-    return window.copy_to(into);
+    errno = 0;
+    if (window.copy_to(into)) return true;
+    is_copying_forbidden_ = errno == EPERM || errno == ENOSYS;
+    return false;
   }
 
   std::vector<slot_label> inventory_of(const contact& keeper, const std::stop_token& stop) {
@@ -246,7 +251,8 @@ class donation_service {
   std::optional<std::string> holding_;  ///< While the blocks are lent.
   std::atomic<bool> has_promised_ = false;
   std::shared_ptr<std::byte> landing_;
-  std::uint64_t token_ = random_bits() | 1U;
+  std::atomic<std::uint64_t> token_ = random_bits() | 1U;
+  std::atomic<bool> is_copying_forbidden_ = false;
 
   errand_line line_;
 };

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -15,12 +16,14 @@ struct memory_window {
   std::int64_t pid = 0;
   const std::byte* start = nullptr;
   std::uint64_t bytes = 0;
-  /// A random number and its address. Reading it too shows that the pid means the same process to
-  /// both, and that no emulator has moved its memory.
-  const std::uint64_t* token_address = nullptr;
+  /// A random number and its address. Its owner changes it before the bytes. So finding it after
+  /// them shows that they were still on offer, that the pid means the same process to both, and
+  /// that no emulator has moved its memory.
+  const void* token_address = nullptr;
   std::uint64_t token = 0;
 
-  static memory_window onto(std::span<const std::byte> shown, const std::uint64_t& token) {
+  static memory_window onto(std::span<const std::byte> shown,
+                            const std::atomic<std::uint64_t>& token) {
     return {::getpid(), shown.data(), shown.size(), &token, token};
   }
 
@@ -28,7 +31,7 @@ struct memory_window {
     std::uint64_t found = 0;
     const std::array here{iovec{into.data(), into.size()}, iovec{&found, sizeof found}};
     const std::array there{iovec{const_cast<std::byte*>(start), bytes},
-                           iovec{const_cast<std::uint64_t*>(token_address), sizeof found}};
+                           iovec{const_cast<void*>(token_address), sizeof found}};
     return bytes == into.size() &&
            ::process_vm_readv(static_cast<pid_t>(pid), here.data(), 2, there.data(), 2, 0) ==
                static_cast<ssize_t>(bytes + sizeof found) &&
