@@ -47,7 +47,7 @@ struct my_model {
 extern stint::options options;
 extern stint::job<backend> job;
 extern stint::generation<backend> gen;
-extern backend group, fresh_group;
+extern backend group;
 extern stint::stream_of<backend> stream;
 extern stint::reducer<backend> reducer;
 extern stint::state state, weights;

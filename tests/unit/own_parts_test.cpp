@@ -61,6 +61,13 @@ TEST_CASE("a communicator of one's own passes the checks") {
   CHECK_NOTHROW(on_three_ranks<test::mailbox>(stint::testing::check_abort<test::mailbox>));
 }
 
+TEST_CASE_TEMPLATE("a stop request ends its calls", Communicator, test::mailbox, stint::host) {
+  const test::scratch_dir dir;
+  CHECK_NOTHROW(test::on_ranks(2, [&](int rank) {
+    stint::testing::check_stop<Communicator>(stint::bootstrap_through(dir.store(), rank, 2), {});
+  }));
+}
+
 TEST_CASE("and carries a job through a fault") {
   const test::scratch_dir dir;
   test::on_ranks(2, [&](int thread) {

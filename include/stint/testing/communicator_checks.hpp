@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+#include <stop_token>
 #include <thread>
 
 #include <stint/testing/detail/communicator_trial.hpp>
@@ -31,6 +33,30 @@ void check_abort(Communicator& comm) {
                        "a call after a failure does not throw");
   detail::require_kept(detail::throws<regroup>([&] { comm.wait(); }), "a failure stays");
   stream.synchronize();
+}
+
+/// A stop request ends a call on a split, which is how a job frees its ranks, and `is_busy` tells
+/// of that call. It makes the communicator, of two ranks or more, and goes on using
+/// `setup.exchange`.
+template <communicator Communicator>
+void check_stop(bootstrap setup, const typename Communicator::device_type& device) {
+  const buffer<float> data{device, 1};
+  stream_of<Communicator> stream{device};
+  std::stop_source stop;
+  setup.stop = stop.get_token();
+  Communicator world{setup, device};
+  auto part = world.split(0, 0);
+  part.receive(data, (part.rank() + 1) % part.size(), stream);
+  bool is_busy = true;
+  if constexpr (requires { part.is_busy(); }) is_busy = part.is_busy();
+  setup.exchange("");
+  stop.request_stop();
+  auto waiting = std::async(std::launch::async, [&] { part.wait(); });
+  const bool has_ended = waiting.wait_for(seconds{30}) == std::future_status::ready;
+  part.abort();
+  detail::require_kept(detail::throws<regroup>([&] { waiting.get(); }) && has_ended,
+                       "a stop request aborts all that were split off");
+  detail::require_kept(is_busy, "is_busy is true while a call is pending");
 }
 
 }  // namespace stint::testing
