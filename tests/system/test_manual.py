@@ -37,7 +37,7 @@ def check_syntax(source, like):
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     model = next((each["command"] for each in commands if like in each["command"]), None)
     if model is None:
-        pytest.skip(f"the build has no {like}")
+        pytest.skip("CUDA is not installed")
     compiler = shlex.split(model)[0]
     flags = shlex.split(" ".join(re.findall(r" (-[DI]\S+|-isystem \S+)", model)))
     command = [
