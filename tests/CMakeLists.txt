@@ -8,10 +8,15 @@ add_library(test_main OBJECT unit/main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
+if(CMAKE_CROSSCOMPILING)
+  # These take minutes under an emulator, and quicker cases run the same code.
+  set(exclusion "--test-case-exclude=*uneven and interleaved*,any random cut*,*finite differences")
+endif()
+
 function(add_unit_suites program)
   foreach(suite IN LISTS ARGN)
     target_sources(${program} PRIVATE unit/${suite}_test.cpp)
-    add_test(NAME unit.${suite} COMMAND ${program} --test-suite=${suite})
+    add_test(NAME unit.${suite} COMMAND ${program} --test-suite=${suite} ${exclusion})
     set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 1500
                          FAIL_REGULAR_EXPRESSION "test cases: +0 ")
   endforeach()
