@@ -15,7 +15,7 @@ using parameters = std::vector<torch::Tensor>;
 using optimizer_maker = std::function<std::unique_ptr<optim::Optimizer>(const parameters&)>;
 
 template <class Optimizer, class Options>
-optimizer_maker with(Options options) {
+optimizer_maker with(const Options& options) {
   return [=](const parameters& all) { return std::make_unique<Optimizer>(all, options); };
 }
 

@@ -48,8 +48,8 @@ class traffic_search {
 
   bool are_alike(int one, int other) const {
     for (int host = 0; host < table_.size(); ++host) {
-      if (host != one && host != other && table_.level(host, one) != table_.level(host, other))
-        return false;
+      const auto level_to = [&](int peer) { return table_.level(host, peer); };
+      if (host != one && host != other && level_to(one) != level_to(other)) return false;
     }
     return free_[one] == free_[other] &&
            quotas_[table_.at(one).domain] == quotas_[table_.at(other).domain];
@@ -110,8 +110,10 @@ class traffic_search {
 
   bool can_improve(int placed) {
     by_host free = free_;
-    if (is_torus_ && placed > 0)
-      std::fill_n(free.begin(), hosts_[(placed - 1) / block_ * block_], 0);
+    if (is_torus_ && placed > 0) {
+      const int block_start = (placed - 1) / block_ * block_;
+      std::fill_n(free.begin(), hosts_[block_start], 0);
+    }
     if (std::accumulate(free.begin(), free.end(), placed) < count_of(hosts_)) return false;
 
     // A settled axis cannot do better, so it may exceed its count at no level.
