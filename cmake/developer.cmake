@@ -52,7 +52,7 @@ endif()
 
 if(STINT_WITH_CUDA)
   stint_define_targets("" "" nccl problem)
-  find_package(CUDAToolkit QUIET)
+  _stint_find_cuda()
   include(CheckLanguage)
   check_language(CUDA)
   if(problem OR NOT CMAKE_CUDA_COMPILER)

@@ -67,9 +67,17 @@ function(_stint_define_core include_dir source_dir missing_out)
   target_link_libraries(stint_compiled PUBLIC stint_headers)
 endfunction()
 
+# Debian 12's CMake 3.25.1 fails on a toolkit without nvToolsExt if the project asks for 3.25.
+macro(_stint_find_cuda)
+  set(_stint_minimum "${CMAKE_MINIMUM_REQUIRED_VERSION}")
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
+  find_package(CUDAToolkit 12.2 QUIET GLOBAL)
+  set(CMAKE_MINIMUM_REQUIRED_VERSION "${_stint_minimum}")
+endmacro()
+
 function(_stint_define_nccl missing_out)
   set(missing "")
-  find_package(CUDAToolkit 12.2 QUIET GLOBAL)
+  _stint_find_cuda()
   set(hints ${NCCL_ROOT} $ENV{NCCL_ROOT} "${CUDAToolkit_BIN_DIR}/..")
   find_path(STINT_NCCL_INCLUDE_DIR nccl.h HINTS ${hints} PATH_SUFFIXES include)
   find_library(STINT_NCCL_LIBRARY nccl HINTS ${hints} PATH_SUFFIXES lib lib64)
