@@ -35,9 +35,10 @@ void on_hosts(const std::string& layout, const std::function<void(stint::host&)>
 template <class T>
 std::vector<T> noise(int rank, std::size_t count) {
   std::mt19937 random{static_cast<unsigned>(rank)};
-  std::uniform_real_distribution<float> draw{-1, 1};
+  // The standard's real distribution uses long double, which aarch64 has only in software.
+  const auto draw = [&] { return static_cast<float>(random()) * 0x1p-31F - 1; };
   std::vector<T> data(count);
-  for (auto& each : data) each = static_cast<T>(draw(random) / 3);
+  for (auto& each : data) each = static_cast<T>(draw() / 3);
   return data;
 }
 
