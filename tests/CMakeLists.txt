@@ -9,8 +9,8 @@ target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
 if(CMAKE_CROSSCOMPILING)
-  # These take minutes under an emulator, and quicker cases run the same code.
-  set(exclusion "--test-case-exclude=*uneven and interleaved*,any random cut*,*finite differences")
+  # It takes minutes under an emulator, and quicker cases run the same code.
+  set(exclusion "--test-case-exclude=*finite differences")
 endif()
 
 function(add_unit_suites program)
