@@ -204,21 +204,21 @@ def test_a_named_file_outlives_the_launcher_and_ends_with_the_job(tmp_path, memo
 
 @pytest.mark.parametrize(("hosts", "source"), [("a", "snapshot"), ("ab", "checkpoint")])
 def test_a_damaged_copy_is_named_and_the_next_tier_is_used(tmp_path, memory, hosts, source):
-    program = paced(10**8, f"--sharded --checkpoint-every {5 if source == 'checkpoint' else 0}")
+    """The one checkpoint is older than all snapshots. A newer one would leave them unread."""
+    run_to_end(tmp_path, "-n 2", paced(5, "--sharded --checkpoint-every 5"))
 
     def launch(host):
         variables = {"STINT_HOST": host, "STINT_SNAPSHOT_MEMORY": memory / host}
-        return Job(tmp_path, "-n 2 --processes 1", program, variables, shares_gpus=True)
+        return Job(tmp_path, "-n 2 --processes 1", ENDLESS, variables, shares_gpus=True)
 
     with launch("a") as job, launch("b"):
-        first = job.wait_for_training(2, step=10)
-        job.wait_for(lambda: source == "snapshot" or checkpoints(tmp_path))
-        kill(*pids(job.wait_for_training(2)), how=signal.SIGSTOP)
+        first = job.wait_for_training(2, step=15)
+        kill(*pids(first), how=signal.SIGSTOP)
     for host in hosts:
         damage(memory / host)
     with launch("a") as job, launch("b"):
         job.wait_for_training(2, after=first["generation"])
-        assert sources(job)[1:] == [source]
+        assert sources(job) == ["initial values", "checkpoint", source]
         assert 1 <= len(job.events("damage")) <= 8
         assert "snapshot on" in job.events("damage")[0]["cause"]
 
