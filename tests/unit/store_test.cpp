@@ -1,3 +1,8 @@
+#include <fcntl.h>
+
+#include <cstring>
+#include <stint/core/detail/posix.hpp>
+
 #include "store_conformance.hpp"
 
 using stint::detail::bytes_of;
@@ -23,6 +28,31 @@ TEST_CASE("a large object arrives whole, aligned or not") {
     REQUIRE(dir.store().create(std::to_string(skip), bytes));
     CHECK(std::ranges::equal(bytes_of(read_text(dir.store(), std::to_string(skip)).value_or("")),
                              bytes));
+  }
+}
+
+TEST_CASE("a large cold read gives the same bytes from any offset to any address") {
+  constexpr std::size_t size = (std::size_t{5} << 20U) + 77;
+  constexpr std::size_t wanted = (std::size_t{3} << 20U) + 5;
+  const test::scratch_dir dir;
+  std::vector<std::byte> data(size);
+  for (std::size_t i = 0; auto& byte : data) byte = static_cast<std::byte>(i++ % 251);
+  REQUIRE(dir.store().create("key", data));
+  const stint::detail::unique_fd file{::open(dir.store().locate("key").c_str(), O_RDONLY)};
+  const auto pages = stint::detail::map_pages(size);
+  for (const std::size_t offset : {0UL, 1UL, 4095UL, 4096UL, size / 2, size - 9, size + 4096}) {
+    for (const std::size_t skew : {0U, 1U, 4095U}) {
+      CAPTURE(offset);
+      CAPTURE(skew);
+      REQUIRE(::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED) == 0);
+      const std::span all{pages.get(), size};
+      std::ranges::fill(all, std::byte{255});
+      const auto rest = std::span{data}.subspan(std::min(offset, size));
+      const auto count = std::min(wanted, rest.size());
+      REQUIRE(dir.store().read("key", offset, all.subspan(skew, wanted)) == count);
+      CHECK(std::memcmp(&all[skew], rest.data(), count) == 0);
+      CHECK(std::ranges::count(all, std::byte{255}) == size - count);
+    }
   }
 }
 

@@ -7,7 +7,7 @@
 
 #include <stint/store/cached.hpp>
 #include <stint/store/detail/cache_folder.hpp>
-#include <stint/store/detail/files.hpp>
+#include <stint/store/detail/file_reader.hpp>
 
 namespace stint {
 namespace detail {
@@ -113,11 +113,13 @@ class cached_reader {
 /// The inode's generation tells them apart. Without one, a file has no tag until that tick is past.
 inline std::optional<std::string> tag_of_file(const std::string& path) {
   constexpr double coarsest_tick = 2;
-  const auto file = open_to_read(path);  // Unlike stat, this makes an NFS client ask the server.
+  const file_reader file{path};  // Unlike stat, this makes an NFS client ask the server.
   struct stat status{};
-  if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  if (!file.exists() || ::fstat(file.fd(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    return std::nullopt;
+  }
   long generation = 0;
-  if ((::ioctl(file.get(), FS_IOC_GETVERSION, &generation) != 0 || generation == 0) &&
+  if ((::ioctl(file.fd(), FS_IOC_GETVERSION, &generation) != 0 || generation == 0) &&
       unix_time() < static_cast<double>(status.st_ctim.tv_sec) + 1 + coarsest_tick) {
     return std::nullopt;
   }

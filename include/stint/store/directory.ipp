@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <set>
 
+#include <stint/store/detail/file_reader.hpp>
 #include <stint/store/detail/files.hpp>
 #include <stint/store/directory.hpp>
 
@@ -72,26 +73,13 @@ void directory_store::append(const std::string& key, std::span<const std::byte> 
 
 std::optional<std::size_t> directory_store::read(const std::string& key, std::uint64_t offset,
                                                  std::span<std::byte> into) const {
-  const auto file = detail::open_to_read(locate(key));
-  if (!file) return std::nullopt;
-  detail::advise_ahead(file.get(), offset, into.size());
-  std::size_t done = 0;
-  while (done < into.size()) {
-    const auto got =
-        ::pread(file.get(), &into[done], into.size() - done, static_cast<off_t>(offset + done));
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) detail::fail_on("read", locate(key));
-    if (got > 0) done += static_cast<std::size_t>(got);
-  }
-  return done;
+  const detail::file_reader file{locate(key)};
+  return file.exists() ? std::optional{file.read(offset, into)} : std::nullopt;
 }
 
 std::optional<std::uint64_t> directory_store::size(const std::string& key) const {
-  const auto file = detail::open_to_read(locate(key));
-  if (!file) return std::nullopt;
-  struct stat status{};
-  if (::fstat(file.get(), &status) != 0) detail::fail_on("inspect", locate(key));
-  return static_cast<std::uint64_t>(status.st_size);
+  const detail::file_reader file{locate(key)};
+  return file.exists() ? std::optional{file.size()} : std::nullopt;
 }
 
 std::vector<std::string> directory_store::list(const std::string& key) const {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <xxhash.h>
-
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/hash.hpp>
 #include <stint/core/detail/histogram.hpp>
 #include <stint/core/mesh.hpp>
 #include <stint/device/detail/copier.hpp>
@@ -22,7 +21,7 @@ inline std::optional<std::uint64_t> digest_of(const std::vector<block>& blocks, 
   for (const auto& each : blocks) {
     if (each.bytes() == 0) continue;
     if (device.is_host() || !device.holds(each.data)) {
-      sum += scramble(XXH3_64bits(each.data, each.bytes()) + std::hash<std::string>{}(each.name));
+      sum += scramble(hash_of({each.data, each.bytes()}) + std::hash<std::string>{}(each.name));
     } else {
       on_device.push_back(each);
     }

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/hash.hpp>
 #include <stint/core/detail/posix.hpp>
 #include <stint/store/detail/fields.hpp>
 
@@ -66,8 +67,7 @@ struct cache_block {
   }
 
   XXH64_hash_t checksum(std::uint64_t at, std::span<const std::byte> bytes) const {
-    return XXH3_64bits(bytes.data(), bytes.size()) ^
-           XXH3_64bits_withSeed(name.data(), name.size(), at);
+    return hash_of(bytes) ^ XXH3_64bits_withSeed(name.data(), name.size(), at);
   }
 
   /// The kernel's own stamps are too coarse to order by.

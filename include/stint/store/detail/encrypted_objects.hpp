@@ -73,7 +73,8 @@ class encrypted_objects {
       if (!stored) return std::nullopt;
       sealed_object::require_size(object, *stored, inner_.locate(key));
       const auto part = clipped(into, offset, header.length());
-      if (!sealed_object::reader{inner_, key, object}.read(offset, part)) return std::nullopt;
+      if (!sealed_object::reader{inner_, key, object, landings_}.read(offset, part))
+        return std::nullopt;
       opened_.keep(key, std::move(object));
       return part.size();
     });
@@ -148,7 +149,8 @@ class encrypted_objects {
     const auto object = opened_.find(key);
     if (!object) return std::nullopt;
     const auto part = clipped(into, offset, object->header().length());
-    if (part.empty() || !sealed_object::reader{inner_, key, *object}.read(offset, part)) {
+    if (part.empty() ||
+        !sealed_object::reader{inner_, key, *object, landings_}.read(offset, part)) {
       return std::nullopt;
     }
     return part.size();
@@ -198,6 +200,7 @@ class encrypted_objects {
   keyring keys_;
   recent<envelope> opened_{256};
   recent<log_end> log_ends_{64};
+  landing_pool landings_;
 };
 
 }  // namespace stint::detail

@@ -16,6 +16,7 @@
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/random.hpp>
 #include <stint/core/detail/worker.hpp>
+#include <stint/store/detail/sectors.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
@@ -37,27 +38,6 @@ inline unique_fd open_or_make_directory(const std::filesystem::path& path) {
   auto made = open();
   if (!made) fail_on("open", path);
   return made;
-}
-
-/// Nothing if the file is absent.
-inline unique_fd open_to_read(const std::filesystem::path& path) {
-  const auto open = [&] { return unique_fd{::open(path.c_str(), O_RDONLY | O_CLOEXEC)}; };
-  if (auto file = open()) return file;
-  // Opening the parent makes an NFS client drop its cached belief that the name is absent.
-  const unique_fd parent{::open(path.parent_path().c_str(), O_DIRECTORY | O_CLOEXEC)};
-  auto file = open();
-  if (!file && errno != ENOENT && errno != ENOTDIR) fail_on("open", path);
-  return file;
-}
-
-/// A large read is mostly one of a sequence, which the kernel cannot see when each opens the file
-/// anew. This keeps the disk busy while the caller checks or decrypts what it got.
-inline void advise_ahead(int fd, std::uint64_t offset, std::size_t bytes) {
-  constexpr std::size_t step = std::size_t{2} << 20U;  // One call starts only so much.
-  if (bytes < step) return;
-  for (std::size_t at = 0; at < bytes + 4 * step; at += step) {
-    ::posix_fadvise(fd, static_cast<off_t>(offset + at), step, POSIX_FADV_WILLNEED);
-  }
 }
 
 inline void write_all(int fd, std::span<const std::byte> bytes, const std::filesystem::path& path) {
@@ -84,7 +64,7 @@ class draft_file {
   ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
 
   void write(std::span<const std::byte> bytes, const arrival& await = {}) {
-    direct_ = bytes.size() >= chunk && is_aligned(bytes);
+    direct_ = bytes.size() >= chunk && to_next_sector(bytes.data()) == 0;
     for (std::size_t done = 0; done < bytes.size(); done += chunk) {
       const auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
       if (await) await(done + part.size());
@@ -159,7 +139,6 @@ class draft_file {
  private:
   static constexpr std::size_t chunk = std::size_t{8} << 20U;
   static constexpr std::size_t ring_bytes = 4 * chunk;
-  static constexpr std::size_t sector = 4096;
 
   void sync() {
     if (::fdatasync(file_.get()) != 0) fail_on("sync", path_);
@@ -171,10 +150,6 @@ class draft_file {
     direct_ = part.empty();
     write_all(file_.get(), part, path_);
     if (!direct_ && more_follow) sync();
-  }
-
-  static bool is_aligned(std::span<const std::byte> bytes) {
-    return reinterpret_cast<std::uintptr_t>(bytes.data()) % sector == 0;
   }
 
   /// Writes what the file system will take with O_DIRECT, which costs no copy and evicts nothing.

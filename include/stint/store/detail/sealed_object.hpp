@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <string>
 
 #include <stint/store/detail/envelope.hpp>
+#include <stint/store/detail/landing_pool.hpp>
 
 // An object that is written whole: its header, then chunks with their tags. Chunk N has nonce N.
 namespace stint::detail::sealed_object {
@@ -62,19 +62,21 @@ inline void require_size(const envelope& object, std::uint64_t found, const std:
 
 class reader {
  public:
-  reader(const any_store& inner, const std::string& key, const envelope& object)
-      : inner_{&inner}, key_{&key}, length_{object.header().length()}, cipher_{object.cipher()} {}
+  reader(const any_store& inner, const std::string& key, const envelope& object,
+         landing_pool& landings)
+      : inner_{&inner},
+        key_{&key},
+        landing_{landings},
+        length_{object.header().length()},
+        cipher_{object.cipher()} {}
 
   /// False if the object has gone. `into` must lie within it.
   bool read(std::uint64_t offset, std::span<std::byte> into) {
     if (into.empty()) return true;
     const auto first = offset / cipher_chunk;
     const auto end = chunks_in(offset + into.size());
-    const auto room = std::min(end - first, chunks_at_once) * stride + 1;
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would write zeros first.
-    const auto landing = std::make_unique_for_overwrite<std::byte[]>(room);
     for (auto chunk = first; chunk < end;) {
-      auto stored = fetch(chunk, std::min(end, chunk + chunks_at_once), {landing.get(), room});
+      auto stored = fetch(chunk, std::min(end, chunk + chunks_at_once));
       if (stored.empty()) return false;
       for (; !stored.empty(); ++chunk) {
         const auto sealed = stored.first(std::min(stride, stored.size()));
@@ -86,11 +88,11 @@ class reader {
   }
 
  private:
-  static constexpr std::uint64_t chunks_at_once = 256;
+  static constexpr std::uint64_t chunks_at_once = (landing_pool::capacity - 1) / stride;
 
   /// Empty if the object has gone. It asks for a byte beyond the last chunk, which must not exist.
-  std::span<const std::byte> fetch(std::uint64_t first, std::uint64_t end,
-                                   std::span<std::byte> landing) const {
+  std::span<const std::byte> fetch(std::uint64_t first, std::uint64_t end) const {
+    const auto landing = landing_.for_offset(start_of(first));
     const auto size = std::min(start_of(end), stored_size(length_)) - start_of(first);
     const std::size_t beyond = end == chunks_in(length_) ? 1 : 0;
     const auto got = inner_->read(*key_, start_of(first), landing.first(size + beyond));
@@ -119,6 +121,7 @@ class reader {
 
   const any_store* inner_;
   const std::string* key_;
+  landing_pool::loan landing_;
   std::uint64_t length_;
   gcm cipher_;
 };
