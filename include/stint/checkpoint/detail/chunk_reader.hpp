@@ -60,15 +60,14 @@ class chunk_reader {
   /// `copy` will need the chunks in this `order`. `device` may be null if all targets are on the
   /// host.
   chunk_reader(copier* device, std::vector<planned_chunk> order, read_ahead mode)
-      : device_{device},
-        order_{std::move(order)},
-        ahead_{mode == read_ahead::on ? slots - 2 : 0},
-        plain_{map_pages(device != nullptr ? 0 : slots * chunk_bytes)} {
+      : device_{device}, order_{std::move(order)}, ahead_{mode == read_ahead::on ? slots - 2 : 0} {
+    for (auto& each : ring_) each.emptied = device != nullptr ? device->make_mark() : nullptr;
+    // A new process takes as long to get the ring's pages as to copy several times their size.
+    if (std::ranges::all_of(order_, [](const auto& each) { return each.target != nullptr; }))
+      return;
+    if (device == nullptr) plain_ = map_pages(slots * chunk_bytes);
     auto* ring = device != nullptr ? device->landing(slots * chunk_bytes) : plain_.get();
-    for (auto& each : ring_) {
-      each.bytes = std::exchange(ring, ring + chunk_bytes);
-      if (device != nullptr) each.emptied = device->make_mark();
-    }
+    for (auto& each : ring_) each.bytes = std::exchange(ring, ring + chunk_bytes);
   }
 
   void copy(const source& from, std::size_t offset, std::span<std::byte> to, bool to_host) {
