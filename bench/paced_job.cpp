@@ -50,15 +50,29 @@ class known_state {
   }
 
   void check(std::int64_t step) {
+    const auto& words = words_->read(*stream_);
+    if (are_right(words, step)) return;
     for_each_word([&](std::uint64_t word, std::uint64_t place) {
       if (word == expected(place, step)) return;
       throw stint::error{fmt::format("word {} of the state is wrong at step {}", place, step)};
-    })(words_->read(*stream_));
+    })(words);
   }
 
  private:
   static std::uint64_t expected(std::uint64_t place, std::int64_t step) {
     return (place + 1) * 0x9e3779b97f4a7c15 + static_cast<std::uint64_t>(step) * (2 * place + 1);
+  }
+
+  /// Without a branch or a product, so that it runs at the speed of memory.
+  bool are_right(std::span<const std::uint64_t> words, std::int64_t step) const {
+    const auto stride = expected(1, step) - expected(0, step);
+    auto right = expected(static_cast<std::uint64_t>(range_.begin), step);
+    std::uint64_t wrong_bits = 0;
+    for (const auto word : words) {
+      wrong_bits |= word ^ right;
+      right += stride;
+    }
+    return wrong_bits == 0;
   }
 
   template <class Visit>
