@@ -23,10 +23,11 @@ struct cost_flag {
   const char* meaning;
 };
 
-constexpr std::array<cost_flag, 8> cost_flags{{
+constexpr std::array<cost_flag, 9> cost_flags{{
     {"detection", &costs::detection, "to notice a fault, with the broken step"},
     {"regrouping", &costs::regrouping, "to form the next generation"},
     {"restore", &costs::restore, "to connect, and restore from memory"},
+    {"warm-up", &costs::warm_up, "added to the first step of a generation"},
     {"repeated", &costs::repeated, "of steps repeated since a snapshot"},
     {"rejoin", &costs::rejoin, "to take a repaired host back"},
     {"save", &costs::save, "added to the run by a checkpoint"},

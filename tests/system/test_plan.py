@@ -53,6 +53,31 @@ def test_a_rate_gives_youngs_interval_and_its_loss():
     assert 1 - found["goodput"] == pytest.approx(2 * 5 / interval, rel=0.05)
 
 
+def test_shrinking_and_growing_each_cost_a_warm_up(tmp_path):
+    flags = [*trace(tmp_path, ("a", 1, 1)), "--trace-days=10", "--gpus=8", "--spares=0"]
+    found = plan(*flags, f"--warm-up={DAY / 10}")
+    assert found["goodput"] == pytest.approx(0.98)
+    assert found["badput"]["warm_up"] == found["badput"]["rejoining"] == pytest.approx(0.01)
+
+
+def test_the_warm_up_is_what_first_steps_take_beyond_the_median(tmp_path):
+    """Generation 1 is start-up, and generation 3 makes no step."""
+    lines, now, step = [], 1000, 0
+    for generation, lengths in enumerate([(9, 1, 1), (3, 1, 1), (), (5, 1, 1)], 1):
+        now += 1
+        members = [{"rank": 0, "pid": 1, "host": "a"}]
+        common = {"generation": generation, "time": now, "wanted": 1}
+        lines.append(common | {"event": "generation", "members": members})
+        lines.append(common | {"event": "restore", "step": step, "ranks": 1, "source": "peers"})
+        for length in lengths:
+            now, step = now + length, step + 1
+            lines.append({"event": "step", "generation": generation, "time": now, "step": step})
+    (tmp_path / "events").mkdir()
+    (tmp_path / "events/a.jsonl").write_text("".join(json.dumps(each) + "\n" for each in lines))
+    said = stint_json("plan", "--gpus=64", "--mtbf-days=9", "--from-run", tmp_path)["assumptions"]
+    assert any(line.startswith("3 s") and "--warm-up: measured" in line for line in said)
+
+
 def test_it_says_that_it_is_simulated_and_what_it_assumes():
     output = stint("plan", "--gpus=131072", "--mtbf-days=238", "--detection=3").stdout
     assert output.startswith("Simulated, not measured")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,15 @@ inline double added_by_save(const stint::event& durable, const std::vector<repor
   for (; step != steps.end() && step->time - step->value < durable.time; ++step)
     added += step->value - usual;
   return std::max(added, durable.number("blocked_s"));
+}
+
+/// How much longer than usual the step after it took, if one followed.
+inline std::optional<double> added_by_warm_up(const stint::event& restore,
+                                              const std::vector<report::sample>& steps,
+                                              double usual) {
+  const auto first = std::ranges::upper_bound(steps, restore.time, {}, &report::sample::time);
+  if (first == steps.end() || first->time - first->value > restore.time + 1e-6) return std::nullopt;
+  return first->value - usual;
 }
 
 /// The means of what a run has measured, by the names of `stint plan`'s flags.
@@ -51,12 +61,15 @@ inline std::map<std::string, double> costs_measured_in(const report::run_record&
   for (const auto& each : record.events) {
     if (each.name == "restore" && each.text("source") == "checkpoint")
       add("load", each.number("seconds"));
+    if (each.name == "restore" && each.generation > 1) {
+      if (const auto added = added_by_warm_up(each, steps, usual_step)) add("warm-up", *added);
+    }
     if (each.name != "checkpoint" || each.text("status") != "durable") continue;
     add("write", each.number("seconds"));
     add("save", added_by_save(each, steps, usual_step));
   }
   std::map<std::string, double> means;
-  for (const auto& [name, sum] : sums) means[name] = sum.first / sum.second;
+  for (const auto& [name, sum] : sums) means[name] = std::max(sum.first / sum.second, 0.0);
   return means;
 }
 

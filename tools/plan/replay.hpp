@@ -18,6 +18,7 @@ struct costs {
   double detection = 15;  ///< With the step that the fault breaks.
   double regrouping = 2;
   double restore = 20;  ///< From memory, with new communicators.
+  double warm_up = 0;   ///< What the first step of a generation takes beyond a later one.
   double repeated = 5;  ///< Since the last snapshot.
   double rejoin = 22;
   double save = 1;  ///< What a checkpoint adds to the run.
@@ -109,13 +110,14 @@ class replay {
       pass(time - std::exchange(clock, time), double(working) / shape_.hosts, owed, result);
       down += more;
       if (more < 0 && working_hosts(down, spares) > working) {
-        owed["rejoining"] = std::max(owed["rejoining"], price_.rejoin);
+        owed["rejoining"] = std::max(owed["rejoining"], price_.rejoin + price_.warm_up);
       }
       if (more <= 0) continue;
       ++result.faults;
       // A recovery that is under way starts over.
       owed["detection"] = price_.detection;
       owed["regrouping"] = price_.regrouping;
+      owed["warm_up"] = price_.warm_up;
       const bool overlaps = time - std::exchange(last_fault, time) < price_.recovery();
       if (shape_.has_snapshots && !overlaps) {
         owed["restore"] = std::max(owed["restore"], price_.restore);
@@ -130,7 +132,8 @@ class replay {
   }
 
   void pass(double time, double size, std::map<std::string, double>& owed, forecast& into) const {
-    for (const auto* cause : {"detection", "regrouping", "restore", "rejoining", "repeated_work"}) {
+    for (const auto* cause :
+         {"detection", "regrouping", "restore", "warm_up", "rejoining", "repeated_work"}) {
       const double lost = std::min(owed[cause], time);
       owed[cause] -= lost;
       time -= lost;
