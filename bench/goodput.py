@@ -47,8 +47,15 @@ def calm_pace(job: Contender) -> float:
 @dataclass
 class Result:
     paces: list[float] = field(default_factory=list)  # Before and after each series of kills.
-    goodput: dict[int, float] = field(default_factory=dict)  # By the seconds between kills.
+    series: dict[int, list[float]] = field(default_factory=dict)  # By the seconds between kills.
     pauses: list[float] = field(default_factory=list)  # From a kill to the next committed step.
+
+    def goodput(self, period: int) -> float:
+        return median(self.series[period])
+
+    def shown(self, period: int) -> str:
+        low, high = min(self.series[period]), max(self.series[period])
+        return f"{self.goodput(period):.1%}" + (f" ({low:.1%} to {high:.1%})" if low < high else "")
 
 
 def contest(job: Contender, *periods: int) -> Result:
@@ -63,7 +70,7 @@ def contest(job: Contender, *periods: int) -> Result:
             job.wait(first.time + KILLS * period - time.time())
             faulty = seconds_a_step(first, next_step(job))
             result.paces.append(calm_pace(job))
-            result.goodput[period] = mean(result.paces[-2:]) / faulty
+            result.series.setdefault(period, []).append(mean(result.paces[-2:]) / faulty)
         steps = job.steps()
     for moment in kills:
         epoch = [each for each in steps if each.time < moment][-1].epoch
@@ -116,28 +123,29 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     def folder() -> Path:
         return Path(tempfile.mkdtemp(dir=bench.scratch))
 
+    short = [10] * bench.rounds  # The machine's drift can outweigh the kills of one such series.
     job = Stint(folder())
-    ours = contest(job, 10, 60)
+    ours = contest(job, *short, 60)
     yield ledger_row(job, ours)
     trial = Stint(folder())
     contest(trial, 3)
-    yield plan_row(trial, 10, ours.goodput[10])
-    sharded = contest(Stint(folder(), "--sharded"), 10).goodput[10]
+    yield plan_row(trial, 10, ours.goodput(10))
+    sharded = contest(Stint(folder(), "--sharded"), *short)
     yield Row(
         "Goodput, `--sharded`, a kill every 10 s",
-        f"{sharded:.1%}",
+        sharded.shown(10),
         target="94%",
-        met=sharded >= 0.94,
+        met=sharded.goodput(10) >= 0.94,
     )
     peers = {kind.__name__.lower(): contest(kind(folder()), 10, 60) for kind in (Torchft, Torchrun)}
     for period, target in ((60, 0.995), (10, 0.97)):
-        theirs = {name: each.goodput[period] for name, each in peers.items()}
+        theirs = {name: each.goodput(period) for name, each in peers.items()}
         yield Row(
             f"Goodput, a kill every {period} s",
-            f"{ours.goodput[period]:.1%}",
+            ours.shown(period),
             ", ".join(f"{name}: {share:.1%}" for name, share in theirs.items()),
             target=f"{target:.1%}, and above both",
-            met=ours.goodput[period] >= max(target, *theirs.values()),
+            met=ours.goodput(period) >= max(target, *theirs.values()),
         )
     for name, least in (("torchft", 1), ("torchrun", 50)):
         ratio = median(peers[name].pauses) / median(ours.pauses)
