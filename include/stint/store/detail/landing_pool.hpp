@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -9,7 +8,6 @@
 #include <vector>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/store/detail/sectors.hpp>
 
 namespace stint::detail {
 
@@ -17,7 +15,7 @@ namespace stint::detail {
 /// as much as decrypting them. Any thread may borrow.
 class landing_pool {
  public:
-  static constexpr std::size_t capacity = (std::size_t{8} << 20U) - sector;
+  static constexpr std::size_t capacity = std::size_t{8} << 20U;
 
   class loan {
    public:
@@ -26,10 +24,7 @@ class landing_pool {
     loan& operator=(const loan&) = delete;
     ~loan() { pool_->put_back(std::move(pages_)); }
 
-    /// Lies across sectors as a file does from `offset` on, so a disk can fill it directly.
-    std::span<std::byte> for_offset(std::uint64_t offset) const {
-      return {pages_.get() + offset % sector, capacity};
-    }
+    std::span<std::byte> bytes() const { return {pages_.get(), capacity}; }
 
    private:
     landing_pool* pool_;
@@ -43,7 +38,7 @@ class landing_pool {
 
   std::shared_ptr<std::byte> take() {
     const std::scoped_lock lock{mutex_};
-    if (idle_.empty()) return map_huge_pages(capacity + sector);
+    if (idle_.empty()) return map_huge_pages(capacity);
     auto pages = std::move(idle_.back());
     idle_.pop_back();
     return pages;

@@ -8,6 +8,7 @@
 
 #include <stint/store/detail/envelope.hpp>
 #include <stint/store/detail/landing_pool.hpp>
+#include <stint/store/detail/sectors.hpp>
 
 // An object that is written whole: its header, then chunks with their tags. Chunk N has nonce N.
 namespace stint::detail::sealed_object {
@@ -88,20 +89,21 @@ class reader {
   }
 
  private:
-  static constexpr std::uint64_t chunks_at_once = (landing_pool::capacity - 1) / stride;
+  static constexpr std::uint64_t chunks_at_once = (landing_pool::capacity - 2 * sector) / stride;
 
-  /// Empty if the object has gone. It asks for a byte beyond the last chunk, which must not exist.
+  /// Empty if the object has gone. It asks for whole sectors, which a disk gives in one transfer,
+  /// and for a byte beyond the last chunk, which must not exist.
   std::span<const std::byte> fetch(std::uint64_t first, std::uint64_t end) const {
-    const auto landing = landing_.for_offset(start_of(first));
-    const auto size = std::min(start_of(end), stored_size(length_)) - start_of(first);
-    const std::size_t beyond = end == chunks_in(length_) ? 1 : 0;
-    const auto got = inner_->read(*key_, start_of(first), landing.first(size + beyond));
+    const auto from = start_of(first) / sector * sector;
+    const auto size = std::min(start_of(end), stored_size(length_)) - from;
+    const auto landing = landing_.bytes().first(size + 1 + to_next_sector(size + 1));
+    const auto got = inner_->read(*key_, from, landing);
     if (!got) return {};
-    if (*got != size) {
+    if (*got < size || from + *got > stored_size(length_)) {
       throw damage_error{fmt::format("{} is {}: {} bytes were written", inner_->locate(*key_),
                                      *got < size ? "truncated" : "extended", stored_size(length_))};
     }
-    return landing.first(size);
+    return landing.first(size).subspan(start_of(first) - from);
   }
 
   void open(std::uint64_t chunk, std::span<const std::byte> sealed, std::uint64_t offset,
