@@ -5,6 +5,7 @@
 #include <stint/checkpoint/checkpointer.hpp>
 #include <stint/checkpoint/pretrained.hpp>
 #include <stint/comm/store_bootstrap.hpp>
+#include <stint/core/environment.hpp>
 #include <stint/launch/guarded_main.hpp>
 #include <stint/store/directory.hpp>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Code that needs Asio, OpenSSL, JSON or fmt lives in .ipp files. Headers include them unless
+// Code that is slow to compile lives in .ipp files. Headers include them unless
 // STINT_SEPARATE_COMPILATION is set, as it is for whatever links stint::compiled.
 #ifdef STINT_SEPARATE_COMPILATION
 #define STINT_INLINE

@@ -2,13 +2,13 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstring>
 #include <exception>
 #include <functional>
 #include <future>
 #include <memory>
 #include <utility>
 
+#include <stint/core/config.hpp>
 #include <stint/core/detail/worker.hpp>
 #include <stint/device/device.hpp>
 
@@ -23,33 +23,18 @@ class cpu {
 
   static cpu for_local_rank(int /*local_rank*/) { return {}; }
 
-  static std::shared_ptr<std::byte> allocate(std::size_t bytes) {
-    return detail::map_huge_pages(bytes);
-  }
-
-  static std::shared_ptr<std::byte> allocate_host(std::size_t bytes) {
-    auto pages = allocate(bytes);
-    detail::touch({pages.get(), bytes});
-    return pages;
-  }
-
-  static registration pin(std::span<std::byte> pages) {
-    detail::touch(pages);
-    return {};
-  }
-
-  static void copy(void* to, const void* from, std::size_t bytes, stream& on);
+  STINT_INLINE static std::shared_ptr<std::byte> allocate(std::size_t bytes);
+  STINT_INLINE static std::shared_ptr<std::byte> allocate_host(std::size_t bytes);
+  STINT_INLINE static registration pin(std::span<std::byte> pages);
+  STINT_INLINE static void copy(void* to, const void* from, std::size_t bytes, stream& on);
 };
 
 class cpu::event {
  public:
   explicit event(const cpu& /*device*/ = {}) {}
 
-  void record(stream& on);
-
-  void synchronize() const {
-    if (passed_.valid()) passed_.get();
-  }
+  STINT_INLINE void record(stream& on);
+  STINT_INLINE void synchronize() const;
 
  private:
   friend stream;
@@ -59,28 +44,13 @@ class cpu::event {
 
 class cpu::stream {
  public:
-  explicit stream(const cpu& /*device*/ = {}) {}
+  STINT_INLINE explicit stream(const cpu& device = {});
+  STINT_INLINE ~stream();
 
   /// Queues a task. As on a GPU, a failure is sticky: every later synchronisation throws it.
-  void enqueue(std::function<void()> task) {
-    thread_.post([this, task = std::move(task)] {
-      try {
-        task();
-      } catch (...) {
-        if (!has_failed_.exchange(true)) failure_ = std::current_exception();
-      }
-    });
-  }
-
-  void wait(const event& point) {
-    if (point.passed_.valid()) enqueue([point] { point.synchronize(); });
-  }
-
-  void synchronize() {
-    event end;
-    end.record(*this);
-    end.synchronize();
-  }
+  STINT_INLINE void enqueue(std::function<void()> task);
+  STINT_INLINE void wait(const event& point);
+  STINT_INLINE void synchronize();
 
  private:
   friend event;
@@ -98,10 +68,7 @@ class cpu::stamp {
  public:
   explicit stamp(const cpu& /*device*/ = {}) {}
 
-  void record(stream& on) const {
-    const auto note = [time = time_] { *time = detail::clock::now(); };
-    on.is_idle() ? note() : on.enqueue(note);
-  }
+  STINT_INLINE void record(stream& on) const;
 
   /// The stream must have got past both.
   seconds since(const stamp& earlier) const { return *time_ - *earlier.time_; }
@@ -110,21 +77,10 @@ class cpu::stamp {
   std::shared_ptr<detail::instant> time_ = std::make_shared<detail::instant>();
 };
 
-inline void cpu::event::record(stream& on) {
-  if (on.is_idle() && !on.has_failed_) {
-    passed_ = {};
-    return;
-  }
-  auto reached = std::make_shared<std::promise<void>>();
-  passed_ = reached->get_future();
-  on.thread_.post(
-      [reached, &on] { on.failure_ ? reached->set_exception(on.failure_) : reached->set_value(); });
-}
-
-inline void cpu::copy(void* to, const void* from, std::size_t bytes, stream& on) {
-  if (bytes > 0) on.enqueue([=] { std::memcpy(to, from, bytes); });
-}
-
 static_assert(device<cpu>);
 
 }  // namespace stint
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/device/cpu.ipp>
+#endif

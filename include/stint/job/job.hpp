@@ -23,7 +23,7 @@ class job {
   job(const options& setup, const device_type& where)
       : lent_{std::make_shared<detail::inheritance<Communicator>>(
             detail::inheritance<Communicator>{where})},
-        session_{with_backend(setup), lent_->copier, ordinal_of(where)} {}
+        session_{setup, backend_fingerprint(), lent_->copier, ordinal_of(where)} {}
 
   const device_type& device() const { return lent_->device; }
 
@@ -62,10 +62,9 @@ class job {
   }
 
  private:
-  static options with_backend(options setup) {
-    if constexpr (requires { Communicator::library(); })
-      setup.live_fingerprint.merge(Communicator::library());
-    return setup;
+  static fingerprint backend_fingerprint() {
+    if constexpr (requires { Communicator::library(); }) return Communicator::library();
+    return {};
   }
 
   static std::optional<int> ordinal_of(const device_type& where) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/chunk_reader.hpp>
+#include <stint/checkpoint/detail/direct_run.hpp>
 #include <stint/core/error.hpp>
 
 // Healing from peers, resharding, loading and exporting a checkpoint are all this one plan.
@@ -15,14 +16,6 @@ namespace stint::detail {
 
 /// Each tensor's sources, the most preferred first.
 using source_index = std::multimap<std::string, source>;
-
-/// Bytes that lie in one run both in a donor's device memory and in this rank's.
-struct direct_run {
-  int donor = 0;
-  std::size_t index = 0;   ///< Among the donor's blocks.
-  std::size_t offset = 0;  ///< In that block.
-  std::span<std::byte> to{};
-};
 
 class restore_plan {
  public:

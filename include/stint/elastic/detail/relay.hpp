@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include <stint/checkpoint/detail/restore_plan.hpp>
+#include <stint/checkpoint/detail/direct_run.hpp>
 #include <stint/comm/communicator.hpp>
+#include <stint/core/detail/block.hpp>
 #include <stint/elastic/detail/tally.hpp>
 
 namespace stint::detail {

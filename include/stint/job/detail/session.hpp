@@ -129,7 +129,7 @@ class term {
 
 class session {
  public:
-  STINT_INLINE session(const options& setup, std::shared_ptr<copier> device,
+  STINT_INLINE session(const options& setup, fingerprint backend, std::shared_ptr<copier> device,
                        std::optional<int> gpu);
 
   STINT_INLINE const topology::binding& binding() const;

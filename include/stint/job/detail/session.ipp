@@ -16,8 +16,12 @@
 
 namespace stint::detail {
 
-session::session(const options& setup, std::shared_ptr<copier> device, std::optional<int> gpu)
-    : job_{std::make_shared<services>(setup, std::move(device), gpu)} {}
+session::session(const options& setup, fingerprint backend, std::shared_ptr<copier> device,
+                 std::optional<int> gpu) {
+  auto completed = setup;
+  completed.live_fingerprint.merge(backend);
+  job_ = std::make_shared<services>(std::move(completed), std::move(device), gpu);
+}
 
 const topology::binding& session::binding() const { return job_->home.binding; }
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace stint::detail {
+
+/// Bytes that lie in one run both in a donor's device memory and in this rank's.
+struct direct_run {
+  int donor = 0;
+  std::size_t index = 0;   ///< Among the donor's blocks.
+  std::size_t offset = 0;  ///< In that block.
+  std::span<std::byte> to{};
+};
+
+}  // namespace stint::detail
