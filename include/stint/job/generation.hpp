@@ -13,7 +13,7 @@
 #include <stint/device/cpu.hpp>
 #include <stint/device/detail/wait_timer.hpp>
 #include <stint/job/detail/census.hpp>
-#include <stint/job/detail/session.hpp>
+#include <stint/job/detail/term.hpp>
 
 namespace stint {
 

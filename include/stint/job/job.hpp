@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include <stint/job/detail/session.hpp>
 #include <stint/job/generation.hpp>
 #include <stint/job/options.hpp>
 

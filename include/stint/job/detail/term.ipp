@@ -1,0 +1,202 @@
+// How a generation begins, is watched and ends.
+#include <fmt/core.h>
+#include <thread>
+#include <utility>
+
+#include <stint/core/half.hpp>
+#include <stint/elastic/detail/watchdog.hpp>
+#include <stint/job/detail/departures.hpp>
+#include <stint/job/detail/integrity.hpp>
+#include <stint/job/detail/services.hpp>
+#include <stint/job/detail/steering.hpp>
+#include <stint/job/detail/term.hpp>
+
+namespace stint::detail {
+
+term::term(std::shared_ptr<services> job, const tenure& place)
+    : job_{std::move(job)},
+      place_{std::make_shared<const tenure>(place)},
+      number_{place.generation},
+      mesh_{place.rank(), place.size, job_->setup.axes, job_->setup.overlays},
+      steering_{std::make_unique<steering>(*job_, place)},
+      departures_{std::make_unique<departures>(*job_, place)},
+      integrity_{std::make_unique<integrity>(*job_, place, mesh_)},
+      clock_{std::make_unique<step_clock>(mesh_, job_->setup.health.straggler_factor)},
+      watchdog_{std::make_unique<watchdog>(
+          job_->setup, job_->control, place,
+          watchdog::listeners{[this](const std::string& cause) { give_up(cause); },
+                              [this](bool is_overdue) { job_->observer.suspect(is_overdue); },
+                              [this] { conclude_dump(); }})} {
+  job_->observer.follow(place, [this](rank_dump& dump) {
+    dump.rank = mesh_.rank();
+    dump.step = committed_;
+    dump.collectives = watchdog_->calls().recent_calls();
+    dump.phase = dump.step < 0 ? "connecting or restoring" : "in its own code";
+    if (const auto name = job_->sections.longest()) dump.phase = "in the section '" + *name + "'";
+    if (const auto what = watchdog_->awaited()) dump.phase = "waiting for " + *what;
+  });
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
+term::~term() {
+  conclude_dump();
+  job_->observer.forget(number_);
+  leave();
+  await_copies();
+  if (job_->control.has_ended(number_) && job_->control.last_fault().kind == fault_kind::stalled) {
+    job_->testimony = watchdog_->calls().testimony(fmt::format("{}/{}", number_, steps_made_));
+  }
+}
+
+void term::conclude_dump() {
+  auto& control = job_->control;
+  const bool is_stall =
+      control.has_ended(number_) && control.last_fault().kind == fault_kind::stalled;
+  job_->observer.conclude(*place_, is_stall);
+}
+
+bool term::is_stopping() const { return job_->is_stopping; }
+
+bool term::is_preempted() const { return job_->is_preempted; }
+
+void term::cross_check(const_view result) { integrity_->cross_check(result, step()); }
+
+bool term::blame_non_finite(position share, const std::function<bool(position)>& is_finite) {
+  const auto patience = timed_section("blaming a gradient", job_->setup.hang_timeout);
+  return integrity_->blame_non_finite(share, is_finite, step());
+}
+
+std::vector<std::int64_t> term::checkpoint_steps() {
+  restored();
+  return steering_->checkpoint_steps();
+}
+
+std::string term::roll_back(std::int64_t step, flat_range skip) {
+  restored();
+  const auto patience = section("a rollback", job_->setup.hang_timeout + seconds{10});
+  await_copies();
+  if (auto refusal = steering_->roll_back_from_code(step, skip); !refusal.empty()) return refusal;
+  const auto cause = fmt::format("the program rolled back to step {}", step);
+  job_->futility.note(cause);
+  throw regroup{cause};
+}
+
+bool term::is_coordinator() const { return place_->is_coordinator(); }
+
+std::int64_t term::step() const { return restored().at.step; }
+
+const topology::host& term::machine() const { return job_->home.machine; }
+
+bootstrap term::rendezvous() {
+  const auto exchange = [this](const std::string& mine) {
+    return agree(mine).by_rank(mesh_.size());
+  };
+  const auto& setup = job_->setup;
+  return {.rank = mesh_.rank(),
+          .size = mesh_.size(),
+          .exchange = exchange,
+          .host = setup.host,
+          .domain = job_->home.neighbourhood(),
+          .address = job_->donations.self().ip,
+          .timeout = seconds{1e8},  // The watchdog decides.
+          .abort_timeout = setup.abort_timeout,
+          .stop = watchdog_->stop_token(),
+          .on_failure = [this](const std::string& cause) { watchdog_->fail(cause); },
+          .on_fatal = std::bind_front(&last_resort::give_up, job_->fate, number_),
+          .on_stranger = job_->on_stranger(),
+          .generation = setup.resize_communicators ? number_ : 0,
+          .may_grow = setup.grow_communicators};
+}
+
+registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }
+
+registration term::timed_section(const std::string& name, seconds limit) {
+  if (!is_finite(static_cast<float>(limit.count())) || limit <= seconds{0} ||
+      limit > seconds{1e8}) {
+    throw config_error{"the section '" + name +
+                       "' needs a limit of more than 0 s and at most 1e8 s"};
+  }
+  const auto patience = std::make_shared<registration>(section(name, limit));
+  return registration{
+      [patience, stop_timing = job_->sections.start_timing(name)] { stop_timing(); }};
+}
+
+registration term::section(const std::string& name, seconds limit) {
+  return registration{
+      [job = job_, entry = job_->sections.begin(name, limit)] { job->sections.end(entry); }};
+}
+
+std::function<void(const call&)> term::audit(const std::string& axis) {
+  auto& log = axis.empty() ? watchdog_->calls().add("the world", 0, {mesh_.rank(), mesh_.size()})
+                           : watchdog_->calls().add(axis, mesh_.across_others({axis}).index,
+                                                    mesh_.along(axis));
+  // After an abort, garbage can lead a rank to other calls.
+  return [&log, stop = watchdog_->stop_token()](const call& request) {
+    if (!stop.stop_requested()) log.note(request);
+  };
+}
+
+void term::probe_with(std::function<std::optional<std::string>()> probe) {
+  watchdog_->probe_with(std::move(probe));
+}
+
+void term::close_step(const char* with, const std::function<void()>& wait) {
+  if (!watchdog_->stop_token().stop_requested()) watchdog_->calls().close_with(with);
+  watchdog_->bound("the step's work on the device", wait);
+}
+
+void term::throw_if_ended() const { job_->control.throw_if_ended(number_); }
+
+void term::abandon(const std::string& cause) {
+  // What ended the generation says more than the abort that followed.
+  const bool has_ended = job_->control.has_ended(number_);
+  job_->futility.note(has_ended ? job_->control.last_fault().cause : cause);
+  job_->control.vouch(number_);
+  job_->control.abandon(number_, fault_kind::reported, cause);
+  watchdog_->stop();
+}
+
+void term::leave() {
+  job_->control.vouch(number_);
+  job_->control.abandon(number_, fault_kind::reported, "it left the generation");
+  watchdog_->stop();
+}
+
+void term::settle() {
+  watchdog_->settle();
+  drain([&] {
+    await_copies();
+    job_->device->synchronize();  // It also finds a device that was lost in a call of the user's.
+  });
+}
+
+void term::drain(const std::function<void()>& wait) {
+  watchdog_->bound("the step's work on the device", wait);
+  job_->fate->throw_if_given_up();
+}
+
+void term::give_up(const std::string& cause) {
+  job_->fate->give_up(number_, cause);
+  leave();
+}
+
+void term::restart_if_asked(const std::string& cause) {
+  if (!job_->setup.restart_processes) return;
+  job_->control.vouch(number_);
+  // A broken collective is often the echo of a death, which the control tree is about to name.
+  if (!job_->control.has_ended(number_)) std::this_thread::sleep_for(seconds{0.1});
+  job_->control.abandon(number_, fault_kind::reported, cause);
+  job_->control.await_end(number_);
+  if (job_->control.last_fault().kind != fault_kind::none) job_->control.await_finish();
+  job_->snapshots.await_secured();
+  job_->observer.flush();
+  give_up("restarting; " + job_->control.last_fault().cause);
+  job_->fate->throw_if_given_up();
+}
+
+void term::record(event news) {
+  news.generation = number_;
+  job_->events->record_once(*place_, std::move(news));
+}
+
+}  // namespace stint::detail
