@@ -22,8 +22,8 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites binding checkpoint comm core data device elastic gpt health job launchers metrics net
-           overlap own_parts placement store wrappers)
+set(suites binding cache checkpoint comm core data device elastic encryption gpt health job
+           launchers loading metrics net overlap own_parts placement store wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)

@@ -8,6 +8,8 @@ import pytest
 from stint_job import BIN, count_gpus
 from support import BACKEND
 
+pytest.register_assert_rewrite("s3_fixtures")
+
 # Ranks share cores with other tests, and this machine's own kernel is none of their business.
 os.environ.update(STINT_STRAGGLER_FACTOR="0", STINT_KERNEL_LOG="/dev/null")
 

@@ -25,8 +25,8 @@ stint_add_cuda_program(callback_trainer ../programs/callback_trainer.cpp)
 stint_add_cuda_program(scripted_job ../programs/scripted_job.cpp)
 stint_add_cuda_program(framework_job framework_job.cpp)
 target_include_directories(framework_job_objects PRIVATE ..)
-stint_add_cuda_program(gpu_tests ../unit/checkpoint_test.cpp kernels_test.cpp nccl_test.cpp
-                       nccl_native_test.cpp processes.cpp)
+stint_add_cuda_program(gpu_tests ../unit/checkpoint_test.cpp ../unit/loading_test.cpp
+                       kernels_test.cpp nccl_test.cpp nccl_native_test.cpp processes.cpp)
 target_include_directories(gpu_tests_objects PUBLIC ..)
 target_link_libraries(gpu_tests_objects PUBLIC test_main gpt)
 target_precompile_headers(gpu_tests_objects PRIVATE ../unit/support.hpp)
@@ -51,7 +51,7 @@ function(add_gpu_suites label program)
   endforeach()
 endfunction()
 
-set(suites checkpoint kernels nccl nccl_native)
+set(suites checkpoint kernels loading nccl nccl_native)
 add_gpu_suites(gpu gpu_tests_cuda ${suites})
 add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults strictness)
 
