@@ -60,10 +60,10 @@ def test_shrinking_and_growing_each_cost_a_warm_up(tmp_path):
     assert found["badput"]["warm_up"] == found["badput"]["rejoining"] == pytest.approx(0.01)
 
 
-def test_the_warm_up_is_what_first_steps_take_beyond_the_median(tmp_path):
-    """Generation 1 is start-up, and generation 3 makes no step."""
+def test_the_warm_up_is_what_first_steps_take_beyond_their_generations_others(tmp_path):
+    """Generation 1 is start-up, 3 makes no step, 4 is slow throughout, and 5 makes one step."""
     lines, now, step = [], 1000, 0
-    for generation, lengths in enumerate([(9, 1, 1), (3, 1, 1), (), (5, 1, 1)], 1):
+    for generation, lengths in enumerate([(9, 1, 1), (3, 1, 1), (), (8, 4, 4), (7,)], 1):
         now += 1
         members = [{"rank": 0, "pid": 1, "host": "a"}]
         common = {"generation": generation, "time": now, "wanted": 1}

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,13 +25,20 @@ inline double added_by_save(const stint::event& durable, const std::vector<repor
   return std::max(added, durable.number("blocked_s"));
 }
 
-/// How much longer than usual the step after it took, if one followed.
-inline std::optional<double> added_by_warm_up(const stint::event& restore,
-                                              const std::vector<report::sample>& steps,
-                                              double usual) {
-  const auto first = std::ranges::upper_bound(steps, restore.time, {}, &report::sample::time);
-  if (first == steps.end() || first->time - first->value > restore.time + 1e-6) return std::nullopt;
-  return first->value - usual;
+/// For each later generation, how much longer its first step took than its others. Another
+/// generation's steps would not do, since it may have had more ranks.
+inline std::vector<double> warm_ups_in(const std::vector<stint::event>& events,
+                                       const std::vector<report::sample>& steps) {
+  std::vector<double> added;
+  auto end = steps.end();
+  for (auto each = events.rbegin(); each != events.rend(); ++each) {
+    if (each->name != "restore" || each->generation == 1) continue;
+    const auto first =
+        std::ranges::upper_bound(steps.begin(), end, each->time, {}, &report::sample::time);
+    if (end - first > 1) added.push_back(first->value - median_of({first + 1, end}));
+    end = first;
+  }
+  return added;
 }
 
 /// The means of what a run has measured, by the names of `stint plan`'s flags.
@@ -58,12 +64,10 @@ inline std::map<std::string, double> costs_measured_in(const report::run_record&
   const auto known = record.series.find("step_s");
   const auto steps = known != record.series.end() ? known->second : std::vector<report::sample>{};
   const double usual_step = median_of(steps);
+  for (const double added : warm_ups_in(record.events, steps)) add("warm-up", added);
   for (const auto& each : record.events) {
     if (each.name == "restore" && each.text("source") == "checkpoint")
       add("load", each.number("seconds"));
-    if (each.name == "restore" && each.generation > 1) {
-      if (const auto added = added_by_warm_up(each, steps, usual_step)) add("warm-up", *added);
-    }
     if (each.name != "checkpoint" || each.text("status") != "durable") continue;
     add("write", each.number("seconds"));
     add("save", added_by_save(each, steps, usual_step));
