@@ -40,8 +40,8 @@ inline std::string text_at(double x, double y, const char* anchor, const std::st
 
 /// A line through the means of at most 400 runs of samples, in the band of their extremes.
 inline std::string line_chart(const std::vector<sample>& samples) {
-  constexpr double left = 62;
-  constexpr double width = 380;
+  constexpr double left = 74;
+  constexpr double width = 368;
   constexpr double height = 120;
   const auto [least, most] = std::ranges::minmax(samples, {}, &sample::value);
   const auto [first, last] = std::ranges::minmax(samples, {}, &sample::step);
