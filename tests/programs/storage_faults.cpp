@@ -1,6 +1,7 @@
 // Preloaded into a program, this numbers the file operations of the thread that writes checkpoints,
 // and strikes at number FAULT_AT: with SIGKILL if FAULT is 0, otherwise with FAULT as the errno.
 // With FAULT_LASTS all later ones fail too. A write that is struck first lets half through.
+// The first operation waits for the end of standard input, so a test can give ranks their turns.
 #include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/types.h>
@@ -27,7 +28,7 @@ bool is_due() {
   ::prctl(PR_GET_NAME, thread.data());
   if (std::string_view{thread.data()} != "stint-save") return false;
   static int count = 0;
-  ++count;
+  if (char ignored = 0; ++count == 1) call_real<ssize_t>("read", 0, &ignored, sizeof ignored);
   return count == setting("FAULT_AT") ||
          (count > setting("FAULT_AT") && setting("FAULT_LASTS") != 0);
 }

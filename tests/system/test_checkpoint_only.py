@@ -14,18 +14,19 @@ from stint_job import BIN
 from support import checkpoints, read_safetensors, stint
 
 
-def run_ranks(run_dir, size, steps, env=None, env_of_last=None):
-    """Each rank's exit status and output."""
+def run_ranks(run_dir, size, steps, env=None, env_by_rank=None):
+    """Each rank's exit status and output. A rank's input ends once those before it have exited."""
     common = os.environ | {"RUN_DIR": run_dir, "WORLD_SIZE": size, "STEPS": steps} | (env or {})
     with tempfile.TemporaryDirectory() as meeting:
         ranks = []
         for rank in range(size):
             own = common | {"RANK": rank, "MEETING_DIR": meeting}
-            own |= (env_of_last or {}) if rank == size - 1 else {}
+            own |= (env_by_rank or {}).get(rank, {})
             ranks.append(
                 subprocess.Popen(
                     [BIN / "checkpoint_only"],
                     env={name: str(value) for name, value in own.items()},
+                    stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     text=True,
@@ -63,13 +64,14 @@ def test_it_resumes_at_other_world_sizes_bit_for_bit(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "fault", "lasts"),
-    [(1, 0, 0), (1, errno.ENOSPC, 1), (1, errno.EIO, 0), (2, 0, 0)],
-    ids=["SIGKILL", "ENOSPC from then on", "EIO once", "SIGKILL of one of two"],
+    ("size", "victim", "fault", "lasts"),
+    [(1, 0, 0, 0), (1, 0, errno.ENOSPC, 1), (1, 0, errno.EIO, 0), (2, 0, 0, 0), (2, 1, 0, 0)],
+    ids=["SIGKILL", "ENOSPC from then on", "EIO once", "the first of two", "the last of two"],
 )
 def test_a_save_struck_at_any_file_operation_leaves_a_whole_checkpoint(
-    tmp_path, size, fault, lasts
+    tmp_path, size, victim, fault, lasts
 ):
+    """The ranks save in turn. In a race, a number would mean another operation in each run."""
     before, run = tmp_path / "before", tmp_path / "run"
     train(before, size, 20)
     previous = {file.name: file.read_bytes() for file in checkpoints(before)[-1][1].iterdir()}
@@ -78,8 +80,8 @@ def test_a_save_struck_at_any_file_operation_leaves_a_whole_checkpoint(
         shutil.rmtree(run, ignore_errors=True)
         shutil.copytree(before, run)
         plan = {"FAULT": fault, "FAULT_AT": number, "FAULT_LASTS": lasts}
-        plan["LD_PRELOAD"] = BIN / "storage_faults.so"
-        status, output = run_ranks(run, size, 30, env_of_last=plan)[-1]
+        preload = {"LD_PRELOAD": BIN / "storage_faults.so"}
+        status, output = run_ranks(run, size, 30, preload, {victim: plan})[victim]
         if "struck" not in output:
             break
         struck.append(output.split("struck ")[1].split()[0])
@@ -95,6 +97,8 @@ def test_a_save_struck_at_any_file_operation_leaves_a_whole_checkpoint(
         resumed_at.add(max(listed))
         assert len(os.listdir(run / "checkpoints")) == 2
     assert {"openat", "write", "fdatasync", "linkat", "fsync"} <= set(struck)
-    if size == 1:  # Of two ranks, the other may be the one that makes the folder or publishes.
-        assert {"mkdir", "pread", "remove", "unlinkat"} <= set(struck)
+    if victim == 0:  # The first makes the folder.
+        assert "mkdir" in struck
+    if victim == size - 1:  # The last publishes.
+        assert {"pread", "remove", "unlinkat"} <= set(struck)
         assert resumed_at == {20, 30}
