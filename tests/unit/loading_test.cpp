@@ -1,8 +1,11 @@
 // Loading into another layout, in part, or from files of another origin.
+#include <atomic>
+#include <latch>
 #include <numeric>
 #include <random>
 
 #include <stint/checkpoint/pretrained.hpp>
+#include <stint/core/detail/crew.hpp>
 
 #include "checkpoint_support.hpp"
 
@@ -93,6 +96,25 @@ using names = std::vector<std::string>;
 }  // namespace
 
 TEST_SUITE_BEGIN("loading");
+
+TEST_CASE("later chunks do not wait for a slow one, and a failure comes in its turn") {
+  std::latch last_has_begun{1};
+  std::atomic<int> begun = 0;
+  {
+    stint::detail::crew readers{"test", 2, [&](std::size_t number) {
+                                  ++begun;
+                                  if (number == 0) last_has_begun.wait();
+                                  if (number != 9) return;
+                                  last_has_begun.count_down();
+                                  throw stint::damage_error{"the last chunk"};
+                                }};
+    for (int released = 0; released < 10; ++released) readers.release();
+    for (std::size_t number = 0; number < 9; ++number) readers.await(number);
+    CHECK_FAILS(stint::damage_error, "the last chunk", readers.await(9));
+    readers.release();
+  }
+  CHECK(begun == 10);
+}
 
 TEST_CASE("any layout restores from any other") {
   std::mt19937 random{1};

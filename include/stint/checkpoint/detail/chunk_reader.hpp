@@ -4,17 +4,15 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
-#include <exception>
 #include <functional>
 #include <memory>
 #include <span>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include <stint/core/detail/block.hpp>
+#include <stint/core/detail/crew.hpp>
 #include <stint/core/detail/posix.hpp>
-#include <stint/core/detail/worker.hpp>
 #include <stint/device/detail/copier.hpp>
 
 namespace stint::detail {
@@ -60,7 +58,11 @@ class chunk_reader {
   /// `copy` will need the chunks in this `order`. `device` may be null if all targets are on the
   /// host.
   chunk_reader(copier* device, std::vector<planned_chunk> order, read_ahead mode)
-      : device_{device}, order_{std::move(order)}, ahead_{mode == read_ahead::on ? slots - 2 : 0} {
+      : device_{device},
+        order_{std::move(order)},
+        window_{mode == read_ahead::on ? slots - 1 : 1},
+        fillers_{"stint-restore", mode == read_ahead::on ? window_ : 0,
+                 [this](std::size_t turn) { fill(turn); }} {
     for (auto& each : ring_) each.emptied = device != nullptr ? device->make_mark() : nullptr;
     // A new process takes as long to get the ring's pages as to copy several times their size.
     if (std::ranges::all_of(order_, [](const auto& each) { return each.target != nullptr; }))
@@ -92,8 +94,6 @@ class chunk_reader {
   struct slot {
     std::byte* bytes = nullptr;
     std::unique_ptr<copier::mark> emptied;
-    std::exception_ptr failure;
-    std::jthread filler;
   };
 
   slot& slot_of(std::size_t turn) { return ring_[turn % slots]; }
@@ -105,35 +105,37 @@ class chunk_reader {
   const std::byte* load(chunk_id wanted) {
     if (taken_ > 0 && order_[taken_ - 1] == wanted) return place_of(taken_ - 1);
     if (taken_ > 0 && device_ != nullptr) slot_of(taken_ - 1).emptied->place();
-    for (; begun_ < std::min(taken_ + 1 + ahead_, order_.size()); ++begun_) begin(begun_);
-    auto& next = slot_of(taken_++);
-    if (next.filler.joinable()) next.filler.join();
-    if (next.failure) std::rethrow_exception(next.failure);
-    return place_of(taken_ - 1);
+    release_turns();
+    fillers_.await(taken_);
+    return place_of(taken_++);
   }
 
-  void begin(std::size_t turn) {
-    auto& place = slot_of(turn);
-    if (device_ != nullptr) place.emptied->await();
-    const auto fill = [&place, chunk = order_[turn], bytes = place_of(turn)] {
-      try {
-        const auto size = size_of_chunk(chunk.number, chunk.from->part->bytes());
-        chunk.from->read_chunk(chunk.number, {bytes, size});
-      } catch (...) {
-        place.failure = std::current_exception();
+  /// A chunk that needs no slot does not wait for those before it. Otherwise the threads fall into
+  /// step, and the disk idles while they all decrypt.
+  void release_turns() {
+    for (; released_ < order_.size(); ++released_) {
+      if (order_[released_].target == nullptr) {
+        if (released_ >= taken_ + window_) return;
+        if (device_ != nullptr) slot_of(released_).emptied->await();
       }
-    };
-    if (ahead_ == 0) return fill();
-    place.filler = start_thread<std::jthread>("stint-restore", fill);
+      fillers_.release();
+    }
+  }
+
+  void fill(std::size_t turn) {
+    const auto& chunk = order_[turn];
+    const auto size = size_of_chunk(chunk.number, chunk.from->part->bytes());
+    chunk.from->read_chunk(chunk.number, {place_of(turn), size});
   }
 
   copier* device_;
   std::vector<planned_chunk> order_;
-  std::size_t ahead_;
+  std::size_t window_;
   std::shared_ptr<std::byte> plain_;
-  std::size_t begun_ = 0;
+  std::size_t released_ = 0;
   std::size_t taken_ = 0;
-  std::array<slot, slots> ring_;  // Its threads end before the memory goes.
+  std::array<slot, slots> ring_;
+  crew fillers_;  // They end before the memory goes.
 };
 
 }  // namespace stint::detail
