@@ -68,14 +68,16 @@ class file_reader {
 
   /// Also where the kernel will not say.
   bool is_mostly_cached(std::uint64_t offset, std::size_t bytes) const {
-    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-    std::vector<unsigned char> pages(bytes / page);
-    const auto length = pages.size() * page;
+    const auto page = page_size();
+    const auto length = bytes / page * page;
+    // Under an emulator, the kernel's own pages can be smaller than the process is told.
+    std::vector<unsigned char> pages(length / sector);
     auto* window = ::mmap(nullptr, length, PROT_READ, MAP_SHARED, file_.get(),
                           static_cast<off_t>(offset - offset % page));
     if (window == MAP_FAILED) return true;
     const bool is_known = ::mincore(window, length, pages.data()) == 0;
     ::munmap(window, length);
+    pages.resize(length / page);
     const auto cached = std::ranges::count_if(pages, [](unsigned flags) { return flags & 1U; });
     return !is_known || 2 * cached > std::ssize(pages);
   }
