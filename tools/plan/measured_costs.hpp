@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -31,10 +32,10 @@ inline std::vector<double> warm_ups_in(const std::vector<stint::event>& events,
                                        const std::vector<report::sample>& steps) {
   std::vector<double> added;
   auto end = steps.end();
-  for (auto each = events.rbegin(); each != events.rend(); ++each) {
-    if (each->name != "restore" || each->generation == 1) continue;
+  for (const auto& each : std::views::reverse(events)) {
+    if (each.name != "restore" || each.generation == 1) continue;
     const auto first =
-        std::ranges::upper_bound(steps.begin(), end, each->time, {}, &report::sample::time);
+        std::ranges::upper_bound(steps.begin(), end, each.time, {}, &report::sample::time);
     if (end - first > 1) added.push_back(first->value - median_of({first + 1, end}));
     end = first;
   }
