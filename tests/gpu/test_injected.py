@@ -1,6 +1,7 @@
 """Jobs over the doubles, which inject faults and tell what was called."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from stint_job import BUILD, ROOT, SHARING_A_GPU
 from support import TINY_GPT, Job, each_step_once, final_shards, kill, pids, run_to_end, stint_json
 
 PACED = "paced_job --steps 60 --step-ms 5 --state-mib 6 --checkpoint-every 10"
+# A hung abort also leaves the stream stuck, and both have the abort timeout for their deadline.
+HUNG = "did not return|did not end although all traffic was aborted"
 
 
 def environment_of(pid):
@@ -57,11 +60,11 @@ def test_a_failed_collective_costs_no_process_and_no_step(tmp_path, program, fau
     ("program", "fault", "words"),
     [
         (PACED, "sticky", "illegal memory access"),
-        (PACED, "hung_abort", "NCCL abort did not return"),
+        (PACED, "hung_abort", f"NCCL abort {HUNG}"),
         ("callback_trainer 60", "sticky", "illegal memory access"),
         ("framework_job 60 graph", "sticky", "illegal memory access"),
-        ("framework_job 60 graph", "hung_abort", "NCCL abort did not return"),
-        ("framework_job 60 foreign", "hung_abort", "did not return"),
+        ("framework_job 60 graph", "hung_abort", f"NCCL abort {HUNG}"),
+        ("framework_job 60 foreign", "hung_abort", HUNG),
     ],
 )
 def test_a_process_that_cannot_be_cured_is_replaced(tmp_path, doubles, program, fault, words):
@@ -69,7 +72,8 @@ def test_a_process_that_cannot_be_cured_is_replaced(tmp_path, doubles, program, 
     job = run_to_end(tmp_path, "-n 3 --min 3 --hang-timeout 5", program, variables)
     ((victim, _),) = doubles.lines("fault")
     (fatal,) = job.events("fatal")
-    assert (fatal["pid"], words in fatal["cause"]) == (victim, True), fatal
+    assert fatal["pid"] == victim, fatal
+    assert re.search(words, fatal["cause"])
     assert "exited with status 75" in job.output
     assert everybody(job) - set(pids(job.events("generation")[-1])) == {victim}
     assert each_step_once(tmp_path, 60)
