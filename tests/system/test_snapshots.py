@@ -38,6 +38,11 @@ def sources(job):
     return [each["source"] for each in job.events("restore")]
 
 
+def sources_of_lost_state(job):
+    """A claimant other than the coordinator knows of no replacement, and may regroup without it."""
+    return set(sources(job)[1:]) - {"own memory"}
+
+
 def steps_lost(job):
     """In each restore but the first."""
     made = job.events("step")
@@ -85,7 +90,7 @@ def test_no_kill_loses_more_steps_than_the_bound(tmp_path, bound, memory_every, 
         for each in launches.values():
             each.kill_everything()
     job = launches["a"]
-    assert set(sources(job)[1:]) == {"snapshot"}
+    assert sources_of_lost_state(job) == {"snapshot"}
     assert max(steps_lost(job)) <= bound
     assert job.events("snapshots")[0]["replicas"] == "another host"
 
@@ -106,7 +111,7 @@ def test_a_lost_process_costs_the_memory_interval_and_a_lost_host_the_peer_inter
         job.wait_for_training(2, step=resumed + 60)
         doomed.kill_everything()
         job.wait_for_training(1, after=second["generation"])
-    assert set(sources(job)[1:]) == {"snapshot"}
+    assert sources_of_lost_state(job) == {"snapshot"}
     assert job.events("restore")[-1]["step"] == resumed
     assert job.events("snapshots")[0]["bytes_per_host"] // 2**20 == 5 * 3
 
@@ -138,7 +143,7 @@ def test_survivors_wait_for_replacements_whose_launchers_have_the_rest(tmp_path)
         job.wait_for(lambda: job.events("waiting"))
         kill(*launchers, how=signal.SIGCONT)
         job.wait_for_training(3, after=first["generation"])
-    assert set(sources(job)[1:]) == {"snapshot"}
+    assert sources_of_lost_state(job) == {"snapshot"}
 
 
 def test_snapshots_of_another_fingerprint_are_refused(tmp_path, memory):
