@@ -111,7 +111,7 @@ def test_a_lost_process_costs_the_memory_interval_and_a_lost_host_the_peer_inter
         job.wait_for_training(2, step=resumed + 60)
         doomed.kill_everything()
         job.wait_for_training(1, after=second["generation"])
-    assert sources_of_lost_state(job) == {"snapshot"}
+    assert set(sources(job)[1:]) == {"snapshot"}
     assert job.events("restore")[-1]["step"] == resumed
     assert job.events("snapshots")[0]["bytes_per_host"] // 2**20 == 5 * 3
 
