@@ -101,6 +101,13 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in titles}
 
 
+def test_the_events_page_lists_the_names_that_are_reserved():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/events.md").read_text(), re.MULTILINE)
+    header = (ROOT / "include/stint/metrics/detail/reserved_names.hpp").read_text()
+    reserved = re.search(r"reserved_events = (.*?);", header, re.DOTALL)[1]
+    assert sorted(re.findall(r"\w+", " ".join(rows[1:]))) == re.findall(r'"(\w+)"', reserved)
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     broken = []
     for page in PAGES:

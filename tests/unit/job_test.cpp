@@ -65,6 +65,19 @@ TEST_CASE("no step commits once foreign traffic is unhealthy, and the fault name
   CHECK(run.events.values_of("cause").at(0) == "rank 0: NVSHMEM: link down");
 }
 
+TEST_CASE("an event of the user's cannot pass for one of the library's") {
+  lone_job run;
+  auto gen = run.join();
+  for (const std::string name : {"step", "fault", "stint.later"}) {
+    CHECK_FAILS(stint::config_error, "is stint's own", gen.record(name, {{"mine", "refused"}}));
+  }
+  CHECK_FAILS(stint::config_error, "a field 'time'",
+              gen.record("train", {{"time", 1.0}, {"mine", "refused"}}));
+  gen.record("train", {{"step", gen.step()}, {"mine", "logged"}});
+  gen.finish();
+  CHECK(run.events.values_of("mine") == std::vector<std::string>{"logged"});
+}
+
 TEST_CASE("a commit that fails leaves its stream idle, so that the step's memory can go") {
   lone_job run;
   auto gen = run.join();

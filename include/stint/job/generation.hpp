@@ -14,6 +14,7 @@
 #include <stint/device/detail/wait_timer.hpp>
 #include <stint/job/detail/census.hpp>
 #include <stint/job/detail/term.hpp>
+#include <stint/metrics/detail/reserved_names.hpp>
 
 namespace stint {
 
@@ -179,8 +180,11 @@ class generation {
   }
 
   /// Logs an event of the user's, such as `validation`. Every rank may call; it is logged once.
+  /// Throws `config_error` for a name that `docs/events.md` reserves.
   void record(std::string name, std::map<std::string, event::value> fields) {
-    term_->record({std::move(name), number(), std::move(fields)});
+    event news{std::move(name), number(), std::move(fields)};
+    detail::require_unreserved(news);
+    term_->record(std::move(news));
   }
 
   /// Makes the last step durable and completes the job. Collective. If the job is preempted, it
@@ -255,7 +259,8 @@ class generation {
         groups_->try_emplace("", term_->rendezvous(), from_job_->device,
                              std::exchange(from_job_->predecessor, std::nullopt));
       });
-      record("communicator", {{"origin", world().origin()}, {"seconds", took.count()}});
+      term_->record(
+          {"communicator", number(), {{"origin", world().origin()}, {"seconds", took.count()}}});
     } else {
       groups_->try_emplace("", term_->rendezvous(), from_job_->device);
     }

@@ -8,6 +8,7 @@
 #include <stint/core/detail/json.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/version.hpp>
+#include <stint/metrics/detail/reserved_names.hpp>
 
 namespace stint::detail {
 
@@ -28,7 +29,7 @@ void fields(Io io, event& news) {
 inline std::string event_line(const event& news) {
   auto line = json_writer::write(news);
   for (const auto& field : news.fields) {
-    if (line.contains(field.first)) continue;
+    if (is_reserved_field(field.first)) continue;
     std::visit([&](const auto& value) { json_writer{&line}(field.first, value); }, field.second);
   }
   return to_line(line) + "\n";
@@ -40,7 +41,7 @@ inline std::optional<event> parse_event(const std::string& text) try {
   event news;
   json_reader::read(line, news);
   for (const auto& [name, value] : line.get_ref<const json::object_t&>()) {
-    if (name == "time" || name == "event" || name == "generation") continue;
+    if (is_reserved_field(name)) continue;
     if (value.is_number_integer()) {
       json_reader::read(value, news.fields[name].emplace<std::int64_t>());
     } else if (value.is_number_float()) {
