@@ -45,7 +45,7 @@ void list(const arguments& given) {
 }
 
 int verify(const arguments& given) {
-  const auto damage = stint::verify_checkpoint(given.open());
+  const auto damage = stint::verify_checkpoint(given.open(), "");
   if (given.as_json) {
     fmt::print("{}\n", to_line({{"ok", damage.empty()}, {"damage", damage}}));
   } else if (damage.empty()) {
@@ -58,7 +58,7 @@ int verify(const arguments& given) {
 
 void export_whole_tensors(const arguments& given) {
   const auto checkpoint = given.open();
-  stint::export_checkpoint(checkpoint, stint::open_store(given.out, known_stores()));
+  stint::export_checkpoint(checkpoint, "", stint::open_store(given.out, known_stores()));
   fmt::print("{}\n", given.as_json ? to_line({{"path", given.out}}) : "wrote " + given.out);
 }
 

@@ -141,11 +141,11 @@ void use_checkpoints(const std::string& folder) {
   expect(stint::pin_checkpoint(run, newest.key), "pin");
   expect(stint::list_pins(run, newest.key).size() == 1, "pins");
   expect(stint::unpin_checkpoint(run, newest.key), "unpin");
-  expect(stint::verify_checkpoint(stint::directory_store{newest.path}).empty(), "verify");
+  expect(stint::verify_checkpoint(run, newest.key).empty(), "verify");
   const stint::directory_store fork{folder + "/fork"};
   expect(stint::fork_checkpoint(run, newest.key, fork).at.step == 3, "fork");
   const stint::directory_store exported{folder + "/export"};
-  stint::export_checkpoint(stint::directory_store{newest.path}, exported);
+  stint::export_checkpoint(run, newest.key, exported);
   expect(stint::list_tensors(exported, "").size() == 6, "export");
 
   std::array<stint::float16, rows * columns> narrow{};

@@ -82,7 +82,8 @@ TEST_CASE("a state of many chunks is whole after all three stages of a save, and
   const test::scratch_dir dir;
   const stint::dims shape{2201, 1999};  // Five of these fill three chunks of the staging area.
   save(dir.store(), {1, 5}, {1, 1}, shape);
-  CHECK(stint::verify_checkpoint(stint::directory_store{newest_in(dir)}).empty());
+  CHECK(stint::verify_checkpoint(dir.store(), stint::list_checkpoints(dir.store()).back().key)
+            .empty());
   CHECK(restore(dir.store(), {1, 1}, shape) == 5);
 }
 
@@ -119,7 +120,7 @@ TEST_CASE("a save that is cut off at any storage operation leaves a whole checkp
     CHECK((step == 3 || (step == 2 && outcome == "disk full")));
     completed += step == 3 ? 1 : 0;
     for (const auto& each : stint::list_checkpoints(dir.store())) {
-      CHECK(stint::verify_checkpoint(stint::directory_store{each.path}).empty());
+      CHECK(stint::verify_checkpoint(stint::directory_store{each.path}, "").empty());
     }
   }
   CHECK(completed > 0);
@@ -196,13 +197,13 @@ TEST_CASE("a flipped byte anywhere is found, and its file is named") {
     const auto path = checkpoint.locate(name);
     for (std::uintmax_t offset = 0; offset < fs::file_size(path); offset += 13) {
       test::flip_byte(path, offset);
-      const auto damage = stint::verify_checkpoint(checkpoint);
+      const auto damage = stint::verify_checkpoint(dir.store(), first_key);
       REQUIRE(damage.size() == 1);
       REQUIRE(damage[0].starts_with(path));
       test::flip_byte(path, offset);
     }
   }
-  CHECK(stint::verify_checkpoint(checkpoint).empty());
+  CHECK(stint::verify_checkpoint(dir.store(), first_key).empty());
 }
 
 TEST_CASE("all ranks fall back from a damaged checkpoint, and say why") {
@@ -252,15 +253,15 @@ TEST_CASE("a manifest of a later format, or with a path in it, is refused") {
 TEST_CASE("an export divides whole tensors among files, and overwrites nothing") {
   const test::scratch_dir dir;
   save(dir.store(), {1, 1}, {2, 2});
-  const stint::directory_store checkpoint{newest_in(dir)};
-  stint::export_checkpoint(checkpoint, dir.store("out"), 400);
+  stint::export_checkpoint(dir.store(), first_key, dir.store("out"), 400);
   CHECK(dir.store("out").list("") == std::vector<std::string>{"model-00001-of-00003.safetensors",
                                                               "model-00002-of-00003.safetensors",
                                                               "model-00003-of-00003.safetensors",
                                                               "model.safetensors.index.json"});
-  CHECK_FAILS(config_error, "not empty", stint::export_checkpoint(checkpoint, dir.store("out")));
+  CHECK_FAILS(config_error, "not empty",
+              stint::export_checkpoint(dir.store(), first_key, dir.store("out")));
   CHECK_FAILS(config_error, "no manifest.json",
-              stint::export_checkpoint(dir.store(), dir.store("other")));
+              stint::export_checkpoint(dir.store(), "", dir.store("other")));
 }
 
 TEST_SUITE_END();

@@ -149,7 +149,7 @@ TEST_CASE("any random cut of a tensor loads from any other, and from its export"
     random_layout{shape, random}.on_each_rank(false, [&](auto& state, auto& /*ranks*/) {
       stint::checkpointer<stint::cpu>{dir.store()}.restore(state);
     });
-    stint::export_checkpoint(dir.store(first_key), dir.store("model"));
+    stint::export_checkpoint(dir.store(), first_key, dir.store("model"));
     random_layout{shape, random}.on_each_rank(false, [&](auto& state, auto& /*ranks*/) {
       stint::load_pretrained(state, dir.store(), "model");
     });

@@ -92,7 +92,7 @@ TEST_CASE("a store that cannot stream is given only complete shards") {
   saver.save(state, {}, {1, 1}, stream);
   saver.flush();
   const auto saved = stint::list_checkpoints(dir.store()).at(0);
-  CHECK(stint::verify_checkpoint(stint::directory_store{saved.path}).empty());
+  CHECK(stint::verify_checkpoint(stint::directory_store{saved.path}, "").empty());
 }
 
 TEST_SUITE_END();

@@ -144,7 +144,9 @@ TEST_CASE("a checkpoint goes through both wrappers, and the cache holds no plain
     CHECK(read_text(folder, file.filename())->find("weights") == std::string::npos);
   }
   const stint::directory_store alone{here.inner().locate(in_checkpoint(3, ""))};
-  CHECK(stint::verify_checkpoint(stint::encrypted_store{alone, here.key()}).empty());
+  CHECK(stint::verify_checkpoint(stint::encrypted_store{alone, here.key()}, "").empty());
+  const stint::encrypted_store run{here.inner(), here.key()};
+  CHECK(stint::verify_checkpoint(run, stint::list_checkpoints(run).back().key).empty());
 }
 
 TEST_CASE("a damaged encrypted checkpoint gives way to the one before, and ages out") {

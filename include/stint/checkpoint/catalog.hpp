@@ -14,6 +14,8 @@
 namespace stint {
 
 // For other programs too, such as an evaluation job: none of this joins a job or needs its secret.
+// A `key` is that of a `checkpoint_info`. To verify or export, it may be empty for the store's
+// root.
 
 /// A run's complete checkpoints, oldest first, without those that were rolled back.
 STINT_INLINE std::vector<checkpoint_info> list_checkpoints(const any_store& run);
@@ -41,13 +43,14 @@ STINT_INLINE checkpoint_info fork_checkpoint(const any_store& run, const std::st
 /// A generation number that no checkpoint of the run has, finished or not.
 STINT_INLINE std::int64_t next_generation(const any_store& run);
 
-/// Reads every byte of the checkpoint at the root of `checkpoint`, and gives one message for each
-/// damaged file.
-STINT_INLINE std::vector<std::string> verify_checkpoint(const any_store& checkpoint);
+/// Reads every byte of a checkpoint, and gives one message for each damaged file.
+STINT_INLINE std::vector<std::string> verify_checkpoint(const any_store& run,
+                                                        const std::string& key);
 
 /// Writes whole tensors and an index in Hugging Face's layout into `out`, which must be empty. It
 /// holds one file in memory at a time: `file_bytes`, or one tensor if that is larger.
-STINT_INLINE void export_checkpoint(const any_store& checkpoint, const any_store& out,
+STINT_INLINE void export_checkpoint(const any_store& run, const std::string& key,
+                                    const any_store& out,
                                     std::size_t file_bytes = std::size_t{2} << 30U);
 
 }  // namespace stint

@@ -9,9 +9,9 @@
 namespace stint {
 namespace detail {
 
-inline void require_checkpoint(const any_store& folder) {
-  if (folder.size(manifest_key(""))) return;
-  throw config_error{folder.locate("") + " is not a complete checkpoint: it has no manifest.json"};
+inline void require_checkpoint(const any_store& run, const std::string& key) {
+  if (run.size(manifest_key(key))) return;
+  throw config_error{run.locate(key) + " is not a complete checkpoint: it has no manifest.json"};
 }
 
 inline std::vector<tensor_file> plan_export(std::vector<block> tensors, std::size_t file_bytes) {
@@ -101,9 +101,7 @@ std::vector<std::string> list_pins(const any_store& run, const std::string& key)
 checkpoint_info fork_checkpoint(const any_store& run, const std::string& key, const any_store& out,
                                 flat_range skip) {
   using namespace detail;
-  if (!run.size(manifest_key(key))) {
-    throw config_error{run.locate(key) + " is not a complete checkpoint: it has no manifest.json"};
-  }
+  require_checkpoint(run, key);
   if (!out.list("").empty()) {
     throw config_error{out.locate("") + " is not empty; fork into a new directory"};
   }
@@ -131,9 +129,9 @@ std::int64_t next_generation(const any_store& run) {
   return std::max(last, detail::history::of(run).last_generation()) + 1;
 }
 
-std::vector<std::string> verify_checkpoint(const any_store& checkpoint) try {
-  detail::require_checkpoint(checkpoint);
-  detail::stored_checkpoint stored{checkpoint, ""};
+std::vector<std::string> verify_checkpoint(const any_store& run, const std::string& key) try {
+  detail::require_checkpoint(run, key);
+  detail::stored_checkpoint stored{run, key};
   std::vector<std::string> damage;
   for (const auto& file : stored.contents().files) {
     try {
@@ -147,12 +145,13 @@ std::vector<std::string> verify_checkpoint(const any_store& checkpoint) try {
   return {in_manifest.what()};
 }
 
-void export_checkpoint(const any_store& checkpoint, const any_store& out, std::size_t file_bytes) {
-  detail::require_checkpoint(checkpoint);
+void export_checkpoint(const any_store& run, const std::string& key, const any_store& out,
+                       std::size_t file_bytes) {
+  detail::require_checkpoint(run, key);
   if (!out.list("").empty()) {
     throw config_error{out.locate("") + " is not empty; export into a new directory"};
   }
-  const detail::stored_checkpoint stored{checkpoint, ""};
+  const detail::stored_checkpoint stored{run, key};
   detail::json weight_map = detail::json::object();
   std::size_t total = 0;
   std::vector<std::string> written;

@@ -9,7 +9,7 @@ namespace stint {
 struct checkpoint_info {
   version at;
   std::string path;  ///< For people.
-  std::string key;   ///< In the run's store, as `load_pretrained` and `pin_checkpoint` take it.
+  std::string key;   ///< In the run's store, as `load_pretrained` and the catalog take it.
 };
 
 }  // namespace stint
