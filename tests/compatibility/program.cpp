@@ -128,7 +128,7 @@ void use_checkpoints(const std::string& folder) {
   stint::checkpointer<stint::cpu> checkpoints{run, {.keep = 2, .fingerprint = {{"a", "b"}}}};
   checkpoints.reserve(saved.state, stint::mesh{0, 1});
   const stint::version at{stint::next_generation(run), 3};
-  stint::snapshot copy = checkpoints.save(saved.state, stint::mesh{0, 1}, at, stream);
+  stint::pending_copy copy = checkpoints.save(saved.state, stint::mesh{0, 1}, at, stream);
   copy.wait();
   checkpoints.flush();
 

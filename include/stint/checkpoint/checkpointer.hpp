@@ -15,7 +15,7 @@ class checkpointer;
 
 /// A copy of the state that is under way. Leave the state alone until `wait` or the destructor has
 /// returned. Keep it to overlap the copy with the next step; discard it to wait at once.
-class snapshot {
+class pending_copy {
  public:
   void wait() { source_.reset(); }
 
@@ -23,7 +23,7 @@ class snapshot {
   template <device>
   friend class checkpointer;
 
-  explicit snapshot(detail::saver& source) : source_{&source} {}
+  explicit pending_copy(detail::saver& source) : source_{&source} {}
 
   struct await {
     void operator()(detail::saver* source) const noexcept { source->await_copy(); }
@@ -33,7 +33,7 @@ class snapshot {
 };
 
 /// Checkpoints for a loop that does not use `job`. Every rank has one on the same store; they need
-/// no communicator. It must outlive its snapshots, and be used by one thread at a time.
+/// no communicator. It must outlive its pending copies, and be used by one thread at a time.
 template <device Device>
 class checkpointer {
  public:
@@ -52,13 +52,13 @@ class checkpointer {
 
   /// Saves the state as it is once `stream` gets to this point, after waiting for the previous
   /// save to be written. Names are never reused, so take `at.generation` from `next_generation`.
-  snapshot save(state& whole, const mesh& ranks, version at, typename Device::stream& stream) {
+  pending_copy save(state& whole, const mesh& ranks, version at, typename Device::stream& stream) {
     auto& contents = detail::state_access::of(whole);
     saver_.flush();
     contents.remember_small_values();
     copier_->follow(stream);
     saver_.save(contents, ranks, at);
-    return snapshot{saver_};
+    return pending_copy{saver_};
   }
 
   /// Waits for this rank's shards. A checkpoint is durable once all ranks have flushed it. This,
