@@ -116,6 +116,24 @@ TEST_CASE("later chunks do not wait for a slow one, and a failure comes in its t
   CHECK(begun == 10);
 }
 
+TEST_CASE("a checkpointer refuses another fingerprint, unless it has none") {
+  const test::scratch_dir dir;
+  tensor weights{10, 7};
+  stint::state state;
+  state.add("w", weights.data.view());
+  checkpointer saver{dir.store(), {.fingerprint = {{"seed", "1"}}}};
+  saver.save(state, {}, {1, 1}, weights.stream);
+  saver.flush();
+  weights.fill(8);
+
+  checkpointer stranger{dir.store(), {.fingerprint = {{"seed", "2"}}}};
+  CHECK_FAILS(stint::config_error, "belongs to another job", stranger.restore(state));
+  CHECK(weights.is_all(8));
+  CHECK(checkpointer{dir.store()}.restore(state) == stint::version{1, 1});
+  CHECK(saver.restore(state) == stint::version{1, 1});
+  CHECK(weights.is_all(7));
+}
+
 TEST_CASE("any layout restores from any other") {
   std::mt19937 random{1};
   const auto up_to = [&](int most) {

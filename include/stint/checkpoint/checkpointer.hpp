@@ -41,6 +41,7 @@ class checkpointer {
                         const Device& where = Device{})
       : run_{std::move(run)},
         on_event_{options.on_event},
+        fingerprint_{options.fingerprint},
         copier_{std::make_shared<detail::device_copier<Device>>(where)},
         saver_{run_, copier_, {options}} {}
 
@@ -70,8 +71,11 @@ class checkpointer {
   std::optional<version> restore(state& whole, text_exchange exchange = {}) {
     auto& contents = detail::state_access::of(whole);
     saver_.await_copy();
-    const auto at =
-        detail::load_newest(contents, {run_, copier_.get(), std::move(exchange), on_event_});
+    const auto at = detail::load_newest(contents, {.run = run_,
+                                                   .device = copier_.get(),
+                                                   .exchange = std::move(exchange),
+                                                   .on_event = on_event_,
+                                                   .identity = fingerprint_});
     if (at) contents.recall_small_values();
     return at;
   }
@@ -79,6 +83,7 @@ class checkpointer {
  private:
   any_store run_;
   event_sink on_event_;
+  fingerprint fingerprint_;
   std::shared_ptr<detail::device_copier<Device>> copier_;
   detail::saver saver_;
 };

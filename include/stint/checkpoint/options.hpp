@@ -16,7 +16,7 @@ struct checkpointer_options {
   /// How long to wait for a write when something has to.
   seconds timeout{600};
   event_sink on_event{};
-  /// Recorded in each manifest.
+  /// Recorded in each manifest. Unless it is empty, `restore` refuses a checkpoint with another.
   stint::fingerprint fingerprint{};
   /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
   std::int64_t keep_every = 0;

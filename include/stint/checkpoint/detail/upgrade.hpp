@@ -36,8 +36,9 @@ inline void require_own(const manifest& stored, const std::string& path, const f
   const auto others = forbidden_differences(stored.identity, mine, allowed);
   if (others.empty()) return;
   throw config_error{fmt::format(
-      "checkpoint {} belongs to another job: {}; if that is meant, name it in --allow-change", path,
-      others)};
+      "checkpoint {} belongs to another job: {}; if that is meant, name it in --allow-change, "
+      "or give a checkpointer no fingerprint",
+      path, others)};
 }
 
 /// A checkpoint's tensors as a state that has changed since sees them.
