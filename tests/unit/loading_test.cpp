@@ -111,7 +111,7 @@ TEST_CASE("later chunks do not wait for a slow one, and a failure comes in its t
     for (int released = 0; released < 10; ++released) readers.release();
     for (std::size_t number = 0; number < 9; ++number) readers.await(number);
     CHECK_FAILS(stint::damage_error, "the last chunk", readers.await(9));
-    readers.release();
+    CHECK(!readers.release());
   }
   CHECK(begun == 10);
 }

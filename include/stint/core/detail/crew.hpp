@@ -33,15 +33,17 @@ class crew {
     released_.notify_all();
   }
 
-  /// Lets one more task begin.
-  void release() {
+  /// Lets one more task begin. False if a task has failed, so that no more will.
+  bool release() {
     {
       const std::scoped_lock lock{mutex_};
+      if (is_dismissed_) return false;
       ++allowed_;
     }
     released_.notify_one();
     if (threads_.size() < size_)
       threads_.push_back(start_thread<std::jthread>(name_, [this] { serve(); }));
+    return true;
   }
 
   /// Throws what that task threw. Call it once for each released task, in order.
