@@ -179,7 +179,7 @@ TEST_CASE("the snapshot to keep is the newest that is replicated, or else comple
 }
 
 TEST_CASE("the hang timeout follows the longest recent step, between its bounds") {
-  const stint::membership_rules rules;
+  const stint::detail::membership_rules rules;
   step_times times;
   const auto after = [&](int steps, double each) {
     for (int i = 0; i < steps; ++i) times.note(stint::seconds{each});

@@ -13,7 +13,9 @@ namespace stint {
 
 enum class rank_order : std::uint8_t { topology, hostname };
 
-/// Who may form a generation, and how long anybody waits.
+namespace detail {
+
+/// The part of `options` that says who may form a generation, and how long anybody waits.
 struct membership_rules {
   /// The number of working ranks wanted. Further processes wait as spares.
   int ranks = 1;
@@ -65,4 +67,5 @@ struct membership_rules {
   stint::fingerprint live_fingerprint{};
 };
 
+}  // namespace detail
 }  // namespace stint

@@ -20,7 +20,7 @@
 namespace stint {
 
 /// `docs/configuration.md` lists the variable behind each field.
-struct options : membership_rules {
+struct options : detail::membership_rules {
   /// Holds the generation records, the event log and the checkpoints: a path, or the URL of one of
   /// the `stores`.
   std::string run_dir{};
