@@ -1,8 +1,8 @@
 #pragma once
 
-// All that a training program needs. <stint/comm/nccl.hpp> adds GPUs, <stint/job/control.hpp>
-// the steering of a run from outside, and <stint/launch/launcher.hpp> the supervisor behind `stint
-// run`.
+// What every training program needs. <stint/comm/nccl.hpp> adds GPUs, <stint/data/data_loader.hpp>
+// token files, <stint/job/control.hpp> the steering of a run from outside, and
+// <stint/launch/launcher.hpp> the supervisor behind `stint run`.
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/checkpointer.hpp>
