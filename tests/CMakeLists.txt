@@ -22,8 +22,8 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites binding cache checkpoint comm core data device elastic encryption gpt health job
-           launchers loading metrics net overlap own_parts placement store wrappers)
+set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
+           job launchers loading metrics net overlap own_parts placement store succession wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -38,7 +38,7 @@ add_executable(topology_file_tests)
 target_link_libraries(topology_file_tests PRIVATE test_main stint::topology_files)
 target_compile_definitions(topology_file_tests PRIVATE
                            STINT_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/topology_files")
-add_unit_suites(topology_file_tests topology_files topology_merge)
+add_unit_suites(topology_file_tests hostlist topology_files topology_merge topology_models)
 
 # system/test_s3.py runs the suites s3_server and s3_instance.
 add_executable(s3_tests)

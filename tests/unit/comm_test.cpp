@@ -6,31 +6,15 @@
 #include <random>
 #include <set>
 
-#include <stint/comm/detail/succession.hpp>
-
 #include <stint/testing/communicator_checks.hpp>
 #include "comm_traffic.hpp"
+#include "on_hosts.hpp"
 #include "support.hpp"
 
 using stint::regroup;
+using test::on_hosts;
 
 namespace {
-
-/// One rank for each letter of `layout`, as `test::layout_of` reads it.
-void on_hosts(const std::string& layout, const std::function<void(stint::host&)>& body,
-              stint::seconds timeout = stint::seconds{60}) {
-  const test::scratch_dir dir;
-  const auto ranks = test::layout_of(layout);
-  const auto size = static_cast<int>(ranks.size());
-  test::on_ranks(size, [&](int rank) {
-    auto setup = stint::bootstrap_through(dir.store(), rank, size);
-    setup.host = ranks[static_cast<std::size_t>(rank)].host;
-    setup.domain = ranks[static_cast<std::size_t>(rank)].domain;
-    setup.timeout = timeout;
-    stint::host comm{setup};
-    body(comm);
-  });
-}
 
 template <class T>
 std::vector<T> noise(int rank, std::size_t count) {
@@ -372,96 +356,6 @@ TEST_CASE("ranks that disagree get an error that shows both calls") {
                 "all_reduce(8 F32, sum) where rank 0 called broadcast(8 F32, root 0)", comm.wait());
     failed.count_down();
   });
-}
-
-TEST_CASE("a communicator is derived only from one parent, with its ranks in order") {
-  using stint::detail::parent_offer;
-  using way = stint::detail::succession::way;
-  const auto plan = [](std::vector<parent_offer> offers) {
-    for (auto& each : offers) each = parent_offer::from(each.text());
-    return stint::detail::plan_succession(offers);
-  };
-  CHECK(plan({{7, 5, 1}, {7, 5, 2}}).excluded == std::vector{0, 2, 4});
-  CHECK(plan({{7, 3, 0}, {7, 3, 1}}).by == way::shrink);
-  CHECK(plan({{7, 3, 2}, {7, 3, 0}}).by == way::create);
-  CHECK(plan({{7, 3, 0}, {6, 3, 0}}).by == way::create);
-  CHECK(plan({{7, 3, 0}, {}}).by == way::create);
-  CHECK(plan({{7, 2, 0}, {7, 2, 0}}).by == way::create);
-
-  const parent_offer newcomer{.can_grow = true};
-  const parent_offer stays{7, 2, 0, true};
-  CHECK(plan({stays, stays, newcomer}).by == way::grow);
-  CHECK(plan({stays, stays, {}}).by == way::create);
-  CHECK(plan({stays, newcomer, {7, 2, -1, true}}).by == way::create);
-  CHECK(plan({{7, 2, 1, true}, {7, 2, -1, true}, newcomer}).by == way::create);
-}
-
-TEST_CASE("a fixed-point sum has the same bits however the ranks divide its terms") {
-  constexpr std::int64_t terms = 11;
-  constexpr std::size_t sums = 5000;
-  constexpr std::size_t spoilt = 17;
-  const stint::fixed_point format{terms, 1000};
-  std::mt19937 random{1};
-  std::vector<std::vector<float>> samples(terms, std::vector<float>(sums));
-  for (auto& sample : samples) {
-    for (auto& each : sample) {
-      each =
-          std::ldexp(std::uniform_real_distribution<float>{-1, 1}(random), 9 - int(random() % 60));
-    }
-  }
-  samples[4][spoilt] = -2000;
-
-  const auto sum_of = [&](stint::flat_range share) {
-    std::vector<std::int64_t> total(sums);
-    for (auto sample = share.begin; sample < share.end; ++sample) {
-      for (std::size_t i = 0; i < sums; ++i)
-        total[i] += format.encode(samples[std::size_t(sample)][i]);
-    }
-    return total;
-  };
-  const auto alone = sum_of({0, terms});
-  for (std::size_t i = 0; i < sums; ++i) {
-    long double expected = 0;
-    for (const auto& sample : samples) expected += sample[i];
-    REQUIRE(format.overflowed(alone[i]) == (i == spoilt));
-    if (i == spoilt) continue;
-    REQUIRE(std::abs(format.decode(alone[i]) - expected) <= terms * format.resolution());
-  }
-  for (const std::string hosts : {"aa", "aba", "aabb"}) {
-    on_hosts(hosts, [&](stint::host& comm) {
-      stint::cpu::stream stream;
-      auto total = sum_of(stint::position{comm.rank(), comm.size()}.share_of(terms));
-      comm.all_reduce(total, stream);
-      comm.wait();
-      CHECK(total == alone);
-    });
-  }
-}
-
-TEST_CASE("a fixed-point sum overflows exactly if one of its terms does") {
-  using limits = std::numeric_limits<double>;
-  for (const std::int64_t terms :
-       {std::int64_t{1}, std::int64_t{2}, std::int64_t{12}, stint::fixed_point::most_terms}) {
-    CAPTURE(terms);
-    const stint::fixed_point format{terms, 3};
-    for (const double edge : {4.0, -4.0}) {
-      CHECK(format.decode(terms * format.encode(edge)) == static_cast<double>(terms) * edge);
-      for (const double bad :
-           {std::nextafter(edge, 2 * edge), edge * limits::infinity(), limits::quiet_NaN()}) {
-        CHECK(std::isnan(format.decode(format.encode(bad) + (terms - 1) * format.encode(edge))));
-        CHECK(format.overflowed(terms * format.encode(bad)));
-      }
-    }
-    CHECK(format.encode(-0.6 * format.resolution()) == -1);
-    CHECK(format.encode(0.4 * format.resolution()) == 0);
-  }
-  CHECK(stint::fixed_point{16, 1}.resolution() == 0x1p-53);
-  for (const std::int64_t terms : {std::int64_t{0}, stint::fixed_point::most_terms + 1}) {
-    CHECK_FAILS(stint::config_error, "terms", stint::fixed_point(terms, 1));
-  }
-  for (const double bound : {0.0, -1.0, limits::infinity(), limits::quiet_NaN()}) {
-    CHECK_FAILS(stint::config_error, "bound", stint::fixed_point(1, bound));
-  }
 }
 
 TEST_SUITE_END();

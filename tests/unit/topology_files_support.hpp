@@ -23,6 +23,13 @@ namespace test {
 
 using names = std::vector<std::string>;
 
+struct dice {
+  std::mt19937 engine;
+
+  int below(std::size_t end) { return static_cast<int>(engine() % end); }
+  std::size_t index(std::size_t end) { return engine() % end; }
+};
+
 inline std::string sample_path(const std::string& name) { return STINT_SAMPLES "/" + name; }
 
 inline std::string sample(const std::string& name) {

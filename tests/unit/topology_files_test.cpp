@@ -24,13 +24,6 @@ std::string as_utf16(const std::string& ascii, bool big_endian) {
   return wide;
 }
 
-struct dice {
-  std::mt19937 engine;
-
-  int below(std::size_t end) { return static_cast<int>(engine() % end); }
-  std::size_t index(std::size_t end) { return engine() % end; }
-};
-
 /// Hosts in racks, with a leaf for each rack, as each scheduler would write them.
 struct random_racks {
   std::map<std::string, location> expected;
@@ -93,40 +86,6 @@ struct random_host {
 }  // namespace
 
 TEST_SUITE_BEGIN("topology_files");
-
-TEST_CASE("a hostlist has several brackets, commas within them, widths and suffixes") {
-  CHECK(expand_hostlist("a,r[1-2]n[09-10,3]-ib b") ==
-        names{"a", "r1n09-ib", "r1n10-ib", "r1n3-ib", "r2n09-ib", "r2n10-ib", "r2n3-ib", "b"});
-  CHECK(expand_hostlist("n[9-10],,[7]") == names{"n9", "n10", "7"});
-  CHECK(expand_hostlist("").empty());
-  CHECK(compress_hostlist({"n10", "n9", "n007", "login", "n9"}) == "login,n[9-10,007]");
-  CHECK(compress_hostlist(expand_hostlist("r[01-08]-t[01-18]")) == "r[01-08]-t[01-18]");
-  CHECK_REFUSED("runs backwards", expand_hostlist("n[3-1]"));
-  CHECK_REFUSED("a [ without a ]", expand_hostlist("n[1-3"));
-  CHECK_REFUSED("a ] without a [", expand_hostlist("n1]"));
-  for (const char* list :
-       {"n[]", "n[1,]", "n[a-c]", "n[[1]]", "n[1-2-3]", "n[1234567890123456789]"}) {
-    CHECK_REFUSED("where a number", expand_hostlist(list));
-  }
-}
-
-TEST_CASE("a compressed hostlist expands to the same names") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
-    CAPTURE(seed);
-    dice roll{std::mt19937{seed}};
-    std::set<std::string> wanted;
-    for (int left = roll.below(60); left > 0; --left) {
-      std::string name;
-      for (int size = 1 + roll.below(seed % 10 == 0 ? 30 : 5); size > 0; --size) {
-        name += std::string_view{"00119n-"}.at(roll.index(7));
-      }
-      wanted.insert(name);
-    }
-    auto found = expand_hostlist(compress_hostlist({wanted.begin(), wanted.end()}));
-    std::ranges::sort(found);
-    CHECK(found == names{wanted.begin(), wanted.end()});
-  }
-}
 
 TEST_CASE("Slurm's three syntaxes give one graph") {
   const auto tree = parse(sample("tree.conf"));
@@ -251,18 +210,6 @@ TEST_CASE("Kubernetes gives a list of nodes, or one") {
   CHECK(sliced.hosts.at(0).gpus.size() == 8);
 }
 
-TEST_CASE("a model has racks of 18 hosts with 4 GPUs") {
-  const auto whole = read_files({"gb300-nvl72:10"});
-  CHECK(whole == gb300_nvl72(10));
-  CHECK(whole.hosts.size() == 180);
-  CHECK(whole.hosts[18].where == location{"gb300-r02", {"gb300-spine", "gb300-r02-rail[0-3]"}});
-  CHECK(whole.hosts[18].gpus.at(3).model == "NVIDIA GB300");
-  CHECK(read_files({"gb200-nvl72"}) == gb200_nvl72());
-  CHECK(read_files({"gb200-nvl72:2", "gb300-nvl72"}).hosts.size() == 54);
-  CHECK_REFUSED("from 1 to 13888 racks, not 0", read_files({"gb200-nvl72:0"}));
-  CHECK_REFUSED("'many' is not a number of racks", read_files({"gb200-nvl72:many"}));
-}
-
 TEST_CASE("the JSON form reads back as the same cluster") {
   for (const std::string name : all_samples) {
     CAPTURE(name);
@@ -270,15 +217,6 @@ TEST_CASE("the JSON form reads back as the same cluster") {
     CHECK(parse(as_json(whole)) == whole);
   }
   CHECK(parse(as_json(gb200_nvl72(2))) == gb200_nvl72(2));
-}
-
-TEST_CASE("the tree of a thousand racks fits on a screen, and shows the odd one") {
-  auto whole = gb200_nvl72(1000);
-  whole.hosts.erase(whole.hosts.begin() + 40);
-  const auto tree = as_tree(whole);
-  CHECK(std::ranges::count(tree, '\n') < 25);
-  CHECK(tree.c_str() == doctest::Contains{"998 more like it"});
-  CHECK(tree.c_str() == doctest::Contains{"17 hosts, gb200-r0003-t[01-04,06-18]"});
 }
 
 TEST_CASE("UTF-16 beyond ASCII reads as its UTF-8 does, and half a pair is refused") {
