@@ -36,7 +36,7 @@ build() {
   install_packages g++ cmake make ninja-build ccache git pkgconf $boost libssl-dev libfmt-dev \
     nlohmann-json3-dev libxxhash-dev libcli11-dev libopenblas-serial-dev doctest-dev \
     libcurl4-openssl-dev libhwloc-dev libibverbs-dev libpugixml-dev libyaml-cpp-dev \
-    python3-pytest python3-cryptography python3-yaml jq openssl iproute2 nftables
+    python3-pytest python3-cryptography python3-yaml jq openssl ca-certificates iproute2 nftables
   # It is configured each time, since MPI or PyTorch may have been installed meanwhile.
   local wheel=("$cache_dir"/peers/lib/*/site-packages/torch)
   cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING -DLIBTORCH_ROOT="${LIBTORCH_ROOT:-${wheel[0]}}" >/dev/null

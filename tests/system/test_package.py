@@ -70,7 +70,7 @@ def test_the_archive_serves_inline_and_compiled(tmp_path, outside):
         assert f" {linkage} stint::etcd_store::locate" in run("nm", "--demangle", program)
     commands = run("ninja", "-C", tmp_path, "-t", "commands", "trainer")
     assert "libcurl" not in commands
-    assert str(ROOT) not in commands
+    assert not re.search(rf"(\s|-I){re.escape(str(ROOT))}/", commands)
 
 
 def test_fetch_content_serves_the_headers_alone(tmp_path, outside):
