@@ -71,11 +71,9 @@ class checkpointer {
   std::optional<version> restore(state& whole, text_exchange exchange = {}) {
     auto& contents = detail::state_access::of(whole);
     saver_.await_copy();
-    const auto at = detail::load_newest(contents, {.run = run_,
-                                                   .device = copier_.get(),
-                                                   .exchange = std::move(exchange),
-                                                   .on_event = on_event_,
-                                                   .identity = fingerprint_});
+    detail::load_context context{run_, copier_.get(), std::move(exchange), on_event_};
+    context.identity = fingerprint_;
+    const auto at = detail::load_newest(contents, context);
     if (at) contents.recall_small_values();
     return at;
   }
