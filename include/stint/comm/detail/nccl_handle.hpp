@@ -7,7 +7,7 @@
 #include <utility>
 
 #include <stint/comm/detail/nccl_library.hpp>
-#include <stint/comm/detail/pending_calls.hpp>
+#include <stint/comm/detail/nccl_pending_calls.hpp>
 
 namespace stint::detail {
 
