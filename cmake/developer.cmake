@@ -2,6 +2,7 @@
 
 set(STINT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 option(STINT_WITH_CUDA "Build the GPU programs if CUDA and NCCL are installed" ON)
+option(STINT_UNITY "Compile the larger targets as one unit each: quicker from cold, slower to edit" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -33,6 +34,12 @@ if(STINT_SANITIZE)
   endif()
 endif()
 
+# For a target whose files spend their time instantiating the same templates.
+function(stint_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${STINT_UNITY} UNITY_BUILD_BATCH_SIZE 0
+                        UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()
+
 set(components etcd kubernetes s3 topology_files)
 stint_define_targets("" "${PROJECT_SOURCE_DIR}/src" "${components}" problem)
 if(problem)
@@ -42,6 +49,7 @@ list(TRANSFORM components PREPEND stint_)
 set_target_properties(stint_compiled ${components} PROPERTIES
                       CXX_STANDARD 20 CXX_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS ON
                       CXX_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}")
+stint_compile_as_one(stint_compiled)
 
 if(NOT CMAKE_CROSSCOMPILING)
   stint_define_targets("" "" mpi problem)

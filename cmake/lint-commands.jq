@@ -7,7 +7,7 @@ def is_readable: .file | test("cmake_pch|\\.cu$") | not;
 # The library's sources and one example read the headers as text, for the checks of the preprocessor.
 # A precompiled header serves only the code generation flags that it was made with.
 def takes_header:
-  (.file | ltrimstr($root) | test("^/(src/|examples/minimal/minimal.cpp)") | not)
+  (.file | ltrimstr($root) | test("^/(src/|examples/minimal/minimal.cpp)|/stint_compiled.dir/") | not)
   and (.command | contains(" -DSTINT_SEPARATE_COMPILATION") and (test(" -[fm]") | not));
 
 map(select(is_readable)

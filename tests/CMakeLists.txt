@@ -39,6 +39,7 @@ target_link_libraries(topology_file_tests PRIVATE test_main stint::topology_file
 target_compile_definitions(topology_file_tests PRIVATE
                            STINT_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/topology_files")
 add_unit_suites(topology_file_tests hostlist topology_files topology_merge topology_models)
+stint_compile_as_one(topology_file_tests)
 
 # system/test_s3.py runs the suites s3_server and s3_instance.
 add_executable(s3_tests)

@@ -11,8 +11,7 @@ add_executable(stint_tool main.cpp check.cpp checkpoint.cpp ctl.cpp node_actions
 target_link_libraries(stint_tool PRIVATE stint_command_line stint_known_stores stint::kubernetes
                       stint::topology_files)
 set_target_properties(stint_tool PROPERTIES OUTPUT_NAME stint)
-target_precompile_headers(stint_tool PRIVATE <CLI/CLI.hpp> <stint/core/detail/json.hpp>
-                          <stint/stint.hpp>)
+stint_compile_as_one(stint_tool)
 # Nothing here is worth optimising: the work is in the library.
 target_compile_options(stint_tool PRIVATE -O0)
 # The linker keeps the first copy of a template, which for the readers must be their optimised one.

@@ -24,7 +24,7 @@ namespace {
 
 using stint::check_result;
 
-struct arguments {
+struct check_arguments {
   std::string storage;
   std::string pairs;
   std::string run_dir;
@@ -38,7 +38,7 @@ stint::any_store open_writable(const std::string& location) {
   return stint::open_store(location, known_stores(), stint::store_check::writable);
 }
 
-check_result check_with_peers(const arguments& given, const stint::options& setup) {
+check_result check_with_peers(const check_arguments& given, const stint::options& setup) {
   if (given.pairs.empty()) return {"pairs", stint::check_status::skipped, "--pairs was not given"};
   const auto outer = stint::detail::outer_launcher::of(given.variables);
   const bool needs_address = outer.spans_hosts && !given.variables.text("STINT_ADDRESS");
@@ -52,7 +52,7 @@ check_result check_with_peers(const arguments& given, const stint::options& setu
 }
 
 /// As a process that asks to join that run would.
-void tell_run(const arguments& given, const stint::options& setup,
+void tell_run(const check_arguments& given, const stint::options& setup,
               const std::vector<check_result>& results) {
   const auto run = open_writable(given.run_dir);
   stint::event_log log{run};
@@ -73,7 +73,7 @@ void print(const std::vector<check_result>& results, bool as_json) {
   if (as_json) fmt::print("{}\n", stint::detail::to_line(rows));
 }
 
-bool is_fit(const arguments& given) {
+bool is_fit(const check_arguments& given) {
   auto setup = options_of_bystander(given.variables);
   if (setup.host.empty()) setup.host = stint::topology::discover(given.variables).name;
   setup.health.checks.depth = given.is_quick ? stint::check_depth::quick : stint::check_depth::full;
@@ -92,7 +92,7 @@ bool is_fit(const arguments& given) {
 
 void add_check_command(CLI::App& app, int& status) {
   auto* command = app.add_subcommand("check", "Try this host's hardware, and fail if it is sick");
-  const auto given = std::make_shared<arguments>();
+  const auto given = std::make_shared<check_arguments>();
   static constexpr std::array<forwarded_flag, 3> flags{{
       {"--kernel-log", "STINT_KERNEL_LOG", "FILE", "The kernel's messages [/dev/kmsg]"},
       {"--infiniband-sysfs", "STINT_INFINIBAND_SYSFS", "DIR", "[/sys/class/infiniband]"},

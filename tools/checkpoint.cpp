@@ -16,7 +16,7 @@ namespace {
 using stint::detail::json;
 using stint::detail::to_line;
 
-struct arguments {
+struct checkpoint_arguments {
   std::string path;
   std::string out;
   std::string label = "default";
@@ -26,7 +26,7 @@ struct arguments {
   stint::any_store open() const { return stint::store_wrappers{variables}(open_existing(path)); }
 };
 
-void list(const arguments& given) {
+void list(const checkpoint_arguments& given) {
   auto rows = json::array();
   const auto run = given.open();
   for (const auto& [at, path, key] : stint::list_checkpoints(run)) {
@@ -44,7 +44,7 @@ void list(const arguments& given) {
   }
 }
 
-int verify(const arguments& given) {
+int verify(const checkpoint_arguments& given) {
   const auto damage = stint::verify_checkpoint(given.open(), "");
   if (given.as_json) {
     fmt::print("{}\n", to_line({{"ok", damage.empty()}, {"damage", damage}}));
@@ -56,13 +56,13 @@ int verify(const arguments& given) {
   return damage.empty() ? stint::exit_status::success : stint::exit_status::failure;
 }
 
-void export_whole_tensors(const arguments& given) {
+void export_whole_tensors(const checkpoint_arguments& given) {
   const auto checkpoint = given.open();
   stint::export_checkpoint(checkpoint, "", stint::open_store(given.out, known_stores()));
   fmt::print("{}\n", given.as_json ? to_line({{"path", given.out}}) : "wrote " + given.out);
 }
 
-void set_pin(const arguments& given, bool is_pinned) {
+void set_pin(const checkpoint_arguments& given, bool is_pinned) {
   const auto [run, key] = open_checkpoint(given.path);
   if (is_pinned && !stint::pin_checkpoint(run, key, given.label)) {
     throw stint::config_error{given.path + " is no complete checkpoint, or is being deleted"};
@@ -75,7 +75,7 @@ void set_pin(const arguments& given, bool is_pinned) {
   fmt::print("{}\n", given.as_json ? to_line({{"pins", pins}}) : text);
 }
 
-void rewrap(const arguments& given) {
+void rewrap(const checkpoint_arguments& given) {
   const auto keys = stint::store_wrappers{given.variables}.rewrap(open_existing(given.path));
   fmt::print("{}\n", given.as_json ? to_line({{"keys", keys}})
                                    : fmt::format("{} data keys are under the present key", keys));
@@ -87,7 +87,7 @@ void add_checkpoint_commands(CLI::App& app, int& status) {
   auto* group =
       app.add_subcommand("checkpoint", "List, verify, export, pin and rewrap checkpoints");
   group->require_subcommand(1);
-  const auto given = std::make_shared<arguments>();
+  const auto given = std::make_shared<checkpoint_arguments>();
   const auto add = [&](const char* name, const char* help, const char* operand, const char* what) {
     auto* command = group->add_subcommand(name, help);
     command->add_option(operand, given->path, what)->required();

@@ -28,7 +28,7 @@ std::optional<std::int64_t> decimal(const std::string& text) {
                                                               : std::nullopt;
 }
 
-struct arguments {
+struct steering_arguments {
   std::string path;
   std::string action;
   std::string host;
@@ -63,7 +63,7 @@ struct arguments {
   }
 };
 
-void control(const arguments& given) {
+void control(const steering_arguments& given) {
   const bool takes_host = given.action == "evict" || given.action == "unquarantine";
   if (takes_host == given.host.empty()) {
     throw config_error{given.action + (takes_host ? " needs a HOST" : " takes no HOST")};
@@ -84,14 +84,14 @@ void control(const arguments& given) {
             stint::describe(ranks) + "saved in " + path);
 }
 
-void roll_back(const arguments& given) {
+void roll_back(const steering_arguments& given) {
   const auto step = decimal(given.step);
   if (!step) throw config_error{"--to is '" + given.step + "', which is no step"};
   given.control().roll_back(*step, given.skipped(), given.is_stopped);
   given.say({{"step", *step}}, fmt::format("the run goes on from step {}", *step));
 }
 
-void fork_run(const arguments& given) {
+void fork_run(const steering_arguments& given) {
   const stint::store_wrappers wrap{given.variables};
   const auto [run, key] = open_checkpoint(given.path);
   const auto made = stint::fork_checkpoint(
@@ -103,8 +103,9 @@ void fork_run(const arguments& given) {
 }  // namespace
 
 void add_steering_commands(CLI::App& app) {
-  const auto given = std::make_shared<arguments>();
-  const auto add = [&](const char* name, const char* help, void (*action)(const arguments&)) {
+  const auto given = std::make_shared<steering_arguments>();
+  const auto add = [&](const char* name, const char* help,
+                       void (*action)(const steering_arguments&)) {
     auto* command = app.add_subcommand(name, help);
     command->add_flag("--json", given->as_json, "Print one JSON value");
     command->callback([given, action] { action(*given); });

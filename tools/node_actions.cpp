@@ -14,7 +14,7 @@
 
 namespace {
 
-struct arguments {
+struct node_arguments {
   std::string node;
   std::string reason = "found sick";
   std::optional<int> most;
@@ -23,7 +23,7 @@ struct arguments {
 
 /// Takes a node out of its scheduler's use, unless too many are out that stint has taken.
 template <class Node>
-void withdraw(const arguments& given) {
+void withdraw(const node_arguments& given) {
   if (given.node.empty()) throw stint::config_error{"no node is named; see --help"};
   const Node node{given.node};
   const auto reason = stint::detail::printable(given.reason).substr(0, 200);
@@ -45,7 +45,7 @@ void withdraw(const arguments& given) {
 template <class Node>
 void add_command(CLI::App& app, const char* name, const char* help, const char* variable) {
   auto* command = app.add_subcommand(name, help);
-  const auto given = std::make_shared<arguments>();
+  const auto given = std::make_shared<node_arguments>();
   command->add_option("NODE", given->node, "Its name")->envname(variable);
   command->add_option("--reason", given->reason, "For its operators")->envname("STINT_SICK_REASON");
   command
