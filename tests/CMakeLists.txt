@@ -84,7 +84,7 @@ function(stint_add_script label script)
   add_test(NAME ${name} COMMAND "${STINT_PYTEST}" "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3000
                        ENVIRONMENT "STINT_BUILD_DIR=${PROJECT_BINARY_DIR};${ARGN}"
-                       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+                       SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in ")
 endfunction()
 
 file(GLOB scripts CONFIGURE_DEPENDS system/test_*.py)
