@@ -24,6 +24,9 @@ string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wpedantic -Wshadow -Wconversion -
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # In g++, -Wconversion leaves these out.
   string(APPEND CMAKE_CXX_FLAGS " -Wno-sign-conversion")
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Memory for time: g++ collects no garbage below 1 GiB.
+  string(APPEND CMAKE_CXX_FLAGS " --param=ggc-min-heapsize=1048576")
 endif()
 if(STINT_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1")

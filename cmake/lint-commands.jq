@@ -11,7 +11,7 @@ def takes_header:
   and (.command | contains(" -DSTINT_SEPARATE_COMPILATION") and (test(" -[fm]") | not));
 
 map(select(is_readable)
-    | .command |= gsub(" -Winvalid-pch -include [^ ]+| -O[0-3]"; "")
+    | .command |= gsub(" -Winvalid-pch -include [^ ]+| -O[0-3]| --param=[^ ]+"; "")
     | if takes_header then .command += " -include-pch " + $header else . end)
 # A file that is built for both backends is read once.
 | group_by(.file) | map(max_by(.command | contains("-DON_NCCL")))
