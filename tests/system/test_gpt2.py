@@ -28,12 +28,13 @@ transformers.GPT2LMHeadModel(config).bfloat16().save_pretrained(model, max_shard
 torch.randint(1000, (700,)).numpy().astype(numpy.uint16).tofile(out)
 """
 
+# In fp32 the reference would add a rounding error like ours, which varies with the processor.
 COMPARE = """
 import sys, numpy, torch, transformers
 model, tokens, *ours = sys.argv[1:]
 tokens = numpy.fromfile(tokens, numpy.uint16).astype(numpy.int64)
 window = torch.tensor(tokens[len(tokens) * 9 // 10 :][:64])
-theirs = transformers.GPT2LMHeadModel.from_pretrained(model, dtype=torch.float32).eval()
+theirs = transformers.GPT2LMHeadModel.from_pretrained(model, dtype=torch.float64).eval()
 expected = theirs(window[None]).logits.detach().numpy().ravel()
 assert expected.std() > 1
 print(max(abs(numpy.fromfile(each, numpy.float32) - expected).max() for each in ours))
