@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import launchers
+from stint_job import is_running
 from support import (
     BIN,
     TINY_GPT,
@@ -153,8 +155,71 @@ def test_an_evicted_host_loses_no_step_and_stays_out_until_it_is_released(tmp_pa
         assert "not in quarantine" in refusal("ctl", tmp_path, "unquarantine", "a")
         stint_json("ctl", tmp_path, "unquarantine", "b/1")
         assert hosts(job.wait_for_training(4)) == {"a", "b/1"}
+        # Before the launchers are killed: the second may repeat steps once the first has gone.
+        assert stint_json("report", tmp_path)["repeated_steps"] == 0
     assert [name for name, _ in commands(job)] == ["evict", "evict", "stop", "unquarantine"]
-    assert stint_json("report", tmp_path)["repeated_steps"] == 0
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    kill(pid, how=signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        kill(pid, how=signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def missing_the_answer(job, rank, *order):
+    """The command hands its order in while `rank` holds the commit up, and is frozen within the
+    block. After it, the dictionary has what the command printed."""
+    command = [BIN / "stint", *map(str, order), "--json", "--timeout", "60"]
+    answer = {}
+    with contextlib.ExitStack() as stack:
+        with frozen(rank["pid"]):
+            sender = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            # It sleeps between two questions, so it has handed the order in.
+            job.wait_for(lambda: "nanosleep" in Path(f"/proc/{sender.pid}/wchan").read_text())
+            kill(sender.pid, how=signal.SIGSTOP)
+        try:
+            yield answer
+        finally:
+            kill(sender.pid, how=signal.SIGCONT)
+        answer.update(json.load(sender.stdout))
+    assert sender.returncode == 0
+
+
+def coordinator_last(generation):
+    return sorted(generation["members"], key=lambda m: m["pid"] == generation["coordinator_pid"])
+
+
+@pytest.mark.parametrize("successor", ["survives", "is restarted", "is frozen"])
+def test_an_eviction_is_done_once_if_its_answer_leaves_with_the_coordinator(tmp_path, successor):
+    options = "-n 2 --heartbeat-timeout 60"
+    if successor == "is restarted":
+        options += " --restart-processes"
+    with launchers.hosts(tmp_path, 2, options, ENDLESS, {"STINT_JOIN_TIMEOUT": 3}) as jobs:
+        stays, leaves = coordinator_last(jobs["host0"].wait_for_training(2))
+        job = jobs[stays["host"]]
+        with missing_the_answer(job, stays, "ctl", tmp_path, "evict", leaves["host"]) as answer:
+            job.wait_for_training(1)
+            if successor == "is frozen":
+                kill(stays["pid"], how=signal.SIGSTOP)
+    assert commands(job) == [("evict", answer["step"])]
+
+
+def test_a_rollback_is_done_once_if_its_sender_then_finds_no_process(tmp_path):
+    with Job(tmp_path, "-n 2 --heartbeat-timeout 60 --restart-processes", ENDLESS) as job:
+        first = job.wait_for_training(2)
+        step = stint_json("ctl", tmp_path, "save")["step"]
+        with (
+            frozen(job.launcher.pid),
+            missing_the_answer(job, coordinator_last(first)[0], "rollback", tmp_path, "--to", step),
+        ):
+            job.wait_for(lambda: not any(map(is_running, pids(first))))
+        job.wait_for_training(2, after=first["generation"])
+        assert job.events("restore")[-1]["step"] == step
+    assert commands(job) == [("save", step), ("rollback", step)]
 
 
 def test_a_live_rollback_replays_to_the_bytes_of_an_undisturbed_run(tmp_path):

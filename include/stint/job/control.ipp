@@ -27,31 +27,46 @@ inline order new_order(order_kind kind) {
   return {kind, random_bits(), user + "@" + host_name()};
 }
 
-/// The step at which it was done. Nothing if the job is not running, or ends first.
-inline std::optional<std::int64_t> see_through(remote_job& job, order wish) {
+/// The step at which it was done. Nothing if the bearer goes, or after a second: a change of
+/// coordinator can leave that process without a rank.
+inline std::optional<std::int64_t> press(remote_job& job, const process& bearer, order wish,
+                                         instant deadline) try {
   using stage = order_status::stage;
-  const auto deadline = job.deadline();
-  order_status status;
-  while (const auto bearer = job.find_coordinator()) try {
-      // A change of coordinator can leave this process without a rank, so it is looked up again.
-      for (const auto again = deadline_after(seconds{1}); clock::now() < again;) {
-        wish.patience = std::min(seconds{deadline - clock::now()}, order_patience).count();
-        status = unpack<order_status>(job.ask(*bearer, wish, seconds{10}));
-        if (status.now == stage::done) return status.step;
-        if (status.now == stage::refused) throw config_error{status.cause};
-        if (status.now == stage::failed) {
-          throw error{fmt::format("the save of step {} failed; {}", status.step, status.cause)};
-        }
-        if (wish.patience <= 0) {
-          throw error{status.now == stage::waiting
-                          ? "the job came to no commit in time, and the order lapses; try `dump`"
-                          : fmt::format("step {} is still being written", status.step)};
-        }
-        std::this_thread::sleep_for(order_poll);
-      }
-    } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to its successor.
+  for (const auto again = deadline_after(seconds{1}); clock::now() < again;) {
+    wish.patience = std::min(seconds{deadline - clock::now()}, order_patience).count();
+    const auto status = unpack<order_status>(job.ask(bearer, wish, seconds{10}));
+    if (status.now == stage::done) return status.step;
+    if (status.now == stage::refused) throw config_error{status.cause};
+    if (status.now == stage::failed) {
+      throw error{fmt::format("the save of step {} failed; {}", status.step, status.cause)};
     }
+    if (wish.patience <= 0) {
+      throw error{status.now == stage::waiting
+                      ? "the job came to no commit in time, and the order lapses; try `dump`"
+                      : fmt::format("step {} is still being written", status.step)};
+    }
+    std::this_thread::sleep_for(order_poll);
+  }
   return std::nullopt;
+} catch (const regroup&) {
+  return std::nullopt;
+}
+
+/// The step at which it was done. Nothing if the job is not running, or ends first.
+inline std::optional<std::int64_t> see_through(remote_job& job, const order& wish) {
+  const auto deadline = job.deadline();
+  const auto receipt = [&] { return job.book().step_when_done(wish.id); };
+  try {
+    while (const auto bearer = job.find_coordinator()) {
+      // The last bearer may have done it and gone while its successor was looked up.
+      if (receipt()) break;
+      if (const auto step = press(job, *bearer, wish, deadline)) return step;
+      if (receipt()) break;
+    }
+  } catch (const config_error&) {
+    if (!receipt()) throw;
+  }
+  return receipt();
 }
 
 inline std::int64_t require_done(remote_job& job, const order& wish) {

@@ -23,6 +23,13 @@ class assembly {
                            tally::of(place_.rank(), std::move(answer)));
   }
 
+  /// Collective. The generation ends in order after this round.
+  void end_generation() const {
+    auto mine = tally::of(place_.rank(), "");
+    mine.ends_generation = true;
+    control_->round(place_.generation, round_kind::exchange, mine);
+  }
+
   /// In rank order. The first call is collective.
   const std::vector<process>& members() {
     if (members_.empty()) {

@@ -58,9 +58,7 @@ class departures {
     const bool has_replicas = job_->setup.snapshots && hosts.size() == 1;
     if (!does_any_stay || (with.is_anything_split && !has_replicas)) with.save_durably();
     job_->events->flush();
-    auto last = tally::of(members_.place().rank(), "");
-    last.ends_generation = true;
-    job_->control.round(members_.place().generation, round_kind::exchange, last);
+    members_.end_generation();
     if (!leaves) return;
     const auto cause = mine == told ? mine : job_->health->desk().cause();
     job_->fate->leave(members_.place().generation,

@@ -113,6 +113,15 @@ class order_book {
 
   void stop(const std::string& launch) const { add(stop_of(launch)); }
 
+  void note_done(std::uint64_t order_id, std::int64_t step) const {
+    store_.create(receipt_of(order_id), bytes_of(std::to_string(step)));
+  }
+
+  std::optional<std::int64_t> step_when_done(std::uint64_t order_id) const {
+    const auto step = read_text(store_, receipt_of(order_id));
+    return step ? std::optional<std::int64_t>{std::stoll(*step)} : std::nullopt;
+  }
+
   void release(const std::string& host) const {
     store_.remove(key_below(folder, quarantine_of(host)));
   }
@@ -138,6 +147,9 @@ class order_book {
 
   static std::string restarts_of(const std::string& node) {
     return escaped("restart-" + node + "@");
+  }
+  static std::string receipt_of(std::uint64_t order_id) {
+    return key_below(folder, fmt::format("done-{:016x}", order_id));
   }
   static std::string preemption_of(std::int64_t generation) {
     return fmt::format("preempted-{}", generation);

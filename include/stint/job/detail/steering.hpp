@@ -205,6 +205,12 @@ class steering {
   } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): the members know it anyway.
   }
 
+  /// For a sender that asks only after this process has gone. The program's own orders have none.
+  void leave_receipt(const order& wish, std::int64_t step) const try {
+    if (wish.id != 0) job_->book.note_done(wish.id, step);
+  } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): the order is done anyway.
+  }
+
   void settle(const char* name, const order& wish, order_status status) const {
     if (!is_bearer_) return;
     auto news = command_event(name, wish, generation(), status.step);
@@ -232,10 +238,11 @@ class steering {
       }
     }
     settle(name, wish, {refusal.empty() ? stage::done : stage::refused, step, refusal});
+    if (is_bearer_ && refusal.empty()) leave_receipt(wish, step);
     job_->desk.await_hearing(wish.id);
-    auto mine = tally::of(members_.place().rank(), refusal);
-    mine.ends_generation = is_bearer_ && refusal.empty();
-    return job_->control.round(generation(), round_kind::exchange, mine).distinct().back();
+    refusal = members_.agree(refusal).distinct().back();
+    if (refusal.empty()) members_.end_generation();
+    return refusal;
   }
 
   void evict(const order& wish, std::int64_t step) {
