@@ -50,7 +50,7 @@ logged() {{ for _ in $(seq 240); do grep -sh $1 /run/events/* && break; sleep 0.
 logged '"step":5,'
 ip link set d1 down
 show event logged rdma_event
-kill -KILL $!
+kill -KILL $! || true # A job whose port is down leaves by itself, and may have gone by now.
 ip link set d1 up
 await {ODD_NAME} ACTIVE
 ip link set d0 down
