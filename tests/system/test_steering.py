@@ -169,24 +169,35 @@ def frozen(pid):
         kill(pid, how=signal.SIGCONT)
 
 
+def handing_in(job, *order):
+    """The command, once the job has its order. The caller must hold the commit up."""
+    command = [BIN / "stint", *map(str, order), "--json", "--timeout", "60"]
+    sender = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    # It sleeps between two questions.
+    job.wait_for(lambda: "nanosleep" in Path(f"/proc/{sender.pid}/wchan").read_text())
+    return sender
+
+
+def sleeps(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("\nvoluntary_ctxt_switches:")[2].split()[0])
+
+
 @contextlib.contextmanager
 def missing_the_answer(job, rank, *order):
     """The command hands its order in while `rank` holds the commit up, and is frozen within the
-    block. After it, the dictionary has what the command printed."""
-    command = [BIN / "stint", *map(str, order), "--json", "--timeout", "60"]
+    block. After it, the dictionary has its status, its errors and what it printed."""
     answer = {}
     with contextlib.ExitStack() as stack:
         with frozen(rank["pid"]):
-            sender = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
-            # It sleeps between two questions, so it has handed the order in.
-            job.wait_for(lambda: "nanosleep" in Path(f"/proc/{sender.pid}/wchan").read_text())
+            sender = stack.enter_context(handing_in(job, *order))
             kill(sender.pid, how=signal.SIGSTOP)
         try:
             yield answer
         finally:
             kill(sender.pid, how=signal.SIGCONT)
-        answer.update(json.load(sender.stdout))
-    assert sender.returncode == 0
+        printed, errors = sender.communicate()
+    answer.update(json.loads(printed or "{}"), status=sender.returncode, errors=errors)
 
 
 def coordinator_last(generation):
@@ -205,6 +216,7 @@ def test_an_eviction_is_done_once_if_its_answer_leaves_with_the_coordinator(tmp_
             job.wait_for_training(1)
             if successor == "is frozen":
                 kill(stays["pid"], how=signal.SIGSTOP)
+    assert answer["status"] == 0, answer["errors"]
     assert commands(job) == [("evict", answer["step"])]
 
 
@@ -212,14 +224,47 @@ def test_a_rollback_is_done_once_if_its_sender_then_finds_no_process(tmp_path):
     with Job(tmp_path, "-n 2 --heartbeat-timeout 60 --restart-processes", ENDLESS) as job:
         first = job.wait_for_training(2)
         step = stint_json("ctl", tmp_path, "save")["step"]
+        order = "rollback", tmp_path, "--to", step
         with (
             frozen(job.launcher.pid),
-            missing_the_answer(job, coordinator_last(first)[0], "rollback", tmp_path, "--to", step),
+            missing_the_answer(job, coordinator_last(first)[0], *order) as answer,
         ):
             job.wait_for(lambda: not any(map(is_running, pids(first))))
         job.wait_for_training(2, after=first["generation"])
         assert job.events("restore")[-1]["step"] == step
     assert commands(job) == [("save", step), ("rollback", step)]
+    assert answer["status"] == 0, answer["errors"]
+
+
+@pytest.mark.parametrize("order", ["save", "stop"])
+def test_an_order_outlasts_the_restart_of_all_processes(tmp_path, order):
+    with Job(tmp_path, "-n 2 --heartbeat-timeout 60 --restart-processes", ENDLESS) as job:
+        first = job.wait_for_training(2)
+        with contextlib.ExitStack() as stack:
+            with frozen(job.launcher.pid):
+                kill(coordinator_last(first)[0]["pid"], how=signal.SIGSTOP)
+                sender = stack.enter_context(handing_in(job, "ctl", tmp_path, order))
+                kill(sender.pid, how=signal.SIGSTOP)
+                kill(*pids(first))
+                job.wait_for(lambda: not any(map(is_running, pids(first))))
+                before = sleeps(sender.pid)
+                kill(sender.pid, how=signal.SIGCONT)
+                # Finding that nobody is left takes it fewer sleeps than that.
+                job.wait_for(lambda: sender.poll() is not None or sleeps(sender.pid) > before + 20)
+            answer = sender.stdout.read()
+        assert sender.returncode == 0
+    assert commands(job) == [(order, json.loads(answer)["step"])]
+
+
+def test_an_order_to_a_job_that_dies_for_good_says_so(tmp_path):
+    with Job(tmp_path, "-n 2 --heartbeat-timeout 4", ENDLESS) as job:
+        first = job.wait_for_training(2)
+        kill(job.launcher.pid, coordinator_last(first)[0]["pid"], how=signal.SIGSTOP)
+        with handing_in(job, "ctl", tmp_path, "stop") as sender:
+            kill(*pids(first))
+            complaint = sender.stderr.read()
+        kill(job.launcher.pid, how=signal.SIGCONT)
+    assert (sender.returncode, "were not replaced" in complaint) == (1, True)
 
 
 def test_a_live_rollback_replays_to_the_bytes_of_an_undisturbed_run(tmp_path):

@@ -53,8 +53,8 @@ inline std::optional<std::int64_t> press(remote_job& job, const process& bearer,
 }
 
 /// The step at which it was done. Nothing if the job is not running, or ends first.
-inline std::optional<std::int64_t> see_through(remote_job& job, const order& wish) {
-  const auto deadline = job.deadline();
+inline std::optional<std::int64_t> see_through(remote_job& job, const order& wish,
+                                               instant deadline) {
   const auto receipt = [&] { return job.book().step_when_done(wish.id); };
   try {
     while (const auto bearer = job.find_coordinator()) {
@@ -69,8 +69,16 @@ inline std::optional<std::int64_t> see_through(remote_job& job, const order& wis
   return receipt();
 }
 
+/// The same, but it goes on with new processes if a launcher replaces them all.
+inline std::optional<std::int64_t> see_through_restarts(remote_job& job, const order& wish,
+                                                        instant deadline) {
+  auto step = see_through(job, wish, deadline);
+  while (!step && job.await_restart(deadline)) step = see_through(job, wish, deadline);
+  return step;
+}
+
 inline std::int64_t require_done(remote_job& job, const order& wish) {
-  if (const auto step = see_through(job, wish)) return *step;
+  if (const auto step = see_through_restarts(job, wish, job.deadline())) return *step;
   throw job.not_running();
 }
 
@@ -104,19 +112,19 @@ job_control::run_status job_control::status() {
 }
 
 std::int64_t job_control::save() {
+  job_->require_running();
   return require_done(*job_, new_order(detail::order_kind::save));
 }
 
 std::int64_t job_control::stop() {
-  if (!job_->find_coordinator()) throw job_->not_running();
+  job_->require_running();
   const auto deadline = job_->deadline();
   // A job can finish between two questions.
-  const auto step = see_through(*job_, new_order(detail::order_kind::stop));
+  const auto step = see_through_restarts(*job_, new_order(detail::order_kind::stop), deadline);
   auto last_alive = detail::clock::now();
   for (auto now = job_->look(); !now.finished; now = job_->look()) {
     if (!detail::remote_job::has_ended(now)) last_alive = detail::clock::now();
-    if (detail::elapsed_since(last_alive) >
-        seconds{now.newest ? now.newest->heartbeat_timeout : 0}) {
+    if (!step || detail::elapsed_since(last_alive) > detail::remote_job::restart_limit(now)) {
       throw error{"the job's processes died before it had finished, and were not replaced"};
     }
     if (detail::clock::now() > deadline) throw error{"the job is stopping, but has yet to finish"};
@@ -126,7 +134,7 @@ std::int64_t job_control::stop() {
 }
 
 std::int64_t job_control::evict(const std::string& host) {
-  if (!job_->find_coordinator()) throw job_->not_running();
+  job_->require_running();
   detail::require_host(job_->members(), host);
   auto wish = new_order(detail::order_kind::evict);
   wish.host = host;
@@ -157,7 +165,7 @@ void job_control::roll_back(std::int64_t step, flat_range skip, bool is_surely_s
   auto wish = new_order(detail::order_kind::roll_back);
   wish.step = step;
   wish.skip = skip;
-  for (auto newest = job_->newest_generation(); !see_through(*job_, wish);) {
+  for (auto newest = job_->newest_generation(); !see_through(*job_, wish, job_->deadline());) {
     const auto store = job_->checkpoints();
     auto past = detail::history::of(store);
     const auto through = std::max(newest, next_generation(store) - 1);
@@ -186,7 +194,7 @@ job_control::saved_dump job_control::dump() {
     }
     ranks[rank].rank = static_cast<int>(rank);
   });
-  if (!has_answer && !job_->find_coordinator()) throw job_->not_running();
+  if (!has_answer) job_->require_running();
 
   const auto occasion = fmt::format("{:.0f}", 1000 * unix_time());
   const dump_folder folder{job_->run(), sealed.generation, occasion};

@@ -82,6 +82,25 @@ class remote_job {
     return std::nullopt;
   }
 
+  void require_running() {
+    if (!find_coordinator()) throw not_running();
+  }
+
+  /// How long a job whose processes are gone is given to get new ones.
+  static seconds restart_limit(const survey& now) {
+    return seconds{now.newest ? now.newest->heartbeat_timeout : 0};
+  }
+
+  /// False if the job has finished, or has no coordinator again in time.
+  bool await_restart(instant deadline) {
+    deadline = std::min(deadline, deadline_after(restart_limit(look())));
+    while (!find_coordinator()) {
+      if (look().finished || clock::now() > deadline) return false;
+      std::this_thread::sleep_for(seconds{0.1});
+    }
+    return true;
+  }
+
   /// By its records alone.
   bool shows_life() const {
     const auto first = look();
