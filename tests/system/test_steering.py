@@ -1,6 +1,7 @@
 """An operator's orders to a live or a stopped run: save, stop, evict, roll back and fork."""
 
 import contextlib
+import fcntl
 import json
 import signal
 import subprocess
@@ -127,6 +128,20 @@ def test_an_order_that_timed_out_is_not_carried_out_later(tmp_path):
         kill(other, how=signal.SIGCONT)
         job.wait_for_training(2, step=job.events("step")[-1]["step"] + 20)
     assert commands(job) == []
+
+
+def test_an_order_that_times_out_once_it_is_begun_is_not_said_to_lapse(tmp_path):
+    """A lease on the manifest holds up whoever opens it, as a stalled store would."""
+    with Job(tmp_path, "-n 2 --heartbeat-timeout 60", ENDLESS) as job:
+        job.wait_for_training(2)
+        step = stint_json("ctl", tmp_path, "save")["step"]
+        with (checkpoints(tmp_path)[0][1] / "manifest.json").open() as manifest:
+            fcntl.fcntl(manifest, fcntl.F_SETSIG, signal.SIGURG)  # Which is ignored.
+            fcntl.fcntl(manifest, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            done = stint("rollback", tmp_path, "--to", step, "--timeout", 2)
+        assert (done.returncode, "may still carry it out" in done.stderr) == (1, True), done.stderr
+        job.wait_for_training(2, after=1)
+    assert commands(job) == [("save", step), ("rollback", step)]
 
 
 def test_an_evicted_host_loses_no_step_and_stays_out_until_it_is_released(tmp_path):

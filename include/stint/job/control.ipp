@@ -27,6 +27,16 @@ inline order new_order(order_kind kind) {
   return {kind, random_bits(), user + "@" + host_name()};
 }
 
+inline error timed_out(const order_status& status) {
+  if (status.now == order_status::stage::waiting) {
+    return error{"the job came to no commit in time, and the order lapses; try `dump`"};
+  }
+  if (status.now == order_status::stage::proposed) {
+    return error{"the job has taken the order up, and may still carry it out; see `stint status`"};
+  }
+  return error{fmt::format("step {} is still being written", status.step)};
+}
+
 /// The step at which it was done. Nothing if the bearer goes, or after a second: a change of
 /// coordinator can leave that process without a rank.
 inline std::optional<std::int64_t> press(remote_job& job, const process& bearer, order wish,
@@ -40,11 +50,7 @@ inline std::optional<std::int64_t> press(remote_job& job, const process& bearer,
     if (status.now == stage::failed) {
       throw error{fmt::format("the save of step {} failed; {}", status.step, status.cause)};
     }
-    if (wish.patience <= 0) {
-      throw error{status.now == stage::waiting
-                      ? "the job came to no commit in time, and the order lapses; try `dump`"
-                      : fmt::format("step {} is still being written", status.step)};
-    }
+    if (wish.patience <= 0) throw timed_out(status);
     std::this_thread::sleep_for(order_poll);
   }
   return std::nullopt;

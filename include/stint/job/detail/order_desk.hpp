@@ -28,7 +28,8 @@ struct order {
 };
 
 struct order_status {
-  enum class stage : std::uint8_t { waiting, under_way, done, refused, failed };
+  /// Only one that is `waiting` can lapse. `proposed` lasts from its vote until it is reported on.
+  enum class stage : std::uint8_t { waiting, proposed, under_way, done, refused, failed };
 
   stage now = stage::waiting;
   std::int64_t step = 0;
@@ -83,10 +84,14 @@ class order_desk {
     return find(id) != nullptr;
   }
 
-  std::optional<order> next() {
+  /// For the next vote. One that the last vote has passed over waits again.
+  std::optional<order> propose() {
     const std::scoped_lock lock{mutex_};
-    for (const auto& each : entries_) {
-      if (each.status.now == stage::waiting && clock::now() < each.lapses) return each.wish;
+    put_back(stage::proposed);
+    for (auto& each : entries_) {
+      if (each.status.now != stage::waiting || clock::now() >= each.lapses) continue;
+      each.status.now = stage::proposed;
+      return each.wish;
     }
     return std::nullopt;
   }
@@ -100,9 +105,8 @@ class order_desk {
   /// What a generation's end has cut short is done again.
   void reopen() {
     const std::scoped_lock lock{mutex_};
-    for (auto& each : entries_) {
-      if (each.status.now == stage::under_way) each.status = {};
-    }
+    put_back(stage::proposed);
+    put_back(stage::under_way);
   }
 
  private:
@@ -118,6 +122,12 @@ class order_desk {
   entry* find(std::uint64_t id) {
     const auto found = std::ranges::find(entries_, id, [](auto& each) { return each.wish.id; });
     return found != entries_.end() ? &*found : nullptr;
+  }
+
+  void put_back(stage from) {
+    for (auto& each : entries_) {
+      if (each.status.now == from) each.status = {};
+    }
   }
 
   std::mutex mutex_;

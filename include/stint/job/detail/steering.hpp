@@ -84,7 +84,7 @@ class steering {
 
   /// For this rank's vote.
   std::string proposal() const {
-    const auto wish = job_->desk.next();
+    const auto wish = job_->desk.propose();
     return wish ? pack(*wish) : std::string{};
   }
 
