@@ -235,7 +235,8 @@ def test_an_eviction_is_done_once_if_its_answer_leaves_with_the_coordinator(tmp_
     assert commands(job) == [("evict", answer["step"])]
 
 
-def test_a_rollback_is_done_once_if_its_sender_then_finds_no_process(tmp_path):
+@pytest.mark.parametrize("damage", [None, "", "7x"])
+def test_a_rollback_is_done_once_if_its_sender_then_finds_no_process(tmp_path, damage):
     with Job(tmp_path, "-n 2 --heartbeat-timeout 60 --restart-processes", ENDLESS) as job:
         first = job.wait_for_training(2)
         step = stint_json("ctl", tmp_path, "save")["step"]
@@ -245,10 +246,16 @@ def test_a_rollback_is_done_once_if_its_sender_then_finds_no_process(tmp_path):
             missing_the_answer(job, coordinator_last(first)[0], *order) as answer,
         ):
             job.wait_for(lambda: not any(map(is_running, pids(first))))
+            (receipt,) = tmp_path.glob("orders/done-*")
+            if damage is not None:
+                receipt.write_text(damage)
         job.wait_for_training(2, after=first["generation"])
         assert job.events("restore")[-1]["step"] == step
     assert commands(job) == [("save", step), ("rollback", step)]
-    assert answer["status"] == 0, answer["errors"]
+    if damage is None:
+        assert answer["status"] == 0, answer["errors"]
+    else:
+        assert f"was carried out, but its receipt, {receipt}, is damaged" in answer["errors"]
 
 
 @pytest.mark.parametrize("order", ["save", "stop"])

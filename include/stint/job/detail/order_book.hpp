@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -118,8 +119,13 @@ class order_book {
   }
 
   std::optional<std::int64_t> step_when_done(std::uint64_t order_id) const {
-    const auto step = read_text(store_, receipt_of(order_id));
-    return step ? std::optional<std::int64_t>{std::stoll(*step)} : std::nullopt;
+    const auto text = read_text(store_, receipt_of(order_id));
+    if (!text) return std::nullopt;
+    std::int64_t step = 0;
+    std::from_chars(text->data(), text->data() + text->size(), step);
+    if (std::to_string(step) == *text) return step;
+    throw damage_error{fmt::format("the order was carried out, but its receipt, {}, is damaged",
+                                   store_.locate(receipt_of(order_id)))};
   }
 
   void release(const std::string& host) const {
