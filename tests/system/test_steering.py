@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import re
 import signal
 import subprocess
 import tempfile
@@ -79,6 +80,16 @@ def test_save_and_stop_act_at_one_step_and_the_run_resumes_there(tmp_path):
     assert (len(job.events("generation")), job.events("finish")[0]["status"]) == (1, "stopped")
     resumed = run_to_end(tmp_path, "-n 2", paced(stopped + 3, "--sharded"))
     assert resumed.events("restore")[-1]["step"] == stopped
+
+
+def test_the_status_gives_a_step_only_for_orders_that_have_one(tmp_path):
+    with Job(tmp_path, "-n 2", ENDLESS) as job:
+        job.wait_for_training(2)
+        saved = stint_json("ctl", tmp_path, "save")["step"]
+        stint_json("ctl", tmp_path, "dump")
+        status = stint("status", tmp_path).stdout
+    assert re.search(rf"save, ordered by .*: step {saved}$", status, re.MULTILINE)
+    assert re.search(r"dump, ordered by [^:]*$", status, re.MULTILINE)
 
 
 def test_a_save_that_fails_says_so(tmp_path):

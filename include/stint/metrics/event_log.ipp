@@ -49,9 +49,11 @@ inline std::optional<std::string> notice_of_steering(const event& news) {
   if (news.name == "command") {
     const auto refusal = news.text("refused");
     const auto host = news.text("host");
-    return fmt::format("{}{}, ordered by {}: {}", news.text("name"), host.empty() ? "" : " " + host,
-                       news.text("by"),
-                       refusal.empty() ? fmt::format("step {}", step) : "refused, as " + refusal);
+    auto notice = fmt::format("{}{}, ordered by {}", news.text("name"),
+                              host.empty() ? "" : " " + host, news.text("by"));
+    if (!refusal.empty()) return notice + ": refused, as " + refusal;
+    if (news.fields.contains("step")) notice += fmt::format(": step {}", step);
+    return notice;
   }
   if (news.name == "preemption" || news.name == "departure") {
     return fmt::format("{} after step {}: {}", news.name, step, news.text("cause"));
