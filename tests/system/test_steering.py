@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import launchers
+import stint_job
 from stint_job import is_running
 from support import (
     BIN,
@@ -30,6 +31,7 @@ from support import (
 )
 
 ENDLESS = paced(10**8, "--sharded")
+NEVER_COMMITS = "paced_job --steps 2 --step-ms 1000000 --state-mib 6"
 EXACT = f"{TINY_GPT} --exact --zero --sample 0 --validate-every 0 --checkpoint-every"
 TRAINER = f"{EXACT} 20 --steps 1000000"
 KEEP_ALL = "--keep-checkpoints 10000"
@@ -195,9 +197,9 @@ def frozen(pid):
         kill(pid, how=signal.SIGCONT)
 
 
-def handing_in(job, *order):
+def handing_in(job, *order, timeout=60):
     """The command, once the job has its order. The caller must hold the commit up."""
-    command = [BIN / "stint", *map(str, order), "--json", "--timeout", "60"]
+    command = [BIN / "stint", *map(str, order), "--json", "--timeout", str(timeout)]
     sender = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     # It sleeps between two questions.
     job.wait_for(lambda: "nanosleep" in Path(f"/proc/{sender.pid}/wchan").read_text())
@@ -289,15 +291,28 @@ def test_an_order_outlasts_the_restart_of_all_processes(tmp_path, order):
     assert commands(job) == [(order, json.loads(answer)["step"])]
 
 
-def test_an_order_to_a_job_that_dies_for_good_says_so(tmp_path):
-    with Job(tmp_path, "-n 2 --heartbeat-timeout 4", ENDLESS) as job:
-        first = job.wait_for_training(2)
-        kill(job.launcher.pid, coordinator_last(first)[0]["pid"], how=signal.SIGSTOP)
-        with handing_in(job, "ctl", tmp_path, "stop") as sender:
-            kill(*pids(first))
-            complaint = sender.stderr.read()
-        kill(job.launcher.pid, how=signal.SIGCONT)
-    assert (sender.returncode, "were not replaced" in complaint) == (1, True)
+def test_an_order_reaches_replacements_that_cannot_prove_the_old_processes_dead(tmp_path):
+    elsewhere = ["unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
+    options = "-n 1 --heartbeat-timeout 4"
+    with stint_job.Job(tmp_path, options, NEVER_COMMITS, wrapper=elsewhere) as job:
+        job.wait_for(lambda: job.events("generation"))
+        sender = handing_in(job, "ctl", tmp_path, "stop")
+    with sender, Job(tmp_path, options, paced(10**8)) as job:
+        printed, errors = sender.communicate()
+        assert sender.returncode == 0, errors
+        assert job.wait() == 0
+    assert commands(job) == [("stop", json.loads(printed)["step"])]
+
+
+@pytest.mark.parametrize(
+    ("heartbeat", "timeout", "complaint"), [(1, 60, "were not replaced"), (60, 3, "may yet be")]
+)
+def test_an_order_to_a_job_that_dies_for_good_says_so(tmp_path, heartbeat, timeout, complaint):
+    with Job(tmp_path, f"-n 1 --heartbeat-timeout {heartbeat}", NEVER_COMMITS) as job:
+        job.wait_for(lambda: job.events("generation"))
+        sender = handing_in(job, "ctl", tmp_path, "stop", timeout=timeout)
+    _, errors = sender.communicate()
+    assert (sender.returncode, complaint in errors) == (1, True), errors
 
 
 def test_a_live_rollback_replays_to_the_bytes_of_an_undisturbed_run(tmp_path):

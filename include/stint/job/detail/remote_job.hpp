@@ -86,16 +86,20 @@ class remote_job {
     if (!find_coordinator()) throw not_running();
   }
 
-  /// How long a job whose processes are gone is given to get new ones.
+  /// How long a job whose processes are gone is given to get new ones. Those that cannot prove the
+  /// old ones dead claim only after three heartbeat timeouts.
   static seconds restart_limit(const survey& now) {
-    return seconds{now.newest ? now.newest->heartbeat_timeout : 0};
+    return seconds{now.newest ? 4 * now.newest->heartbeat_timeout : 0};
   }
 
-  /// False if the job has finished, or has no coordinator again in time.
+  /// False if the job has finished, or has no coordinator again within `restart_limit`.
   bool await_restart(instant deadline) {
-    deadline = std::min(deadline, deadline_after(restart_limit(look())));
+    const auto limit = deadline_after(restart_limit(look()));
     while (!find_coordinator()) {
-      if (look().finished || clock::now() > deadline) return false;
+      if (look().finished || clock::now() > limit) return false;
+      if (clock::now() > deadline) {
+        throw error{"the job's processes are gone, and may yet be replaced; the order lapses"};
+      }
       std::this_thread::sleep_for(seconds{0.1});
     }
     return true;
