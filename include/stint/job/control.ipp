@@ -29,7 +29,7 @@ inline order new_order(order_kind kind) {
 
 inline error timed_out(const order_status& status) {
   if (status.now == order_status::stage::waiting) {
-    return error{"the job came to no commit in time, and the order lapses; try `dump`"};
+    return error{"no commit took the order up in time, and it lapses; try `dump`"};
   }
   if (status.now == order_status::stage::proposed) {
     return error{"the job has taken the order up, and may still carry it out; see `stint status`"};

@@ -29,7 +29,7 @@ struct order {
 
 struct order_status {
   /// Only one that is `waiting` can lapse. `proposed` lasts from its vote until it is reported on.
-  enum class stage : std::uint8_t { waiting, proposed, under_way, done, refused, failed };
+  enum class stage : std::uint8_t { waiting, under_way, done, refused, failed, proposed };
 
   stage now = stage::waiting;
   std::int64_t step = 0;

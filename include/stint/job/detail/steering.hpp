@@ -95,7 +95,10 @@ class steering {
     auto wish = unpack<order>(agreed.order);
     is_bearer_ = agreed.bearer == members_.place().rank();
     if (wish.kind != order_kind::save) return wish;
-    if (agreed.writer_is_busy) return std::nullopt;
+    if (agreed.writer_is_busy) {
+      job_->desk.report(wish.id, {stage::waiting});
+      return std::nullopt;
+    }
     agreed.save = true;
     saving_ = {wish.id, step};
     settle("save", wish, {stage::under_way, step});
