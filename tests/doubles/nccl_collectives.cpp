@@ -1,108 +1,16 @@
-// NCCL's collectives, and the faults that they can suffer.
+// What NCCL's collectives, sends and receives compute.
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include <stint/core/half.hpp>
 
-#include "communicator.hpp"
-#include "memory.hpp"
+#include "nccl_launch.hpp"
 #include "script.hpp"
 
 using namespace doubles;
 
 namespace {
-
-struct device_bytes {
-  const void* start = nullptr;
-  std::size_t size = 0;
-  int peer = 0;
-
-  std::span<std::byte> contents() const { return contents_of(start, size, "an NCCL call"); }
-};
-
-/// What one call or group puts on a stream.
-struct kernel {
-  ncclComm_t comm = nullptr;
-  cudaStream_t stream = nullptr;
-  std::string label{};
-  std::vector<device_bytes> inputs{};
-  std::vector<device_bytes> outputs{};
-  /// Makes a collective's output from all ranks' inputs. Empty for sends and receives.
-  std::function<void(std::span<std::byte> all, std::span<std::byte> out)> combine{};
-
-  void run() const {
-    const auto fault = next_fault();
-    if (fault == "sticky") sticky_error() = cudaErrorIllegalAddress;
-    if (fault == "hung_abort") hang_aborts();
-    if (fault == "hung_abort" || fault == "remote_error") comm->network_error = ncclRemoteError;
-    const auto result = fault.empty() && !comm->revoked ? communicate() : outcome::stopped;
-    if (result == outcome::done) return;
-
-    // Over NVLink a lost peer is silence, over a network an error. Either way the kernel spins. But
-    // a peer's aborted kernel can also run to its end, and then so does this one.
-    const auto loss = result == outcome::peer_lost ? setting("PEER_LOSS", "silence") : "";
-    if (loss == "error") comm->network_error = ncclRemoteError;
-    if (loss == "garbage") note("garbage");
-    while (loss != "garbage" && !comm->is_stopped()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds{1});
-    }
-    for (const auto& each : outputs) std::ranges::fill(each.contents(), std::byte{0x3c});
-  }
-
-  outcome communicate() const {
-    const auto stopped = [this] { return comm->is_stopped(); };
-    if (!combine) return comm->links->transfer(label, messages(inputs), messages(outputs), stopped);
-    std::vector<std::byte> all;
-    const auto result = comm->links->gather(label, inputs[0].contents(), all, stopped);
-    if (result == outcome::done) combine(all, outputs[0].contents());
-    return result;
-  }
-
-  static std::vector<message> messages(const std::vector<device_bytes>& parts) {
-    std::vector<message> all;
-    all.reserve(parts.size());
-    for (const auto& each : parts) all.push_back({each.peer, each.contents()});
-    return all;
-  }
-
-  /// A communicator's kernels run in the order of their calls, whatever their streams.
-  void put_on_stream() const {
-    if (is_capturing(stream)) {
-      enqueue(stream, "NCCL", [*this, reference = comm->graph_reference] { run(); });
-      return;
-    }
-    comm->last_kernel = enqueue(stream, "NCCL", [*this, previous = comm->last_kernel] {
-      if (previous.valid()) previous.wait();
-      run();
-    });
-  }
-};
-
-ncclResult_t launch(const kernel& work) {
-  auto* comm = work.comm;
-  const auto* call = work.label.c_str();
-  const visit inside{comm, call};
-  require(!comm->finalized, call, "the communicator has been finalized");
-  auto& stream = stream_at(work.stream, call);
-  require(work.stream == nullptr || stream.device == comm->device, call,
-          "the stream is of another GPU");
-  for (const auto& each : work.inputs) each.contents();
-  for (const auto& each : work.outputs) each.contents();
-  if (sticky_error() != cudaSuccess) return ncclUnhandledCudaError;
-  if (comm->revoked) return ncclInvalidUsage;
-  if (comm->state() != ncclSuccess) return comm->state();
-  if (comm->blocking) return work.put_on_stream(), ncclSuccess;
-
-  stream.reserved_by_nccl = true;
-  comm->polls_to_go = number("LAUNCH_POLLS", 2);
-  comm->put_off = [work, &stream](bool goes_ahead) {
-    stream.reserved_by_nccl = false;
-    if (goes_ahead) work.put_on_stream();
-    work.comm->call_state = ncclSuccess;
-  };
-  return comm->call_state = ncclInProgress;
-}
 
 template <class Action>
 auto with_type(ncclDataType_t type, Action action) {
@@ -163,13 +71,9 @@ auto copy_from(std::size_t offset) {
   };
 }
 
-thread_local int group_depth = 0;
-thread_local kernel group;
-
 /// The buffers may overlap only in the way that NCCL calls in place.
 ncclResult_t collective(kernel work, std::size_t slice_offset) {
   const auto* call = work.label.c_str();
-  require(group_depth == 0, call, "the doubles group only sends and receives");
   const auto [slice, whole] = std::minmax(work.inputs[0], work.outputs[0],
                                           [](auto& a, auto& b) { return a.size < b.size; });
   const auto* inner = static_cast<const std::byte*>(slice.start);
@@ -177,7 +81,7 @@ ncclResult_t collective(kernel work, std::size_t slice_offset) {
   require(
       inner + slice.size <= outer || outer + whole.size <= inner || inner == outer + slice_offset,
       call, "the buffers overlap");
-  return launch(work);
+  return submit(std::move(work));
 }
 
 std::string label_of(const char* call, ncclDataType_t type, int detail) {
@@ -187,14 +91,9 @@ std::string label_of(const char* call, ncclDataType_t type, int detail) {
 ncclResult_t point_to_point(std::vector<device_bytes> kernel::* side, device_bytes part,
                             ncclComm_t comm, cudaStream_t stream) {
   require(part.peer >= 0 && part.peer < comm->size, "ncclSend", "there is no such peer");
-  require(group.comm == nullptr || (group.comm == comm && group.stream == stream), "ncclGroupEnd",
-          "the doubles' groups have one communicator and one stream");
-  ncclGroupStart();
-  group.comm = comm;
-  group.stream = stream;
-  group.label = "ncclSend or ncclRecv";
-  (group.*side).push_back(part);
-  return ncclGroupEnd();
+  kernel work{comm, stream, "ncclSend or ncclRecv"};
+  (work.*side).push_back(part);
+  return submit(std::move(work));
 }
 
 std::size_t ranks_of(ncclComm_t comm) { return static_cast<std::size_t>(comm->size); }
@@ -264,17 +163,6 @@ ncclResult_t ncclSend(const void* in, std::size_t count, ncclDataType_t type, in
 ncclResult_t ncclRecv(void* out, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
   return point_to_point(&kernel::outputs, {out, bytes_in(count, type), peer}, comm, stream);
-}
-
-ncclResult_t ncclGroupStart() {
-  ++group_depth;
-  return ncclSuccess;
-}
-
-ncclResult_t ncclGroupEnd() {
-  require(group_depth > 0, __func__, "no group was started");
-  if (--group_depth > 0 || group.comm == nullptr) return ncclSuccess;
-  return launch(std::exchange(group, {}));
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

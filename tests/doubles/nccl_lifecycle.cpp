@@ -10,6 +10,8 @@
 
 #include "communicator.hpp"
 #include "memory.hpp"
+#include "nccl_launch.hpp"
+#include "nccl_parameters.hpp"
 #include "script.hpp"
 
 namespace doubles {
@@ -17,10 +19,8 @@ namespace {
 
 std::atomic<bool> aborts_hang = false;
 
-int version() { return number("NCCL_VERSION", NCCL_VERSION(2, 30, 7)); }
-
 void require_version(int since, const char* call) {
-  require(version() >= since, call, "this version of NCCL does not have it");
+  require(nccl_version() >= since, call, "this version of NCCL does not have it");
 }
 
 ncclComm_t new_comm(std::string name, int rank, int size, const ncclConfig_t* config) {
@@ -32,7 +32,7 @@ ncclComm_t new_comm(std::string name, int rank, int size, const ncclConfig_t* co
   made.name = std::move(name);
   made.rank = rank;
   made.size = size;
-  made.blocking = config == nullptr || config->blocking != 0;
+  made.blocking = parameter("COMM_BLOCKING", config == nullptr ? 1 : config->blocking) != 0;
   return &made;
 }
 
@@ -43,12 +43,8 @@ void join_job(ncclComm& comm) {
 /// Runs `job` in the background if the communicator does not block.
 ncclResult_t run_job(ncclComm& comm, const std::function<ncclResult_t()>& job) {
   if (comm.blocking) return job();
-  join_job(comm);
   comm.call_state = ncclInProgress;
-  comm.job = stint::detail::start_thread("nccl-job", [&comm, job] {
-    current_device() = comm.device;
-    comm.call_state = job();
-  });
+  start_job(comm, [&comm, job] { comm.call_state = job(); });
   return ncclInProgress;
 }
 
@@ -62,17 +58,46 @@ ncclResult_t result_of(outcome result) {
   return result == outcome::shared_gpu ? ncclInvalidUsage : ncclRemoteError;
 }
 
+/// Ranks that differ in these take different steps while they connect, and wait for each other.
+outcome compare_parameters(ncclComm& comm, const links::stop_check& stopped) {
+  std::array mine{parameter("MNNVL_ENABLE", 2) != 0, parameter("NVLS_ENABLE", 2) != 0,
+                  parameter("RUNTIME_CONNECT", 1) != 0};
+  std::vector<std::byte> all;
+  const auto result =
+      comm.bootstrap->gather("parameters", std::as_writable_bytes(std::span{mine}), all, stopped);
+  if (result != outcome::done || std::equal(all.begin() + sizeof mine, all.end(), all.begin())) {
+    return result;
+  }
+  while (!stopped()) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  return outcome::stopped;
+}
+
 ncclResult_t connect(ncclComm& comm, const ncclComm& owner) {
+  if (!join_fabric()) return ncclUnhandledCudaError;
   const char* host = std::getenv("NCCL_HOSTID");  // NOLINT(concurrency-mt-unsafe)
   const auto gpu = std::to_string(comm.device) + " on " + (host != nullptr ? host : "");
-  return result_of(comm.links->connect(comm.name, comm.rank, comm.size, gpu,
-                                       [&] { return owner.is_stopped(); }));
+  const auto stopped = [&] { return owner.is_stopped(); };
+  auto result = comm.links->connect(comm.name, comm.rank, comm.size, gpu, stopped);
+  if (result == outcome::done) {
+    result = comm.bootstrap->connect(comm.name + "/bootstrap", comm.rank, comm.size, gpu, stopped);
+  }
+  if (result == outcome::done) result = compare_parameters(comm, stopped);
+  if (result != outcome::done) return result_of(result);
+  spend("CREATE_MS", stopped);
+  comm.has_connected_collectives = parameter("RUNTIME_CONNECT", 1) == 0;
+  if (comm.has_connected_collectives && comm.size > 1) spend("CONNECT_MS", stopped);
+  return ncclSuccess;
+}
+
+void disconnect(ncclComm& comm) {
+  comm.links.reset();
+  comm.bootstrap.reset();
 }
 
 /// The caller learns of a child only once it is ready.
 ncclResult_t connect_child(ncclComm_t child, const ncclComm& parent, ncclComm_t* made) {
   const auto status = connect(*child, parent);
-  status == ncclSuccess ? std::atomic_ref{*made}.store(child) : child->links.reset();
+  status == ncclSuccess ? std::atomic_ref{*made}.store(child) : disconnect(*child);
   return status;
 }
 
@@ -86,7 +111,7 @@ void stop_kernels(ncclComm& comm) {
   while (aborts_hang) std::this_thread::sleep_for(std::chrono::hours{1});
   comm.stopping = true;
   join_job(comm);
-  if (comm.put_off) std::exchange(comm.put_off, nullptr)(false);
+  if (comm.launch) std::exchange(comm.launch, nullptr)->cancel();
 }
 
 /// Like NCCL, it waits until no graph refers to the communicator, and then for the whole device.
@@ -95,8 +120,10 @@ ncclResult_t reclaim(ncclComm& comm, const char* call) {
   while (comm.graph_reference.use_count() > 1) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
+  spend("ABORT_MS");
+  // NCCL restores the calling thread's device, which makes a context there.
   synchronize_device(call);
-  comm.links.reset();
+  disconnect(comm);
   return ncclSuccess;
 }
 
@@ -113,6 +140,14 @@ visit::visit(ncclComm_t comm, const char* call, bool needs_ready) : comm_{comm} 
 
 void hang_aborts() { aborts_hang = true; }
 
+void start_job(ncclComm& comm, const std::function<void()>& job) {
+  join_job(comm);
+  comm.job = stint::detail::start_thread("nccl-job", [&comm, job] {
+    choose_device(comm.device);
+    job();
+  });
+}
+
 }  // namespace doubles
 
 using namespace doubles;
@@ -121,12 +156,13 @@ using namespace doubles;
 extern "C" {
 
 ncclResult_t ncclGetVersion(int* code) {
-  *code = version();
+  *code = nccl_version();
   return ncclSuccess;
 }
 
 const char* ncclGetErrorString(ncclResult_t status) {
   if (status == ncclRemoteError) return "remote error";
+  if (status == ncclUnhandledCudaError) return "unhandled cuda error";
   return status == ncclInvalidUsage ? "invalid usage" : "some error";
 }
 
@@ -158,6 +194,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made
   const visit inside{comm, __func__};
   require_idle(*comm, __func__);
   require(color >= 0, __func__, "the color is negative");
+  note("split");
   *made = nullptr;
   const auto name =
       comm->name + "/" + std::to_string(++comm->children) + "c" + std::to_string(color);
@@ -205,8 +242,7 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
 ncclResult_t ncclCommGrow(ncclComm_t parent, int size, const ncclUniqueId* id, int rank,
                           ncclComm_t* made, ncclConfig_t* config) {
   require_version(NCCL_VERSION(2, 29, 2), __func__);
-  require(parent != nullptr ? rank == -1 && size > parent->size && !parent->revoked &&
-                                  parent->state() == ncclSuccess
+  require(parent != nullptr ? rank == -1 && size > parent->size && parent->state() == ncclSuccess
                             : id != nullptr,
           __func__, "members pass a healthy parent and rank -1, and newcomers the id");
   ncclUniqueId known{};
@@ -224,26 +260,9 @@ ncclResult_t ncclCommGrow(ncclComm_t parent, int size, const ncclUniqueId* id, i
   }));
 }
 
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
-  require_version(NCCL_VERSION(2, 28, 7), __func__);
-  const visit inside{comm, __func__, false};
-  require(flags == 0 && !comm->revoked && !comm->finalized, __func__,
-          "it has flags, or comes after a revoke or a finalize");
-  note("revoke");
-  stop_kernels(*comm);
-  comm->revoked = true;
-  return run_job(*comm, [comm] {
-    if (comm->last_kernel.valid()) comm->last_kernel.wait();
-    comm->links.emplace();
-    comm->stopping = false;
-    return ncclSuccess;
-  });
-}
-
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   const visit inside{comm, __func__};
-  require(!comm->revoked && !std::exchange(comm->finalized, true), __func__,
-          "it comes after a revoke or a finalize");
+  require(!std::exchange(comm->finalized, true), __func__, "it comes after a finalize");
   return run_job(*comm, [last = comm->last_kernel] {
     if (last.valid()) last.wait();
     return ncclSuccess;
@@ -258,13 +277,15 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const visit inside{comm, __func__, false};
+  require(nccl_version() < NCCL_VERSION(2, 28, 3) || nccl_version() > NCCL_VERSION(2, 28, 8),
+          __func__, "this version of NCCL crashes");
   stop_kernels(*comm);
   return reclaim(*comm, __func__);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const visit inside{comm, __func__, false};
-  if (comm->put_off && --comm->polls_to_go == 0) std::exchange(comm->put_off, nullptr)(true);
+  if (comm->launch && comm->launch->poll()) comm->launch.reset();
   *state = comm->state();
   return ncclSuccess;
 }
@@ -309,6 +330,15 @@ ncclResult_t ncclCommDeregister(const ncclComm_t comm, void* key) {
   require_idle(*comm, __func__);
   contents_of(key, 1, __func__);
   note("deregister");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* start, std::size_t bytes,
+                                    ncclWindow_t* made, int /*flags*/) {
+  const visit inside{comm, __func__};
+  contents_of(start, bytes, __func__);
+  if (parameter("WIN_ENABLE", 1) != 0) comm->windows.insert(start);
+  *made = nullptr;
   return ncclSuccess;
 }
 }

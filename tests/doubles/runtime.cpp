@@ -32,6 +32,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (const int status = number("DRIVER_ERROR", 0)) return static_cast<cudaError_t>(status);
   *count = gpus();
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -39,7 +40,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 cudaError_t cudaSetDevice(int ordinal) {
   static const int count = gpus();
   if (ordinal < 0 || ordinal >= count) return cudaErrorInvalidDevice;
-  current_device() = ordinal;
+  choose_device(ordinal);
   return cudaSuccess;
 }
 
@@ -55,6 +56,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*ordinal*/)
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* address) {
+  use_context(__func__);
   found->type = is_on_device(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
   return sticky_error();
 }
@@ -63,6 +65,7 @@ cudaError_t cudaGetLastError() { return sticky_error(); }
 
 const char* cudaGetErrorString(cudaError_t status) {
   if (status == cudaErrorMemoryAllocation) return "out of memory";
+  if (status == contained_error) return "invalid access of peer GPU memory over NVLink";
   return status == cudaErrorIllegalAddress ? "illegal memory access" : "some error";
 }
 

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #include <stint/core/detail/posix.hpp>
 
@@ -18,6 +20,13 @@ std::string setting(const std::string& name, const std::string& otherwise) {
 
 int number(const std::string& name, int otherwise) {
   return std::stoi(setting(name, std::to_string(otherwise)));
+}
+
+void spend(const std::string& name, const std::function<bool()>& stopped) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds{number(name, 0)};
+  while (std::chrono::steady_clock::now() < end && !(stopped && stopped())) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
 }
 
 void note(const std::string& line) {

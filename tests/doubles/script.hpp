@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 // What a test tells the doubles and hears from them. `docs/gpu.md` lists the variables.
@@ -8,6 +9,9 @@ namespace doubles {
 /// The variable `DOUBLES_<name>`.
 std::string setting(const std::string& name, const std::string& otherwise = {});
 int number(const std::string& name, int otherwise);
+
+/// Takes the milliseconds that the variable `DOUBLES_<name>` gives, unless `stopped` comes first.
+void spend(const std::string& name, const std::function<bool()>& stopped = {});
 
 /// Appends a line to the file `DOUBLES_LOG`, if there is one.
 void note(const std::string& line);

@@ -57,16 +57,6 @@ cudaError_t query(const ticket& point) {
 
 }  // namespace
 
-int& current_device() {
-  thread_local int ordinal = 0;
-  return ordinal;
-}
-
-std::atomic<cudaError_t>& sticky_error() {
-  static std::atomic<cudaError_t> status = cudaSuccess;
-  return status;
-}
-
 CUstream_st& stream_at(cudaStream_t handle, const char* call) {
   const std::scoped_lock lock{driver().mutex};
   if (handle == nullptr) return driver().streams.front();
@@ -76,7 +66,7 @@ CUstream_st& stream_at(cudaStream_t handle, const char* call) {
   return *handle;
 }
 
-ticket enqueue(cudaStream_t stream, const char* call, work task) {
+ticket enqueue(cudaStream_t stream, const char* call, stream_task task) {
   const std::scoped_lock lock{driver().mutex};
   auto& on = stream_at(stream, call);
   require(!on.reserved_by_nccl, call, "an NCCL call on this stream is still in progress");
@@ -107,6 +97,7 @@ bool is_ready(const ticket& point) {
 }
 
 void require_safe_from_captures(const char* call) {
+  use_context(call);
   if (thread_mode == cudaStreamCaptureModeRelaxed) return;
   const std::scoped_lock lock{driver().mutex};
   for (const auto& each : driver().captures) {
@@ -137,6 +128,7 @@ using namespace doubles;
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* made, unsigned /*flags*/) {
+  use_context(__func__);
   const std::scoped_lock lock{driver().mutex};
   *made = &driver().streams.emplace_back();
   (*made)->device = current_device();
@@ -144,6 +136,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* made, unsigned /*flags*/) {
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  use_context(__func__);
   const std::scoped_lock lock{driver().mutex};
   auto& doomed = stream_at(stream, __func__);
   doomed.destroyed = true;
@@ -151,7 +144,12 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return sticky_error();
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return await(tail_of(stream, __func__)); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  static const std::chrono::microseconds latency{number("LAUNCH_US", 0)};
+  const auto status = await(tail_of(stream, __func__));
+  std::this_thread::sleep_for(latency);
+  return status;
+}
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return query(tail_of(stream, __func__)); }
 
@@ -172,6 +170,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* made, unsigned flags) {
+  use_context(__func__);
   const std::scoped_lock lock{driver().mutex};
   *made = &driver().events.emplace_back(CUevent_st{current_device()});
   if ((flags & cudaEventDisableTiming) == 0) {
@@ -181,6 +180,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* made, unsigned flags) {
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  use_context(__func__);
   const std::scoped_lock lock{driver().mutex};
   event_at(event, __func__) = {.destroyed = true};
   return sticky_error();
@@ -216,6 +216,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t begin, cudaEve
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  use_context(__func__);
   std::swap(*mode, thread_mode);
   return cudaSuccess;
 }

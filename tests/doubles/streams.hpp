@@ -12,9 +12,11 @@
 
 #include <stint/core/detail/worker.hpp>
 
+#include "device.hpp"
+
 namespace doubles {
 
-using work = std::function<void()>;
+using stream_task = std::function<void()>;
 /// Ready once a stream has got past some point. An empty one counts as ready.
 using ticket = std::shared_future<void>;
 /// How many of each stream's nodes in a capture come before some point.
@@ -24,7 +26,7 @@ struct capture {
   cudaStream_t origin;
   cudaStreamCaptureMode mode;
   std::thread::id thread = std::this_thread::get_id();
-  std::vector<work> nodes{};
+  std::vector<stream_task> nodes{};
   std::map<cudaStream_t, capture_point> streams{};
 };
 
@@ -49,24 +51,18 @@ struct CUevent_st {
 };
 
 struct CUgraph_st {
-  std::vector<doubles::work> nodes;
+  std::vector<doubles::stream_task> nodes;
 };
 
 struct CUgraphExec_st : CUgraph_st {};
 
 namespace doubles {
 
-/// The calling thread's.
-int& current_device();
-
-/// Once it is set, streams skip their work and every call returns it.
-std::atomic<cudaError_t>& sticky_error();
-
 /// The stream behind a handle, which may be the default one's.
 CUstream_st& stream_at(cudaStream_t handle, const char* call);
 
 /// Runs `task` later on the stream's thread, or adds it to the graph that is being captured.
-ticket enqueue(cudaStream_t stream, const char* call, work task);
+ticket enqueue(cudaStream_t stream, const char* call, stream_task task);
 
 bool is_capturing(cudaStream_t stream);
 bool is_ready(const ticket& point);

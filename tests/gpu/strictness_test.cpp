@@ -93,10 +93,16 @@ TEST_CASE("mistakes with a communicator are caught") {
   });
 }
 
+TEST_CASE("a thread that forgets to choose its GPU is caught") {
+  check_forbidden("makes a context on GPU 0", [](bench& b) {
+    std::thread{[&] { cudaEventQuery(b.point.native_handle()); }}.join();
+  });
+}
+
 TEST_CASE("mistakes in a capture are caught") {
   check_forbidden("unsafe while a graph", [](bench& b) {
-    const test::graph captured(
-        b.stream, [&] { std::thread{[&] { cudaEventQuery(b.point.native_handle()); }}.join(); });
+    const auto query = [&] { b.gpu.make_current(), cudaEventQuery(b.point.native_handle()); };
+    const test::graph captured(b.stream, [&] { std::thread{query}.join(); });
   });
   check_forbidden("last recorded in a capture", [](bench& b) {
     const test::graph captured(b.stream, [&] { b.point.record(b.stream); });
@@ -108,6 +114,30 @@ TEST_CASE("mistakes in a capture are caught") {
       b.other.wait(b.point);
       b.gpu.copy(b.data.data(), b.data.data() + 1, sizeof(int), b.other);
     });
+  });
+}
+
+TEST_CASE("replays after an abort overrun the proxy, and never end") {
+  test::on_processes(1, [](test::rank_process& self) {
+    self.setup.abort_timeout = stint::seconds{0.5};
+    test::gpu_number number{self.gpu()};
+    stint::nccl comm{self.setup, self.gpu()};
+    std::optional<test::graph> sum;
+    const auto hook = comm.on_release([&] { sum.reset(); });
+    sum.emplace(number.stream, [&] { number.start_sum(comm); });
+    comm.abort();
+    const auto replay = [&] {
+      sum->replay();
+      const auto end = stint::detail::deadline_after(stint::seconds{0.5});
+      while (stint::detail::clock::now() < end) {
+        if (cudaStreamQuery(number.stream.native_handle()) == cudaSuccess) return true;
+      }
+      return false;
+    };
+    while (replay()) {
+    }
+    CHECK_FAILS(stint::fatal_error, "did not return", comm.wait());
+    test::exit_process();
   });
 }
 
