@@ -63,8 +63,8 @@ class cuda {
   std::shared_ptr<std::byte> allocate(std::size_t bytes) const {
     void* memory = nullptr;
     call_unrelated("cudaMalloc", [&] { return cudaMalloc(&memory, bytes); });
-    return {static_cast<std::byte*>(memory), [](std::byte* owned) {
-              const detail::outside_capture unrelated;
+    return {static_cast<std::byte*>(memory), [ordinal = ordinal_](std::byte* owned) {
+              const detail::outside_capture unrelated{ordinal};
               cudaFree(owned);
             }};
   }
@@ -84,8 +84,8 @@ class cuda {
     call_unrelated("cudaHostRegister", [&] {
       return cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterPortable);
     });
-    return registration{[pages] {
-      const detail::outside_capture unrelated;
+    return registration{[pages, ordinal = ordinal_] {
+      const detail::outside_capture unrelated{ordinal};
       cudaHostUnregister(pages.data());
     }};
   }
@@ -133,9 +133,20 @@ class cuda {
   /// For calls that would otherwise ruin a graph capture on another stream.
   template <class Call>
   void call_unrelated(const char* name, Call action) const {
-    const detail::outside_capture unrelated;
+    const detail::outside_capture unrelated{ordinal_};
     call(name, action);
   }
+
+  /// Destroys a stream or an event, from any thread.
+  template <auto Destroy>
+  struct deleter {
+    int ordinal = 0;
+
+    void operator()(auto* handle) const noexcept {
+      cudaSetDevice(ordinal);
+      Destroy(handle);
+    }
+  };
 
   int ordinal_;
   digest_kernel digests_;
@@ -147,7 +158,7 @@ class cuda::stream {
   explicit stream(const cuda& gpu) : gpu_{gpu} {
     gpu.call("cudaStreamCreateWithFlags",
              [&] { return cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking); });
-    owned_.reset(handle_);
+    owned_ = {handle_, {gpu.ordinal()}};
   }
 
   /// Borrows a framework's stream.
@@ -169,13 +180,9 @@ class cuda::stream {
   }
 
  private:
-  struct destroy {
-    void operator()(cudaStream_t handle) const noexcept { cudaStreamDestroy(handle); }
-  };
-
   cuda gpu_;
   cudaStream_t handle_ = nullptr;
-  std::unique_ptr<std::remove_pointer_t<cudaStream_t>, destroy> owned_;
+  std::unique_ptr<std::remove_pointer_t<cudaStream_t>, deleter<cudaStreamDestroy>> owned_;
 };
 
 /// A thread that waits for one sleeps.
@@ -210,15 +217,11 @@ class cuda::event {
   event(const cuda& gpu, unsigned flags) : gpu_{gpu} {
     cudaEvent_t handle = nullptr;
     gpu.call("cudaEventCreateWithFlags", [&] { return cudaEventCreateWithFlags(&handle, flags); });
-    handle_.reset(handle);
+    handle_ = {handle, {gpu.ordinal()}};
   }
 
-  struct destroy {
-    void operator()(cudaEvent_t handle) const noexcept { cudaEventDestroy(handle); }
-  };
-
   cuda gpu_;
-  std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, destroy> handle_;
+  std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, deleter<cudaEventDestroy>> handle_;
 };
 
 /// The time at which a stream gets to a point.

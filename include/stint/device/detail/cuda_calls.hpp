@@ -33,10 +33,15 @@ inline void check_cuda(cudaError_t status, const char* call) {
 }
 
 /// While any thread captures a graph in CUDA's default mode, a query, a wait or an allocation by
-/// another ruins the capture, unless that thread has declared itself unrelated.
+/// another ruins the capture, unless that thread has declared itself unrelated. The GPU is chosen
+/// first: a new thread would otherwise make a context on GPU 0, and take 500 MiB of its memory.
 class outside_capture {
  public:
-  outside_capture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  explicit outside_capture(int ordinal) {
+    cudaSetDevice(ordinal);
+    cudaThreadExchangeStreamCaptureMode(&mode_);
+  }
+
   outside_capture(const outside_capture&) = delete;
   outside_capture& operator=(const outside_capture&) = delete;
   ~outside_capture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
