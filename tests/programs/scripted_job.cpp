@@ -20,6 +20,7 @@
 //   EXPERTS              lay a second mesh over the ranks, and divide a third matrix over this axis
 //   EVEN                 allow only even numbers of ranks
 //   GROW_AT              add a small value to the state in this update
+//   DRIFT_AT             the last rank of generation 1 gets a matrix wrong in this update
 //   CANNOT_UNWIND        end with status 2 if `regroup` is ever thrown
 #include <array>
 #include <cstdio>
@@ -119,6 +120,7 @@ class scripted_job {
         matrices_[0].set(updates_ + 1);
         if (cue("THROW_AT") && gen.number() == 1) throw stint::regroup{"the update broke off"};
         set(updates_ + 1);
+        if (gen.number() == 1 && cue("DRIFT_AT")) matrices_[0].set(-1);
         if (setting("GROW_AT") == updates_) state_.add_small("late", late_);
       };
       gen.commit(stream_, update, {.skip = cue("SKIP_AT")});

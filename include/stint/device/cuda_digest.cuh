@@ -42,8 +42,8 @@ inline void add_terms(const digest_terms& terms, std::uint64_t* sum, cuda::strea
 
 namespace stint {
 
-/// The same GPU, for a job that is to compare its replicas. It can be passed to code that no CUDA
-/// compiler has seen.
+/// The same GPU, on which a job compares its replicas without copying them to the host. It can be
+/// passed to code that no CUDA compiler has seen.
 inline cuda with_digests(const cuda& gpu) { return cuda{gpu.ordinal(), detail::add_terms}; }
 
 }  // namespace stint

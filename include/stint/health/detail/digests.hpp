@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/detail/hash.hpp>
@@ -13,8 +15,28 @@
 
 namespace stint::detail {
 
-/// Nothing if the device cannot compute it. The blocks must stand still until it returns.
-inline std::optional<std::uint64_t> digest_of(const std::vector<block>& blocks, copier& device) {
+/// For a device that has no digest kernel: hashes one chunk on the host while the next is copied.
+inline std::uint64_t digest_through_host(const std::vector<block>& blocks, copier& device) {
+  constexpr std::size_t stride = std::size_t{4} << 20U;
+  auto* landing = device.landing(2 * stride);
+  std::uint64_t digest = 0;
+  for (const auto& each : blocks) {
+    auto of_block = std::hash<std::string>{}(each.name);
+    std::span<std::byte> arrived;
+    for (std::size_t at = 0; at < each.bytes() || !arrived.empty(); at += stride) {
+      const auto left = each.bytes() - std::min(at, each.bytes());
+      const std::span next{landing + at % (2 * stride), std::min(stride, left)};
+      if (!next.empty()) device.enqueue(next.data(), each.data + at, next.size());
+      of_block = scramble(of_block + hash_of(std::exchange(arrived, next)));
+      device.synchronize();
+    }
+    digest += of_block;
+  }
+  return digest;
+}
+
+/// The blocks must stand still until it returns.
+inline std::uint64_t digest_of(const std::vector<block>& blocks, copier& device) {
   device.synchronize();
   std::uint64_t sum = 0;
   std::vector<block> on_device;
@@ -26,8 +48,9 @@ inline std::optional<std::uint64_t> digest_of(const std::vector<block>& blocks, 
       on_device.push_back(each);
     }
   }
-  const auto rest = on_device.empty() ? std::optional<std::uint64_t>{0} : device.digest(on_device);
-  return rest ? std::optional{sum + *rest} : std::nullopt;
+  if (on_device.empty()) return sum;
+  const auto on_gpu = device.digest(on_device);
+  return sum + (on_gpu ? *on_gpu : digest_through_host(on_device, device));
 }
 
 /// A rank's blocks that other ranks also hold, under a name that exactly those ranks give them.

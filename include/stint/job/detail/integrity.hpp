@@ -49,7 +49,7 @@ class integrity {
       histograms digests;
       try {
         for (const auto& [name, blocks] : parts) {
-          if (const auto digest = digest_of(blocks, *device)) digests[replicas + name][*digest] = 1;
+          digests[replicas + name][digest_of(blocks, *device)] = 1;
         }
       } catch (const std::exception&) {
         digests.clear();  // The training thread finds what is wrong with the device.
@@ -69,8 +69,7 @@ class integrity {
     const block whole{{"result", result.type(), shape, whole_box(shape)},
                       const_cast<std::byte*>(result.data())};
     const auto digest = digest_of({whole}, *job_->device);
-    if (!digest) throw config_error{"to cross-check on a GPU, give the job `with_digests(gpu)`"};
-    mine_[fmt::format("{}{} {}", arithmetic, role_in(*ranks_), ++cross_checks_)][*digest] = 1;
+    mine_[fmt::format("{}{} {}", arithmetic, role_in(*ranks_), ++cross_checks_)][digest] = 1;
     cross_checked_ = step;
     if (!std::exchange(job_->sound.is_cross_checked, true) && members_.place().is_coordinator())
       try {
