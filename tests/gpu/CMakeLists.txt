@@ -13,6 +13,7 @@ endfunction()
 add_kernels_for_doubles(gpt_on_doubles "${PROJECT_SOURCE_DIR}/examples/gpt/cuda_engine.cu")
 target_compile_options(gpt_on_doubles PRIVATE -O2)
 add_kernels_for_doubles(digest_on_doubles "${CMAKE_CURRENT_SOURCE_DIR}/digest.cu")
+add_kernels_for_doubles(spin_on_doubles "${CMAKE_CURRENT_SOURCE_DIR}/spin.cu")
 
 set(minimal "${PROJECT_SOURCE_DIR}/examples/minimal/minimal_nccl.cu")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${minimal}")
@@ -26,11 +27,12 @@ stint_add_cuda_program(scripted_job ../programs/scripted_job.cpp)
 stint_add_cuda_program(framework_job framework_job.cpp)
 target_include_directories(framework_job_objects PRIVATE ..)
 stint_add_cuda_program(gpu_tests ../unit/checkpoint_test.cpp ../unit/loading_test.cpp
-                       kernels_test.cpp nccl_test.cpp nccl_native_test.cpp processes.cpp)
+                       kernels_test.cpp nccl_test.cpp nccl_abort_test.cpp nccl_native_test.cpp
+                       nccl_order_test.cpp processes.cpp)
 target_include_directories(gpu_tests_objects PUBLIC ..)
 target_link_libraries(gpu_tests_objects PUBLIC test_main gpt)
 target_precompile_headers(gpu_tests_objects PRIVATE ../unit/support.hpp)
-target_sources(gpu_tests_cuda PRIVATE digest.cu)
+target_sources(gpu_tests_cuda PRIVATE digest.cu spin.cu)
 target_link_libraries(gpu_tests_cuda PRIVATE test_main gpt_cuda)
 
 foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests minimal paced_job
@@ -39,8 +41,10 @@ foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests mini
   target_link_libraries(${name}_doubles PRIVATE ${name}_objects gpu_doubles)
 endforeach()
 target_link_libraries(train_gpt_doubles PRIVATE gpt_on_doubles)
-target_sources(gpu_tests_doubles PRIVATE nccl_faults_test.cpp strictness_test.cpp)
-target_link_libraries(gpu_tests_doubles PRIVATE test_main digest_on_doubles gpt_on_doubles)
+target_sources(gpu_tests_doubles PRIVATE nccl_faults_test.cpp nccl_settings_test.cpp
+               strictness_test.cpp)
+target_link_libraries(gpu_tests_doubles PRIVATE test_main digest_on_doubles gpt_on_doubles
+                      spin_on_doubles)
 
 # A suite is a process of its own, since some fork, which one that has used CUDA must not.
 function(add_gpu_suites label program)
@@ -51,9 +55,9 @@ function(add_gpu_suites label program)
   endforeach()
 endfunction()
 
-set(suites checkpoint kernels loading nccl nccl_native)
+set(suites checkpoint kernels loading nccl nccl_abort nccl_native nccl_order)
 add_gpu_suites(gpu gpu_tests_cuda ${suites})
-add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults strictness)
+add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults nccl_settings strictness)
 
 foreach(script ../system/test_faults.py ../system/test_hangs.py ../system/test_resume.py
                ../system/test_snapshots.py test_frameworks.py test_health.py test_trainer.py)
@@ -61,4 +65,6 @@ foreach(script ../system/test_faults.py ../system/test_hangs.py ../system/test_r
   stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)
 endforeach()
 stint_add_script(gpu "${PROJECT_SOURCE_DIR}/tests/system/test_libtorch.py" STINT_TEST_BACKEND=cuda)
-stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/test_injected.py" STINT_TEST_BACKEND=doubles)
+foreach(script test_injected.py test_nccl_limits.py)
+  stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)
+endforeach()

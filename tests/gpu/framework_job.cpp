@@ -88,7 +88,7 @@ void train(generation& gen, sample_sum& model, std::int64_t steps, const std::st
     const auto hook = gen.world().on_release([&] { sum.reset(); });
     sum.emplace(model.stream, [&] { reducer.finish(model.stream); });
     gen.record("capture", {});
-    loop([&] { sum->replay(); });
+    loop([&] { gen.world().replay(model.stream, [&] { sum->replay(); }); });
   } else if (way == "adopted") {
     auto own = gen.world().adopt(test::begin_own_communicator(gen.world()));
     stream_type side{gen.world().device()};  // Commit has to wait for it unasked.

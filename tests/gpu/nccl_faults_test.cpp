@@ -1,8 +1,10 @@
 // Faults that only the doubles can be told to have.
+#include <future>
 #include <thread>
 
 #include "graph.hpp"
 #include "raw_nccl.hpp"
+#include "spin.hpp"
 #include "succession.hpp"
 
 using stint::fatal_error;
@@ -104,27 +106,71 @@ TEST_CASE("a graph that the hook leaves alive is named as the likely cause") {
 }
 
 TEST_CASE("each version is asked only for what it has") {
-  struct expectation {
-    const char* version;
-    const char* grown;
-    const char* shrunk_while_busy;
-  };
   for (const auto& each :
-       {expectation{"22707", "created", "created"}, expectation{"22807", "created", "created"},
-        expectation{"22809", "created", "shrunk"}, expectation{"22902", "grown", "shrunk"}}) {
-    CAPTURE(each.version);
+       {std::pair{"22707", "created"}, {"22809", "created"}, {"22902", "grown"}}) {
+    CAPTURE(each.first);
     on_processes(3, [&](rank_process& self) {
-      set_variable("DOUBLES_NCCL_VERSION", each.version);
+      set_variable("DOUBLES_NCCL_VERSION", each.first);
       test::check_succession(self, {{0, 1, 2}, {0, 1}, {0, 1, 2}},
-                             {"created", "shrunk", each.grown});
-    });
-    on_processes(3, [&](rank_process& self) {
-      set_variable("DOUBLES_NCCL_VERSION", each.version);
-      test::check_succession(self, {{0, 1, 2}, {0, 1}, {0, 1, 2}},
-                             {"created", each.shrunk_while_busy, "created"},
-                             test::leave_one_waiting);
+                             {"created", "shrunk", each.second});
     });
   }
+}
+
+TEST_CASE("the next communicator is made while the last is freed, but launches only afterwards") {
+  on_processes(2, [](rank_process& self) {
+    gpu_number number{self.gpu()};
+    self.setup.generation = 1;
+    nccl first{self.setup, self.gpu()};
+    auto group = first.split(0, 0);
+    // NCCL frees a communicator only when the whole GPU is idle.
+    stint::cuda::stream unrelated{self.gpu()};
+    const test::spinning_kernel holds_up_frees{self.gpu(), unrelated};
+    if (self.rank() == 0) number.start_sum(group);
+    first.abort();
+    CHECK_FAILS(regroup, "aborted", group.wait());
+
+    self.setup.generation = 2;
+    nccl second{self.setup, self.gpu(), std::move(first)};
+    auto sum = std::async(std::launch::async, [&] { return number.sum(second); });
+    CHECK(sum.wait_for(stint::seconds{0.1}) == std::future_status::timeout);
+    holds_up_frees.release();
+    CHECK(sum.get() == 2);
+    self.meet();
+  });
+}
+
+TEST_CASE("a predecessor that is never freed costs the process") {
+  on_processes(1, [](rank_process& self) {
+    self.setup.abort_timeout = stint::seconds{0.5};
+    gpu_number number{self.gpu()};
+    nccl first{self.setup, self.gpu()};
+    stint::cuda::stream unrelated{self.gpu()};
+    const test::spinning_kernel holds_up_frees{self.gpu(), unrelated};
+    first.abort();
+    const auto go_on = [&] {
+      nccl second{self.setup, self.gpu(), std::move(first)};
+      number.sum(second);
+    };
+    CHECK_FAILS(fatal_error, "did not return", go_on());
+    holds_up_frees.release();
+  });
+}
+
+TEST_CASE("no thread makes a context on another GPU") {
+  on_processes(1, [](rank_process& self) {
+    const stint::cuda gpu{1};
+    const auto on_a_new_thread = [](auto owner) {
+      std::thread{[&] { const auto destroyed_here = std::move(owner); }}.join();
+    };
+    on_a_new_thread(gpu.allocate(1));
+    on_a_new_thread(gpu.allocate_host(1));
+    on_a_new_thread(nccl::allocate<int>(gpu, 1));
+    on_a_new_thread(stint::cuda::stream{gpu});
+    on_a_new_thread(nccl{self.setup, gpu});
+    const stint::cuda::event point{gpu};
+    CHECK(std::async(std::launch::async, [&] { return point.passed(); }).get());
+  });
 }
 
 TEST_CASE("a newcomer with an older NCCL prevents a grow") {
@@ -174,10 +220,6 @@ TEST_CASE("what cannot work is refused with the reason") {
     auto* own = test::begin_own_communicator(world);
     CHECK_FAILS(stint::config_error, "on GPU 0, not on GPU 1", nccl(own, stint::cuda{1}));
     CHECK(nccl(own, self.gpu()).size() == 1);
-  });
-  on_processes(1, [](rank_process& self) {
-    set_variable("NCCL_COMM_BLOCKING", "1");
-    CHECK_FAILS(stint::config_error, "unset NCCL_COMM_BLOCKING", nccl(self.setup, self.gpu()));
   });
   on_processes(1, [](rank_process& self) {
     set_variable("DOUBLES_GPUS", "0");

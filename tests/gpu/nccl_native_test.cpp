@@ -90,7 +90,7 @@ TEST_CASE("a graph is replayed, and is released before its communicator goes") {
     CHECK(number.sum(comm) == 2);
     doubling.emplace(number.stream, [&] { reducer.finish(number.stream); });
     CHECK(number.get() == 2);
-    for (int i = 0; i < 3; ++i) doubling->replay();
+    for (int i = 0; i < 3; ++i) doubling->replay();  // Unseen by the communicator.
     comm.wait(number.stream);
     CHECK(number.get() == 16);
     self.meet();

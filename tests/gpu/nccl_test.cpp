@@ -117,10 +117,10 @@ TEST_CASE("a successor is shrunk or grown only if that gives everybody the right
   });
 }
 
-TEST_CASE("a communicator that was stopped in a collective is shrunk after a revoke") {
+TEST_CASE("a communicator that was stopped in a collective is not shrunk") {
   on_processes(3, [](rank_process& self) {
-    const auto* shrunk = test::nccl_is_at_least(NCCL_VERSION(2, 28, 9)) ? "shrunk" : "created";
-    test::check_succession(self, {{0, 1, 2}, {0, 1}}, {"created", shrunk}, test::leave_one_waiting);
+    test::check_succession(self, {{0, 1, 2}, {0, 1}}, {"created", "created"},
+                           test::leave_one_waiting);
   });
 }
 

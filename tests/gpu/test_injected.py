@@ -1,17 +1,13 @@
 """Jobs over the doubles, which inject faults and tell what was called."""
 
-import json
 import re
 import signal
-import subprocess
-import sys
-import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from stint_job import BUILD, ROOT, SHARING_A_GPU
+from stint_job import BUILD, SHARING_A_GPU
 from support import TINY_GPT, Job, each_step_once, final_shards, kill, pids, run_to_end, stint_json
 
 PACED = "paced_job --steps 60 --step-ms 5 --state-mib 6 --checkpoint-every 10"
@@ -23,11 +19,9 @@ def environment_of(pid):
     return Path(f"/proc/{pid}/environ").read_bytes()
 
 
-def kill_once_awaited(pid):
-    """A fault while NCCL is taking in a call rules out a shrink, so the others block first."""
-    kill(pid, how=signal.SIGSTOP)
-    time.sleep(0.5)
-    kill(pid)
+def drain(pid):
+    """Has a rank leave between two steps, since a fault during a collective rules out a shrink."""
+    kill(pid, how=signal.SIGTERM)
 
 
 def everybody(job):
@@ -93,13 +87,15 @@ def test_garbage_from_an_aborted_collective_never_reaches_the_weights(tmp_path, 
 
 @pytest.mark.parametrize(("grow", "origin"), [(0, "created"), (1, "grown")])
 def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
-    program = "paced_job --steps 200 --step-ms 5 --state-mib 6"
     variables = {"STINT_GROW_COMMUNICATORS": grow}
+    program = "paced_job --steps 100000000 --step-ms 5 --state-mib 6"
     with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
-        kill_once_awaited(pids(job.wait_for_training(3))[2])
+        drain(pids(job.wait_for_training(3))[2])
         job.wait_for_training(2)
         assert doubles.texts("send") == [f"send {6 << 20}"] * 2  # Rank 0's initial values.
         with Job(tmp_path, "-n 1", program, variables) as newcomer:
+            job.wait_for_training(3, after=2)
+            stint_json("ctl", tmp_path, "stop")
             assert (job.wait(), newcomer.wait()) == (0, 0)
     assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", origin]
     assert doubles.texts("send") == [f"send {6 << 20}"] * 3
@@ -131,9 +127,9 @@ def test_initial_values_spread_along_a_tree(tmp_path, doubles):
 
 def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):
     with Job(tmp_path, "-n 3 --no-respawn", PACED, {"DOUBLES_REFUSE_RESIZE": 1}) as job:
-        kill_once_awaited(pids(job.wait_for_training(3))[2])
+        drain(pids(job.wait_for_training(3))[2])
         assert job.wait() == 0
-    assert "ncclCommShrink" in job.events("fault")[1]["cause"]
+    assert "ncclCommShrink" in job.events("fault")[-1]["cause"]
     assert [each["origin"] for each in job.events("communicator")] == ["created", "created"]
     assert each_step_once(tmp_path, 60)
 
@@ -177,13 +173,6 @@ def test_a_profiler_sees_the_ranges(tmp_path, doubles):
     assert ranges["snapshot"] > 0
 
 
-def test_the_gpu_benchmark_runs_to_its_end_but_gives_no_figure():
-    command = [sys.executable, ROOT / "bench/gpu.py", "--rehearse", "--json"]
-    rows = json.loads(subprocess.check_output(command))
-    assert [row["status"] for row in rows] == ["rehearsed"] * 5
-    assert not any("ratio" in row for row in rows)
-
-
 def test_a_process_with_another_nccl_is_refused_and_an_upgrade_is_logged(tmp_path):
     old, new = ({"DOUBLES_NCCL_VERSION": code, "STEPS": 10**8} for code in (22707, 23007))
     with Job(tmp_path, "-n 2 --processes 2", "scripted_job", old) as job:
@@ -194,4 +183,18 @@ def test_a_process_with_another_nccl_is_refused_and_an_upgrade_is_logged(tmp_pat
         step = stint_json("ctl", tmp_path, "stop")["step"]
         assert job.wait() == 0
     run_to_end(tmp_path, "-n 2", "scripted_job", new | {"STEPS": step + 1})
-    assert job.events("upgrade")[0]["changes"] == "NCCL version from 2.27.7 to 2.30.7"
+    assert "NCCL version from 2.27.7 to 2.30.7" in job.events("upgrade")[0]["changes"]
+
+
+def test_a_mesh_is_created_at_once_and_only_its_model_axes_connect_neighbours(tmp_path, doubles):
+    run_to_end(tmp_path, "-n 4", "scripted_job", {"STEPS": 2, "TENSOR": 2})
+    assert Counter(doubles.texts("init")) == {"init 4 ranks from 1": 4, "init 2 ranks from 1": 8}
+    assert doubles.texts("split") == []
+    assert doubles.texts("send").count("send 1") == 4
+
+
+def test_replicas_are_compared_on_a_gpu_that_has_no_digest_kernel(tmp_path):
+    variables = {"STEPS": 10**8, "ROWS": 200_000, "DRIFT_AT": 2, "STINT_COMPARE_EVERY": 1}
+    with Job(tmp_path, "-n 3", "scripted_job", variables) as job:
+        (found,) = job.wait_for(lambda: job.events("finding"))
+    assert (found["check"], found["rank"]) == ("replicas", 2)

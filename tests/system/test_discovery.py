@@ -202,7 +202,7 @@ def test_the_driver_describes_each_gpu():
     assert unknown(host, "NVML") == ""
     has_channels = any(Path("/dev/nvidia-caps-imex-channels").glob("channel*"))
     assert bool(host["imex"]) == has_channels
-    assert host["ranks"][0]["nccl"].get("NCCL_MNNVL_ENABLE") == (None if has_channels else "0")
+    assert "NCCL_MNNVL_ENABLE" not in host["ranks"][0]["nccl"]
 
 
 @needs_topologies

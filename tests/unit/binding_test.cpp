@@ -297,17 +297,22 @@ TEST_CASE("NCCL is told only of ports that verbs could open") {
   CHECK(setting(machine, "NCCL_IB_HCA") == "unset");
 }
 
-TEST_CASE("multi-node NVLink is turned off only for a domain without an IMEX channel") {
+TEST_CASE("a host in an NVLink domain needs an IMEX channel, unless all do without") {
   auto machine = tray();
   auto& fabric = machine.gpus[0].fabric;
   fabric = {.cluster_uuid = "00000000-0000-0000-0000-000000000001", .is_complete = true};
-  CHECK(setting(machine, "NCCL_MNNVL_ENABLE") == "unset");
+  const auto require = [&](const environment& users = {}) {
+    stint::detail::require_imex_channel(machine, machine.gpus[0], users);
+  };
+  CHECK_NOTHROW(require());
   machine.imex_channels = numbers{0};
-  CHECK(setting(machine, "NCCL_MNNVL_ENABLE") == "unset");
+  CHECK_NOTHROW(require());
   machine.imex_channels->clear();
-  CHECK(setting(machine, "NCCL_MNNVL_ENABLE") == "0");
-  fabric->cluster_uuid.back() = '0';
+  CHECK_FAILS(stint::config_error, "no IMEX channel", require());
   CHECK(setting(machine, "NCCL_MNNVL_ENABLE") == "unset");
+  CHECK_NOTHROW(require({{"NCCL_MNNVL_ENABLE", "0"}}));
+  fabric->cluster_uuid.back() = '0';
+  CHECK_NOTHROW(require());
 }
 
 TEST_CASE("the user's NCCL settings are never overridden") {

@@ -6,8 +6,11 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include <stint/core/exchange.hpp>
+#include <stint/core/fingerprint.hpp>
+#include <stint/core/mesh.hpp>
 #include <stint/core/time.hpp>
 #include <stint/core/view.hpp>
 #include <stint/device/device.hpp>
@@ -15,6 +18,14 @@
 namespace stint {
 
 enum class reduction : std::uint8_t { sum, min, max };
+
+/// A call of `split(color, place.index)` that is known before the communicator is made.
+struct planned_split {
+  std::string name{};
+  int color = 0;
+  position place{};   ///< This rank's, in the result.
+  bool sends = true;  ///< Whether it is likely to be used for sends and receives.
+};
 
 /// What ranks need in order to find each other.
 struct bootstrap {
@@ -46,16 +57,39 @@ struct bootstrap {
   std::int64_t generation = 0;
   /// NCCL cannot abort a grow, so a rank that dies during one can cost the others their processes.
   bool may_grow = false;
+  /// The first splits that will be asked for, in their order. A backend may make them all at once.
+  std::vector<planned_split> splits{};
+  /// Exports the NCCL variables that `docs/gpu.md` lists and the user has not set. No other thread
+  /// may use the environment meanwhile.
+  bool tune_nccl = true;
 };
+
+namespace detail {
+
+/// What a job must know of the library behind a backend.
+struct backend_facts {
+  fingerprint shared_by_ranks{};
+  /// Why processes must restart at a fault, if the library cannot be relied on to abort.
+  std::string abort_hazard{};
+};
+
+/// A job calls it before it starts any thread. A backend that rests on a library specialises it.
+template <class Communicator>
+backend_facts prepare_process(bool /*tune_nccl*/, bool /*restarts*/) {
+  return {};
+}
+
+}  // namespace detail
 
 /// Collectives among a fixed set of ranks.
 ///
 /// A call queues its work on a stream and returns; its buffers are in use until the stream gets
-/// past it. All ranks make the same calls in the same order, one thread at a time. Bad arguments
-/// throw `config_error` at once. Any other failure is recorded, turns later calls into no-ops and
-/// leaves every output since the last `wait` undefined. `wait` blocks until no call is pending,
-/// then throws that failure: `regroup` for a lost peer, a timeout or an abort, and `fatal_error`
-/// for what the process cannot cure.
+/// past it. Only the first send or receive between two ranks may also block its caller, until the
+/// peer has called. All ranks make the same calls in the same order, one thread at a time. Bad
+/// arguments throw `config_error` at once. Any other failure is recorded, turns later calls into
+/// no-ops and leaves every output since the last `wait` undefined. `wait` blocks until no call is
+/// pending, then throws that failure: `regroup` for a lost peer, a timeout or an abort, and
+/// `fatal_error` for what the process cannot cure.
 ///
 /// Construction and `split` are collective and block. Any thread may call `abort`, which may take
 /// related communicators with it. The destructor aborts and waits for no peer.

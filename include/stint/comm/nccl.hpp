@@ -3,16 +3,17 @@
 #include <nccl.h>
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/nccl_calls.hpp>
 #include <stint/comm/detail/nccl_connect.hpp>
-#include <stint/core/fingerprint.hpp>
+#include <stint/core/detail/posix.hpp>
 #include <stint/device/buffer.hpp>
 #include <stint/device/cuda.hpp>
 
@@ -48,15 +49,6 @@ class nccl : public collectives<nccl, cuda::stream> {
     return own;
   }
 
-  /// All members of a job must have loaded the same version.
-  static fingerprint library() {
-    int code = 0;
-    ncclGetVersion(&code);
-    using std::to_string;
-    return {{"NCCL version", to_string(code / 10000) + "." + to_string(code / 100 % 100) + "." +
-                                 to_string(code % 100)}};
-  }
-
   const cuda& device() const { return family_->gpu(); }
 
   /// "created", "shrunk" or "grown".
@@ -67,11 +59,14 @@ class nccl : public collectives<nccl, cuda::stream> {
   /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank.
   nccl split(int color, int key) {
     if (color < 0) throw config_error{"the color of a split cannot be negative"};
+    if (!planned_.empty()) return take_planned_split(color, key);
     wait();
-    return {family_,
-            detail::make_child(*family_, *handle_, "ncclCommSplit", [&](auto* made, auto* config) {
-              return ncclCommSplit(handle_->comm, color, key, made, config);
-            })};
+    nccl part{family_, detail::make_child(
+                           *family_, *handle_, "ncclCommSplit", [&](auto* made, auto* config) {
+                             return ncclCommSplit(handle_->comm, color, key, made, config);
+                           })};
+    detail::connect_neighbours(*family_, {{part.handle_.get(), {part.rank(), part.size()}}});
+    return part;
   }
 
   void wait() {
@@ -79,7 +74,7 @@ class nccl : public collectives<nccl, cuda::stream> {
   }
 
   /// Waits for the whole family's calls and all that is on the stream, under the timeout and
-  /// watching for errors. Unlike `wait()`, it covers the replays of a graph.
+  /// watching for errors. Unlike `wait()`, it covers a graph that was launched without `replay`.
   void wait(cuda::stream& stream) {
     if (stream.is_capturing())
       throw config_error{"a stream cannot be waited for during its capture"};
@@ -91,7 +86,7 @@ class nccl : public collectives<nccl, cuda::stream> {
   void abort() noexcept { family_->abort(); }
 
   /// Whether a call is under way, as far as is known. Any thread may ask.
-  bool is_busy() const { return !handle_->calls.known_to_be_none(); }
+  bool is_busy() const { return handle_->has_pending_calls(); }
 
   /// Collective: frees it once the peers have finished what they have begun. Only the destructor
   /// may follow. Without this it is aborted when its family ends, which can cut a slower peer
@@ -99,13 +94,40 @@ class nccl : public collectives<nccl, cuda::stream> {
   void close() {
     wait();
     family_->call(*handle_, "ncclCommFinalize", [&] { return ncclCommFinalize(handle_->comm); });
-    family_->discard(handle_, ncclCommDestroy);
+    family_->inside([&] { family_->discard(handle_, ncclCommDestroy); });
+    family_->await_discarded();
+    family_->throw_if_failed();
   }
 
   /// Makes an NCCL call of your own that queues work on `stream`. It is treated like any other:
   /// safe from aborts, polled, and waited for. It must make no other call on this family.
   void call_native(cuda::stream& stream, const std::function<ncclResult_t(ncclComm_t)>& call) {
-    family_->call(*handle_, "a native call", [&] { return call(handle_->comm); }, &stream);
+    launch({handle_.get(), "a native call", &stream,
+            [call, member = handle_.get()] { return call(member->comm); }});
+  }
+
+  /// Launches the calls that `calls` makes on this family as one NCCL group, when it returns. It
+  /// takes the place of `ncclGroupStart` and `ncclGroupEnd`. If `calls` throws, none is launched.
+  void batch(const std::function<void()>& calls) {
+    if (is_batching()) return calls();
+    open_batch mine{family_.get()};
+    {
+      auto* outer = std::exchange(this_threads_batch(), &mine);
+      const detail::scope_exit close{[&] { this_threads_batch() = outer; }};
+      calls();
+    }
+    if (mine.calls.empty()) return;
+    detail::call_tap::timed(*this, *mine.calls[0].stream,
+                            [&] { detail::launch(*family_, mine.calls); });
+  }
+
+  /// Calls `launch_graph`, which launches a graph with this family's calls on `stream`, and treats
+  /// that as a call. After a failure it is skipped: NCCL can hang in a replay that follows an
+  /// abort.
+  void replay(cuda::stream& stream, const std::function<void()>& launch_graph) {
+    if (family_->has_failed()) return;
+    launch_graph();
+    family_->attempt([&] { handle_->calls.note("a graph's replay", device(), stream); });
   }
 
   /// For a library that keeps the pointer. Another thread polls it, and frees it at a failure, so
@@ -134,12 +156,16 @@ class nccl : public collectives<nccl, cuda::stream> {
     if (count > 0 && ncclMemAlloc(&memory, count * sizeof(T)) != ncclSuccess) {
       throw error{"ncclMemAlloc cannot give " + std::to_string(count * sizeof(T)) + " bytes"};
     }
-    const auto free = [](std::byte* owned) { owned != nullptr ? ncclMemFree(owned) : ncclSuccess; };
+    const auto free = [ordinal = gpu.ordinal()](std::byte* owned) {
+      const detail::outside_capture unrelated{ordinal};
+      if (owned != nullptr) ncclMemFree(owned);
+    };
     return {{static_cast<std::byte*>(memory), free}, count};
   }
 
-  /// Lets NCCL work in place on this memory, without its own staging copies. All ranks register,
-  /// or none. The registration must end before the memory is freed, and waits for pending calls.
+  /// Lets NCCL work in place on this memory, where its transport can; `docs/gpu.md` says where not.
+  /// All ranks register, or none. The registration must end before the memory is freed, and waits
+  /// for pending calls.
   [[nodiscard]] registration register_buffer(view memory) {
     void* key = nullptr;
     family_->call(*handle_, "ncclCommRegister", [&] {
@@ -161,21 +187,31 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   using family_pointer = std::shared_ptr<detail::nccl_family>;
 
+  struct open_batch {
+    detail::nccl_family* family;
+    std::vector<detail::stream_call> calls{};
+  };
+
   nccl(const bootstrap& setup, const cuda& gpu, nccl* predecessor)
-      : collectives{setup.rank, setup.size},
-        family_{std::make_shared<detail::nccl_family>(gpu, setup)},
-        generation_{setup.generation} {
+      : collectives{setup.rank, setup.size}, stream_end_{gpu}, generation_{setup.generation} {
+    if (setup.tune_nccl) detail::nccl_settings{}.export_defaults(/*needs_aborts=*/true);
     detail::nccl_connector::parent before;
     if (predecessor != nullptr) before = predecessor->bequeath(setup.rank);
-    const bool revoked = before.comm != nullptr && predecessor->handle_->revoked;
-    before.offer.can_grow = setup.may_grow && family_->library().grow != nullptr && !revoked;
+    family_ = std::make_shared<detail::nccl_family>(
+        gpu, setup, predecessor != nullptr ? predecessor->family_.get() : nullptr);
     detail::nccl_connector connector{*family_, setup, before};
     origin_ = connector.way();
-    hold(std::move(connector).connect());
-    handle_->may_be_parent = generation_ != 0 && !family_->library().splits_share;
+    const auto made = std::move(connector).connect();
+    hold(made.world);
+    const auto& settings = family_->settings();
+    handle_->may_be_parent =
+        generation_ != 0 && !settings.splits_share() && !settings.crashes_at_abort();
+    for (const auto& each : setup.splits) planned_.emplace_back(each, made.splits[planned_.size()]);
   }
 
-  nccl(const family_pointer& family, ncclComm_t own) : nccl{family, admit_foreign(*family, own)} {}
+  nccl(const family_pointer& family, ncclComm_t own) : nccl{family, admit_foreign(*family, own)} {
+    is_adopted_ = true;
+  }
 
   nccl(family_pointer family, detail::nccl_family::handle member)
       : collectives{0, 1}, family_{std::move(family)} {
@@ -209,18 +245,47 @@ class nccl : public collectives<nccl, cuda::stream> {
     membership_ = registration{[family = family_, held = handle_] { family->dismiss(*held); }};
   }
 
+  nccl take_planned_split(int color, int key) {
+    const auto [plan, member] = planned_.front();
+    if (color != plan.color || key != plan.place.index) {
+      throw config_error{"the split '" + plan.name + "' was planned with another color or key"};
+    }
+    planned_.pop_front();
+    return {family_, member};
+  }
+
   detail::nccl_connector::parent bequeath(int new_rank) {
+    abort();
     auto* comm = family_->bequeath(*handle_);
     if (comm == nullptr) return {};
     return {comm, {generation_, size(), rank() - new_rank}};
   }
 
+  static open_batch*& this_threads_batch() {
+    thread_local open_batch* batch = nullptr;
+    return batch;
+  }
+
+  bool is_batching() const {
+    return this_threads_batch() != nullptr && this_threads_batch()->family == family_.get();
+  }
+
+  void launch(detail::stream_call request) {
+    if (is_batching()) return this_threads_batch()->calls.push_back(std::move(request));
+    detail::launch(*family_, {&request, 1});
+  }
+
   void enqueue(const call& request, cuda::stream& stream) {
-    const auto launch = [&] {
-      return detail::launch(request, size(), family_->spare_byte(), handle_->comm,
-                            stream.native_handle());
-    };
-    family_->call(*handle_, detail::name_of(request.kind), launch, &stream);
+    // NCCL drops empty collectives, serves a lone rank at once, and may block if it is adopted.
+    const bool is_asynchronous =
+        size() > 1 && !is_adopted_ &&
+        (request.kind == call_kind::barrier || request.in.bytes() + request.out.bytes() > 0);
+    launch({handle_.get(), detail::name_of(request.kind), &stream,
+            [request, ranks = size(), scratch = family_->scratch(), member = handle_.get(),
+             on = stream.native_handle()] {
+              return detail::call_nccl(request, ranks, scratch, member->comm, on);
+            },
+            is_asynchronous});
   }
 
   family_pointer family_;
@@ -228,6 +293,8 @@ class nccl : public collectives<nccl, cuda::stream> {
   registration membership_;
   cuda::event stream_end_{device()};
   std::int64_t generation_ = 0;
+  bool is_adopted_ = false;
+  std::deque<std::pair<planned_split, detail::nccl_family::handle>> planned_;
   detail::succession::way origin_ = detail::succession::way::create;
 };
 
@@ -235,5 +302,12 @@ inline nccl::nccl(const bootstrap& setup, const cuda& gpu, std::optional<nccl> p
     : nccl{setup, gpu, predecessor ? &*predecessor : nullptr} {}
 
 static_assert(resizable<nccl>);
+
+template <>
+inline detail::backend_facts detail::prepare_process<nccl>(bool tune_nccl, bool restarts) {
+  nccl_settings settings;
+  if (tune_nccl) settings.export_defaults(/*needs_aborts=*/!restarts);
+  return {settings.shared_by_ranks(), settings.abort_hazard()};
+}
 
 }  // namespace stint

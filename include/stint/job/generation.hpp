@@ -76,6 +76,14 @@ class generation {
   /// Ties other communication to this generation: its fault ends the generation, no step commits
   /// while it is unhealthy, and it is aborted together with the communicators.
   [[nodiscard]] registration watch(foreign_traffic traffic) {
+    if constexpr (requires { from_job_->device.make_current(); }) {
+      // Both run on the library's threads, where a CUDA call would otherwise go to GPU 0.
+      const auto on_own_gpu = [&](auto& hook) {
+        if (hook) hook = [gpu = from_job_->device, hook] { return gpu.make_current(), hook(); };
+      };
+      on_own_gpu(traffic.check);
+      on_own_gpu(traffic.abort);
+    }
     return term_->watch(std::move(traffic));
   }
 
@@ -228,11 +236,10 @@ class generation {
       : term_{std::move(term)}, from_job_{std::move(from_job)} {
     guarded([&] {
       const auto range = from_job_->copier->trace("stint: connect");
-      connect_world();
-      for (const auto& [name, size] : mesh().axes()) {
-        if (size == mesh().size()) continue;
-        const int color = mesh().across_others({name}).index;
-        groups_->try_emplace(name, world().split(color, mesh().along(name).index));
+      const auto setup = term_->rendezvous();
+      connect_world(setup);
+      for (const auto& each : setup.splits) {
+        groups_->try_emplace(each.name, world().split(each.color, each.place.index));
       }
     });
     if constexpr (detail::auditable<Communicator>) audit_groups();
@@ -253,16 +260,16 @@ class generation {
     });
   }
 
-  void connect_world() try {
+  void connect_world(const bootstrap& setup) try {
     if constexpr (resizable<Communicator>) {
       const auto took = detail::time_taken([&] {
-        groups_->try_emplace("", term_->rendezvous(), from_job_->device,
+        groups_->try_emplace("", setup, from_job_->device,
                              std::exchange(from_job_->predecessor, std::nullopt));
       });
       term_->record(
           {"communicator", number(), {{"origin", world().origin()}, {"seconds", took.count()}}});
     } else {
-      groups_->try_emplace("", term_->rendezvous(), from_job_->device);
+      groups_->try_emplace("", setup, from_job_->device);
     }
     from_job_->has_connected = true;
   } catch (const config_error& refusal) {

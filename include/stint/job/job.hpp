@@ -24,7 +24,9 @@ class job {
   job(const options& setup, const device_type& where)
       : lent_{std::make_shared<detail::inheritance<Communicator>>(
             detail::inheritance<Communicator>{where})},
-        session_{setup, backend_fingerprint(), lent_->copier, ordinal_of(where)} {}
+        session_{setup,
+                 detail::prepare_process<Communicator>(setup.tune_nccl, setup.restart_processes),
+                 lent_->copier, ordinal_of(where)} {}
 
   const device_type& device() const { return lent_->device; }
 
@@ -63,11 +65,6 @@ class job {
   }
 
  private:
-  static fingerprint backend_fingerprint() {
-    if constexpr (requires { Communicator::library(); }) return Communicator::library();
-    return {};
-  }
-
   static std::optional<int> ordinal_of(const device_type& where) {
     if constexpr (requires { where.ordinal(); }) return where.ordinal();
     return std::nullopt;

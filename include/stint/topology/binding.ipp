@@ -43,13 +43,7 @@ void apply(const binding& chosen) {
 
 environment nccl_settings(const host& machine, const binding& chosen, const environment& users) {
   if (!chosen.gpu) return {};
-  const auto taken = detail::with_nccl_files(users);
-  const auto wanted = detail::transport_settings(machine, *chosen.gpu);
-  environment settings;
-  for (const auto& [name, value] : wanted.variables()) {
-    if (!taken.variables().contains(name)) settings.set(name, value);
-  }
-  return settings;
+  return detail::left_unset_by(users, detail::transport_settings(machine));
 }
 
 }  // namespace stint::topology

@@ -38,8 +38,8 @@ inline ncclRedOp_t to_nccl(reduction op) {
 }
 
 /// `ncclGroupEnd` reports the first error of the calls in its group.
-inline ncclResult_t launch_point_to_point(const call& request, int ranks, ncclComm_t comm,
-                                          cudaStream_t stream) {
+inline ncclResult_t call_point_to_point(const call& request, int ranks, ncclComm_t comm,
+                                        cudaStream_t stream) {
   const auto exchange = [&](const_view in, int to, view out, int from) {
     if (to != call::nobody) ncclSend(in.data(), in.bytes(), ncclUint8, to, comm, stream);
     if (from != call::nobody) ncclRecv(out.data(), out.bytes(), ncclUint8, from, comm, stream);
@@ -58,8 +58,8 @@ inline ncclResult_t launch_point_to_point(const call& request, int ranks, ncclCo
 }
 
 /// What is only moved is moved as bytes, which suits every dtype. A barrier reduces one byte.
-inline ncclResult_t launch(const call& request, int ranks, std::byte* spare_byte, ncclComm_t comm,
-                           cudaStream_t stream) {
+inline ncclResult_t call_nccl(const call& request, int ranks, std::byte* scratch, ncclComm_t comm,
+                              cudaStream_t stream) {
   const auto& [kind, in, out, op, to, from] = request;
   switch (kind) {
     case call_kind::all_reduce:
@@ -73,9 +73,9 @@ inline ncclResult_t launch(const call& request, int ranks, std::byte* spare_byte
     case call_kind::broadcast:
       return ncclBroadcast(in.data(), out.data(), out.bytes(), ncclUint8, from, comm, stream);
     case call_kind::barrier:
-      return ncclAllReduce(spare_byte, spare_byte, 1, ncclUint8, ncclMax, comm, stream);
+      return ncclAllReduce(scratch, scratch, 1, ncclUint8, ncclMax, comm, stream);
     default:
-      return launch_point_to_point(request, ranks, comm, stream);
+      return call_point_to_point(request, ranks, comm, stream);
   }
 }
 

@@ -1,23 +1,18 @@
 #pragma once
 
 #include <atomic>
-#include <cstring>
 #include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <stint/comm/detail/nccl_family.hpp>
+#include <stint/comm/detail/nccl_calls.hpp>
+#include <stint/comm/detail/nccl_ids.hpp>
+#include <stint/comm/detail/nccl_launch.hpp>
 #include <stint/comm/detail/succession.hpp>
-#include <stint/core/detail/random.hpp>
-#include <stint/core/mesh.hpp>
 
 // The ways to make an NCCL communicator. All are collective, and block under the timeout.
 namespace stint::detail {
-
-/// nvcc 13.0 crashes on a vector of NCCL's own struct, which has no name.
-struct nccl_id : ncclUniqueId {};
-static_assert(sizeof(nccl_id) == sizeof(ncclUniqueId));
 
 /// For `ncclCommSplit` and `ncclCommShrink`, which report their progress on the parent.
 inline nccl_family::handle make_child(
@@ -38,7 +33,43 @@ inline nccl_family::handle make_child(
   return child;
 }
 
+/// Connects each rank of these communicators to the one before it and the one after it. NCCL would
+/// do so in the first send or receive, and block the calling thread until the peer has called too.
+inline void connect_neighbours(nccl_family& family,
+                               const std::vector<std::pair<nccl_handle*, position>>& groups) {
+  cuda::stream stream{family.gpu()};
+  const std::span scratch{family.scratch(), nccl_family::scratch_bytes};
+  std::vector<stream_call> requests;
+  for (const auto& [member, place] : groups) {
+    const int next = (place.index + 1) % place.count;
+    const int previous = (place.index + place.count - 1) % place.count;
+    const auto pass_byte = [&, group = member](int to, int from) {
+      const call request{call_kind::send_receive,
+                         scratch.subspan(1, 1),
+                         scratch.subspan(2, 1),
+                         reduction::sum,
+                         to,
+                         from};
+      requests.push_back({group, "connecting neighbours", &stream, [request, group, &stream] {
+                            return call_point_to_point(request, 0, group->comm,
+                                                       stream.native_handle());
+                          }});
+    };
+    if (place.count > 1) pass_byte(next, previous);
+    if (place.count > 2) pass_byte(previous, next);
+  }
+  if (requests.empty()) return;
+  launch(family, requests);
+  family.wait("connecting neighbours", [&] {
+    return std::ranges::all_of(groups,
+                               [](const auto& each) { return each.first->calls.refresh(); });
+  });
+}
+
 /// Makes a family's first communicator, from a parent if all ranks agree that that will do.
+///
+/// It creates the planned splits at the same time, from ids of their own. `ncclCommSplit` would
+/// take as long for each as for the whole, one after another.
 class nccl_connector {
  public:
   struct parent {
@@ -46,9 +77,15 @@ class nccl_connector {
     parent_offer offer{};
   };
 
-  nccl_connector(nccl_family& family, const bootstrap& setup, const parent& before)
-      : family_{&family}, setup_{&setup}, member_{family.admit(before.comm)} {
+  struct result {
+    nccl_family::handle world;
+    std::vector<nccl_family::handle> splits;
+  };
+
+  nccl_connector(nccl_family& family, const bootstrap& setup, parent before)
+      : family_{&family}, setup_{&setup}, made_{family.admit(before.comm), {}} {
     if (setup.generation == 0 || setup.size == 1) return;
+    before.offer.can_grow = setup.may_grow && growth_.grow != nullptr;
     std::vector<parent_offer> offers;
     for (const auto& text : setup.exchange(before.offer.text())) {
       offers.push_back(parent_offer::from(text));
@@ -58,10 +95,10 @@ class nccl_connector {
 
   succession::way way() const { return plan_.by; }
 
-  nccl_family::handle connect() && {
+  result connect() && {
     try {
-      if (plan_.by == succession::way::create) return create();
-      return plan_.by == succession::way::shrink ? shrink() : grow();
+      make_all();
+      return std::move(made_);
     } catch (const config_error& refusal) {
       // The parent is gone, so the next attempt starts afresh.
       if (plan_.by != succession::way::create) throw regroup{refusal.what()};
@@ -70,89 +107,109 @@ class nccl_connector {
   }
 
  private:
-  using id_source = std::function<ncclResult_t(ncclUniqueId*)>;
+  static constexpr const char* creating = "creating a communicator";
 
-  nccl_family::handle create() {
-    drop_parent();
-    // Each id is a root that serves its share of the ranks. It should be the first of them.
-    const int size = setup_->size;
-    const int roots = (size - 1) / std::max(1, setup_->ranks_per_root) + 1;
-    bool is_root = false;
-    for (int root = 0; root < roots; ++root) {
-      is_root = is_root || position{root, roots}.share_of(size).begin == setup_->rank;
+  void make_all() {
+    if (plan_.by == succession::way::create || setup_->rank >= plan_.parent_size) {
+      // By an abort, since `ncclCommDestroy` would wait for the ranks that are gone.
+      family_->discard(std::exchange(made_.world, family_->admit(nullptr)));
     }
-    auto ids = share_ids(roots, is_root ? id_source{ncclGetUniqueId} : nullptr);
-    return start("creating a communicator", [&](ncclComm_t* made, ncclConfig_t* config) {
-      return roots == 1
-                 ? ncclCommInitRankConfig(made, size, ids.at(0), setup_->rank, config)
-                 : ncclCommInitRankScalable(made, size, setup_->rank, roots, ids.data(), config);
+    auto ids = share_ids();
+    std::vector<std::pair<nccl_handle*, position>> senders;
+    for (const auto& each : setup_->splits) {
+      auto& member = *made_.splits.emplace_back(family_->admit(nullptr));
+      begin_creating(member, each.place, ids.at(made_.splits.size()));
+      if (each.sends) senders.emplace_back(&member, each.place);
+    }
+    if (plan_.by == succession::way::create) {
+      begin_creating(*made_.world, {setup_->rank, setup_->size}, ids[0]);
+    } else {
+      plan_.by == succession::way::shrink ? shrink() : grow(ids[0].at(0));
+    }
+    family_->end_call(*made_.world, creating);
+    for (const auto& each : made_.splits) family_->end_call(*each, creating);
+    family_->throw_if_failed();
+    connect_neighbours(*family_, senders);
+  }
+
+  /// The world's ids, and then each split's.
+  std::vector<std::vector<nccl_id>> share_ids() {
+    nccl_ids ids;
+    const auto add = [&](int color, position place, int roots,
+                         const std::function<ncclResult_t(ncclUniqueId*)>& make) {
+      ids.add(color, place, roots, [&](ncclUniqueId* id) {
+        family_->call(*made_.world, "making an id", [&] { return make(id); });
+        family_->throw_if_failed();
+      });
+    };
+    const auto roots_for = [&](int size) {
+      return (size - 1) / std::max(1, setup_->ranks_per_root) + 1;
+    };
+    const position world{setup_->rank, setup_->size};
+    if (plan_.by == succession::way::grow) {
+      add(0, world, 1, [&](ncclUniqueId* id) { return growth_.make_id(made_.world->comm, id); });
+    } else {
+      add(0, world, plan_.by == succession::way::create ? roots_for(world.count) : 0,
+          ncclGetUniqueId);
+    }
+    for (const auto& each : setup_->splits) {
+      add(each.color, each.place, roots_for(each.place.count), ncclGetUniqueId);
+    }
+    return ids.found_in(world.count == 1 ? std::vector{ids.offer()}
+                                         : setup_->exchange(ids.offer()));
+  }
+
+  void begin_creating(nccl_handle& member, position place, std::vector<nccl_id>& ids) {
+    begin(member, creating, [&](ncclComm_t* made, ncclConfig_t* config) {
+      return ids.size() == 1
+                 ? ncclCommInitRankConfig(made, place.count, ids[0], place.index, config)
+                 : ncclCommInitRankScalable(made, place.count, place.index,
+                                            static_cast<int>(ids.size()), ids.data(), config);
     });
   }
 
   /// The abort flag also keeps the child from sharing anything with a parent that lost a rank.
-  nccl_family::handle shrink() {
-    auto child = make_child(*family_, *member_, "ncclCommShrink", [&](auto* made, auto* config) {
-      return ncclCommShrink(member_->comm, plan_.excluded.data(),
-                            static_cast<int>(plan_.excluded.size()), made, config,
-                            NCCL_SHRINK_ABORT);
-    });
-    family_->discard(member_);
-    return child;
+  void shrink() {
+    auto child =
+        make_child(*family_, *made_.world, "ncclCommShrink", [&](auto* made, auto* config) {
+          return ncclCommShrink(made_.world->comm, plan_.excluded.data(),
+                                static_cast<int>(plan_.excluded.size()), made, config,
+                                NCCL_SHRINK_ABORT);
+        });
+    family_->discard(std::exchange(made_.world, std::move(child)));
   }
 
-  nccl_family::handle grow() {
-    const auto& library = family_->library();
+  void grow(const nccl_id& id) {
+    auto& world = *made_.world;
     const int rank = setup_->rank;
     const bool is_new = rank >= plan_.parent_size;
-    if (is_new) drop_parent();
-    const id_source make_id = [&](ncclUniqueId* id) {
-      return library.id_to_grow(member_->comm, id);
-    };
-    const auto id = share_ids(1, rank == 0 ? make_id : nullptr).at(0);
-    return start("ncclCommGrow", [&](ncclComm_t* made, ncclConfig_t* config) {
-      return library.grow(member_->comm, setup_->size, is_new || rank == 0 ? &id : nullptr,
+    begin(world, "ncclCommGrow", [&](ncclComm_t* made, ncclConfig_t* config) {
+      return growth_.grow(world.comm, setup_->size, is_new || rank == 0 ? &id : nullptr,
                           is_new ? rank : -1, made, config);
     });
-  }
-
-  /// Always by an abort: `ncclCommDestroy` would wait for the ranks that are gone.
-  void drop_parent() { family_->discard(std::exchange(member_, family_->admit(nullptr))); }
-
-  /// The ids of the ranks that have a `source`. They are new, so none can be out of date.
-  std::vector<nccl_id> share_ids(int count, const id_source& source) {
-    std::vector<nccl_id> ids(static_cast<std::size_t>(count));
-    const auto bytes = std::as_writable_bytes(std::span{ids});
-    if (source) family_->call(*member_, "making an id", [&] { return source(ids.data()); });
-    family_->throw_if_failed();
-    if (setup_->size == 1) return ids;
-    std::string all;
-    const auto mine = source ? to_hex(bytes.first(sizeof(ncclUniqueId))) : "";
-    for (const auto& each : setup_->exchange(mine)) all += each;
-    if (all.size() != 2 * bytes.size()) throw regroup{"the ranks differ in ranks_per_root"};
-    from_hex(all, bytes);
-    return ids;
+    family_->end_call(world, "ncclCommGrow");
+    ncclComm_t replaced = nullptr;
+    family_->inside([&] { std::swap(replaced, world.partner); });
+    family_->discard(family_->admit(replaced));
   }
 
   /// For the calls that hand out their communicator at once, and report their progress on it.
-  nccl_family::handle start(const std::string& name,
-                            const std::function<ncclResult_t(ncclComm_t*, ncclConfig_t*)>& call) {
+  void begin(nccl_handle& member, const std::string& name,
+             const std::function<ncclResult_t(ncclComm_t*, ncclConfig_t*)>& call) {
     auto config = non_blocking();
-    family_->call(*member_, name, [&] {
-      const auto status = call(&member_->newborn, &config);
-      if (auto* made = std::atomic_ref{member_->newborn}.load()) {
-        member_->partner = std::exchange(member_->comm, made);
+    family_->begin_call(member, name, [&] {
+      const auto status = call(&member.newborn, &config);
+      if (auto* made = std::atomic_ref{member.newborn}.load()) {
+        member.partner = std::exchange(member.comm, made);
       }
       return status;
     });
-    ncclComm_t replaced = nullptr;
-    family_->inside([&] { std::swap(replaced, member_->partner); });
-    family_->discard(family_->admit(replaced));
-    return member_;
   }
 
   nccl_family* family_;
   const bootstrap* setup_;
-  nccl_family::handle member_;
+  nccl_growth growth_{family_->settings().version()};
+  result made_;
   succession plan_;
 };
 

@@ -15,9 +15,8 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/first_failure.hpp>
 #include <stint/comm/detail/graph_hooks.hpp>
-#include <stint/comm/detail/nccl_handle.hpp>
-#include <stint/core/detail/parallel_tasks.hpp>
-#include <stint/core/detail/posix.hpp>
+#include <stint/comm/detail/nccl_reclaimer.hpp>
+#include <stint/comm/detail/nccl_settings.hpp>
 #include <stint/core/detail/ticker.hpp>
 
 namespace stint::detail {
@@ -27,40 +26,55 @@ namespace stint::detail {
 /// can silently break the others.
 ///
 /// The user's threads may be blocked on the GPU, so one thread follows its progress and another,
-/// the keeper, polls NCCL. At a failure the keeper *halts* all members, which ends their kernels.
-/// The next user's thread to wait then *settles* them: it releases graphs, and waits for the
-/// aborts.
+/// the keeper, polls NCCL and keeps the deadlines. At a failure the keeper *halts* the family: it
+/// starts the aborts, which end the kernels at once and then take up to a second to free the
+/// communicators. The next user's thread to wait *settles* it: it releases graphs, and waits until
+/// the family is *quiet*, which means that nothing uses the user's memory. The freeing goes on
+/// while the next family is created.
 class nccl_family {
  public:
   using handle = std::shared_ptr<nccl_handle>;
 
-  nccl_family(const cuda& gpu, const bootstrap& setup)
+  /// A barrier reduces the first byte, and connecting sends the second and receives the third.
+  static constexpr std::size_t scratch_bytes = 3;
+
+  /// A `predecessor` has failed, and this family takes over what it has yet to free.
+  nccl_family(const cuda& gpu, const bootstrap& setup, nccl_family* predecessor = nullptr)
       : gpu_{gpu},
         timeout_{setup.timeout},
         abort_timeout_{setup.abort_timeout},
         on_failure_{setup.on_failure},
         on_fatal_{setup.on_fatal},
-        spare_byte_{new std::shared_ptr{gpu.allocate(1)}},
-        on_stop_{setup.stop, [this] { abort(); }} {}
+        scratch_{new std::shared_ptr{predecessor != nullptr ? *predecessor->scratch_
+                                                            : gpu.allocate(scratch_bytes)}},
+        reclaimer_{predecessor != nullptr
+                       ? predecessor->reclaimer_
+                       : std::make_shared<nccl_reclaimer>(gpu.ordinal(), abort_timeout_)},
+        on_stop_{setup.stop, [this] { abort(); }} {
+    if (predecessor != nullptr) predecessor->has_successor_ = true;
+  }
 
   nccl_family(const nccl_family&) = delete;
   nccl_family& operator=(const nccl_family&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~nccl_family() {
-    for (const auto& each : members()) each->may_be_parent = false;
     ending_in_order_ = true;
     abort();
     settle_if_failed();
+    for (const auto& each : members()) discard(each);
+    if (!has_successor_) await_keeper([&] { return reclaimer_->is_idle(); });
     // Left alone after a fatal failure, since freeing it would wait for a GPU that may be stuck.
-    if (!failure_.is_fatal()) delete spare_byte_;
+    if (!failure_.is_fatal()) delete scratch_;
   }
 
   const cuda& gpu() const { return gpu_; }
-  const nccl_library& library() const { return library_; }
-  std::byte* spare_byte() const { return spare_byte_->get(); }
+  const nccl_settings& settings() const { return settings_; }
+  std::byte* scratch() const { return scratch_->get(); }
   graph_hooks& graphs() { return graphs_; }
+  bool has_failed() const { return static_cast<bool>(failure_); }
 
-  /// A communicator that comes after a failure is aborted when the family is next settled.
+  /// A communicator that comes after a failure is aborted too.
   handle admit(ncclComm_t comm) {
     const std::scoped_lock lock{inside_};
     members_.push_back(std::make_shared<nccl_handle>());
@@ -77,47 +91,63 @@ class nccl_family {
     settle_if_failed();
   }
 
-  /// Frees a member that shares nothing with the others, or has been finalized.
-  void discard(const handle& member, ncclResult_t (*end)(ncclComm_t) = ncclCommAbort) {
-    inside([&] {
-      start_ending(*member, end);
-      std::erase(members_, member);
-    });
-    if (!failure_) await_tasks();
-    throw_if_failed();
+  /// Starts to free a member that shares nothing with the others, or has been finalized.
+  void discard(const handle& member, nccl_reclaimer::ending end = ncclCommAbort) {
+    const std::scoped_lock lock{inside_};
+    reclaim(member, end);
+    std::erase(members_, member);
   }
 
-  /// Unless the family has failed, runs `action` while no other thread is inside NCCL. What it
-  /// throws fails the family.
+  /// Freeing a communicator can hold up launches until the GPU is idle, and so deadlock with a
+  /// kernel that waits for them. Hence no kernel is launched before this returns.
+  void await_discarded() {
+    await_keeper([&] { return failure_ || reclaimer_->is_idle(); });
+  }
+
+  /// Unless the family has failed, runs `action`. What it throws fails the family.
+  void attempt(const std::function<void()>& action) noexcept try {
+    if (!failure_) action();
+  } catch (...) {
+    fail(std::current_exception());
+  }
+
+  /// The same, while no other thread is inside NCCL.
   void inside(const std::function<void()>& action) noexcept {
     const std::scoped_lock lock{inside_};
     attempt(action);
   }
 
-  /// Makes a call in that way, and polls until NCCL has taken it in. If it went onto a `stream`,
-  /// it is noted in the member's `calls`.
-  void call(nccl_handle& member, const std::string& name,
-            const std::function<ncclResult_t()>& action, cuda::stream* stream = nullptr) {
-    const std::scoped_lock turn{calling_};
-    const bool captured = stream != nullptr && check_stream(*stream);
+  /// Makes a call in that way, which NCCL goes on with in a thread of its own.
+  void begin_call(nccl_handle& member, const std::string& name,
+                  const std::function<ncclResult_t()>& action) {
     attempt([&] { gpu_.make_current(); });
-    const scope_exit launch_is_over{[&] { launching_ = false; }};
     inside([&] {
-      launching_ = stream != nullptr;
       member.in_call = true;
-      member.captured = member.captured || captured;
       check_nccl(action(), name);
     });
-    // Whatever the call returned: a split says `ncclSuccess` while it is still in progress.
+  }
+
+  /// Polls until NCCL has taken the call in, whatever it returned: a split says `ncclSuccess` while
+  /// it is still in progress. Other members are free meanwhile, since a call may wait for a peer.
+  void end_call(nccl_handle& member, const std::string& name) {
     poll(name, [&] {
       auto state = ncclInProgress;
       inside([&] { check_nccl(state = state_of(member.comm), name); });
-      if (state != ncclSuccess) return false;
-      if (stream != nullptr && !captured) member.calls.note(name, gpu_, *stream);
-      member.in_call = false;
-      return true;
+      if (state == ncclSuccess) member.in_call = false;
+      return state == ncclSuccess;
     });
-    if (launching_ && member.in_call) see_launch_out(member);
+  }
+
+  void call(nccl_handle& member, const std::string& name,
+            const std::function<ncclResult_t()>& action) {
+    begin_call(member, name, action);
+    end_call(member, name);
+  }
+
+  /// A failure has cut a launch short, but NCCL's thread may still make it, behind whatever the
+  /// caller puts on the stream next. That ends with the abort, which living graphs hold up.
+  void await_cancelled_launch() {
+    await_keeper([&] { return quiet_ || (halted_ && graphs_.any()); });
   }
 
   /// Until `done`, or a failure, or the timeout.
@@ -159,18 +189,8 @@ class nccl_family {
   void settle_if_failed() noexcept {
     if (!failure_) return;
     const std::scoped_lock alone{settling_};
-    while (!halted_ && !failure_.is_fatal()) std::this_thread::sleep_for(moment);
-    if (failure_.is_fatal()) return;
-    unsettled_ = false;
-    graphs_.call_all();
-    if (!await_tasks()) return;
-    {
-      const std::scoped_lock lock{inside_};
-      for (const auto& each : members_) {
-        if (!each->may_be_parent) start_ending(*each);
-      }
-    }
-    await_tasks();
+    if (await_keeper([&] { return halted_.load(); })) graphs_.call_all();
+    await_keeper([&] { return quiet_.load(); });
   }
 
   void abort() noexcept { fail(std::make_exception_ptr(regroup{"the communicator was aborted"})); }
@@ -198,36 +218,10 @@ class nccl_family {
     keeper_.wake();
   }
 
-  void attempt(const std::function<void()>& action) noexcept try {
-    if (!failure_) action();
-  } catch (...) {
-    fail(std::current_exception());
-  }
-
-  /// Whether it is being captured.
-  bool check_stream(const cuda::stream& stream) {
-    if (stream.native_handle() == cudaStreamPerThread) {
-      throw config_error{
-          "NCCL launches from a thread of its own, so cudaStreamPerThread cannot work"};
-    }
-    bool captured = false;
-    attempt([&] { captured = stream.is_capturing(); });
-    if (!captured || graphs_.any() || failure_) return captured;
-    throw config_error{
-        "a collective is being captured, but no on_release hook would destroy the graph; NCCL "
-        "cannot abort a communicator while a graph refers to it"};
-  }
-
-  /// A failure has cut a call short, but NCCL's thread may still launch it, behind whatever the
-  /// caller puts on the stream next. That ends with the launch or with the abort.
-  void see_launch_out(const nccl_handle& member) {
-    while (!halted_ && !failure_.is_fatal()) {
-      if (const std::scoped_lock lock{inside_}; !halted_) {
-        if (state_of(member.comm) != ncclInProgress) return;
-      }
-      std::this_thread::sleep_for(moment);
-    }
-    if (!graphs_.any() && !failure_.is_fatal()) await_tasks();
+  /// Waits for what the keeper has a deadline on. False if that has passed.
+  bool await_keeper(const std::function<bool()>& done) const {
+    while (!failure_.is_fatal() && !done()) std::this_thread::sleep_for(moment);
+    return !failure_.is_fatal();
   }
 
   /// Throws what has gone wrong.
@@ -238,85 +232,97 @@ class nccl_family {
     }
   }
 
-  seconds follow_gpu() {
-    attempt([&] { refresh(); });
+  /// The time to either thread's next turn.
+  seconds pause() const { return failure_ && !quiet_ && !failure_.is_fatal() ? tick / 20 : tick; }
+
+  seconds follow_gpu() try {
+    if (!quiet_ && !failure_.is_fatal()) refresh();
+    return pause();
+  } catch (...) {
+    fail(std::current_exception());
     return tick;
   }
 
   /// It makes no CUDA call and only ever tries the lock, so that nothing can hold it up.
   seconds keep() {
-    if (failure_ && !halt_due_) {
-      halt_due_ = deadline_after(abort_timeout_);
-      launch_due_ = deadline_after(std::min(launch_grace, abort_timeout_ / 4));
+    if (!failed_at_ && failure_) {
+      failed_at_ = clock::now();
       if (on_failure_ && !ending_in_order_) on_failure_(failure_.cause());
     }
-    if (const std::unique_lock lock{inside_, std::try_to_lock}; lock && !halted_) {
+    if (const std::unique_lock lock{inside_, std::try_to_lock}; lock) {
       attempt([&] { inspect(); });
-      if (halt_due_ && (!launching_ || clock::now() > launch_due_)) halt();
+      if (failed_at_ && (halted_ || !awaits_launch())) halt();
     }
-    // While graphs live an abort cannot end, and releasing them is up to the user's thread.
-    const bool stuck = !halted_ || (!graphs_.any() && unsettled_ && !tasks_.idle());
-    if (halt_due_ && stuck && clock::now() > *halt_due_ && !failure_.is_fatal()) give_up();
-    if (failure_.is_fatal() && halt_due_ && on_fatal_) {
+    if (!failure_.is_fatal() && is_stuck()) give_up();
+    if (failure_.is_fatal() && failed_at_ && on_fatal_) {
       std::exchange(on_fatal_, nullptr)(failure_.cause());
     }
-    return failure_ && !halted_ && !failure_.is_fatal() ? moment : tick;
+    return pause();
+  }
+
+  /// A launch that NCCL's thread is about to make gets a moment to end before the abort.
+  bool awaits_launch() const {
+    return elapsed_since(*failed_at_) < std::min(launch_grace, abort_timeout_ / 4) &&
+           std::ranges::any_of(
+               members_,
+               [](const handle& each) {
+                 return each->launching && state_of(each->comm) == ncclInProgress;
+               });
   }
 
   void halt() {
     for (const auto& each : members_) {
-      const bool stays = !graphs_.any() && each->is_fit_parent();
-      if (stays && each->calls.known_to_be_none()) continue;
-      if (stays && library_.revoke != nullptr) {
-        tasks_.start("stint-abort", each->revoker(library_, deadline_after(abort_timeout_ / 2)));
-      } else {
-        start_ending(*each);
-      }
+      if (graphs_.any() || !each->is_fit_parent()) reclaim(each, ncclCommAbort);
     }
     halted_ = true;
+    quiet_ = quiet_ ||
+             (settings_.crashes_at_abort()
+                  ? std::ranges::none_of(members_, &nccl_handle::has_pending_calls)
+                  : reclaimer_->is_idle() || std::ranges::all_of(members_, &nccl_handle::is_idle));
   }
 
-  void start_ending(nccl_handle& member, ncclResult_t (*end)(ncclComm_t) = ncclCommAbort) {
-    member.may_be_parent = false;
-    if (member.comm == nullptr) return;
-    tasks_.start("stint-abort", [task = member.ender(end)] {
-      const outside_capture unrelated;
-      task();
-    });
+  void reclaim(const handle& member, nccl_reclaimer::ending end) {
+    member->may_be_parent = false;
+    if (member->comm == nullptr) return;
+    const bool would_crash = end == ncclCommAbort && settings_.crashes_at_abort();
+    would_crash ? reclaimer_->leak(member) : reclaimer_->start(member, end);
   }
 
-  bool await_tasks() {
-    if (!tasks_.await(deadline_after(abort_timeout_))) give_up();
-    return !failure_.is_fatal();
+  bool is_stuck() {
+    if (has_successor_) return false;
+    if (failed_at_ && !halted_) return elapsed_since(*failed_at_) > abort_timeout_;
+    // While graphs live an abort cannot end, and releasing them is up to the user's thread.
+    if (halted_ && graphs_.any()) reclaimer_->extend_deadline();
+    return ((halted_ && !quiet_) || !reclaimer_->is_idle()) && reclaimer_->is_past_deadline();
   }
 
   void give_up() {
-    const std::string hint = graphs_.ever() ? "; did on_release destroy every graph?" : "";
-    fail(std::make_exception_ptr(fatal_error{"an NCCL abort did not return" + hint}));
+    std::string cause = "an NCCL abort did not return";
+    if (graphs_.ever()) cause += "; did on_release destroy every graph?";
+    if (settings_.crashes_at_abort()) cause = "a collective hangs, and " + settings_.abort_hazard();
+    fail(std::make_exception_ptr(fatal_error{cause}));
   }
 
-  nccl_library library_ = nccl_library::loaded();
+  nccl_settings settings_;
   cuda gpu_;
   seconds timeout_;
   seconds abort_timeout_;
   std::function<void(const std::string&)> on_failure_;
   std::function<void(const std::string&)> on_fatal_;
-  std::shared_ptr<std::byte>* spare_byte_;
+  std::shared_ptr<std::byte>* scratch_;
+  std::shared_ptr<nccl_reclaimer> reclaimer_;
 
-  std::mutex calling_;  ///< NCCL takes in one call at a time.
   std::recursive_mutex inside_;
   std::vector<handle> members_;
   graph_hooks graphs_;
 
   first_failure failure_;
-  std::optional<instant> halt_due_;
-  std::atomic<bool> launching_ = false;  ///< A call onto a stream is being taken in.
-  instant launch_due_;
+  std::optional<instant> failed_at_;  ///< When the keeper learnt of it.
   std::atomic<bool> halted_ = false;
+  std::atomic<bool> quiet_ = false;
   std::recursive_mutex settling_;  ///< A hook may destroy a communicator.
-  std::atomic<bool> unsettled_ = true;
   std::atomic<bool> ending_in_order_ = false;
-  parallel_tasks tasks_;
+  std::atomic<bool> has_successor_ = false;
 
   ticker keeper_{"stint-nccl", [this] { return keep(); }};
   ticker follower_{"stint-gpu", [this] { return follow_gpu(); }};

@@ -5,44 +5,24 @@
 
 #include <string>
 
-#include <stint/core/environment.hpp>
+#include <stint/core/error.hpp>
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0), "stint needs NCCL 2.27 or later");
 
 namespace stint::detail {
 
-/// The calls that came after NCCL 2.27, or null. The library that is loaded decides, not the
-/// header: containers and Python wheels often bring another.
-struct nccl_library {
-  ncclResult_t (*revoke)(ncclComm_t, int flags) = nullptr;
-  ncclResult_t (*id_to_grow)(ncclComm_t, ncclUniqueId*) = nullptr;
+/// The calls that grow a communicator, or null before NCCL 2.29.2. The library that is loaded
+/// decides, not the header: containers and Python wheels often bring another.
+struct nccl_growth {
+  explicit nccl_growth(int version) {
+    if (version < NCCL_VERSION(2, 29, 2)) return;
+    make_id = reinterpret_cast<decltype(make_id)>(::dlsym(RTLD_DEFAULT, "ncclCommGetUniqueId"));
+    grow = reinterpret_cast<decltype(grow)>(::dlsym(RTLD_DEFAULT, "ncclCommGrow"));
+  }
+
+  ncclResult_t (*make_id)(ncclComm_t, ncclUniqueId*) = nullptr;
   ncclResult_t (*grow)(ncclComm_t, int size, const ncclUniqueId*, int rank, ncclComm_t*,
                        ncclConfig_t*) = nullptr;
-  /// Then aborting a split aborts its parent too.
-  bool splits_share = false;
-
-  static nccl_library loaded() {
-    int version = 0;
-    ncclGetVersion(&version);
-    if (version < NCCL_VERSION(2, 27, 0)) {
-      throw config_error{"stint needs NCCL 2.27 or later, but this process has loaded " +
-                         std::to_string(version / 10000) + "." +
-                         std::to_string(version / 100 % 100)};
-    }
-    const auto variables = environment::of_process();
-    if (variables.text("NCCL_COMM_BLOCKING") == "1") {
-      throw config_error{"unset NCCL_COMM_BLOCKING: a call that blocks cannot be aborted"};
-    }
-    nccl_library calls{.splits_share = variables.text("NCCL_COMM_SPLIT_SHARE_RESOURCES") == "1"};
-    const auto find = [&]<class Call>(Call& call, const char* name, int since) {
-      if (version >= since) call = reinterpret_cast<Call>(::dlsym(RTLD_DEFAULT, name));
-    };
-    // It exists from 2.28.7, but NVIDIA warns against restarting in process on 2.28.3 to 2.28.8.
-    find(calls.revoke, "ncclCommRevoke", NCCL_VERSION(2, 28, 9));
-    find(calls.id_to_grow, "ncclCommGetUniqueId", NCCL_VERSION(2, 29, 2));
-    find(calls.grow, "ncclCommGrow", NCCL_VERSION(2, 29, 2));
-    return calls;
-  }
 };
 
 inline ncclConfig_t non_blocking() {

@@ -15,7 +15,7 @@ namespace stint::detail {
 /// All of `job` that does not depend on the communicator's type.
 class session {
  public:
-  STINT_INLINE session(const options& setup, fingerprint backend, std::shared_ptr<copier> device,
+  STINT_INLINE session(const options& setup, backend_facts backend, std::shared_ptr<copier> device,
                        std::optional<int> gpu);
 
   STINT_INLINE const topology::binding& binding() const;
@@ -28,6 +28,7 @@ class session {
 
  private:
   std::shared_ptr<services> job_;
+  std::string restart_notice_;  ///< Why processes restart although the user did not ask for it.
   std::int64_t last_joined_ = 0;
 };
 

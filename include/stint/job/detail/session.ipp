@@ -7,10 +7,18 @@
 
 namespace stint::detail {
 
-session::session(const options& setup, fingerprint backend, std::shared_ptr<copier> device,
+session::session(const options& setup, backend_facts backend, std::shared_ptr<copier> device,
                  std::optional<int> gpu) {
   auto completed = setup;
-  completed.live_fingerprint.merge(backend);
+  completed.live_fingerprint.merge(backend.shared_by_ranks);
+  if (!backend.abort_hazard.empty() && !std::exchange(completed.restart_processes, true)) {
+    restart_notice_ = backend.abort_hazard + ", so all processes restart at a fault";
+    if (!setup.snapshots || setup.snapshot_memory.empty()) {
+      throw config_error{restart_notice_ +
+                         ", from snapshots that outlive them: start this program with `stint run`, "
+                         "or set STINT_SNAPSHOT_MEMORY"};
+    }
+  }
   job_ = std::make_shared<services>(std::move(completed), std::move(device), gpu);
 }
 
@@ -36,6 +44,9 @@ std::unique_ptr<term> session::join() {
   last_joined_ = place->generation;
   job_->futility.begin(*place);
   job_->events->begin_generation(*place);
+  if (!restart_notice_.empty()) {
+    job_->events->record_once(*place, {"warning", last_joined_, {{"cause", restart_notice_}}});
+  }
   job_->health->desk().follow(place->generation, place->rank());
   return std::make_unique<term>(job_, *place);
 }

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <cstdlib>
+#include <algorithm>
 #include <optional>
 #include <string>
 
 #include <stint/job/options.hpp>
 #include <stint/topology/binding.hpp>
+#include <stint/topology/detail/transport_settings.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint::detail {
@@ -23,13 +24,13 @@ struct site {
     if (!setup.host.empty()) found.machine.name = setup.host;
     found.binding = topology::choose_binding(found.machine, gpu.value_or(setup.local_rank),
                                              gpu ? 0 : setup.local_size, variables);
+    const bool spans_hosts = setup.ranks > std::max(setup.local_size, 1);
+    if (found.binding.gpu && spans_hosts) {
+      require_imex_channel(found.machine, *found.binding.gpu, variables);
+    }
     if (setup.bind) topology::apply(found.binding);
     if (setup.tune_nccl) {
-      const auto settings = topology::nccl_settings(found.machine, found.binding, variables);
-      for (const auto& [name, value] : settings.variables()) {
-        // NOLINTNEXTLINE(concurrency-mt-unsafe): NCCL has no other way in.
-        ::setenv(name.c_str(), value.c_str(), 0);
-      }
+      export_variables(topology::nccl_settings(found.machine, found.binding, variables));
     }
     return found;
   }

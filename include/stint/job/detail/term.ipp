@@ -92,6 +92,12 @@ bootstrap term::rendezvous() {
     return agree(mine).by_rank(mesh_.size());
   };
   const auto& setup = job_->setup;
+  std::vector<planned_split> groups;
+  for (const auto& [name, size] : mesh_.axes()) {
+    if (size == mesh_.size()) continue;
+    groups.push_back(
+        {name, mesh_.across_others({name}).index, mesh_.along(name), is_of_model(mesh_, name)});
+  }
   return {.rank = mesh_.rank(),
           .size = mesh_.size(),
           .exchange = exchange,
@@ -105,7 +111,9 @@ bootstrap term::rendezvous() {
           .on_fatal = std::bind_front(&last_resort::give_up, job_->fate, number_),
           .on_stranger = job_->on_stranger(),
           .generation = setup.resize_communicators ? number_ : 0,
-          .may_grow = setup.grow_communicators};
+          .may_grow = setup.grow_communicators,
+          .splits = std::move(groups),
+          .tune_nccl = false};  // The job has seen to that, before it started its threads.
 }
 
 registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }

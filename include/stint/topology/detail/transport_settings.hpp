@@ -1,41 +1,12 @@
 #pragma once
 
-#include <pwd.h>
-#include <unistd.h>
-
-#include <fstream>
 #include <string>
 
-#include <stint/core/environment.hpp>
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/compute_ports.hpp>
+#include <stint/topology/detail/nccl_variables.hpp>
 
 namespace stint::detail {
-
-/// As NCCL finds it, which is not by `HOME`.
-inline std::string home_of_user() {
-  passwd entry{};
-  passwd* found = nullptr;
-  std::string storage(std::size_t{1} << 14, '\0');
-  ::getpwuid_r(::getuid(), &entry, storage.data(), storage.size(), &found);
-  return found != nullptr ? found->pw_dir : "";
-}
-
-/// Adds what NCCL will read from its files, which yield to the environment.
-inline environment with_nccl_files(environment variables,
-                                   const std::string& systems = "/etc/nccl.conf") {
-  const auto named = variables.text("NCCL_CONF_FILE");
-  for (const auto& path : {named ? *named : home_of_user() + "/.nccl.conf", systems}) {
-    std::ifstream file{path};
-    for (std::string line; std::getline(file, line);) {
-      const auto equals = line.find('=');
-      if (line.starts_with('#') || equals == std::string::npos) continue;
-      const auto name = line.substr(0, equals);
-      if (!variables.variables().contains(name)) variables.set(name, line.substr(equals + 1));
-    }
-  }
-  return variables;
-}
 
 /// The compute ports that are up, as `NCCL_IB_HCA` takes them. They are the whole host's, since
 /// NCCL also sends through the NICs of other GPUs. Empty if the list would leave nothing out, or
@@ -63,17 +34,25 @@ inline std::string compute_port_filter(const topology::host& host) {
   return listed < present && listed <= most_that_nccl_reads ? list : std::string{};
 }
 
-inline environment transport_settings(const topology::host& host, const topology::gpu& gpu) {
+inline environment transport_settings(const topology::host& host) {
   environment settings;
   if (const auto filter = compute_port_filter(host); !filter.empty()) {
     settings.set("NCCL_IB_HCA", filter);
   }
-  // NCCL would fail to start, rather than fall back on the network.
-  const bool has_domain = gpu.fabric && !gpu.fabric->domain().empty();
-  if (has_domain && host.imex_channels && host.imex_channels->empty()) {
-    settings.set("NCCL_MNNVL_ENABLE", "0");
-  }
   return settings;
+}
+
+/// For a job on several hosts. Without an IMEX channel NCCL cannot use NVLink between them, and a
+/// host that turned that off alone would still be counted in by its neighbours, and awaited.
+inline void require_imex_channel(const topology::host& host, const topology::gpu& gpu,
+                                 const environment& users) {
+  const bool has_domain = gpu.fabric && !gpu.fabric->domain().empty();
+  if (!has_domain || !host.imex_channels || !host.imex_channels->empty()) return;
+  if (nccl_number(with_nccl_files(users), "NCCL_MNNVL_ENABLE") == 0) return;
+  throw config_error{host.name +
+                     " is in an NVLink domain, but this process has no IMEX channel in "
+                     "/dev/nvidia-caps-imex-channels; give it one, or set NCCL_MNNVL_ENABLE=0 on "
+                     "all hosts to use the slower network between them"};
 }
 
 }  // namespace stint::detail
