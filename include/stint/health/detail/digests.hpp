@@ -15,9 +15,16 @@
 
 namespace stint::detail {
 
+inline constexpr std::size_t digest_chunk_bytes = std::size_t{4} << 20U;
+
+/// Pins the memory that digests need, so that no step has to.
+inline void prepare_digests(copier& device) {
+  if (!device.is_host() && !device.digest({})) device.landing(2 * digest_chunk_bytes);
+}
+
 /// For a device that has no digest kernel: hashes one chunk on the host while the next is copied.
 inline std::uint64_t digest_through_host(const std::vector<block>& blocks, copier& device) {
-  constexpr std::size_t stride = std::size_t{4} << 20U;
+  constexpr auto stride = digest_chunk_bytes;
   auto* landing = device.landing(2 * stride);
   std::uint64_t digest = 0;
   for (const auto& each : blocks) {

@@ -32,6 +32,7 @@ class integrity {
       *each = *each < 0 ? step : std::min(*each, step);
     }
     protect_last_sound();
+    prepare_digests(*job_->device);
   }
 
   /// In the background. The state is read-only until `await`.
