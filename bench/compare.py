@@ -1,7 +1,6 @@
 """Measures stint beside its peers in one run, and prints a table. Start it with bench/run."""
 
 import argparse
-import itertools
 import json
 import os
 import subprocess
@@ -15,7 +14,7 @@ from statistics import median
 from goodput import goodput, overhead
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
-from rows import HEADING, Row, Workbench, publish, spread
+from rows import HEADING, Row, Workbench, publish, seconds_between, spread
 from stint_job import BIN, BUILD, MPIRUN, ROOT
 from storage import storage
 
@@ -53,18 +52,15 @@ class Bench(Workbench):
     def throughput(self) -> Iterator[Row]:
         def tokens_per_second(ranks: int) -> float:
             program = f"train_gpt --data {ROOT}/LICENSE --steps 36 --batch {16 * ranks} --sample 0"
-            times = [
-                e["time"] for e in self.finished_job(f"-n {ranks}", program).events("step")[5:]
-            ]
-            return float(16 * ranks * 64 / median(b - a for a, b in itertools.pairwise(times)))
+            steps = self.finished_job(f"-n {ranks}", program).events("step")[5:]
+            return 16 * ranks * 64 / median(seconds_between(steps))
 
-        rounds = [
-            (self.peer("gpt_peer.py"), {ranks: tokens_per_second(ranks) for ranks in (1, 2)})
-            for _ in range(self.rounds)
-        ]
         for ranks in (1, 2):
-            theirs = [peer[str(ranks)] for peer, _ in rounds]
-            ours = [own[ranks] for _, own in rounds]
+            rounds = [
+                (self.peer("gpt_peer.py", ranks=ranks, rounds=30), tokens_per_second(ranks))
+                for _ in range(self.rounds)
+            ]
+            theirs, ours = (list(each) for each in zip(*rounds, strict=True))
             ratio = median(ours) / median(theirs)
             yield Row(
                 f"`train_gpt` tokens/s, {ranks} rank{'s' * (ranks > 1)}",

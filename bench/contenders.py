@@ -5,15 +5,29 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stint_job import ROOT, Job
+from rows import PEER_PYTHON, PEERS, PrefixedJob
 
-RANKS, STEP_S, STATE_MIB = 8, 0.1, 64
+RANKS = 8
+
+
+class Workload(NamedTuple):
+    """What each contender runs."""
+
+    ranks: int = RANKS
+    step_s: float = 0.1
+    state_mib: int = 64
+    program: str = "paced_job"  # stint's.
+    device: str = "cpu"  # The peers'.
+    prefix: Sequence[str] = ()  # The command through which each rank is started.
+
+
+ON_THE_CPU = Workload()
 
 
 class Step(NamedTuple):
@@ -21,6 +35,12 @@ class Step(NamedTuple):
     number: int
     ranks: int
     epoch: int  # It changes when the membership does.
+
+
+def steps_after(steps: list[Step], fault: float) -> list[Step]:
+    """The steps of the memberships that have followed a fault at that time."""
+    broken = [each for each in steps if each.time < fault][-1].epoch
+    return [each for each in steps if each.time > fault and each.epoch != broken]
 
 
 class Tail:
@@ -43,6 +63,12 @@ class Tail:
 
 
 class Contender(contextlib.ExitStack, ABC):
+    launcher: subprocess.Popen[bytes]  # The job ends with it.
+
+    def __init__(self, work: Workload) -> None:
+        super().__init__()
+        self.work = work
+
     @abstractmethod
     def steps(self) -> list[Step]: ...
 
@@ -55,11 +81,22 @@ class Contender(contextlib.ExitStack, ABC):
 
 
 class Stint(Contender):
-    def __init__(self, folder: Path, flags: str = "") -> None:
-        super().__init__()
-        program = f"paced_job --steps 1000000 --step-ms {STEP_S * 1e3} --state-mib {STATE_MIB}"
+    """`options` are for `stint run`, and `flags` for paced_job."""
+
+    def __init__(
+        self,
+        folder: Path,
+        work: Workload = ON_THE_CPU,
+        options: str = "",
+        flags: str = "",
+        env: Mapping[str, object] | None = None,
+    ) -> None:
+        super().__init__(work)
+        flags += f" --steps 1000000 --step-ms {work.step_s * 1e3} --state-mib {work.state_mib}"
+        options += f" -n {work.ranks}"
         self.folder, self.began = folder, time.time()
-        self.enter_context(Job(folder, f"-n {RANKS}", f"{program} {flags}"))
+        job = PrefixedJob(work.prefix, folder, options, f"{work.program} {flags}", env)
+        self.launcher = self.enter_context(job).launcher
         self.log = Tail(folder, "events/*.jsonl")
 
     def generations(self) -> list[dict[str, Any]]:
@@ -75,21 +112,19 @@ class Stint(Contender):
 
     def victim(self, turn: int) -> int:
         newest = self.generations()[-1]
-        return int(
-            newest["members"][turn % RANKS]["pid"] if turn % 2 else newest["coordinator_pid"]
-        )
+        member = newest["members"][turn % len(newest["members"])]
+        return int(member["pid"] if turn % 2 else newest["coordinator_pid"])
 
 
 class Peer(Contender):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
+    def __init__(self, folder: Path, work: Workload) -> None:
+        super().__init__(work)
         self.log = Tail(folder, "steps")
         self.output = self.enter_context((folder / "output").open("w"))
-        self.worker: list[object] = [
-            ROOT / "bench/peers/paced_peer.py",
-            type(self).__name__.lower(),
-        ]
-        self.worker += [folder, RANKS, STEP_S, STATE_MIB]
+        self.push(lambda _, error, __: print((folder / "output").read_text()) if error else None)
+        self.worker: list[object] = [*work.prefix, PEER_PYTHON, PEERS / "paced_peer.py"]
+        self.worker += [type(self).__name__.lower(), folder]
+        self.worker += [work.ranks, work.step_s, work.state_mib, work.device]
         with socket.create_server(("127.0.0.1", 0)) as holder:
             self.address = f"127.0.0.1:{holder.getsockname()[1]}"
 
@@ -118,41 +153,42 @@ class Peer(Contender):
 class Torchrun(Peer):
     """Its agent is spared, since the job would end with it."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, work: Workload = ON_THE_CPU) -> None:
+        super().__init__(folder, work)
         options = (
-            f"--nnodes=1 --nproc-per-node={RANKS} --max-restarts=1000 --rdzv-backend=c10d "
+            f"--nnodes=1 --nproc-per-node={work.ranks} --max-restarts=1000 --rdzv-backend=c10d "
             f"--rdzv-endpoint={self.address} --rdzv-conf=is_host=1 --local-addr=127.0.0.1"
         )
-        torchrun = [sys.executable, "-m", "torch.distributed.run", *options.split()]
-        self.agent = self.start(*torchrun, *self.worker)
+        torchrun = [PEER_PYTHON, "-m", "torch.distributed.run", "--no-python", *options.split()]
+        self.launcher = self.start(*torchrun, *self.worker)
 
     def victim(self, turn: int) -> int:
-        children = Path(f"/proc/{self.agent.pid}/task/{self.agent.pid}/children")
-        while len(workers := children.read_text().split()) < RANKS:
+        children = Path(f"/proc/{self.launcher.pid}/task/{self.launcher.pid}/children")
+        while len(workers := children.read_text().split()) < self.work.ranks:
             time.sleep(0.01)
-        return int(workers[turn % RANKS if turn % 2 else 0])
+        return int(workers[turn % self.work.ranks if turn % 2 else 0])
 
 
 class Torchft(Peer):
     """Its lighthouse is spared, and a replica that dies is started again at once."""
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, work: Workload = ON_THE_CPU) -> None:
+        super().__init__(folder, work)
         options = (
             f"--bind {self.address} --min_replicas 1 --quorum_tick_ms 10 --join_timeout_ms 500 "
             "--heartbeat_timeout_ms 500"
         )
-        self.start(Path(sys.executable).with_name("torchft_lighthouse"), *options.split())
-        self.replicas = [self.start(sys.executable, *self.worker, rank) for rank in range(RANKS)]
+        lighthouse = Path(PEER_PYTHON).with_name("torchft_lighthouse")
+        self.launcher = self.start(lighthouse, *options.split())
+        self.replicas = [self.start(*self.worker, rank) for rank in range(work.ranks)]
 
     def victim(self, turn: int) -> int:
-        return self.replicas[turn % RANKS].pid
+        return self.replicas[turn % self.work.ranks].pid
 
     def wait(self, seconds: float) -> None:
         end = time.time() + seconds
         while (left := end - time.time()) > 0:
             for rank, replica in enumerate(self.replicas):
                 if replica.poll() is not None:
-                    self.replicas[rank] = self.start(sys.executable, *self.worker, rank)
+                    self.replicas[rank] = self.start(*self.worker, rank)
             time.sleep(min(left, 0.05))

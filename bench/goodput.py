@@ -3,14 +3,12 @@
 import json
 import os
 import signal
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import mean, median
 
-from contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun
+from contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun, steps_after
 from rows import Row, Workbench, spread
 from stint_job import Job, stint_json
 
@@ -72,11 +70,7 @@ def contest(job: Contender, *periods: int) -> Result:
             result.paces.append(calm_pace(job))
             result.series.setdefault(period, []).append(mean(result.paces[-2:]) / faulty)
         steps = job.steps()
-    for moment in kills:
-        epoch = [each for each in steps if each.time < moment][-1].epoch
-        result.pauses.append(
-            next(s.time for s in steps if s.time > moment and s.epoch != epoch) - moment
-        )
+    result.pauses = [steps_after(steps, moment)[0].time - moment for moment in kills]
     return result
 
 
@@ -120,9 +114,7 @@ def plan_row(costs_from: Stint, period: int, measured: float) -> Row:
 
 
 def goodput(bench: Workbench) -> Iterator[Row]:
-    def folder() -> Path:
-        return Path(tempfile.mkdtemp(dir=bench.scratch))
-
+    folder = bench.folder
     short = [10] * bench.rounds  # The machine's drift can outweigh the kills of one such series.
     job = Stint(folder())
     ours = contest(job, *short, 60)
@@ -130,7 +122,7 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     trial = Stint(folder())
     contest(trial, 3)
     yield plan_row(trial, 10, ours.goodput(10))
-    sharded = contest(Stint(folder(), "--sharded"), *short)
+    sharded = contest(Stint(folder(), flags="--sharded"), *short)
     yield Row(
         "Goodput, `--sharded`, a kill every 10 s",
         sharded.shown(10),
@@ -168,9 +160,7 @@ def overhead(bench: Workbench) -> Iterator[Row]:
     unwatched = {"STINT_MONITOR_INTERVAL": 0, "STINT_STRAGGLER_FACTOR": 0}
 
     def mean_step(way: str, env: dict[str, int]) -> float:
-        with Job(
-            Path(tempfile.mkdtemp(dir=bench.scratch)), f"-n {RANKS}", f"bare_loop {way} 60", env
-        ) as job:
+        with Job(bench.folder(), f"-n {RANKS}", f"bare_loop {way} 60", env) as job:
             job.wait()
             return float(job.output.splitlines()[-1])
 

@@ -1,96 +1,170 @@
-"""Measures the GPU path beside bare CUDA and NCCL, and holds it to its targets."""
+"""Measures the GPU path beside bare CUDA, bare NCCL and PyTorch, and holds it to its targets.
+
+The programs are those of $STINT_BUILD_DIR/bin, and PyTorch is that of the interpreter in
+$STINT_PEER_PYTHON. The status is 1 if a target is missed, and 77 if there is no GPU.
+"""
 
 import argparse
+import contextlib
 import json
-import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
-from stint_job import ROOT, SHARING_A_GPU, Job, count_gpus
+import gpu_rows
+from gpu_host import Finding, GpuHost, TooSmallError
+from gpu_recovery import CASES, PARTS, recovery, simulate, simulated_costs
+from rows import HEADING, Row, Workbench, publish
+from stint_job import count_gpus
 
 SKIPPED = 77
+SIMULATED_HEADING = "\n".join(
+    [
+        "| Simulated case | World | Next step | "
+        + " | ".join(part.capitalize() for part in PARTS)
+        + " | All ranks |",
+        "|---" * (len(PARTS) + 4) + "|",
+    ]
+)
 
 
-class SharingJob(Job):
-    """Its ranks can share a GPU."""
+class Measure(NamedTuple):
+    title: str
+    target: str
+    run: Callable[[GpuHost], Finding]
 
-    def command_for(self, program: str) -> list[str]:
-        return [*SHARING_A_GPU, *super().command_for(program)]
+
+class Result(NamedTuple):
+    entry: dict[str, Any]  # For --json.
+    line: str  # Of the table.
 
 
-@dataclass
-class Bench:
-    scratch: Path
-    rounds: int
-    gpus: int
-    rehearse: bool
+def measures(wanted: list[str]) -> dict[str, Measure]:
+    return {
+        "snapshot": Measure(
+            "An 8 GiB snapshot",
+            "at least 95%",
+            lambda host: gpu_rows.snapshot(host, with_steps="step_beside_snapshot" in wanted),
+        ),
+        "step_beside_snapshot": Measure(
+            "A 1 s step of GEMMs beside it", "at most +1%", gpu_rows.step_beside_snapshot
+        ),
+        "save_stall": Measure("The stall of an 8 GiB save", "at most 0.1", gpu_rows.save_stall),
+        "job_step": Measure("A 100 ms step inside a job", "at most +0.5%", gpu_rows.job_step),
+        "enqueue": Measure(
+            "The host's time to queue a collective", "at most +10 µs", gpu_rows.enqueue
+        ),
+        "recovery": Measure("Kill to next committed step", "at most 0.5", recovery),
+        "train_gpt": Measure("`train_gpt` at 124M parameters", "above 1", gpu_rows.train_gpt),
+    }
 
-    def on_gpu(self, name: str) -> str:
-        return f"{name}_doubles" if self.rehearse else f"{name}_cuda"
 
-    def run(self, ranks: int, program: str) -> Job:
-        kind = SharingJob if ranks > self.gpus else Job
-        run_dir = Path(tempfile.mkdtemp(dir=self.scratch))
-        with kind(run_dir, f"-n {ranks} --no-respawn", program) as job:
-            if job.launcher.wait() != 0:
-                raise RuntimeError(f"{program} failed")
-        shutil.rmtree(run_dir / "checkpoints", ignore_errors=True)
-        return job
+def attempt(measure: Measure, host: GpuHost) -> Finding:
+    """A measure that fails has missed its target, and the others still run."""
+    try:
+        return measure.run(host)
+    except TooSmallError as problem:
+        return Finding(str(problem))
+    except Exception as problem:
+        traceback.print_exc()
+        return Finding(f"it failed: {problem}", met=False)
 
-    def time(self, measure: str, mib: int, ranks: int = 1) -> dict[str, Any]:
-        mib, step = (1, 0.01) if self.rehearse else (mib, 1)
-        job = self.run(ranks, f"{self.on_gpu('gpu_bench')} {measure} {mib} {step} {self.rounds}")
-        times = json.loads(next(line for line in job.output.splitlines() if line.startswith("{")))
-        bare, ours = median(times["bare"]), median(times["stint"])
-        return {"gpu": times["gpu"], "bare_s": bare, "stint_s": ours, "ratio": ours / bare}
 
-    def loss(self) -> dict[str, Any]:
-        flags = f"--data {ROOT / 'LICENSE'} --sample 0 --layers 2 --width 32 --context 32"
-        flags += f" --steps {2 if self.rehearse else 200}"
-        exact = self.run(1, f"train_gpt {flags}").events("step")
-        narrow = self.run(1, f"{self.on_gpu('train_gpt')} {flags}").events("step")
-        ratios = (a["loss"] / b["loss"] for a, b in zip(narrow, exact, strict=True))
-        return {"ratio": 1 + max(abs(ratio - 1) for ratio in ratios)}
+def measured(host: GpuHost, wanted: list[str]) -> Iterator[Result]:
+    for name in wanted:
+        measure, begun = measures(wanted)[name], time.monotonic()
+        found = attempt(measure, host)
+        status = {True: "met", False: "missed", None: "skipped"}[found.met]
+        if host.rehearse:
+            status = "rehearsed" if found.peer else status
+            found = Finding(found.method)
+        cells = found.ours, found.peer, found.ratio
+        facts = [*cells, f"the target is {measure.target}" if found.ratio else "", found.method]
+        entry = {"measure": name, "status": status, "detail": "; ".join(filter(None, facts))}
+        print(f"{name}: {status} in {time.monotonic() - begun:.0f} s: {found.method}")
+        row = Row(measure.title, *cells, measure.target, status != "missed")
+        yield Result(entry | found.figures, str(row))
 
-    def rows(self) -> Iterator[tuple[str, dict[str, Any], float]]:
-        """Each with the largest ratio that meets its target."""
-        ranks = max(2, self.gpus)
-        among = f"{ranks} ranks" if self.gpus > 1 else "2 ranks on one GPU, over sockets"
-        yield "8 GiB snapshot / pinned copy", self.time("snapshot", 8192), 1 / 0.9
-        yield "1 s step with an 8 GiB snapshot / without", self.time("step", 8192), 1.02
-        yield f"256 MiB all-reduce / bare NCCL, {among}", self.time("collectives", 256, ranks), 1.02
-        yield f"1 MiB all-reduce / bare NCCL, {among}", self.time("collectives", 1, ranks), 1.02
-        yield "loss in BF16 / on the CPU, at worst", self.loss(), 1 + 2**-7
+
+def simulated(bench: Workbench, wanted: list[str]) -> Iterator[Result]:
+    costs = ", ".join(f"{name}={cost}" for name, cost in simulated_costs().items())
+    for name in wanted:
+        case = CASES[name]
+        found = simulate(case, bench.folder())
+        times = found.next_step, *found.parts.values(), found.all_ranks
+        cells = [case.title, found.origin, *("" if t is None else f"{t:.2f} s" for t in times)]
+        entry = {
+            "measure": name,
+            "status": "simulated",
+            "detail": f"simulated over the doubles with {costs}: {case.title}, {case.ranks} ranks",
+            "origin": found.origin,
+            "stint_s": found.next_step,
+            "parts_s": found.parts,
+            "all_ranks_s": found.all_ranks,
+        }
+        yield Result(entry, f"| {' | '.join(cells)} |")
+
+
+def read_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--rehearse", action="store_true", help="run small, over the test doubles")
+    mode.add_argument(
+        "--simulate", action="store_true", help="time recoveries over doubles with NCCL's costs"
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        metavar="NAME",
+        help=f"of {', '.join(measures([]))}; with --simulate, of {', '.join(CASES)}",
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scratch", type=Path, help="a folder with room for 1 GiB")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--write", action="store_true", help="fill in docs/performance.md")
+    given = parser.parse_args()
+    names = list(CASES if given.simulate else measures([]))
+    if unknown := [name for name in given.only or [] if name not in names]:
+        parser.error(f"--only takes {', '.join(names)}, not {unknown[0]}")
+    if given.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if given.scratch and not given.scratch.is_dir():
+        parser.error(f"--scratch {given.scratch} is not a folder")
+    if given.write and (given.only or given.rehearse):
+        parser.error("--write needs a whole run, without --only or --rehearse")
+    given.only = given.only or names
+    return given
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--scratch", type=Path, help="a folder with room for 32 GiB")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--rehearse", action="store_true", help="run small, over the test doubles")
-    given = parser.parse_args()
-    gpus = 1 if given.rehearse else count_gpus()
+    given = read_arguments()
+    gpus = 1 if given.rehearse or given.simulate else count_gpus()
     if gpus == 0:
         print("[]" if given.json else "skipped: there is no GPU")
         return SKIPPED
 
-    rows: list[dict[str, Any]] = []
-    with tempfile.TemporaryDirectory(dir=given.scratch) as scratch:
-        for name, figures, most in Bench(Path(scratch), given.rounds, gpus, given.rehearse).rows():
-            status = "met" if figures["ratio"] <= most else "MISSED"
-            result = {"status": "rehearsed"} if given.rehearse else figures | {"status": status}
-            rows.append({"measure": name, "at_most": most} | result)
-            if not given.json:
-                print(", ".join(f"{key}: {value}" for key, value in rows[-1].items()), flush=True)
+    suite, heading = ("simulated", SIMULATED_HEADING) if given.simulate else ("gpu", HEADING)
+    output, results = sys.stdout, []
+    # Progress, and the output of a job that has failed, go to stderr.
+    with (
+        tempfile.TemporaryDirectory(dir=given.scratch) as scratch,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        host = GpuHost(Path(scratch), given.rounds, gpus, given.rehearse)
+        table = sys.stderr if given.json else output
+        print(heading, file=table, flush=True)
+        for result in (simulated if given.simulate else measured)(host, given.only):
+            print(result.line, file=table, flush=True)
+            results.append(result)
     if given.json:
-        print(json.dumps(rows))
-    return int(any(row["status"] == "MISSED" for row in rows))
+        print(json.dumps([each.entry for each in results]))
+    if given.write:
+        publish(suite, [each.line for each in results], heading)
+    return int(any(each.entry["status"] == "missed" for each in results))
 
 
 if __name__ == "__main__":

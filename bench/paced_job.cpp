@@ -2,10 +2,13 @@
 // function of the step and the position, so anything lost, repeated or misplaced shows.
 #include <fmt/core.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include <stint/store/wrappers.hpp>
 
@@ -21,6 +24,25 @@ struct settings {
   double state_mib = 0;
   bool sharded = false;
   std::int64_t checkpoint_every = 0;
+  std::vector<int> inner_axes;
+  bool logs_unwinding = false;
+};
+
+/// Notes when this process learns that its generation has ended, and when its training thread has
+/// come out of the aborts. The next generation logs both, as an `unwound` event.
+class unwinding_log {
+ public:
+  /// Keep the result for as long as the generation's body runs.
+  [[nodiscard]] stint::registration follow(stint::generation<backend>& gen) {
+    gen.record("unwound", {{"noticed", noticed_.load()}, {"finished", finished_}});
+    const auto watch = std::make_shared<stint::registration>(gen.watch(
+        {.name = "the unwinding log", .abort = [this] { noticed_ = stint::detail::unix_time(); }}));
+    return stint::registration{[this, watch] { finished_ = stint::detail::unix_time(); }};
+  }
+
+ private:
+  std::atomic<double> noticed_ = 0;
+  double finished_ = 0;
 };
 
 class known_state {
@@ -96,6 +118,9 @@ void run(const settings& given) {
   options.wrap_checkpoints = stint::store_wrappers{};
   options.checkpoint_every = given.checkpoint_every;
   options.checkpoint_at_finish = false;
+  for (const int size : given.inner_axes) {
+    options.axes.push_back({fmt::format("inner-{}", options.axes.size()), size});
+  }
   options.fingerprint = {{"--state-mib", fmt::format("{}", given.state_mib)}};
   options.live_fingerprint = {{"--steps", std::to_string(given.steps)},
                               {"--sharded", given.sharded ? "on" : "off"}};
@@ -106,24 +131,27 @@ void run(const settings& given) {
   known_state words{total_words, device, stream};
   device_array<std::int64_t> steps{device, 1};
   stint::state state;
+  unwinding_log unwinding;
   stint::job<backend> job{options, device};
   if (!given.sharded) {  // As a trainer builds its model before it joins. A shard has to wait.
     words.hold({0, total_words}, false, state);
     words.initialise();
   }
   job.run([&](auto& gen) {
+    const auto logging = given.logs_unwinding ? unwinding.follow(gen) : stint::registration{};
+    const int ranks = gen.mesh().size();
     const auto place = gen.mesh().along("data");
     words.hold((given.sharded ? place : stint::position{}).share_of(total_words), given.sharded,
                state);
     gen.restore(state, [&] { words.initialise(); });
     words.check(gen.step());
-    const stint::seconds compute{given.step_ms / 1e3 * options.ranks / place.count};
+    const stint::seconds compute{given.step_ms / 1e3 * options.ranks / ranks};
     while (gen.steps_remain(given.steps)) {
       std::this_thread::sleep_for(compute);
       steps.write(stream, [&](auto mine) { mine[0] = gen.step(); });
-      gen.world().all_reduce(steps.view(), stream);
+      for (const auto& axis : options.axes) gen.group(axis.name).all_reduce(steps.view(), stream);
       gen.commit(stream, [&] {
-        if (steps.read(stream)[0] != gen.step() * place.count) {
+        if (steps.read(stream)[0] != gen.step() * ranks) {
           throw stint::error{"the ranks' steps differ"};
         }
         words.advance();
@@ -152,6 +180,10 @@ int main(int argc, char** argv) {
     app.add_option("--checkpoint-every", given.checkpoint_every, "Steps; 0 for never")
         ->envname("STINT_CHECKPOINT_EVERY")
         ->check(sane);
+    app.add_option("--inner-axes", given.inner_axes, "The sizes of mesh axes besides the data axis")
+        ->check(CLI::Range(1, 1024));
+    app.add_flag("--log-unwinding", given.logs_unwinding,
+                 "Log when a fault was noticed and unwound");
     if (parse_command_line(app, argc, argv)) run(given);
   });
 }

@@ -18,7 +18,7 @@ def measure() -> dict[int, float]:
 
 
 if __name__ == "__main__":
-    scratch, _ = arguments(__doc__)
+    scratch = arguments(__doc__).scratch
     # As `chrt -b` does. Gloo is several times slower without it when ranks share cores.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     print(json.dumps({world: run_ranks(scratch, world, measure) for world in (2, 4)}))

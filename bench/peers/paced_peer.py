@@ -1,7 +1,9 @@
-"""paced_job's steps under torchrun or torchft: paced_peer.py SYSTEM FOLDER RANKS STEP_S MIB [RANK]
+"""paced_job's steps under torchrun or torchft.
+
+    paced_peer.py SYSTEM FOLDER RANKS STEP_S MIB DEVICE [RANK]
 
 Each worker appends a line to FOLDER/steps for each step. Under torchrun, rank 0 also saves the
-state every 20 steps, without waiting for the disk.
+state every 20 steps, without waiting for the disk. Only torchrun takes "cuda" as the device.
 """
 
 import json
@@ -19,9 +21,14 @@ wanted, step_s, mib = int(sys.argv[3]), float(sys.argv[4]), int(sys.argv[5])
 # torchft often waits this long after a kill. torchrun needs more to start on few cores.
 TIMEOUT = timedelta(seconds=2 if system == "torchft" else 20)
 
-os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Gloo is at its best with it.
+if sys.argv[6] == "cuda":
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+else:
+    device = torch.device("cpu")
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Gloo is at its best with it.
 torch.set_num_threads(1)
-state = torch.zeros(mib << 17, dtype=torch.int64)
+state = torch.zeros(mib << 17, dtype=torch.int64, device=device)
 log = (folder / "steps").open("a", buffering=1)
 
 
@@ -31,17 +38,19 @@ def note(rank: int, step: int, ranks: int, epoch: int) -> None:
 
 
 def under_torchrun() -> None:
-    dist.init_process_group("gloo", timeout=TIMEOUT)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
     checkpoint, step = folder / "checkpoint.pt", 0
     if checkpoint.exists():
-        step, saved = torch.load(checkpoint, mmap=True)
+        step, saved = torch.load(checkpoint, map_location="cpu", mmap=True)
         state.copy_(saved)
     while True:
         time.sleep(step_s)
-        dist.all_reduce(torch.ones(1))
+        ranks = torch.ones(1, device=device)
+        dist.all_reduce(ranks)
         state.add_(1)
         step += 1
-        note(dist.get_rank(), step, wanted, int(os.environ["TORCHELASTIC_RESTART_COUNT"]))
+        # Reading the sum waits for the GPU.
+        note(dist.get_rank(), step, int(ranks), int(os.environ["TORCHELASTIC_RESTART_COUNT"]))
         if step % 20 == 0 and dist.get_rank() == 0:
             torch.save((step, state), folder / "checkpoint.tmp")
             (folder / "checkpoint.tmp").replace(checkpoint)
@@ -78,4 +87,4 @@ def under_torchft(rank: int) -> None:
 if system == "torchrun":
     under_torchrun()
 else:
-    under_torchft(int(sys.argv[6]))
+    under_torchft(int(sys.argv[7]))
