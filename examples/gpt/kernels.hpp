@@ -117,19 +117,30 @@ struct embed {
   }
 };
 
-/// Each row of the table looks for its own tokens, so that no sum depends on the order of threads.
+/// Adds to each token's gradient the rows of `dx` at which the token occurs, in their order, so
+/// that no sum depends on the order of threads. A team takes one strip of a token's columns, since
+/// a common token has a tenth of all rows.
 struct embed_backward {
-  const std::int32_t* text;
-  size_t count;
+  static constexpr size_t strip = 32;
+  const std::int32_t* rows;   ///< Grouped by token.
+  const std::int32_t* first;  ///< Where each token's group begins, and then where the last ends.
   const float* dx;
   size_t width;
   float* dtokens;
 
-  STINT_HOST_DEVICE void operator()(auto team, size_t token) const {
-    for (size_t row = 0; row < count; ++row) {
-      if (size_t(text[row]) != token) continue;
-      team.each(width, [&](size_t i) { dtokens[token * width + i] += dx[row * width + i]; });
-    }
+  STINT_HOST_DEVICE size_t strips() const { return (width - 1) / strip + 1; }
+
+  STINT_HOST_DEVICE void operator()(auto team, size_t index) const {
+    const auto token = index / strips();
+    const auto left = index % strips() * strip;
+    const auto begin = first[token];
+    const auto end = first[token + 1];
+    if (begin == end) return;
+    team.each(width - left < strip ? width - left : strip, [&](size_t i) {
+      float sum = dtokens[token * width + left + i];
+      for (auto at = begin; at < end; ++at) sum += dx[size_t(rows[at]) * width + left + i];
+      dtokens[token * width + left + i] = sum;
+    });
   }
 };
 
@@ -221,7 +232,14 @@ struct gelu_backward {
   }
 };
 
-/// It masks the future instead of stopping early, so that every row is whole vectors.
+/// The columns of a row of attention that are worth reading: those that are not in the future,
+/// rounded up to whole vectors. The others' probabilities and gradients are 0.
+STINT_HOST_DEVICE inline size_t visible_columns(size_t row, size_t length) {
+  constexpr size_t vectors = 64;
+  const auto whole = (row % length / vectors + 1) * vectors;
+  return whole < length ? whole : length;
+}
+
 template <class Real>
 struct causal_softmax {
   float* scores;
@@ -230,16 +248,19 @@ struct causal_softmax {
 
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
     float* score = scores + row * length;
+    Real* p = probabilities + row * length;
     const auto last = static_cast<int>(row % length);
-    const float largest = team.largest(length, [&](size_t i) {
+    const auto visible = visible_columns(row, length);
+    const float largest = team.largest(visible, [&](size_t i) {
       const float value = score[i];
       return static_cast<int>(i) <= last ? value : -1e30F;
     });
-    const float scale = 1 / team.sum(length, [&](size_t i) {
+    const float scale = 1 / team.sum(visible, [&](size_t i) {
       const float value = exponential(score[i] - largest);
       return score[i] = static_cast<int>(i) <= last ? value : 0;
     });
-    team.each(length, [&](size_t i) { probabilities[row * length + i] = Real(score[i] * scale); });
+    team.each(visible, [&](size_t i) { p[i] = Real(score[i] * scale); });
+    team.each(length - visible, [&](size_t i) { p[visible + i] = Real(0.0F); });
   }
 };
 
@@ -253,10 +274,11 @@ struct softmax_backward {
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
     const Real* p = probabilities + row * length;
     const float* dp = dprobabilities + row * length;
-    const float expected = team.sum(length, [&](size_t i) { return float(p[i]) * dp[i]; });
-    team.each(length, [&](size_t i) {
-      dscores[row * length + i] = Real(float(p[i]) * (dp[i] - expected));
-    });
+    Real* ds = dscores + row * length;
+    const auto visible = visible_columns(row, length);
+    const float expected = team.sum(visible, [&](size_t i) { return float(p[i]) * dp[i]; });
+    team.each(visible, [&](size_t i) { ds[i] = Real(float(p[i]) * (dp[i] - expected)); });
+    team.each(length - visible, [&](size_t i) { ds[visible + i] = Real(0.0F); });
   }
 };
 

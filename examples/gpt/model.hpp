@@ -80,7 +80,8 @@ class model {
   std::size_t capacity_ = 0;  ///< In tokens.
   std::vector<std::shared_ptr<std::byte>> activations_;
   workspace<real> at_;
-  /// The inputs, and from `capacity_` on the targets.
+  /// The last batch: its inputs, its targets and its rows grouped by input, each at a multiple of
+  /// `capacity_`, and then where each token's group begins.
   std::optional<mirrored<typename Engine::device_type, std::int32_t>> text_;
   std::size_t rows_ = 0;  ///< Of the last batch.
   std::size_t length_ = 0;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <numeric>
 #include <random>
+#include <span>
 
 #include <stint/metrics/mfu.hpp>
 
@@ -34,6 +36,18 @@ void draw(const parameter<Real>& wanted, stint::position rank, std::mt19937_64& 
       const auto first = whole.begin() + row * columns + offsets[1];
       values.insert(values.end(), first, first + extents[1]);
     }
+  }
+}
+
+/// A counting sort. Fills `rows` with the positions of `inputs`, grouped by token and rising within
+/// a group, and `first` with where each token's group begins. Its last element is the end.
+inline void group_by_token(std::span<const std::int32_t> inputs, std::span<std::int32_t> rows,
+                           std::span<std::int32_t> first) {
+  std::ranges::fill(first, 0);
+  for (const auto token : inputs) ++first[std::size_t(token)];
+  std::partial_sum(first.begin(), first.end(), first.begin());
+  for (auto row = inputs.size(); row-- > 0;) {
+    rows[std::size_t(--first[std::size_t(inputs[row])])] = static_cast<std::int32_t>(row);
   }
 }
 
@@ -149,7 +163,7 @@ void model<Engine>::reserve(std::size_t sequences) {
   give(at_.dlogits, shape_.vocabulary);
   give(at_.losses, 1);
   give(at_.loss_parts, 1);
-  text_.emplace(engine_->device(), 2 * tokens);
+  text_.emplace(engine_->device(), 3 * tokens + shape_.vocabulary + 1);
   capacity_ = tokens;
 }
 
@@ -168,6 +182,7 @@ void model<Engine>::find_logits(const batch& text) {
   text_->write(engine_->stream(), [&](std::span<std::int32_t> to) {
     std::ranges::copy(text.inputs, to.data());
     std::ranges::copy(text.targets, to.data() + capacity_);
+    group_by_token(text.inputs, to.subspan(2 * capacity_, rows_), to.subspan(3 * capacity_));
   });
   const auto w = shape_.width;
   const layers pass{*engine_, tensor_group_, shape_, at_, rows_, length_};
@@ -220,9 +235,10 @@ void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient
   engine_->for_each(positions_.count, kernels::clear<float>{positions_.gradient});
   engine_->sum_columns(rows_ / length_, length_ * w, kernels::element<float>{at_.residual},
                        positions_.gradient);
-  engine_->for_each_row(
-      shape_.vocabulary,
-      kernels::embed_backward{text_->data(), rows_, at_.residual, w, tokens_.gradient});
+  const kernels::embed_backward scatter{text_->data() + 2 * capacity_,
+                                        text_->data() + 3 * capacity_, at_.residual, w,
+                                        tokens_.gradient};
+  engine_->for_each_row(shape_.vocabulary * scatter.strips(), scatter);
   report_down_to(tokens_);
 }
 

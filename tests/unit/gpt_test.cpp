@@ -32,13 +32,15 @@ void on_group(int ranks, const std::function<void(stint::host&)>& body) {
   });
 }
 
-}  // namespace
+/// Checks every `stride`th element of each gradient.
+void check_against_finite_differences(const gpt::architecture& shape, std::size_t sequences,
+                                      std::size_t stride) {
+  shaken_gpt gpt{shape, 0.3F};
+  // Shorter sequences leave numbers in the workspace where the next batch needs zeros.
+  gpt.loss(test::random_text({.context = shape.context / 3}, 3 * sequences));
+  gpt.model.backward([](std::size_t /*index*/) {});
 
-TEST_SUITE_BEGIN("gpt");
-
-TEST_CASE("every element of every gradient agrees with finite differences") {
-  shaken_gpt gpt{tiny, 0.3F};
-  const auto text = test::random_text(tiny, 3);
+  const auto text = test::random_text(shape, sequences);
   const auto tokens = static_cast<double>(text.inputs.size());
   gpt.loss(text, static_cast<float>(1 / tokens));
   std::vector<std::vector<float>> reported;
@@ -48,21 +50,36 @@ TEST_CASE("every element of every gradient agrees with finite differences") {
   });
   REQUIRE(reported.size() == gpt.model.parameters().size());
 
-  for (std::size_t index = 0; const auto& each : gpt.model.parameters()) {
+  for (std::size_t index = 0; index < reported.size(); ++index) {
+    const auto& each = gpt.model.parameters()[index];
     CAPTURE(each.name);
+    std::vector<float> found;
     std::vector<float> slopes;
-    for (auto& value : std::span{each.value, each.count}) {
+    for (std::size_t i = 0; i < each.count; i += stride) {
       constexpr float nudge = 1e-2F;
-      const float original = value;
-      value = original + nudge;
+      const float original = each.value[i];
+      each.value[i] = original + nudge;
       const double above = gpt.loss(text);
-      value = original - nudge;
+      each.value[i] = original - nudge;
       const double below = gpt.loss(text);
-      value = original;
+      each.value[i] = original;
+      found.push_back(reported[index][i]);
       slopes.push_back(static_cast<float>((above - below) / (2 * nudge) / tokens));
     }
-    CHECK(test::relative_error(reported[index++], slopes) < 3e-3);
+    CHECK(test::relative_error(found, slopes) < 3e-3);
   }
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("gpt");
+
+TEST_CASE("every element of every gradient agrees with finite differences") {
+  check_against_finite_differences(tiny, 3, 1);
+}
+
+TEST_CASE("gradients of rows that the kernels divide agree with finite differences") {
+  check_against_finite_differences({.layers = 1, .heads = 1, .width = 36, .context = 70}, 1, 17);
 }
 
 TEST_CASE("a prediction does not see the tokens after it") {
