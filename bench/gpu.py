@@ -7,6 +7,7 @@ $STINT_PEER_PYTHON. The status is 1 if a target is missed, and 77 if there is no
 import argparse
 import contextlib
 import json
+import signal
 import sys
 import tempfile
 import time
@@ -142,6 +143,7 @@ def read_arguments() -> argparse.Namespace:
 
 def main() -> int:
     given = read_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no job outlives this.
     gpus = 1 if given.rehearse or given.simulate else count_gpus()
     if gpus == 0:
         print("[]" if given.json else "skipped: there is no GPU")

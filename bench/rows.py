@@ -89,7 +89,7 @@ class Workbench:
         ) as peer:
             try:
                 output, errors = peer.communicate(timeout=timeout)
-            except (subprocess.TimeoutExpired, KeyboardInterrupt):
+            except BaseException:
                 os.killpg(peer.pid, signal.SIGKILL)  # Its ranks too.
                 raise
         if peer.returncode != 0:
