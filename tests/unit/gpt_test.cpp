@@ -37,7 +37,7 @@ void check_against_finite_differences(const gpt::architecture& shape, std::size_
                                       std::size_t stride) {
   shaken_gpt gpt{shape, 0.3F};
   // Shorter sequences leave numbers in the workspace where the next batch needs zeros.
-  gpt.loss(test::random_text({.context = shape.context / 3}, 3 * sequences));
+  gpt.loss(test::random_text({.context = shape.context / 3}, 3 * sequences), 1);
   gpt.model.backward([](std::size_t /*index*/) {});
 
   const auto text = test::random_text(shape, sequences);
