@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <functional>
 #include <string>
 
 #include <stint/device/cuda_digest.cuh>
@@ -22,6 +23,20 @@ constexpr unsigned block_threads = 256;
 __device__ std::size_t thread_index() { return std::size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ std::size_t thread_count() { return std::size_t{gridDim.x} * blockDim.x; }
 
+/// Combines every `stride`th term from `first` up to `end` into `result`, in their order. nvcc does
+/// not unroll a loop of unknown stride, and a thread would then wait for each load before the next.
+template <class T>
+__device__ T fold(std::size_t first, std::size_t end, std::size_t stride, auto term, T result,
+                  auto combine) {
+  constexpr std::size_t unrolled = 8;
+  auto i = first;
+  for (; i + (unrolled - 1) * stride < end; i += unrolled * stride) {
+    for (std::size_t k = 0; k < unrolled; ++k) result = combine(result, term(i + k * stride));
+  }
+  for (; i < end; i += stride) result = combine(result, term(i));
+  return result;
+}
+
 struct warp {
   __device__ static std::size_t lanes() { return static_cast<std::size_t>(warpSize); }
 
@@ -32,7 +47,7 @@ struct warp {
   /// Every lane gets the same bits.
   template <class T>
   __device__ static T reduce(std::size_t count, auto term, T result, auto combine) {
-    each(count, [&](std::size_t i) { result = combine(result, term(i)); });
+    result = fold(threadIdx.x % lanes(), count, lanes(), term, result, combine);
     for (int gap = warpSize / 2; gap > 0; gap /= 2) {
       result = combine(result, __shfl_xor_sync(~0U, result, gap));
     }
@@ -41,7 +56,7 @@ struct warp {
 
   __device__ static auto sum(std::size_t count, auto term) {
     using T = decltype(term(0));
-    return reduce(count, term, T{}, [](T a, T b) { return a + b; });
+    return reduce(count, term, T{}, std::plus{});
   }
 
   __device__ static float largest(std::size_t count, auto term) {
@@ -68,9 +83,7 @@ struct sum_slices {
   float* sums;
 
   __device__ void operator()(std::size_t index) const {
-    float sum = 0;
-    for (auto i = index; i < rows * columns; i += slices * columns) sum += term(i);
-    sums[index] = sum;
+    sums[index] = fold(index, rows * columns, slices * columns, term, 0.0F, std::plus{});
   }
 };
 
@@ -128,10 +141,14 @@ void cuda_engine::for_each_row(std::size_t rows, Kernel kernel) {
 template <class Term>
 void cuda_engine::sum_columns(std::size_t rows, std::size_t columns, Term term, float* sums) {
   const auto slices = std::min({column_parts_.size() / columns, rows / 16, std::size_t{256}});
-  if (slices <= 1) return for_each(columns, sum_slices<Term>{term, rows, columns, 1, sums});
+  // The sums are few and long, so each gets a thread of its own.
+  const auto run = [&]<class Kernel>(Kernel kernel) {
+    launch(over_elements<Kernel>, kernel.slices * columns, block_threads, kernel);
+  };
+  if (slices <= 1) return run(sum_slices<Term>{term, rows, columns, 1, sums});
   float* parts = column_parts_.data();
-  for_each(slices * columns, sum_slices<Term>{term, rows, columns, slices, parts});
-  for_each(columns, sum_slices<kernels::element<float>>{{parts}, slices, columns, 1, sums});
+  run(sum_slices<Term>{term, rows, columns, slices, parts});
+  run(sum_slices<kernels::element<float>>{{parts}, slices, columns, 1, sums});
 }
 
 /// cuBLAS is column-major, so it is asked for the transpose: b's times a's.
