@@ -106,7 +106,7 @@ inline samples time_enqueuing(const settings& given) {
   stream_type stream{given.gpu};
   return interleave(given, stream, [&](const side& way, samples& times) {
     for (int call = 0; call < burst; ++call) {
-      times[way.name].push_back(time_taken(way.all_reduce).count());
+      times[way.name].push_back(time_taken(std::cref(way.all_reduce)).count());
     }
     way.end_step();
   });
