@@ -2,8 +2,9 @@
 
 import json
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,9 +32,6 @@ class Finding:
     ratio: str = ""
     met: bool | None = None  # None if the target could not be tried.
     figures: dict[str, Any] = field(default_factory=dict)
-
-    def without_peer(self) -> "Finding":
-        return replace(self, method=f"{self.method}; $STINT_PEER_PYTHON has no PyTorch")
 
 
 def available_memory() -> int:
@@ -67,10 +65,19 @@ class GpuHost(Workbench):
             return "1 rank"
         return f"{ranks} ranks " + ("that share a GPU" if ranks > self.gpus else "with a GPU each")
 
-    @cached_property
-    def has_pytorch(self) -> bool:
+    def beside_pytorch(self, found: Finding, compare: Callable[[], None]) -> Finding:
+        """Lets `compare` add the peer to `found`. stint's own figure stays whatever happens."""
         probe = "import importlib.util as u, sys; sys.exit(u.find_spec('torch') is None)"
-        return subprocess.run([PEER_PYTHON, "-c", probe], check=False).returncode == 0
+        try:
+            if subprocess.run([PEER_PYTHON, "-c", probe], check=False).returncode == 0:
+                compare()
+            else:
+                found.method += "; $STINT_PEER_PYTHON has no PyTorch"
+        except Exception as problem:
+            traceback.print_exc()
+            found.method += f"; the peer failed: {problem}"
+            found.met = False
+        return found
 
     @cached_property
     def gpu_bytes(self) -> int:

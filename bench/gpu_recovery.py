@@ -125,14 +125,15 @@ def recovery(host: GpuHost) -> Finding:
         f"{spread(ours, 's', digits=2)}: {in_words(parts)}; all ranks after {median(whole):.2f} s",
         figures={"stint_s": ours, "parts_s": parts, "all_ranks_s": whole},
     )
-    if not host.has_pytorch:
-        return found.without_peer()
-    theirs = restarts_of_torchrun(host.folder(), work, kills)
-    ratio = median(ours) / median(theirs)
-    found.peer = "torchrun: " + spread(theirs, "s", digits=2)
-    found.ratio, found.met = f"{ratio:.2f}", ratio <= 0.5
-    found.figures |= {"peer_s": theirs, "ratio": ratio}
-    return found
+
+    def compare() -> None:
+        theirs = restarts_of_torchrun(host.folder(), work, kills)
+        ratio = median(ours) / median(theirs)
+        found.peer = "torchrun: " + spread(theirs, "s", digits=2)
+        found.ratio, found.met = f"{ratio:.2f}", ratio <= 0.5
+        found.figures |= {"peer_s": theirs, "ratio": ratio}
+
+    return host.beside_pytorch(found, compare)
 
 
 class Case(NamedTuple):

@@ -66,25 +66,26 @@ def save_stall(host: GpuHost) -> Finding:
         spread(ours, "ms", 1e3, 2),
         figures={"gpu": times["gpu"], "stint_s": ours},
     )
-    if not host.has_pytorch:
-        return found.without_peer()
-    methods = host.peer(
-        "checkpoint_peer.py",
-        TIMEOUT_S,
-        device=host.device,
-        ranks=1,
-        mib=mib,
-        step=step_s,
-        warm=1,
-        writer="discarding",
-        methods="background_staging,blocking_staging",
-    )
-    best, theirs = min(methods.items(), key=lambda method: median(method[1]))
-    ratio = median(ours) / median(theirs)
-    found.peer = f"`async_save`, {best}: " + spread(theirs, "ms", 1e3, 2)
-    found.ratio, found.met = f"{ratio:.3f}", ratio <= 0.1
-    found.figures |= {"peer_s": theirs, "peer_methods_s": methods, "ratio": ratio}
-    return found
+
+    def compare() -> None:
+        methods = host.peer(
+            "checkpoint_peer.py",
+            TIMEOUT_S,
+            device=host.device,
+            ranks=1,
+            mib=mib,
+            step=step_s,
+            warm=1,
+            writer="discarding",
+            methods="background_staging,blocking_staging",
+        )
+        best, theirs = min(methods.items(), key=lambda method: median(method[1]))
+        ratio = median(ours) / median(theirs)
+        found.peer = f"`async_save`, {best}: " + spread(theirs, "ms", 1e3, 2)
+        found.ratio, found.met = f"{ratio:.3f}", ratio <= 0.1
+        found.figures |= {"peer_s": theirs, "peer_methods_s": methods, "ratio": ratio}
+
+    return host.beside_pytorch(found, compare)
 
 
 def job_step(host: GpuHost) -> Finding:
@@ -162,12 +163,17 @@ def train_gpt(host: GpuHost) -> Finding:
         shown(ours),
         figures={"stint_tokens_per_s": ours, "stint_mfu": mfu(ours)},
     )
-    if not host.has_pytorch:
-        return found.without_peer()
-    theirs = host.peer(
-        "gpt_peer.py", TIMEOUT_S, device=host.device, precision="bfloat16", queued=4, **shape
-    )
-    found.peer = "PyTorch: " + shown(theirs)
-    found.ratio, found.met = f"{ours / theirs:.2f}", ours > theirs
-    found.figures |= {"peer_tokens_per_s": theirs, "peer_mfu": mfu(theirs), "ratio": ours / theirs}
-    return found
+
+    def compare() -> None:
+        theirs = host.peer(
+            "gpt_peer.py", TIMEOUT_S, device=host.device, precision="bfloat16", queued=4, **shape
+        )
+        found.peer = "PyTorch: " + shown(theirs)
+        found.ratio, found.met = f"{ours / theirs:.2f}", ours > theirs
+        found.figures |= {
+            "peer_tokens_per_s": theirs,
+            "peer_mfu": mfu(theirs),
+            "ratio": ours / theirs,
+        }
+
+    return host.beside_pytorch(found, compare)

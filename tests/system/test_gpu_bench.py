@@ -48,13 +48,24 @@ def test_a_row_that_fails_is_missed_and_the_next_still_runs():
     assert "it failed" in rows["job_step"]["detail"]
 
 
-def test_a_simulated_recovery_is_labelled_and_its_parts_add_up():
-    costs = {f"DOUBLES_{name}_MS": 20 for name in ("CREATE", "CONNECT", "ABORT", "CONTEXT")}
+def test_a_peer_that_fails_is_named(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('this PyTorch is broken')")
+    variables = {"STINT_PEER_PYTHON": sys.executable, "PYTHONPATH": tmp_path}
+    row = bench("--rehearse", "--only", "train_gpt", status=1, **variables)["train_gpt"]
+    assert row["status"] == "missed"
+    assert "the peer failed" in row["detail"]
+    assert "this PyTorch is broken" in row["detail"]
+
+
+def test_a_simulated_recovery_is_labelled_and_its_parts_show_the_costs():
+    costs = {f"DOUBLES_{name}_MS": 10 for name in ("CONNECT", "ABORT", "CONTEXT")}
+    costs["DOUBLES_CREATE_MS"] = 100
     rows = bench("--simulate", "--only", "spare", "replacement", "shrink_3d", **costs)
     for row in rows.values():
         assert row["status"] == "simulated"
-        assert "DOUBLES_CREATE_MS=20" in row["detail"]
-        assert min(row["parts_s"].values()) >= 0
+        assert "DOUBLES_CREATE_MS=100" in row["detail"]
+        assert row["parts_s"]["detection"] > 0
+        assert row["parts_s"]["communicator"] >= 0.1
         assert sum(row["parts_s"].values()) == pytest.approx(row["stint_s"], abs=1e-3)
     assert rows["spare"]["all_ranks_s"] == rows["spare"]["stint_s"]
     assert rows["replacement"]["all_ranks_s"] >= rows["replacement"]["stint_s"]
