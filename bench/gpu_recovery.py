@@ -21,6 +21,7 @@ PARTS = "detection", "abort", "regrouping", "communicator", "restore", "first st
 COSTS = {
     "DOUBLES_CREATE_MS": 2750,
     "DOUBLES_CONNECT_MS": 2000,
+    "DOUBLES_FIRST_SEND_MS": 210,
     "DOUBLES_ABORT_MS": 750,
     "DOUBLES_CONTEXT_MS": 500,
 }

@@ -50,7 +50,7 @@ struct new_connections {
     if (result == outcome::peer_lost && setting("PEER_LOSS") == "error") {
       comm.call_state = ncclRemoteError;
     }
-    if (result == outcome::done) spend("CONNECT_MS", stopped);
+    if (result == outcome::done) spend(for_collectives ? "CONNECT_MS" : "FIRST_SEND_MS", stopped);
     return result == outcome::done;
   }
 };

@@ -35,7 +35,7 @@ def test_the_job_finishes_with_the_right_total(tmp_path, way):
 
 
 @pytest.mark.parametrize(("resize", "origin"), [(1, "shrunk"), (0, "created")])
-def test_the_world_shrinks_unless_that_is_turned_off(tmp_path, resize, origin):
+def test_the_world_shrinks_if_that_is_turned_on(tmp_path, resize, origin):
     """With long steps the kill comes while no collective is under way, which any NCCL survives."""
     program = f"paced_job --steps 6 --step-ms {200 * SLOWDOWN} --state-mib 1"
     variables = {"STINT_RESIZE_COMMUNICATORS": resize}

@@ -87,7 +87,7 @@ def test_garbage_from_an_aborted_collective_never_reaches_the_weights(tmp_path, 
 
 @pytest.mark.parametrize(("grow", "origin"), [(0, "created"), (1, "grown")])
 def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
-    variables = {"STINT_GROW_COMMUNICATORS": grow}
+    variables = {"STINT_GROW_COMMUNICATORS" if grow else "STINT_RESIZE_COMMUNICATORS": 1}
     program = "paced_job --steps 100000000 --step-ms 5 --state-mib 6"
     with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
@@ -126,7 +126,8 @@ def test_initial_values_spread_along_a_tree(tmp_path, doubles):
 
 
 def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):
-    with Job(tmp_path, "-n 3 --no-respawn", PACED, {"DOUBLES_REFUSE_RESIZE": 1}) as job:
+    variables = {"STINT_RESIZE_COMMUNICATORS": 1, "DOUBLES_REFUSE_RESIZE": 1}
+    with Job(tmp_path, "-n 3 --no-respawn", PACED, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
         assert job.wait() == 0
     assert "ncclCommShrink" in job.events("fault")[-1]["cause"]

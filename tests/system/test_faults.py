@@ -60,6 +60,7 @@ def test_kills_at_random_moments(tmp_path, program, seed, fan_out):
     chance = random.Random(seed)
     variables = {
         "STINT_FAN_OUT": fan_out,
+        "STINT_RESIZE_COMMUNICATORS": seed % 2,
         "DOUBLES_PEER_LOSS": ["silence", "garbage", "error"][seed % 3],
         "DOUBLES_NCCL_VERSION": 22707 if seed == 4 else 23007,
     }

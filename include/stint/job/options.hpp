@@ -38,8 +38,9 @@ struct options : detail::membership_rules {
   std::string secret_file{};
 
   /// Lets the backend derive its communicator from the last generation's, where that is safe.
-  bool resize_communicators = true;
-  /// Also by growing it, which `docs/gpu.md` warns about.
+  /// On NCCL that saves little, and the last one is then freed only afterwards.
+  bool resize_communicators = false;
+  /// The same, and also by growing it, which `docs/gpu.md` warns about.
   bool grow_communicators = false;
 
   /// In steps; 0 for never. A save is skipped if the previous one is still being written.

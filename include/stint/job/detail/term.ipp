@@ -110,7 +110,7 @@ bootstrap term::rendezvous() {
           .on_failure = [this](const std::string& cause) { watchdog_->fail(cause); },
           .on_fatal = std::bind_front(&last_resort::give_up, job_->fate, number_),
           .on_stranger = job_->on_stranger(),
-          .generation = setup.resize_communicators ? number_ : 0,
+          .generation = setup.resize_communicators || setup.grow_communicators ? number_ : 0,
           .may_grow = setup.grow_communicators,
           .splits = std::move(groups),
           .tune_nccl = false};  // The job has seen to that, before it started its threads.
