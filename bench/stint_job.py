@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -90,7 +91,7 @@ class Job:
         )
 
     def command_for(self, program: str) -> list[str]:
-        name, *arguments = program.split()
+        name, *arguments = shlex.split(program)
         return [str(BIN / name), *arguments]
 
     def __enter__(self) -> Self:

@@ -25,19 +25,32 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET GLOBAL openblas)
 option(STINT_NATIVE "Tune the GPT example for this machine's processor" ON)
 
-add_library(gpt STATIC gpt/cpu_engine.cpp)
-target_link_libraries(gpt PUBLIC example_common PkgConfig::openblas)
-target_compile_options(gpt PRIVATE -O3 -fopenmp-simd -fno-math-errno -fno-trapping-math
-                       -ffp-contract=fast $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>
-                       $<$<BOOL:${STINT_NATIVE}>:-march=native>)
+# Builds the CPU's engine. The further arguments are compiler options.
+function(add_cpu_engine name)
+  add_library(${name} STATIC gpt/cpu_engine.cpp)
+  target_link_libraries(${name} PUBLIC example_common PkgConfig::openblas)
+  target_compile_options(${name} PRIVATE -O3 -fopenmp-simd -fno-math-errno -fno-trapping-math
+                         -ffp-contract=fast $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed> ${ARGN})
+endfunction()
+
+# The GPU kit runs on other machines, so its programs link `gpt`, which suits any processor.
+add_cpu_engine(gpt)
+if(STINT_NATIVE)
+  add_cpu_engine(gpt_native -march=native)
+else()
+  add_library(gpt_native ALIAS gpt)
+endif()
 
 add_library(gpt_settings STATIC gpt/settings.cpp)
 target_link_libraries(gpt_settings PUBLIC example_common PRIVATE stint_command_line stint_known_stores)
 target_compile_options(gpt_settings PRIVATE -O0)
 
-add_executable(train_gpt gpt/train_gpt.cpp)
-target_link_libraries(train_gpt PRIVATE gpt gpt_settings stint_known_stores)
-target_compile_options(train_gpt PRIVATE -O1)
+add_library(train_gpt_main OBJECT gpt/train_gpt.cpp)
+target_link_libraries(train_gpt_main PUBLIC gpt_settings stint_known_stores)
+target_compile_options(train_gpt_main PRIVATE -O1)
+
+add_executable(train_gpt)
+target_link_libraries(train_gpt PRIVATE train_gpt_main gpt_native)
 
 if(STINT_HAS_CUDA)
   configure_file(minimal/minimal.cpp minimal.cu COPYONLY)
@@ -55,4 +68,7 @@ if(STINT_HAS_CUDA)
   stint_add_cuda_program(train_gpt gpt/train_gpt_cuda.cpp)
   target_link_libraries(train_gpt_objects PUBLIC gpt_settings stint_known_stores)
   target_link_libraries(train_gpt_cuda PRIVATE gpt_cuda)
+
+  add_executable(train_gpt_portable)
+  target_link_libraries(train_gpt_portable PRIVATE train_gpt_main gpt)
 endif()

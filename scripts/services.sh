@@ -114,7 +114,7 @@ install_s3_servers() {
 }
 
 install_services() {
-  install_packages ibsim-utils libumad2sim0 infiniband-diags
+  install_packages ibsim-utils libumad2sim0 infiniband-diags patchelf xz-utils
   unpack_etcd
   unpack_daemons
   unpack_newer_slurm

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import struct
 import subprocess
@@ -16,7 +17,8 @@ SLOWDOWN = 20 if BACKEND == "cuda" else 1
 
 CROSS_BIN = BIN.parent / "aarch64/bin"
 TEXT = ROOT / "LICENSE"
-TINY_GPT = f"train_gpt --data {TEXT} --layers 2 --width 32 --context 32 --batch 7"
+TINY_SHAPE = "--layers 2 --width 32 --context 32 --batch 7"
+TINY_GPT = f"train_gpt --data {shlex.quote(str(TEXT))} {TINY_SHAPE}"
 
 
 class Job(stint_job.Job):
@@ -28,7 +30,7 @@ class Job(stint_job.Job):
         super().__init__(run_dir, options, program, {"SLOWDOWN": SLOWDOWN} | (env or {}))
 
     def command_for(self, program):
-        name, *arguments = program.split()
+        name, *arguments = shlex.split(program)
         if self.backend == "host":
             return super().command_for(program)
         if self.backend == "aarch64":
@@ -73,6 +75,22 @@ def steps(run_dir):
 
 def each_step_once(run_dir, total):
     return sorted(steps(run_dir)) == list(range(1, total + 1))
+
+
+def losses(job):
+    return [step["loss"] for step in job.events("step")]
+
+
+def check_bf16_losses(narrow, exact):
+    """Holds a GPU's job to the CPU's within BF16's epsilon, 2^-7, and says how close they are.
+    Two runs drift apart, so the early steps must be far closer."""
+    errors = [abs(a / b - 1) for a, b in zip(losses(narrow), losses(exact), strict=True)]
+    early, overall = max(errors[:50]), max(errors)
+    words = f"losses within {early:.2g} of the CPU's in 50 steps and {overall:.2g} in {len(errors)}"
+    assert 0 < early < 2**-11, words
+    assert overall < 2**-7, words
+    assert losses(narrow)[-1] < 0.7 * losses(narrow)[0]
+    return words
 
 
 def checkpoints(run_dir):
