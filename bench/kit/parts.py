@@ -26,7 +26,7 @@ class Part:
     shares_host: bool = False  # Whether it may run beside its neighbours that say the same.
 
 
-# A host with two GB200s, for `stint`, which loads NVIDIA's libraries at run time.
+# A host with two GPUs, for `stint`, which loads NVIDIA's libraries at run time.
 DOUBLES_FOR_COMMAND = {
     "LD_PRELOAD": "libgpu_doubles.so libnvml_double.so",
     "NVML_DOUBLE_FILE": ROOT / "tests/topology/superchip.smi.xml",

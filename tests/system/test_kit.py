@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 
 import pytest
@@ -27,6 +28,13 @@ FOLDER = "a folder"
 def run(*command, **variables):
     env = os.environ | {name: str(value) for name, value in variables.items()}
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+
+
+def wait_until(is_done):
+    deadline = time.monotonic() + 60
+    while not is_done():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def results(out):
@@ -162,20 +170,18 @@ def test_a_part_that_fails_keeps_its_logs_and_the_next_runs(kit_with, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_kit_that_is_ended_leaves_its_results_and_no_process(kit_with, tmp_path, how):
-    """The process that holds the pipe open has a session of its own, and no parent."""
-    pipe = tmp_path / "pipe"
-    os.mkfifo(pipe)
-    start = kit_with(
-        f'[ "$1" = --test-suite=nccl ] && exit 1; setsid -f sleep 600 >{pipe}; sleep 600'
-    )
-    command = [start, "--doubles", "--only", "nccl", "abort", "--out", tmp_path]
-    with subprocess.Popen(command) as running, pipe.open() as held:
+    """The second part starts a process that has a session of its own, and no parent."""
+    orphan = f"cd {tmp_path}; setsid -f sh -c 'echo $$ >new; mv new pid; sleep 600'"
+    start = kit_with(f'[ "$1" = --test-suite=loading ] && exit 1; {orphan}; sleep 600')
+    command = [start, "--doubles", "--only", "loading", "kernels", "--out", tmp_path]
+    with subprocess.Popen(command) as running:
+        wait_until((tmp_path / "pid").exists)
         running.send_signal(how)
-        assert held.read() == ""
-    assert list(results(tmp_path)) == ["nccl"]
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+    assert list(results(tmp_path)) == ["loading"]
 
 
-def shell(name, script, seconds=600, shares_host=False):
+def shell(name, script, seconds=60, shares_host=False):
     def judge(ending):
         return verdicts.failure(ending) if ending.status else Verdict("pass", ending.stdout)
 
@@ -184,7 +190,7 @@ def shell(name, script, seconds=600, shares_host=False):
 
 def test_a_part_that_hangs_fails_with_its_stacks_and_the_next_runs():
     hung = shell("hung", "sleep 600", seconds=0.5)
-    first, second = run_parts([hung, shell("next", "echo fine")], seconds=600, at_once=1)
+    first, second = run_parts([hung, shell("next", "echo fine")], seconds=60, at_once=1)
     assert first.verdict == Verdict("fail", "it did not end in 0.5 s")
     assert second.verdict == Verdict("pass", "fine\n")
     stacks = {name: text for name, text in first.logs.items() if name.startswith("stacks/")}
@@ -194,7 +200,7 @@ def test_a_part_that_hangs_fails_with_its_stacks_and_the_next_runs():
 
 def test_the_stacks_of_a_hung_job_hold_its_dump_and_a_debuggers_backtraces(tmp_path):
     with Job(tmp_path / "run", "-n 2", "scripted_job", {"STEPS": 10, "HANG_AT": 2}) as job:
-        hung = pids(job.wait_for_training(2, step=2))[1]
+        hung = pids(job.wait_for_training(2))[1]
         record_stacks(tmp_path / "stacks")
     assert f"rank 1 is process {hung}" in (tmp_path / "stacks/job-0.txt").read_text()
     report = (tmp_path / f"stacks/process-{hung}.txt").read_text()
@@ -220,7 +226,7 @@ def test_only_parts_that_share_the_host_run_together(tmp_path):
         shell("reader", f"cat {tmp_path}/pipe >{tmp_path}/read", shares_host=True),
         shell("alone", f"cat {tmp_path}/read"),
     ]
-    *_, last = run_parts(parts, seconds=600, at_once=3)
+    *_, last = run_parts(parts, seconds=60, at_once=3)
     assert (last.name, last.verdict.detail) == ("alone", "met\n")
 
 
