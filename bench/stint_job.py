@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -106,6 +107,14 @@ class Job:
         self.kill_everything()
         if error is not None:
             print(self.output)
+            self._keep_records()
+
+    def _keep_records(self) -> None:
+        """Copies the event log and the dumps to $STINT_FAILED_RUNS, if that names a folder."""
+        if place := os.environ.get("STINT_FAILED_RUNS"):
+            for each in (self.run_dir / "events", self.run_dir / "dumps"):
+                if each.is_dir():
+                    shutil.copytree(each, Path(place, str(self.launcher.pid), each.name))
 
     @property
     def output(self) -> str:

@@ -52,8 +52,10 @@ def all_parts(doubles: bool) -> list[Part]:
         )
 
     def bench(row: str) -> Command:
-        words = [sys.executable, ROOT / "bench/gpu.py", "--only", row, "--scratch", ".", "--json"]
-        return Command([*words, "--rehearse"] if doubles else words, verdicts.of_benchmark)
+        words = [sys.executable, ROOT / "bench/gpu.py", "--only", row, "--json"]
+        mode = ["--rehearse"] if doubles else []
+        # The benchmark deletes its run directories, even after a failure.
+        return Command([*words, *mode], verdicts.of_benchmark, {"STINT_FAILED_RUNS": "failed"})
 
     def shared(name: str, seconds: float, command: Command) -> Part:
         return Part(name, seconds, command, shares_host=True)
@@ -73,11 +75,11 @@ def all_parts(doubles: bool) -> list[Part]:
         Part("abort", 90, suite("nccl", "--test-case=*abort*")),
         Part("discovery", 20, stint("topo", verdicts.of_discovery)),
         Part("check", 60, stint("check", verdicts.of_check)),
-        Part("bench_snapshot", 60, bench("snapshot")),
-        Part("bench_step_beside_snapshot", 60, bench("step_beside_snapshot")),
+        Part("bench_snapshot", 90, bench("snapshot")),
+        Part("bench_step_beside_snapshot", 90, bench("step_beside_snapshot")),
         Part("bench_save_stall", 120, bench("save_stall")),
         Part("bench_job_step", 60, bench("job_step")),
         Part("bench_enqueue", 60, bench("enqueue")),
-        Part("bench_recovery", 120, bench("recovery")),
+        Part("bench_recovery", 150, bench("recovery")),
         Part("bench_train_gpt", 120, bench("train_gpt")),
     ]

@@ -19,7 +19,7 @@ from kit.schedule import run_parts
 from kit.stacks import record_stacks
 from kit.supervisor import Result
 from kit.verdicts import Ending, Verdict
-from stint_job import BIN, BUILD, ROOT, count_gpus, is_running
+from stint_job import BIN, BUILD, ROOT, count_gpus, is_running, read_events
 from support import Job, pids
 
 FOLDER = "a folder"
@@ -207,6 +207,16 @@ def test_the_stacks_of_a_hung_job_hold_its_dump_and_a_debuggers_backtraces(tmp_p
     assert "(scripted_job)" in report
     if shutil.which("gdb") and os.geteuid() == 0:
         assert " in main (" in report
+
+
+def test_a_failed_jobs_events_outlive_its_run_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("STINT_FAILED_RUNS", str(tmp_path / "failed"))
+    job = Job(tmp_path / "run", "-n 1", "scripted_job", {"STEPS": 10**6})
+    with pytest.raises(RuntimeError), job:
+        job.wait_for_training(1)
+        raise RuntimeError
+    (copy,) = (tmp_path / "failed").iterdir()
+    assert read_events(copy) == read_events(job.run_dir)
 
 
 def test_what_does_not_fit_is_skipped(monkeypatch):
