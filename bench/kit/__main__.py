@@ -19,7 +19,7 @@ from kit.verdicts import Verdict
 # The parts' share of the 8 minutes. The rest is for stopping the last, and for keeping its logs.
 SECONDS = 8 * 60 - STOP_SECONDS - 6
 CORES_FOR_A_PART = 4
-MOST_AT_ONCE = 3
+MOST_AT_ONCE = 4
 FAILED, SKIPPED = 1, 77
 
 

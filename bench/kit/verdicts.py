@@ -42,7 +42,8 @@ def of_doctest(ending: Ending) -> Verdict:
 def of_pytest(ending: Ending) -> Verdict:
     """A test adds to the detail by printing a line with "result: "."""
     if ending.status != 0:
-        return failure(ending, re.findall(r"^(?:FAILED|ERROR) \S+?::(.*)", ending.stdout, re.M))
+        tests = re.findall(r"^(?:FAILED|ERROR) .*?::(\S+)", ending.stdout, re.M)
+        return failure(ending, tests[:1] + re.findall(r"^E +(.*)", ending.stdout, re.M))
     summary = ending.stdout.splitlines()[-1].strip("= ")
     detail = "; ".join(re.findall(r"result: (.*)", ending.stdout) or [summary])
     return Verdict("pass" if "passed" in summary else "skipped", detail)

@@ -1,7 +1,16 @@
 """The first part of the GPU kit: train_gpt learns the manual on three ranks, through a kill."""
 
 from stint_job import ROOT
-from support import TINY_SHAPE, Job, check_bf16_losses, each_step_once, kill, pids, run_to_end
+from support import (
+    STEADY_RATE,
+    TINY_SHAPE,
+    Job,
+    check_bf16_losses,
+    each_step_once,
+    kill,
+    pids,
+    run_to_end,
+)
 
 STEPS = 200
 
@@ -9,7 +18,7 @@ STEPS = 200
 def test_train_gpt_has_the_cpus_losses_through_a_kill(tmp_path):
     manual = tmp_path / "manual.txt"
     manual.write_bytes(b"".join(page.read_bytes() for page in sorted(ROOT.glob("docs/*.md"))))
-    program = f"train_gpt --data {manual} {TINY_SHAPE} --steps {STEPS} --sample 20"
+    program = f"train_gpt --data {manual} {TINY_SHAPE} {STEADY_RATE} --steps {STEPS} --sample 20"
     exact = run_to_end(tmp_path / "cpu", "-n 1", program, backend="host")
 
     with Job(tmp_path / "gpu", "-n 3 --min 3", program) as job:

@@ -19,6 +19,9 @@ CROSS_BIN = BIN.parent / "aarch64/bin"
 TEXT = ROOT / "LICENSE"
 TINY_SHAPE = "--layers 2 --width 32 --context 32 --batch 7"
 TINY_GPT = f"train_gpt --data {shlex.quote(str(TEXT))} {TINY_SHAPE}"
+# At the default rate, the tiny model turns a difference in rounding into one of 1% in the loss
+# within 100 steps, for some seeds and texts. At this rate it does not.
+STEADY_RATE = "--rate 1.5e-4"
 
 
 class Job(stint_job.Job):
@@ -82,14 +85,14 @@ def losses(job):
 
 
 def check_bf16_losses(narrow, exact):
-    """Holds a GPU's job to the CPU's within BF16's epsilon, 2^-7, and says how close they are.
-    Two runs drift apart, so the early steps must be far closer."""
+    """Holds a GPU's job at STEADY_RATE to the CPU's within BF16's epsilon, 2^-7, and says how close
+    they are. Two runs drift apart, so the early steps must be far closer."""
     errors = [abs(a / b - 1) for a, b in zip(losses(narrow), losses(exact), strict=True)]
     early, overall = max(errors[:50]), max(errors)
     words = f"losses within {early:.2g} of the CPU's in 50 steps and {overall:.2g} in {len(errors)}"
     assert 0 < early < 2**-11, words
     assert overall < 2**-7, words
-    assert losses(narrow)[-1] < 0.7 * losses(narrow)[0]
+    assert losses(narrow)[-1] < 0.9 * losses(narrow)[0]
     return words
 
 

@@ -181,6 +181,15 @@ def test_a_kit_that_is_ended_leaves_its_results_and_no_process(kit_with, tmp_pat
     assert list(results(tmp_path)) == ["loading"]
 
 
+@pytest.mark.parametrize("part", all_parts(doubles=True), ids=lambda part: part.name)
+def test_each_part_is_in_the_manual_and_selects_tests_that_exist(archive, part):
+    assert f"`{part.name}`" in (ROOT / "docs/gpu-kit.md").read_text()
+    if part.command.judge is verdicts.of_pytest:
+        assert run(*part.command.words, "--collect-only").returncode == 0
+    if part.command.judge is verdicts.of_doctest:
+        assert re.search("filters: [1-9]", run(*part.command.words, "--count").stdout)
+
+
 def shell(name, script, seconds=60, shares_host=False):
     def judge(ending):
         return verdicts.failure(ending) if ending.status else Verdict("pass", ending.stdout)
@@ -290,3 +299,9 @@ def rows(*statuses):
 )
 def test_a_part_passes_only_if_it_has_shown_something(judge, status, stdout, verdict):
     assert judge(Ending(status, stdout, "")).status == verdict
+
+
+def test_a_failed_scripts_detail_names_the_test_and_the_assertion():
+    stdout = "E   AssertionError: far apart\nFAILED a folder/test_a.py::test_b - Assert...\n"
+    detail = verdicts.of_pytest(Ending(1, stdout, "")).detail
+    assert detail == "status 1; test_b; AssertionError: far apart"
