@@ -37,8 +37,8 @@ DOUBLES_FOR_COMMAND = {
 def all_parts(doubles: bool) -> list[Part]:
     backend = "doubles" if doubles else "cuda"
 
-    def suite(name: str, *flags: str) -> Command:
-        words = [BIN / f"gpu_tests_{backend}", f"--test-suite={name}", "--duration", *flags]
+    def suite(name: str) -> Command:
+        words = [BIN / f"gpu_tests_{backend}", f"--test-suite={name}", "--duration"]
         return Command(words, verdicts.of_doctest, {"DOUBLES_WARP": 32})
 
     def script(path: str, selection: str = "") -> Command:
@@ -64,6 +64,7 @@ def all_parts(doubles: bool) -> list[Part]:
         Part("train_gpt", 120, script("gpu/test_main_job.py")),
         shared("nccl", 180, suite("nccl")),
         shared("nccl_native", 120, suite("nccl_native")),
+        shared("nccl_order", 120, suite("nccl_order")),
         shared("snapshots", 120, script("system/test_snapshots.py", "outlive_all or lost_rank")),
         shared("checkpoint", 60, suite("checkpoint")),
         shared("loading", 60, suite("loading")),
@@ -72,7 +73,7 @@ def all_parts(doubles: bool) -> list[Part]:
         shared(
             "trainer", 90, script("gpu/test_trainer.py", "moves or (sharded and zero and tensor)")
         ),
-        Part("abort", 90, suite("nccl", "--test-case=*abort*")),
+        Part("nccl_abort", 120, suite("nccl_abort")),
         Part("discovery", 20, stint("topo", verdicts.of_discovery)),
         Part("check", 60, stint("check", verdicts.of_check)),
         Part("bench_snapshot", 90, bench("snapshot")),
