@@ -52,7 +52,6 @@ def main() -> int:
     deadline = time.monotonic() + SECONDS
     parser = command_line()
     given = parser.parse_args()
-    parts = [each for each in all_parts(given.doubles) if not given.only or each.name in given.only]
     try:
         output = Output(given.out)
     except OSError as problem:
@@ -60,6 +59,9 @@ def main() -> int:
     exit_on_signals()
     host = prepare_host()
     output.set_versions(host.versions)
+    parts = all_parts(given.doubles, host.gpus)
+    if given.only:
+        parts = [each for each in parts if each.name in given.only]
 
     if not given.doubles and (verdict := obstacle(host)):
         for each in parts:

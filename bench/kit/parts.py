@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from kit import verdicts
 from kit.verdicts import Ending, Verdict
@@ -34,7 +35,8 @@ DOUBLES_FOR_COMMAND = {
 }
 
 
-def all_parts(doubles: bool) -> list[Part]:
+def all_parts(doubles: bool, gpus: int = 0) -> list[Part]:
+    """`gpus` is the number that CUDA shows on the host."""
     backend = "doubles" if doubles else "cuda"
 
     def suite(name: str) -> Command:
@@ -74,7 +76,9 @@ def all_parts(doubles: bool) -> list[Part]:
             "trainer", 90, script("gpu/test_trainer.py", "moves or (sharded and zero and tensor)")
         ),
         Part("nccl_abort", 120, suite("nccl_abort")),
-        Part("discovery", 20, stint("topo", verdicts.of_discovery)),
+        Part(
+            "discovery", 20, stint("topo", partial(verdicts.of_discovery, 2 if doubles else gpus))
+        ),
         Part("check", 60, stint("check", verdicts.of_check)),
         Part("bench_snapshot", 90, bench("snapshot")),
         Part("bench_step_beside_snapshot", 90, bench("step_beside_snapshot")),

@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from stint_job import count_gpus
-
 Status = Literal["pass", "fail", "skipped"]
 
 
@@ -49,14 +47,14 @@ def of_pytest(ending: Ending) -> Verdict:
     return Verdict("pass" if "passed" in summary else "skipped", detail)
 
 
-def of_discovery(ending: Ending) -> Verdict:
-    """Of `stint topo --json`, which must find every GPU that CUDA does, and at least one."""
+def of_discovery(gpus: int, ending: Ending) -> Verdict:
+    """Of `stint topo --json`, which must find at least as many GPUs as CUDA does."""
     if ending.status != 0:
         return failure(ending)
     host = json.loads(ending.stdout)["hosts"][0]
     models = [each["model"] for each in host["gpus"] if each["uuid"]]
-    if len(models) < max(1, count_gpus()):
-        detail = f"NVML shows {len(models)} GPUs and CUDA {count_gpus()}"
+    if len(models) < gpus:
+        detail = f"NVML shows {len(models)} GPUs and CUDA {gpus}"
         return Verdict("fail", "; ".join([detail, *host["unknowns"]]), host)
     found = f"{len(models)} x {', '.join(sorted(set(models)))}; {len(host['nics'])} NICs"
     return Verdict("pass", found, host)

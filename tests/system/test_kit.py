@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -291,6 +292,7 @@ def rows(*statuses):
     [
         (verdicts.of_doctest, 0, "[doctest] test cases: 0 | 0 passed | 0 failed", "fail"),
         (verdicts.of_pytest, 0, "=== 2 skipped in 0.1s ===", "skipped"),
+        (partial(verdicts.of_discovery, 1), 0, '{"hosts": [{"gpus": [], "unknowns": []}]}', "fail"),
         (verdicts.of_check, 0, rows("skipped"), "fail"),
         (verdicts.of_benchmark, 0, rows("skipped"), "skipped"),
         (verdicts.of_benchmark, 0, rows("met", "skipped"), "pass"),
