@@ -2,23 +2,25 @@
 
 import pytest
 
-from support import BACKEND, TINY_GPT, Job, checkpoints, contents, run_to_end, stint
-
-
-def losses(job):
-    return [step["loss"] for step in job.events("step")]
+from support import (
+    BACKEND,
+    STEADY_RATE,
+    TINY_GPT,
+    Job,
+    check_bf16_losses,
+    checkpoints,
+    contents,
+    losses,
+    run_to_end,
+    stint,
+)
 
 
 def test_the_loss_is_the_cpus_within_bf16_tolerance(tmp_path):
-    """That is its epsilon, 2^-7. Two runs drift apart, so the early steps must be far closer."""
-    program = f"{TINY_GPT} --steps 200"
+    program = f"{TINY_GPT} {STEADY_RATE} --steps 200"
     exact = run_to_end(tmp_path / "cpu", "-n 2", program, backend="host")
     narrow = run_to_end(tmp_path / "gpu", "-n 2", program)
-    errors = [abs(a / b - 1) for a, b in zip(losses(narrow), losses(exact), strict=True)]
-    print(f"losses differ by up to {max(errors[:50]):.2g} in 50 steps and {max(errors):.2g} in 200")
-    assert 0 < max(errors[:50]) < 2**-11
-    assert max(errors) < 2**-7
-    assert losses(narrow)[-1] < 0.7 * losses(narrow)[0]
+    print(check_bf16_losses(narrow, exact))
     assert "generated text" in narrow.output
 
 
