@@ -1,5 +1,9 @@
+#include <sys/stat.h>
+
 #include <numeric>
 
+#include <stint/checkpoint/detail/shard_plan.hpp>
+#include <stint/checkpoint/detail/staging_area.hpp>
 #include <stint/core/detail/numa.hpp>
 
 #include "support.hpp"
@@ -88,6 +92,36 @@ TEST_CASE("a node without processors, such as a GPU's, leads to the nearest that
   CHECK(nearest(2) == 0);
   CHECK(nearest(10) == 1);
   CHECK(nearest(-1) == -1);
+}
+
+TEST_CASE("a snapshot's file is bound to nodes with processors before it has pages") {
+  using namespace stint::detail;
+  struct near_node_0 : stint::cpu {
+    static near_node_0 for_local_rank(int /*local_rank*/) { return {}; }
+
+    std::optional<int> host_node() const {
+      struct stat file{};
+      ::fstat(fd, &file);
+      CHECK(file.st_blocks == 0);
+      return 0;
+    }
+
+    int fd = -1;
+  };
+  const unique_fd memory{::memfd_create("snapshots", 0)};
+  staging_area area{std::make_shared<device_copier<near_node_0>>(near_node_0{{}, memory.get()}),
+                    staging_area::file_range{memory.get(), 0}};
+  std::vector<float> values(1024);
+  stint::state whole;
+  whole.add("values", stint::view{values});
+  area.reserve(plan_shards(state_access::of(whole).blocks, {0, 1, {{"data"}}}), 0);
+
+  // The policy is the file's, so another mapping has it too.
+  const auto again = map_file(memory.get(), 0, page_size(), PROT_READ);
+  int policy = MPOL_DEFAULT;
+  const bool is_allowed =
+      ::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, again.get(), MPOL_F_ADDR) == 0;
+  if (is_allowed) CHECK(policy == MPOL_BIND);
 }
 
 TEST_SUITE_END();

@@ -73,13 +73,21 @@ class cuda {
     if (bytes == 0) return nullptr;
     bytes = detail::round_up(bytes, detail::page_size());
     const auto pages = detail::map_huge_pages(bytes);
+    detail::bind_to_cpu_nodes({pages.get(), bytes}, host_node());
     const auto pinned = std::make_shared<registration>(pin({pages.get(), bytes}));
     return {pages.get(), [pages, pinned](std::byte* /*start*/) { pinned->reset(); }};
   }
 
-  /// The pages come from the NUMA node of the processor that is nearest to this GPU.
+  /// The NUMA node of the processor that is nearest to this GPU.
+  std::optional<int> host_node() const {
+    return detail::nearest_node_with_cpus(attribute(cudaDevAttrHostNumaId, -1));
+  }
+
   [[nodiscard]] registration pin(std::span<std::byte> pages) const {
-    if (const auto node = host_node()) detail::prefer_node(pages, *node);
+    // Where the GPU uses the host's page tables, as on Grace, cudaHostRegister locks nothing.
+    // If RLIMIT_MEMLOCK forbids this, the pages can be swapped out, which costs only speed.
+    if (attribute(cudaDevAttrPageableMemoryAccessUsesHostPageTables, 0) != 0)
+      ::mlock(pages.data(), pages.size());
     detail::touch(pages);  // Here, since pinning holds a lock of the driver's.
     call_unrelated("cudaHostRegister", [&] {
       return cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterPortable);
@@ -87,6 +95,7 @@ class cuda {
     return registration{[pages, ordinal = ordinal_] {
       const detail::outside_capture unrelated{ordinal};
       cudaHostUnregister(pages.data());
+      ::munlock(pages.data(), pages.size());
     }};
   }
 
@@ -116,12 +125,9 @@ class cuda {
     return std::string{"CUDA cannot start: "} + cudaGetErrorString(status);
   }
 
-  std::optional<int> host_node() const {
-    int node = -1;
-    if (cudaDeviceGetAttribute(&node, cudaDevAttrHostNumaId, ordinal_) != cudaSuccess) {
-      cudaGetLastError();
-    }
-    return detail::nearest_node_with_cpus(node);
+  int attribute(cudaDeviceAttr name, int otherwise) const {
+    if (cudaDeviceGetAttribute(&otherwise, name, ordinal_) != cudaSuccess) cudaGetLastError();
+    return otherwise;
   }
 
   template <class Call>

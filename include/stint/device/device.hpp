@@ -18,7 +18,8 @@ namespace stint {
 /// copy may run from one pinned range into another. A device may also have `trace(name)`, which
 /// opens a profiler range and gives its `registration`, and `holds(address)`, which is false for a
 /// tensor that has been offloaded to the host. With a type `stamp`, as `cpu` has, a job can tell
-/// a rank's own work from its waiting.
+/// a rank's own work from its waiting. With `host_node()`, which gives an optional NUMA node, pages
+/// come from that node before they are pinned.
 template <class D>
 concept device =
     std::copyable<D> && std::constructible_from<typename D::stream, const D&> &&

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/safetensors.hpp>
+#include <stint/core/detail/numa.hpp>
 #include <stint/device/detail/copier.hpp>
 
 namespace stint::detail {
@@ -51,6 +52,7 @@ class staging_area {
     }
     if (bytes <= capacity_) return;
     const std::span more{memory_.get() + capacity_, bytes - capacity_};
+    if (const auto node = device_->host_node()) bind_to_cpu_nodes(more, node);
     // Touching a page that a full tmpfs cannot give would raise SIGBUS.
     if ((backing_ &&
          ::fallocate(backing_->fd, 0, backing_->offset, static_cast<off_t>(bytes)) != 0) ||

@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/numa.hpp>
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/system.hpp>
 #include <stint/core/version.hpp>
@@ -94,6 +95,12 @@ class vault {
   void complete(slot_label label) const {
     label.run = run_;
     write_label(label);
+  }
+
+  /// Keeps the pages that `write` will make out of the GPUs' memory, where that is a NUMA node.
+  void keep_on_host(std::int64_t slot, std::size_t bytes) const {
+    if (has_gpu_nodes_)
+      bind_to_cpu_nodes({map_file(fd(), offset_of(slot), bytes, PROT_NONE).get(), bytes});
   }
 
   void write(std::int64_t slot, std::uint64_t offset, std::span<const std::byte> bytes) const {
@@ -187,6 +194,7 @@ class vault {
   std::uint64_t run_;
   unique_fd file_;
   std::int64_t area_;
+  bool has_gpu_nodes_ = !nodes_without_cpus().empty();
 };
 
 }  // namespace stint::detail

@@ -16,6 +16,8 @@
 
 namespace stint::detail {
 
+inline constexpr const char* node_sysfs = "/sys/devices/system/node";
+
 /// Reads a list such as `0-1,4`.
 inline std::vector<int> read_node_list(const std::string& path) {
   std::vector<int> nodes;
@@ -32,8 +34,7 @@ inline std::vector<int> read_node_list(const std::string& path) {
 
 /// The node with processors that is nearest to `node`. On GB200 a GPU's own node is its HBM, which
 /// is no place for a copy that should outlive the GPU.
-inline std::optional<int> nearest_node_with_cpus(
-    int node, const std::string& sysfs = "/sys/devices/system/node") {
+inline std::optional<int> nearest_node_with_cpus(int node, const std::string& sysfs = node_sysfs) {
   const auto with_cpus = read_node_list(sysfs + "/has_cpu");
   std::ifstream distances{sysfs + "/node" + std::to_string(node) + "/distance"};
   std::optional<int> nearest;
@@ -48,11 +49,22 @@ inline std::optional<int> nearest_node_with_cpus(
   return nearest;
 }
 
-/// One node, as the kernel's memory policies take it.
+/// The nodes that have memory and no processors. On Grace those are the GPUs' memory.
+inline std::vector<int> nodes_without_cpus(const std::string& sysfs = node_sysfs) {
+  auto nodes = read_node_list(sysfs + "/has_memory");
+  for (const int each : read_node_list(sysfs + "/has_cpu")) std::erase(nodes, each);
+  return nodes;
+}
+
+/// Nodes, as the kernel's memory policies take them.
 class node_mask {
  public:
-  explicit node_mask(int node) : words_(static_cast<std::size_t>(node) / word_bits + 1) {
-    words_.back() = 1UL << (static_cast<std::size_t>(node) % word_bits);
+  explicit node_mask(const std::vector<int>& nodes) {
+    for (const int node : nodes) {
+      const auto bit = static_cast<std::size_t>(node);
+      words_.resize(std::max(words_.size(), bit / word_bits + 1));
+      words_[bit / word_bits] |= 1UL << (bit % word_bits);
+    }
   }
 
   const unsigned long* data() const { return words_.data(); }
@@ -63,19 +75,23 @@ class node_mask {
   std::vector<unsigned long> words_;
 };
 
-/// Asks for untouched pages to come from `node`. A container may forbid that, which costs only
-/// speed.
-inline void prefer_node(std::span<std::byte> pages, int node) {
-  const node_mask mask{node};
-  ::syscall(SYS_mbind, pages.data(), pages.size(), MPOL_PREFERRED, mask.data(), mask.bound(), 0);
+/// Has pages that do not exist yet come only from nodes with processors, and from `home` first.
+/// A mere preference would spill into a GPU's memory. If the pages map a file in memory, the file
+/// keeps the policy, and `fallocate` and `write` follow it. A container may forbid all this.
+inline void bind_to_cpu_nodes(std::span<std::byte> pages, std::optional<int> home = {}) {
+  const node_mask mask{read_node_list(std::string{node_sysfs} + "/has_cpu")};
+  ::syscall(SYS_mbind, pages.data(), pages.size(), MPOL_BIND, mask.data(), mask.bound(), 0);
+  // Before Linux 5.17 the first choice is the calling thread's node.
+  constexpr long set_mempolicy_home_node = 450;
+  if (home) ::syscall(set_mempolicy_home_node, pages.data(), pages.size(), long{*home}, 0UL);
 }
 
-/// The same for all that this thread and its later threads touch, unless the thread has a policy
-/// already, as under numactl.
+/// Asks for all that this thread and its later threads touch to come from `node`, unless the thread
+/// has a policy already, as under numactl.
 inline void prefer_node(int node) {
   int policy = MPOL_DEFAULT;
   ::syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL);
-  const node_mask mask{node};
+  const node_mask mask{std::vector{node}};
   if (policy == MPOL_DEFAULT)
     ::syscall(SYS_set_mempolicy, MPOL_PREFERRED, mask.data(), mask.bound());
 }

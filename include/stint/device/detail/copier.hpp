@@ -30,6 +30,8 @@ class copier {
   virtual ~copier() = default;
 
   virtual std::shared_ptr<std::byte> allocate_host(std::size_t bytes) = 0;
+  /// The NUMA node that pages should come from, if they are to be pinned.
+  virtual std::optional<int> host_node() = 0;
   virtual registration pin(std::span<std::byte> pages) = 0;
   virtual void enqueue(void* to, const void* from, std::size_t bytes) = 0;
   virtual std::unique_ptr<mark> make_mark() = 0;
@@ -79,6 +81,11 @@ class device_copier final : public copier {
 
   std::shared_ptr<std::byte> allocate_host(std::size_t bytes) override {
     return device_.allocate_host(bytes);
+  }
+
+  std::optional<int> host_node() override {
+    if constexpr (requires { device_.host_node(); }) return device_.host_node();
+    return std::nullopt;
   }
 
   registration pin(std::span<std::byte> pages) override { return device_.pin(pages); }

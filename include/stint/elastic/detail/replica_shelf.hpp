@@ -25,6 +25,7 @@ class replica_shelf {
     if (std::exchange(arriving_, label.at) != label.at) slots_.clear();
     if (offset == 0) slots_[label.rank] = free_slot(secured);
     label.slot = slots_.at(label.rank);
+    if (offset == 0) memory_->keep_on_host(label.slot, label.image_bytes + label.manifest_bytes);
     memory_->write(label.slot, offset, part);
     if (offset + part.size() == label.image_bytes + label.manifest_bytes) memory_->complete(label);
   }
