@@ -13,6 +13,9 @@ namespace stint::detail {
 /// without them can still try a GPU. Those that the process has loaded come first.
 struct cuda_library {
   static constexpr int out_of_memory = 2;
+  static constexpr int stub_library = 34;
+  static constexpr int insufficient_driver = 35;  ///< Also if there is none.
+  static constexpr int no_device = 100;
   static constexpr int direction_by_address = 4;
   static constexpr int fp32 = 0;
   static constexpr int bf16 = 14;
@@ -37,6 +40,10 @@ struct cuda_library {
   int (*unpin)(void*) = runtime.find("cudaHostUnregister");
   int (*copy)(void*, const void*, std::size_t, int, void*) = runtime.find("cudaMemcpyAsync");
   int (*synchronize)(void*) = runtime.find("cudaStreamSynchronize");
+  int (*make_event)(void**, unsigned) = runtime.find("cudaEventCreateWithFlags");
+  int (*free_event)(void*) = runtime.find("cudaEventDestroy");
+  int (*record)(void*, void*) = runtime.find("cudaEventRecord");
+  int (*milliseconds_between)(float*, void*, void*) = runtime.find("cudaEventElapsedTime");
   int (*take_error)() = runtime.find("cudaGetLastError");
   const char* (*explain)(int) = runtime.find("cudaGetErrorString");
 };

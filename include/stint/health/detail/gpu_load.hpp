@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <functional>
@@ -20,6 +21,9 @@
 namespace stint::detail {
 
 /// The checks that make GPUs work, on the default stream.
+///
+/// Only large products and copies reach a GPU's real rates, but they take the host a good part of
+/// a second to prepare and verify. So the quick checks use them only where a rate is expected.
 class gpu_load {
  public:
   gpu_load(const patient& whom, bool is_full, const expectations& wanted)
@@ -33,8 +37,9 @@ class gpu_load {
       if (blas.create(&handle) != 0) throw no_means{"cuBLAS cannot start"};
       const scope_exit destroy{[&] { blas.destroy(handle); }};
       double rate = 0;
+      const std::size_t largest = is_full_ || wanted_->of("gpu_tflops") ? 4096 : 1024;
       // Larger, for as long as that is quick.
-      for (std::size_t n = 64; n <= (is_full_ ? 4096 : 1024); n *= 4) {
+      for (std::size_t n = 64; n <= largest; n *= 4) {
         const double time = time_product(blas, handle, n);
         rate = known_product{n}.flops() / time;
         if (time > 1e-3 && n > 64) break;
@@ -50,14 +55,15 @@ class gpu_load {
 
   void check_bandwidth(check_result& result) const {
     on_each_gpu(result, [&](int ordinal) {
-      const std::size_t bytes = is_full_ ? 256 << 20 : 4 << 20;
+      const bool is_large = is_full_ || wanted_->of("hbm_gbyte") || wanted_->of("copy_gbyte");
+      const std::size_t bytes = is_large ? 256 << 20 : 4 << 20;
       const auto source = pinned(bytes);
       const auto landing = pinned(bytes);
       const auto first = on_device(bytes);
       const auto second = on_device(bytes);
       fill_pattern({source.get(), bytes});
       const auto rate = [&](const auto& to, const auto& from) {
-        return double(bytes) / 1e9 / best_of(3, [&] { copy(to.get(), from.get(), bytes); });
+        return double(bytes) / 1e9 / time_of([&] { copy(to.get(), from.get(), bytes); });
       };
       const double up = rate(first, source);
       const double within = rate(second, first);
@@ -81,8 +87,16 @@ class gpu_load {
   void on_each_gpu(check_result& result, const std::function<void(int)>& check) const {
     int count = 0;
     if (cuda_.count == nullptr) return result.note(check_status::skipped, "CUDA is not installed");
-    if (const int status = cuda_.count(&count); status != 0 || count == 0) {
+    const int status = cuda_.count(&count);
+    if (status == cuda_library::insufficient_driver || status == cuda_library::stub_library) {
+      return result.note(check_status::skipped, "there is no driver for this CUDA");
+    }
+    if (status == cuda_library::no_device || (status == 0 && count == 0)) {
       return result.note(check_status::skipped, "CUDA finds no GPU");
+    }
+    if (status != 0) {
+      return result.note(check_status::fail, fmt::format("CUDA cannot start: {} (error {})",
+                                                         cuda_.explain(status), status));
     }
     for (int ordinal = 0; ordinal < count; ++ordinal) try {
         if (whom_->ordinal.value_or(ordinal) != ordinal) continue;
@@ -116,7 +130,35 @@ class gpu_load {
 
   void copy(void* to, const void* from, std::size_t bytes) const {
     require(cuda_.copy(to, from, bytes, cuda_library::direction_by_address, nullptr), "a copy");
-    require(cuda_.synchronize(nullptr), "a copy");
+  }
+
+  void synchronize() const { require(cuda_.synchronize(nullptr), "its work"); }
+
+  /// The seconds that the GPU takes for each of so many launches in a row, by its own clock.
+  double mean_time_of(const std::function<void()>& launch, int launches) const {
+    const auto make_event = [&] {
+      void* event = nullptr;
+      require(cuda_.make_event(&event, 0), "cudaEventCreateWithFlags");
+      return std::shared_ptr<void>{event, cuda_.free_event};
+    };
+    const auto start = make_event();
+    const auto end = make_event();
+    launch();  // It keeps the GPU busy while the host queues the first that counts.
+    require(cuda_.record(start.get(), nullptr), "cudaEventRecord");
+    for (int each = 0; each < launches; ++each) launch();
+    require(cuda_.record(end.get(), nullptr), "cudaEventRecord");
+    synchronize();
+    float milliseconds = 0;
+    require(cuda_.milliseconds_between(&milliseconds, start.get(), end.get()),
+            "cudaEventElapsedTime");
+    return std::max(milliseconds / 1e3 / launches, 1e-9);
+  }
+
+  /// In seconds, from as many launches as fit into a few milliseconds.
+  double time_of(const std::function<void()>& launch) const {
+    const double once = mean_time_of(launch, 1);
+    const auto launches = static_cast<int>(std::min((is_full_ ? 50e-3 : 5e-3) / once, 100.0));
+    return launches > 1 ? std::min(once, mean_time_of(launch, launches)) : once;
   }
 
   /// Throws if the product is wrong.
@@ -130,7 +172,7 @@ class gpu_load {
     problem.fill(0, std::span{halves, count});
     problem.fill(1, std::span{halves + count, count});
     copy(operands.get(), halves, count * sizeof(float));
-    const double time = best_of(is_full_ ? 10 : 2, [&] {
+    const double time = time_of([&] {
       using use = cuda_library;
       const int size = static_cast<int>(n);
       const float one = 1;
@@ -139,12 +181,12 @@ class gpu_load {
       if (blas.multiply(handle, 0, 0, size, size, size, &one, operands.get() + 2 * count, use::bf16,
                         size, 0, operands.get(), use::bf16, size, 0, &zero, product.get(),
                         use::fp32, size, 0, 1, use::sum_in_fp32, use::any_algorithm) != 0) {
-        require(cuda_.synchronize(nullptr), "a product");
+        synchronize();
         throw no_means{"cuBLAS refuses a product in BF16"};
       }
-      require(cuda_.synchronize(nullptr), "a product");
     });
     copy(staged.get(), product.get(), count * sizeof(float));
+    synchronize();
     if (const auto fault = problem.fault_in({reinterpret_cast<float*>(staged.get()), count})) {
       throw error{*fault};
     }
