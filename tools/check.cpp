@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -51,15 +52,20 @@ check_result check_with_peers(const check_arguments& given, const stint::options
   return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
 }
 
-/// As a process that asks to join that run would.
-void tell_run(const check_arguments& given, const stint::options& setup,
-              const std::vector<check_result>& results) {
+/// Checks the host as a process that asks to join the run would, and tells the run.
+void admit_to_run(const check_arguments& given, const stint::options& setup,
+                  const std::function<std::vector<check_result>()>& examine) {
+  using namespace stint::detail;
   const auto run = open_writable(given.run_dir);
   stint::event_log log{run};
-  const stint::detail::order_book book{setup.rendezvous.empty() ? run
-                                                                : open_writable(setup.rendezvous)};
-  stint::detail::triage{setup, book, [&](const stint::event& news) { log.record(news); }}.admit(
-      results);
+  triage desk{setup, stint::topology::discover(given.variables).where.nvlink_domain,
+              order_book{setup.rendezvous.empty() ? run : open_writable(setup.rendezvous)},
+              [&](const stint::event& news) { log.record(news); }};
+  await_fabric("", setup.health.fabric_timeout, [&](const auto& status, stint::seconds waited) {
+    if (waited == stint::seconds{0}) desk.announce_wait(status);
+    return true;
+  });
+  desk.admit(examine());
   log.flush(stint::seconds{10});
 }
 
@@ -81,10 +87,18 @@ bool is_fit(const check_arguments& given) {
       given.storage.empty() ? std::nullopt : std::optional{open_writable(given.storage)};
   // First, since the others take each host a time of its own.
   const auto pairs = check_with_peers(given, setup);
-  auto results = stint::check_host(setup.health.checks, storage);
-  results.push_back(pairs);
-  print(results, given.as_json);
-  if (!given.run_dir.empty()) tell_run(given, setup, results);
+  std::vector<check_result> results;
+  const auto examine = [&] {
+    results = stint::check_host(setup.health.checks, storage);
+    results.push_back(pairs);
+    print(results, given.as_json);
+    return results;
+  };
+  if (given.run_dir.empty()) {
+    examine();
+  } else {
+    admit_to_run(given, setup, examine);
+  }
   return std::ranges::count(results, stint::check_status::fail, &check_result::status) == 0;
 }
 

@@ -1,5 +1,6 @@
 """The health checks that use a GPU."""
 
+import json
 import os
 import subprocess
 
@@ -38,6 +39,37 @@ def test_a_cross_check_finds_it_if_it_was_let_in(tmp_path):
         assert job.wait_for(lambda: job.events("finding"))[0]["check"] == "cross_check"
 
 
+def check_on_doubles(*arguments, **variables):
+    env = {"LD_PRELOAD": BUILD / "tests/doubles/libgpu_doubles.so", "DOUBLES_GPUS": 1} | variables
+    done = subprocess.run(
+        [BIN / "stint", "check", "--quick", "--json", *arguments],
+        env=os.environ | {name: str(value) for name, value in env.items()},
+        capture_output=True,
+        check=False,
+    )
+    return {row["name"]: row for row in json.loads(done.stdout)}
+
+
+@needs_doubles
+def test_the_hosts_latency_is_no_part_of_a_gpus_rates():
+    """By the host's clock no product of 256 cubed, and no copy of 4 MiB, could be so fast."""
+    latency = 0.3
+    results = check_on_doubles(DOUBLES_LAUNCH_US=int(latency * 1e6))
+    tflops = float(results["gpu_gemm"]["detail"].split(" at ")[1].split()[0])
+    gbyte = float(results["gpu_bandwidth"]["detail"].split(" takes ")[1].split()[0])
+    assert tflops > 2 * 256**3 / latency / 1e12
+    assert gbyte > (4 << 20) / latency / 1e9
+
+
+@needs_doubles
+@pytest.mark.parametrize(
+    ("error", "status"), [(802, "fail"), (999, "fail"), (35, "skipped"), (100, "skipped")]
+)
+def test_a_driver_that_errs_fails_but_one_that_is_absent_does_not(error, status):
+    results = check_on_doubles(DOUBLES_DRIVER_ERROR=error)
+    assert (results["gpu_gemm"]["status"], results["gpu_bandwidth"]["status"]) == (status, status)
+
+
 def test_pairs_on_nccl(tmp_path):
     checks = [
         subprocess.Popen(
@@ -53,6 +85,10 @@ def test_pairs_on_nccl(tmp_path):
 
 def remapping(tag):
     return f"<remapped_rows><remapped_row_{tag}>Yes</remapped_row_{tag}></remapped_rows>"
+
+
+def recovery(action):
+    return f"<gpu_recovery_action>{action}</gpu_recovery_action>"
 
 
 def slowdown(cause):
@@ -74,6 +110,9 @@ ECC = "<ecc_errors><volatile><dram_uncorrectable>2</dram_uncorrectable></volatil
         (slowdown("hw_power_brake_slowdown"), "throttling", "by its hardware", "ignore"),
         ("<xid>119</xid>", "xid", "Xid 119", "evict"),
         ("<xid>31</xid>", "xid", "Xid 31", "restart"),
+        (recovery("Reset"), "gpu_recovery", "needs a reset", "evict"),
+        (recovery("Reboot"), "gpu_recovery", "needs a reboot", "evict"),
+        ("<xid>154</xid>", "xid", "Xid 154", "ignore"),
         ("<lost/>", "gpu_lost", "does not answer", "evict"),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,7 @@ def test_ports_are_held_to_what_is_expected(tmp_path):
         ("<remapped_rows><remapped_row_pending>Yes</remapped_row_pending></remapped_rows>",
          "gpu_state", "needs a reset to remap"),
         ("<lost/>", "gpu_state", "lost"),
+        ("<gpu_recovery_action>Drain and Reset</gpu_recovery_action>", "gpu_state", "needs a reset"),
         ("<fabric><state>In Progress</state></fabric>", "nvlink", "has not joined its fabric"),
         ("<nvlinks>11110</nvlinks>", "nvlink", "4 links up, but nvlinks=18"),
     ],
@@ -77,6 +79,35 @@ def test_a_sick_gpu_in_the_double_of_nvml(tmp_path, change, name, words):
     status, detail = check("--quick", "--expect", "nvlinks=18", **driver)[name]
     assert status == "fail"
     assert words in detail
+
+
+def driver_with(tmp_path, old, new):
+    healthy = (ROOT / "tests/topology/superchip.smi.xml").read_text()
+    (tmp_path / "new").write_text(healthy.replace(old, new))
+    query = (tmp_path / "new").replace(tmp_path / "smi.xml")
+    return {"LD_LIBRARY_PATH": BUILD / "nvml/current", "NVML_DOUBLE_FILE": query}
+
+
+def test_a_fabric_at_limited_capacity_only_warns(tmp_path):
+    status, detail = check("--quick", **driver_with(tmp_path, "Healthy", "Limited Capacity"))["nvlink"]
+    assert (status, "limited capacity" in detail) == ("warn", True)
+
+
+def test_a_driver_that_has_no_recovery_action_is_not_misread(tmp_path):
+    assert check("--quick", **driver_with(tmp_path, "580.10", "560.10"))["gpu_state"][0] == "pass"
+
+
+def test_an_init_container_waits_for_a_fabric_that_is_probed(tmp_path):
+    driver = driver_with(tmp_path, "Completed", "In Progress")
+    env = os.environ | {name: str(value) for name, value in driver.items()}
+    command = [BIN / "stint", "check", "--quick", "--run-dir", tmp_path / "run"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as container:
+        while container.poll() is None and not stint_job.read_events(tmp_path / "run"):
+            time.sleep(0.01)
+        driver_with(tmp_path, "", "")
+        assert container.wait(120) == 0
+    events = stint_job.read_events(tmp_path / "run")
+    assert [each.get("status", each["event"]) for each in events] == ["waiting", "admitted"]
 
 
 def test_the_verdict_of_a_double_of_dcgmi(tmp_path):

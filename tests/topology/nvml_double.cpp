@@ -2,13 +2,17 @@
 // Without one, the driver is not loaded. The file's driver version decides which structs are known.
 // A <gpu> may also hold what nvidia-smi leaves out: <compute_cap>, <nvlinks> with a digit for each
 // link, <xid> for an event that is still to be taken, and <lost/>. A call that finds a GPU by its
-// UUID reads the file again, so that a test can change it.
+// UUID reads the file again, so that a test can change it. Any thread may call.
+#include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <deque>
+#include <mutex>
 #include <pugixml.hpp>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <stint/core/environment.hpp>
 #include <stint/topology/detail/nvml_library.hpp>
@@ -25,11 +29,13 @@ constexpr status not_found = 6;
 constexpr status version_mismatch = 25;
 
 struct driver {
+  std::mutex mutex;  ///< For the file and its elements.
   pugi::xml_document file;
-  std::deque<pugi::xml_node> gpus;
+  std::vector<pugi::xml_node> gpus;
+  std::array<char, 64> handles{};  ///< Their addresses outlast a new reading of the file.
   std::uint64_t last_xid = 0;
-  int version = 0;
-  int users = 0;
+  std::atomic<int> version = 0;
+  std::atomic<int> users = 0;
 
   ~driver() {
     if (users != 0) std::abort();
@@ -43,8 +49,10 @@ driver& loaded() {
 
 std::string text_at(device gpu, const char* path) {
   if (loaded().users == 0) std::abort();
-  const std::string text =
-      reinterpret_cast<pugi::xml_node*>(gpu)->first_element_by_path(path).child_value();
+  const std::scoped_lock lock{loaded().mutex};
+  const auto index =
+      static_cast<std::size_t>(reinterpret_cast<char*>(gpu) - loaded().handles.data());
+  const std::string text = loaded().gpus.at(index).first_element_by_path(path).child_value();
   return text == "N/A" ? "" : text;
 }
 
@@ -75,11 +83,19 @@ unsigned code_of(device gpu, const char* path, std::initializer_list<const char*
 
 bool load() {
   const auto path = stint::environment::of_process().text("NVML_DOUBLE_FILE");
+  const std::scoped_lock lock{loaded().mutex};
   if (!path || !loaded().file.load_file(path->c_str())) return false;
   const auto log = loaded().file.child("nvidia_smi_log");
   loaded().gpus.assign(log.children("gpu").begin(), log.children("gpu").end());
   loaded().version = std::stoi(log.child_value("driver_version"));
   return true;
+}
+
+status handle_at(std::size_t index, device* gpu) {
+  if (index >= loaded().gpus.size()) return invalid_argument;
+  if (!loaded().gpus[index].child("lost").empty()) return gpu_is_lost;
+  *gpu = reinterpret_cast<device>(&loaded().handles.at(index));
+  return success;
 }
 
 }  // namespace
@@ -117,15 +133,14 @@ const char* nvmlErrorString(status code) {
 }
 
 status nvmlDeviceGetCount_v2(unsigned* count) {
+  const std::scoped_lock lock{loaded().mutex};
   *count = static_cast<unsigned>(loaded().gpus.size());
   return success;
 }
 
 status nvmlDeviceGetHandleByIndex_v2(unsigned index, device* gpu) {
-  if (index >= loaded().gpus.size()) return invalid_argument;
-  if (!loaded().gpus[index].child("lost").empty()) return gpu_is_lost;
-  *gpu = reinterpret_cast<device>(&loaded().gpus[index]);
-  return success;
+  const std::scoped_lock lock{loaded().mutex};
+  return handle_at(index, gpu);
 }
 
 status nvmlDeviceGetPciInfo_v3(device gpu, pci_info* pci) {
@@ -166,6 +181,8 @@ status nvmlDeviceGetGpuFabricInfo(device gpu, fabric_state* state) {
   if (stage == 0) return not_supported;
   state->stage = static_cast<std::uint8_t>(stage);
   state->outcome = text_at(gpu, "fabric/status") == "Success" ? success : timeout;
+  // Only a probe that has succeeded tells the domain.
+  if (stage != fabric_completed || state->outcome != success) return success;
   auto digits = text_at(gpu, "fabric/clusterUuid");
   std::erase(digits, '-');
   for (std::size_t i = 0; 2 * i < digits.size(); ++i) {
@@ -212,9 +229,10 @@ status nvmlDeviceGetC2cModeInfoV(device gpu, unsigned* is_enabled) {
 
 status nvmlDeviceGetHandleByUUID(const char* uuid, device* gpu) {
   if (!load()) return driver_not_loaded;
+  const std::scoped_lock lock{loaded().mutex};
   for (unsigned index = 0; index < loaded().gpus.size(); ++index) {
     if (std::string{uuid} != loaded().gpus[index].child_value("uuid")) continue;
-    return nvmlDeviceGetHandleByIndex_v2(index, gpu);
+    return handle_at(index, gpu);
   }
   return not_found;
 }
@@ -241,6 +259,21 @@ status nvmlDeviceGetCurrentClocksEventReasons(device gpu, std::uint64_t* reasons
         "sw_thermal_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown"}) {
     const auto path = "clocks_event_reasons/clocks_event_reason_" + name;
     *reasons |= code_of(gpu, path.c_str(), {"Active"}) << bit++;
+  }
+  return success;
+}
+
+/// The call succeeds even if a field is unknown, and that field's value is then undefined.
+status nvmlDeviceGetFieldValues(device gpu, int count, field_value* values) {
+  for (auto& each : std::span{values, static_cast<std::size_t>(count)}) {
+    const bool is_known = each.field == field_value::gpu_recovery_action && loaded().version >= 570;
+    each.outcome = is_known ? success : not_supported;
+    each.rest_of_value = ~0U;
+    each.value =
+        !is_known
+            ? 1
+            : code_of(gpu, "gpu_recovery_action",
+                      {"Reset", "Reboot", "Drain P2P", "Drain and Reset", "Recover IMEX Domain"});
   }
   return success;
 }

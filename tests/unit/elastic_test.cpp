@@ -161,6 +161,10 @@ TEST_CASE("state needs snapshots if one fault or a new size can take a part of i
   const std::vector split{block{{}, nullptr, false, false, {"tensor"}}};
   CHECK_FALSE(is_fragile(split, ranks, processes_of("abcd", "1122")));
   CHECK(is_fragile(split, ranks, processes_of("abcd", "1212")));
+
+  CHECK(share_one_fabric(processes_of("abcd", "1111")));
+  CHECK_FALSE(share_one_fabric(processes_of("abcd", "1112")));
+  CHECK_FALSE(share_one_fabric(on_hosts("aaaa")));
 }
 
 TEST_CASE("the snapshot to keep is the newest that is replicated, or else complete") {
@@ -345,6 +349,19 @@ TEST_CASE("regrouping in vain ends with the first error") {
     }
   };
   CHECK_FAILS(stint::no_progress, "made no new step: attempt 0", spin());
+}
+
+TEST_CASE("generations that fail while a fabric may recover are excused only for a time") {
+  futility_guard guard;
+  int attempt = 0;
+  const auto spin = [&] {
+    while (++attempt < 1000) {
+      guard.begin({attempt, 2});
+      guard.excuse(stint::seconds{200}, at(attempt));
+    }
+  };
+  CHECK_THROWS_AS(spin(), stint::no_progress);
+  CHECK(attempt == 211);
 }
 
 TEST_CASE("a window gives another process's bytes, but not if its token is elsewhere") {

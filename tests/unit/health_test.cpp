@@ -5,6 +5,7 @@
 #include <stint/health/detail/known_product.hpp>
 #include <stint/health/detail/pair_results.hpp>
 #include <stint/health/detail/straggler_watch.hpp>
+#include <stint/job/detail/domain_findings.hpp>
 
 #include "support.hpp"
 
@@ -64,6 +65,10 @@ TEST_CASE("an Xid's class gives the advice") {
         remedy::evict);
   CHECK(advice_for("154, GPU recovery action changed from 0x1 (Reset) to 0x0 (None)") ==
         remedy::ignore);
+  CHECK(advice_for("154, GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)") ==
+        remedy::ignore);
+  CHECK(advice_for("154, GPU recovery action changed from 0x3 (Drain P2P) to 0x1 (Reset)") ==
+        remedy::evict);
 }
 
 TEST_CASE("a process minds only the Xids of its own GPU") {
@@ -86,9 +91,39 @@ TEST_CASE("a log is followed through a line in pieces and a rotation") {
 TEST_CASE("scarce memory is reported once") {
   const test::scratch_dir dir;
   std::ofstream{dir.path("meminfo")} << "MemTotal: 1024000 kB\nMemAvailable: 10240 kB\n";
-  resource_watch watch{{}, dir.path("meminfo")};
+  resource_watch watch{{}, dir.path("meminfo"), dir.path("no nodes")};
   CHECK(watch.news().at(0).evidence == "the host's memory has 10 of 1000 MiB left");
   CHECK(watch.news().empty());
+}
+
+TEST_CASE("free memory of a GPU's NUMA node is not the host's") {
+  const test::scratch_dir dir;
+  const auto put = [&](const char* key, const char* text) {
+    dir.store().create(key, bytes_of(text));
+  };
+  put("meminfo", "MemTotal: 3072000 kB\nMemAvailable: 2058240 kB\n");
+  put("has_memory", "0,2\n");
+  put("has_cpu", "0\n");
+  put("node2/meminfo", "Node 2 MemTotal: 2048000 kB\nNode 2 MemFree: 2048000 kB\n");
+  resource_watch watch{{}, dir.path("meminfo"), dir.path()};
+  CHECK(watch.news().at(0).evidence == "the host's memory has 10 of 1000 MiB left");
+}
+
+TEST_CASE("only what a node finds alone in its NVLink domain counts against it") {
+  const test::scratch_dir dir;
+  const auto on = [&](const char* domain, const char* node) {
+    return domain_findings{dir.store(), {domain, node, node}, seconds{600}};
+  };
+  const auto mine = on("rack", "a");
+  const auto contained = mine.kind_of({"xid", "Xid 94 x1 on 0008:01:00"});
+  mine.note(contained, 1);
+  mine.note(mine.kind_of({"xid", "Xid 31 x1 on 0008:01:00"}), 2);
+  on("another rack", "b").note(contained, 1);
+  CHECK(mine.generations_alone() == std::set<std::string>{"1", "2"});
+  on("rack", "c").note(contained, 1);
+  CHECK(mine.generations_alone() == std::set<std::string>{"2"});
+  CHECK(mine.kind_of({"gpu_recovery", "GPU 0008:01:00.0 needs a reset"}).empty());
+  CHECK(on("", "d").kind_of({"xid", "Xid 94 x1 on 0008:01:00"}).empty());
 }
 
 TEST_CASE("one wrong element of a product is found") {

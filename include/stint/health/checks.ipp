@@ -62,7 +62,7 @@ std::vector<check_result> examine(const patient& whom, const check_options& setu
     run("gpu_state", [&](auto& result) { check_gpu_state(result, whom, wanted); });
   }
   if (whom.uses_gpus) {
-    run("nvlink", [&](auto& result) { check_nvlink(result, whom, wanted); });
+    run(fabric_check, [&](auto& result) { check_nvlink(result, whom, wanted); });
     const gpu_load load{whom, is_full, wanted};
     run("gpu_gemm", [&](auto& result) { load.check_gemm(result); });
     run("gpu_bandwidth", [&](auto& result) { load.check_bandwidth(result); });

@@ -45,6 +45,8 @@ struct health_options {
   /// A shell command for each node that a finding puts in quarantine, such as `stint drain`. It
   /// gets `STINT_SICK_HOST`, `STINT_SICK_NODE` and `STINT_SICK_REASON`.
   std::string on_quarantine{};
+  /// How long an NVLink fabric may take to recover from a fault, before it counts as broken.
+  seconds fabric_timeout{600};
 };
 
 }  // namespace stint

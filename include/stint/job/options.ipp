@@ -153,6 +153,7 @@ options options::from_environment(const environment& variables) {
   read("COMPARE_EVERY", health.compare_every);
   read("MAX_QUARANTINED", health.max_quarantined);
   read("ON_QUARANTINE", health.on_quarantine);
+  read("FABRIC_TIMEOUT", health.fabric_timeout);
   return result;
 }
 
@@ -207,6 +208,8 @@ void options::validate() const {
           "the end time and the stop margin must be seconds, and not negative");
   require(is_within(health.monitor_interval.count(), 0, 1e7),
           "the monitor's interval is not within 0 s to 1e7 s");
+  require(is_within(health.fabric_timeout.count(), 0, 1e7),
+          "the fabric timeout is not within 0 s to 1e7 s");
   require(is_within(health.straggler_factor, 0, 0) || is_within(health.straggler_factor, 1.05, 1e3),
           fmt::format("the straggler factor {:g} is neither 0 nor within 1.05 to 1000",
                       health.straggler_factor));

@@ -8,6 +8,8 @@
 
 #include <stint/checkpoint/detail/vault.hpp>
 #include <stint/core/detail/random.hpp>
+#include <stint/health/detail/fabric_status.hpp>
+#include <stint/job/detail/domain_findings.hpp>
 #include <stint/job/options.hpp>
 #include <stint/launch/detail/child.hpp>
 #include <stint/launch/detail/host_share.hpp>
@@ -43,7 +45,7 @@ class supervisor {
 
   int run(const sigset_t& signals) {
     for (auto& each : slots_) start(each);
-    while (!status_ && alive() > 0) {
+    while (!status_ && (alive() > 0 || is_any_held_back())) {
       const timespec pause{1, 0};
       const int signal = ::sigtimedwait(&signals, nullptr, &pause);
       if (signal > 0 && signal != SIGCHLD) on_signal(signal);
@@ -53,6 +55,11 @@ class supervisor {
       }
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
+      }
+      if (!status_ && is_any_held_back() && !is_recovering(fabric_status::read())) {
+        for (auto& each : slots_) {
+          if (std::exchange(each.is_held_back, false)) restart(each);
+        }
       }
     }
     stop_all(signals);
@@ -68,7 +75,10 @@ class supervisor {
 
   struct slot {
     std::unique_ptr<child> process;
+    instant started;
     bool is_replacement = false;
+    bool is_on_second_try = false;
+    bool is_held_back = false;  ///< Its next process starts once the NVLink fabric has recovered.
   };
 
   static launch_options completed(launch_options given) {
@@ -103,9 +113,51 @@ class supervisor {
     return std::ranges::count_if(slots_, [](const slot& each) { return each.process != nullptr; });
   }
 
+  bool is_any_held_back() const {
+    return !complete_ && !notice_ends_ && std::ranges::any_of(slots_, &slot::is_held_back);
+  }
+
+  /// CUDA cannot start while a GPU probes its NVLink fabric, so a replacement can fail before it
+  /// gets to its job's own wait. The probe may have ended since, so any fabric earns a second try.
+  bool may_have_failed_for_fabric(slot& place, int status) {
+    const bool has_failed = status == exit_status::bad_input || status == exit_status::failure;
+    if (!has_failed || !place.is_replacement) return false;
+    if (elapsed_since(place.started) >= job_.health.fabric_timeout) return false;
+    const auto fabric = fabric_status::read();
+    return is_recovering(fabric) || (fabric.state != fabric_status::condition::absent &&
+                                     !std::exchange(place.is_on_second_try, true));
+  }
+
+  /// Whether the fabric is down, and still within its time to recover.
+  bool is_recovering(const fabric_status& status) {
+    if (!status.is_down()) {
+      fabric_due_.reset();
+      return false;
+    }
+    if (!fabric_due_) {
+      fabric_due_ = deadline_after(job_.health.fabric_timeout);
+      announce_wait(status);
+    }
+    return clock::now() < *fabric_due_;
+  }
+
+  /// The other hosts must not give up the snapshots that are in this one's memory.
+  void announce_wait(const fabric_status& status) try {
+    setup_.on_notice("waiting: " + status.evidence);
+    const auto machine = topology::discover(setup_.variables);
+    const domain_findings domain{
+        job_.rendezvous.empty() ? *run_ : open_store(job_.rendezvous, setup_.stores),
+        {machine.where.nvlink_domain, job_.node.empty() ? machine.name : job_.node, machine.name},
+        job_.health.fabric_timeout};
+    domain.note(fabric_check);
+  } catch (const error& problem) {
+    say_once(std::string{"warning: "} + problem.what());
+  }
+
   void start(slot& place) const {
     auto variables = setup_.variables;
     variables.set("STINT_LOCAL_RANK", std::to_string(&place - slots_.data()));
+    place.started = clock::now();
     place.process = std::make_unique<child>(setup_.command, std::move(variables));
   }
 
@@ -129,9 +181,14 @@ class supervisor {
     last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
     failed_after_all_ = failed_after_all_ || (complete_ && end->signal == 0);
     const auto notice = describe(*end, pid);
+    if (may_have_failed_for_fabric(place, end->status)) {
+      place.is_held_back = true;
+      return;
+    }
     // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
-    const bool ends_job = end->status == exit_status::give_up ||
-                          (bad_input && (!place.is_replacement || alive() == 0));
+    const bool ends_job =
+        end->status == exit_status::give_up ||
+        (bad_input && (!place.is_replacement || (alive() == 0 && !is_any_held_back())));
     if (ends_job && !complete_) {
       status_ = last_failure_;
       verdict_ = notice;
@@ -170,6 +227,7 @@ class supervisor {
     if (const auto step = logged_step(); step > furthest_step_) {
       furthest_step_ = step;
       strikes_ = 0;
+      fabric_due_.reset();
     }
     if (strikes_ == 0) first_failure_ = {failure, pid};
     if (++strikes_ > strikes_per_process * slots_.size()) {
@@ -177,6 +235,11 @@ class supervisor {
           fmt::format("{} processes have failed without a step of progress. The first: {}{}",
                       strikes_, first_failure_.first, last_words_of(first_failure_.second)));
     }
+    place.is_on_second_try = false;
+    restart(place);
+  }
+
+  void restart(slot& place) {
     place.is_replacement = true;
     try {
       start(place);
@@ -222,6 +285,7 @@ class supervisor {
   std::size_t strikes_ = 0;
   std::pair<std::string, int> first_failure_;
   std::optional<instant> notice_ends_;
+  std::optional<instant> fabric_due_;
   bool has_requeued_ = false;
   bool complete_ = false;
   bool failed_after_all_ = false;

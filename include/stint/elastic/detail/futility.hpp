@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include <stint/core/error.hpp>
+#include <stint/core/time.hpp>
 #include <stint/elastic/detail/messages.hpp>
 
 namespace stint::detail {
@@ -19,10 +21,20 @@ class futility_guard {
   /// A step that was made before counts only if the members have changed, as after a lost host.
   void progress(std::int64_t step) {
     attempts_with_anybody_ = 0;
+    excused_since_.reset();
     if (step <= furthest_step_) return;
     furthest_step_ = step;
     attempts_ = 0;
     first_cause_.clear();
+  }
+
+  /// Does not count the generations so far, unless they have been excused for longer than `limit`
+  /// without a step. Gives how long that has been, and nothing if they do count.
+  std::optional<seconds> excuse(seconds limit, instant now = clock::now()) {
+    if (!excused_since_) excused_since_ = now;
+    if (now - *excused_since_ >= limit) return std::nullopt;
+    attempts_ = attempts_with_anybody_ = 0;
+    return now - *excused_since_;
   }
 
   /// After an operator's rollback, the steps that are made again count as new.
@@ -51,6 +63,7 @@ class futility_guard {
   int last_size_ = 0;
   int attempts_ = 0;
   int attempts_with_anybody_ = 0;
+  std::optional<instant> excused_since_;
   std::string first_cause_;
 };
 

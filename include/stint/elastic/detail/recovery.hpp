@@ -33,7 +33,8 @@ class recovery {
     /// Without it, all state goes through the host and the donation service.
     direct_fetch between_devices;
     /// Collective. Gives missing processes time to come back, and throws `regroup` if any does.
-    std::function<void()> await_replacements;
+    /// `has_part` says whether a part of a snapshot shows that they have something to bring.
+    std::function<void(bool has_part)> await_replacements;
     version newest_save;  ///< That this process has taken part in.
   };
 
@@ -167,13 +168,16 @@ class recovery {
     if (memory_ == nullptr) return std::nullopt;
     snapshot_loader loader{*members_, *donations_, *memory_, *whole_, storage_};
     const auto loaded = loader.load_newest([&](version at) { return is_worth_loading(at); });
+    if (loaded) return loaded;
     // The rest may be in memory whose only processes have died and are starting again.
     const auto partial = loader.newest_incomplete();
-    if (!loaded && partial && partial->step > 0 && !is_abandoned(*partial) &&
-        !has_checkpoint([&](version saved) { return saved.step >= partial->step; })) {
-      await_replacements_();
-    }
-    return loaded;
+    const bool has_part =
+        partial && partial->step > 0 && !is_abandoned(*partial) &&
+        !has_checkpoint([&](version saved) { return saved.step >= partial->step; });
+    // So may all of it, unless the run has only just begun or been rolled back.
+    if (has_part || place_.generation > storage_.past->last_generation() + 1)
+      await_replacements_(has_part);
+    return std::nullopt;
   }
 
   /// A stranger must fail alone, before its gaps send everybody back to a checkpoint.
@@ -331,7 +335,7 @@ class recovery {
   const generation_records* records_;
   load_context storage_;
   direct_fetch between_devices_;
-  std::function<void()> await_replacements_;
+  std::function<void(bool)> await_replacements_;
   version newest_save_;
   std::vector<holding> holdings_;
 };

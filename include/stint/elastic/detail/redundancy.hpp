@@ -31,6 +31,13 @@ inline failure_unit failure_unit_of(const std::vector<process>& members) {
   return unit;
 }
 
+/// Whether one NVLink fault would ruin the GPU memory of all members, replicas and all.
+inline bool share_one_fabric(const std::vector<process>& members) {
+  return members.size() > 1 && std::ranges::all_of(members, [&](const process& each) {
+           return each.has_nvlink && share_a_domain(each, members[0]);
+         });
+}
+
 /// Whether the loss of this rank's failure unit, or a change in the world's size, could leave a
 /// part of these blocks without a holder.
 inline bool is_fragile(const std::vector<block>& blocks, const mesh& ranks,

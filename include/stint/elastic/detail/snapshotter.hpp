@@ -61,6 +61,8 @@ class snapshotter {
     return bytes;
   }
 
+  bool is_state_on_host() const { return device_->is_host(); }
+
   bool is_secured() const { return thread_.backlog() == 0; }
   void await_secured() const { thread_.drain(std::chrono::years{1}); }
 
@@ -125,6 +127,7 @@ class snapshotter {
     action();
   } catch (const regroup&) {
     lost_link_ = std::current_exception();
+  } catch (const fatal_error&) {  // NOLINT(bugprone-empty-catch): the training thread reports it.
   } catch (const std::exception& problem) {
     if (std::exchange(warned_in_, generation) == generation) return;
     const auto cause =

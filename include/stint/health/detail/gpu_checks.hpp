@@ -6,6 +6,7 @@
 #include <string>
 
 #include <stint/health/detail/expectations.hpp>
+#include <stint/health/detail/fabric_status.hpp>
 #include <stint/health/detail/gpu_sensor.hpp>
 #include <stint/health/detail/patient.hpp>
 
@@ -46,8 +47,9 @@ inline void check_nvlink(check_result& result, const patient& whom, const expect
       if (links < most) result.note(warn, fmt::format("another has {}", most));
     }
     if (!gpu.fabric) continue;
-    if (!gpu.fabric->is_complete) result.note(fail, name + " has not joined its fabric");
-    if (gpu.fabric->is_healthy == false) result.note(fail, name + " has an unhealthy fabric");
+    if (const auto now = fabric_status::read(gpu.uuid); !now.evidence.empty()) {
+      result.note(now.is_usable() ? warn : fail, now.evidence);
+    }
     if (domain.empty()) domain = gpu.fabric->domain();
   }
   if (!domain.empty()) {

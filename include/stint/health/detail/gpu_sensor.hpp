@@ -55,6 +55,11 @@ class gpu_sensor {
     report(is_lost, "gpu_lost", "does not answer", remedy::evict);
     if (is_lost || device_ == nullptr) return found;
 
+    const auto action = nvml_.recovery_action_of(device_);
+    const bool needs_reboot = action == nvml::recovery_action::reboot;
+    report(needs_reboot, "gpu_recovery", "needs a reboot of its node", remedy::evict);
+    report(needs_reset(action) && !needs_reboot, "gpu_recovery", "needs a reset", remedy::evict);
+
     // Old errors were contained, or else a remapping is pending.
     const bool is_first = !std::exchange(has_looked_, true);
     report(errors > 0, "ecc", fmt::format("has had {} uncorrectable ECC errors", errors),

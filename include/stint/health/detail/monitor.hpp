@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/health/detail/fabric_watch.hpp>
 #include <stint/health/detail/gpu_sensor.hpp>
 #include <stint/health/detail/host_resources.hpp>
 #include <stint/health/detail/kernel_log.hpp>
@@ -20,11 +21,14 @@ namespace stint::detail {
 /// The passive checks of one process. What happened before it began does not count.
 class monitor {
  public:
-  monitor(const patient& whom, const check_options& setup, std::vector<std::string> folders)
-      : log_{setup.kernel_log},
+  monitor(const patient& whom, const health_options& rules, std::vector<std::string> folders)
+      : log_{rules.checks.kernel_log},
         interest_{whom.gpus.empty() ? "" : whom.gpus[0].pci.address, whom.speaks_for_host} {
     log_.skip_to_end();
-    for (const auto& each : whom.gpus) gpus_.emplace_back(each, !log_.problem().empty()).news();
+    for (const auto& each : whom.gpus) {
+      gpus_.emplace_back(each, !log_.problem().empty()).news();
+      if (each.fabric) fabrics_.emplace_back(each.uuid, rules.fabric_timeout);
+    }
     std::vector<std::string> devices;
     for (const auto& each : whom.nics) {
       using enum topology::link_layer;
@@ -32,17 +36,22 @@ class monitor {
       devices.push_back(each.name);
       adapters_.emplace_back(each.name);
     }
-    if (!devices.empty() || whom.speaks_for_host) ports_.emplace(setup.infiniband_sysfs, devices);
+    if (!devices.empty() || whom.speaks_for_host)
+      ports_.emplace(rules.checks.infiniband_sysfs, devices);
     if (whom.speaks_for_host) resources_.emplace(std::move(folders));
   }
 
   /// It can block for as long as a driver or a file system does.
   std::vector<finding> news() {
-    auto found = findings_in_kernel_log(log_.new_lines(), interest_);
+    std::vector<finding> found;
     const auto ask = [&](auto& source) {
       for (auto& each : source.news()) found.push_back(std::move(each));
     };
+    // A GPU's state comes before its Xids, which it may make needless to compare with other hosts'.
     for (auto& each : gpus_) ask(each);
+    for (auto& each : findings_in_kernel_log(log_.new_lines(), interest_))
+      found.push_back(std::move(each));
+    for (auto& each : fabrics_) ask(each);
     for (auto& each : adapters_) ask(each);
     if (ports_) ask(*ports_);
     if (resources_) ask(*resources_);
@@ -53,6 +62,7 @@ class monitor {
   kernel_log log_;
   log_interest interest_;
   std::list<gpu_sensor> gpus_;
+  std::vector<fabric_watch> fabrics_;
   std::list<rdma_events> adapters_;
   std::optional<port_watch> ports_;
   std::optional<resource_watch> resources_;

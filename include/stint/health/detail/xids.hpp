@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <stint/health/finding.hpp>
+#include <stint/topology/detail/nvml_library.hpp>
 
 namespace stint::detail {
 
@@ -44,6 +45,7 @@ struct xid {
     if (code == 79) return {evict, "reboot the node"};
     if (code == 151) return {evict, "restart the virtual machine"};
     if (is_one_of({54, 74})) return {evict, "inspect the hardware"};
+    // NVML's events do not say which are fatal, but then the recovery action does.
     const bool is_fatal_link = is_one_of({144, 145, 146, 149}) && says(" Fatal ");
     if (is_fatal_link ||
         is_one_of({46, 48, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 150, 155, 156, 158})) {
@@ -76,11 +78,19 @@ struct xid {
         ranges, [&](auto each) { return each.first <= code && code <= each.second; });
   }
 
-  /// The driver says what recovery it now needs: "changed from 0x0 (None) to 0x2 (...)".
+  /// The driver says what recovery it now needs: "changed from 0x0 (None) to 0x2 (...)". Without
+  /// that text, `gpu_sensor` asks NVML.
   std::pair<remedy, const char*> judge_recovery() const {
-    if (says(" to 0x0 ")) return {remedy::ignore, "no recovery is needed any more"};
-    if (says(" to 0x")) return {remedy::evict, "the driver asks for a recovery"};
-    return {remedy::restart, "the driver's wish for a recovery has changed"};
+    constexpr std::string_view before_action = " to 0x";
+    const auto start = text.find(before_action);
+    if (start == std::string::npos) return {remedy::ignore, "the recovery action has changed"};
+    unsigned number = 0;
+    std::from_chars(text.data() + start + before_action.size(), text.data() + text.size(), number,
+                    16);
+    if (number == 0) return {remedy::ignore, "no recovery is needed any more"};
+    if (needs_reset(nvml::recovery_action{number}))
+      return {remedy::evict, "the driver asks for a recovery"};
+    return {remedy::ignore, "the fabric is recovering"};
   }
 };
 

@@ -32,6 +32,11 @@ class medic {
 
   triage& desk() const { return *desk_; }
 
+  /// The GPU that this process trains on, if it belongs to an NVLink fabric.
+  const topology::gpu* gpu_in_fabric() const {
+    return !whom_.gpus.empty() && whom_.gpus[0].fabric ? whom_.gpus.data() : nullptr;
+  }
+
   /// Throws `config_error` if this process is not fit, since its replacement would be no fitter.
   void admit() {
     if (std::exchange(has_examined_, true)) return;
@@ -41,8 +46,8 @@ class medic {
         throw config_error{whom_.machine.name + " fails its checks: " + failures};
     }
     if (rules_.monitor_interval <= seconds{0}) return;
-    thread_.post([watch = monitor_, whom = whom_, setup = rules_.checks, folders = folders_] {
-      watch->emplace(whom, setup, folders);
+    thread_.post([watch = monitor_, whom = whom_, rules = rules_, folders = folders_] {
+      watch->emplace(whom, rules, folders);
     });
     clock_.emplace("stint-health", [this, is_first = true]() mutable {
       if (!std::exchange(is_first, false) && thread_.backlog() == 0) look();

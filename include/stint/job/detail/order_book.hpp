@@ -6,6 +6,7 @@
 #include <cctype>
 #include <charconv>
 #include <optional>
+#include <set>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -26,6 +27,7 @@ class order_book {
 
   explicit order_book(any_store rendezvous) : store_{std::move(rendezvous)} {}
 
+  const any_store& rendezvous() const { return store_; }
   std::vector<std::string> entries() const { return store_.list(folder); }
 
   static std::string quarantine_of(const std::string& host) {
@@ -72,9 +74,14 @@ class order_book {
     add(restarts_of(node) + (generation > 0 ? std::to_string(generation) : random_token()));
   }
 
-  int restarts_before(const std::string& node, std::int64_t generation) const {
-    const auto present = restarts_of(node) + std::to_string(generation);
-    return count(restarts_of(node)) - (has(present) ? 1 : 0);
+  /// The generations in which that node has had one.
+  std::set<std::string> restarts_at(const std::string& node) const {
+    const auto start = restarts_of(node);
+    std::set<std::string> generations;
+    for (const auto& each : entries()) {
+      if (each.starts_with(start)) generations.insert(each.substr(start.size()));
+    }
+    return generations;
   }
 
   void note_cross_checks() const { add(cross_checks); }
@@ -138,6 +145,17 @@ class order_book {
     past.add(checkpoints, std::move(point));
   }
 
+  /// Any text, as part of an object's name.
+  static std::string escaped(const std::string& text) {
+    std::string name;
+    for (const char c : text) {
+      const auto code = static_cast<unsigned char>(c);
+      const bool is_plain = std::isalnum(code) != 0 || c == '-' || c == '.' || c == '_';
+      name += is_plain ? std::string{c} : fmt::format("={:02x}", code);
+    }
+    return name;
+  }
+
  private:
   static constexpr const char* folder = "orders";
 
@@ -159,16 +177,6 @@ class order_book {
   }
   static std::string preemption_of(std::int64_t generation) {
     return fmt::format("preempted-{}", generation);
-  }
-
-  static std::string escaped(const std::string& text) {
-    std::string name;
-    for (const char c : text) {
-      const auto code = static_cast<unsigned char>(c);
-      const bool is_plain = std::isalnum(code) != 0 || c == '-' || c == '.' || c == '_';
-      name += is_plain ? std::string{c} : fmt::format("={:02x}", code);
-    }
-    return name;
   }
 
   any_store store_;

@@ -31,10 +31,12 @@ class snapshot_policy {
                              bool is_anything_split,
                              const std::function<snapshot_inventory()>& inventory) {
     is_on_ = false;
-    if (!setup_->snapshots || !(is_anything_split || setup_->restart_processes))
+    const bool is_on_gpus = !taker_->is_state_on_host();
+    if (!setup_->snapshots || !(is_anything_split || is_on_gpus || setup_->restart_processes))
       return std::nullopt;
-    const bool is_needed =
-        setup_->restart_processes || is_fragile(whole.blocks, ranks, all.members());
+    const bool is_needed = setup_->restart_processes ||
+                           (is_on_gpus && share_one_fabric(all.members())) ||
+                           is_fragile(whole.blocks, ranks, all.members());
     if (!all.agree(is_needed ? "needed" : "").answers.contains("needed")) return std::nullopt;
 
     const auto keepers = choose_keepers(all.members());

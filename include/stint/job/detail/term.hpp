@@ -100,7 +100,7 @@ class term {
   STINT_INLINE void see_off_leavers(bool has_snapshot);
   STINT_INLINE tally vote(round_kind kind, tally answer);
   STINT_INLINE void hold_inquest(const std::string& testimony);
-  STINT_INLINE void await_replacements();
+  STINT_INLINE void await_replacements(bool has_part);
   STINT_INLINE void await_copies() noexcept;
   STINT_INLINE void record_step(const step_report& report, const tally& votes,
                                 const step_vote& agreed);

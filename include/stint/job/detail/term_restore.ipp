@@ -1,4 +1,7 @@
 // How a generation gets its state.
+#include <functional>
+#include <set>
+#include <string>
 #include <thread>
 #include <utility>
 
@@ -33,11 +36,11 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
                              .settings = setup.live_fingerprint,
                              .allowed = setup.allow,
                              .past = &*job_->past};
-  recovery rescue{
-      members,
-      whole,
-      {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records, storage,
-       between_devices, [this] { await_replacements(); }, job_->checkpoints.newest()}};
+  recovery rescue{members,
+                  whole,
+                  {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records,
+                   storage, between_devices, std::bind_front(&term::await_replacements, this),
+                   job_->checkpoints.newest()}};
   const auto source = rescue.run(initialise);
   job_->replacements_due.reset();
   is_anything_split_ = rescue.is_anything_split();
@@ -78,22 +81,45 @@ void term::record_restore(restored_from source, seconds took) {
   clock_->start();
 }
 
-void term::await_replacements() {
+/// Hosts that are waiting for their NVLink fabric get as long as that may take, and are waited for
+/// even if the world is full or has no part of a snapshot. Only the coordinator knows of them.
+void term::await_replacements(bool has_part) {
   const auto& setup = job_->setup;
-  if (mesh_.size() == setup.ranks) return;
-  const auto patience = section("waiting for replacements", setup.join_timeout);
+  assembly members{job_->control, *place_};
+  std::set<std::string> present;
+  for (const auto& each : members.members()) present.insert(each.host);
+  for (const auto& each : place_->spares) present.insert(each.host);
+  seconds for_fabric{};
+  if (is_coordinator()) try {
+      for_fabric = job_->health->desk().domain().longest_wait_except(present);
+    } catch (const storage_error& problem) {
+      throw regroup{problem.what()};
+    }
+  const bool awaits_ranks = has_part && mesh_.size() < setup.ranks;
+  if (!awaits_ranks && !agree(for_fabric > seconds{0} ? "wait" : "").answers.contains("wait"))
+    return;
+
+  const auto longest =
+      setup.join_timeout + setup.health.fabric_timeout + domain_findings::same_event;
+  const auto patience = section("waiting for replacements", longest);
   if (!job_->replacements_due) job_->replacements_due = deadline_after(setup.join_timeout);
+  const auto fabric_due = deadline_after(for_fabric);
   record({"waiting",
           number_,
           {{"cause", "the missing ranks' replacements may bring the rest of a snapshot"}}});
-  // They are let in as after a step.
-  while (true) {
-    const auto answer =
-        tally::of(mesh_.rank(), clock::now() < *job_->replacements_due ? "wait" : "go on");
-    const auto all = job_->control.round(number_, round_kind::step, answer);
+  // They are let in as after a step. A new spare does not end the generation by itself.
+  for (bool has_new_spare = false;; std::this_thread::sleep_for(seconds{0.02})) {
+    const auto* answer = awaits_ranks && clock::now() < *job_->replacements_due ? "wait" : "go on";
+    if (clock::now() < fabric_due) answer = has_new_spare ? "regroup" : "fabric";
+    const auto all =
+        job_->control.round(number_, round_kind::step, tally::of(mesh_.rank(), answer));
     throw_if_ended();
-    if (all.answers.contains("go on")) return;
-    std::this_thread::sleep_for(seconds{0.02});
+    if (all.answers.contains("regroup")) {
+      job_->futility.excuse(longest);
+      throw regroup{"a new spare may bring the rest of a snapshot"};
+    }
+    if (all.answers.contains("go on") && !all.answers.contains("fabric")) return;
+    has_new_spare = all.spares > std::ssize(place_->spares);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,20 +17,24 @@
 #include <stint/core/detail/within_cap.hpp>
 #include <stint/health/check_result.hpp>
 #include <stint/health/finding.hpp>
+#include <stint/job/detail/domain_findings.hpp>
 #include <stint/job/detail/order_book.hpp>
 #include <stint/job/options.hpp>
 
 namespace stint::detail {
 
 /// Puts findings about this process to the policy, logs them, and does what outlasts the process.
-/// Any thread may call, and may be held up by a store or by the user's command.
+/// What other hosts of the NVLink domain find too is one event, which quarantines nobody and uses
+/// up no restarts. Any thread may call, and may be held up by a store, by the user's command, or
+/// for as long as the other hosts need to look.
 class triage {
  public:
-  triage(const options& setup, order_book book, event_sink on_event)
+  triage(const options& setup, const std::string& domain, order_book book, event_sink on_event)
       : rules_{setup.health},
         host_{setup.host},
         node_{setup.node.empty() ? setup.host : setup.node},
         book_{std::move(book)},
+        domain_{book_.rendezvous(), {domain, node_, host_}, rules_.fabric_timeout},
         on_event_{std::move(on_event)} {
     const int hosts = setup.ranks / std::max(setup.local_size, 1);
     if (rules_.max_quarantined < 0) rules_.max_quarantined = std::max(2, hosts / 10);
@@ -48,20 +53,31 @@ class triage {
     return cause_;
   }
 
+  const domain_findings& domain() const { return domain_; }
+
+  /// Logs that this process waits for its fabric, and tells the other hosts.
+  void announce_wait(const fabric_status& status) const {
+    or_warn([&] { domain_.note(fabric_check); });
+    on_event_({"waiting", generation_, {{"cause", host_ + ": " + status.evidence}}});
+  }
+
   /// The cap does not hold for what `is_proven`, since the job could not go on with this process.
   void handle(finding sign, bool is_proven = false) {
     const std::scoped_lock one_at_a_time{mutex_};
     auto chosen = decide(sign);
-    const bool is_news = chosen > verdict_;
-    if (++logged_[sign.check] > most_logged && !is_proven && (!is_news || was_capped_)) return;
+    if (++logged_[sign.check] > most_logged && !is_proven && (chosen <= verdict_ || was_capped_))
+      return;
+    const auto kind = is_proven ? "" : domain_.kind_of(sign);
+    chosen = weigh_in_domain(kind, chosen);
+    if (chosen == remedy::restart && kind.empty() && !std::exchange(has_noted_restart_, true))
+      or_warn([&] { book_.note_restart(node_, generation_); });
     auto news = about_self("finding", {{"check", sign.check}, {"evidence", sign.evidence}});
     news.fields["remedy"] = std::array{"ignore", "restart", "evict"}.at(std::size_t(chosen));
     on_event_(news);
-    if (!is_news) return;
+    if (chosen <= verdict_) return;
     const auto cause = sign.check + ": " + sign.evidence;
     was_capped_ = chosen == remedy::evict && !quarantine(cause, is_proven);
     if (was_capped_ && !is_proven) return;
-    if (chosen == remedy::restart) or_warn([&] { book_.note_restart(node_, generation_); });
     const std::scoped_lock lock{cause_mutex_};
     cause_ = cause;
     verdict_ = chosen;
@@ -72,25 +88,28 @@ class triage {
     const std::scoped_lock one_at_a_time{mutex_};
     auto news = about_self("admission", {});
     std::string failures;
-    auto worst = remedy::ignore;
+    std::vector<std::string> kinds;  // Of the failures that call for an eviction.
     for (const auto& [name, status, detail] : results) {
       news.fields["check." + name] = name_of(status) + ": " + detail;
       if (status != check_status::fail) continue;
       finding sign{name, detail, remedy::evict};
       const auto chosen = decide(sign);
-      worst = std::max(worst, chosen);
+      if (chosen == remedy::evict) kinds.push_back(domain_.kind_of(sign));
       if (chosen != remedy::ignore)
         failures += fmt::format("{}{}: {}", failures.empty() ? "" : "; ", name, detail);
     }
     news.fields["status"] = failures.empty() ? "admitted" : "refused";
     if (!failures.empty()) news.fields["evidence"] = failures;
     on_event_(news);
-    if (worst == remedy::evict) quarantine(failures, false);
+    // The checks go from causes to effects: with its fabric down, a GPU cannot start CUDA either.
+    if (!kinds.empty() && weigh_in_domain(kinds.front(), remedy::evict) == remedy::evict)
+      quarantine(failures, false);
     return failures;
   }
 
  private:
-  static constexpr int most_logged = 20;  ///< Of each check, in one process.
+  static constexpr int most_logged = 20;     ///< Of each check, in one process.
+  static constexpr seconds longest_look{7};  ///< Within the time that a dying process allows.
 
   event about_self(const char* name, std::map<std::string, event::value> fields) const {
     fields.insert({{"host", host_}, {"node", node_}, {"pid", std::int64_t{::getpid()}}});
@@ -104,9 +123,34 @@ class triage {
     on_event_({"warning", generation_, {{"cause", std::string{problem.what()}}}});
   }
 
+  int earlier_restarts() const {
+    auto generations = book_.restarts_at(node_);
+    generations.merge(domain_.generations_alone());
+    generations.erase(std::to_string(generation_));
+    return static_cast<int>(generations.size());
+  }
+
+  /// Tells the domain of a finding of that kind, if it has one. An eviction becomes a restart if
+  /// another host makes the same finding by its next look.
+  remedy weigh_in_domain(const std::string& kind, remedy chosen) const {
+    if (kind.empty() || (chosen == remedy::ignore && kind != fabric_check)) return chosen;
+    or_warn([&] {
+      domain_.note(kind, generation_);
+      if (chosen != remedy::evict || verdict_ == remedy::evict) return;
+      const auto patience = std::min(rules_.monitor_interval, longest_look) + seconds{1};
+      const auto deadline = deadline_after(patience);
+      while (!domain_.is_shared(kind)) {
+        if (clock::now() > deadline) return;
+        std::this_thread::sleep_for(patience / 20);
+      }
+      chosen = remedy::restart;
+    });
+    return chosen;
+  }
+
   remedy decide(finding& sign) const {
-    if (sign.advice == remedy::restart) {
-      or_warn([&] { sign.earlier_restarts = book_.restarts_before(node_, generation_); });
+    if (sign.advice == remedy::restart && sign.check != fabric_check) {
+      or_warn([&] { sign.earlier_restarts = earlier_restarts(); });
     }
     try {
       return rules_.policy(sign);
@@ -155,6 +199,7 @@ class triage {
   std::string host_;
   std::string node_;
   order_book book_;
+  domain_findings domain_;
   event_sink on_event_;
   std::atomic<std::int64_t> generation_ = 0;
   std::atomic<int> rank_ = -1;
@@ -162,6 +207,7 @@ class triage {
   std::mutex mutex_;
   std::map<std::string, int> logged_;
   bool was_capped_ = false;
+  bool has_noted_restart_ = false;
   mutable std::mutex cause_mutex_;
   std::string cause_;
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdio>
 #include <string>
 
 #include <stint/topology/detail/shared_library.hpp>
@@ -28,6 +29,12 @@ struct pci_info {
   std::array<char, 16> legacy_bus_id;
   unsigned domain, bus, slot, device_id, subsystem_id;
   std::array<char, 32> bus_id;
+
+  std::string address() const {
+    std::array<char, 32> text{};
+    std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.0", domain, bus, slot);
+    return text.data();
+  }
 };
 
 struct memory_info {
@@ -46,10 +53,56 @@ struct fabric_info {
   static constexpr unsigned v2 = struct_version(36, 2);  ///< It ends before the summary.
   static constexpr unsigned v3 = struct_version(40, 3);
 
+  // Where each fault's two bits are in the mask: 1 if it is present, 2 if not, and 0 if unknown.
+  static constexpr unsigned degraded_bandwidth = 0;
+  static constexpr unsigned route_recovery = 2;
+  static constexpr unsigned route_unhealthy = 4;
+  static constexpr unsigned access_timeout_recovery = 6;
+
+  // The summary, which is 0 if unknown.
+  static constexpr std::uint8_t healthy = 1;
+  static constexpr std::uint8_t unhealthy = 2;
+  static constexpr std::uint8_t limited_capacity = 3;
+
   unsigned version;
   fabric_state state;
   unsigned health_mask;
   std::uint8_t health_summary;
+
+  bool has(unsigned fault) const { return (health_mask >> fault & 3U) == 1; }
+
+  /// The driver refuses peer access in this state, but not at limited capacity.
+  bool is_unhealthy() const {
+    if (health_summary != 0) return health_summary == unhealthy;
+    const bool is_misconfigured = (health_mask >> 8U & 0xfU) > 1;
+    return is_misconfigured || has(route_unhealthy) || has(access_timeout_recovery);
+  }
+};
+
+/// What a GPU needs after a fault. Later drivers add further kinds of reset.
+enum class recovery_action : unsigned {  // NOLINT(performance-enum-size): it is the driver's.
+  none,
+  reset,
+  reboot,
+  drain_p2p,
+  drain_and_reset,
+  recover_imex,
+};
+
+/// The other actions end without an operator's hand on this host.
+constexpr bool needs_reset(recovery_action action) {
+  using enum recovery_action;
+  return action != none && action != drain_p2p && action != recover_imex;
+}
+
+struct field_value {
+  static constexpr unsigned gpu_recovery_action = 230;
+
+  unsigned field, scope;
+  std::int64_t timestamp, latency;
+  int type;
+  status outcome;
+  unsigned value, rest_of_value;  ///< A union of 8 bytes.
 };
 
 /// The two versions differ only in their names.
@@ -68,7 +121,8 @@ struct event_data {
   unsigned gpu_instance, compute_instance;
 };
 
-static_assert(sizeof(pci_info) == 68 && sizeof(fabric_info) == 40 && sizeof(platform_info) == 44);
+static_assert(sizeof(pci_info) == 68 && sizeof(fabric_info) == 40 && sizeof(platform_info) == 44 &&
+              sizeof(field_value) == 40);
 
 /// A call that an old driver lacks answers `function_not_found`.
 template <class... Arguments>
@@ -110,6 +164,29 @@ struct library {
   call<device, std::uint64_t, event_set> watch = file.find("nvmlDeviceRegisterEvents");
   call<event_set, event_data*, unsigned> next_event = file.find("nvmlEventSetWait_v2");
   call<event_set> free_events = file.find("nvmlEventSetFree");
+  call<device, int, field_value*> fields = file.find("nvmlDeviceGetFieldValues");
+
+  /// By the newest version that the driver has. What an older one lacks stays zero.
+  status query_fabric(device gpu, fabric_info& info) const {
+    auto result = function_not_found;
+    for (const unsigned version : {fabric_info::v3, fabric_info::v2}) {
+      info = {};
+      info.version = version;
+      result = fabric(gpu, &info);
+      if (result == success) return result;
+    }
+    info = {};
+    const auto oldest = fabric_v1(gpu, &info.state);
+    return oldest == function_not_found ? result : oldest;
+  }
+
+  /// `none` if the driver is too old to tell.
+  recovery_action recovery_action_of(device gpu) const {
+    field_value asked{};
+    asked.field = field_value::gpu_recovery_action;
+    const bool is_known = fields(gpu, 1, &asked) == success && asked.outcome == success;
+    return is_known ? recovery_action{asked.value} : recovery_action::none;
+  }
 
   std::string text_of(status code) const {
     const char* (*const explain)(status) = file.find("nvmlErrorString");

@@ -83,7 +83,7 @@ class nvml_probe {
     nvml::pci_info pci{};
     if (!succeeds(nvml_.handle(index, &device), silent)) return;
     if (!succeeds(nvml_.pci(device, &pci), silent)) return;
-    auto& gpu = gpu_at(fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.slot));
+    auto& gpu = gpu_at(pci.address());
 
     std::array<char, 96> text{};
     if (succeeds(nvml_.uuid(device, text.data(), text.size()), silent)) gpu.uuid = text.data();
@@ -124,23 +124,9 @@ class nvml_probe {
     }
   }
 
-  /// By the newest version that the driver has. What an older one lacks stays zero.
-  nvml::status query_fabric(nvml::device device, nvml::fabric_info& info) const {
-    auto status = nvml::function_not_found;
-    for (const unsigned version : {nvml::fabric_info::v3, nvml::fabric_info::v2}) {
-      info = {};
-      info.version = version;
-      status = nvml_.fabric(device, &info);
-      if (status == nvml::success) return status;
-    }
-    info = {};
-    const auto oldest = nvml_.fabric_v1(device, &info.state);
-    return oldest == nvml::function_not_found ? status : oldest;
-  }
-
   void read_fabric(nvml::device device, topology::gpu& gpu) {
     nvml::fabric_info info{};
-    const auto status = query_fabric(device, info);
+    const auto status = nvml_.query_fabric(device, info);
     if (status != nvml::not_supported && !succeeds(status, "cannot ask about the fabric")) return;
     if (info.state.stage != nvml::fabric_not_supported) {
       const bool has_ended = info.state.stage == nvml::fabric_completed;
@@ -157,13 +143,9 @@ class nvml_probe {
   }
 
   static std::optional<bool> health_of(const nvml::fabric_info& info) {
-    if (info.health_summary != 0) return info.health_summary == 1;
-    // Four faults of two bits each, where 1 is present and 2 absent, and then a field that is 1 for
-    // a correct configuration. 0 is unknown throughout.
-    const unsigned configuration = info.health_mask >> 8U & 0xfU;
-    bool is_faulty = configuration > 1;
-    for (unsigned shift = 0; shift < 8; shift += 2)
-      is_faulty |= (info.health_mask >> shift & 3U) == 1;
+    if (info.health_summary != 0) return info.health_summary == nvml::fabric_info::healthy;
+    const bool is_faulty = info.is_unhealthy() || info.has(nvml::fabric_info::route_recovery) ||
+                           info.has(nvml::fabric_info::degraded_bandwidth);
     return (info.health_mask & 0xfffU) != 0 ? std::optional{!is_faulty} : std::nullopt;
   }
 
