@@ -51,8 +51,9 @@ struct services {
         events{std::make_shared<journal>(run, setup)},
         records{rendezvous},
         book{rendezvous},
-        health{std::make_shared<medic>(setup, home, gpu, checkpoint_store,
-                                       std::make_shared<triage>(setup, book, sink()))},
+        health{std::make_shared<medic>(
+            setup, home, gpu, checkpoint_store,
+            std::make_shared<triage>(setup, home.machine.where.nvlink_domain, book, sink()))},
         fate{std::make_shared<last_resort>(events, setup,
                                            std::bind_front(&medic::take_last_look, health))},
         observer{run, events, setup},

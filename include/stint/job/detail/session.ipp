@@ -32,6 +32,7 @@ std::unique_ptr<term> session::join() {
     return nullptr;
   }
   job_->control.abandon(last_joined_, fault_kind::reported, "it asked for a new generation");
+  if (last_joined_ > 0) waiting.reenter();
   const auto* kept = job_->last_state_lives.expired() ? nullptr : job_->last_state;
   job_->donations.lend(kept ? &kept->blocks : nullptr, kept ? pack(holding_of(*kept)) : "");
   const scope_exit take_back{[&] { job_->donations.withdraw(); }};
