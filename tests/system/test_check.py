@@ -66,7 +66,8 @@ def test_ports_are_held_to_what_is_expected(tmp_path):
         ("<remapped_rows><remapped_row_pending>Yes</remapped_row_pending></remapped_rows>",
          "gpu_state", "needs a reset to remap"),
         ("<lost/>", "gpu_state", "lost"),
-        ("<gpu_recovery_action>Drain and Reset</gpu_recovery_action>", "gpu_state", "needs a reset"),
+        ("<gpu_recovery_action>Drain and Reset</gpu_recovery_action>",
+         "gpu_state", "needs a reset"),
         ("<fabric><state>In Progress</state></fabric>", "nvlink", "has not joined its fabric"),
         ("<nvlinks>11110</nvlinks>", "nvlink", "4 links up, but nvlinks=18"),
     ],
@@ -89,7 +90,9 @@ def driver_with(tmp_path, old, new):
 
 
 def test_a_fabric_at_limited_capacity_only_warns(tmp_path):
-    status, detail = check("--quick", **driver_with(tmp_path, "Healthy", "Limited Capacity"))["nvlink"]
+    status, detail = check("--quick", **driver_with(tmp_path, "Healthy", "Limited Capacity"))[
+        "nvlink"
+    ]
     assert (status, "limited capacity" in detail) == ("warn", True)
 
 

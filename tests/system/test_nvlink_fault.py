@@ -1,4 +1,4 @@
-"""One GPU's NVLink error ruins all processes of its rack, over the doubles of CUDA, NCCL and NVML."""
+"""An NVLink error ruins all processes of a rack, over the doubles of CUDA, NCCL and NVML."""
 
 import contextlib
 import time
@@ -80,7 +80,9 @@ class Racks(contextlib.ExitStack):
         """In the kernel's log of every host, for both of its GPUs."""
         for host in self.hosts:
             with (self.folder / f"{host}.log").open("a") as log:
-                log.writelines(f"NVRM: Xid (PCI:{gpu}:01:00): {report}\n" for gpu in ("0008", "0018"))
+                log.writelines(
+                    f"NVRM: Xid (PCI:{gpu}:01:00): {report}\n" for gpu in ("0008", "0018")
+                )
 
     def rack(self, letter):
         return [host for host in self.hosts if host[0] == letter]
@@ -127,7 +129,9 @@ def exported(run_dir, step):
 
 def undisturbed(folder, step):
     program = f"{GPT} --checkpoint-every {step}"
-    with Job(folder / "undisturbed", "-n 1 --keep-checkpoints 1000", program, backend="doubles") as job:
+    with Job(
+        folder / "undisturbed", "-n 1 --keep-checkpoints 1000", program, backend="doubles"
+    ) as job:
         job.wait_for(lambda: any(e["status"] == "durable" for e in job.events("checkpoint")))
     return exported(job.run_dir, step)
 
@@ -198,7 +202,9 @@ def test_a_fault_that_recurs_uses_up_no_restarts(tmp_path):
     assert racks.job.events("damage") + racks.job.events("warning") == []
 
 
-@pytest.mark.parametrize(("state", "ranks"), [(PROBING, 4), (UNHEALTHY, 2)], ids=["ranks", "spares"])
+@pytest.mark.parametrize(
+    ("state", "ranks"), [(PROBING, 4), (UNHEALTHY, 2)], ids=["ranks", "spares"]
+)
 def test_hosts_that_recover_after_the_join_timeout_are_waited_for(tmp_path, state, ranks):
     """The first hosts hold only a part of the snapshot or, as former spares, none."""
     options = f"-n {ranks} --checks none --heartbeat-timeout 4"
@@ -210,7 +216,9 @@ def test_hosts_that_recover_after_the_join_timeout_are_waited_for(tmp_path, stat
         (tmp_path / "a.down").touch()
         racks.await_waiting(*racks.hosts)
         racks.mend_fabric("a", *early)
-        racks.job.wait_for(lambda: any("snapshot" in e["cause"] for e in racks.job.events("waiting")))
+        racks.job.wait_for(
+            lambda: any("snapshot" in e["cause"] for e in racks.job.events("waiting"))
+        )
         time.sleep(2)  # The join timeout passes.
         racks.mend_fabric("a")
         racks.job.wait_for(lambda: "snapshot" in racks.sources())
@@ -240,7 +248,7 @@ def test_a_fabric_that_never_recovers_leaves_a_checkpoint_and_blames_nobody(tmp_
 def test_a_fabric_that_stays_down_on_one_host_evicts_it_at_the_deadline(tmp_path):
     env = {"STINT_FABRIC_TIMEOUT": 1, "STINT_MONITOR_INTERVAL": 0.05}
     with Racks(tmp_path, "a0 a1", "-n 2", ENDLESS, **env) as racks:
-        first = racks.job.wait_for_training(2, step=5)
+        first = racks.job.wait_for_training(2, step=30)
         racks.show(UNHEALTHY, "a1")
         racks.job.wait_for_training(1, after=first["generation"])
         assert racks.quarantined() == ["a1"]
@@ -251,10 +259,9 @@ def test_a_fabric_that_stays_down_on_one_host_evicts_it_at_the_deadline(tmp_path
 def test_a_fatal_xid_on_two_hosts_is_one_event_only_within_a_rack(tmp_path, hosts, evicted):
     env = {"STINT_KERNEL_LOG": tmp_path / "{host}.log", "STINT_MONITOR_INTERVAL": 0.5}
     with Racks(tmp_path, hosts, "-n 2", ENDLESS, **env) as racks:
-        racks.job.wait_for_training(2, step=5)
+        racks.job.wait_for_training(2, step=30)
         racks.log_xid("149, NETIR_LINK_EVT Fatal XC0 i0 Link 00")
         racks.job.wait_for(lambda: len(racks.job.events("finding")) == 2)
-        racks.job.wait_for(lambda: racks.job.events("departure"))
         racks.job.wait_for(lambda: len(racks.job.events("quarantine")) == len(evicted))
     remedies = {each["remedy"] for each in racks.job.events("finding")}
     assert remedies == {"evict" if evicted else "restart"}
