@@ -56,11 +56,7 @@ class supervisor {
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
       }
-      if (!status_ && is_any_held_back() && !is_recovering(fabric_status::read())) {
-        for (auto& each : slots_) {
-          if (std::exchange(each.is_held_back, false)) restart(each);
-        }
-      }
+      restart_held_back();
     }
     stop_all(signals);
     if (!verdict_.empty()) say_once(verdict_);
@@ -115,6 +111,13 @@ class supervisor {
 
   bool is_any_held_back() const {
     return !complete_ && !notice_ends_ && std::ranges::any_of(slots_, &slot::is_held_back);
+  }
+
+  void restart_held_back() {
+    if (status_ || !is_any_held_back() || is_recovering(fabric_status::read())) return;
+    for (auto& each : slots_) {
+      if (std::exchange(each.is_held_back, false)) restart(each);
+    }
   }
 
   /// CUDA cannot start while a GPU probes its NVLink fabric, so a replacement can fail before it
