@@ -95,7 +95,7 @@ numbers nodes_of_ranks(const host& machine, int ranks, int local_size) {
 }
 
 std::string setting(const host& machine, const std::string& name) {
-  return stint::detail::transport_settings(machine, machine.gpus[0]).text(name).value_or("unset");
+  return stint::detail::transport_settings(machine).text(name).value_or("unset");
 }
 
 /// As `domain: root leaf`.

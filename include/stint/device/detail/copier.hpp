@@ -45,8 +45,8 @@ class copier {
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
 
-  /// Host memory for the restore or digest that is under way. It is allocated once, since pinning is slow
-  /// and unpinning waits for the whole device.
+  /// Host memory for the restore or digest that is under way. It is allocated once, since pinning
+  /// is slow and unpinning waits for the whole device.
   std::byte* landing(std::size_t bytes) {
     if (bytes > landing_bytes_) {
       landing_ = allocate_host(bytes);
