@@ -228,15 +228,22 @@ def test_the_server_encrypts_with_the_kms_key(minio, url, prefix, connect):
         assert reply.getheader("x-amz-server-side-encryption-aws-kms-key-id").endswith(KMS_KEY)
 
 
-def test_a_signed_payload_that_is_damaged_on_its_way_is_sent_again(proxy, url, connect):
+@pytest.mark.parametrize(
+    ("step", "size", "signs"),
+    [("put", 10, 0), ("put", 3_000_000, 0), ("part", THREE_PARTS, 0), ("part", THREE_PARTS, 1)],
+)
+def test_an_upload_that_is_damaged_on_its_way_is_sent_again(
+    server, url, connect, step, size, signs
+):
     def damage(request):
         request.body = b"!" + request.body[1:]
         return proxy.forward(request)
 
-    client = connect(url, {"STINT_S3_SIGN_PAYLOADS": 1})
-    proxy.next("part", damage)
-    assert client(f"create k {LARGE}") == "won"
-    assert set(client("read k")) == set("0123456789")
+    with proxy_to(server) as proxy:
+        client = connect(url, {"STINT_S3_SIGN_PAYLOADS": signs})
+        proxy.next(step, damage)
+        assert client(f"create k 0123456789 {size // 10}") == "won"
+        assert (client("read k") == "0123456789" * (size // 10)) is True
 
 
 def test_tls_verifies_the_server(minio, url, connect, tmp_path):

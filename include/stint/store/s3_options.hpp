@@ -27,7 +27,7 @@ struct s3_options {
   /// By the server: `AES256`, `aws:kms` or `aws:kms:dsse`. A `kms_key` alone implies `aws:kms`.
   std::string encryption{};
   std::string kms_key{};
-  /// Has the server check the SHA-256 of every upload, and not only of those up to 1 MiB.
+  /// Signs the SHA-256 of every upload, and not only of those up to 1 MiB. All carry their MD5.
   bool sign_payloads = false;
 
   /// The most bytes in one request, unless an object would have more than 10,000 parts.

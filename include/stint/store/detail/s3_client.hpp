@@ -32,6 +32,7 @@ struct s3_request {
   bool once = false;
 
   bool is_write() const { return method[0] != 'G' && method[0] != 'H'; }
+  bool is_digested() const { return method == std::string_view{"PUT"} || query.contains("delete"); }
   bool completes_upload() const {
     return method == std::string_view{"POST"} && query.contains("uploadId");
   }
@@ -76,7 +77,9 @@ class s3_client {
   }
 
   /// The first reply that trying again would not change. Any attempt may have taken effect.
-  s3_reply send(const s3_request& request) const {
+  s3_reply send(s3_request request) const {
+    // Every server checks this digest. Some store a body that does not match its signed SHA-256.
+    if (request.is_digested()) request.headers["content-md5"] = md5_base64(request.body);
     const bool is_hashed = options_.sign_payloads || request.body.size() <= 1U << 20U;
     const auto hash = is_hashed ? sha256_hex(request.body) : "UNSIGNED-PAYLOAD";
     const auto patience = request.once ? seconds{0} : options_.timeout;

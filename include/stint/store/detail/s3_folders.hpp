@@ -59,12 +59,11 @@ inline void delete_objects(const s3_client& client, std::span<const std::string>
     add_text(objects, "Quiet", "true");
     for (const auto& each : batch) add_text(objects.append_child("Object"), "Key", each);
     const auto body = request_body(list);
-    client.require(
-        {.method = "POST",
-         .query = {{"delete", ""}},
-         .headers = {{"content-md5", md5_base64(body)}, {"content-type", "application/xml"}},
-         .body = body,
-         .result = "DeleteResult"});
+    client.require({.method = "POST",
+                    .query = {{"delete", ""}},
+                    .headers = {{"content-type", "application/xml"}},
+                    .body = body,
+                    .result = "DeleteResult"});
   }
 }
 
