@@ -2,6 +2,7 @@
 // and strikes at number FAULT_AT: with SIGKILL if FAULT is 0, otherwise with FAULT as the errno.
 // With FAULT_LASTS all later ones fail too. A write that is struck first lets half through.
 // The first operation waits for the end of standard input, so a test can give ranks their turns.
+// With NO_LINKS, no thread can make a hard link.
 #include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/types.h>
@@ -64,9 +65,15 @@ INTERCEPT(mkdir, int)
 INTERCEPT(pread, ssize_t)
 INTERCEPT(fsync, int)
 INTERCEPT(fdatasync, int)
-INTERCEPT(linkat, int)
 INTERCEPT(unlinkat, int)
 INTERCEPT(remove, int)
+
+int stint_linkat(void* a, void* b, void* c, void* d, void* e) __asm__("linkat");
+int stint_linkat(void* a, void* b, void* c, void* d, void* e) {
+  if (setting("NO_LINKS") == 0) return intercept("linkat", a, b, c, d, e);
+  errno = EPERM;
+  return -1;
+}
 
 ssize_t stint_write(int fd, const void* bytes, std::size_t count) __asm__("write");
 ssize_t stint_write(int fd, const void* bytes, std::size_t count) {

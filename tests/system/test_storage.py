@@ -1,6 +1,7 @@
 """What a job does with the store of its checkpoints: keys, retention, and a store that lags."""
 
 import secrets
+import shutil
 
 import pytest
 
@@ -65,6 +66,67 @@ def test_a_key_is_never_ignored(tmp_path, keys):
     run_to_end(tmp_path, "-n 1", f"{TINY_GPT} --steps 2")
     output = refusal(tmp_path, f"-n 1 --key-file {keys[0]}", f"{TINY_GPT} --steps 4")
     assert "is not encrypted" in output
+
+
+def test_a_process_without_the_key_is_refused_before_there_is_a_checkpoint(tmp_path, keys):
+    run = tmp_path / "run"
+    with Job(run, f"-n 1 --key-file {keys[0]}", paced(10**8)) as job:
+        job.wait_for_training(1)
+    shutil.rmtree(run / "checkpoints")
+    assert "is encrypted; give its key" in refusal(run, "-n 1", paced(2))
+
+
+@pytest.mark.parametrize(("failures", "status"), [(2, 0), (1000, 2)])
+def test_a_key_command_is_tried_before_training_and_may_fail_briefly(tmp_path, failures, status):
+    command, calls = tmp_path / "kms", tmp_path / "calls"
+    command.write_text(
+        f'#!/bin/sh\necho >>{calls}\n[ "$(wc -l <{calls})" -gt {failures} ] || exit 1\n'
+        '[ "$1" = wrap ] && exec base64 || exec base64 -d\n'
+    )
+    command.chmod(0o700)
+    with Job(tmp_path / "run", f"-n 1 --key-command {command}", paced(3)) as job:
+        assert job.wait() == status
+    assert ("ended `wrap` with status 1; correct the key command" in job.output) == (status == 2)
+    assert len(job.events("step")) == (0 if status else 3)
+
+
+def test_a_file_system_without_hard_links_is_refused_at_once(tmp_path):
+    mount = {"LD_PRELOAD": BIN / "storage_faults.so", "NO_LINKS": 1}
+    with Job(tmp_path, "-n 2", paced(3), mount) as job:
+        assert job.wait() == 2
+    assert f"cannot make a hard link in {tmp_path}" in job.output
+    assert list(tmp_path.iterdir()) == []
+
+
+def saving(steps):
+    return paced(steps, "--checkpoint-every 2")
+
+
+def test_retention_reaches_another_disk_through_a_link_but_not_another_run(tmp_path):
+    old, new, disk = (tmp_path / name for name in ("old", "new", "disk"))
+    run_to_end(old, "-n 1", saving(2))
+    before, (_, start) = contents(old), checkpoints(old)[-1]
+    new.mkdir()
+    (new / "checkpoints").symlink_to(old / "checkpoints")
+    assert f"link to the checkpoints of the run {old}" in refusal(new, "-n 1", saving(4))
+
+    disk.mkdir()
+    (disk / start.name).symlink_to(start)
+    (new / "checkpoints").unlink()
+    (new / "checkpoints").symlink_to(disk)
+    for steps in (4, 6, 8):
+        job = run_to_end(new, "-n 1 --keep-checkpoints 2", saving(steps))
+    assert job.events("restore")[0]["step"] == 2
+    assert [step for step, _ in checkpoints(new)] == [6, 8]
+    assert contents(old) == before
+
+
+def test_a_rendezvous_serves_one_run_directory_wherever_that_moves(tmp_path):
+    options = f"-n 1 --rendezvous {tmp_path}/meet"
+    run_to_end(tmp_path / "a", options, saving(2))
+    assert "belongs to another run directory" in refusal(tmp_path / "b", options, saving(2))
+    job = run_to_end((tmp_path / "a").rename(tmp_path / "moved"), options, saving(4))
+    assert job.events("restore")[-1]["step"] == 2
 
 
 def test_a_relaunch_that_looks_elsewhere_for_its_checkpoints_does_not_start_afresh(tmp_path):

@@ -14,6 +14,7 @@ TEST_CASE_TEMPLATE_INVOKE(store_conformance, test::scratch_dir);
 
 TEST_CASE("no draft stays behind, whether its create wins or loses") {
   const test::scratch_dir dir;
+  dir.store().require_writable();
   CHECK(dir.store().create("key", bytes_of("first")));
   CHECK_FALSE(dir.store().create("key", bytes_of("second")));
   CHECK(std::ranges::distance(std::filesystem::directory_iterator{dir.path()}) == 1);
@@ -62,6 +63,39 @@ TEST_CASE("a secret is for its owner alone") {
   using std::filesystem::perms;
   CHECK(std::filesystem::status(dir.path("secret")).permissions() ==
         (perms::owner_read | perms::owner_write));
+}
+
+TEST_CASE("what a link inside a folder leads to is read, but never changed or removed") {
+  namespace fs = std::filesystem;
+  const test::scratch_dir dir;
+  const auto store = dir.store("ours");
+  store.create("folder/own", {});
+  dir.store("theirs").create("deep/file", bytes_of("kept"));
+  fs::create_directory_symlink(dir.path("theirs"), store.locate("folder/link"));
+
+  CHECK(read_text(store, "folder/link/deep/file") == "kept");
+  CHECK_FAILS(stint::storage_error, "link is a symbolic link", store.create("folder/link/new", {}));
+  CHECK_THROWS_AS(store.replace("folder/link/deep/file", {}), stint::storage_error);
+  CHECK_THROWS_AS(store.append("folder/link/deep/file", bytes_of("!")), stint::storage_error);
+  store.remove("folder/link/deep/file");
+  store.remove("folder/link/deep");
+  SUBCASE("by its name") { store.remove("folder/link"); }
+  SUBCASE("with a slash") { store.remove("folder/link/"); }
+  SUBCASE("with its folder") { store.remove("folder"); }
+  CHECK_FALSE(fs::is_symlink(store.locate("folder/link")));
+  CHECK(dir.store("theirs").list("") == std::vector<std::string>{"deep"});
+  CHECK(read_text(dir.store("theirs"), "deep/file") == "kept");
+}
+
+TEST_CASE("a link may put one of the store's folders on another disk") {
+  const test::scratch_dir dir;
+  const auto store = stint::directory_store::writable(dir.path("ours"));
+  const auto disk = stint::directory_store::writable(dir.path("disk"));
+  std::filesystem::create_directory_symlink(disk.locate(""), store.locate("folder"));
+  for (const char* key : {"folder/a/file", "folder/b/file"}) CHECK(store.create(key, {}));
+  store.remove("folder/a");
+  store.remove("folder/");
+  CHECK(disk.list("") == std::vector<std::string>{"b"});
 }
 
 TEST_CASE("a path that cannot be a store is refused by name") {

@@ -21,8 +21,10 @@ struct stacked_place : site {
   stint::any_store store() const { return stint::encrypted_store{cached(), key()}; }
 };
 
-struct stacked_the_other_way : site {
-  stint::any_store store() const { return stint::cached_store{encrypted(), cache()}; }
+/// A user's wrapper, which passes on only what every store must have.
+struct opaque_store : stint::any_store {
+  void require_writable() const = delete;
+  void revisions() const = delete;
 };
 
 /// One rank's share of a vector whose elements tell their position and the step.
@@ -78,8 +80,7 @@ constexpr const char* shard = "/shard-00002-model-00001-of-00001.safetensors";
 
 TEST_SUITE_BEGIN("wrappers");
 
-TEST_CASE_TEMPLATE_INVOKE(store_conformance, cached_place, encrypted_place, stacked_place,
-                          stacked_the_other_way);
+TEST_CASE_TEMPLATE_INVOKE(store_conformance, cached_place, encrypted_place, stacked_place);
 
 TEST_CASE("an object is made from pieces, or not at all") {
   const site here;
@@ -147,6 +148,45 @@ TEST_CASE("a checkpoint goes through both wrappers, and the cache holds no plain
   CHECK(stint::verify_checkpoint(stint::encrypted_store{alone, here.key()}, "").empty());
   const stint::encrypted_store run{here.inner(), here.key()};
   CHECK(stint::verify_checkpoint(run, stint::list_checkpoints(run).back().key).empty());
+}
+
+TEST_CASE("a cache around the encryption gets no plain bytes, whatever lies between them") {
+  const site here;
+  here.encrypted().create("weights", bytes_of(std::string(block, 'w')));
+  here.settle("weights");
+  const stint::any_store erased = here.encrypted();
+  for (const auto& inner : {erased, stint::any_store{opaque_store{erased}}}) {
+    const stint::cached_store store{inner, here.cache()};
+    CHECK_FAILS(config_error, "put the encrypted_store outside", read_text(store, "weights"));
+    CHECK(here.blocks().empty());
+    CHECK(holds(inner, "weights", std::string(block, 'w')));
+  }
+  CHECK_FAILS(config_error, "plain text",
+              stint::cached_store(erased, here.cache()).require_writable());
+}
+
+TEST_CASE("of two writers with different keys, one is refused before either has saved") {
+  const site here;
+  const model mine{0, 1};
+  const auto reserve = [&](char key) {
+    stint::checkpointer<stint::cpu>{here.encrypted(key)}.reserve(mine.state, mine.ranks);
+  };
+  reserve('a');
+  CHECK_FAILS(config_error, "wrong key", reserve('b'));
+  CHECK_NOTHROW(reserve('a'));
+}
+
+TEST_CASE("a writer that has missed a rotation adds no checkpoint under the former key") {
+  const site here;
+  const stint::any_store unaware = here.encrypted('a');
+  const stint::encrypted_store aware{here.inner(), here.key('b'), {here.key('a')}};
+  save([&]() -> const stint::any_store& { return unaware; }, 1);
+  save([&] { return aware; }, 2);
+  aware.rewrap();
+  CHECK_FAILS(config_error, "restart the job with both keys",
+              save([&]() -> const stint::any_store& { return unaware; }, 3));
+  save([&] { return aware; }, 4);
+  CHECK(restore(here.encrypted('b')) == 4);
 }
 
 TEST_CASE("a damaged encrypted checkpoint gives way to the one before, and ages out") {

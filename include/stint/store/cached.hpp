@@ -48,12 +48,15 @@ struct cache_statistics {
 /// Keeps what is read from another store on local disk, so that a host's processes fetch each
 /// block once between them. Every read asks for the object's revision, so none is stale, whoever
 /// changed the object. All else goes straight to the inner store.
+///
+/// If the inner store decrypts, a read throws `config_error`: the cache would hold plain text.
 class cached_store {
  public:
   /// Touches nothing.
   STINT_INLINE cached_store(any_store inner, cache_options options);
 
   STINT_INLINE cache_statistics statistics() const;
+  STINT_INLINE void require_writable() const;
 
   STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
                                                std::span<std::byte> into) const;

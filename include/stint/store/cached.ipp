@@ -7,6 +7,7 @@
 
 #include <stint/store/cached.hpp>
 #include <stint/store/detail/cache_folder.hpp>
+#include <stint/store/detail/cache_scope.hpp>
 #include <stint/store/detail/file_reader.hpp>
 
 namespace stint {
@@ -25,7 +26,7 @@ class cached_reader {
       const auto part = clipped(into, offset, now->size);
       if (!part.empty() && read_blocks(key, *now, offset, part)) return part.size();
     }
-    const auto got = inner_.read(key, offset, into);
+    const auto got = read_inner(key, offset, into);
     count(&cache_statistics::bypassed_bytes, got.value_or(0));
     return got;
   }
@@ -36,6 +37,12 @@ class cached_reader {
   }
 
  private:
+  std::optional<std::size_t> read_inner(const std::string& key, std::uint64_t offset,
+                                        std::span<std::byte> into) const {
+    const cache_scope scope;
+    return inner_.read(key, offset, into);
+  }
+
   /// False if the object changes meanwhile, or the cache fails.
   bool read_blocks(const std::string& key, const revision& version, std::uint64_t offset,
                    std::span<std::byte> into) try {
@@ -75,7 +82,7 @@ class cached_reader {
     }};
     const auto pages = map_huge_pages(block.size);
     const std::span bytes{pages.get(), block.size};
-    if (inner_.read(key, block.start, bytes) != block.size) return false;
+    if (read_inner(key, block.start, bytes) != block.size) return false;
     count(&cache_statistics::fetched_bytes, block.size);
     if (options_.revisions(key) != version) return false;
     folder.write(block, file, bytes);
@@ -179,6 +186,11 @@ cached_store::cached_store(any_store inner, cache_options options) : inner_{std:
 }
 
 cache_statistics cached_store::statistics() const { return reader_->statistics(); }
+
+void cached_store::require_writable() const {
+  const detail::cache_scope scope;
+  inner_.require_writable();
+}
 
 std::optional<std::size_t> cached_store::read(const std::string& key, std::uint64_t offset,
                                               std::span<std::byte> into) const {

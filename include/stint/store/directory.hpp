@@ -8,16 +8,23 @@
 namespace stint {
 
 /// A store in a local or shared POSIX directory. Names that start with a dot are its own.
+///
+/// Its root and the folders directly in it may be symbolic links. What a deeper link leads to is
+/// somebody else's: the store reads it, refuses to write there, and removes only the link.
 class directory_store {
  public:
   /// Touches nothing. Folders are made by the first write below them.
   STINT_INLINE explicit directory_store(const std::string& path);
 
-  /// Makes the directory if need be, and throws `config_error` unless files can be created in it.
+  /// Opens it and calls `require_writable`.
   STINT_INLINE static directory_store writable(const std::string& path);
 
   /// Throws `config_error` unless the directory is there.
   STINT_INLINE static directory_store existing(const std::string& path);
+
+  /// Makes the directory if need be, and throws `config_error` unless files can be created and
+  /// linked in it. It waits for no disk.
+  STINT_INLINE void require_writable() const;
 
   /// Large buffers that start on a 4 KiB boundary are written past the page cache.
   STINT_INLINE bool create(const std::string& key, std::span<const std::byte> bytes,
@@ -37,6 +44,10 @@ class directory_store {
   STINT_INLINE std::string locate(const std::string& key) const;
 
  private:
+  /// The first symbolic link on the way to a key that leads out of the store, if there is one.
+  STINT_INLINE std::optional<std::string> foreign_link(const std::string& key) const;
+  STINT_INLINE std::string path_to_write(const std::string& key) const;
+
   std::string root_;
 };
 

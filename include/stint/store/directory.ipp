@@ -19,11 +19,7 @@ directory_store::directory_store(const std::string& path) {
 
 directory_store directory_store::writable(const std::string& path) {
   directory_store result{path};
-  try {
-    const detail::draft_file probe{result.locate("any file"), 0600};
-  } catch (const storage_error& problem) {
-    throw config_error{"the directory " + path + " is not writable: " + problem.what()};
-  }
+  result.require_writable();
   return result;
 }
 
@@ -35,35 +31,41 @@ directory_store directory_store::existing(const std::string& path) {
   return result;
 }
 
+void directory_store::require_writable() const try {
+  detail::draft_file{locate(".probe-" + detail::random_token()), 0600}.try_linking();
+} catch (const storage_error& problem) {
+  throw config_error{"the directory " + root_ + " is not writable: " + problem.what()};
+}
+
 bool directory_store::create(const std::string& key, std::span<const std::byte> bytes,
                              readers who) const {
-  detail::draft_file draft{locate(key), who == readers::owner ? 0600U : 0666U};
+  detail::draft_file draft{path_to_write(key), who == readers::owner ? 0600U : 0666U};
   draft.write(bytes);
   return draft.publish_durably();
 }
 
 bool directory_store::create_streaming(const std::string& key, std::span<const std::byte> bytes,
                                        const arrival& await) const {
-  detail::draft_file draft{locate(key), 0666};
+  detail::draft_file draft{path_to_write(key), 0666};
   draft.write(bytes, await);
   return draft.publish_durably();
 }
 
 bool directory_store::create_from(const std::string& key, std::uint64_t size,
                                   const piece_maker& produce, readers who) const {
-  detail::draft_file draft{locate(key), who == readers::owner ? 0600U : 0666U};
+  detail::draft_file draft{path_to_write(key), who == readers::owner ? 0600U : 0666U};
   draft.write(size, produce);
   return draft.publish_durably();
 }
 
 void directory_store::replace(const std::string& key, std::span<const std::byte> bytes) const {
-  detail::draft_file draft{locate(key), 0666};
+  detail::draft_file draft{path_to_write(key), 0666};
   draft.write(bytes);
   draft.publish_over_existing();
 }
 
 void directory_store::append(const std::string& key, std::span<const std::byte> bytes) const {
-  const std::filesystem::path path{locate(key)};
+  const std::filesystem::path path{path_to_write(key)};
   const auto folder = detail::open_or_make_directory(path.parent_path());
   const detail::unique_fd file{::openat(folder.get(), path.filename().c_str(),
                                         O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
@@ -95,8 +97,11 @@ std::vector<std::string> directory_store::list(const std::string& key) const {
 }
 
 void directory_store::remove(const std::string& key) const {
+  // A slash after the name of a link would stand for the link's target.
+  const auto name = key.substr(0, key.find_last_not_of('/') + 1);
+  if (foreign_link(name)) return;
   std::error_code problem;
-  std::filesystem::remove_all(locate(key), problem);
+  std::filesystem::remove_all(locate(name), problem);
   if (problem && problem.value() != ENOENT) detail::fail_on("remove", locate(key), problem.value());
 }
 
@@ -105,6 +110,22 @@ std::string directory_store::locate(const std::string& key) const {
     throw config_error{"the key '" + key + "' leads out of " + root_};
   }
   return key.empty() ? root_ : root_ + "/" + key;
+}
+
+std::optional<std::string> directory_store::foreign_link(const std::string& key) const {
+  for (auto end = key.find('/', key.find('/') + 1); end != std::string::npos;
+       end = key.find('/', end + 1)) {
+    auto folder = locate(key.substr(0, end));
+    if (std::error_code absent; std::filesystem::is_symlink(folder, absent)) return folder;
+  }
+  return std::nullopt;
+}
+
+std::string directory_store::path_to_write(const std::string& key) const {
+  const auto link = foreign_link(key);
+  if (!link) return locate(key);
+  throw storage_error{"cannot write " + locate(key) + ", since " + *link +
+                      " is a symbolic link; write to its target, or copy that here"};
 }
 
 }  // namespace stint

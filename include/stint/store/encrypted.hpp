@@ -49,6 +49,10 @@ class encrypted_store {
   /// there are. It is safe beside a running job, and to interrupt.
   STINT_INLINE std::size_t rewrap() const;
 
+  /// Tries the inner store and the wrapping key, and makes the store's data key if it has none. A
+  /// key command that fails for a few seconds, and has never worked here, throws `config_error`.
+  STINT_INLINE void require_writable() const;
+
   /// If the inner store is no `piecewise_store`, these hold an encrypted copy in memory.
   STINT_INLINE bool create(const std::string& key, std::span<const std::byte> bytes,
                            readers who = readers::anyone) const;

@@ -1,3 +1,4 @@
+#include <stint/store/detail/cache_scope.hpp>
 #include <stint/store/detail/encrypted_objects.hpp>
 #include <stint/store/detail/key_command.hpp>
 #include <stint/store/detail/key_file.hpp>
@@ -23,6 +24,11 @@ encrypted_store::encrypted_store(any_store inner, const wrapping_key& key,
 
 std::size_t encrypted_store::rewrap() const { return objects_->rewrap(); }
 
+void encrypted_store::require_writable() const {
+  detail::cache_scope::refuse_to_decrypt(locate(""));
+  objects_->require_writable();
+}
+
 bool encrypted_store::create(const std::string& key, std::span<const std::byte> bytes,
                              readers who) const {
   return objects_for(key).create(key, bytes, {}, who);
@@ -43,6 +49,7 @@ void encrypted_store::append(const std::string& key, std::span<const std::byte> 
 
 std::optional<std::size_t> encrypted_store::read(const std::string& key, std::uint64_t offset,
                                                  std::span<std::byte> into) const {
+  detail::cache_scope::refuse_to_decrypt(locate(""));
   return objects_for(key).read(key, offset, into);
 }
 

@@ -81,6 +81,13 @@ concept revisioned_store = store<S> && requires(const S& s) {
   { s.revisions() } -> std::same_as<revision_source>;
 };
 
+/// A store that can find out cheaply, and before it matters, that writing to it will not work.
+template <class S>
+concept checkable_store = store<S> && requires(const S& s) {
+  /// Throws `config_error` with the cause, or `storage_error` if that may pass.
+  s.require_writable();
+};
+
 /// Any store. Copies refer to the same one.
 class any_store {
  public:
@@ -118,6 +125,8 @@ class any_store {
   std::string locate(const std::string& key) const { return self_->locate(key); }
   /// Empty for a store that has none.
   revision_source revisions() const { return self_->revisions(); }
+  /// Does nothing for a store that has no such check.
+  void require_writable() const { self_->require_writable(); }
 
  private:
   using bytes_in = std::span<const std::byte>;
@@ -138,6 +147,7 @@ class any_store {
     virtual void remove(key_in key) const = 0;
     virtual std::string locate(key_in key) const = 0;
     virtual revision_source revisions() const = 0;
+    virtual void require_writable() const = 0;
   };
 
   template <class S>
@@ -177,6 +187,9 @@ class any_store {
     revision_source revisions() const override {
       if constexpr (revisioned_store<S>) return backend.revisions();
       return {};
+    }
+    void require_writable() const override {
+      if constexpr (checkable_store<S>) backend.require_writable();
     }
 
     S backend;

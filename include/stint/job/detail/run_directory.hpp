@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <filesystem>
 #include <string>
 
 #include <stint/checkpoint/detail/history.hpp>
@@ -33,6 +35,43 @@ inline void require_own_checkpoints(const any_store& run, const options& setup) 
   }
 }
 
+/// A store that decrypts hides its data keys. A process that sees them would write plain text.
+inline void require_key_if_encrypted(const any_store& checkpoints) {
+  if (std::ranges::count(checkpoints.list(""), "stint-keys") == 0) return;
+  throw config_error{checkpoints.locate("") +
+                     " is encrypted; give its key with --key-file or --key-command"};
+}
+
+/// A link may put the checkpoints on another disk, but retention must not reach another run's.
+inline void refuse_link_into_other_run(const any_store& checkpoints) {
+  namespace fs = std::filesystem;
+  const fs::path link = checkpoints.locate(checkpoints_folder);
+  std::error_code problem;
+  if (!fs::is_symlink(link, problem)) return;
+  const auto target = fs::canonical(link, problem);
+  const auto owner = target.parent_path();
+  if (target.filename() != checkpoints_folder || !fs::exists(owner / "events", problem)) return;
+  throw config_error{
+      fmt::format("{} is a symbolic link to the checkpoints of the run {}, which this run would "
+                  "delete; link to one checkpoint, or use `stint fork`",
+                  link.string(), owner.string())};
+}
+
+/// Two runs that decide their generations in one place would take each other's records and members
+/// for their own. A rendezvous therefore keeps a token of the first run directory that used it.
+inline void require_own_rendezvous(const any_store& run, const any_store& rendezvous) {
+  const auto first_in = [](const any_store& store, const char* key, const std::string& offer) {
+    if (!store.size(key)) store.create(key, bytes_of(offer));
+    return read_text(store, key).value_or(offer);
+  };
+  const auto token = first_in(run, "run-token", random_token());
+  if (first_in(rendezvous, "belongs-to", token) == token) return;
+  throw config_error{fmt::format(
+      "the rendezvous {} belongs to another run directory than {}; give each run a --rendezvous "
+      "of its own, and all its hosts the same --run-dir",
+      rendezvous.locate(""), run.locate(""))};
+}
+
 /// A relaunch with another `checkpoint_dir`, or none, must not start the run afresh.
 inline void require_same_place(const any_store& run, const any_store& checkpoints, bool is_apart) {
   constexpr const char* note = "checkpoints-are-in";
@@ -59,11 +98,16 @@ inline any_store open_checkpoints(const options& setup, const any_store& run) {
   }
   const bool is_users_own = setup.checkpoint_dir.empty() && setup.run_store;
   if (!is_users_own && scheme_of(opened.locate("")).empty()) {
+    refuse_link_into_other_run(opened);
     directory_store::writable(opened.locate(checkpoints_folder));
   }
   require_same_place(run, opened, !setup.checkpoint_dir.empty());
   if (setup.wrap_checkpoints) opened = setup.wrap_checkpoints(opened);
   require_own_checkpoints(opened, setup);
+  require_key_if_encrypted(opened);
+  // Last, since an encrypting store makes its data key now.
+  if (is_users_own || setup.wrap_checkpoints) opened.require_writable();
+  if (setup.run_store && !is_users_own) run.require_writable();
   return opened;
 }
 
@@ -74,8 +118,13 @@ inline any_store open_rendezvous(const options& setup, const any_store& run) {
   if (setup.secret_file.empty() && setup.stores.contains(scheme)) {
     throw config_error{"a secret is never kept in " + scheme + ", so give --secret-file"};
   }
-  if (setup.rendezvous.empty() && !scheme.empty()) return run;
-  return open_with_folder(location, setup, "generations");
+  if (setup.rendezvous.empty()) {
+    if (scheme.empty()) directory_store::writable(run.locate("generations"));
+    return run;
+  }
+  auto apart = open_with_folder(location, setup, "generations");
+  require_own_rendezvous(run, apart);
+  return apart;
 }
 
 }  // namespace stint::detail

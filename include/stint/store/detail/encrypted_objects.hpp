@@ -24,6 +24,11 @@ class encrypted_objects {
   const any_store& inner() const { return inner_; }
   std::size_t rewrap() { return keys_.rewrap_all(); }
 
+  void require_writable() {
+    inner_.require_writable();
+    keys_.require_working_wrapper();
+  }
+
   bool create(const std::string& key, std::span<const std::byte> bytes, const arrival& await,
               readers who) {
     const auto object = new_envelope(key, object_kind::sealed, bytes.size());

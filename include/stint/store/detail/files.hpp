@@ -115,17 +115,14 @@ class draft_file {
   /// False if the name is taken.
   bool publish_durably() {
     sync();
-    const int folder = directory_.get();
-    if (::linkat(folder, name_.c_str(), folder, path_.filename().c_str(), 0) != 0) {
-      const int cause = errno;
-      // NFS can resend a link that succeeded, and then reports the second attempt.
-      struct stat status{};
-      const bool linked = ::fstat(file_.get(), &status) == 0 && status.st_nlink == 2;
-      if (!linked && cause == EEXIST) return false;
-      if (!linked) fail_on("create", path_, cause);
-    }
-    if (::fsync(folder) != 0 && errno != EINVAL) fail_on("sync", path_.parent_path());
+    if (!link()) return false;
+    if (::fsync(directory_.get()) != 0 && errno != EINVAL) fail_on("sync", path_.parent_path());
     return true;
+  }
+
+  /// Takes its name and gives it up again, to see that the file system can do so.
+  void try_linking() const {
+    if (link()) ::unlinkat(directory_.get(), path_.filename().c_str(), 0);
   }
 
   void publish_over_existing() {
@@ -139,6 +136,21 @@ class draft_file {
  private:
   static constexpr std::size_t chunk = std::size_t{8} << 20U;
   static constexpr std::size_t ring_bytes = 4 * chunk;
+
+  /// False if the name is taken.
+  bool link() const {
+    const int folder = directory_.get();
+    if (::linkat(folder, name_.c_str(), folder, path_.filename().c_str(), 0) == 0) return true;
+    const int cause = errno;
+    // NFS can resend a link that succeeded, and then reports the second attempt.
+    struct stat status{};
+    if (::fstat(file_.get(), &status) == 0 && status.st_nlink == 2) return true;
+    if (cause == EEXIST) return false;
+    if (cause != EPERM && cause != ENOSYS && cause != EOPNOTSUPP) fail_on("create", path_, cause);
+    throw storage_error{
+        "cannot make a hard link in " + path_.parent_path().string() + ": " + errno_text(cause) +
+        "; use a file system that has them, or a bucket's s3:// URL, not its mount"};
+  }
 
   void sync() {
     if (::fdatasync(file_.get()) != 0) fail_on("sync", path_);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <memory>
 #include <mutex>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/store/detail/backoff.hpp>
 #include <stint/store/detail/key_record.hpp>
 #include <stint/store/detail/recent.hpp>
 
@@ -64,6 +66,22 @@ class keyring {
     make(folder);
     if (auto key = current(folder)) return key;
     throw storage_error{fmt::format("{} has vanished", inner_.locate(records_of(folder)))};
+  }
+
+  /// Does with the wrapping key all that a new checkpoint will. Writers with different keys find
+  /// that out here, since the root has only one data key.
+  void require_working_wrapper() {
+    const bool has_worked = !numbers_in("").empty();
+    for (backoff retries{seconds{3}};;) try {
+        wrap(random_key(""), "");
+        break;
+      } catch (const storage_error& problem) {
+        if (retries.pause()) continue;
+        if (has_worked) throw;
+        throw config_error{fmt::format("nothing can be saved in {}: {}; correct the key command",
+                                       inner_.locate(""), problem.what())};
+      }
+    for_writing("");
   }
 
   std::size_t rewrap_all() {
@@ -149,10 +167,13 @@ class keyring {
     if (auto known = known_.find(folder + record.id)) return known;
     const std::scoped_lock one_at_a_time{wrapping_};
     if (auto known = known_.find(folder + record.id)) return known;
+    return known_.keep(folder + record.id, unwrap_with_any(folder, record));
+  }
+
+  data_key unwrap_with_any(const std::string& folder, const key_record& record) const {
     std::string tried;
     for (const auto& wrapper : wrappers_) {
-      if (auto key = unwrap(wrapper, record))
-        return known_.keep(folder + record.id, *std::move(key));
+      if (auto key = unwrap(wrapper, record)) return *std::move(key);
       tried += fmt::format("{}{}", tried.empty() ? "" : " or ", wrapper.name);
     }
     throw config_error{
@@ -184,6 +205,7 @@ class keyring {
   void require_right_wrapping_key(const std::string& new_folder) {
     if (!new_folder.empty()) {
       for_writing("");
+      require_key_of_last_rotation();
       return;
     }
     for (auto folders = checkpoint_folders(); !folders.empty(); folders.pop_back()) {
@@ -194,12 +216,33 @@ class keyring {
     }
   }
 
+  /// A writer that has missed a rotation still knows the root's data key. It must not go on
+  /// wrapping checkpoints with a key that its owner believes can go.
+  void require_key_of_last_rotation() {
+    const auto root = newest_record("");
+    if (!root || root->number == 1 || root->number == last_rotation_) return;
+    try {
+      const std::scoped_lock one_at_a_time{wrapping_};
+      unwrap_with_any("", *root);
+    } catch (const config_error& problem) {
+      throw config_error{
+          fmt::format("{}. It was rewrapped after this process had started, so "
+                      "restart the job with both keys",
+                      problem.what())};
+    }
+    last_rotation_ = root->number;
+  }
+
+  static data_key random_key(const std::string& folder) {
+    secret material;
+    randomize(material.bytes());
+    return {std::move(material), folder};
+  }
+
   void make(const std::string& folder) {
     const std::scoped_lock one_at_a_time{wrapping_};
     if (!numbers_in(folder).empty()) return;
-    secret material;
-    randomize(material.bytes());
-    data_key key{std::move(material), folder};
+    auto key = random_key(folder);
     if (!inner_.create(record_key(folder, 1), wrap(key, folder))) return;
     const auto name = folder + key.id;
     known_.keep(name, std::move(key));
@@ -223,6 +266,8 @@ class keyring {
   std::vector<key_wrapper> wrappers_;
   std::mutex wrapping_;  ///< Held while a command runs. Keys that are known do not wait for it.
   recent<data_key> known_{64};
+  std::atomic<std::uint64_t> last_rotation_ =
+      0;  ///< The root's last record that was unwrapped anew.
 };
 
 }  // namespace stint::detail
