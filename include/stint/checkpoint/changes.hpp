@@ -9,7 +9,7 @@ namespace stint {
 /// How a job may differ, on purpose, from the checkpoint that it resumes. What does differ is
 /// logged as an `upgrade` event. Patterns may have `*` and `?`.
 struct allowed_changes {
-  /// Patterns for entries of the fingerprint, such as the data set.
+  /// Patterns for entries of the fingerprint and of the data's order, such as `data.cursor.seed`.
   std::vector<std::string> fingerprint{};
   /// Patterns for tensors that the checkpoint lacks. They get their initial values.
   std::vector<std::string> new_tensors{};

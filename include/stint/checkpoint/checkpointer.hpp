@@ -42,11 +42,14 @@ class checkpointer {
       : run_{std::move(run)},
         on_event_{options.on_event},
         fingerprint_{options.fingerprint},
+        allowed_{.fingerprint = options.allow_change},
         copier_{std::make_shared<detail::device_copier<Device>>(where)},
         saver_{run_, copier_, {options}} {}
 
   /// Allocates the staging area now, which takes seconds if it is large, not in the first save.
+  /// Throws `config_error` for a store in which no save could work.
   void reserve(const state& whole, const mesh& ranks) {
+    run_.require_writable();
     saver_.prepare(detail::state_access::of(whole), ranks);
     saver_.flush();
   }
@@ -73,6 +76,7 @@ class checkpointer {
     saver_.await_copy();
     detail::load_context context{run_, copier_.get(), std::move(exchange), on_event_};
     context.identity = fingerprint_;
+    context.allowed = allowed_;
     const auto at = detail::load_newest(contents, context);
     if (at) contents.recall_small_values();
     return at;
@@ -82,6 +86,7 @@ class checkpointer {
   any_store run_;
   event_sink on_event_;
   fingerprint fingerprint_;
+  allowed_changes allowed_;
   std::shared_ptr<detail::device_copier<Device>> copier_;
   detail::saver saver_;
 };

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include <stint/checkpoint/info.hpp>
 #include <stint/core/event.hpp>
@@ -22,6 +24,8 @@ struct checkpointer_options {
   std::int64_t keep_every = 0;
   /// Called on the writing thread of the one rank that completes a checkpoint, before retention.
   std::function<void(const checkpoint_info&)> on_durable{};
+  /// Patterns for what `restore` lets differ, of the fingerprint and of the data's order.
+  std::vector<std::string> allow_change{};
 };
 
 }  // namespace stint

@@ -14,6 +14,7 @@
 #include <stint/core/detail/block.hpp>
 #include <stint/core/detail/lifeline.hpp>
 #include <stint/core/error.hpp>
+#include <stint/core/fingerprint.hpp>
 #include <stint/core/layout.hpp>
 #include <stint/core/time.hpp>
 #include <stint/core/version.hpp>
@@ -28,6 +29,8 @@ struct state_contents {
     void* live;
     std::vector<std::byte> committed;   ///< What its block points at.
     std::vector<std::byte> starting{};  ///< As it was at its first restore.
+    fingerprint order{};            ///< For a data cursor, what decides the samples that it counts.
+    std::shared_ptr<void> owner{};  ///< Keeps `live` valid, if the library has allocated it.
   };
 
   std::vector<block> blocks;
@@ -52,6 +55,16 @@ struct state_contents {
     std::size_t total = 0;
     for (const auto& each : blocks) total += each.bytes();
     return total;
+  }
+
+  /// The orders of all data cursors, with names such as `sampler.cursor.seed`.
+  fingerprint data_order() const {
+    fingerprint all;
+    for (const auto& [name, value] : small_values) {
+      for (const auto& [part, text] : value.order)
+        all[std::string{name}.append(".").append(part)] = text;
+    }
+    return all;
   }
 
   void remember_small_values() {

@@ -84,6 +84,7 @@ class checkpoint_loader {
       if (!context_->identity.empty()) {
         require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
       }
+      require_same_data(stored->contents(), origin, *whole_, context_->allowed);
       seen = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
                                        context_->allowed);
       const auto wanted = seen->stored_among(addresses_of(whole_->blocks));
@@ -118,6 +119,9 @@ class checkpoint_loader {
     };
     compare(stored.identity, context_->identity);
     compare(stored.settings, context_->settings);
+    for (const auto& [name, before, now] : changes_of_order(stored, *whole_)) {
+      changes.insert(fmt::format("{} from {} to {}", name, before, now));
+    }
     if (changes.empty()) return;
     std::string text;
     for (const auto& each : changes) text += (text.empty() ? "" : "; ") + each;

@@ -38,6 +38,7 @@ struct manifest {
   std::vector<stored_file> files{};
   fingerprint identity{};
   fingerprint settings{};  ///< The live fingerprint.
+  fingerprint data_order{};
   int format = checkpoint_format;
 };
 
@@ -66,6 +67,7 @@ void fields(Io io, manifest& whole) {
   io("ranks", whole.ranks);
   io("fingerprint", whole.identity);
   io("live_fingerprint", whole.settings);
+  io.if_present("data_order", whole.data_order);
   io("files", whole.files);
 }
 

@@ -50,7 +50,8 @@ inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
     if (!run.size(key_of((rank + hop) % receipt.ranks))) return false;
   }
 
-  manifest whole{receipt.at, receipt.ranks, {}, receipt.identity, receipt.settings};
+  auto whole = receipt;
+  whole.files.clear();
   for (int owner = 0; owner < receipt.ranks; ++owner) {
     const auto text = read_text(run, key_of(owner));
     if (!text) return false;  // Another rank got here first, and is tidying up.

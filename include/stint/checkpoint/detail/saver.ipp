@@ -49,6 +49,7 @@ class saver::pipeline {
     area_.reserve(files_, whole.bytes());
     area_.begin(files_);
     receipt_ = {at, ranks.size(), {}, options_.fingerprint, options_.live_fingerprint};
+    receipt_.data_order = whole.data_order();
     rank_ = ranks.rank();
     if (!writers.empty()) {
       const auto place = place_among(writers, ranks, {});

@@ -11,6 +11,7 @@
 #include <stint/checkpoint/changes.hpp>
 #include <stint/checkpoint/detail/mismatch.hpp>
 #include <stint/checkpoint/detail/stored_checkpoint.hpp>
+#include <stint/core/state.hpp>
 
 namespace stint::detail {
 
@@ -39,6 +40,45 @@ inline void require_own(const manifest& stored, const std::string& path, const f
       "checkpoint {} belongs to another job: {}; if that is meant, name it in --allow-change, "
       "or give a checkpointer no fingerprint",
       path, others)};
+}
+
+/// An entry of the data's order that differs between a checkpoint and a state.
+struct change_of_order {
+  std::string name;
+  std::string before;
+  std::string now;
+};
+
+/// Compares the entries that both have, so a new cursor and a checkpoint of release 0.1 pass.
+inline std::vector<change_of_order> changes_of_order(const manifest& stored,
+                                                     const state_contents& whole) {
+  std::vector<change_of_order> changes;
+  for (const auto& [name, now] : whole.data_order()) {
+    const auto before = stored.data_order.find(name);
+    if (before == stored.data_order.end() || before->second == now) continue;
+    changes.push_back({name, before->second, now});
+  }
+  return changes;
+}
+
+/// Refuses to resume a cursor in another order of samples. A pattern also allows the entries below
+/// it: `data` allows `data.cursor.seed`.
+inline void require_same_data(const manifest& stored, const std::string& origin,
+                              const state_contents& whole, const allowed_changes& allowed) {
+  auto patterns = allowed.fingerprint;
+  for (const auto& each : allowed.fingerprint) patterns.push_back(each + ".*");
+  std::string causes;
+  std::string names;
+  for (const auto& [name, before, now] : changes_of_order(stored, whole)) {
+    if (matches_any(patterns, name)) continue;
+    causes += fmt::format("its {} is {}, not {}; ", name, before, now);
+    names += fmt::format("{}{}", names.empty() ? "" : ",", name);
+  }
+  if (names.empty()) return;
+  throw config_error{
+      fmt::format("{} was trained on other data, or in another order: {}if that is meant, give "
+                  "--allow-change {}, or set a checkpointer's allow_change",
+                  origin, causes, names)};
 }
 
 /// A checkpoint's tensors as a state that has changed since sees them.

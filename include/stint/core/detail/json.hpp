@@ -39,6 +39,11 @@ struct json_writer {
   }
 
   template <class T>
+  void if_present(const char* key, const T& member) const {
+    if (!member.empty()) (*this)(key, member);
+  }
+
+  template <class T>
   static json write(const T& value) {
     json result;
     if constexpr (json_scalar<T>) {
@@ -69,6 +74,12 @@ struct json_reader {
   template <class T>
   [[gnu::noinline]] void operator()(const char* key, T& member) const {
     read(in->at(std::string{key}), member);
+  }
+
+  /// For a member that earlier releases did not write.
+  template <class T>
+  void if_present(const char* key, T& member) const {
+    if (in->contains(std::string{key})) (*this)(key, member);
   }
 
   template <class T>

@@ -24,6 +24,7 @@ struct holding {
 
   version at = nothing;  ///< Of the held entries.
   std::vector<offered_piece> entries{};
+  fingerprint data_order{};
   std::vector<int> ranks{};  ///< Who said this. Not sent.
 
   bool is_whole_at(version wanted) const {
@@ -49,6 +50,7 @@ void fields(Io io, holding& all) {
   io("generation", all.at.generation);
   io("step", all.at.step);
   io("entries", all.entries);
+  io("data_order", all.data_order);
 }
 
 /// What a process still has that has lost its rank.
@@ -65,12 +67,22 @@ void fields(Io io, spare_holding& spare) {
 
 inline holding holding_of(const state_contents& whole) {
   holding mine;
+  mine.data_order = whole.data_order();
   if (whole.blocks.empty() && whole.confirmed_in > 0) mine.at = whole.at;
   for (const auto& each : whole.blocks) {
     mine.entries.push_back({each, each.held, each.split_over.empty()});
     if (each.held) mine.at = whole.at;
   }
   return mine;
+}
+
+/// Ranks that deal different samples would each train on a part of another batch.
+inline void require_same_data_order(const holding& reference, const state_contents& whole) {
+  const auto others = differences(reference.data_order, whole.data_order());
+  if (others.empty()) return;
+  throw config_error{"rank " + std::to_string(reference.ranks.front()) +
+                     " has other data than this rank, or another order: " + others +
+                     "; give all ranks the same files and the same seed"};
 }
 
 /// In the order of their lowest ranks.

@@ -93,6 +93,7 @@ class recovery {
   std::pair<restored_from, version> choose_and_fetch(const std::function<void()>& initialise) {
     const auto& newest = *std::ranges::max_element(holdings_, {}, &holding::at);
     require_same_replicated_tensors(newest);
+    require_same_data_order(newest, *whole_);
     const auto is_whole = [&](const holding& each) { return each.is_whole_at(newest.at); };
     const bool is_live = newest.at != holding::nothing;
     if (is_live && std::ranges::all_of(holdings_, is_whole))

@@ -142,6 +142,11 @@ class snapshot_loader {
       copies_.erase(at);  // Only a checkpoint is upgraded.
       return false;
     }
+    require_same_data(shares.front(), "the newest snapshot", *whole_, context_->allowed);
+    if (!changes_of_order(shares.front(), *whole_).empty()) {
+      copies_.erase(at);
+      return false;
+    }
     auto wanted = addresses_of(whole_->blocks);
     std::erase_if(wanted, [&](const block* each) { return each->held && whole_->at == at; });
     const restore_plan plan{wanted, sources, "the snapshots"};

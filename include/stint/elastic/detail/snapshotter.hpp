@@ -108,6 +108,7 @@ class snapshotter {
   void plan(const state_contents& whole) {
     await_secured();
     files_ = plan_shards(whole.blocks, ranks_);
+    data_order_ = whole.data_order();
     planned_revision_ = whole.revision;
     thread_.post([this, held = whole.bytes(), generation = whole.confirmed_in] {
       has_memory_ = false;
@@ -139,7 +140,7 @@ class snapshotter {
   void secure(staging_area& area, slot_label label, const order& wish) {
     const auto range = device_->trace("stint: secure snapshot");
     area.queue_copies();
-    manifest receipt{label.at, label.ranks, {}, identity_};
+    manifest receipt{label.at, label.ranks, {}, identity_, {}, data_order_};
     for (const auto& file : files_) {
       const std::span image{area.data() + label.image_bytes, file.bytes};
       const auto await = [&](std::size_t bytes) { area.await(image.data() + bytes); };
@@ -174,6 +175,7 @@ class snapshotter {
   std::optional<contact> keeper_;
   std::stop_token stop_;
   std::vector<tensor_file> files_;
+  fingerprint data_order_;
   std::uint64_t planned_revision_ = 0;
   bool has_memory_ = false;
   std::int64_t warned_in_ = 0;

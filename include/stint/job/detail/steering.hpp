@@ -284,6 +284,7 @@ class steering {
   void require_loadable(const stored_checkpoint& stored) const {
     auto allowed = job_->setup.allow;
     require_own(stored.contents(), stored.path(), job_->setup.fingerprint, allowed);
+    require_same_data(stored.contents(), "checkpoint " + stored.path(), *whole_, allowed);
     // Other ranks may have tensors that this one lacks.
     allowed.dropped_tensors = {"*"};
     [[maybe_unused]] const upgrade must_fit{stored, whole_->blocks, &whole_->names, allowed};
