@@ -20,8 +20,8 @@ namespace gpt {
 /// the window that starts at a token.
 class corpus {
  public:
-  corpus(const std::string& location, const architecture& shape)
-      : windows_{open(location, shape)},
+  corpus(const std::string& location, stint::token_format format, const architecture& shape)
+      : windows_{open(location, format, shape)},
         context_{shape.context},
         tokens_{windows_.samples() + context_},
         split_{tokens_ * 9 / 10} {
@@ -54,12 +54,14 @@ class corpus {
   }
 
  private:
-  static stint::token_dataset open(const std::string& location, const architecture& shape) {
+  static stint::token_dataset open(const std::string& location, stint::token_format format,
+                                   const architecture& shape) {
     const auto [folder, name] = open_parent(location);
     return {folder,
             {name},
             {.context = static_cast<std::int64_t>(shape.context),
              .stride = 1,
+             .format = format,
              .vocabulary = static_cast<std::int32_t>(shape.vocabulary),
              .threads = location.find("://") == std::string::npos ? 1 : 8}};
   }

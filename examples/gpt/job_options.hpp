@@ -1,8 +1,10 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <string>
+#include <vector>
 
 #include <stint/job/options.hpp>
 #include <stint/store/wrappers.hpp>
@@ -11,6 +13,15 @@
 #include "stores.hpp"
 
 namespace gpt {
+
+/// The loader guards its data and seed itself. Leave to change a flag extends to its guard.
+inline void extend_to_loader(std::vector<std::string>& allowed) {
+  for (const auto& pattern : std::vector{allowed}) {
+    const auto allows = [&](const char* flag) { return ::fnmatch(pattern.c_str(), flag, 0) == 0; };
+    if (allows("--data")) allowed.emplace_back("data.cursor.samples");
+    if (allows("--seed")) allowed.emplace_back("data.cursor.seed");
+  }
+}
 
 /// The environment's options, and what the command line adds to them.
 inline stint::options job_options(const settings& given, const std::string& data_identity) {
@@ -34,6 +45,7 @@ inline stint::options job_options(const settings& given, const std::string& data
                          {"--width", std::to_string(given.shape.width)},
                          {"--context", std::to_string(given.shape.context)},
                          {"--vocabulary", std::to_string(given.shape.vocabulary)}};
+  extend_to_loader(options.allow.fingerprint);
   options.live_fingerprint = {{"--steps", std::to_string(given.training.steps)},
                               {"--batch", std::to_string(given.batch)},
                               {"--rate", fmt::format("{}", given.training.peak_rate)},

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "command_line.hpp"
 #include "pretrained.hpp"
 
@@ -21,6 +23,13 @@ std::optional<settings> read_settings(int argc, char** argv,
                  "Text, or llm.c or nanoGPT tokens; a path or a URL, with * in its name for many")
       ->required()
       ->type_name("FILE");
+  using enum stint::token_format;
+  const std::map<std::string, stint::token_format> formats{
+      {"llmc", llmc}, {"nanogpt", nanogpt}, {"uint32", uint32}, {"text", text}};
+  app.add_option_function<std::string>(
+         "--data-format", [&](const std::string& name) { result.data_format = formats.at(name); },
+         "If the files' names and first bytes do not tell")
+      ->check(CLI::IsMember(formats));
   number("--steps", result.training.steps, 0, many, "Train up to this step; 0 only validates")
       ->required()
       ->default_str("");

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <stint/data/options.hpp>
+
 #include "parts.hpp"
 #include "recipe.hpp"
 
@@ -12,6 +14,7 @@ namespace gpt {
 
 struct settings {
   std::string data;
+  stint::token_format data_format = stint::token_format::automatic;
   std::string device;
   std::string init_from;
   std::string logits_file;

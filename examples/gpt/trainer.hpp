@@ -33,7 +33,7 @@ class trainer {
  public:
   explicit trainer(const settings& given)
       : settings_{given},
-        text_{given.data, given.shape},
+        text_{given.data, given.data_format, given.shape},
         loader_{text_.training(), given.seed},
         options_{job_options(given, text_.training().identity())},
         engine_{options_.local_rank},

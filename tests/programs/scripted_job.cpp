@@ -4,6 +4,7 @@
 //   STEPS, TENSOR, ROWS  the length of the run, the tensor axis and the matrices' height
 //   FLAT                 also hold a matrix divided over the data axis, as ZeRO does
 //   EXTRA, EXTRA_VALUE   also hold a tensor of this name and initial value, in the host's memory
+//   SEED, SEED_PER_RANK  also hold a sampler with this seed, plus that much for each local rank
 //   SHOW_CLUSTER         print the cluster graph in each generation
 //   SLOWDOWN             makes steps that many times longer
 //   SKIP_AT              the last rank asks to skip this step
@@ -88,6 +89,7 @@ class scripted_job {
     state_.add_small("updates", updates_);
     if (const auto name = script_.text("EXTRA")) state_.add(*name, extra_);
     extra_[0] = static_cast<float>(setting("EXTRA_VALUE"));
+    if (setting("SEED") != 0) sampler_.add_to(state_);
   }
 
   int setting(const std::string& name, int otherwise = 0) const {
@@ -221,6 +223,9 @@ class scripted_job {
   std::int64_t late_ = 42;
   std::int64_t updates_ = 0;
   std::array<float, 1> extra_{};
+  stint::sampler sampler_{
+      100, static_cast<std::uint64_t>(setting("SEED") +
+                                      setting("SEED_PER_RANK") * setting("STINT_LOCAL_RANK"))};
   device_array<int> others_{device_, 1};
   /// Not neighbours in memory, so the reducer packs them.
   std::array<device_array<int>, 2> gradients_{{{device_, 200'001}, {device_, 10}}};

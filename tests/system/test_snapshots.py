@@ -156,6 +156,16 @@ def test_snapshots_of_another_fingerprint_are_refused(tmp_path, memory):
     assert "its --seed is 1, not 2" in job.output
 
 
+def test_snapshots_of_a_sampler_with_another_seed_are_refused(tmp_path, memory):
+    script = {"STINT_SNAPSHOT_MEMORY": memory / "job", "STEPS": 10**6, "FLAT": 1}
+    with Job(tmp_path, "-n 2", "scripted_job", script | {"SEED": 1}) as job:
+        job.wait_for_training(2, step=40)
+    shutil.rmtree(tmp_path / "checkpoints")  # One of the same step would be asked instead.
+    with Job(tmp_path, "-n 2", "scripted_job", script | {"SEED": 2}) as job:
+        assert job.wait() == 2
+    assert "the newest snapshot was trained on other data" in job.output
+
+
 def test_restarted_processes_that_are_too_few_save_their_snapshots(tmp_path):
     arguments = (tmp_path, "-n 2 --min 2 --restart-processes", ENDLESS, {"STINT_JOIN_TIMEOUT": 1})
     with on_host("a", *arguments) as job, on_host("b", *arguments) as doomed:

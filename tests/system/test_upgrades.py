@@ -40,6 +40,38 @@ def test_another_data_set_needs_leave_and_is_logged_with_the_batch_size(tmp_path
     assert len(job.events("upgrade")) == 1
 
 
+def test_a_sampler_guards_its_seed_without_a_fingerprint(tmp_path):
+    run_to_end(tmp_path, "-n 2", "scripted_job", {"STEPS": 3, "SEED": 1})
+    output = refused(tmp_path, "-n 2", "scripted_job", {"STEPS": 6, "SEED": 5})
+    assert "its sampler.cursor.seed is 1, not 5" in output
+    assert "--allow-change sampler.cursor.seed" in output
+    options = "-n 2 --allow-change sampler.cursor.seed"
+    job = run_to_end(tmp_path, options, "scripted_job", {"STEPS": 6, "SEED": 5})
+    assert changes(job) == "sampler.cursor.seed from 1 to 5"
+
+
+def test_ranks_with_different_seeds_are_refused_before_a_step(tmp_path):
+    script = {"STEPS": 3, "SEED": 1, "SEED_PER_RANK": 1}
+    with Job(tmp_path, "-n 2 --min 2", "scripted_job", script) as job:
+        assert job.wait() == 2
+    assert "give all ranks the same files and the same seed" in job.output
+    assert job.events("step") == []
+
+
+def test_data_that_is_edited_near_its_end_needs_leave_and_so_does_a_seed(tmp_path):
+    run, data = tmp_path / "run", tmp_path / "data.txt"
+    text = "a line of text\n" * 1000
+    trainer = f"{TINY_GPT.replace(str(TEXT), str(data))} --sample 0 --steps"
+    data.write_text(text)
+    run_to_end(run, "-n 1", f"{trainer} 2")
+    data.write_text(text[:9000] + text[9000:].upper())
+    output = refused(run, "-n 1 --allow-change=--seed", f"{trainer} 4")
+    assert "its data.cursor.samples is" in output
+    job = run_to_end(run, "-n 1 --allow-change=--data,--seed", f"{trainer} 4 --seed 2")
+    assert "data.cursor.samples from" in changes(job)
+    assert "data.cursor.seed from 1337 to 2" in changes(job)
+
+
 @pytest.mark.parametrize(
     ("options", "logged", "value"),
     [

@@ -43,6 +43,18 @@ struct folder : test::scratch_dir {
   token_dataset open(const std::string& key, const stint::dataset_options& options = {4}) const {
     return {store(), {key}, options};
   }
+
+  void save(stint::state& state) const {
+    stint::cpu::stream stream;
+    stint::checkpointer<stint::cpu> checkpoints{store()};
+    checkpoints.save(state, {0, 1}, {1, 1}, stream);
+    checkpoints.flush();
+  }
+
+  void restore(stint::state& state, std::vector<std::string> allowed = {}) const {
+    stint::checkpointer<stint::cpu> checkpoints{store(), {.allow_change = std::move(allowed)}};
+    REQUIRE(checkpoints.restore(state).has_value());
+  }
 };
 
 /// A directory whose reads can be counted, failed and held up.
@@ -163,6 +175,42 @@ TEST_CASE("each format yields its tokens") {
   CHECK(second_row("text.bin", "abcde", stint::token_format::text) == tokens{'d', 'e'});
 }
 
+TEST_CASE("a file without a header is taken for 16-bit tokens only if it looks so") {
+  const folder dir;
+  const auto drawn_below = [](std::uint32_t vocabulary) {
+    std::mt19937 random{vocabulary};
+    tokens values(600);
+    for (auto& each : values) each = static_cast<std::int32_t>(random() % vocabulary);
+    return values;
+  };
+  const auto read = [&](const std::string& bytes, stint::token_format format = {}) {
+    dir.put("a.bin", bytes);
+    return dir.open("a.bin", {.context = 599, .format = format}).read({0}).inputs;
+  };
+  for (const auto vocabulary : {4U, 65U, 256U, 1000U, 32'000U, 65'536U, 262'144U}) {
+    CAPTURE(vocabulary);
+    const auto values = drawn_below(vocabulary);
+    const tokens expected{values.begin(), values.end() - 1};
+    if (vocabulary <= 65'536) CHECK(read(packed(values, 2)) == expected);
+    CHECK_FAILS(config_error, "a.bin seems to hold 32-bit tokens", read(packed(values, 4)));
+    CHECK(read(packed(values, 4), stint::token_format::uint32) == expected);
+
+    tokens padded;
+    for (const auto each : values) padded.insert(padded.end(), {each, 0});
+    CHECK_FAILS(config_error, "64-bit tokens", read(packed(padded, 4)));
+    auto reversed = packed(values, 4);
+    std::ranges::reverse(reversed);
+    CHECK_FAILS(config_error, "big-endian", read(reversed));
+  }
+  CHECK_FAILS(config_error, "8-bit tokens", read(packed(drawn_below(65), 1)));
+  std::string prose;
+  while (prose.size() < 2000) prose += "Gr\xc3\xbc\xc3\x9f Gott, wie geht es?\r\n";
+  CHECK_FAILS(config_error, "text or", read(prose));
+  CHECK_FAILS(config_error, "zeros", read(std::string(1200, '\0')));
+  CHECK(read(std::string(1200, '\0'), stint::token_format::nanogpt) == tokens(599));
+  CHECK_FAILS(config_error, "no multiple of 4", read("abcdef", stint::token_format::uint32));
+}
+
 TEST_CASE("one refusal names each bad file and its cause") {
   const folder dir;
   const auto good = llmc(counting(0, 10));
@@ -220,6 +268,91 @@ TEST_CASE("the identity follows the contents, their order and their cut, not the
                  of({"a"}, {5}), of({"a"}, {4, 1}), part.identity(),
                  data_loader{part, 1}.identity(), data_loader{part, 2}.identity()}
             .size() == 10);
+}
+
+TEST_CASE("a cursor resumes only in the order that it was saved in, unless that is allowed") {
+  const folder dir;
+  stint::sampler saved{100, 1};
+  stint::state state;
+  saved.add_to(state, "order");
+  saved.next(7, {});
+  dir.save(state);
+  const auto resume = [&](stint::sampler order, std::vector<std::string> allowed = {}) {
+    stint::state mine;
+    order.add_to(mine, "order");
+    dir.restore(mine, std::move(allowed));
+    return order.cursor();
+  };
+  CHECK(resume({100, 1}) == 7);
+  CHECK_FAILS(config_error, "its order.seed is 1, not 2", resume({100, 2}));
+  CHECK_FAILS(config_error, "--allow-change order.samples,order.seed", resume({99, 2}));
+  CHECK_FAILS(config_error, "order.samples is 100, not 99", resume({99, 2}, {"order.seed"}));
+  CHECK(resume({100, 2}, {"*.seed"}) == 7);
+  CHECK(resume({99, 2}, {"order"}) == 7);
+}
+
+TEST_CASE("a resume notices an edit far into the files, and not a new name") {
+  const folder dir;
+  const std::string small(20'000, 'a');
+  const std::string large(std::size_t{3} << 20U, 'b');
+  const auto resume = [&](const std::string& first, const std::string& second) {
+    dir.put("copy/1", first);
+    dir.put("copy/2", second);
+    trainer rank{dir.open("copy/*")};
+    dir.restore(rank.state);
+  };
+  dir.put("data/a", small);
+  dir.put("data/b", large);
+  trainer saved{dir.open("data/*")};
+  dir.save(saved.state);
+  const auto edited = [](std::string text, std::size_t at, std::size_t count) {
+    return text.replace(at, count, count, '!');
+  };
+  CHECK_NOTHROW(resume(small, large));
+  const char* refusal = "its data.cursor.samples is";
+  CHECK_FAILS(config_error, refusal, resume(edited(small, 12'345, 1), large));
+  CHECK_FAILS(config_error, refusal, resume(small, edited(large, large.size() - 1, 1)));
+  CHECK_FAILS(config_error, refusal, resume(small, edited(large, 1'000'000, 100'000)));
+}
+
+TEST_CASE("guarding the data takes as many reads for a terabyte or for many files") {
+  const folder dir;
+  for (int i = 0; i < 200; ++i) dir.put("many/" + std::to_string(i), std::string(5000, 'a'));
+  dir.put("huge", std::string(5000, 'a'));
+  std::filesystem::resize_file(dir.path("huge"), std::uint64_t{1} << 40U);  // It is sparse.
+  for (const char* files : {"many/*", "huge"}) {
+    const watched_store watched{dir.store()};
+    const token_dataset data{watched, {files}, {4}};
+    const int to_open = watched.board->reads;
+    const trainer rank{data};
+    CHECK(watched.board->reads - to_open == 64);
+  }
+}
+
+TEST_CASE(
+    "a sampler stays part of the state when it is moved or assigned to, and a copy does not") {
+  stint::state state;
+  auto& contents = stint::detail::state_access::of(state);
+  const auto committed = [&] {
+    contents.remember_small_values();
+    std::int64_t cursor = 0;
+    std::memcpy(&cursor, contents.blocks[0].data, sizeof cursor);
+    return cursor;
+  };
+  std::vector<stint::sampler> orders{{100, 1}};
+  orders[0].add_to(state);
+  orders.reserve(100);
+  orders[0].next(3, {});
+  stint::sampler{orders[0]}.next(50, {});
+  CHECK(committed() == 3);
+  stint::sampler member{1, 1};
+  member = std::move(orders[0]);
+  orders.clear();
+  member.next(4, {});
+  CHECK(committed() == 7);
+  member = stint::sampler{100, 2};
+  member.next(2, {});
+  CHECK(committed() == 2);
 }
 
 TEST_CASE("a subset numbers its samples from 0") {

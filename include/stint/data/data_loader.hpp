@@ -28,9 +28,10 @@ class data_loader {
   ~data_loader() = default;
 
   /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
-  /// The job then also counts the time in `next` as a wait for data.
+  /// The job then also counts the time in `next` as a wait for data, and refuses a resume with
+  /// other data or another seed. To tell, this reads up to 2 MiB, and throws as `next` does.
   void add_to(state& whole, const std::string& name = "data.cursor") {
-    order_.add_to(whole, name);
+    order_.add_to(whole, name, data_.identity_with_excerpts());
     waited_ = detail::state_access::of(whole).data_wait;
   }
 
@@ -62,7 +63,7 @@ class data_loader {
   /// The number of samples dealt so far, over all ranks.
   std::int64_t cursor() const { return order_.cursor(); }
 
-  /// For a job's `fingerprint`: all that gives a cursor its meaning.
+  /// The data set's `identity` and the seed.
   std::string identity() const { return data_.identity() + ", seed " + std::to_string(seed_); }
 
  private:

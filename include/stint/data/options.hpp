@@ -12,6 +12,7 @@ enum class token_format : std::uint8_t {
   llmc,       ///< A header, then 16-bit (GPT-2) or 32-bit (Llama 3) tokens.
   nanogpt,    ///< 16-bit tokens and nothing else.
   text,       ///< Each byte is a token.
+  uint32,     ///< 32-bit tokens and nothing else. It is never guessed.
 };
 
 struct dataset_options {

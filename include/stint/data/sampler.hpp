@@ -1,14 +1,14 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/mesh.hpp>
 #include <stint/core/state.hpp>
+#include <stint/data/detail/data_cursor.hpp>
 
 namespace stint {
 
@@ -21,10 +21,9 @@ class sampler {
   }
 
   /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
-  /// The sampler must not move afterwards.
+  /// A resume with another seed or number of samples is then refused.
   void add_to(state& whole, const std::string& name = "sampler.cursor") {
-    whole.add_small(name, cursor_);
-    skipped_ = detail::state_access::of(whole).skipped_samples;
+    add_to(whole, name, std::to_string(samples_));
   }
 
   /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
@@ -32,22 +31,22 @@ class sampler {
   std::vector<std::uint64_t> next(std::int64_t batch, position rank) {
     std::vector<std::uint64_t> indices;
     const auto share = rank.share_of(batch);
-    for (auto i = share.begin; i < share.end; ++i) indices.push_back(sample_at(place_after(i)));
-    cursor_ = place_after(batch);
+    for (auto i = share.begin; i < share.end; ++i) {
+      indices.push_back(sample_at(cursor_.place_after(i)));
+    }
+    cursor_.advance(batch);
     return indices;
   }
 
   /// The number of samples dealt so far, over all ranks, or skipped after a rollback.
-  std::int64_t cursor() const { return cursor_; }
+  std::int64_t cursor() const { return cursor_.count(); }
 
  private:
-  std::int64_t place_after(std::int64_t dealt) const {
-    auto place = cursor_ + dealt;
-    if (!skipped_) return place;
-    for (const auto& [begin, end] : *skipped_) {
-      if (end > cursor_ && begin <= place) place += end - std::max(begin, cursor_);
-    }
-    return place;
+  friend class data_loader;
+
+  /// `samples` describes what the indices stand for.
+  void add_to(state& whole, const std::string& name, std::string samples) {
+    cursor_.add_to(whole, name, {{"samples", std::move(samples)}, {"seed", std::to_string(seed_)}});
   }
 
   /// The SplitMix64 finaliser.
@@ -75,8 +74,7 @@ class sampler {
 
   std::uint64_t samples_;
   std::uint64_t seed_;
-  std::int64_t cursor_ = 0;
-  std::shared_ptr<const std::vector<flat_range>> skipped_;
+  detail::data_cursor cursor_;
 };
 
 }  // namespace stint

@@ -53,6 +53,9 @@ class token_dataset {
  private:
   friend class data_loader;
 
+  /// `identity`, and a hash of excerpts from all over the files.
+  STINT_INLINE std::string identity_with_excerpts() const;
+
   /// Dropping the result cancels the reads that have not begun.
   STINT_INLINE std::shared_ptr<detail::batch_in_flight> begin(
       std::vector<std::uint64_t> wanted) const;

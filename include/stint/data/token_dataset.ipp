@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <stint/core/detail/hash.hpp>
 #include <stint/data/detail/shard_search.hpp>
 #include <stint/data/detail/shard_table.hpp>
 #include <stint/data/token_dataset.hpp>
@@ -54,6 +55,19 @@ token_dataset token_dataset::subset(flat_range part) const {
 
 std::string token_dataset::identity() const {
   return fmt::format("samples {} to {} of {}", range_.begin, range_.end, shards_->identity());
+}
+
+std::string token_dataset::identity_with_excerpts() const {
+  const auto excerpts = detail::choose_excerpts(shards_->files());
+  const auto hashes = std::make_shared<std::vector<std::uint64_t>>(excerpts.size());
+  readers_->await(readers_->start(
+      excerpts.size(),
+      [shards = shards_, excerpts, hashes](std::size_t i) {
+        (*hashes)[i] = detail::hash_of(shards->read(excerpts[i]));
+      },
+      [shards = shards_, excerpts](std::size_t i) { return shards->path_of(excerpts[i]); }));
+  return fmt::format("{}, excerpts with hash {:016x}", identity(),
+                     detail::hash_of(std::as_bytes(std::span{*hashes})));
 }
 
 std::shared_ptr<detail::batch_in_flight> token_dataset::begin(

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/data/detail/excerpts.hpp>
 #include <stint/data/detail/token_file.hpp>
 #include <stint/store/store.hpp>
 
@@ -36,6 +37,7 @@ class shard_table {
 
   std::uint64_t samples() const { return first_samples_.back(); }
   std::int64_t context() const { return static_cast<std::int64_t>(context_); }
+  const std::vector<token_file>& files() const { return files_; }
 
   std::string identity() const {
     std::uint64_t tokens = 0;
@@ -52,17 +54,23 @@ class shard_table {
     return store_.locate(files_[file_of(sample)].key);
   }
 
+  std::string path_of(const excerpt& part) const { return store_.locate(files_[part.file].key); }
+
+  std::vector<std::byte> read(const excerpt& part) const {
+    std::vector<std::byte> bytes(part.bytes);
+    const auto got = store_.read(files_[part.file].key, part.offset, bytes);
+    if (got == bytes.size()) return bytes;
+    throw damage_error{fmt::format("the data file {} has {} since it was opened", path_of(part),
+                                   got ? "shrunk" : "been removed")};
+  }
+
   /// One request to the store. It writes `context` tokens to each row.
   void read(std::uint64_t sample, std::int32_t* inputs, std::int32_t* targets) const {
     const auto index = file_of(sample);
     const auto& file = files_[index];
     const auto first = (sample - first_samples_[index]) * stride_;
-    std::vector<std::byte> bytes((context_ + 1) * file.token_bytes);
-    const auto got = store_.read(file.key, file.first_byte + first * file.token_bytes, bytes);
-    if (got != bytes.size()) {
-      throw damage_error{fmt::format("the data file {} has {} since it was opened", path_of(sample),
-                                     got ? "shrunk" : "been removed")};
-    }
+    const auto bytes = read(
+        {index, file.first_byte + first * file.token_bytes, (context_ + 1) * file.token_bytes});
     for (std::uint64_t i = 0; i <= context_; ++i) {
       const auto token = token_at(&bytes[i * file.token_bytes], file.token_bytes);
       if (token >= vocabulary_) {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <stint/core/error.hpp>
+#include <stint/data/detail/token_width.hpp>
 #include <stint/data/options.hpp>
 
 // What is wrong with a file is thrown as a `config_error` that reads on from the file's name.
@@ -26,6 +27,8 @@ struct token_file {
   std::size_t token_bytes = 1;
   std::uint64_t tokens = 0;
   std::uint64_t head_hash = 0;
+
+  std::uint64_t bytes() const { return first_byte + tokens * token_bytes; }
 };
 
 struct llmc_layout {
@@ -82,6 +85,13 @@ inline token_file describe_nanogpt(std::uint64_t size) {
   return {{}, "nanoGPT tokens", 0, 2, size / 2};
 }
 
+inline token_file describe_uint32(std::uint64_t size) {
+  if (size % 4 != 0) {
+    throw config_error{fmt::format("has {} bytes, no multiple of 4 for 32-bit tokens", size)};
+  }
+  return {{}, "32-bit tokens", 0, 4, size / 4};
+}
+
 inline token_file describe_text(std::string_view head, std::uint64_t size) {
   const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
   return {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
@@ -107,7 +117,13 @@ inline token_format guess_format(std::string_view key, std::string_view head) {
   for (const auto& [start, what] : signatures) {
     if (head.starts_with(start)) throw refusal(what);
   }
-  if (key.ends_with(".bin")) return token_format::nanogpt;
+  if (key.ends_with(".bin")) {
+    const auto other = other_than_16_bit_tokens(head);
+    if (!other) return token_format::nanogpt;
+    throw config_error{fmt::format(
+        "seems to hold {} (if it holds little-endian 16-bit tokens, set the format to nanogpt)",
+        *other)};
+  }
   if (head.find('\0') != std::string_view::npos) throw refusal("binary or UTF-16, not UTF-8 text");
   return token_format::text;
 }
@@ -120,6 +136,7 @@ inline token_file describe_token_file(const std::string& key, std::string_view h
   token_file file;
   if (format == token_format::llmc) file = describe_llmc(head, size);
   if (format == token_format::nanogpt) file = describe_nanogpt(size);
+  if (format == token_format::uint32) file = describe_uint32(size);
   if (format == token_format::text) file = describe_text(head, size);
   file.key = key;
   file.head_hash = XXH3_64bits_withSeed(head.data(), head.size(), size);
