@@ -12,13 +12,18 @@ struct trainer {
   spirals data{device};
   torch::nn::Sequential model = make_classifier(device);
   torch::optim::AdamW optimizer{model->parameters(), 3e-3};
-  stint::libtorch::replica<stint::host> replica{job, *model, optimizer};
+  torch::optim::StepLR scheduler{optimizer, 70, 0.9};
+  stint::libtorch::replica<stint::host> replica{job, *model, optimizer, scheduler};
+
+  void update() {
+    optimizer.step();
+    scheduler.step();
+  }
 
   void train(auto& gen, std::int64_t steps) {
     replica.restore(gen);
     model->train();
-    for (std::int64_t step = gen.step(); gen.steps_remain(steps); ++step) {
-      torch::manual_seed(static_cast<std::uint64_t>(step));
+    while (gen.steps_remain(steps)) {
       auto samples = spirals::draw(batch);
       samples = samples.tensor_split(gen.mesh().size())[gen.mesh().rank()];
       const auto [points, labels] = data[samples];
@@ -28,7 +33,7 @@ struct trainer {
       loss.backward();
       const double total = replica.sum_gradients(gen, loss);
       torch::nn::utils::clip_grad_norm_(model->parameters(), 1.0);
-      replica.commit(gen, [&] { optimizer.step(); }, {.loss = total});
+      replica.commit(gen, [&] { update(); }, {.loss = total});
     }
     model->eval();
     std::cout << "accuracy " + std::to_string(data.accuracy_of(model)) + "\n";

@@ -10,11 +10,16 @@ struct trainer {
   spirals data{device};
   torch::nn::Sequential model = make_classifier(device);
   torch::optim::AdamW optimizer{model->parameters(), 3e-3};
+  torch::optim::StepLR scheduler{optimizer, 70, 0.9};
+
+  void update() {
+    optimizer.step();
+    scheduler.step();
+  }
 
   void train(std::int64_t steps) {
     model->train();
     for (std::int64_t step = 0; step < steps; ++step) {
-      torch::manual_seed(static_cast<std::uint64_t>(step));
       auto samples = spirals::draw(batch);
       const auto [points, labels] = data[samples];
       const auto scores = model->forward(points);
@@ -22,7 +27,7 @@ struct trainer {
       optimizer.zero_grad();
       loss.backward();
       torch::nn::utils::clip_grad_norm_(model->parameters(), 1.0);
-      optimizer.step();
+      update();
     }
     model->eval();
     std::cout << "accuracy " + std::to_string(data.accuracy_of(model)) + "\n";

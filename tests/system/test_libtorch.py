@@ -1,4 +1,7 @@
-"""examples/libtorch, whose model has dropout, batch norm and AdamW."""
+"""examples/libtorch, whose model has dropout, batch norm, AdamW and a scheduler.
+
+It seeds the generator only once.
+"""
 
 import re
 import subprocess

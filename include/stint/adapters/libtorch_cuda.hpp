@@ -15,4 +15,8 @@ struct stint::detail::in_libtorch<stint::cuda> {
   static cuda::stream current_stream(const cuda& gpu) {
     return {gpu, c10::cuda::getCurrentCUDAStream(device(gpu).index()).stream()};
   }
+
+  static bool is_current(const cuda& gpu, const cuda::stream& stream) {
+    return current_stream(gpu).native_handle() == stream.native_handle();
+  }
 };

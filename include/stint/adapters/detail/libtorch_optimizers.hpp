@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -12,40 +11,34 @@
 
 namespace stint::detail {
 
+/// Calls `action` with a parameter group's options as their own type.
+template <class Action>
+void visit_options(torch::optim::OptimizerOptions& options, Action action) {
+  namespace optim = torch::optim;
+  if (auto* adam = dynamic_cast<optim::AdamOptions*>(&options)) return action(*adam);
+  if (auto* adamw = dynamic_cast<optim::AdamWOptions*>(&options)) return action(*adamw);
+  if (auto* sgd = dynamic_cast<optim::SGDOptions*>(&options)) return action(*sgd);
+  if (auto* rmsprop = dynamic_cast<optim::RMSpropOptions*>(&options)) return action(*rmsprop);
+  if (auto* adagrad = dynamic_cast<optim::AdagradOptions*>(&options)) return action(*adagrad);
+  throw config_error{
+      "a replica knows Adam, AdamW, SGD, RMSprop and Adagrad; for another optimizer, put its "
+      "tensors in a state with libtorch::add"};
+}
+
 /// What an optimizer remembers of one parameter. LibTorch makes that at its first step, which is
 /// too late for a restore, so what is missing is made here, as zeros.
 class optimizer_memory {
  public:
-  std::vector<std::pair<std::string, torch::Tensor>> tensors;
+  std::vector<std::pair<const char*, torch::Tensor>> tensors;
   std::int64_t* step = nullptr;
 
-  static optimizer_memory of(torch::optim::Optimizer& optimizer,
-                             const torch::optim::OptimizerOptions& options,
-                             const torch::Tensor& parameter) {
-    namespace optim = torch::optim;
-    optimizer_memory found{optimizer, parameter};
-    if (const auto* adam = dynamic_cast<const optim::AdamOptions*>(&options)) {
-      found.take_adam<optim::AdamParamState>(adam->amsgrad());
-    } else if (const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(&options)) {
-      found.take_adam<optim::AdamWParamState>(adamw->amsgrad());
-    } else if (const auto* sgd = dynamic_cast<const optim::SGDOptions*>(&options)) {
-      found.take_sgd(*sgd);
-    } else if (const auto* rmsprop = dynamic_cast<const optim::RMSpropOptions*>(&options)) {
-      found.take_rmsprop(*rmsprop);
-    } else if (dynamic_cast<const optim::AdagradOptions*>(&options) != nullptr) {
-      found.take("sum", found.counting<optim::AdagradParamState>().sum());
-    } else {
-      throw config_error{
-          "a replica knows Adam, AdamW, SGD, RMSprop and Adagrad; for another optimizer, put its "
-          "tensors in a state with libtorch::add"};
-    }
-    return found;
+  optimizer_memory(torch::optim::Optimizer& optimizer, torch::optim::OptimizerOptions& options,
+                   torch::Tensor parameter)
+      : optimizer_{&optimizer}, parameter_{std::move(parameter)} {
+    visit_options(options, [this](const auto& known) { this->take_all(known); });
   }
 
  private:
-  optimizer_memory(torch::optim::Optimizer& optimizer, torch::Tensor parameter)
-      : optimizer_{&optimizer}, parameter_{std::move(parameter)} {}
-
   template <class State>
   State& entry() {
     auto& slot = optimizer_->state()[parameter_.unsafeGetTensorImpl()];
@@ -72,14 +65,26 @@ class optimizer_memory {
     if (amsgrad) take("max_exp_avg_sq", state.max_exp_avg_sq());
   }
 
-  void take_sgd(const torch::optim::SGDOptions& options) {
+  void take_all(const torch::optim::AdamOptions& options) {
+    take_adam<torch::optim::AdamParamState>(options.amsgrad());
+  }
+
+  void take_all(const torch::optim::AdamWOptions& options) {
+    take_adam<torch::optim::AdamWParamState>(options.amsgrad());
+  }
+
+  void take_all(const torch::optim::AdagradOptions& /*options*/) {
+    take("sum", counting<torch::optim::AdagradParamState>().sum());
+  }
+
+  void take_all(const torch::optim::SGDOptions& options) {
     if (options.momentum() == 0) return;
     // Its first step is not dampened, which no starting value can express.
     if (options.dampening() != 0) throw config_error{"a replica cannot hold SGD with dampening"};
     take("momentum_buffer", entry<torch::optim::SGDParamState>().momentum_buffer());
   }
 
-  void take_rmsprop(const torch::optim::RMSpropOptions& options) {
+  void take_all(const torch::optim::RMSpropOptions& options) {
     auto& state = counting<torch::optim::RMSpropParamState>();
     take("square_avg", state.square_avg());
     if (options.momentum() > 0) take("momentum_buffer", state.momentum_buffer());

@@ -95,6 +95,9 @@ class upgrade {
     std::erase_if(found.extra, [&](auto& name) { return !names || names->contains(name); });
     take_out(found.extra, allowed.dropped_tensors, "dropped");
     take_out(found.missing, allowed.new_tensors, "new");
+    // The library's own entries come and go with its releases and with the user's tensors.
+    take_out(found.extra, {"stint.*"}, "dropped");
+    take_out(found.missing, {"stint.*"}, "new");
     const auto reshaped = found.forgive_misshapen([&](const std::string& name) {
       return matches_any(allowed.new_tensors, name) && matches_any(allowed.dropped_tensors, name);
     });
