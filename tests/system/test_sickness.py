@@ -91,7 +91,7 @@ def test_an_xid_evicts_its_host_for_good_but_only_up_to_the_cap(tmp_path):
         "STINT_KERNEL_LOG": tmp_path / "{host}.log",
         "STINT_MONITOR_INTERVAL": 0.05,
         "STINT_MAX_QUARANTINED": 1,
-        "STINT_ON_QUARANTINE": 'echo "$STINT_SICK_NODE"',
+        "STINT_ON_QUARANTINE": 'echo "$STINT_SICK_NODE" # Bearer token',
         "STINT_NODE": "tray-of-{host}",
     }
     for i in range(4):
@@ -117,6 +117,7 @@ def test_an_xid_evicts_its_host_for_good_but_only_up_to_the_cap(tmp_path):
     assert [each["status"] for each in job.events("quarantine")] == ["done", "capped"]
     assert [each["output"] for each in job.events("action")] == [f"tray-of-{sick}"]
     assert "Xid 79" in job.events("action")[0]["evidence"]
+    assert "Bearer" not in str(job.events("action")) + jobs[sick].output
     assert other in hosts_of(job.events("generation")[-1])
     assert each_step_once(run_dir, last)
 

@@ -41,9 +41,7 @@ class dump_folder {
   std::string path() const { return run_.locate(key_); }
   std::size_t count() const { return run_.list(key_).size(); }
 
-  void write(const rank_dump& dump) const {
-    run_.replace(key_of(dump.rank), bytes_of(write_json(dump) + "\n"));
-  }
+  void write(const rank_dump& dump) const { store(key_of(dump.rank), write_json(dump) + "\n"); }
 
   /// A rank without a file is there with a phase that says so.
   rank_dump read(int rank) const try {
@@ -52,13 +50,20 @@ class dump_folder {
     return {.rank = rank, .phase = "no dump came"};
   }
 
-  std::string summarise(const std::vector<rank_dump>& ranks) const {
-    auto text = describe(ranks);
-    run_.replace(key_ + "/summary.txt", bytes_of(text));
-    return text;
+  /// Gives the summary without standard error, for the event log.
+  std::string summarise(std::vector<rank_dump> ranks) const {
+    store(key_ + "/summary.txt", describe(ranks));
+    for (auto& each : ranks) each.standard_error.clear();
+    return describe(ranks);
   }
 
  private:
+  /// A program may print anything on standard error, a token too.
+  void store(const std::string& key, const std::string& text) const {
+    run_.remove(key);
+    run_.create(key, bytes_of(text), readers::owner);
+  }
+
   std::string key_of(int rank) const { return fmt::format("{}/rank-{:05}.json", key_, rank); }
 
   any_store run_;

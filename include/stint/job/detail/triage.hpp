@@ -188,7 +188,8 @@ class triage {
     variables.set("STINT_SICK_REASON", cause);
     or_warn([&] {
       const auto run = run_program({"/bin/sh", "-c", rules_.on_quarantine}, seconds{30}, variables);
-      on_event_(about_self("action", {{"command", rules_.on_quarantine},
+      // The command itself is not logged, since it may hold a token.
+      on_event_(about_self("action", {{"command", "--on-quarantine"},
                                       {"status", run.failure.empty() ? "done" : run.failure},
                                       {"output", run.output.substr(0, 1000)},
                                       {"evidence", cause}}));
