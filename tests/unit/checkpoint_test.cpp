@@ -1,6 +1,9 @@
 // Saving, retention and damage.
 #include <atomic>
+#include <cmath>
 #include <latch>
+
+#include <stint/checkpoint/detail/finite.hpp>
 
 #include "checkpoint_support.hpp"
 
@@ -218,6 +221,57 @@ TEST_CASE("all ranks fall back from a damaged checkpoint, and say why") {
   CHECK(restore(dir.store(), {3, 1}, small, {.on_event = events.sink()}) == 1);
   REQUIRE(events.values_of("cause").size() == 3);
   CHECK(events.values_of("cause")[0].starts_with(path));
+}
+
+TEST_CASE("a rank with a part of the state does not fall back alone") {
+  const test::scratch_dir dir;
+  for (const int step : {1, 2}) save(dir.store(), {1, step});
+  fs::remove(newest_in(dir) + second_shard);
+  model mine{1, {2, 1}, small};
+  CHECK_FAILS(stint::damage_error, "an exchange", checkpointer{dir.store()}.restore(mine.state));
+}
+
+TEST_CASE("a store that begins to spoil shards does not cost the last sound checkpoint") {
+  struct spoiling_store : stint::directory_store {
+    const bool* spoils;
+
+    bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
+                          const stint::arrival& await) const {
+      const bool is_new = directory_store::create_streaming(key, bytes, await);
+      if (*spoils) test::flip_byte(locate(key), bytes.size() - 1);
+      return is_new;
+    }
+  };
+  for (const int last_sound : {1, 2, 3, 4}) {
+    const test::scratch_dir dir;
+    bool spoils = false;
+    model mine{0, {1, 1}, small};
+    checkpointer saver{spoiling_store{dir.store(), &spoils}};
+    for (int step = 1; step <= 10; ++step) {
+      spoils = step > last_sound;
+      mine.train(step);
+      saver.save(mine.state, mine.ranks, {1, step}, mine.stream);
+      test::message_of<stint::damage_error>([&] { saver.flush(); });
+    }
+    CHECK(restore(dir.store()) == last_sound);
+  }
+}
+
+TEST_CASE("an infinity or a NaN is found in any place and any floating-point type") {
+  const auto check = []<class T>(T /*type*/) {
+    for (const float odd : {INFINITY, -INFINITY, NAN}) {
+      for (std::size_t place = 0; place < 7; ++place) {
+        std::vector<T> values(7, T{-65504.0F});
+        const auto found = [&] {
+          return stint::detail::has_non_finite(stint::dtype_of<T>, std::as_bytes(std::span{values}));
+        };
+        CHECK_FALSE(found());
+        values[place] = T{odd};
+        CHECK(found());
+      }
+    }
+  };
+  check(float{}), check(double{}), check(stint::float16{}), check(stint::bfloat16{});
 }
 
 TEST_CASE("a run whose checkpoints are all damaged does not start afresh") {

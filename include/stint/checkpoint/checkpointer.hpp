@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -46,6 +47,15 @@ class checkpointer {
         copier_{std::make_shared<detail::device_copier<Device>>(where)},
         saver_{run_, copier_, {options}} {}
 
+  checkpointer(const checkpointer&) = delete;
+  checkpointer& operator=(const checkpointer&) = delete;
+
+  /// Waits for the last save. It can only print a failure, which `flush` would have thrown.
+  ~checkpointer() try { flush(); } catch (const std::exception& problem) {
+    std::fprintf(stderr, "error: the last checkpoint was not saved: %s\n", problem.what());
+    return;
+  }
+
   /// Allocates the staging area now, which takes seconds if it is large, not in the first save.
   /// Throws `config_error` for a store in which no save could work.
   void reserve(const state& whole, const mesh& ranks) {
@@ -70,7 +80,8 @@ class checkpointer {
   void flush() { saver_.flush(); }
 
   /// Loads the tensors of `whole` from the newest sound checkpoint, whatever layout wrote it.
-  /// Several ranks must pass an `exchange`, so that they all fall back if one finds damage.
+  /// With an `exchange`, all ranks fall back if one finds damage. Without one, a rank that holds
+  /// only a part of the state throws `damage_error`, since the others would not follow it.
   std::optional<version> restore(state& whole, text_exchange exchange = {}) {
     auto& contents = detail::state_access::of(whole);
     saver_.await_copy();

@@ -25,6 +25,7 @@ class checkpoint_loader {
         *whole_->skipped_samples = past_.skipped_in(INT64_MAX);
         return at;
       }
+      require_that_all_fall_back(damage);
       damaged_[*at] = damage;
       if (first_damage.empty()) first_damage = damage;
       event news{"damage", at->generation};
@@ -38,6 +39,14 @@ class checkpoint_loader {
   }
 
  private:
+  /// Ranks that read different files and do not talk would resume at different steps.
+  void require_that_all_fall_back(const std::string& damage) const {
+    const auto is_part = [](const block& each) { return each.region != whole_box(each.shape); };
+    if (context_->exchange || std::ranges::none_of(whole_->blocks, is_part)) return;
+    throw damage_error{damage +
+                       "; give `restore` an exchange, so that all ranks fall back together"};
+  }
+
   std::string greatest_of_all(const std::string& mine) const {
     return context_->exchange ? std::ranges::max(context_->exchange(mine)) : mine;
   }

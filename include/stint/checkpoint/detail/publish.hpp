@@ -20,9 +20,10 @@ inline void create_new(const any_store& run, const std::string& key,
   throw storage_error{run.locate(key) + " exists already, and is never overwritten"};
 }
 
-/// Checksums an image as it arrives.
-inline stored_file describe_shard(const tensor_file& file, std::span<const std::byte> image,
-                                  const arrival& await) {
+/// Checksums an image as it arrives. `inspect` sees each chunk while it is in the cache.
+inline stored_file describe_shard(
+    const tensor_file& file, std::span<const std::byte> image, const arrival& await,
+    const std::function<void(const block&, std::span<const std::byte>)>& inspect = {}) {
   auto offset = file.header.size();
   stored_file stored{file.name, file.bytes, offset, checksum(image.first(offset))};
   for (const auto& each : file.blocks) {
@@ -31,6 +32,7 @@ inline stored_file describe_shard(const tensor_file& file, std::span<const std::
       const auto bytes = image.subspan(offset, size_of_chunk(chunk, each.bytes()));
       await(offset += bytes.size());
       stored.pieces.back().checksums.push_back(checksum(bytes));
+      if (inspect) inspect(each, bytes);
     }
   }
   return stored;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/detail/finite.hpp>
 #include <stint/checkpoint/detail/history.hpp>
 #include <stint/checkpoint/detail/pins.hpp>
 #include <stint/checkpoint/detail/stored_checkpoint.hpp>
@@ -42,7 +43,8 @@ inline std::vector<version> lineage_of(const std::vector<version>& complete) {
 }
 
 /// Which checkpoints stay. One that is rolled back or does not look intact fills no place, but
-/// stays as long as it would have otherwise: a suspicion never deletes anything.
+/// stays as long as it would have otherwise: a suspicion never deletes anything. The newest
+/// whose values are all finite stays too.
 struct retention {
   int newest = 2;
   std::int64_t every = 0;
@@ -63,6 +65,10 @@ struct retention {
     if (every > 0) add_milestones(run, lineage, kept);
     const auto beyond = std::ranges::upper_bound(lineage, sound_step, {}, &version::step);
     if (beyond != lineage.begin()) kept.insert(*std::prev(beyond));
+    const auto finite = std::find_if(lineage.rbegin(), lineage.rend(), [&](version at) {
+      return !run.size(not_finite_note_key(at));
+    });
+    if (finite != lineage.rend()) kept.insert(*finite);
     return kept;
   }
 

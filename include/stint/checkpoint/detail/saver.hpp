@@ -49,6 +49,9 @@ class saver {
   /// Whether the last save has ended in a failure that `flush` has not thrown.
   STINT_INLINE bool has_failed() const;
 
+  /// Throws that failure if every later save would have it too.
+  STINT_INLINE void throw_if_layout_is_wrong() const;
+
   /// Waits for this rank's writes, up to the timeout.
   STINT_INLINE void drain() const;
 

@@ -37,17 +37,18 @@ class saver::pipeline {
   bool busy() const { return busy_; }
   bool has_failed() const { return !busy_ && failure_; }
   std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
+  void throw_if_layout_is_wrong() const {
+    if (has_wrong_layout_ && has_failed()) std::rethrow_exception(failure_);
+  }
   void reserve(const std::vector<tensor_file>& files, std::size_t held) {
     area_.reserve(files, held);
   }
 
-  /// `write` must follow.
-  void begin(const state_contents& whole, const mesh& ranks, version at,
+  /// `write` must follow, unless it returns false because the save has failed already.
+  bool begin(const state_contents& whole, const mesh& ranks, version at,
              const std::vector<int>& writers, instant asked) {
     const auto range = device_->trace("stint: snapshot");
     files_ = plan_shards(whole.blocks, ranks, writers);
-    area_.reserve(files_, whole.bytes());
-    area_.begin(files_);
     receipt_ = {at, ranks.size(), {}, options_.fingerprint, options_.live_fingerprint};
     receipt_.data_order = whole.data_order();
     rank_ = ranks.rank();
@@ -58,9 +59,21 @@ class saver::pipeline {
     }
     begun_ = asked;
     failure_ = checksum_failure_ = nullptr;
+    not_finite_.clear();
+    try {
+      area_.reserve(files_, whole.bytes());
+    } catch (const fatal_error&) {
+      throw;
+    } catch (const error& problem) {
+      failure_ = std::current_exception();
+      report("failed", problem.what());
+      return false;
+    }
+    area_.begin(files_);
     busy_ = copying_ = true;
     blocked_ = elapsed_since(asked);
     checksummer_.post([this] { copy_and_checksum(); });
+    return true;
   }
 
   void await_copy() noexcept {
@@ -81,8 +94,10 @@ class saver::pipeline {
       const auto range = device_->trace("stint: write checkpoint");
       store_shards();
       if (checksum_failure_) std::rethrow_exception(checksum_failure_);
+      read_back_if_due();
       publish();
     } catch (const std::exception& problem) {
+      has_wrong_layout_ = dynamic_cast<const layout_error*>(&problem) != nullptr;
       failure_ = std::current_exception();
       report("failed", problem.what());
     }
@@ -106,9 +121,12 @@ class saver::pipeline {
   void copy_and_checksum() noexcept {
     const auto range = device_->trace("stint: copy and checksum");
     area_.queue_copies();
+    const auto inspect = [&](const block& each, std::span<const std::byte> bytes) {
+      if (!each.on_host && has_non_finite(each.type, bytes)) not_finite_ = each.name;
+    };
     try {
       for_each_image([&](const tensor_file& file, auto image) {
-        receipt_.files.push_back(describe_shard(file, image, arrival_of(image)));
+        receipt_.files.push_back(describe_shard(file, image, arrival_of(image), inspect));
       });
       if (rank_ == 0) report("staged");
     } catch (...) {
@@ -123,10 +141,28 @@ class saver::pipeline {
     });
   }
 
+  /// A store that spoils what it is given must be found before as many checkpoints as are kept have
+  /// been completed, or retention would delete the last sound one.
+  void read_back_if_due() {
+    if (saves_until_read_back_ > 0) {
+      --saves_until_read_back_;
+      return;
+    }
+    stored_checkpoint mine{run_, checkpoint_key(receipt_.at), receipt_};
+    for (const auto& file : mine.contents().files) mine.verify(file);
+    saves_until_read_back_ = options_.keep - 1;
+  }
+
   void publish() {
     const auto at = receipt_.at;
+    if (!not_finite_.empty()) run_.create(not_finite_note_key(at), bytes_of(not_finite_));
     if (!hand_in(run_, receipt_, rank_)) return;
     report("durable");
+    attempt(at, [&] {
+      const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));
+      has_warned_ = has_warned_ || name;
+      if (name) throw error{fmt::format("at step {}, '{}' is not finite", at.step, *name)};
+    });
     attempt(at, [&] {
       if (options_.on_durable) options_.on_durable(info_of(run_, at));
     });
@@ -171,6 +207,10 @@ class saver::pipeline {
   manifest receipt_;
   int rank_ = 0;
   instant begun_;
+  std::string not_finite_;  ///< A tensor of this save that is.
+  bool has_warned_ = false;
+  int saves_until_read_back_ = 0;
+  std::atomic<bool> has_wrong_layout_ = false;
   std::exception_ptr checksum_failure_;
   std::exception_ptr failure_;
   std::atomic<bool> busy_ = false;
@@ -190,7 +230,7 @@ void saver::prepare(const state_contents& whole, const mesh& ranks) {
   writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks), held = whole.bytes()] {
     try {
       saves->reserve(files, held);
-    } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and throws.
+    } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and fails.
     }
   });
 }
@@ -200,7 +240,7 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
   const auto asked = clock::now();
   drain();
   newest_ = at;
-  pipeline_->begin(whole, ranks, at, writers, asked);
+  if (!pipeline_->begin(whole, ranks, at, writers, asked)) return;
   writer_.post([saves = pipeline_] { saves->write(); });
 }
 
@@ -211,6 +251,8 @@ void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step = step; 
 bool saver::busy() const { return pipeline_->busy(); }
 
 bool saver::has_failed() const { return pipeline_->has_failed(); }
+
+void saver::throw_if_layout_is_wrong() const { pipeline_->throw_if_layout_is_wrong(); }
 
 void saver::flush() {
   drain();

@@ -13,6 +13,11 @@
 
 namespace stint::detail {
 
+/// The ranks' regions leave a gap or overlap, so that no save of them can ever be completed.
+struct layout_error : config_error {
+  using config_error::config_error;
+};
+
 inline manifest read_manifest(const any_store& run, const std::string& folder) {
   const auto key = manifest_key(folder);
   const auto text = read_text(run, key);
@@ -62,7 +67,7 @@ class stored_checkpoint {
     const auto tensors = whole_tensors();
     const restore_plan everything{addresses_of(tensors), sources_, "another rank's state"};
     if (!everything.gaps().empty()) {
-      throw config_error{"no rank holds part of " + name_some(everything.gaps()) +
+      throw layout_error{"no rank holds part of " + name_some(everything.gaps()) +
                          "; check the regions and split_over"};
     }
     for (const auto& tensor : tensors) {
@@ -70,7 +75,7 @@ class stored_checkpoint {
       const auto [first, last] = sources_.equal_range(tensor.name);
       for (auto each = first; each != last; ++each) stored += each->second.part->bytes();
       if (stored != tensor.bytes()) {
-        throw config_error{"the ranks' regions of '" + tensor.name + "' overlap"};
+        throw layout_error{"the ranks' regions of '" + tensor.name + "' overlap"};
       }
     }
   }
