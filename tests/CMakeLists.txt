@@ -62,7 +62,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer scripted_job sick_job store_client wrapped_store)
+foreach(program callback_trainer plain_job scripted_job sick_job store_client wrapped_store)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()

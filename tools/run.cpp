@@ -99,6 +99,9 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
           "A directory or an s3:// URL for the event log and the checkpoints")
       ->required();
   add_flags(*run, checkpoint_dir_flag, setup->variables);
+  forward("--checkpoint-every", "STINT_CHECKPOINT_EVERY", "STEPS",
+          "Steps between checkpoints; 0 for the last only [as their cost allows]")
+      ->check(CLI::Range(0, 1 << 30));
   forward("--keep-checkpoints", "STINT_KEEP_CHECKPOINTS", "K", "The newest to keep [3]")
       ->check(CLI::Range(2, 1 << 20));
   forward("--keep-every", "STINT_KEEP_EVERY", "STEPS", "Also keep one in this many steps for good")

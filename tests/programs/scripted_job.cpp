@@ -238,6 +238,7 @@ int main() {
   return stint::guarded_main([] {
     auto options = stint::options::from_environment();
     scripted_job trainer{device_type::for_local_rank(options.local_rank)};
+    options.checkpoint_every = trainer.setting("STINT_CHECKPOINT_EVERY");  // Never by the clock.
     options.axes = {{"data"}, {"tensor", trainer.setting("TENSOR", 1)}};
     if (const int experts = trainer.setting("EXPERTS")) {
       options.overlays = {{{"expert_data"}, {"expert", experts}}};

@@ -146,9 +146,12 @@ def test_a_checkpoint_of_another_shape_is_refused_and_unharmed(tmp_path, script,
     assert contents(tmp_path / "checkpoints") == before
 
 
-@pytest.mark.parametrize(("blocked", "status"), [(1, 0), (3, 2)])
-def test_a_last_checkpoint_is_tried_three_times_and_nothing_is_retrained(tmp_path, blocked, status):
-    with Job(tmp_path, "-n 2", "scripted_job", {"STEPS": 200}) as job:
+@pytest.mark.parametrize(("blocked", "limit", "status"), [(3, 1800, 0), (9, 2.5, 2)])
+def test_a_last_checkpoint_waits_for_its_store_and_nothing_is_retrained(
+    tmp_path, blocked, limit, status
+):
+    script = {"STEPS": 200, "STINT_REGROUP_TIMEOUT": limit}
+    with Job(tmp_path, "-n 2", "scripted_job", script) as job:
         job.wait_for_training(2)
         for generation in range(1, blocked + 1):
             (tmp_path / f"checkpoints/gen-{generation:08}-step-{200:012}").touch()

@@ -76,6 +76,15 @@ def test_a_process_without_the_key_is_refused_before_there_is_a_checkpoint(tmp_p
     assert "is encrypted; give its key" in refusal(run, "-n 1", paced(2))
 
 
+def test_a_process_without_the_key_is_refused_even_if_it_comes_first(tmp_path, keys):
+    options = "-n 2 --min 2 --processes 1"
+    with Job(tmp_path / "run", options, paced(10**8)) as first:
+        first.wait_for(lambda: first.events("admission"))
+        with Job(first.run_dir, f"{options} --key-file {keys[0]}", paced(10**8)):
+            assert first.wait() == 2
+    assert "is encrypted; give its key" in first.output
+
+
 @pytest.mark.parametrize(("failures", "status"), [(2, 0), (1000, 2)])
 def test_a_key_command_is_tried_before_training_and_may_fail_briefly(tmp_path, failures, status):
     command, calls = tmp_path / "kms", tmp_path / "calls"

@@ -218,6 +218,26 @@ TEST_CASE("the interval between checkpoints follows their cost and the losses") 
   CHECK(tuned(0, 8) == 400);
 }
 
+TEST_CASE("automatic saves come early, then every five minutes, unless they cost too much") {
+  const auto saves_of = [](double cost) {
+    stint::detail::save_schedule schedule{stint::options{}};
+    schedule.begin_generation(0, 0);
+    std::vector<int> saves;
+    for (int step = 1; step <= 10'000; ++step) {
+      const bool overlaps = !saves.empty() && saves.back() == step - 1;
+      const bool is_due = schedule.is_due(step, true);
+      schedule.note(step, stint::seconds{overlaps ? 1 + cost : 1}, false, is_due);
+      if (is_due) saves.push_back(step);
+    }
+    CHECK(saves.at(0) == 1);
+    CHECK(saves.at(1) < 10);
+    return saves.back() - saves.at(saves.size() - 2);
+  };
+  CHECK(saves_of(0) == 300);
+  CHECK(saves_of(4) == 800);
+  CHECK(saves_of(600) == 1800);
+}
+
 TEST_CASE("a paged log leaves full pages alone, and makes up for an outage") {
   struct flaky_store : stint::directory_store {
     std::vector<std::string>* written;

@@ -8,11 +8,13 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <stint/core/config.hpp>
 #include <stint/core/detail/block.hpp>
 #include <stint/core/detail/lifeline.hpp>
+#include <stint/core/detail/vector_watch.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/layout.hpp>
@@ -31,11 +33,15 @@ struct state_contents {
     std::vector<std::byte> starting{};  ///< As it was at its first restore.
     fingerprint order{};            ///< For a data cursor, what decides the samples that it counts.
     std::shared_ptr<void> owner{};  ///< Keeps `live` valid, if the library has allocated it.
+    bool is_comparable = false;     ///< It has no padding, so equal values have equal bytes.
+
+    bool has_changed() const { return std::memcmp(live, committed.data(), committed.size()) != 0; }
   };
 
   std::vector<block> blocks;
   std::set<std::string> names;
   std::map<std::string, small_value> small_values;
+  std::map<std::string, vector_watch> vectors;  ///< Those that tensors were added as.
 
   std::uint64_t revision = 0;     ///< Of the list of blocks.
   version at;                     ///< What the held blocks contain.
@@ -123,12 +129,21 @@ class state {
   /// inside `commit`.
   STINT_INLINE void add(const std::string& name, view data, layout where = {});
 
-  /// Adds a small host value that is the same on every rank and may change at any time, such as
-  /// a data cursor. It is copied at each commit and rolled back to that copy after a fault.
+  /// The same. A job also notices if its first updates give the vector other memory.
+  template <element T, class Allocator>
+  void add(const std::string& name, std::vector<T, Allocator>& data, layout where = {}) {
+    add(name, view{data}, std::move(where));
+    contents_.vectors.try_emplace(name, &data, data);
+  }
+
+  /// Adds a small host value that is the same on every rank and may change anywhere within a step,
+  /// such as a data cursor. It is copied at each commit and rolled back to that copy after a fault.
   template <class T>
     requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
   void add_small(const std::string& name, T& value) {
     add_small_bytes(name, std::as_writable_bytes(std::span{&value, 1}), detail::find_dtype<T>());
+    contents_.small_values.at(name).is_comparable =
+        std::has_unique_object_representations_v<T> || detail::find_dtype<T>();
   }
 
   /// Forgets a tensor, so that it can be added again with another layout. Call it between

@@ -32,6 +32,7 @@ void state::add_small_bytes(const std::string& name, std::span<std::byte> value,
 void state::remove(const std::string& name) {
   std::erase_if(contents_.blocks, [&](const auto& each) { return each.name == name; });
   contents_.small_values.erase(name);
+  contents_.vectors.erase(name);
   contents_.revision += contents_.names.erase(name);
 }
 

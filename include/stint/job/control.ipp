@@ -175,7 +175,10 @@ void job_control::roll_back(std::int64_t step, flat_range skip, bool is_surely_s
     const auto store = job_->checkpoints();
     auto past = detail::history::of(store);
     const auto through = std::max(newest, next_generation(store) - 1);
-    job_->book().record_rollback(store, past, plan_rollback(store, past, through, step, skip));
+    auto point = plan_rollback(store, past, through, step, skip);
+    const auto damage = verify_checkpoint(store, detail::checkpoint_key(point.to));
+    if (!damage.empty()) throw config_error{damage.front()};
+    job_->book().record_rollback(store, past, std::move(point));
     job_->log(command_event("rollback", wish, through, step));
     // A job that has started meanwhile may have missed it.
     if (const auto now = job_->newest_generation(); std::exchange(newest, now) == now) return;

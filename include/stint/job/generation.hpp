@@ -117,10 +117,13 @@ class generation {
   std::int64_t step() const { return term_->step(); }
 
   /// The loop's condition: whether `step()` is below `total`, and the job is not stopping. If the
-  /// generation is over it throws here, before a step is computed in vain.
+  /// generation is over it throws here, before a step is computed in vain. The commit of step
+  /// `total` begins the last checkpoint, so that a fault in the code after the loop loses nothing.
   bool steps_remain(std::int64_t total) {
-    guarded([&] { term_->throw_if_ended(); });
-    return step() < total && !is_stopping();
+    return guarded([&] {
+      term_->throw_if_ended();
+      return term_->steps_remain(total);
+    });
   }
 
   /// Whether an operator or the scheduler has told the job to stop. It changes in a `commit`, on
@@ -167,32 +170,29 @@ class generation {
   /// state from this thread or on `on`, and does not communicate.
   ///
   /// It returns on every survivor or throws `regroup` on every survivor, having changed nothing
-  /// and with `on` idle. The result is false if a rank asked to skip the step. If `update` throws,
-  /// this rank's state counts as lost. `report` is read after the wait, so work on the stream may
-  /// fill it in.
-  bool commit(stream& on, const std::function<void()>& update, const step_report& report = {}) try {
-    return guarded([&] {
-      const auto range = from_job_->copier->trace("stint: commit");
-      term_->close_step("commit", [&] { wait_for(on); });
-      const auto update_then_order_copies = [&] {
-        update();
-        from_job_->copier->follow(on);
-      };
-      const auto waited = from_job_->waits->take(on);
-      return term_->commit(update_then_order_copies, report,
-                           detail::auditable<Communicator> ? waited : std::nullopt);
-    });
-  } catch (const regroup&) {
-    guarded([&] { term_->drain([&] { on.synchronize(); }); });
-    throw;
+  /// and with `on` idle. The result is false if a rank asked to skip the step, or gave a loss that
+  /// is not finite. If `update` throws, this rank's state counts as lost. `report` is read after
+  /// the wait, so work on the stream may fill it in.
+  bool commit(stream& on, const std::function<void()>& update, const step_report& report) {
+    return commit(on, update, report, nullptr);
   }
 
-  /// Logs an event of the user's, such as `validation`. Every rank may call; it is logged once.
+  /// For a report that is written in the call. Its loss may name the buffer of an all-reduce that
+  /// is still under way.
+  bool commit(stream& on, const std::function<void()>& update, step_report&& report = {}) {
+    return commit(on, update, report, &report.loss);
+  }
+
+  /// Logs an event of the user's, such as `validation`. Any ranks may call; it is logged once.
+  /// Throws `regroup` instead if a collective of this step has failed, since its result is garbage.
   /// Throws `config_error` for a name that `docs/events.md` reserves.
   void record(std::string name, std::map<std::string, event::value> fields) {
     event news{std::move(name), number(), std::move(fields)};
     detail::require_unreserved(news);
-    term_->record(std::move(news));
+    if constexpr (detail::auditable<Communicator>) {
+      if (term_->calls_of_step().any()) guarded([&] { throw_failure_of_idle_groups(); });
+    }
+    term_->record_for_user(std::move(news));
   }
 
   /// Makes the last step durable and completes the job. Collective. If the job is preempted, it
@@ -243,6 +243,35 @@ class generation {
       }
     });
     if constexpr (detail::auditable<Communicator>) audit_groups();
+  }
+
+  bool commit(stream& on, const std::function<void()>& update, const step_report& report,
+              detail::traced_number* loss) try {
+    return guarded([&] {
+      const auto range = from_job_->copier->trace("stint: commit");
+      term_->close_step("commit", [&] { wait_for(on); });
+      if (loss != nullptr && loss->source() &&
+          term_->calls_of_step().has_summed_into(loss->source())) {
+        loss->read_again();
+      }
+      const auto update_then_order_copies = [&] {
+        update();
+        from_job_->copier->follow(on);
+      };
+      const auto waited = from_job_->waits->take(on);
+      return term_->commit(update_then_order_copies, report,
+                           detail::auditable<Communicator> ? waited : std::nullopt);
+    });
+  } catch (const regroup&) {
+    guarded([&] { term_->drain([&] { on.synchronize(); }); });
+    throw;
+  }
+
+  /// A busy group has given no result yet, and waiting for it could deadlock.
+  void throw_failure_of_idle_groups() {
+    for (auto& [axis, each] : *groups_) {
+      if (!each.is_busy()) each.wait();
+    }
   }
 
   void audit_groups() {

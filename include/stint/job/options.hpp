@@ -43,8 +43,10 @@ struct options : detail::membership_rules {
   /// The same, and also by growing it, which `docs/gpu.md` warns about.
   bool grow_communicators = false;
 
+  /// Saves after the first step, and then every few minutes if that costs little enough.
+  static constexpr std::int64_t automatic = -1;
   /// In steps; 0 for never. A save is skipped if the previous one is still being written.
-  std::int64_t checkpoint_every = 0;
+  std::int64_t checkpoint_every = automatic;
   /// Chooses the interval from what saves cost and how often the job has had to fall back on one.
   /// `checkpoint_every` then only says when the first is due.
   bool tune_checkpoints = false;
@@ -89,8 +91,8 @@ struct options : detail::membership_rules {
   /// Tells a late replacement of a finished job from a new launch that continues it.
   std::string launch_id{};
 
-  /// Takes SIGTERM and SIGUSR1 as notices of preemption, unless the application handles or ignores
-  /// them. `from_environment` turns it on.
+  /// Takes SIGTERM and SIGUSR1, and without `stint run` also SIGINT and SIGHUP, as notices of
+  /// preemption, unless the application handles or ignores them. `from_environment` turns it on.
   bool handle_signals = false;
   /// When the scheduler ends the job, in Unix seconds; 0 for never.
   double end_time = 0;

@@ -170,7 +170,7 @@ void options::validate() const {
       fmt::format("the minimum of {} ranks is not between 1 and the {} wanted", min_ranks, ranks));
   require(fan_out >= 1 && fan_out <= 64,
           fmt::format("the fan-out {} is not within 1 to 64", fan_out));
-  require(checkpoint_every >= 0, "the checkpoint interval cannot be negative");
+  require(checkpoint_every >= automatic, "the checkpoint interval cannot be negative");
   require(is_finite(static_cast<float>(hang_factor)) && hang_factor > 1,
           fmt::format("the hang factor must be more than 1, not {:g}", hang_factor));
   require(max_lost_steps >= 1 && max_lost_steps <= 1'000'000'000,

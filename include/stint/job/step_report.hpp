@@ -1,16 +1,50 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include <stint/core/time.hpp>
 
 namespace stint {
+namespace detail {
+
+/// A number that remembers the variable that it was taken from. `{.loss = sum[0]}` is evaluated
+/// before `commit` has waited for the all-reduce into `sum`, so `commit` reads it again.
+class traced_number : public std::optional<double> {
+ public:
+  traced_number() = default;
+
+  template <class T>
+    requires(!std::same_as<std::remove_cvref_t<T>, traced_number>) &&
+            std::convertible_to<T, std::optional<double>>
+  traced_number(T&& number) : optional(std::as_const(number)) {
+    if constexpr (std::is_lvalue_reference_v<T> && std::floating_point<std::remove_cvref_t<T>>) {
+      source_ = &number;
+      read_ = [](const void* at) -> double {
+        return *static_cast<const std::remove_cvref_t<T>*>(at);
+      };
+    }
+  }
+
+  /// Null if it was computed.
+  const void* source() const { return source_; }
+  void read_again() { emplace(read_(source_)); }
+
+ private:
+  const void* source_ = nullptr;
+  double (*read_)(const void*) = nullptr;
+};
+
+}  // namespace detail
 
 /// What a rank says about a step when it commits it.
 struct step_report {
   /// For the event log, which takes the coordinator's values. Give those of the global batch.
-  std::optional<double> loss{};
+  /// A loss that is not finite skips the step.
+  detail::traced_number loss{};
   double flops = 0;
   /// If any rank sets this, the step counts and the data moves on, but no rank updates.
   bool skip = false;

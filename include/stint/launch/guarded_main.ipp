@@ -4,6 +4,7 @@
 #include <exception>
 #include <string>
 
+#include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/printable.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/launch/guarded_main.hpp>
@@ -22,6 +23,7 @@ int guarded_main(const std::function<void()>& body) noexcept {
     }
     return status;
   };
+  detail::occupy_standard_descriptors();
   try {
     body();
     return exit_status::success;

@@ -14,7 +14,7 @@ struct launch_options {
   std::vector<std::string> command{};
   /// What the processes get. Its `STINT_*` variables describe the job, and say how many to start.
   environment variables = environment::of_process();
-  /// Gets a sentence for each death and each distinct error.
+  /// Gets a sentence for each death and each distinct error, on a thread of its own.
   std::function<void(const std::string&)> on_notice = [](const std::string& /*notice*/) {};
   /// Opens a run directory that is a URL, whose event log tells whether the job makes progress.
   store_openers stores{};
@@ -23,8 +23,9 @@ struct launch_options {
 /// Starts this host's processes, replaces those that die, and gives the job's exit status.
 ///
 /// It takes SIGCHLD, SIGINT, SIGHUP, SIGTERM and SIGUSR1 while it runs, so the program's other
-/// threads must block them. SIGINT and SIGHUP end the processes, and give a status of 128 plus the
-/// signal. The last two are passed on as notices of preemption, and give `exit_status::requeue`.
+/// threads must block them. The last four have the processes save and leave. SIGINT and SIGHUP
+/// then give a status of 128 plus the signal, and the others `exit_status::requeue`. A second
+/// SIGINT ends the processes at once.
 STINT_INLINE int launch(const launch_options& setup);
 
 }  // namespace stint

@@ -8,6 +8,7 @@
 
 #include <stint/checkpoint/detail/vault.hpp>
 #include <stint/core/detail/random.hpp>
+#include <stint/elastic/detail/records.hpp>
 #include <stint/health/detail/fabric_status.hpp>
 #include <stint/job/detail/domain_findings.hpp>
 #include <stint/job/options.hpp>
@@ -53,6 +54,7 @@ class supervisor {
         verdict_ = "the processes have not stopped within the hang timeout";
         status_ = exit_status::requeue;
       }
+      if (first_claim_ == 0) look_for_claim();
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
       }
@@ -60,6 +62,7 @@ class supervisor {
     }
     stop_all(signals);
     if (!verdict_.empty()) say_once(verdict_);
+    if (interrupt_ != 0 && !complete_) return 128 + interrupt_;
     if (!status_ && !complete_ && (notice_ends_ || has_requeued_)) return exit_status::requeue;
     return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
   }
@@ -90,18 +93,21 @@ class supervisor {
     setup_.variables.set("STINT_SNAPSHOT_MEMORY", job_.snapshot_memory);
   }
 
-  /// A notice of preemption is for the processes to act on.
+  /// A notice of preemption is for the processes to act on, and an interrupt is passed on as one.
   void on_signal(int signal) {
-    const bool is_notice = signal == SIGTERM || signal == SIGUSR1;
-    say_once(
-        fmt::format("{} on SIG{}", is_notice ? "leaving" : "stopping", ::sigabbrev_np(signal)));
-    if (!is_notice) {
+    const bool is_interrupt = signal == SIGINT || signal == SIGHUP;
+    // A terminal that closes sends SIGHUP more than once.
+    if (is_interrupt && std::exchange(interrupt_, signal) != 0 && signal == SIGINT) {
+      say_once("stopping at once");
       status_ = 128 + signal;
       return;
     }
+    say_once(
+        fmt::format("leaving on SIG{}{}", ::sigabbrev_np(signal),
+                    signal == SIGINT ? ", once the last step is safe; a second ends at once" : ""));
     if (!notice_ends_) notice_ends_ = deadline_after(job_.hang_timeout + seconds{10});
     for (const auto& each : slots_) {
-      if (each.process) each.process->signal(signal);
+      if (each.process) each.process->signal(is_interrupt ? SIGTERM : signal);
     }
   }
 
@@ -146,7 +152,7 @@ class supervisor {
 
   /// The other hosts must not give up the snapshots that are in this one's memory.
   void announce_wait(const fabric_status& status) try {
-    setup_.on_notice("waiting: " + status.evidence);
+    say("waiting: " + status.evidence);
     const auto machine = topology::discover(setup_.variables);
     const domain_findings domain{
         job_.rendezvous.empty() ? *run_ : open_store(job_.rendezvous, setup_.stores),
@@ -157,19 +163,21 @@ class supervisor {
     say_once(std::string{"warning: "} + problem.what());
   }
 
-  void start(slot& place) const {
+  void start(slot& place) {
     auto variables = setup_.variables;
     variables.set("STINT_LOCAL_RANK", std::to_string(&place - slots_.data()));
     place.started = clock::now();
-    place.process = std::make_unique<child>(setup_.command, std::move(variables));
+    place.process = std::make_unique<child>(setup_.command, std::move(variables), output_, errors_);
   }
 
+  void say(const std::string& notice) { errors_.call(std::bind_front(setup_.on_notice, notice)); }
+
   void say_once(const std::string& notice) {
-    if (said_.insert(notice).second) setup_.on_notice(notice);
+    if (said_.insert(notice).second) say(notice);
   }
 
   void check(slot& place) {
-    const auto end = place.process->poll();
+    const auto end = place.process->poll(notice_ends_.has_value());
     if (!end) return;
     const int pid = std::exchange(place.process, nullptr)->pid();
     if (end->succeeded()) return on_success();
@@ -227,8 +235,10 @@ class supervisor {
   }
 
   void replace(slot& place, const std::string& failure, int pid) {
-    if (const auto step = logged_step(); step > furthest_step_) {
-      furthest_step_ = step;
+    if (are_records_gone())
+      return say_once("the run's records have been deleted, so no process is replaced");
+    // The log's last step goes back at a rollback, and what is made again then is progress.
+    if (const auto step = logged_step(); step > std::exchange(last_step_, step)) {
       strikes_ = 0;
       fabric_due_.reset();
     }
@@ -249,6 +259,18 @@ class supervisor {
     } catch (const error& problem) {
       say_once(std::string{"error: "} + problem.what());
     }
+  }
+
+  void look_for_claim() try {
+    if (job_.rendezvous.empty()) first_claim_ = generation_records{*run_}.newest_claim();
+  } catch (const error&) {  // NOLINT(bugprone-empty-catch): the next turn looks again.
+  }
+
+  /// A replacement would then found a new run beside the survivors.
+  bool are_records_gone() const try {
+    return first_claim_ != 0 && !generation_records{*run_}.has_claim(first_claim_);
+  } catch (const error&) {
+    return false;
   }
 
   std::int64_t logged_step() const try {
@@ -282,13 +304,17 @@ class supervisor {
   bool respawn_;
   std::optional<any_store> run_;
   unique_fd snapshot_memory_;
+  output_queue output_{STDOUT_FILENO};
+  output_queue errors_{STDERR_FILENO};
   std::vector<slot> slots_;
   std::set<std::string> said_;
-  std::int64_t furthest_step_ = 0;
+  std::int64_t first_claim_ = 0;  ///< That this launcher has seen in the run directory.
+  std::int64_t last_step_ = 0;
   std::size_t strikes_ = 0;
   std::pair<std::string, int> first_failure_;
   std::optional<instant> notice_ends_;
   std::optional<instant> fabric_due_;
+  int interrupt_ = 0;  ///< SIGINT or SIGHUP, once one has come.
   bool has_requeued_ = false;
   bool complete_ = false;
   bool failed_after_all_ = false;
@@ -300,6 +326,7 @@ class supervisor {
 }  // namespace detail
 
 int launch(const launch_options& setup) {
+  detail::occupy_standard_descriptors();
   sigset_t signals;
   sigset_t previous;
   sigemptyset(&signals);

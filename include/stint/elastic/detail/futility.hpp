@@ -37,6 +37,9 @@ class futility_guard {
     return now - *excused_since_;
   }
 
+  /// The generations since this process last made a step, the present one included.
+  int generations_without_step() const { return attempts_with_anybody_; }
+
   /// After an operator's rollback, the steps that are made again count as new.
   void rewind() { furthest_step_ = 0; }
 

@@ -101,10 +101,17 @@ class generation_records {
     return read_text(store_, id_key).value_or("");
   }
 
-  bool has_successor(std::int64_t generation) const {
-    const auto claimed = generations_with("claim");
-    return !claimed.empty() && claimed.front() > generation;
+  /// Records are never deleted, so a claim that was there is missing only if its folder is gone.
+  bool has_claim(std::int64_t generation) const {
+    return store_.size(key(generation, "claim")).has_value();
   }
+
+  std::int64_t newest_claim() const {
+    const auto claimed = generations_with("claim");
+    return claimed.empty() ? 0 : claimed.front();
+  }
+
+  bool has_successor(std::int64_t generation) const { return newest_claim() > generation; }
 
  private:
   /// It is replaced without a sync, so a crash can tear it, which an encrypting store notices.

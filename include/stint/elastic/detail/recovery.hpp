@@ -35,6 +35,8 @@ class recovery {
     /// Collective. Gives missing processes time to come back, and throws `regroup` if any does.
     /// `has_part` says whether a part of a snapshot shows that they have something to bring.
     std::function<void(bool has_part)> await_replacements;
+    /// Collective. Throws if the run must not start from its initial values.
+    std::function<void()> before_starting_afresh;
     version newest_save;  ///< That this process has taken part in.
   };
 
@@ -48,9 +50,12 @@ class recovery {
         storage_{std::move(with.storage)},
         between_devices_{std::move(with.between_devices)},
         await_replacements_{std::move(with.await_replacements)},
+        before_starting_afresh_{std::move(with.before_starting_afresh)},
         newest_save_{with.newest_save} {}
 
-  /// After `run`.
+  /// These two are for after `run`.
+  const std::vector<holding>& holdings() const { return holdings_; }
+
   bool is_anything_split() const {
     return std::ranges::any_of(holdings_, [](const holding& each) {
       return !std::ranges::all_of(each.entries, &offered_piece::replicated);
@@ -104,6 +109,7 @@ class recovery {
     if (const auto at = heal_with_spares()) return {restored_from::peers, fork_from(*at)};
     if (const auto at = load_checkpoint(initialise))
       return {restored_from::checkpoint, fork_from(*at)};
+    before_starting_afresh_();
     if (place_.generation > 1) fork_from({});
     start_afresh(initialise);
     return {restored_from::initial_values, {place_.generation, 0}};
@@ -337,6 +343,7 @@ class recovery {
   load_context storage_;
   direct_fetch between_devices_;
   std::function<void(bool)> await_replacements_;
+  std::function<void()> before_starting_afresh_;
   version newest_save_;
   std::vector<holding> holdings_;
 };

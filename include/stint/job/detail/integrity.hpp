@@ -15,6 +15,7 @@
 #include <stint/elastic/detail/assembly.hpp>
 #include <stint/health/detail/digests.hpp>
 #include <stint/job/detail/services.hpp>
+#include <stint/job/detail/state_checks.hpp>
 #include <stint/job/detail/step_clock.hpp>
 
 namespace stint::detail {
@@ -40,9 +41,12 @@ class integrity {
     if (!job_->setup.health.compare_replicas) return;
     auto parts = replicated_parts(whole.blocks, *ranks_);
     await();
-    if (parts.empty() || compared_ == whole.at.step) return;
+    whole_ = &whole;
+    const auto small_digests =
+        digests_of_small_values(whole, &state_contents::small_value::committed);
+    mine_[small_values] = {{std::hash<std::string>{}(pack(small_digests)), 1}};
+    if (std::exchange(compared_, whole.at.step) == whole.at.step || parts.empty()) return;
     std::erase_if(mine_, [](const auto& each) { return each.first.starts_with(replicas); });
-    compared_ = whole.at.step;
     const auto result = std::make_shared<std::promise<histograms>>();
     pending_ = result->get_future();
     if (!thread_) thread_.emplace("stint-digest", std::chrono::years{1});
@@ -86,7 +90,11 @@ class integrity {
   /// After the vote. If digests differ, the generation ends, and the next goes back to a checkpoint
   /// from before they last agreed.
   void judge(const histograms& all) {
+    mine_.erase(small_values);
     const auto mine = std::exchange(mine_, {});
+    if (const auto found = all.find(small_values); found != all.end() && found->second.size() > 1) {
+      require_equal_small_values(members_, *whole_, &state_contents::small_value::committed);
+    }
     cross_checks_ = 0;
     auto& sound = job_->sound;
     std::optional<std::int64_t> last_good;
@@ -138,6 +146,7 @@ class integrity {
 
  private:
   static constexpr const char* replicas = "replicas";
+  static constexpr const char* small_values = "small values";
   static constexpr const char* arithmetic = "arithmetic";
 
   std::int64_t generation() const { return members_.place().generation; }
@@ -182,6 +191,10 @@ class integrity {
         job_->fate->leave(generation(),
                           std::string{"corruption cannot be recorded: "} + problem.what());
       }
+    // Replicas that differ after a run's very first step do so by the program's design.
+    if (compared_ == 1 && last_good == 0) {
+      require_equal_replicas(members_, *whole_, *ranks_, *job_->device);
+    }
     const auto entry = job_->sections.begin("an eviction", std::chrono::minutes{2});
     const scope_exit end_section{[&] { job_->sections.end(entry); }};
     if (accusation)
@@ -195,6 +208,7 @@ class integrity {
   services* job_;
   assembly members_;
   const mesh* ranks_;
+  const state_contents* whole_ = nullptr;  ///< That was last compared.
   histograms mine_;
   std::int64_t compared_ = -1;
   std::int64_t cross_checked_ = 0;

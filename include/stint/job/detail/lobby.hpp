@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <string>
@@ -7,6 +9,7 @@
 #include <utility>
 
 #include <stint/health/detail/fabric_status.hpp>
+#include <stint/job/detail/remote_job.hpp>
 #include <stint/job/detail/services.hpp>
 
 namespace stint::detail {
@@ -19,6 +22,7 @@ class lobby {
   /// Before its first generation: waits while its node is in quarantine or its NVLink fabric
   /// recovers, and then has it checked. False if the job is completed meanwhile.
   bool enter() const {
+    require_own_directory();
     if (!await_release() || !await_own_fabric()) return false;
     job_->health->admit();
     return true;
@@ -53,6 +57,24 @@ class lobby {
     }
   }
 
+  /// A member that is kept waiting looks, once, whether anybody can still find the job.
+  void save_and_end_if_records_are_gone() {
+    const auto& setup = job_->setup;
+    if (last_joined_ == 0 || elapsed_since(entered_) < setup.heartbeat_timeout) return;
+    try {
+      if (std::exchange(has_looked_, true) || job_->records.has_claim(last_joined_)) return;
+    } catch (const storage_error&) {
+      return;
+    }
+    job_->salvager.carry_out_without_records(job_->control.self().id(), setup.heartbeat_timeout / 2,
+                                             setup.hang_timeout);
+    throw no_progress{
+        fmt::format("the run's records in {} have been deleted, so its ranks cannot regroup; the "
+                    "survivors have "
+                    "saved what they had, and the same command goes on from that",
+                    job_->rendezvous.locate(""))};
+  }
+
   /// Once the job has finished. Its spares must ask to be started again too.
   void throw_if_preempted() const try {
     if (job_->has_finished) return;
@@ -63,6 +85,30 @@ class lobby {
   }
 
  private:
+  /// A copy of a live run's directory names the original's coordinator, and has its secret. So the
+  /// coordinator is asked whether it sees a file that this process has just made.
+  void require_own_directory() const try {
+    const auto& store = job_->rendezvous;
+    if (job_->setup.run_store || !scheme_of(store.locate("")).empty()) return;
+    const auto run = job_->records.take_survey({job_->control.self()});
+    if (!run.newest || run.newest->generation != run.sealed || run.finished || run.coordinator_dead)
+      return;
+    const auto key = "visible-" + random_token();
+    store.replace(key, bytes_of(""));
+    std::string answer;
+    try {
+      answer = remote_job{job_->setup, {}}.ask(run.newest->coordinator, {.host = key}, seconds{1});
+    } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): it is gone, or will be replaced.
+    }
+    store.remove(key);
+    if (answer.empty()) return;
+    throw config_error{fmt::format(
+        "{} is a copy of the directory of a job that is still alive on {}; use `stint fork`, or "
+        "remove {} from the copy",
+        store.locate(""), run.newest->coordinator.host, store.locate("generations"))};
+  } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): joining needs the store too.
+  }
+
   bool await_release() const try {
     const auto& setup = job_->setup;
     admission rules{job_->control.self(), setup};
@@ -116,6 +162,7 @@ class lobby {
 
   services* job_;
   std::int64_t last_joined_;
+  bool has_looked_ = false;
   instant entered_ = clock::now();
 };
 

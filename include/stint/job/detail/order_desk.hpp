@@ -22,7 +22,7 @@ struct order {
   std::uint64_t id = 0;
   std::string by{};
   double patience = 0;  ///< The seconds after which it lapses, if it has not been begun.
-  std::string host{};
+  std::string host{};   ///< In a ping, a key that the process is asked to look for in its store.
   std::int64_t step = 0;
   flat_range skip{};
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <csignal>
@@ -9,7 +11,7 @@
 
 namespace stint::detail {
 
-/// The scheduler's notices to this process. Any thread may call.
+/// The scheduler's notices to this process, and the terminal's. Any thread may call.
 class preemption {
  public:
   explicit preemption(const options& setup) {
@@ -18,11 +20,16 @@ class preemption {
       stop_at_ = deadline_after(std::max(left - setup.stop_margin, left / 2));
     }
     if (!setup.handle_signals) return;
-    for (const int each : {SIGTERM, SIGUSR1}) {
+    owner() = ::getpid();
+    std::vector<int> signals{SIGTERM, SIGUSR1};
+    // A launcher turns an interrupt into SIGTERM, and sends SIGINT only to end the process at once.
+    if (setup.launch_id.empty()) signals.insert(signals.end(), {SIGINT, SIGHUP});
+    for (const int each : signals) {
       struct sigaction action{};
       if (::sigaction(each, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
-      action.sa_handler = [](int number) { flag_of(number) = true; };
-      action.sa_flags = SA_RESTART;
+      action.sa_sigaction = on_signal;
+      action.sa_flags =
+          static_cast<int>(SA_SIGINFO | SA_RESTART | (each == SIGINT ? SA_RESETHAND : 0));
       ::sigaction(each, &action, nullptr);
       handled_.push_back(each);
     }
@@ -49,11 +56,29 @@ class preemption {
   }
 
  private:
-  /// A handler can reach nothing but a static.
+  /// A forked worker inherits the handler. It dies of a signal from within its process group, as it
+  /// would without stint. A notice from outside it leaves to the trainer, which needs it for a last
+  /// step.
+  static void on_signal(int number, siginfo_t* origin, void* /*context*/) {
+    if (::getpid() == owner()) {
+      flag_of(number) = true;
+    } else if (origin->si_pid != 0 && ::getpgid(origin->si_pid) == ::getpgrp()) {
+      std::signal(number, SIG_DFL);
+      std::raise(number);
+    }
+  }
+
+  // A handler can reach nothing but statics.
+
+  static std::atomic<pid_t>& owner() {
+    static constinit std::atomic<pid_t> process = 0;
+    return process;
+  }
+
   static std::atomic<bool>& flag_of(int signal) {
-    static constinit std::atomic<bool> terminate = false;
+    static constinit std::atomic<bool> leave = false;
     static constinit std::atomic<bool> stop = false;
-    return signal == SIGTERM ? terminate : stop;
+    return signal == SIGUSR1 ? stop : leave;
   }
 
   instant stop_at_ = instant::max();

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/detail/history.hpp>
@@ -50,6 +54,25 @@ class salvager {
     checkpoints_->await_copy();
   } catch (const storage_error& problem) {
     on_event_({"warning", order.generation, {{"cause", std::string{problem.what()}}}});
+  }
+
+  /// For survivors that cannot regroup because the run's records are gone. Each leaves its rank in
+  /// the store, and the first that has waited for the others fixes the list of those who save.
+  void carry_out_without_records(process_id self, seconds for_others, seconds for_writes) const {
+    const auto at = whole_ != nullptr && !whole_lives_.expired() ? whole_->at : version{};
+    const auto folder = fmt::format("survivors/{}", checkpoint_name(at));
+    run_.replace(fmt::format("{}/{}", folder, ranks_.rank()), bytes_of(""));
+    std::this_thread::sleep_for(for_others);
+    std::vector<int> holders;
+    for (const auto& name : run_.list(folder)) holders.push_back(std::stoi(name));
+    std::ranges::sort(holders);
+    run_.create(folder + ".json", bytes_of(write_json(holders)));
+    holders = read_json<std::vector<int>>(read_text(run_, folder + ".json").value_or("[]"));
+    const auto before = list_checkpoints(run_);
+    const auto newest = before.empty() ? version{} : before.back().at;
+    std::vector<process_id> ids(std::size_t(std::ranges::count(holders, ranks_.rank())), self);
+    carry_out({at.generation + 1, at.generation, holders, std::move(ids)}, self);
+    if (at == version{} || newest.step < at.step) await_checkpoint(run_, newest, for_writes);
   }
 
  private:

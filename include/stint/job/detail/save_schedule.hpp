@@ -11,17 +11,22 @@
 
 namespace stint::detail {
 
-/// When checkpoints are due. Every member tunes the interval, so that any can take the
-/// coordinator's place, but only the coordinator's counts.
+/// When checkpoints are due: at a fixed interval, at Young's, or automatically. Every member works
+/// the interval out, so that any can take the coordinator's place, but only the coordinator's
+/// counts.
 class save_schedule {
  public:
   explicit save_schedule(const options& setup)
-      : is_tuned_{setup.tune_checkpoints},
+      : is_automatic_{!setup.tune_checkpoints && setup.checkpoint_every == options::automatic},
+        is_tuned_{setup.tune_checkpoints || is_automatic_},
         prior_{setup.expected_mtbf},
-        every_{is_tuned_ && setup.checkpoint_every == 0 ? 10 : setup.checkpoint_every} {}
+        every_{is_tuned_ && setup.checkpoint_every <= 0 ? 10 : setup.checkpoint_every} {}
 
   /// In steps; 0 for never.
   std::int64_t every() const { return every_; }
+
+  /// The step of a new run's first save.
+  std::int64_t first() const { return is_automatic_ ? 1 : every_; }
 
   /// `losses` is how often the run has repeated steps since a checkpoint.
   void begin_generation(std::int64_t step, int losses) {
@@ -33,7 +38,8 @@ class save_schedule {
 
   bool is_due(std::int64_t step, bool is_coordinator) const {
     if (!is_tuned_) return every_ > 0 && step % every_ == 0;
-    return is_coordinator && !save_ && step - last_saved_.value_or(0) >= every_;
+    const auto since = step - last_saved_.value_or(0);
+    return is_coordinator && !save_ && since >= (since == step ? first() : every_);
   }
 
   /// After each vote. Gives an event when a save has been measured.
@@ -41,16 +47,19 @@ class save_schedule {
     if (!is_tuned_) return std::nullopt;
     std::optional<event> news;
     const bool is_warm = std::exchange(is_warm_, true);
+    trained_ += took;
     if (save_) {
       save_->cost += took - usual_step_.value_or(took);
       save_->writing += took;
       if (!is_writing) news = retune(step);
     } else if (is_warm) {
       usual_step_ = blend(usual_step_, took, 0.1);
+      if (is_automatic_) every_ = steps_in(automatic_interval());
     }
     if (begins_save) {
       save_ = measured_save{};
       last_saved_ = step;
+      trained_at_save_ = trained_;
     }
     return news;
   }
@@ -66,14 +75,29 @@ class save_schedule {
     return mean.value_or(next) * (1 - weight) + next * weight;
   }
 
+  std::int64_t steps_in(seconds interval) const {
+    return std::llround(std::clamp(interval / usual_step_.value_or(interval), 2.0, 1e12));
+  }
+
+  /// It doubles from two seconds to five minutes, so that a young run loses little, and is longer
+  /// if saves would otherwise take more than 0.5% of the time. One slow step must not put them off
+  /// for hours, so that holds only up to half an hour.
+  seconds automatic_interval() const {
+    const auto for_loss = std::clamp(trained_at_save_, seconds{2}, seconds{300});
+    const auto for_cost = std::min(200 * cost_.value_or(seconds{0}), seconds{1800});
+    return std::max({for_loss, for_cost, 1.5 * writing_});
+  }
+
   std::optional<event> retune(std::int64_t step) {
     const auto last = *std::exchange(save_, std::nullopt);
+    writing_ = last.writing;
     if (!usual_step_) return std::nullopt;
     // Less than this drowns in the noise of the steps.
     cost_ = blend(cost_, std::max(last.cost, *usual_step_ / 100), 0.3);
     const auto between_losses = (prior_ + *usual_step_ * double(step)) / (1 + losses_);
-    const auto interval = best_interval(*cost_, between_losses, last.writing);
-    every_ = std::llround(std::clamp(interval / *usual_step_, 2.0, 1e12));
+    const auto interval =
+        is_automatic_ ? automatic_interval() : best_interval(*cost_, between_losses, writing_);
+    every_ = steps_in(interval);
     return event{"interval",
                  0,
                  {{"step", step},
@@ -83,7 +107,8 @@ class save_schedule {
                   {"mtbf_s", between_losses.count()}}};
   }
 
-  bool is_tuned_;
+  bool is_automatic_;
+  bool is_tuned_;  ///< Automatically or by Young.
   seconds prior_;
   std::int64_t every_;
   int losses_ = 0;
@@ -92,6 +117,9 @@ class save_schedule {
   std::optional<seconds> usual_step_;
   std::optional<seconds> cost_;
   std::optional<measured_save> save_;
+  seconds writing_{};  ///< Of the last save.
+  seconds trained_{};  ///< By this process.
+  seconds trained_at_save_{};
 };
 
 }  // namespace stint::detail

@@ -116,6 +116,9 @@ struct services {
   std::string testimony;  ///< The calls of a step that stalled.
   std::optional<instant> replacements_due;
   int failed_final_saves = 0;
+  instant final_save_due;            ///< Set at the first of those.
+  int generations_without_step = 0;  ///< The most that any member has seen.
+  std::int64_t skipped_in_a_row = 0;
   std::optional<history> past;  ///< From the first restore on.
   bool is_stopping = false;
   bool is_preempted = false;
@@ -131,11 +134,18 @@ struct services {
  private:
   std::string answer(std::string_view question) {
     const auto wish = unpack<order>(question);
-    if (wish.kind == order_kind::ping) return {};
+    if (wish.kind == order_kind::ping) return lacks(wish.host) ? "absent" : "";
     return wish.kind == order_kind::dump ? pack(observer.look()) : pack(desk.hand_in(wish));
   }
 
+  bool lacks(const std::string& key) const try {
+    return !key.empty() && !rendezvous.size(key);
+  } catch (const error&) {
+    return false;
+  }
+
   static options validated(options given) {
+    occupy_standard_descriptors();
     // A program that its launcher starts in a container may be unable to reach the memory.
     if (vault::is_lent(given.snapshot_memory) && !vault::can_borrow(given.snapshot_memory)) {
       given.snapshot_memory.clear();
@@ -181,6 +191,8 @@ struct services {
 
   job_shape shape() const {
     job_shape result{setup};
+    // Of what ranks tell each other within a generation, which older releases would misread.
+    result.live_fingerprint["agreement format"] = "2";
     auto& layout = result.live_fingerprint["mesh"];
     const auto add = [&](const std::vector<axis>& axes) {
       for (const auto& [name, size] : axes) {

@@ -20,6 +20,8 @@ struct standing_orders {
   bool is_stopping = false;
   bool is_preempted = false;
   soundness sound{};
+  int generations_without_step = 0;
+  std::int64_t skipped_in_a_row = 0;
   std::optional<history> past{};
   std::vector<std::string> book{};
 };
@@ -31,6 +33,8 @@ void fields(Io io, standing_orders& known) {
   io("replicas", known.sound.replicas);
   io("arithmetic", known.sound.arithmetic);
   io("is_cross_checked", known.sound.is_cross_checked);
+  io("generations_without_step", known.generations_without_step);
+  io("skipped_in_a_row", known.skipped_in_a_row);
   io("past", known.past);
   io("book", known.book);
 }
@@ -49,7 +53,9 @@ class steering {
   void catch_up(state_contents& whole) {
     job_->desk.reopen();
     whole_ = &whole;
-    standing_orders mine{job_->is_stopping, job_->is_preempted, job_->sound};
+    standing_orders mine{job_->is_stopping, job_->is_preempted, job_->sound,
+                         job_->futility.generations_without_step(), job_->skipped_in_a_row};
+    job_->generations_without_step = 0;
     if (members_.place().is_coordinator()) look_up(mine);
     const auto quarantine = order_book::quarantine_of(job_->setup.node);
     bool is_quarantined = false;
@@ -60,6 +66,9 @@ class steering {
       job_->sound = {std::max(job_->sound.replicas, theirs.sound.replicas),
                      std::max(job_->sound.arithmetic, theirs.sound.arithmetic),
                      job_->sound.is_cross_checked || theirs.sound.is_cross_checked};
+      job_->generations_without_step =
+          std::max(job_->generations_without_step, theirs.generations_without_step);
+      job_->skipped_in_a_row = std::max(job_->skipped_in_a_row, theirs.skipped_in_a_row);
       if (theirs.past) job_->past = theirs.past;
       is_quarantined = is_quarantined || std::ranges::count(theirs.book, quarantine) > 0;
     }
@@ -189,7 +198,7 @@ class steering {
       if (at.step <= found.last_good_step) target = at;
     }
     const bool may_be_gone = std::ssize(saved) >= job_->setup.keep_checkpoints &&
-                             found.last_good_step >= job_->saves.every();
+                             found.last_good_step >= job_->saves.first();
     if (target == version{} && may_be_gone) {
       throw no_progress{fmt::format(
           "the state was corrupted after step {}, and no checkpoint that old has been kept; "
@@ -269,15 +278,45 @@ class steering {
       stuck = problem.what();
     }
     stuck = members_.agree(stuck).distinct().back();
+    const auto& store = job_->checkpoint_store;
+    const auto plan = [&](const history& past) {
+      const bool is_operators = wish.kind == order_kind::roll_back;
+      return plan_rollback(store, past, generation(), wish.step, wish.skip, is_operators);
+    };
+    if (stuck.empty()) stuck = damage_in([&] { return plan(history::of(store)).to; });
     return end_after("rollback", wish, wish.step, [&] {
       if (!stuck.empty()) throw storage_error{stuck};
-      const auto& store = job_->checkpoint_store;
       auto past = history::of(store);
-      const bool is_operators = wish.kind == order_kind::roll_back;
-      auto point = plan_rollback(store, past, generation(), wish.step, wish.skip, is_operators);
+      auto point = plan(past);
       require_loadable(stored_checkpoint{store, checkpoint_key(point.to)});
       job_->book.record_rollback(store, past, std::move(point));
     });
+  }
+
+  /// Reads every byte of the checkpoint that the bearer names, each rank some of its files. A
+  /// rollback to a damaged one would give up all that are sound.
+  std::string damage_in(const std::function<version()>& choose) const {
+    const auto problem_of = [](const std::function<void()>& action) -> std::string {
+      try {
+        action();
+        return {};
+      } catch (const error& problem) {
+        return problem.what();
+      }
+    };
+    std::string key;
+    auto problem = is_bearer_ ? problem_of([&] { key = checkpoint_key(choose()); }) : "";
+    key = members_.agree(key).distinct().back();
+    if (!key.empty()) {
+      problem = problem_of([&] {
+        stored_checkpoint stored{job_->checkpoint_store, key};
+        const auto& files = stored.contents().files;
+        const auto [begin, end] =
+            position{members_.place().rank(), members_.place().size}.share_of(std::ssize(files));
+        for (auto i = begin; i < end; ++i) stored.verify(files[static_cast<std::size_t>(i)]);
+      });
+    }
+    return members_.agree(problem).distinct().back();
   }
 
   /// As far as this rank can tell without reading a shard.

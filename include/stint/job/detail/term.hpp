@@ -14,6 +14,7 @@
 #include <stint/elastic/detail/relay.hpp>
 #include <stint/elastic/foreign_traffic.hpp>
 #include <stint/elastic/restored.hpp>
+#include <stint/job/detail/step_calls.hpp>
 #include <stint/job/options.hpp>
 #include <stint/job/step_report.hpp>
 #include <stint/topology/binding.hpp>
@@ -23,11 +24,14 @@ namespace stint::detail {
 
 class departures;
 class integrity;
+struct save_failure;
 struct services;
+class state_watch;
 class steering;
 class step_clock;
 struct step_vote;
 struct tenure;
+class user_events;
 class watchdog;
 enum class round_kind : std::uint8_t;
 
@@ -43,6 +47,7 @@ class term {
   std::int64_t number() const { return number_; }
   STINT_INLINE bool is_coordinator() const;
   STINT_INLINE std::int64_t step() const;
+  STINT_INLINE bool steps_remain(std::int64_t total);
   STINT_INLINE bootstrap rendezvous();
   STINT_INLINE const topology::host& machine() const;
   /// Collective.
@@ -76,7 +81,10 @@ class term {
   /// Whether `update` ran.
   STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report,
                            std::optional<seconds> in_collectives);
+  /// For what every member knows.
   STINT_INLINE void record(event news);
+  STINT_INLINE void record_for_user(event news);
+  const step_calls& calls_of_step() const { return *calls_; }
   STINT_INLINE void finish();
 
   STINT_INLINE void cross_check(const_view result);
@@ -104,7 +112,13 @@ class term {
   STINT_INLINE void await_copies() noexcept;
   STINT_INLINE void record_step(const step_report& report, const tally& votes,
                                 const step_vote& agreed);
+  STINT_INLINE void require_applied_steps(bool is_skipped);
+  STINT_INLINE void require_shared_checkpoints();
+  STINT_INLINE void require_no_lost_checkpoints();
+  STINT_INLINE void begin_last_save(bool is_writer_busy);
+  STINT_INLINE void save_before_giving_up();
   STINT_INLINE void save_durably(bool is_needed);
+  STINT_INLINE std::optional<save_failure> try_to_save(bool is_needed);
   STINT_INLINE bool prepares_to_save() const;
   STINT_INLINE void conclude_dump();
 
@@ -117,11 +131,15 @@ class term {
   std::unique_ptr<departures> departures_;
   std::unique_ptr<integrity> integrity_;
   std::unique_ptr<step_clock> clock_;
+  std::unique_ptr<user_events> user_events_;
+  std::unique_ptr<state_watch> state_watch_;  ///< From the restore on.
+  std::shared_ptr<step_calls> calls_ = std::make_shared<step_calls>();
   std::atomic<std::int64_t> committed_ = -1;  ///< For dumps. Negative until the state is restored.
   std::unique_ptr<watchdog> watchdog_;
   state_contents* state_ = nullptr;
   bool is_anything_split_ = false;
   std::int64_t steps_made_ = 0;
+  std::int64_t last_step_ = -1;  ///< As the loop has last said.
   std::int64_t saved_step_ = -1;
   seconds blocked_{};  ///< By checkpoints, since the last step was logged.
 };

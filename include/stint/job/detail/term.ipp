@@ -10,6 +10,7 @@
 #include <stint/job/detail/services.hpp>
 #include <stint/job/detail/steering.hpp>
 #include <stint/job/detail/term.hpp>
+#include <stint/job/detail/user_events.hpp>
 
 namespace stint::detail {
 
@@ -22,6 +23,7 @@ term::term(std::shared_ptr<services> job, const tenure& place)
       departures_{std::make_unique<departures>(*job_, place)},
       integrity_{std::make_unique<integrity>(*job_, place, mesh_)},
       clock_{std::make_unique<step_clock>(mesh_, job_->setup.health.straggler_factor)},
+      user_events_{std::make_unique<user_events>(*job_->events, assembly{job_->control, place})},
       watchdog_{std::make_unique<watchdog>(
           job_->setup, job_->control, place,
           watchdog::listeners{[this](const std::string& cause) { give_up(cause); },
@@ -43,6 +45,12 @@ term::~term() {
   job_->observer.forget(number_);
   leave();
   await_copies();
+  // The code after the loop may have thrown, and the process be about to end.
+  if (saved_step_ >= 0 && saved_step_ == committed_ && (saved_step_ == last_step_ || is_stopping()))
+    try {
+      job_->checkpoints.drain();
+    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): a finish would try again.
+    }
   if (job_->control.has_ended(number_) && job_->control.last_fault().kind == fault_kind::stalled) {
     job_->testimony = watchdog_->calls().testimony(fmt::format("{}/{}", number_, steps_made_));
   }
@@ -84,6 +92,12 @@ std::string term::roll_back(std::int64_t step, flat_range skip) {
 bool term::is_coordinator() const { return place_->is_coordinator(); }
 
 std::int64_t term::step() const { return restored().at.step; }
+
+bool term::steps_remain(std::int64_t total) {
+  if (step() < total) last_step_ = total;
+  if (total > 0) state_watch_->between_steps();
+  return step() < total && !is_stopping();
+}
 
 const topology::host& term::machine() const { return job_->home.machine; }
 
@@ -139,7 +153,8 @@ std::function<void(const call&)> term::audit(const std::string& axis) {
                            : watchdog_->calls().add(axis, mesh_.across_others({axis}).index,
                                                     mesh_.along(axis));
   // After an abort, garbage can lead a rank to other calls.
-  return [&log, stop = watchdog_->stop_token()](const call& request) {
+  return [&log, calls = calls_, stop = watchdog_->stop_token()](const call& request) {
+    calls->note(request);
     if (!stop.stop_requested()) log.note(request);
   };
 }
@@ -201,6 +216,8 @@ void term::restart_if_asked(const std::string& cause) {
   give_up("restarting; " + job_->control.last_fault().cause);
   job_->fate->throw_if_given_up();
 }
+
+void term::record_for_user(event news) { user_events_->record(std::move(news)); }
 
 void term::record(event news) {
   news.generation = number_;

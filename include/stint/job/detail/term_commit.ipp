@@ -1,7 +1,10 @@
 // How a step is voted on, applied and logged.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
+#include <stint/core/half.hpp>
 #include <stint/elastic/detail/step_vote.hpp>
 #include <stint/elastic/detail/watchdog.hpp>
 #include <stint/job/detail/departures.hpp>
@@ -9,6 +12,7 @@
 #include <stint/job/detail/services.hpp>
 #include <stint/job/detail/steering.hpp>
 #include <stint/job/detail/term.hpp>
+#include <stint/job/detail/user_events.hpp>
 
 namespace stint::detail {
 
@@ -25,8 +29,10 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   whole.confirm(next, number_);
   committed_ = next.step;
   record_step(report, votes, agreed);
+  state_watch_->after_update();
 
   try {
+    user_events_->settle(votes.counts);
     integrity_->judge(votes.counts);
   } catch (const regroup& problem) {
     abandon(problem.what());  // The step counts, so it is the next call that throws.
@@ -43,7 +49,24 @@ bool term::commit(const std::function<void()>& update, const step_report& report
     } catch (const regroup& problem) {
       abandon(problem.what());
     }
+  begin_last_save(agreed.writer_is_busy);
+  require_applied_steps(agreed.skip);
   return !agreed.skip;
+}
+
+/// Ends a job whose every step is skipped, as when its weights are no longer finite.
+void term::require_applied_steps(bool is_skipped) {
+  constexpr std::int64_t most_skipped = 256;
+  auto& skipped = job_->skipped_in_a_row;
+  skipped = is_skipped ? skipped + 1 : 0;
+  if (skipped < most_skipped) return;
+  try {
+    save_before_giving_up();
+  } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): the job ends either way.
+  }
+  throw no_progress{
+      fmt::format("the {} steps up to step {} were all skipped, or had a loss that is not finite",
+                  skipped, step())};
 }
 
 tally term::vote_on_step(const step_report& report, std::optional<seconds> in_collectives) {
@@ -55,11 +78,13 @@ tally term::vote_on_step(const step_report& report, std::optional<seconds> in_co
     const auto patience = section("securing a snapshot", job_->setup.hang_timeout);
     job_->snapshots.await_secured();
   });
+  state_watch_->before_update();
+  job_->checkpoints.throw_if_layout_is_wrong();
   watchdog_->check();
   if (*job_->abandoned_generation == number_) throw regroup{"the run has been rolled back"};
 
   const bool save_is_due = job_->saves.is_due(next, is_coordinator());
-  const step_vote flags{report.skip,
+  const step_vote flags{report.skip || !is_finite(static_cast<float>(report.loss.value_or(0))),
                         save_is_due,
                         job_->checkpoints.busy(),
                         job_->checkpoints.has_failed(),
@@ -83,6 +108,7 @@ histograms term::counts_for(const step_report& report, std::optional<seconds> in
       {std::exchange(blocked_, {}), std::exchange(*state_->data_wait, {}) + report.data_wait,
        job_->sections.take_times()});
   counts.insert(integrity_->digests().begin(), integrity_->digests().end());
+  user_events_->add_to_vote(counts);
   return counts;
 }
 
@@ -97,6 +123,7 @@ tally term::vote(round_kind kind, tally answer) {
     throw config_error{"the ranks have called different collectives late in a long step"};
   }
   calls.clear();
+  calls_->clear();
   return votes;
 }
 

@@ -1,4 +1,6 @@
 // How a generation gets its state.
+#include <fmt/core.h>
+
 #include <functional>
 #include <set>
 #include <string>
@@ -36,12 +38,27 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
                              .settings = setup.live_fingerprint,
                              .allowed = setup.allow,
                              .past = &*job_->past};
+  const auto before_starting_afresh = [&] {
+    require_shared_checkpoints();
+    try {
+      require_key_if_encrypted(job_->checkpoint_store);  // A later member may have brought one.
+    } catch (const storage_error& problem) {
+      throw regroup{problem.what()};
+    }
+    require_no_lost_checkpoints();
+    require_equal_small_values(members, whole, &state_contents::small_value::starting);
+  };
   recovery rescue{members,
                   whole,
                   {&job_->donations, setup.snapshots ? &job_->memory : nullptr, &job_->records,
                    storage, between_devices, std::bind_front(&term::await_replacements, this),
-                   job_->checkpoints.newest()}};
+                   before_starting_afresh, job_->checkpoints.newest()}};
   const auto source = rescue.run(initialise);
+  const bool is_launch =
+      source == restored_from::initial_values || source == restored_from::checkpoint;
+  if (is_launch) require_distinct_pieces(whole, mesh_, rescue.holdings());
+  state_watch_ =
+      std::make_unique<state_watch>(whole, *job_->device, is_launch && !job_->last_restore);
   job_->replacements_due.reset();
   is_anything_split_ = rescue.is_anything_split();
   auto memory_use = job_->snapshot_times.begin(members, whole, mesh_, is_anything_split_, [&] {
@@ -57,7 +74,63 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
   watchdog_->progress(setup.hang_timeout);
   record_restore(source, elapsed_since(begun));
   if (memory_use) record(std::move(*memory_use));
+  // A death and a replacement take two generations, so this is more than one fault.
+  if (job_->generations_without_step >= 4) save_before_giving_up();
   return source;
+}
+
+/// Hosts that meet elsewhere may each have a disk of their own under the checkpoints' path. A store
+/// that fails is left to the first save.
+void term::require_shared_checkpoints() {
+  const auto& store = job_->checkpoint_store;
+  const auto& setup = job_->setup;
+  if (setup.checkpoint_dir.empty() && setup.rendezvous.empty()) return;
+  std::string key;
+  if (is_coordinator() && mesh_.size() > 1 && scheme_of(store.locate("")).empty()) try {
+      const auto name = "visible-" + random_token();
+      store.create(name, bytes_of(""));
+      key = name;
+    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  const scope_exit tidy_up{[&store, mine = key] {
+    try {
+      if (!mine.empty()) store.remove(mine);
+    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): it is an empty file.
+    }
+  }};
+  key = agree(key).distinct().back();
+  bool sees_it = true;
+  try {
+    sees_it = key.empty() || store.size(key);
+  } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch)
+  }
+  const auto apart = agree(sees_it ? "" : setup.host).distinct().back();
+  if (apart.empty()) return;
+  throw config_error{
+      fmt::format("{} on {} is not the folder that the other hosts have there; "
+                  "checkpoints need one that all hosts share",
+                  store.locate(""), apart)};
+}
+
+/// A run whose log tells of a checkpoint has lost files if it now has none.
+void term::require_no_lost_checkpoints() {
+  std::string lost;
+  if (is_coordinator()) try {
+      for (const auto& each : read_events(job_->run).events) {
+        const version at{each.generation, static_cast<std::int64_t>(each.number("step"))};
+        if (each.name != "checkpoint" || each.text("status") != "durable") continue;
+        if (job_->past->abandons(at) || is_complete(job_->checkpoint_store, at)) continue;
+        lost = checkpoint_key(at);
+      }
+    } catch (const storage_error& problem) {
+      throw regroup{problem.what()};
+    }
+  lost = agree(lost).distinct().back();
+  if (lost.empty()) return;
+  throw damage_error{fmt::format(
+      "this run has saved {}, but now has no checkpoint with a manifest; bring its files back, or "
+      "use a new run directory to start again",
+      job_->checkpoint_store.locate(lost))};
 }
 
 /// Its spans let a ledger do without the hosts' clocks.

@@ -1,5 +1,6 @@
 // What a generation saves: on schedule, when members leave, and at the finish.
 #include <algorithm>
+#include <bit>
 #include <thread>
 #include <utility>
 
@@ -10,8 +11,14 @@
 #include <stint/job/detail/services.hpp>
 #include <stint/job/detail/steering.hpp>
 #include <stint/job/detail/term.hpp>
+#include <stint/job/detail/user_events.hpp>
 
 namespace stint::detail {
+
+struct save_failure {
+  std::string cause;
+  bool may_pass;  ///< It is the store's, such as an outage or a full disk.
+};
 
 /// With snapshots, a restore leaves that to the second step.
 bool term::prepares_to_save() const {
@@ -32,7 +39,9 @@ void term::save_as(const step_vote& agreed) {
     job_->checkpoints.prepare(whole, mesh_);
   }
   const auto every = job_->setup.health.compare_every;
-  if (saved_step_ == step() || (every > 0 && step() % every == 0)) {
+  // Powers of two find a mistake of the program's at once, and cost a long run nothing.
+  if (saved_step_ == step() || (every > 0 && step() % every == 0) ||
+      std::has_single_bit(static_cast<std::uint64_t>(step()))) {
     integrity_->compare_replicas(whole);
   }
 }
@@ -46,15 +55,31 @@ void term::see_off_leavers(bool has_snapshot) {
     job_->snapshots.await_secured();
   };
   departures_->see_off(step(), {secure_snapshot, [&] { save_durably(true); }, is_anything_split_});
-  // The time is short, and the user's code after the loop comes before `finish`.
-  if (is_preempted() && saved_step_ != step()) {
-    job_->checkpoints.save(*state_, mesh_, state_->at);
-    saved_step_ = step();
-  }
+}
+
+/// The user's code after the loop comes before `finish`, and may fail or take long. Only a job that
+/// is short of time waits for an earlier save in order to begin this one.
+void term::begin_last_save(bool is_writer_busy) {
+  const bool is_last = is_stopping() || (step() == last_step_ && job_->setup.checkpoint_at_finish);
+  if (!is_last || saved_step_ == step() || (is_writer_busy && !is_preempted())) return;
+  if (job_->control.has_ended(number_)) return;
+  const auto patience = section("the last checkpoint", job_->setup.hang_timeout + seconds{10});
+  blocked_ += time_taken([&] { job_->checkpoints.save(*state_, mesh_, state_->at); });
+  saved_step_ = step();
+}
+
+/// Collective. For a job that is making no progress, and so may soon be ended by anybody.
+void term::save_before_giving_up() {
+  if (step() == 0 || !(job_->setup.checkpoint_at_finish || job_->saves.every() > 0)) return;
+  const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
+  try_to_save(true);
 }
 
 void term::finish() {
   watchdog_->check();
+  if (const auto skipped = job_->skipped_in_a_row; skipped > 0 && skipped >= step()) {
+    throw no_progress{"every step of this run was skipped, or had a loss that is not finite"};
+  }
   const bool saves = job_->setup.checkpoint_at_finish || is_stopping();
   const auto& whole = restored();
   if (saves) integrity_->compare_replicas(whole);
@@ -64,6 +89,7 @@ void term::finish() {
   const auto counts = vote(round_kind::exchange, mine).counts;
   // Each wait for a write has a deadline of its own.
   const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
+  user_events_->settle(counts);
   integrity_->judge(counts);
   const auto blocked = time_taken([&] { save_durably(saves); });
   steering_->conclude();
@@ -79,38 +105,65 @@ void term::finish() {
   job_->memory.discard();
 }
 
-/// Also waits for a periodic save that is still being written.
+/// Collective. A store that is down is waited for, up to the regroup timeout, since the state is
+/// still alive. Each try is a new generation, which gives the checkpoint a new name.
 void term::save_durably(bool is_needed) {
+  auto& failures = job_->failed_final_saves;
+  const auto failure = try_to_save(is_needed);
+  if (!failure) {
+    failures = 0;
+    return;
+  }
+  const auto& setup = job_->setup;
+  if (++failures == 1) job_->final_save_due = deadline_after(setup.regroup_timeout);
+  const auto problem = "the last step could not be saved: " + failure->cause;
+  const bool may_wait = failure->may_pass && clock::now() < job_->final_save_due;
+  if (failures >= 3 && !may_wait) throw config_error{problem};
+  job_->futility.excuse(setup.regroup_timeout);
+  std::this_thread::sleep_for(std::min({seconds{failures}, seconds{30}, setup.hang_timeout}));
+  throw regroup{problem};
+}
+
+/// Collective. It also waits for a periodic save that is still being written.
+std::optional<save_failure> term::try_to_save(bool is_needed) {
   auto& whole = restored();
-  const auto failure_of_any_write = [&] {
+  std::string worst;  // A letter for its kind, and then the cause.
+  const auto on_all_ranks = [&](const std::function<void()>& action) {
+    std::string mine;
     try {
-      job_->checkpoints.flush();
+      action();
+    } catch (const storage_error& problem) {
+      mine = std::string{"a"} + problem.what();
     } catch (const error& problem) {
-      return agree(problem.what()).distinct().back();
+      mine = std::string{"b"} + problem.what();
     }
-    return agree("").distinct().back();
+    worst = std::max(worst, agree(mine).distinct().back());
   };
   const auto is_durable = [&] {
-    const auto all = is_coordinator() ? list_checkpoints(job_->checkpoint_store)
-                                      : std::vector<checkpoint_info>{};
+    std::vector<checkpoint_info> all;
+    on_all_ranks([&] {
+      if (is_coordinator()) all = list_checkpoints(job_->checkpoint_store);
+    });
     const bool found = std::ranges::any_of(all, [&](const auto& each) {
       return each.at.step == whole.at.step && each.at.generation >= whole.at.generation;
     });
-    return agree(found ? "durable" : "").distinct().back() == "durable";
+    return agree(found ? "durable" : "").answers.contains("durable");
   };
 
-  auto failure = failure_of_any_write();
-  if (!is_needed || is_durable()) return;
-  if (saved_step_ != whole.at.step) {
-    job_->checkpoints.save(whole, mesh_, {number_, whole.at.step});
-    failure = failure_of_any_write();
-    if (is_durable()) return;
+  on_all_ranks([&] { job_->checkpoints.flush(); });
+  if (!is_needed || is_durable()) return std::nullopt;
+  if (std::exchange(saved_step_, whole.at.step) != whole.at.step) {
+    worst.clear();
+    on_all_ranks([&] {
+      job_->checkpoints.save(whole, mesh_, {number_, whole.at.step});
+      job_->checkpoints.flush();
+    });
+    if (is_durable()) return std::nullopt;
   }
-  // A new generation gives the checkpoint a new name. A new process would only train again.
-  const auto problem = "the last step could not be saved: " + failure;
-  if (++job_->failed_final_saves == 3) throw config_error{problem};
-  std::this_thread::sleep_for(seconds{job_->failed_final_saves});
-  throw regroup{problem};
+  if (!worst.empty()) return save_failure{worst.substr(1), worst[0] == 'a'};
+  return save_failure{"all ranks have written their shards, but not all can be seen in " +
+                          job_->checkpoint_store.locate(checkpoints_folder),
+                      false};
 }
 
 void term::await_copies() noexcept {

@@ -13,7 +13,7 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/environment.hpp>
-#include <stint/launch/detail/error_relay.hpp>
+#include <stint/launch/detail/output_relay.hpp>
 
 namespace stint::detail {
 
@@ -29,14 +29,17 @@ struct child_exit {
 /// this object is destroyed, and when this process dies, even by SIGKILL.
 class child {
  public:
-  child(const std::vector<std::string>& command, environment variables) {
+  child(const std::vector<std::string>& command, environment variables, output_queue& output,
+        output_queue& errors) {
     auto [errors_here, errors_there] = socket_pair();
     auto [tether_there, tether_here] = make_pipe();
     auto [exec_result, exec_failure] = make_pipe();
     variables.set("STINT_ERROR_FD", std::to_string(errors_there.get()));
     auto [relayed, standard_error] = make_pipe();
-    relay_.emplace(std::move(relayed));
-    variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(relay_->tail()));
+    stderr_relay_.emplace(std::move(relayed), errors);
+    auto [printed, standard_output] = make_stand_in_for_stdout();
+    if (standard_output) stdout_relay_.emplace(std::move(printed), output);
+    variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(stderr_relay_->tail()));
     exec_list words{command};
     exec_list assignments{variables};
     const auto arguments = words.pointers();
@@ -48,8 +51,9 @@ class child {
     if (pid_ == 0) {
       bind_to_parent(parent, tether_there.get());
       ::fcntl(errors_there.get(), F_SETFD, 0);
-      ::fcntl(relay_->tail(), F_SETFD, 0);
+      ::fcntl(stderr_relay_->tail(), F_SETFD, 0);
       ::dup2(standard_error.get(), STDERR_FILENO);
+      if (standard_output) ::dup2(standard_output.get(), STDOUT_FILENO);
       ::execvpe(arguments[0], arguments.data(), assigned.data());
       const int cause = errno;
       ::_exit(::write(exec_failure.get(), &cause, sizeof cause) < 0 ? 126 : 127);
@@ -76,14 +80,22 @@ class child {
     if (!reaped_) ::kill(-pid_, number);
   }
 
-  /// Nothing while it runs.
-  std::optional<child_exit> poll() {
+  /// Nothing while it runs. A notice of preemption kills a wrapper script, but not the trainer that
+  /// it has started, so after one the program runs for as long as any of its descendants does.
+  std::optional<child_exit> poll(bool has_had_notice = false) {
     siginfo_t news{};
     ::waitid(P_PID, static_cast<id_t>(pid_), &news, WEXITED | WNOHANG | WNOWAIT);
     if (news.si_pid == 0) return std::nullopt;
+    const bool died_of_notice = has_had_notice && news.si_code == CLD_KILLED &&
+                                (news.si_status == SIGTERM || news.si_status == SIGUSR1);
+    // The tether reports an error once no process has its other end.
+    if (pollfd tether{tether_.get(), 0, 0}; died_of_notice && ::poll(&tether, 1, 0) == 0) {
+      return std::nullopt;
+    }
     reap();
     std::array<char, 4096> text{};
     ::recv(errors_.get(), text.data(), text.size() - 1, MSG_DONTWAIT);
+    if (died_of_notice) return child_exit{exit_status::requeue, 0, text.data()};
     const bool exited = news.si_code == CLD_EXITED;
     return child_exit{exited ? news.si_status : 0, exited ? 0 : news.si_status, text.data()};
   }
@@ -118,14 +130,16 @@ class child {
     signal(SIGKILL);
     ::waitpid(pid_, nullptr, 0);
     reaped_ = true;
-    relay_.reset();
+    stdout_relay_.reset();
+    stderr_relay_.reset();
   }
 
   pid_t pid_ = -1;
   bool reaped_ = false;
   unique_fd errors_;
   unique_fd tether_;
-  std::optional<error_relay> relay_;
+  std::optional<output_relay> stderr_relay_;
+  std::optional<output_relay> stdout_relay_;
 };
 
 }  // namespace stint::detail

@@ -1,0 +1,170 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/detail/restore_plan.hpp>
+#include <stint/elastic/detail/assembly.hpp>
+#include <stint/elastic/detail/holdings.hpp>
+#include <stint/health/detail/digests.hpp>
+
+// Checks that the program treats its state as it has declared. Each throws `config_error` with the
+// names concerned, before a fault can turn the mistake into a wrong result.
+namespace stint::detail {
+
+/// By a name, and by the part of the model that it belongs to.
+using named_digests = std::map<std::pair<std::string, std::string>, std::uint64_t>;
+
+/// Collective.
+inline std::vector<std::string> names_that_differ(const assembly& ranks,
+                                                  const named_digests& mine) {
+  named_digests seen;
+  std::set<std::string> names;
+  for (const auto& text : ranks.agree(pack(mine)).distinct()) {
+    for (const auto& [key, digest] : unpack<named_digests>(text)) {
+      if (seen.emplace(key, digest).first->second != digest) names.insert(key.first);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+using small_value_copy = std::vector<std::byte> state_contents::small_value::*;
+
+inline named_digests digests_of_small_values(const state_contents& whole, small_value_copy copy) {
+  named_digests all;
+  for (const auto& [name, value] : whole.small_values) {
+    if (value.is_comparable) all[{name, ""}] = hash_of(value.*copy);
+  }
+  return all;
+}
+
+/// Collective. A restore gives all ranks one rank's small values.
+inline void require_equal_small_values(const assembly& ranks, const state_contents& whole,
+                                       small_value_copy copy) {
+  const auto names = names_that_differ(ranks, digests_of_small_values(whole, copy));
+  if (names.empty()) return;
+  throw config_error{"the ranks differ in " + name_some(names) +
+                     ", but a small value is the same on all; derive a rank's own value from a "
+                     "shared one, or add it as a tensor with a region for each rank"};
+}
+
+/// Collective.
+inline void require_equal_replicas(const assembly& ranks, const state_contents& whole,
+                                   const mesh& layout, copier& device) {
+  named_digests mine;
+  for (const auto& [part, blocks] : replicated_parts(whole.blocks, layout)) {
+    for (const auto& each : blocks) mine[{each.name, part}] += digest_of({each}, device);
+  }
+  const auto names = names_that_differ(ranks, mine);
+  if (names.empty()) return;
+  throw config_error{"after the first step, ranks that should hold the same values differ in " +
+                     name_some(names) +
+                     "; update a replicated tensor alike on all ranks, or give it a layout with "
+                     "split_over"};
+}
+
+/// Ranks that `split_over` tells apart would be healed from each other if they named the same
+/// piece.
+inline void require_distinct_pieces(const state_contents& whole, const mesh& layout,
+                                    const std::vector<holding>& holdings) {
+  std::multimap<std::string_view, const block*> split;
+  for (const auto& each : whole.blocks) {
+    if (!each.split_over.empty() && each.bytes() > 0) split.emplace(each.name, &each);
+  }
+  for (const auto& owner : holdings) {
+    std::set<std::vector<std::string>> checked;
+    for (const auto& theirs : owner.entries) {
+      for (auto [mine, end] = split.equal_range(theirs.name); mine != end; ++mine) {
+        const auto& axes = mine->second->split_over;
+        if (mine->second->region != theirs.region || !checked.insert(axes).second) continue;
+        const auto other = std::ranges::find_if_not(
+            owner.ranks, [&](int rank) { return layout.shares_coordinates(rank, axes); });
+        if (other == owner.ranks.end()) continue;
+        throw config_error{"ranks that split_over tells apart hold the same region of '" +
+                           theirs.name + "'; give each its own name, or its own region"};
+      }
+    }
+  }
+}
+
+/// Watches one generation's steps for changes of the state that no restore would reproduce.
+class state_watch {
+ public:
+  /// Following the tensors takes two passes over them, so only a launch does, and not a recovery.
+  state_watch(const state_contents& whole, copier& device, bool follows_tensors)
+      : whole_{&whole}, device_{&device}, follows_tensors_{follows_tensors} {
+    for (const auto& [name, vector] : whole.vectors) {
+      if (vector.is_in_place()) vectors_.emplace(name, vector);
+    }
+  }
+
+  /// At the loop's condition. What has changed since the commit would be lost at a fault, unless it
+  /// also changes after a restore, as a cursor does that reads one batch ahead.
+  void between_steps() {
+    if (std::exchange(is_in_step_, true)) return;
+    for (const auto& [name, value] : whole_->small_values) {
+      if (!value.has_changed()) continue;
+      if (updates_ == 0) read_ahead_.insert(name);
+      if (read_ahead_.contains(name)) continue;
+      throw config_error{"'" + name +
+                         "' has changed between a commit and the loop's condition, where a fault "
+                         "would lose the change; change it within the step or in the update"};
+    }
+  }
+
+  /// While nothing else uses the device's side stream.
+  void before_update() const {
+    if (!after_first_update_ || updates_ != 1) return;
+    require_vectors_in_place();
+    std::vector<std::string> names;
+    for (const auto& [name, digest] : digests()) {
+      const auto before = after_first_update_->find(name);
+      if (before != after_first_update_->end() && before->second != digest) names.push_back(name);
+    }
+    if (names.empty()) return;
+    throw config_error{name_some(names) +
+                       " changed outside `commit`, so a step that is repeated after a fault would "
+                       "change it twice; move the change into the update"};
+  }
+
+  void after_update() {
+    is_in_step_ = false;
+    if (++updates_ <= 2) require_vectors_in_place();
+    if (updates_ == 1 && follows_tensors_) after_first_update_ = digests();
+  }
+
+ private:
+  void require_vectors_in_place() const {
+    for (const auto& [name, vector] : vectors_) {
+      if (!vector.has_other_memory()) continue;
+      throw config_error{"the vector behind '" + name +
+                         "' has been given other memory, which the state does not know; copy into "
+                         "it instead of assigning or swapping"};
+    }
+  }
+
+  std::map<std::string, std::uint64_t> digests() const {
+    std::map<std::string, std::uint64_t> all;
+    for (const auto& each : whole_->blocks) {
+      if (!each.on_host) all[each.name] += digest_of({each}, *device_);
+    }
+    return all;
+  }
+
+  const state_contents* whole_;
+  copier* device_;
+  bool follows_tensors_;
+  std::map<std::string, vector_watch> vectors_;
+  std::set<std::string> read_ahead_;
+  std::optional<std::map<std::string, std::uint64_t>> after_first_update_;
+  std::int64_t updates_ = 0;
+  bool is_in_step_ = false;
+};
+
+}  // namespace stint::detail

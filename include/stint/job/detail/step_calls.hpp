@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include <stint/comm/collectives.hpp>
+
+namespace stint::detail {
+
+/// What a step has asked of its communicators, as far as that bears on the numbers that it logs.
+/// Any thread may call.
+class step_calls {
+ public:
+  void note(const call& request) {
+    const std::scoped_lock lock{mutex_};
+    any_ = true;
+    if (request.kind == call_kind::all_reduce) sums_.push_back(request.out);
+  }
+
+  void clear() {
+    const std::scoped_lock lock{mutex_};
+    any_ = false;
+    sums_.clear();
+  }
+
+  bool any() const {
+    const std::scoped_lock lock{mutex_};
+    return any_;
+  }
+
+  bool has_summed_into(const void* address) const {
+    const std::scoped_lock lock{mutex_};
+    return std::ranges::any_of(sums_, [&, before = std::less<const void*>{}](const view& sum) {
+      return !before(address, sum.data()) && before(address, sum.data() + sum.bytes());
+    });
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  bool any_ = false;
+  std::vector<view> sums_;
+};
+
+}  // namespace stint::detail

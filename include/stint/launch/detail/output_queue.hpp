@@ -1,0 +1,54 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <stint/core/detail/worker.hpp>
+
+namespace stint::detail {
+
+/// Writes to the launcher's standard output or error on a thread of its own, so that a reader that
+/// has gone or stands still costs the job only its text. Any thread may call.
+class output_queue {
+ public:
+  explicit output_queue(int fd) : fd_{fd} {}
+
+  void write(std::string text) {
+    if (*queued_bytes_ > most_bytes) return;
+    *queued_bytes_ += text.size();
+    thread_.post([fd = fd_, queued = queued_bytes_, text = std::move(text)] {
+      for (std::string_view rest = text; !rest.empty();) {
+        const auto written = ::write(fd, rest.data(), rest.size());
+        if (written <= 0) break;
+        rest.remove_prefix(static_cast<std::size_t>(written));
+      }
+      *queued -= text.size();
+    });
+  }
+
+  /// For a function that prints by itself, in its turn.
+  void call(std::function<void()> print) {
+    thread_.post([print = std::move(print)] {
+      try {
+        print();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody would read of it.
+      }
+    });
+  }
+
+ private:
+  static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
+
+  int fd_;
+  std::shared_ptr<std::atomic<std::size_t>> queued_bytes_ =
+      std::make_shared<std::atomic<std::size_t>>();
+  worker thread_{"stint-output", /*patience=*/seconds{10}};
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,125 @@
+// A job with the README's loop and default options, whose one weight counts its updates. Each
+// variable names the step of a mishap:
+//
+//   STEPS          the length of the run
+//   DIE_AT         rank 0 is killed before this step, every time
+//   NAN_LOSS_AT    the last rank reports a loss that is not finite
+//   NAN_WEIGHT_AT  the update makes the weight not finite, and reports nothing
+//   SKIP_FROM      from here on, every step is skipped
+//   FORK_AT        it forks a worker, ends it with SIGTERM, and prints the signal that it died of
+//
+// With THROW_AT_END the code after the loop throws. With PRINT_BYTES each step prints that much,
+// and fails if it cannot. SLIP names a way to treat the state or the log.
+#include <fmt/core.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <csignal>
+#include <stint/stint.hpp>
+#include <thread>
+#include <vector>
+
+namespace {
+
+int setting(const char* name) {
+  static const auto variables = stint::environment::of_process();
+  return variables.number<int>(name).value_or(0);
+}
+
+void fork_and_end_a_worker() {
+  const pid_t worker = ::fork();
+  if (worker == 0) {
+    ::pause();
+    std::_Exit(0);
+  }
+  ::kill(worker, SIGTERM);
+  int status = 0;
+  ::waitpid(worker, &status, 0);
+  fmt::print("the worker died of {}\n", WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+}
+
+bool slips(const char* name) {
+  static const auto slip = stint::environment::of_process().text("SLIP");
+  return slip == name;
+}
+
+using generation = stint::generation<stint::host>;
+
+class trainer {
+ public:
+  trainer() {
+    state_.add("updates", updates_);
+    state_.add("extra", extra_,
+               slips("one_name") ? stint::layout{.split_over = {"data"}} : stint::layout{});
+    state_.add_small("counter", counter_);
+    if (slips("own_seed")) counter_ = setting("STINT_LOCAL_RANK");
+    if (slips("gap")) state_.add("half", half_, {{2}, stint::flat_range{0, 1}});
+  }
+
+  void train(generation& gen) {
+    gen.restore(state_);
+    if (slips("reads_ahead")) ++counter_;
+    while (gen.steps_remain(setting("STEPS"))) {
+      step(gen);
+      if (slips("after_commit") || slips("reads_ahead")) ++counter_;
+      if (slips("records") && gen.step() % 4 >= gen.mesh().rank() && gen.mesh().rank() > 0) {
+        gen.record("seen", {{"step", gen.step()}});
+      }
+    }
+    if (setting("THROW_AT_END") != 0) throw stint::config_error{"the test set is missing"};
+    if (gen.is_coordinator()) fmt::print("{} updates\n", updates_[0]);
+  }
+
+ private:
+  void step(generation& gen) {
+    const int rank = gen.mesh().rank();
+    const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
+    std::this_thread::sleep_for(std::chrono::milliseconds{2});
+    if (now("DIE_AT") && rank == 0) std::raise(SIGKILL);
+    if (now("FORK_AT")) fork_and_end_a_worker();
+    if (const int bytes = setting("PRINT_BYTES")) fmt::print("{:{}}\n", "", bytes);
+    if (slips("outside_commit")) ++extra_[0];
+    if (slips("own_count") && gen.step() > 2) counter_ += rank;
+    if (slips("evaluates")) evaluate(gen);
+
+    loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
+    gen.world().all_reduce(loss_, stream_);
+    const auto update = [&] {
+      updates_[0] += now("NAN_WEIGHT_AT") ? NAN : 1;
+      if (slips("own_value")) extra_[0] += static_cast<float>(rank);
+      if (slips("swapped")) extra_.swap(spare_);
+    };
+    const bool skip = setting("SKIP_FROM") != 0 && gen.step() + 1 >= setting("SKIP_FROM");
+    gen.commit(stream_, update, {.loss = loss_[0], .skip = skip});
+  }
+
+  /// It logs the number of ranks without a `wait`, while the first generation loses a rank.
+  void evaluate(generation& gen) {
+    if (gen.number() == 1 && gen.step() == 5 && !gen.is_coordinator()) std::raise(SIGKILL);
+    loss_[0] = 1;
+    gen.world().all_reduce(loss_, stream_);
+    stream_.synchronize();
+    gen.record("ranks", {{"count", double{loss_[0]}}});
+  }
+
+  std::array<float, 1> updates_{};
+  std::array<float, 1> half_{};
+  std::vector<float> extra_{0};
+  std::vector<float> spare_{0};
+  std::int64_t counter_ = 0;
+  std::array<float, 1> loss_{};
+  stint::cpu::stream stream_;
+  stint::state state_;
+};
+
+}  // namespace
+
+int main() {
+  return stint::guarded_main([] {
+    trainer model;
+    stint::job<stint::host> job{stint::options::from_environment()};
+    job.run([&](generation& gen) { model.train(gen); });
+  });
+}

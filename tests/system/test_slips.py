@@ -1,0 +1,55 @@
+"""A program's slips with its state and its log are refused early and by name, or do no harm."""
+
+import pytest
+
+from support import Job, run_to_end, steps
+
+
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [
+        ("own_value", "should hold the same values differ in 'extra'"),
+        ("own_seed", "the ranks differ in 'counter'"),
+        ("own_count", "the ranks differ in 'counter'"),
+        ("one_name", "the same region of 'extra'"),
+        ("swapped", "the vector behind 'extra'"),
+        ("outside_commit", "'extra' changed outside `commit`"),
+        ("after_commit", "'counter' has changed between a commit and"),
+        ("gap", "no rank holds part of 'half'"),
+    ],
+)
+def test_it_is_named_and_no_host_is_blamed(tmp_path, slip, words):
+    with Job(tmp_path, "-n 3", "plain_job", {"STEPS": 10**8, "SLIP": slip}) as job:
+        assert job.wait() == 2
+    assert words in job.output
+    assert slip == "gap" or len(steps(tmp_path)) <= 5  # A gap is found by the first save.
+    assert job.events("finding") == job.events("quarantine") == []
+
+
+def test_a_mended_program_does_not_resume_from_replicas_that_differed(tmp_path):
+    with Job(tmp_path, "-n 3", "plain_job", {"STEPS": 5, "SLIP": "own_value"}) as job:
+        assert job.wait() == 2
+    assert "5 updates" in run_to_end(tmp_path, "-n 3", "plain_job", {"STEPS": 5}).output
+    assert job.events("restore")[-1]["source"] == "initial values"
+
+
+def test_a_cursor_may_read_one_step_ahead(tmp_path):
+    job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": "reads_ahead"})
+    assert "9 updates" in job.output
+
+
+def test_a_loss_that_is_named_before_its_sum_is_logged_as_the_sum(tmp_path):
+    job = run_to_end(tmp_path, "-n 4", "plain_job", {"STEPS": 50})
+    assert [each["loss"] for each in job.events("step")] == [4] * 50
+
+
+def test_an_event_is_logged_once_whichever_ranks_record_it(tmp_path):
+    """None, one, two or three ranks record it, and never rank 0."""
+    job = run_to_end(tmp_path, "-n 4", "plain_job", {"STEPS": 11, "SLIP": "records"})
+    assert sorted(each["step"] for each in job.events("seen")) == [1, 2, 3, 5, 6, 7, 9, 10, 11]
+
+
+def test_the_result_of_a_failed_collective_is_not_logged(tmp_path):
+    job = run_to_end(tmp_path, "-n 2 --min 2", "plain_job", {"STEPS": 10, "SLIP": "evaluates"})
+    assert len(job.events("fault")) == 1
+    assert [each["count"] for each in job.events("ranks")] == [2] * 10
