@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
-from goodput import goodput, overhead
+from goodput import commit, goodput, overhead
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import HEADING, Row, Workbench, publish, seconds_between, spread
@@ -119,6 +119,7 @@ def main() -> int:
         for suite in (
             goodput,
             overhead,
+            commit,
             Bench.checkpoint,
             Bench.throughput,
             Bench.all_reduce,

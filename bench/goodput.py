@@ -156,13 +156,35 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     )
 
 
+def loop_step(bench: Workbench, ranks: int, arguments: str, env: dict[str, int]) -> float:
+    with Job(bench.folder(), f"-n {ranks}", f"bare_loop {arguments}", env) as job:
+        job.wait()
+        return float(job.output.splitlines()[-1])
+
+
+def commit(bench: Workbench) -> Iterator[Row]:
+    """Steps without work show a commit's cost, with its checks, free of a long step's noise."""
+    rounds = [
+        [loop_step(bench, 2, f"{way} 20000 0", {}) for way in ("job", "bare")]
+        for _ in range(bench.rounds)
+    ]
+    ours, theirs = (list(each) for each in zip(*rounds, strict=True))
+    share = (median(ours) - median(theirs)) / 0.1
+    yield Row(
+        "A step without work, 2 ranks",
+        spread(ours, "ms", 1e3, 3),
+        "bare loop: " + spread(theirs, "ms", 1e3, 3),
+        f"{share:+.2%} of 100 ms",
+        "under 0.5%",
+        share < 0.005,
+    )
+
+
 def overhead(bench: Workbench) -> Iterator[Row]:
     unwatched = {"STINT_MONITOR_INTERVAL": 0, "STINT_STRAGGLER_FACTOR": 0}
 
     def mean_step(way: str, env: dict[str, int]) -> float:
-        with Job(bench.folder(), f"-n {RANKS}", f"bare_loop {way} 60", env) as job:
-            job.wait()
-            return float(job.output.splitlines()[-1])
+        return loop_step(bench, RANKS, f"{way} 60 100", env)
 
     rounds = [
         (mean_step("job", {}), mean_step("bare", {}), mean_step("job", unwatched))
