@@ -69,17 +69,21 @@ def main() -> int:
         print(f"{verdict.status}: {verdict.detail}")
         return FAILED if verdict.status == "fail" else SKIPPED
 
-    statuses = set()
+    names: dict[str, list[str]] = {"pass": [], "fail": [], "skipped": []}
     label = "over the doubles, not a GPU: " if given.doubles else ""
     at_once = min(MOST_AT_ONCE, len(os.sched_getaffinity(0)) // CORES_FOR_A_PART)
     with contextlib.closing(run_parts(parts, deadline - time.monotonic(), at_once)) as results:
         for result in results:
             verdict = replace(result.verdict, detail=label + result.verdict.detail)
             output.add(replace(result, verdict=verdict))
-            statuses.add(verdict.status)
+            names[verdict.status].append(result.name)
             line = f"{verdict.status:<7} {result.name} ({result.seconds:.0f} s): {verdict.detail}"
             print(line, flush=True)
-    return FAILED if "fail" in statuses else 0
+    if names["fail"] and all(each.startswith("bench_") for each in names["fail"]):
+        print("Only benchmarks failed. A missed target tells of stint's speed, not of the host.")
+    if names["skipped"]:
+        print("To try the skipped parts again: --only", *names["skipped"])
+    return FAILED if names["fail"] else 0
 
 
 if __name__ == "__main__":

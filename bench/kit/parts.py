@@ -53,8 +53,8 @@ def all_parts(doubles: bool, gpus: int = 0) -> list[Part]:
             [BIN / "stint", name, "--json"], judge, DOUBLES_FOR_COMMAND if doubles else {}
         )
 
-    def bench(row: str) -> Command:
-        words = [sys.executable, ROOT / "bench/gpu.py", "--only", row, "--json"]
+    def bench(*rows: str) -> Command:
+        words = [sys.executable, ROOT / "bench/gpu.py", "--only", *rows, "--json"]
         mode = ["--rehearse"] if doubles else []
         # The benchmark deletes its run directories, even after a failure.
         return Command([*words, *mode], verdicts.of_benchmark, {"STINT_FAILED_RUNS": "failed"})
@@ -80,8 +80,7 @@ def all_parts(doubles: bool, gpus: int = 0) -> list[Part]:
             "discovery", 20, stint("topo", partial(verdicts.of_discovery, 2 if doubles else gpus))
         ),
         Part("check", 60, stint("check", verdicts.of_check)),
-        Part("bench_snapshot", 90, bench("snapshot")),
-        Part("bench_step_beside_snapshot", 90, bench("step_beside_snapshot")),
+        Part("bench_snapshot", 120, bench("snapshot", "step_beside_snapshot")),
         Part("bench_save_stall", 120, bench("save_stall")),
         Part("bench_job_step", 60, bench("job_step")),
         Part("bench_enqueue", 60, bench("enqueue")),
