@@ -39,8 +39,10 @@ struct new_connections {
   bool empty() const { return !for_collectives && sends.empty() && receives.empty(); }
 
   /// Waits until the peers have made their own calls. False if they never will.
-  bool make(ncclComm& comm) const {
-    const auto stopped = [&] { return comm.is_stopped(); };
+  bool make(ncclComm& comm, const pending_launch* launch = nullptr) const {
+    const auto stopped = [&] {
+      return comm.is_stopped() || (launch != nullptr && launch->is_aborted());
+    };
     note("connect");
     auto result = comm.bootstrap->transfer("a connection", sends, receives, stopped);
     std::vector<std::byte> none;
@@ -99,7 +101,7 @@ ncclResult_t launch(const std::vector<kernel>& kernels) {
     each.first->launch = pending;
     if (each.second.empty()) continue;
     start_job(*each.first, [each, pending] {
-      if (each.second.make(*each.first)) pending->connected();
+      pending->run([&] { return each.second.make(*each.first, pending.get()); });
     });
   }
   return ncclInProgress;
@@ -118,6 +120,7 @@ ncclResult_t submit(kernel work) {
 pending_launch::pending_launch(std::vector<kernel> kernels, int connecting)
     : kernels_{std::move(kernels)},
       connecting_{connecting},
+      running_{connecting},
       polls_to_go_{number("LAUNCH_POLLS", 2)} {
   for (const auto& each : kernels_) stream_at(each.stream, "NCCL").reserved_by_nccl = true;
 }
@@ -128,7 +131,18 @@ bool pending_launch::poll() {
   return kernels_.empty();
 }
 
-void pending_launch::cancel() {
+void pending_launch::run(const std::function<bool()>& connect) {
+  connect() ? void(--connecting_) : spend("GROUP_EXIT_MS");
+  --running_;
+}
+
+void pending_launch::abort(const ncclComm& comm) {
+  if (is_aborted_.exchange(true)) {
+    require(running_ == 0 || comm.state() != ncclInProgress, "ncclCommAbort",
+            "the thread of the communicator's group is still running");
+    return;
+  }
+  while (running_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds{1});
   const std::scoped_lock lock{mutex_};
   end(false);
 }

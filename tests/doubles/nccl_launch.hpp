@@ -17,11 +17,15 @@ class pending_launch {
  public:
   explicit pending_launch(std::vector<kernel> kernels, int connecting);
 
-  void connected() { --connecting_; }
+  /// Runs one communicator's part of the group's thread. `connect` says whether it has succeeded.
+  void run(const std::function<bool()>& connect);
+  bool is_aborted() const { return is_aborted_; }
 
   /// Whether the launch is over.
   bool poll();
-  void cancel();
+
+  /// As in NCCL, only the first abort of the group's communicators waits for its thread.
+  void abort(const ncclComm& comm);
 
  private:
   void end(bool goes_ahead);
@@ -29,6 +33,8 @@ class pending_launch {
   std::mutex mutex_;
   std::vector<kernel> kernels_;
   std::atomic<int> connecting_;
+  std::atomic<int> running_;
+  std::atomic<bool> is_aborted_ = false;
   int polls_to_go_;
 };
 

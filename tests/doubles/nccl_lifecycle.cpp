@@ -110,8 +110,8 @@ bool refuses_to_resize() { return number("REFUSE_RESIZE", 0) != 0; }
 void stop_kernels(ncclComm& comm) {
   while (aborts_hang) std::this_thread::sleep_for(std::chrono::hours{1});
   comm.stopping = true;
+  if (comm.launch) std::exchange(comm.launch, nullptr)->abort(comm);
   join_job(comm);
-  if (comm.launch) std::exchange(comm.launch, nullptr)->cancel();
 }
 
 /// Like NCCL, it waits until no graph refers to the communicator, and then for the whole device.

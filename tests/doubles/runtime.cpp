@@ -27,7 +27,7 @@ bool is_pageable(const void* address, std::size_t bytes) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = CUDART_VERSION;
+  *version = number("DRIVER_VERSION", CUDART_VERSION);
   return cudaSuccess;
 }
 

@@ -230,4 +230,26 @@ TEST_CASE("what cannot work is refused with the reason") {
   });
 }
 
+TEST_CASE("no communicator of a batch is freed while NCCL's thread still connects it") {
+  on_processes(2, [](rank_process& self) {
+    set_variable("DOUBLES_GROUP_EXIT_MS", "200");
+    gpu_number message{self.gpu()};
+    gpu_number number{self.gpu()};
+    nccl world{self.setup, self.gpu()};
+    auto group = world.split(0, 0);
+    if (self.rank() == 0) {
+      const std::jthread aborter{[&] {
+        while (!world.is_busy()) std::this_thread::yield();
+        world.abort();
+      }};
+      world.batch([&] {
+        number.start_sum(group);
+        world.send(message.data.view(), 1, message.stream);
+      });
+      CHECK_FAILS(regroup, "aborted", world.wait());
+    }
+    self.meet();
+  });
+}
+
 TEST_SUITE_END();

@@ -133,4 +133,24 @@ TEST_CASE("a batch is launched as one, and is waited for") {
   });
 }
 
+TEST_CASE("in a batch, both ranks may send twice before they receive") {
+  on_processes(2, [](rank_process& self) {
+    const stint::buffer<float> mine{self.gpu(), 1U << 22U};
+    const stint::buffer<float> theirs{self.gpu(), 1U << 22U};
+    stint::cuda::stream out{self.gpu()};
+    stint::cuda::stream in{self.gpu()};
+    nccl world{self.setup, self.gpu()};
+    auto forward = world.split(0, 0);
+    auto backward = world.split(0, 0);
+    const int peer = 1 - self.rank();
+    world.batch([&] {
+      for (int i = 0; i < 2; ++i) (peer == 1 ? forward : backward).send(mine, peer, out);
+      for (int i = 0; i < 2; ++i) (peer == 1 ? backward : forward).receive(theirs, peer, in);
+    });
+    CHECK_NOTHROW(forward.wait());
+    CHECK_NOTHROW(backward.wait());
+    self.meet();
+  });
+}
+
 TEST_SUITE_END();

@@ -101,4 +101,12 @@ TEST_CASE("the program's own choice of a variable stands, and so does its wish f
   });
 }
 
+TEST_CASE("launches are not ordered where that would make each wait for the last one's end") {
+  on_processes(1, [](rank_process& self) {
+    set_variable("DOUBLES_DRIVER_VERSION", "12020");
+    const nccl world{self.setup, self.gpu()};
+    CHECK_FALSE(stint::environment::of_process().text("NCCL_LAUNCH_ORDER_IMPLICIT"));
+  });
+}
+
 TEST_SUITE_END();

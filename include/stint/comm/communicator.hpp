@@ -85,7 +85,8 @@ backend_facts prepare_process(bool /*tune_nccl*/, bool /*restarts*/) {
 ///
 /// A call queues its work on a stream and returns; its buffers are in use until the stream gets
 /// past it. Only the first send or receive between two ranks may also block its caller, until the
-/// peer has called. All ranks make the same calls in the same order, one thread at a time. Bad
+/// peer has called. A call that cannot start may hold up later ones on other streams and
+/// communicators. All ranks make the same calls in the same order, one thread at a time. Bad
 /// arguments throw `config_error` at once. Any other failure is recorded, turns later calls into
 /// no-ops and leaves every output since the last `wait` undefined. `wait` blocks until no call is
 /// pending, then throws that failure: `regroup` for a lost peer, a timeout or an abort, and

@@ -194,7 +194,7 @@ class supervisor {
     const auto notice = describe(*end, pid);
     if (may_have_failed_for_fabric(place, end->status)) {
       place.is_held_back = true;
-      return;
+      return say_once(notice);
     }
     // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
     const bool ends_job =

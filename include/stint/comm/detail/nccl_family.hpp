@@ -271,10 +271,16 @@ class nccl_family {
   }
 
   void halt() {
+    bool is_any_left = false;
     for (const auto& each : members_) {
-      if (graphs_.any() || !each->is_fit_parent()) reclaim(each, ncclCommAbort);
+      if (each->awaits_abort_of_group()) {
+        is_any_left = true;
+      } else if (graphs_.any() || !each->is_fit_parent()) {
+        reclaim(each, ncclCommAbort);
+      }
     }
     halted_ = true;
+    if (is_any_left) return;
     quiet_ = quiet_ ||
              (settings_.crashes_at_abort()
                   ? std::ranges::none_of(members_, &nccl_handle::has_pending_calls)

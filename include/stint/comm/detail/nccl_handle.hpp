@@ -18,6 +18,7 @@ struct nccl_handle {
   pending_calls calls;
   std::atomic<bool> in_call = false;    ///< NCCL is still taking one in.
   std::atomic<bool> launching = false;  ///< That call goes onto a stream.
+  bool follows_in_group = false;        ///< It is of a group that another communicator began.
   int registered = 0;                   ///< Buffers.
   bool exposed = false;                 ///< The user has the pointer.
   bool captured = false;                ///< In a graph.
@@ -29,6 +30,12 @@ struct nccl_handle {
   /// Whether it is certain that neither a kernel nor the network uses the user's memory for it.
   bool is_idle() const {
     return !in_call && !exposed && !captured && registered == 0 && !has_pending_calls();
+  }
+
+  /// One thread of NCCL's launches a group, and only the first abort waits for it. Another would
+  /// free this communicator under that thread.
+  bool awaits_abort_of_group() const {
+    return launching && follows_in_group && state_of(comm) == ncclInProgress;
   }
 
   /// A parent outlives its family's failure, to be shrunk or grown.

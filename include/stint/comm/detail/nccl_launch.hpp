@@ -57,6 +57,7 @@ inline void launch(nccl_family& family, std::span<stream_call> requests) {
     has_begun = true;
     for (const auto& each : requests) {
       each.member->in_call = each.member->launching = true;
+      each.member->follows_in_group = each.member != first.member;
       each.member->captured = each.member->captured || each.is_captured;
     }
     // A lone call of the user's may be a library's, which goes on to launch kernels of its own.

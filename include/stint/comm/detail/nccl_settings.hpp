@@ -59,9 +59,11 @@ class nccl_settings {
 
   /// Sets the variables that stint relies on, unless the user has. `docs/gpu.md` has the reasons.
   void export_defaults(bool needs_aborts) {
-    environment wanted{{"NCCL_RUNTIME_CONNECT", "0"},
-                       {"NCCL_LAUNCH_ORDER_IMPLICIT", "1"},
-                       {"NCCL_LAUNCH_RACE_FATAL", "0"}};
+    environment wanted{{"NCCL_RUNTIME_CONNECT", "0"}, {"NCCL_LAUNCH_RACE_FATAL", "0"}};
+    // With an older driver a kernel would wait for the end of the one before, not for its start.
+    if (int driver = 0; cudaDriverGetVersion(&driver) == cudaSuccess && driver >= 12030) {
+      wanted.set("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
+    }
     if (needs_aborts && abort_hazard().empty()) {
       symmetric_kernels_ignore_aborts()
           ? wanted.set("NCCL_WIN_ENABLE", "0")
