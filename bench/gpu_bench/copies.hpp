@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <thread>
 #include <utility>
@@ -113,15 +117,31 @@ inline samples time_snapshots(const settings& given) {
   return times;
 }
 
-/// A directory that takes shards in and drops them, so that no round waits for a disk.
+/// A directory that writes no shard, so that no round waits for a disk. A save that reads its shard
+/// back gets it from the staging area.
 struct discarding_store : stint::directory_store {
   using directory_store::directory_store;
 
-  static bool create_streaming(const std::string& /*key*/, std::span<const std::byte> bytes,
-                               const stint::arrival& await) {
+  bool create_streaming(const std::string& /*key*/, std::span<const std::byte> bytes,
+                        const stint::arrival& await) const {
     await(bytes.size());
+    *shard = bytes;
     return true;
   }
+
+  std::optional<std::uint64_t> size(const std::string& key) const {
+    return key.ends_with(".safetensors") ? shard->size() : directory_store::size(key);
+  }
+
+  std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
+                                  std::span<std::byte> into) const {
+    if (!key.ends_with(".safetensors")) return directory_store::read(key, offset, into);
+    std::ranges::copy(shard->subspan(offset, into.size()), into.begin());
+    return into.size();
+  }
+
+  std::shared_ptr<std::span<const std::byte>> shard =
+      std::make_shared<std::span<const std::byte>>();
 };
 
 /// How long a save blocks the training thread: in the call, and a step later until the state may

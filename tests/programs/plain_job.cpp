@@ -55,7 +55,10 @@ class trainer {
                slips("one_name") ? stint::layout{.split_over = {"data"}} : stint::layout{});
     state_.add_small("counter", counter_);
     if (slips("own_seed")) counter_ = setting("STINT_LOCAL_RANK");
-    if (slips("gap")) state_.add("half", half_, {{2}, stint::flat_range{0, 1}});
+    if (slips("gap")) {
+      const auto first = 2 * setting("STINT_LOCAL_RANK");
+      state_.add("half", half_, {{6}, stint::flat_range{first, first + 1}, {"data"}});
+    }
   }
 
   void train(generation& gen) {

@@ -231,5 +231,7 @@ def test_the_secret_and_the_generations_can_live_elsewhere(tmp_path):
     (tmp_path / "key").write_text("a secret of the user's own\n")
     options = f"-n 2 --secret-file {tmp_path}/key --rendezvous {tmp_path}/meet"
     assert "y = 3x + 1" in run_to_end(tmp_path / "run", options, "minimal").output
-    assert sorted(f.name for f in tmp_path.glob("*/*")) == ["checkpoints", "events", "generations"]
+    folders = sorted(f"{f.parent.name}/{f.name}" for f in tmp_path.glob("*/*") if f.is_dir())
+    assert folders == ["meet/generations", "run/checkpoints", "run/events"]
+    assert not list(tmp_path.glob("*/secret"))
     assert (tmp_path / "meet/generations").is_dir()

@@ -74,10 +74,11 @@ def test_a_notice_that_kills_a_wrapper_script_still_saves(tmp_path, how):
     assert saved_steps(job.run_dir)[-1] == max(steps(job.run_dir))
 
 
-def test_an_error_after_the_loop_loses_no_step(tmp_path):
-    with Job(tmp_path, "-n 1", "plain_job", {"STEPS": 300, "THROW_AT_END": 1}) as job:
+@pytest.mark.parametrize(("ranks", "last"), [(1, 2), (6, 300)])
+def test_an_error_after_the_loop_loses_no_step(tmp_path, ranks, last):
+    with Job(tmp_path, f"-n {ranks}", "plain_job", {"STEPS": last, "THROW_AT_END": 1}) as job:
         assert job.wait() == 2
-    assert saved_steps(tmp_path)[-1] == 300
+    assert saved_steps(tmp_path)[-1] == last
 
 
 def test_a_job_saves_before_it_is_given_up_on(tmp_path):

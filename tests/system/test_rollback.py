@@ -184,11 +184,12 @@ def test_a_job_that_was_taken_for_stopped_takes_the_rollback_at_its_next_checkpo
     assert job.events("restore")[-1]["step"] == target
 
 
-def test_a_rollback_to_a_damaged_checkpoint_can_be_replaced(tmp_path):
+def test_a_rollback_whose_checkpoint_is_then_damaged_can_be_replaced(tmp_path):
     for steps in (10, 20):
         run_to_end(tmp_path, "-n 1", f"{EXACT} 0 --steps {steps}")
-    flip_byte(next(checkpoints(tmp_path)[0][1].glob("*.safetensors")))
+    shard = next(checkpoints(tmp_path)[0][1].glob("*.safetensors"))
     stint_json("rollback", tmp_path, "--to", 10)
+    flip_byte(shard)
     with Job(tmp_path, "-n 1", f"{EXACT} 0 --steps 30") as job:
         assert job.wait() == 2
     stint_json("rollback", tmp_path, "--to", 20)

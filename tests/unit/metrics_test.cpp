@@ -230,7 +230,7 @@ TEST_CASE("automatic saves come early, then every five minutes, unless they cost
       if (is_due) saves.push_back(step);
     }
     CHECK(saves.at(0) == 1);
-    CHECK(saves.at(1) < 10);
+    CHECK(saves.at(1) < 10 + 1.5 * cost);
     return saves.back() - saves.at(saves.size() - 2);
   };
   CHECK(saves_of(0) == 300);

@@ -14,7 +14,12 @@ struct gate {
   int held_copy;
   std::atomic<int> copies = 0;
   std::promise<void> opened;
+  std::once_flag opening;
   bool was_opened = false;
+
+  void open() {
+    std::call_once(opening, [&] { opened.set_value(); });
+  }
 };
 
 struct gated_cpu : stint::cpu {
@@ -40,14 +45,14 @@ struct opening_store : stint::directory_store {
   bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
                         const stint::arrival& await) const {
     return directory_store::create_streaming(key, bytes, [&](std::size_t end) {
-      if (end == 16 * mebibyte) at->opened.set_value();
+      if (end == 16 * mebibyte) at->open();
       await(end);
     });
   }
 
   std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
                                   std::span<std::byte> into) const {
-    if (offset / (4 * mebibyte) == 2) at->opened.set_value();
+    if (offset / (4 * mebibyte) == 2) at->open();
     return directory_store::read(key, offset, into);
   }
 };

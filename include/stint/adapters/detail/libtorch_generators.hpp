@@ -45,6 +45,8 @@ class random_sequence {
       : generators_{std::move(generators)} {
     note_starting_values();
     whole.add_small(name, held_);
+    // Ranks with their own seeds differ in it, and `recall` sees to them.
+    state_access::of(whole).small_values.at(name).is_comparable = false;
   }
 
   random_sequence(const random_sequence&) = delete;

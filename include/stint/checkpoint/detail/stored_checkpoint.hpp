@@ -10,6 +10,7 @@
 
 #include <stint/checkpoint/detail/manifest.hpp>
 #include <stint/checkpoint/detail/names.hpp>
+#include <stint/core/detail/posix.hpp>
 
 namespace stint::detail {
 
@@ -82,10 +83,10 @@ class stored_checkpoint {
 
   void verify(const stored_file& file) {
     check_frame(file);
-    std::vector<std::byte> landing(chunk_bytes);
+    const auto landing = map_pages(chunk_bytes);
     for (const auto& each : file.pieces) {
       for (std::size_t chunk = 0; chunk < each.checksums.size(); ++chunk) {
-        read(file, each, chunk, {landing.data(), size_of_chunk(chunk, each.bytes())});
+        read(file, each, chunk, {landing.get(), size_of_chunk(chunk, each.bytes())});
       }
     }
   }

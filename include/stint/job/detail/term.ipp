@@ -45,12 +45,7 @@ term::~term() {
   job_->observer.forget(number_);
   leave();
   await_copies();
-  // The code after the loop may have thrown, and the process be about to end.
-  if (saved_step_ >= 0 && saved_step_ == committed_ && (saved_step_ == last_step_ || is_stopping()))
-    try {
-      job_->checkpoints.drain();
-    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): a finish would try again.
-    }
+  if (std::uncaught_exceptions() > 0) await_last_save();
   if (job_->control.has_ended(number_) && job_->control.last_fault().kind == fault_kind::stalled) {
     job_->testimony = watchdog_->calls().testimony(fmt::format("{}/{}", number_, steps_made_));
   }

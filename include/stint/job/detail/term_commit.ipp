@@ -48,8 +48,9 @@ bool term::commit(const std::function<void()>& update, const step_report& report
       if (agreed.is_leaving && !job_->is_stopping) see_off_leavers(!votes.busy);
     } catch (const regroup& problem) {
       abandon(problem.what());
+      return !agreed.skip;
     }
-  begin_last_save(agreed.writer_is_busy);
+  begin_last_save();
   require_applied_steps(agreed.skip);
   return !agreed.skip;
 }

@@ -57,15 +57,32 @@ void term::see_off_leavers(bool has_snapshot) {
   departures_->see_off(step(), {secure_snapshot, [&] { save_durably(true); }, is_anything_split_});
 }
 
-/// The user's code after the loop comes before `finish`, and may fail or take long. Only a job that
-/// is short of time waits for an earlier save in order to begin this one.
-void term::begin_last_save(bool is_writer_busy) {
+/// The user's code after the loop comes before `finish`, and may fail or take long. It may already
+/// have failed on another rank, so this goes ahead even if the generation has ended.
+void term::begin_last_save() {
   const bool is_last = is_stopping() || (step() == last_step_ && job_->setup.checkpoint_at_finish);
-  if (!is_last || saved_step_ == step() || (is_writer_busy && !is_preempted())) return;
-  if (job_->control.has_ended(number_)) return;
+  if (!is_last || std::exchange(saved_step_, step()) == step()) return;
   const auto patience = section("the last checkpoint", job_->setup.hang_timeout + seconds{10});
-  blocked_ += time_taken([&] { job_->checkpoints.save(*state_, mesh_, state_->at); });
-  saved_step_ = step();
+  blocked_ += time_taken([&] {
+    try {
+      job_->checkpoints.save(*state_, mesh_, state_->at);
+    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): `finish` meets it again.
+    }
+  });
+}
+
+/// For an exception after the loop. The launcher may end all processes as soon as this one exits,
+/// so the other ranks get as long again as it took to write its part, and a little more.
+void term::await_last_save() const try {
+  const bool is_last = saved_step_ == last_step_ || is_stopping();
+  if (saved_step_ < 0 || saved_step_ != committed_ || !is_last || job_->has_finished) return;
+  const auto writing = time_taken([&] { job_->checkpoints.drain(); });
+  const auto due = deadline_after(writing + job_->setup.heartbeat_timeout / 2);
+  while (!job_->checkpoints.has_failed() && job_->failed_final_saves == 0 && clock::now() < due &&
+         !is_complete(job_->checkpoint_store, {number_, saved_step_})) {
+    std::this_thread::sleep_for(seconds{0.05});
+  }
+} catch (const error&) {  // NOLINT(bugprone-empty-catch): the exception under way says more.
 }
 
 /// Collective. For a job that is making no progress, and so may soon be ended by anybody.
