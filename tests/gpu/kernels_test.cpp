@@ -50,7 +50,7 @@ TEST_CASE("staging memory is bound to a NUMA node that has processors") {
     return;
   }
   ::syscall(SYS_get_mempolicy, &node, 0, 0, memory.get(), MPOL_F_ADDR | MPOL_F_NODE);
-  CHECK(policy == MPOL_PREFERRED);
+  CHECK(policy == MPOL_BIND);
   CHECK(std::ranges::count(nodes, node) == 1);
 }
 
