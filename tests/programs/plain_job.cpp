@@ -55,6 +55,7 @@ class trainer {
                slips("one_name") ? stint::layout{.split_over = {"data"}} : stint::layout{});
     state_.add_small("counter", counter_);
     if (slips("own_seed")) counter_ = setting("STINT_LOCAL_RANK");
+    if (slips("reassigned")) extra_ = std::vector<float>{1};
     if (slips("gap")) {
       const auto first = 2 * setting("STINT_LOCAL_RANK");
       state_.add("half", half_, {{6}, stint::flat_range{first, first + 1}, {"data"}});
@@ -64,8 +65,17 @@ class trainer {
   void train(generation& gen) {
     gen.restore(state_);
     if (slips("reads_ahead")) ++counter_;
+    for (int end = 10; slips("epochs") && end < setting("STEPS"); end += 10) {
+      while (gen.steps_remain(end)) step(gen);
+    }
     while (gen.steps_remain(setting("STEPS"))) {
-      step(gen);
+      try {
+        step(gen);
+      } catch (const stint::regroup&) {
+        if (slips("evaluates")) gen.record("regrouping", {});
+        throw;
+      }
+      if (slips("validates") && gen.step() % 4 == 1) ++counter_;
       if (slips("after_commit") || slips("reads_ahead")) ++counter_;
       if (slips("records") && gen.step() % 4 >= gen.mesh().rank() && gen.mesh().rank() > 0) {
         gen.record("seen", {{"step", gen.step()}});
@@ -81,6 +91,7 @@ class trainer {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
     if (now("DIE_AT") && rank == 0) std::raise(SIGKILL);
+    if (slips("leaks") && gen.step() == 20 - 10 * (gen.number() % 2)) std::raise(SIGKILL);
     if (now("FORK_AT")) fork_and_end_a_worker();
     if (const int bytes = setting("PRINT_BYTES")) fmt::print("{:{}}\n", "", bytes);
     if (slips("outside_commit")) ++extra_[0];
@@ -92,7 +103,8 @@ class trainer {
     const auto update = [&] {
       updates_[0] += now("NAN_WEIGHT_AT") ? NAN : 1;
       if (slips("own_value")) extra_[0] += static_cast<float>(rank);
-      if (slips("swapped")) extra_.swap(spare_);
+      if (slips("warm_own_value") && rank == 0 && gen.step() > 0) ++extra_[0];
+      if (slips("swapped") || (slips("swapped_late") && gen.step() == 3)) extra_.swap(spare_);
     };
     const bool skip = setting("SKIP_FROM") != 0 && gen.step() + 1 >= setting("SKIP_FROM");
     gen.commit(stream_, update, {.loss = loss_[0], .skip = skip});

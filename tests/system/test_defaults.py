@@ -87,6 +87,19 @@ def test_a_job_saves_before_it_is_given_up_on(tmp_path):
     assert saved_steps(tmp_path)[-1] == 30
 
 
+def test_the_launcher_gives_up_on_a_crash_whose_step_varies(tmp_path):
+    variables = {"STEPS": 100, "SLIP": "leaks"}
+    with Job(tmp_path, "-n 1 --checkpoint-every 0", "plain_job", variables) as job:
+        assert job.wait() == 1
+    assert "giving up" in job.output
+
+
+def test_only_the_first_epoch_is_taken_for_the_end_of_the_run(tmp_path):
+    options = "-n 2 --checkpoint-every 0 --keep-checkpoints 100"
+    run_to_end(tmp_path, options, "plain_job", {"STEPS": 50, "SLIP": "epochs"})
+    assert saved_steps(tmp_path) == [10, 50]
+
+
 def test_a_rollback_gives_the_launcher_no_reason_to_give_up(tmp_path):
     options = "-n 2 --min 2 --checkpoint-every 10 --keep-checkpoints 1000"
     with Job(tmp_path, options, "plain_job", ENDLESS) as job:

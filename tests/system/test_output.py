@@ -53,6 +53,15 @@ def test_a_reader_that_keeps_up_gets_all_of_it(tmp_path):
     assert len(printed) == 2 * STEPS * 100_001 + len(f"{STEPS} updates\n")
 
 
+def test_a_complete_job_waits_for_a_slow_reader(tmp_path):
+    with printing_job(tmp_path, subprocess.PIPE) as launcher:
+        await_step(tmp_path, launcher, STEPS)
+        with pytest.raises(subprocess.TimeoutExpired):
+            launcher.wait(12)
+        printed, _ = launcher.communicate(timeout=120)
+    assert len(printed) == 2 * STEPS * 100_001 + len(f"{STEPS} updates\n")
+
+
 def test_its_descriptors_may_be_closed(tmp_path):
     with printing_job(tmp_path, None, ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-"]) as launcher:
         assert launcher.wait(120) == 0

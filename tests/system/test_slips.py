@@ -2,13 +2,15 @@
 
 import pytest
 
-from support import Job, run_to_end, steps
+from support import Job, checkpoints, run_to_end, steps
 
 
 @pytest.mark.parametrize(
     ("slip", "words"),
     [
         ("own_value", "should hold the same values differ in 'extra'"),
+        ("warm_own_value", "should hold the same values differ in 'extra'"),
+        ("reassigned", "the vector behind 'extra'"),
         ("own_seed", "the ranks differ in 'counter'"),
         ("own_count", "the ranks differ in 'counter'"),
         ("one_name", "the same region of 'extra'"),
@@ -33,8 +35,16 @@ def test_a_mended_program_does_not_resume_from_replicas_that_differed(tmp_path):
     assert job.events("restore")[-1]["source"] == "initial values"
 
 
-def test_a_cursor_may_read_one_step_ahead(tmp_path):
-    job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": "reads_ahead"})
+def test_a_vector_that_is_swapped_later_is_not_saved(tmp_path):
+    with Job(tmp_path, "-n 1", "plain_job", {"STEPS": 9, "SLIP": "swapped_late"}) as job:
+        assert job.wait() == 2
+    assert "the vector behind 'extra'" in job.output
+    assert all(step < 4 for step, _ in checkpoints(tmp_path))
+
+
+@pytest.mark.parametrize("way", ["reads_ahead", "validates"])
+def test_a_small_value_may_run_ahead_or_change_now_and_then_after_a_commit(tmp_path, way):
+    job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": way})
     assert "9 updates" in job.output
 
 
@@ -51,5 +61,5 @@ def test_an_event_is_logged_once_whichever_ranks_record_it(tmp_path):
 
 def test_the_result_of_a_failed_collective_is_not_logged(tmp_path):
     job = run_to_end(tmp_path, "-n 2 --min 2", "plain_job", {"STEPS": 10, "SLIP": "evaluates"})
-    assert len(job.events("fault")) == 1
+    assert len(job.events("fault")) == len(job.events("regrouping")) == 1
     assert [each["count"] for each in job.events("ranks")] == [2] * 10

@@ -129,7 +129,7 @@ class state {
   /// inside `commit`.
   STINT_INLINE void add(const std::string& name, view data, layout where = {});
 
-  /// The same. A job also notices if its first updates give the vector other memory.
+  /// The same. A job also notices if the vector is given other memory.
   template <element T, class Allocator>
   void add(const std::string& name, std::vector<T, Allocator>& data, layout where = {}) {
     add(name, view{data}, std::move(where));

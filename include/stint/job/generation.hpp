@@ -184,13 +184,14 @@ class generation {
   }
 
   /// Logs an event of the user's, such as `validation`. Any ranks may call; it is logged once.
-  /// Throws `regroup` instead if a collective of this step has failed, since its result is garbage.
+  /// It is left out if a collective of this step has failed unnoticed, since its result is garbage.
   /// Throws `config_error` for a name that `docs/events.md` reserves.
   void record(std::string name, std::map<std::string, event::value> fields) {
     event news{std::move(name), number(), std::move(fields)};
     detail::require_unreserved(news);
     if constexpr (detail::auditable<Communicator>) {
-      if (term_->calls_of_step().any()) guarded([&] { throw_failure_of_idle_groups(); });
+      const bool is_in_handler = std::current_exception() != nullptr;
+      if (!is_in_handler && term_->calls_of_step().any() && has_idle_group_failed()) return;
     }
     term_->record_for_user(std::move(news));
   }
@@ -268,10 +269,13 @@ class generation {
   }
 
   /// A busy group has given no result yet, and waiting for it could deadlock.
-  void throw_failure_of_idle_groups() {
+  bool has_idle_group_failed() try {
     for (auto& [axis, each] : *groups_) {
       if (!each.is_busy()) each.wait();
     }
+    return false;
+  } catch (const error&) {
+    return true;  // The communicator keeps its failure for `commit`.
   }
 
   void audit_groups() {

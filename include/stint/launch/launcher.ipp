@@ -62,6 +62,7 @@ class supervisor {
     }
     stop_all(signals);
     if (!verdict_.empty()) say_once(verdict_);
+    if (complete_ && !notice_ends_) await_reader(signals);
     if (interrupt_ != 0 && !complete_) return 128 + interrupt_;
     if (!status_ && !complete_ && (notice_ends_ || has_requeued_)) return exit_status::requeue;
     return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
@@ -237,8 +238,8 @@ class supervisor {
   void replace(slot& place, const std::string& failure, int pid) {
     if (are_records_gone())
       return say_once("the run's records have been deleted, so no process is replaced");
-    // The log's last step goes back at a rollback, and what is made again then is progress.
-    if (const auto step = logged_step(); step > std::exchange(last_step_, step)) {
+    if (const auto step = logged_step(); step > furthest_step_ || has_new_rollback()) {
+      furthest_step_ = step;
       strikes_ = 0;
       fabric_due_.reset();
     }
@@ -273,6 +274,16 @@ class supervisor {
     return false;
   }
 
+  /// What is made again after one is progress.
+  bool has_new_rollback() try {
+    const auto count = std::ranges::count_if(read_events(*run_).events, [](const event& each) {
+      return each.name == "command" && each.text("name") == "rollback";
+    });
+    return std::exchange(rollbacks_, count) < count;
+  } catch (const error&) {
+    return false;
+  }
+
   std::int64_t logged_step() const try {
     return last_logged_step(*run_).value_or(version{}).step;
   } catch (const error&) {
@@ -282,6 +293,15 @@ class supervisor {
   void give_up(const std::string& why) {
     verdict_ = "giving up: " + why;
     status_ = exit_status::failure;
+  }
+
+  /// A complete job's last lines may be its result. Only a signal gives up on a slow reader.
+  void await_reader(const sigset_t& signals) const {
+    while (!output_.drain(seconds{0.1}) || !errors_.drain(seconds{0.1})) {
+      const timespec at_once{};
+      const int signal = ::sigtimedwait(&signals, nullptr, &at_once);
+      if (signal > 0 && signal != SIGCHLD) return;
+    }
   }
 
   void stop_all(const sigset_t& signals) {
@@ -309,7 +329,8 @@ class supervisor {
   std::vector<slot> slots_;
   std::set<std::string> said_;
   std::int64_t first_claim_ = 0;  ///< That this launcher has seen in the run directory.
-  std::int64_t last_step_ = 0;
+  std::int64_t furthest_step_ = 0;
+  std::ptrdiff_t rollbacks_ = 0;
   std::size_t strikes_ = 0;
   std::pair<std::string, int> first_failure_;
   std::optional<instant> notice_ends_;

@@ -42,6 +42,7 @@ class integrity {
     auto parts = replicated_parts(whole.blocks, *ranks_);
     await();
     whole_ = &whole;
+    has_seen_first_step_ = has_seen_first_step_ || whole.at.step == 1;
     const auto small_digests =
         digests_of_small_values(whole, &state_contents::small_value::committed);
     mine_[small_values] = {{std::hash<std::string>{}(pack(small_digests)), 1}};
@@ -105,6 +106,7 @@ class integrity {
       last_good = std::min(last_good.value_or(step), step);
     }
     if (last_good) give_way(all, mine, *last_good);
+    note_first_agreements(all);
     for (const auto& [topic, values] : mine) {
       if (!all.contains(topic)) continue;
       topic.starts_with(replicas) ? sound.replicas = compared_ : sound.arithmetic = cross_checked_;
@@ -145,11 +147,25 @@ class integrity {
   }
 
  private:
+  static constexpr std::int64_t last_early_step = 64;
   static constexpr const char* replicas = "replicas";
   static constexpr const char* small_values = "small values";
   static constexpr const char* arithmetic = "arithmetic";
 
   std::int64_t generation() const { return members_.place().generation; }
+
+  /// Replicas that differ before they have ever changed alike do so by the program's design. That
+  /// may show only after some steps, if the rate starts at 0 or the first steps are skipped.
+  bool is_programs_fault() const {
+    return has_seen_first_step_ && compared_ <= last_early_step && first_agreements_.size() < 2;
+  }
+
+  void note_first_agreements(const histograms& all) {
+    if (!is_programs_fault()) return;
+    auto digests = all;
+    std::erase_if(digests, [](const auto& each) { return !each.first.starts_with(replicas); });
+    if (!digests.empty()) first_agreements_.insert(std::move(digests));
+  }
 
   bool is_divided() const {
     return std::ranges::any_of(ranks_->axes(), [&](const auto& each) {
@@ -191,10 +207,7 @@ class integrity {
         job_->fate->leave(generation(),
                           std::string{"corruption cannot be recorded: "} + problem.what());
       }
-    // Replicas that differ after a run's very first step do so by the program's design.
-    if (compared_ == 1 && last_good == 0) {
-      require_equal_replicas(members_, *whole_, *ranks_, *job_->device);
-    }
+    if (is_programs_fault()) require_equal_replicas(members_, *whole_, *ranks_, *job_->device);
     const auto entry = job_->sections.begin("an eviction", std::chrono::minutes{2});
     const scope_exit end_section{[&] { job_->sections.end(entry); }};
     if (accusation)
@@ -210,6 +223,8 @@ class integrity {
   const mesh* ranks_;
   const state_contents* whole_ = nullptr;  ///< That was last compared.
   histograms mine_;
+  bool has_seen_first_step_ = false;
+  std::set<histograms> first_agreements_;
   std::int64_t compared_ = -1;
   std::int64_t cross_checked_ = 0;
   int cross_checks_ = 0;

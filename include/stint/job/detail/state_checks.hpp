@@ -63,7 +63,7 @@ inline void require_equal_replicas(const assembly& ranks, const state_contents& 
   }
   const auto names = names_that_differ(ranks, mine);
   if (names.empty()) return;
-  throw config_error{"after the first step, ranks that should hold the same values differ in " +
+  throw config_error{"in the first steps, ranks that should hold the same values differ in " +
                      name_some(names) +
                      "; update a replicated tensor alike on all ranks, or give it a layout with "
                      "split_over"};
@@ -99,19 +99,25 @@ class state_watch {
   /// Following the tensors takes two passes over them, so only a launch does, and not a recovery.
   state_watch(const state_contents& whole, copier& device, bool follows_tensors)
       : whole_{&whole}, device_{&device}, follows_tensors_{follows_tensors} {
+    std::set<const void*> known;
+    for (const auto& each : whole.blocks) known.insert(each.data);
+    known.erase(nullptr);
     for (const auto& [name, vector] : whole.vectors) {
-      if (vector.is_in_place()) vectors_.emplace(name, vector);
+      // A vector that has been moved may have left its place to another of the state's.
+      if (!known.contains(vector.other_memory())) vectors_.emplace(name, vector);
     }
+    require_vectors_in_place();
+    std::erase_if(vectors_, [](const auto& each) { return !each.second.is_in_place(); });
   }
 
-  /// At the loop's condition. What has changed since the commit would be lost at a fault, unless it
-  /// also changes after a restore, as a cursor does that reads one batch ahead.
+  /// At the loop's condition. What changes after every commit would miss a step at each fault,
+  /// unless it also changes after a restore, as a cursor does that reads one batch ahead.
   void between_steps() {
-    if (std::exchange(is_in_step_, true)) return;
+    if (std::exchange(is_in_step_, true) || updates_ > 2) return;
     for (const auto& [name, value] : whole_->small_values) {
       if (!value.has_changed()) continue;
       if (updates_ == 0) read_ahead_.insert(name);
-      if (read_ahead_.contains(name)) continue;
+      if (read_ahead_.contains(name) || changed_after_commit_.insert(name).second) continue;
       throw config_error{"'" + name +
                          "' has changed between a commit and the loop's condition, where a fault "
                          "would lose the change; change it within the step or in the update"};
@@ -139,16 +145,16 @@ class state_watch {
     if (updates_ == 1 && follows_tensors_) after_first_update_ = digests();
   }
 
- private:
   void require_vectors_in_place() const {
     for (const auto& [name, vector] : vectors_) {
-      if (!vector.has_other_memory()) continue;
+      if (vector.other_memory() == nullptr) continue;
       throw config_error{"the vector behind '" + name +
                          "' has been given other memory, which the state does not know; copy into "
                          "it instead of assigning or swapping"};
     }
   }
 
+ private:
   std::map<std::string, std::uint64_t> digests() const {
     std::map<std::string, std::uint64_t> all;
     for (const auto& each : whole_->blocks) {
@@ -162,6 +168,7 @@ class state_watch {
   bool follows_tensors_;
   std::map<std::string, vector_watch> vectors_;
   std::set<std::string> read_ahead_;
+  std::set<std::string> changed_after_commit_;
   std::optional<std::map<std::string, std::uint64_t>> after_first_update_;
   std::int64_t updates_ = 0;
   bool is_in_step_ = false;

@@ -141,6 +141,7 @@ class term {
   bool is_anything_split_ = false;
   std::int64_t steps_made_ = 0;
   std::int64_t last_step_ = -1;  ///< As the loop has last said.
+  bool has_epochs_ = false;
   std::int64_t saved_step_ = -1;
   seconds blocked_{};  ///< By checkpoints, since the last step was logged.
 };

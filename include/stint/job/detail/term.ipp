@@ -89,7 +89,9 @@ bool term::is_coordinator() const { return place_->is_coordinator(); }
 std::int64_t term::step() const { return restored().at.step; }
 
 bool term::steps_remain(std::int64_t total) {
-  if (step() < total) last_step_ = total;
+  // A total that rises once it is reached is an epoch's end, and those say nothing of the run's.
+  has_epochs_ = has_epochs_ || (step() == last_step_ && total > last_step_);
+  if (step() < total) last_step_ = has_epochs_ ? -1 : total;
   if (total > 0) state_watch_->between_steps();
   return step() < total && !is_stopping();
 }

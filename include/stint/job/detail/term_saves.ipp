@@ -33,6 +33,7 @@ void term::save_as(const step_vote& agreed) {
   if (agreed.save && agreed.writer_is_busy) {
     record({"checkpoint", number_, {{"step", step()}, {"status", "skipped"}, {"blocked_s", 0.0}}});
   } else if (agreed.save) {
+    state_watch_->require_vectors_in_place();
     blocked_ += time_taken([&] { job_->checkpoints.save(whole, mesh_, whole.at); });
     saved_step_ = step();
   } else if (steps_made_ == 2 && prepares_to_save()) {
@@ -61,7 +62,9 @@ void term::see_off_leavers(bool has_snapshot) {
 /// have failed on another rank, so this goes ahead even if the generation has ended.
 void term::begin_last_save() {
   const bool is_last = is_stopping() || (step() == last_step_ && job_->setup.checkpoint_at_finish);
-  if (!is_last || std::exchange(saved_step_, step()) == step()) return;
+  if (!is_last || saved_step_ == step()) return;
+  state_watch_->require_vectors_in_place();
+  saved_step_ = step();
   const auto patience = section("the last checkpoint", job_->setup.hang_timeout + seconds{10});
   blocked_ += time_taken([&] {
     try {
@@ -99,6 +102,7 @@ void term::finish() {
   }
   const bool saves = job_->setup.checkpoint_at_finish || is_stopping();
   const auto& whole = restored();
+  state_watch_->require_vectors_in_place();
   if (saves) integrity_->compare_replicas(whole);
   watchdog_->bound("a digest", [&] { integrity_->await(); });
   auto mine = tally::of(mesh_.rank(), "");

@@ -20,7 +20,9 @@ class output_queue {
   explicit output_queue(int fd) : fd_{fd} {}
 
   void write(std::string text) {
-    if (*queued_bytes_ > most_bytes) return;
+    const bool is_full = *queued_bytes_ > most_bytes;
+    if (is_dropping_.exchange(is_full) && is_full) return;
+    if (is_full) text = "\nstint: output is left out here, since its reader is 64 MiB behind\n";
     *queued_bytes_ += text.size();
     thread_.post([fd = fd_, queued = queued_bytes_, text = std::move(text)] {
       for (std::string_view rest = text; !rest.empty();) {
@@ -42,10 +44,14 @@ class output_queue {
     });
   }
 
+  /// Whether all has been written in that time.
+  bool drain(seconds timeout) const { return thread_.drain(timeout); }
+
  private:
   static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
 
   int fd_;
+  std::atomic<bool> is_dropping_ = false;
   std::shared_ptr<std::atomic<std::size_t>> queued_bytes_ =
       std::make_shared<std::atomic<std::size_t>>();
   worker thread_{"stint-output", /*patience=*/seconds{10}};
