@@ -159,6 +159,7 @@ TEST_CASE("while storage stalls, training goes on and each save that is skipped 
   stint::options setup;
   setup.run_store = stalling_store{dir.store(), comes_back.get_future().share()};
   setup.checkpoint_every = 1;
+  setup.heartbeat_timeout = stint::seconds{2};
   setup.on_event = events.sink();
   std::array<float, 4> weights{};
   stint::state state;

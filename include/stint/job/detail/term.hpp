@@ -115,7 +115,8 @@ class term {
   STINT_INLINE void require_applied_steps(bool is_skipped);
   STINT_INLINE void require_shared_checkpoints();
   STINT_INLINE void require_no_lost_checkpoints();
-  STINT_INLINE void begin_last_save();
+  STINT_INLINE bool writers_become_idle();
+  STINT_INLINE void begin_last_save(bool is_writer_busy);
   STINT_INLINE void await_last_save() const;
   STINT_INLINE void save_before_giving_up();
   STINT_INLINE void save_durably(bool is_needed);

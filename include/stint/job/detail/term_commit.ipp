@@ -50,7 +50,7 @@ bool term::commit(const std::function<void()>& update, const step_report& report
       abandon(problem.what());
       return !agreed.skip;
     }
-  begin_last_save();
+  begin_last_save(agreed.writer_is_busy);
   require_applied_steps(agreed.skip);
   return !agreed.skip;
 }

@@ -58,15 +58,27 @@ void term::see_off_leavers(bool has_snapshot) {
   departures_->see_off(step(), {secure_snapshot, [&] { save_durably(true); }, is_anything_split_});
 }
 
+/// Collective. It waits only briefly, since a store that stalls must not hold up the user's code.
+bool term::writers_become_idle() try {
+  const auto due = deadline_after(job_->setup.heartbeat_timeout / 2);
+  while (job_->checkpoints.busy() && clock::now() < due)
+    std::this_thread::sleep_for(seconds{0.002});
+  return !agree(job_->checkpoints.busy() ? "busy" : "").answers.contains("busy");
+} catch (const regroup& problem) {
+  abandon(problem.what());
+  return false;
+}
+
 /// The user's code after the loop comes before `finish`, and may fail or take long. It may already
 /// have failed on another rank, so this goes ahead even if the generation has ended.
-void term::begin_last_save() {
+void term::begin_last_save(bool is_writer_busy) {
   const bool is_last = is_stopping() || (step() == last_step_ && job_->setup.checkpoint_at_finish);
   if (!is_last || saved_step_ == step()) return;
   state_watch_->require_vectors_in_place();
-  saved_step_ = step();
   const auto patience = section("the last checkpoint", job_->setup.hang_timeout + seconds{10});
   blocked_ += time_taken([&] {
+    if (is_writer_busy && !is_preempted() && !writers_become_idle()) return;
+    saved_step_ = step();
     try {
       job_->checkpoints.save(*state_, mesh_, state_->at);
     } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): `finish` meets it again.
