@@ -263,7 +263,8 @@ TEST_CASE("an infinity or a NaN is found in any place and any floating-point typ
       for (std::size_t place = 0; place < 7; ++place) {
         std::vector<T> values(7, T{-65504.0F});
         const auto found = [&] {
-          return stint::detail::has_non_finite(stint::dtype_of<T>, std::as_bytes(std::span{values}));
+          return stint::detail::has_non_finite(stint::dtype_of<T>,
+                                               std::as_bytes(std::span{values}));
         };
         CHECK_FALSE(found());
         values[place] = T{odd};
