@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <mutex>
 #include <set>
 #include <string>
@@ -11,6 +12,7 @@
 #include <stint/checkpoint/detail/manifest.hpp>
 #include <stint/checkpoint/detail/names.hpp>
 #include <stint/core/detail/posix.hpp>
+#include <stint/store/detail/in_parallel.hpp>
 
 namespace stint::detail {
 
@@ -83,12 +85,18 @@ class stored_checkpoint {
 
   void verify(const stored_file& file) {
     check_frame(file);
-    const auto landing = map_pages(chunk_bytes);
+    std::vector<std::pair<const stored_piece*, std::size_t>> chunks;
     for (const auto& each : file.pieces) {
-      for (std::size_t chunk = 0; chunk < each.checksums.size(); ++chunk) {
-        read(file, each, chunk, {landing.get(), size_of_chunk(chunk, each.bytes())});
-      }
+      for (std::size_t i = 0; i < each.checksums.size(); ++i) chunks.emplace_back(&each, i);
     }
+    const auto threads = std::clamp<std::size_t>(file.bytes / (4 * chunk_bytes), 1, 5);
+    in_parallel(threads, threads, [&](std::size_t first) {
+      const auto landing = map_pages(chunk_bytes);
+      for (auto i = first; i < chunks.size(); i += threads) {
+        const auto [part, chunk] = chunks[i];
+        read(file, *part, chunk, {landing.get(), size_of_chunk(chunk, part->bytes())});
+      }
+    });
   }
 
  private:
