@@ -116,9 +116,7 @@ class scripted_job {
       reducer.finish(stream_);
       make_last_calls(gen.world());
       const auto update = [&] {
-        if (gradients_[1].read(stream_).back() != gen.mesh().size()) {
-          throw stint::config_error{"a sum is late"};
-        }
+        require_sum(gen.mesh().size());
         matrices_[0].set(updates_ + 1);
         if (cue("THROW_AT") && gen.number() == 1) throw stint::regroup{"the update broke off"};
         set(updates_ + 1);
@@ -133,6 +131,10 @@ class scripted_job {
   }
 
  private:
+  void require_sum(int ranks) {
+    if (gradients_[1].read(stream_).back() != ranks) throw stint::config_error{"a sum is late"};
+  }
+
   static void roll_back(stint::generation<backend>& gen) try {
     gen.roll_back(gen.step());
   } catch (const stint::config_error&) {

@@ -181,11 +181,11 @@ TEST_CASE("a writer that has missed a rotation adds no checkpoint under the form
   const stint::any_store unaware = here.encrypted('a');
   const stint::encrypted_store aware{here.inner(), here.key('b'), {here.key('a')}};
   save([&]() -> const stint::any_store& { return unaware; }, 1);
-  save([&] { return aware; }, 2);
+  save([&]() -> const stint::encrypted_store& { return aware; }, 2);
   aware.rewrap();
   CHECK_FAILS(config_error, "restart the job with both keys",
               save([&]() -> const stint::any_store& { return unaware; }, 3));
-  save([&] { return aware; }, 4);
+  save([&]() -> const stint::encrypted_store& { return aware; }, 4);
   CHECK(restore(here.encrypted('b')) == 4);
 }
 

@@ -63,12 +63,16 @@ class supervisor {
     stop_all(signals);
     if (!verdict_.empty()) say_once(verdict_);
     if (complete_ && !notice_ends_) await_reader(signals);
+    return final_status();
+  }
+
+ private:
+  int final_status() const {
     if (interrupt_ != 0 && !complete_) return 128 + interrupt_;
     if (!status_ && !complete_ && (notice_ends_ || has_requeued_)) return exit_status::requeue;
     return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
   }
 
- private:
   static constexpr seconds grace{5};
   /// Of failures while the log's last step stays where it is.
   static constexpr std::size_t strikes_per_process = 5;

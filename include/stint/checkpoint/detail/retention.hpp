@@ -65,7 +65,7 @@ struct retention {
     if (every > 0) add_milestones(run, lineage, kept);
     const auto beyond = std::ranges::upper_bound(lineage, sound_step, {}, &version::step);
     if (beyond != lineage.begin()) kept.insert(*std::prev(beyond));
-    const auto finite = std::find_if(lineage.rbegin(), lineage.rend(), [&](version at) {
+    const auto finite = std::ranges::find_if(lineage.rbegin(), lineage.rend(), [&](version at) {
       return !run.size(not_finite_note_key(at));
     });
     if (finite != lineage.rend()) kept.insert(*finite);

@@ -32,7 +32,7 @@ class nccl_ids {
       make(&id);
       auto digits = to_hex(std::as_bytes(std::span{&id, 1}));
       digits.resize(digits.find_last_not_of('0') + 1);  // Most of an id is padding.
-      offer_ += name + " " + std::to_string(root) + " " + digits + " ";
+      for (const auto& word : {name, std::to_string(root), digits}) offer_.append(word) += ' ';
     }
   }
 

@@ -32,8 +32,9 @@ class step_calls {
 
   bool has_summed_into(const void* address) const {
     const std::scoped_lock lock{mutex_};
-    return std::ranges::any_of(sums_, [&, before = std::less<const void*>{}](const view& sum) {
-      return !before(address, sum.data()) && before(address, sum.data() + sum.bytes());
+    const auto* byte = static_cast<const std::byte*>(address);
+    return std::ranges::any_of(sums_, [&, before = std::less<>{}](const view& sum) {
+      return !before(byte, sum.data()) && before(byte, sum.data() + sum.bytes());
     });
   }
 

@@ -102,7 +102,7 @@ void term::await_last_save() const try {
 
 /// Collective. For a job that is making no progress, and so may soon be ended by anybody.
 void term::save_before_giving_up() {
-  if (step() == 0 || !(job_->setup.checkpoint_at_finish || job_->saves.every() > 0)) return;
+  if (step() == 0 || (!job_->setup.checkpoint_at_finish && job_->saves.every() == 0)) return;
   const auto patience = section("the last checkpoint", 3 * job_->setup.hang_timeout + seconds{10});
   try_to_save(true);
 }
