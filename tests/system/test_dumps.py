@@ -1,6 +1,7 @@
 """Dumps single out the rank that hangs."""
 
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def test_a_hang_leaves_a_dump_and_prints_it(tmp_path, options):
     job = run_to_end(tmp_path, f"-n 4 --hang-timeout 3 {options}", "scripted_job", script)
     summary = (tmp_path / "dumps/gen-00000001-hang/summary.txt").read_text()
     assert_singles_out_the_loop(summary)
-    assert summary.replace("  end of standard error:\n    about to spin\n", "") in job.output
+    assert re.sub(r"  end of standard error:\n(    .*\n)*", "", summary) in job.output
     holders = [f for f in tmp_path.rglob("*") if f.is_file() and b"about to spin" in f.read_bytes()]
     assert {(f.parent.parent.name, f.stat().st_mode & 0o077) for f in holders} == {("dumps", 0)}
 
