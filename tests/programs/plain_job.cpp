@@ -9,7 +9,8 @@
 //   FORK_AT        it forks a worker, ends it with SIGTERM, and prints the signal that it died of
 //
 // With THROW_AT_END the code after the loop throws. With PRINT_BYTES each step prints that much,
-// and fails if it cannot. SLIP names a way to treat the state or the log.
+// and fails if it cannot. Once STOP_FILE exists, rank 1 stops just before a vote. SLIP names a way
+// to treat the state or the log.
 #include <fmt/core.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 #include <array>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 #include <stint/stint.hpp>
 #include <thread>
 #include <vector>
@@ -100,6 +102,11 @@ class trainer {
 
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
     gen.world().all_reduce(loss_, stream_);
+    if (rank == 1 && std::filesystem::exists(stop_file_)) {
+      gen.world().wait();
+      fmt::print(stderr, "the others are voting\n");
+      ::pause();
+    }
     const auto update = [&] {
       updates_[0] += now("NAN_WEIGHT_AT") ? NAN : 1;
       if (slips("own_value")) extra_[0] += static_cast<float>(rank);
@@ -119,6 +126,7 @@ class trainer {
     gen.record("ranks", {{"count", double{loss_[0]}}});
   }
 
+  std::string stop_file_ = stint::environment::of_process().text("STOP_FILE").value_or("");
   std::array<float, 1> updates_{};
   std::array<float, 1> half_{};
   std::vector<float> extra_{0};

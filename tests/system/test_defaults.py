@@ -203,12 +203,17 @@ def test_a_copy_of_a_live_run_is_refused_and_leaves_the_original_alone(tmp_path)
     assert not any("spares" in each for each in job.events("step"))
 
 
-def test_survivors_save_if_the_run_directory_has_been_deleted(tmp_path):
-    run_dir = tmp_path / "run"
-    with Job(run_dir, "-n 3 --heartbeat-timeout 2", "plain_job", ENDLESS) as job:
+@pytest.mark.parametrize("in_vote", [False, True])
+def test_survivors_save_if_the_run_directory_has_been_deleted(tmp_path, in_vote):
+    run_dir, stop = tmp_path / "run", tmp_path / "stop"
+    variables = ENDLESS | {"STOP_FILE": stop}
+    with Job(run_dir, "-n 3 --heartbeat-timeout 2", "plain_job", variables) as job:
         # By its first fault, the launcher has seen the run's records.
         kill(pids(job.wait_for_training(3))[2])
         victim = pids(job.wait_for_training(3, step=100, after=1))[1]
+        if in_vote:
+            stop.touch()
+            job.wait_for(lambda: "the others are voting" in job.output)
         run_dir.rename(tmp_path / "deleted")
         kill(victim)
         assert job.wait() == 1

@@ -30,6 +30,9 @@ class agent final : control_threads, public driver {
     std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
     /// Called on the training thread, while that waits and its state stands still.
     std::function<void(const salvage&)> on_salvage;
+    /// Likewise, and once, if a generation has had no successor for a heartbeat timeout. The thread
+    /// may be waiting for that, or for the outcome of a vote that only a successor can decide.
+    std::function<void(std::int64_t generation)> on_overdue{};
   };
 
   agent(setup from, listeners to) : driver{*this, std::move(from)}, to_{std::move(to)} {}
@@ -113,16 +116,24 @@ class agent final : control_threads, public driver {
                                      const std::function<void()>& now_and_then = {}) {
     std::unique_lock lock{mutex_};
     while (true) {
-      changed_.wait_for(lock, std::chrono::milliseconds{now_and_then ? 100 : 100'000},
+      changed_.wait_for(lock, std::chrono::milliseconds{100},
                         [&] { return failure_ || ready() || salvage_; });
       if (failure_) std::rethrow_exception(failure_);
       if (ready()) return lock;
       const auto order = std::exchange(salvage_, std::nullopt);
+      const auto overdue = take_overdue();
       lock.unlock();
       if (order) to_.on_salvage(*order);
+      if (overdue && to_.on_overdue) to_.on_overdue(*overdue);
       if (now_and_then) now_and_then();
       lock.lock();
     }
+  }
+
+  std::optional<std::int64_t> take_overdue() {
+    if (latest() > ended_ || clock::now() < successor_due_) return std::nullopt;
+    successor_due_ = instant::max();
+    return ended_;
   }
 
   void publish(const std::function<void()>& change) {
@@ -144,6 +155,7 @@ class agent final : control_threads, public driver {
     const bool in_order = why.kind == fault_kind::none;
     publish([&] {
       ended_ = generation;
+      successor_due_ = deadline_after(shape().heartbeat_timeout);
       end_ = why;
       if (in_order) end_.cause = "a process is joining, or an order has been carried out";
     });
@@ -201,6 +213,7 @@ class agent final : control_threads, public driver {
   std::condition_variable changed_;
   std::optional<tenure> current_;
   std::int64_t ended_ = 0;
+  instant successor_due_ = instant::max();
   fault end_{fault_kind::none, 0, "the generation is over"};
   std::optional<salvage> salvage_;
   bool has_outcome_ = false;

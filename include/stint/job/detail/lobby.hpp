@@ -57,24 +57,6 @@ class lobby {
     }
   }
 
-  /// A member that is kept waiting looks, once, whether anybody can still find the job.
-  void save_and_end_if_records_are_gone() {
-    const auto& setup = job_->setup;
-    if (last_joined_ == 0 || elapsed_since(entered_) < setup.heartbeat_timeout) return;
-    try {
-      if (std::exchange(has_looked_, true) || job_->records.has_claim(last_joined_)) return;
-    } catch (const storage_error&) {
-      return;
-    }
-    job_->salvager.carry_out_without_records(job_->control.self().id(), setup.heartbeat_timeout / 2,
-                                             setup.hang_timeout);
-    throw no_progress{
-        fmt::format("the run's records in {} have been deleted, so its ranks cannot regroup; the "
-                    "survivors have "
-                    "saved what they had, and the same command goes on from that",
-                    job_->rendezvous.locate(""))};
-  }
-
   /// Once the job has finished. Its spares must ask to be started again too.
   void throw_if_preempted() const try {
     if (job_->has_finished) return;
@@ -162,7 +144,6 @@ class lobby {
 
   services* job_;
   std::int64_t last_joined_;
-  bool has_looked_ = false;
   instant entered_ = clock::now();
 };
 

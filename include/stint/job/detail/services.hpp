@@ -79,7 +79,8 @@ struct services {
         control{
             {rendezvous, self(), secret, shape(), next_generation(checkpoint_store), on_stranger()},
             {sink(), std::bind_front(&services::on_eviction, this),
-             [this](const salvage& order) { salvager.carry_out(order, control.self().id()); }}} {}
+             [this](const salvage& order) { salvager.carry_out(order, control.self().id()); },
+             std::bind_front(&services::save_and_end_if_records_are_gone, this)}} {}
 
   options setup;
   preemption notices;
@@ -136,6 +137,20 @@ struct services {
     const auto wish = unpack<order>(question);
     if (wish.kind == order_kind::ping) return lacks(wish.host) ? "absent" : "";
     return wish.kind == order_kind::dump ? pack(observer.look()) : pack(desk.hand_in(wish));
+  }
+
+  /// Without its records nobody can find the job, and its survivors cannot regroup.
+  void save_and_end_if_records_are_gone(std::int64_t generation) const {
+    try {
+      if (records.has_claim(generation)) return;
+    } catch (const storage_error&) {
+      return;
+    }
+    salvager.carry_out_without_records(control.self().id(), setup.heartbeat_timeout / 2,
+                                       setup.hang_timeout);
+    throw no_progress{"the run's records in " + rendezvous.locate("") +
+                      " have been deleted, so its ranks cannot regroup; the survivors have saved "
+                      "what they had, and the same command goes on from that"};
   }
 
   bool lacks(const std::string& key) const try {

@@ -26,7 +26,7 @@ const topology::binding& session::binding() const { return job_->home.binding; }
 
 std::unique_ptr<term> session::join() {
   job_->fate->throw_if_given_up();
-  lobby waiting{*job_, last_joined_};
+  const lobby waiting{*job_, last_joined_};
   if (last_joined_ == 0 && !waiting.enter()) {
     waiting.throw_if_preempted();
     return nullptr;
@@ -36,10 +36,7 @@ std::unique_ptr<term> session::join() {
   const auto* kept = job_->last_state_lives.expired() ? nullptr : job_->last_state;
   job_->donations.lend(kept ? &kept->blocks : nullptr, kept ? pack(holding_of(*kept)) : "");
   const scope_exit take_back{[&] { job_->donations.withdraw(); }};
-  const auto place = job_->control.await_generation(last_joined_, [&] {
-    waiting.save_and_end_if_records_are_gone();
-    waiting.leave_if_told();
-  });
+  const auto place = job_->control.await_generation(last_joined_, [&] { waiting.leave_if_told(); });
   if (!place) {
     job_->memory.discard();
     waiting.throw_if_preempted();
