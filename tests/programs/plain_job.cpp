@@ -102,11 +102,7 @@ class trainer {
 
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
     gen.world().all_reduce(loss_, stream_);
-    if (rank == 1 && std::filesystem::exists(stop_file_)) {
-      gen.world().wait();
-      fmt::print(stderr, "the others are voting\n");
-      ::pause();
-    }
+    if (rank == 1) stop_if_told(gen);
     const auto update = [&] {
       updates_[0] += now("NAN_WEIGHT_AT") ? NAN : 1;
       if (slips("own_value")) extra_[0] += static_cast<float>(rank);
@@ -115,6 +111,13 @@ class trainer {
     };
     const bool skip = setting("SKIP_FROM") != 0 && gen.step() + 1 >= setting("SKIP_FROM");
     gen.commit(stream_, update, {.loss = loss_[0], .skip = skip});
+  }
+
+  void stop_if_told(generation& gen) const {
+    if (!std::filesystem::exists(stop_file_)) return;
+    gen.world().wait();
+    fmt::print(stderr, "the others are voting\n");
+    ::pause();
   }
 
   /// It logs the number of ranks without a `wait`, while the first generation loses a rank.

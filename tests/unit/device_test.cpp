@@ -109,6 +109,7 @@ TEST_CASE("a snapshot's file is bound to nodes with processors before it has pag
     int fd = -1;
   };
   const unique_fd memory{::memfd_create("snapshots", 0)};
+  REQUIRE(::ftruncate(memory.get(), off_t{1} << 30) == 0);  // Sparse, as a host's is.
   staging_area area{std::make_shared<device_copier<near_node_0>>(near_node_0{{}, memory.get()}),
                     staging_area::file_range{memory.get(), 0}};
   std::vector<float> values(1024);
