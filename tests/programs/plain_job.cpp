@@ -3,6 +3,7 @@
 //
 //   STEPS          the length of the run
 //   DIE_AT         rank 0 is killed before this step, every time
+//   THROW_AT       all ranks throw an error of the program's before this step
 //   NAN_LOSS_AT    the last rank reports a loss that is not finite
 //   NAN_WEIGHT_AT  the update makes the weight not finite, and reports nothing
 //   SKIP_FROM      from here on, every step is skipped
@@ -58,6 +59,9 @@ class trainer {
     state_.add_small("counter", counter_);
     if (slips("own_seed")) counter_ = setting("STINT_LOCAL_RANK");
     if (slips("reassigned")) extra_ = std::vector<float>{1};
+    if (slips("resized")) extra_.resize(1000);
+    state_.add_small("tuning", tuning_);
+    if (slips("own_struct")) tuning_.rate = setting("STINT_LOCAL_RANK");
     if (slips("gap")) {
       const auto first = 2 * setting("STINT_LOCAL_RANK");
       state_.add("half", half_, {{6}, stint::flat_range{first, first + 1}, {"data"}});
@@ -93,6 +97,9 @@ class trainer {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
     if (now("DIE_AT") && rank == 0) std::raise(SIGKILL);
+    if (now("THROW_AT")) throw stint::config_error{"a sample is malformed"};
+    if (slips("unsaved_sampler")) sampler_.next(8, gen.mesh().along("data"));
+    if (slips("sampler_per_step")) stint::sampler{8, 1}.next(8, gen.mesh().along("data"));
     if (slips("leaks") && gen.step() == 20 - 10 * (gen.number() % 2)) std::raise(SIGKILL);
     if (now("FORK_AT")) fork_and_end_a_worker();
     if (const int bytes = setting("PRINT_BYTES")) fmt::print("{:{}}\n", "", bytes);
@@ -101,6 +108,7 @@ class trainer {
     if (slips("evaluates")) evaluate(gen);
 
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
+    if (slips("early_sum")) return commit_with_early_sum(gen);
     gen.world().all_reduce(loss_, stream_);
     if (rank == 1) stop_if_told(gen);
     const auto update = [&] {
@@ -108,9 +116,22 @@ class trainer {
       if (slips("own_value")) extra_[0] += static_cast<float>(rank);
       if (slips("warm_own_value") && rank == 0 && gen.step() > 0) ++extra_[0];
       if (slips("swapped") || (slips("swapped_late") && gen.step() == 3)) extra_.swap(spare_);
+      if (slips("grown_late") && gen.step() == 3) extra_.resize(1000, 1);
     };
     const bool skip = setting("SKIP_FROM") != 0 && gen.step() + 1 >= setting("SKIP_FROM");
-    gen.commit(stream_, update, {.loss = loss_[0], .skip = skip});
+    if (slips("huge_loss")) {
+      gen.commit(stream_, update, {.loss = 1e300});
+    } else {
+      gen.commit(stream_, update, {.loss = loss_[0], .skip = skip});
+    }
+  }
+
+  /// The stream is held up, so that the sum is still under way when the loss is computed from it.
+  void commit_with_early_sum(generation& gen) {
+    loss_[0] = static_cast<float>(1 + gen.mesh().rank());
+    stream_.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds{100}); });
+    gen.world().all_reduce(loss_, stream_);
+    gen.commit(stream_, [] {}, {.loss = loss_[0] / 2});
   }
 
   void stop_if_told(generation& gen) const {
@@ -135,6 +156,11 @@ class trainer {
   std::vector<float> extra_{0};
   std::vector<float> spare_{0};
   std::int64_t counter_ = 0;
+  struct {
+    bool is_warm = false;
+    double rate = 0;
+  } tuning_;
+  stint::sampler sampler_{1000, 1};
   std::array<float, 1> loss_{};
   stint::cpu::stream stream_;
   stint::state state_;

@@ -81,6 +81,13 @@ def test_an_error_after_the_loop_loses_no_step(tmp_path, ranks, last):
     assert saved_steps(tmp_path)[-1] == last
 
 
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_an_error_of_all_ranks_within_the_loop_loses_no_step(tmp_path, ranks):
+    with Job(tmp_path, f"-n {ranks}", "plain_job", {"STEPS": 100, "THROW_AT": 31}) as job:
+        assert job.wait() == 2
+    assert saved_steps(tmp_path)[-1] == 30
+
+
 def test_a_job_saves_before_it_is_given_up_on(tmp_path):
     with Job(tmp_path, "-n 3 --min 3", "plain_job", {"STEPS": 100, "DIE_AT": 31}) as job:
         assert job.wait() == 1

@@ -11,6 +11,10 @@ from support import Job, checkpoints, run_to_end, steps
         ("own_value", "should hold the same values differ in 'extra'"),
         ("warm_own_value", "should hold the same values differ in 'extra'"),
         ("reassigned", "the vector behind 'extra'"),
+        ("resized", "the vector behind 'extra'"),
+        ("own_struct", "the ranks differ in 'tuning'"),
+        ("unsaved_sampler", "a sampler or a loader that is not in the state"),
+        ("early_sum", "the ranks report losses from 0.5 to 1.5"),
         ("own_seed", "the ranks differ in 'counter'"),
         ("own_count", "the ranks differ in 'counter'"),
         ("one_name", "the same region of 'extra'"),
@@ -35,8 +39,9 @@ def test_a_mended_program_does_not_resume_from_replicas_that_differed(tmp_path):
     assert job.events("restore")[-1]["source"] == "initial values"
 
 
-def test_a_vector_that_is_swapped_later_is_not_saved(tmp_path):
-    with Job(tmp_path, "-n 1", "plain_job", {"STEPS": 9, "SLIP": "swapped_late"}) as job:
+@pytest.mark.parametrize("slip", ["swapped_late", "grown_late"])
+def test_a_vector_that_gets_other_memory_later_is_not_saved(tmp_path, slip):
+    with Job(tmp_path, "-n 1", "plain_job", {"STEPS": 9, "SLIP": slip}) as job:
         assert job.wait() == 2
     assert "the vector behind 'extra'" in job.output
     assert all(step < 4 for step, _ in checkpoints(tmp_path))
@@ -46,6 +51,11 @@ def test_a_vector_that_is_swapped_later_is_not_saved(tmp_path):
 def test_a_small_value_may_run_ahead_or_change_now_and_then_after_a_commit(tmp_path, way):
     job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": way})
     assert "9 updates" in job.output
+
+
+@pytest.mark.parametrize("way", ["sampler_per_step", "huge_loss"])
+def test_what_only_resembles_a_slip_is_trained_on(tmp_path, way):
+    assert "9 updates" in run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": way}).output
 
 
 def test_a_loss_that_is_named_before_its_sum_is_logged_as_the_sum(tmp_path):

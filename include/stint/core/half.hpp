@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <concepts>
 #include <cstdint>
 
 // The conversions are free of branches, so that loops over them vectorise, and never make a
@@ -21,6 +22,12 @@ inline constexpr std::uint32_t float_infinity = 0x7f800000;
 /// Like `std::isfinite`, but still right under `-ffast-math`.
 constexpr bool is_finite(float value) {
   return (std::bit_cast<std::uint32_t>(value) & detail::float_magnitude) < detail::float_infinity;
+}
+
+template <std::same_as<double> Double>
+constexpr bool is_finite(Double value) {
+  constexpr std::uint64_t exponent = std::uint64_t{0x7ff} << 52U;
+  return (std::bit_cast<std::uint64_t>(value) & exponent) != exponent;
 }
 
 /// Storage for a bfloat16. Compute in float.

@@ -26,6 +26,21 @@ namespace stint {
 namespace detail {
 struct state_access;
 
+/// A mask without the padding of `T`, so that two values can be compared by their bytes. Empty if
+/// the compiler cannot tell.
+template <class T>
+std::vector<std::byte> value_bits_of() {
+  std::vector<std::byte> mask(sizeof(T), std::byte{0xff});
+  if (std::has_unique_object_representations_v<T> || find_dtype<T>()) return mask;
+#if __has_builtin(__builtin_clear_padding) && !defined(__CUDACC__)
+  if constexpr (alignof(T) <= alignof(std::max_align_t)) {
+    __builtin_clear_padding(reinterpret_cast<T*>(mask.data()));
+    return mask;
+  }
+#endif
+  return {};
+}
+
 struct state_contents {
   struct small_value {
     void* live;
@@ -33,7 +48,7 @@ struct state_contents {
     std::vector<std::byte> starting{};  ///< As it was at its first restore.
     fingerprint order{};            ///< For a data cursor, what decides the samples that it counts.
     std::shared_ptr<void> owner{};  ///< Keeps `live` valid, if the library has allocated it.
-    bool is_comparable = false;     ///< It has no padding, so equal values have equal bytes.
+    std::vector<std::byte> value_bits{};  ///< Those that are no padding. Empty if unknown.
 
     bool has_changed() const { return std::memcmp(live, committed.data(), committed.size()) != 0; }
   };
@@ -142,8 +157,7 @@ class state {
     requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
   void add_small(const std::string& name, T& value) {
     add_small_bytes(name, std::as_writable_bytes(std::span{&value, 1}), detail::find_dtype<T>());
-    contents_.small_values.at(name).is_comparable =
-        std::has_unique_object_representations_v<T> || detail::find_dtype<T>();
+    contents_.small_values.at(name).value_bits = detail::value_bits_of<T>();
   }
 
   /// Forgets a tensor, so that it can be added again with another layout. Call it between

@@ -250,11 +250,11 @@ class generation {
               detail::traced_number* loss) try {
     return guarded([&] {
       const auto range = from_job_->copier->trace("stint: commit");
+      auto& calls = term_->calls_of_step();
+      const bool rereads = loss != nullptr && calls.has_summed_into(loss->source());
+      if (!rereads && is_any_group_busy()) calls.note_loss_before_wait();
       term_->close_step("commit", [&] { wait_for(on); });
-      if (loss != nullptr && loss->source() &&
-          term_->calls_of_step().has_summed_into(loss->source())) {
-        loss->read_again();
-      }
+      if (rereads) loss->read_again();
       const auto update_then_order_copies = [&] {
         update();
         from_job_->copier->follow(on);
@@ -266,6 +266,15 @@ class generation {
   } catch (const regroup&) {
     guarded([&] { term_->drain([&] { on.synchronize(); }); });
     throw;
+  }
+
+  bool is_any_group_busy() const {
+    if constexpr (detail::auditable<Communicator>) {
+      for (const auto& [axis, each] : *groups_) {
+        if (each.is_busy()) return true;
+      }
+    }
+    return false;
   }
 
   /// A busy group has given no result yet, and waiting for it could deadlock.

@@ -50,7 +50,8 @@ class job {
   /// Puts a finding of your own, about this process, to the policy. Any thread may call.
   void report(finding sign) { session_.report(std::move(sign)); }
 
-  /// Calls `body` in each generation until it returns, then finishes the job.
+  /// Calls `body` in each generation until it returns, then finishes the job. If `body` throws an
+  /// exception of its own, this rank saves its part of the last committed step.
   template <std::invocable<generation<Communicator>&> Body>
   void run(Body body) {
     while (auto current = join()) try {
@@ -61,6 +62,9 @@ class job {
         throw;
       } catch (const regroup& problem) {
         current->end_for(problem);
+      } catch (...) {
+        current->term_->save_before_unwinding();
+        throw;
       }
   }
 

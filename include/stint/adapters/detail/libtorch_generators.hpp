@@ -46,7 +46,7 @@ class random_sequence {
     note_starting_values();
     whole.add_small(name, held_);
     // Ranks with their own seeds differ in it, and `recall` sees to them.
-    state_access::of(whole).small_values.at(name).is_comparable = false;
+    state_access::of(whole).small_values.at(name).value_bits.clear();
   }
 
   random_sequence(const random_sequence&) = delete;

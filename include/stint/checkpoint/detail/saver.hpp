@@ -40,6 +40,10 @@ class saver {
   /// From now on, retention also leaves the newest checkpoint that is not beyond that step.
   STINT_INLINE void keep_one_through(std::int64_t step);
 
+  /// For a job that is about to be killed: from now on no save reads its shards back, and so none
+  /// deletes an older checkpoint.
+  STINT_INLINE void make_urgent();
+
   /// Whether the staging area is still being written out.
   STINT_INLINE bool busy() const;
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <optional>
 
 #include <stint/checkpoint/detail/publish.hpp>
 #include <stint/checkpoint/detail/retention.hpp>
@@ -31,6 +32,7 @@ class saver::pipeline {
   }
 
   std::atomic<std::int64_t> sound_step = -1;
+  std::atomic<bool> is_urgent = false;
 
   const saver_options& options() const { return options_; }
   std::string path() const { return run_.locate(checkpoints_folder); }
@@ -142,12 +144,15 @@ class saver::pipeline {
   }
 
   /// A store that spoils what it is given must be found before as many checkpoints as are kept have
-  /// been completed, or retention would delete the last sound one.
+  /// been completed, or retention would delete the last sound one. Those that are there count.
   void read_back_if_due() {
-    if (saves_until_read_back_ > 0) {
-      --saves_until_read_back_;
-      return;
+    if (is_urgent) return;
+    if (!saves_until_read_back_) {
+      const auto others = std::ranges::count_if(begun_checkpoints(run_),
+                                                [&](version at) { return at < receipt_.at; });
+      saves_until_read_back_ = options_.keep - 1 - others;
     }
+    if (--*saves_until_read_back_ >= 0) return;
     stored_checkpoint mine{run_, checkpoint_key(receipt_.at), receipt_};
     for (const auto& file : mine.contents().files) mine.verify(file);
     saves_until_read_back_ = options_.keep - 1;
@@ -167,7 +172,7 @@ class saver::pipeline {
       if (options_.on_durable) options_.on_durable(info_of(run_, at));
     });
     attempt(at, [&] {
-      if (options_.superseded && options_.superseded(at.generation)) return;
+      if (is_urgent || (options_.superseded && options_.superseded(at.generation))) return;
       remove_older(
           run_, at,
           {.newest = options_.keep, .every = options_.keep_every, .sound_step = sound_step});
@@ -209,7 +214,7 @@ class saver::pipeline {
   instant begun_;
   std::string not_finite_;  ///< A tensor of this save that is.
   bool has_warned_ = false;
-  int saves_until_read_back_ = 0;
+  std::optional<std::int64_t> saves_until_read_back_;
   std::atomic<bool> has_wrong_layout_ = false;
   std::exception_ptr checksum_failure_;
   std::exception_ptr failure_;
@@ -247,6 +252,8 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
 void saver::await_copy() noexcept { pipeline_->await_copy(); }
 
 void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step = step; }
+
+void saver::make_urgent() { pipeline_->is_urgent = true; }
 
 bool saver::busy() const { return pipeline_->busy(); }
 

@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -11,32 +12,47 @@
 
 namespace stint::detail {
 
-/// Tells whether a `std::vector` has been given other memory of the same size, as by an assignment
-/// or a swap. The vector itself may have been moved or destroyed, which does its elements no harm.
-/// So it is only ever read through the kernel, as the three pointers that it consists of.
+/// Tells whether a `std::vector` has outgrown or exchanged the memory that a state refers to.
+///
+/// The vector object may have been moved or destroyed, which does its elements no harm, and then
+/// anything can be at its address. So it is only ever read through the kernel, as the three
+/// pointers that it consists of, and other pointers count only with a sign that they are its own.
 class vector_watch {
  public:
   vector_watch(const void* vector, const_view elements)
       : vector_{vector},
-        begin_{reinterpret_cast<std::uintptr_t>(elements.data())},
-        bytes_{elements.bytes()} {}
+        bytes_{elements.bytes()},
+        added_{look()},
+        first_bytes_{first_bytes_at(added_.begin)} {}
 
-  bool is_in_place() const {
-    const auto [begin, end, limit] = look();
-    return begin == begin_ && end == begin_ + bytes_;
-  }
+  /// Call at a restore. A vector that is in place then is not a temporary of the program's set-up.
+  void note_if_in_place() { is_lasting_ = is_lasting_ || (bytes_ > 0 && look() == added_); }
+  bool is_lasting() const { return is_lasting_; }
 
-  /// Null if it has none.
+  /// The vector's elements if they are no longer the ones that were added, and otherwise null.
   const void* other_memory() const {
-    const auto [begin, end, limit] = look();
-    if (begin == begin_ || bytes_ == 0 || end - begin != bytes_ || limit < end) return nullptr;
-    const auto* memory = std::bit_cast<const void*>(begin);
+    const auto now = look();
+    if (bytes_ == 0 || now.end <= now.begin || now.limit < now.end) return nullptr;
+    const auto* memory = std::bit_cast<const void*>(now.begin);
+    const auto bytes = now.end - now.begin;
+    if (now.begin == added_.begin) {
+      return now.limit == added_.limit && bytes > bytes_ ? memory : nullptr;
+    }
     char first = 0;
-    return read(memory, &first, 1) ? memory : nullptr;
+    if (!read(memory, &first, 1)) return nullptr;
+    const bool has_grown = bytes > bytes_ && first_bytes_at(now.begin) == first_bytes_;
+    return is_lasting_ || bytes == bytes_ || has_grown ? memory : nullptr;
   }
 
  private:
-  using pointers = std::array<std::uintptr_t, 3>;
+  struct pointers {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    std::uintptr_t limit = 0;
+
+    bool operator==(const pointers&) const = default;
+  };
+  using excerpt = std::array<std::byte, 64>;
 
   static bool read(const void* source, void* target, std::size_t bytes) {
     const iovec into{target, bytes};
@@ -45,13 +61,21 @@ class vector_watch {
   }
 
   pointers look() const {
-    pointers found{};
-    return read(vector_, found.data(), sizeof found) ? found : pointers{};
+    pointers found;
+    return read(vector_, &found, sizeof found) ? found : pointers{};
+  }
+
+  excerpt first_bytes_at(std::uintptr_t address) const {
+    excerpt bytes{};
+    read(std::bit_cast<const void*>(address), bytes.data(), std::min(bytes_, bytes.size()));
+    return bytes;
   }
 
   const void* vector_;
-  std::uintptr_t begin_;
   std::size_t bytes_;
+  pointers added_;
+  excerpt first_bytes_;
+  bool is_lasting_ = false;
 };
 
 }  // namespace stint::detail

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/unsaved_cursors.hpp>
 #include <stint/core/state.hpp>
 
 namespace stint::detail {
@@ -42,7 +43,15 @@ class data_cursor {
   }
 
   std::int64_t count() const { return *count_; }
-  void advance(std::int64_t dealt) { *count_ = place_after(dealt); }
+
+  void advance(std::int64_t dealt) {
+    *count_ = place_after(dealt);
+    if (is_in_state()) return;
+    auto& thread = unsaved_cursors::of_this_thread();
+    if (std::exchange(dealt_at_, thread.commits) == thread.commits - 1) {
+      thread.last_seen = thread.commits;
+    }
+  }
 
   /// The place that many samples from here, past the ranges that rollbacks have left out.
   std::int64_t place_after(std::int64_t dealt) const {
@@ -59,6 +68,7 @@ class data_cursor {
 
   std::shared_ptr<std::int64_t> count_ = std::make_shared<std::int64_t>();
   std::shared_ptr<const std::vector<flat_range>> skipped_;
+  std::int64_t dealt_at_ = -2;  ///< The thread's commits when it last advanced.
 };
 
 }  // namespace stint::detail

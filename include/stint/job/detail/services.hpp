@@ -101,6 +101,12 @@ struct services {
   std::shared_ptr<std::atomic<std::int64_t>> abandoned_generation =
       std::make_shared<std::atomic<std::int64_t>>();
   saver checkpoints;
+  scope_exit<std::function<void()>> await_writes{[this] {
+    try {
+      if (std::uncaught_exceptions() > 0) checkpoints.drain();
+    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): the exception says more.
+    }
+  }};
   vault memory;
   donation_service donations;
   snapshotter snapshots;

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -10,6 +15,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/restore_plan.hpp>
+#include <stint/core/detail/unsaved_cursors.hpp>
 #include <stint/elastic/detail/assembly.hpp>
 #include <stint/elastic/detail/holdings.hpp>
 #include <stint/health/detail/digests.hpp>
@@ -39,7 +45,9 @@ using small_value_copy = std::vector<std::byte> state_contents::small_value::*;
 inline named_digests digests_of_small_values(const state_contents& whole, small_value_copy copy) {
   named_digests all;
   for (const auto& [name, value] : whole.small_values) {
-    if (value.is_comparable) all[{name, ""}] = hash_of(value.*copy);
+    auto bytes = value.value_bits;
+    std::ranges::transform(bytes, value.*copy, bytes.begin(), std::bit_and{});
+    all[{name, ""}] = hash_of(bytes);
   }
   return all;
 }
@@ -93,21 +101,51 @@ inline void require_distinct_pieces(const state_contents& whole, const mesh& lay
   }
 }
 
+/// A run that has got further does not end for a number in its log.
+inline constexpr std::int64_t last_step_with_loss_check = 16;
+
+/// Adds a rank's loss to the commit vote, beside those of the ranks with the same `role`.
+inline void count_loss(double loss, bool may_be_partial, const std::string& role,
+                       histograms& counts) {
+  if (!is_finite(loss) || loss == 0) return;
+  counts["loss" + role][std::bit_cast<std::uint64_t>(std::abs(loss))] = 1;
+  if (may_be_partial) counts["partial loss"][0] = 1;
+}
+
+/// A loss that is computed from a complete sum is the same on all replicas.
+inline void require_complete_loss(const histograms& counts) {
+  if (!counts.contains("partial loss")) return;
+  for (const auto& [topic, values] : counts) {
+    if (!topic.starts_with("loss")) continue;
+    const auto least = std::bit_cast<double>(values.begin()->first);
+    const auto most = std::bit_cast<double>(values.rbegin()->first);
+    if (most <= 1.001 * least) continue;
+    throw config_error{fmt::format(
+        "the ranks report losses from {:g} to {:g} while an all-reduce is under way; give `.loss` "
+        "that of the global batch, and call the communicator's `wait` before you compute with a "
+        "sum",
+        least, most)};
+  }
+}
+
 /// Watches one generation's steps for changes of the state that no restore would reproduce.
 class state_watch {
  public:
   /// Following the tensors takes two passes over them, so only a launch does, and not a recovery.
-  state_watch(const state_contents& whole, copier& device, bool follows_tensors)
+  state_watch(state_contents& whole, copier& device, bool follows_tensors)
       : whole_{&whole}, device_{&device}, follows_tensors_{follows_tensors} {
     std::set<const void*> known;
     for (const auto& each : whole.blocks) known.insert(each.data);
     known.erase(nullptr);
-    for (const auto& [name, vector] : whole.vectors) {
+    for (auto& [name, vector] : whole.vectors) {
+      vector.note_if_in_place();
       // A vector that has been moved may have left its place to another of the state's.
-      if (!known.contains(vector.other_memory())) vectors_.emplace(name, vector);
+      if (vector.is_lasting() || !known.contains(vector.other_memory())) {
+        vectors_.emplace(name, vector);
+      }
     }
     require_vectors_in_place();
-    std::erase_if(vectors_, [](const auto& each) { return !each.second.is_in_place(); });
+    std::erase_if(vectors_, [](const auto& each) { return !each.second.is_lasting(); });
   }
 
   /// At the loop's condition. What changes after every commit would miss a step at each fault,
@@ -126,6 +164,7 @@ class state_watch {
 
   /// While nothing else uses the device's side stream.
   void before_update() const {
+    if (updates_ == 1) require_saved_cursors();
     if (!after_first_update_ || updates_ != 1) return;
     require_vectors_in_place();
     std::vector<std::string> names;
@@ -141,6 +180,7 @@ class state_watch {
 
   void after_update() {
     is_in_step_ = false;
+    ++unsaved_cursors::of_this_thread().commits;
     if (++updates_ <= 2) require_vectors_in_place();
     if (updates_ == 1 && follows_tensors_) after_first_update_ = digests();
   }
@@ -149,12 +189,20 @@ class state_watch {
     for (const auto& [name, vector] : vectors_) {
       if (vector.other_memory() == nullptr) continue;
       throw config_error{"the vector behind '" + name +
-                         "' has been given other memory, which the state does not know; copy into "
-                         "it instead of assigning or swapping"};
+                         "' has grown or been given other memory, which the state does not know; "
+                         "size it before `add`, and copy into it instead of assigning or swapping"};
     }
   }
 
  private:
+  void require_saved_cursors() const {
+    const auto& thread = unsaved_cursors::of_this_thread();
+    if (thread.last_seen != thread.commits || !whole_->data_order().empty()) return;
+    throw config_error{
+        "the loop takes its samples from a sampler or a loader that is not in the state, so a "
+        "fault or a resume would skip or repeat some; call its `add_to`"};
+  }
+
   std::map<std::string, std::uint64_t> digests() const {
     std::map<std::string, std::uint64_t> all;
     for (const auto& each : whole_->blocks) {

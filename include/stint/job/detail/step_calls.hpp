@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -23,7 +24,19 @@ class step_calls {
     const std::scoped_lock lock{mutex_};
     any_ = false;
     sums_.clear();
+    may_have_read_early_ = false;
   }
+
+  /// Call if `commit` is given a loss while a call is under way, and cannot read the loss again.
+  void note_loss_before_wait() {
+    const std::scoped_lock lock{mutex_};
+    may_have_read_early_ = std::ranges::any_of(sums_, [](const view& sum) {
+      return sum.count() <= 8 && (sum.type() == dtype::f32 || sum.type() == dtype::f64);
+    });
+  }
+
+  /// Whether the loss may have been computed from a sum of a few numbers before it was complete.
+  bool may_have_read_early() const { return may_have_read_early_; }
 
   bool any() const {
     const std::scoped_lock lock{mutex_};
@@ -42,6 +55,7 @@ class step_calls {
   mutable std::mutex mutex_;
   bool any_ = false;
   std::vector<view> sums_;
+  std::atomic<bool> may_have_read_early_ = false;
 };
 
 }  // namespace stint::detail

@@ -84,8 +84,9 @@ class term {
   /// For what every member knows.
   STINT_INLINE void record(event news);
   STINT_INLINE void record_for_user(event news);
-  const step_calls& calls_of_step() const { return *calls_; }
+  step_calls& calls_of_step() const { return *calls_; }
   STINT_INLINE void finish();
+  STINT_INLINE void save_before_unwinding() noexcept;
 
   STINT_INLINE void cross_check(const_view result);
   STINT_INLINE bool blame_non_finite(position share,
@@ -143,6 +144,8 @@ class term {
   std::int64_t steps_made_ = 0;
   std::int64_t last_step_ = -1;  ///< As the loop has last said.
   bool has_epochs_ = false;
+  bool was_abandoned_ = false;
+  bool is_durable_ = false;  ///< The state is that of a checkpoint that was loaded.
   std::int64_t saved_step_ = -1;
   seconds blocked_{};  ///< By checkpoints, since the last step was logged.
 };

@@ -130,8 +130,7 @@ bootstrap term::rendezvous() {
 registration term::watch(foreign_traffic traffic) { return watchdog_->watch(std::move(traffic)); }
 
 registration term::timed_section(const std::string& name, seconds limit) {
-  if (!is_finite(static_cast<float>(limit.count())) || limit <= seconds{0} ||
-      limit > seconds{1e8}) {
+  if (!is_finite(limit.count()) || limit <= seconds{0} || limit > seconds{1e8}) {
     throw config_error{"the section '" + name +
                        "' needs a limit of more than 0 s and at most 1e8 s"};
   }
@@ -168,6 +167,7 @@ void term::close_step(const char* with, const std::function<void()>& wait) {
 void term::throw_if_ended() const { job_->control.throw_if_ended(number_); }
 
 void term::abandon(const std::string& cause) {
+  was_abandoned_ = true;
   // What ended the generation says more than the abort that followed.
   const bool has_ended = job_->control.has_ended(number_);
   job_->futility.note(has_ended ? job_->control.last_fault().cause : cause);

@@ -21,6 +21,7 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   auto& whole = restored();
   const version next{number_, whole.at.step + 1};
   const auto votes = vote_on_step(report, in_collectives);
+  require_complete_loss(votes.counts);
   auto agreed = step_vote::outcome(votes);
   const auto wish = steering_->accept(agreed, next.step);
   whole.invalidate();
@@ -28,6 +29,7 @@ bool term::commit(const std::function<void()>& update, const step_report& report
   whole.remember_small_values();
   whole.confirm(next, number_);
   committed_ = next.step;
+  is_durable_ = false;
   record_step(report, votes, agreed);
   state_watch_->after_update();
 
@@ -85,7 +87,7 @@ tally term::vote_on_step(const step_report& report, std::optional<seconds> in_co
   if (*job_->abandoned_generation == number_) throw regroup{"the run has been rolled back"};
 
   const bool save_is_due = job_->saves.is_due(next, is_coordinator());
-  const step_vote flags{report.skip || !is_finite(static_cast<float>(report.loss.value_or(0))),
+  const step_vote flags{report.skip || !is_finite(report.loss.value_or(0)),
                         save_is_due,
                         job_->checkpoints.busy(),
                         job_->checkpoints.has_failed(),
@@ -98,6 +100,9 @@ tally term::vote_on_step(const step_report& report, std::optional<seconds> in_co
   mine.busy = snapshots.is_busy() || snapshots.is_early(next) ||
               (is_taken && !snapshots.must_wait_at(next));
   mine.counts = counts_for(report, in_collectives);
+  if (next <= last_step_with_loss_check && report.loss) {
+    count_loss(*report.loss, calls_->may_have_read_early(), role_in(mesh_), mine.counts);
+  }
   auto votes = vote(round_kind::step, std::move(mine));
   clock_->begin_step();
   return votes;

@@ -67,6 +67,7 @@ restored_from term::restore(state_contents& whole, const std::function<void()>& 
   job_->last_state = state_ = &whole;
   job_->last_state_lives = whole.lifeline.watch();
   committed_ = step();
+  is_durable_ = source == restored_from::checkpoint;
   job_->lag.begin_generation(step());
   job_->saves.begin_generation(step(), steering_->count_losses(source, step()));
   integrity_->begin(step());

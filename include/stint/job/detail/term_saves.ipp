@@ -73,6 +73,7 @@ bool term::writers_become_idle() try {
 /// have failed on another rank, so this goes ahead even if the generation has ended.
 void term::begin_last_save(bool is_writer_busy) {
   const bool is_last = is_stopping() || (step() == last_step_ && job_->setup.checkpoint_at_finish);
+  if (is_preempted()) job_->checkpoints.make_urgent();
   if (!is_last || saved_step_ == step()) return;
   state_watch_->require_vectors_in_place();
   const auto patience = section("the last checkpoint", job_->setup.hang_timeout + seconds{10});
@@ -98,6 +99,18 @@ void term::await_last_save() const try {
     std::this_thread::sleep_for(seconds{0.05});
   }
 } catch (const error&) {  // NOLINT(bugprone-empty-catch): the exception under way says more.
+}
+
+/// For an exception of the program's within its loop. If it strikes all ranks, their parts make a
+/// checkpoint. The write goes on while the process leaves the job, so that it holds up nobody.
+void term::save_before_unwinding() noexcept try {
+  const bool saves = job_->setup.checkpoint_at_finish || job_->saves.every() > 0;
+  if (!saves || was_abandoned_ || committed_ <= 0 || saved_step_ == committed_) return;
+  if (job_->last_state_lives.expired() || job_->has_finished || is_durable_) return;
+  leave();
+  state_watch_->require_vectors_in_place();
+  job_->checkpoints.save(*state_, mesh_, {number_, step()});
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the program's says more.
 }
 
 /// Collective. For a job that is making no progress, and so may soon be ended by anybody.
