@@ -16,7 +16,7 @@
 #include <thread>
 #include <vector>
 
-#include <stint/elastic/detail/driver.hpp>
+#include <stint/elastic/detail/membership/runtime.hpp>
 #include <stint/launch/guarded_main.hpp>
 #include <stint/store/directory.hpp>
 
@@ -46,30 +46,29 @@ void await(const std::function<bool()>& condition) {
 }
 
 /// Votes once in each generation.
-class voter final : public driver {
+class voter final : public protocol_runtime {
  public:
   voter(control_threads& threads, const std::string& folder, int ranks, scoreboard& score)
-      : driver{threads,
-               {stint::directory_store{folder},
-                {{random_bits() | 1U, "127.0.0.1"},
-                 0,
-                 "host",
-                 "",
-                 process_mark::of_self(),
-                 unix_time()},
-                "the benchmark's secret",
-                {{.ranks = ranks}}}},
+      : protocol_runtime{threads,
+                         {stint::directory_store{folder},
+                          {{random_bits() | 1U, "127.0.0.1"},
+                           0,
+                           "host",
+                           "",
+                           process_mark::of_self(),
+                           unix_time()},
+                          "the benchmark's secret",
+                          {{.ranks = ranks}}}},
         score_{&score} {}
 
  private:
-  void seated(const station& place) override {
+  void seated(const local_view& place) override {
     missing_ = static_cast<std::size_t>(shape().ranks - place.size);
-    tell([generation = place.generation, yes = tally::of(place.rank(), "yes")](protocol& machine) {
-      machine.vote(generation, round_kind::step, yes);
-    });
+    tell([generation = place.generation, yes = vote_set::of(place.rank(), "yes")](
+             protocol& machine) { machine.vote(generation, round_kind::step, yes); });
   }
 
-  void settled(const std::optional<tally>& votes) override {
+  void settled(const std::optional<vote_set>& votes) override {
     if (votes) ++score_->voted.at(missing_);
   }
 
@@ -81,7 +80,7 @@ class voter final : public driver {
   void must_restart(const std::string& why) override { throw stint::error{why}; }
   void ended(std::int64_t /*generation*/, const fault& /*why*/, bool /*is_witness*/) override {}
   void excused(bool /*anybody*/) override {}
-  void must_salvage(const salvage& /*order*/) override {}
+  void must_save(const save_request& /*order*/) override {}
   void finished() override {}
 
   scoreboard* score_;

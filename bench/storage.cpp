@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <stint/stint.hpp>
-#include <stint/store/detail/envelope.hpp>
+#include <stint/store/detail/encryption/envelope.hpp>
 #include <stint/store/encrypted.hpp>
 
 namespace {

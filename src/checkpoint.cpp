@@ -1,4 +1,4 @@
 #include <stint/checkpoint/catalog.ipp>
-#include <stint/checkpoint/detail/loader.ipp>
-#include <stint/checkpoint/detail/saver.ipp>
+#include <stint/checkpoint/detail/load/loader.ipp>
+#include <stint/checkpoint/detail/save/saver.ipp>
 #include <stint/checkpoint/pretrained.ipp>

@@ -1,5 +1,5 @@
-#include <stint/job/detail/session.ipp>
-#include <stint/job/detail/term.ipp>
-#include <stint/job/detail/term_commit.ipp>
-#include <stint/job/detail/term_restore.ipp>
-#include <stint/job/detail/term_saves.ipp>
+#include <stint/job/detail/commit.ipp>
+#include <stint/job/detail/generation_impl.ipp>
+#include <stint/job/detail/job_impl.ipp>
+#include <stint/job/detail/restore.ipp>
+#include <stint/job/detail/saves.ipp>

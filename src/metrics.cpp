@@ -1,3 +1,3 @@
-#include <stint/health/dump.ipp>
+#include <stint/elastic/dump.ipp>
 #include <stint/metrics/event_log.ipp>
 #include <stint/metrics/ledger.ipp>

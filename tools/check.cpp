@@ -12,9 +12,9 @@
 #include <stint/core/detail/printable.hpp>
 #include <stint/core/detail/system.hpp>
 #include <stint/health/checks.hpp>
+#include <stint/health/detail/remediation.hpp>
 #include <stint/health/pairs.hpp>
 #include <stint/job/detail/outer_launcher.hpp>
-#include <stint/job/detail/triage.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/topology/discovery.hpp>
 
@@ -58,9 +58,9 @@ void admit_to_run(const check_arguments& given, const stint::options& setup,
   using namespace stint::detail;
   const auto run = open_writable(given.run_dir);
   stint::event_log log{run};
-  triage desk{setup, stint::topology::discover(given.variables).where.nvlink_domain,
-              order_book{setup.rendezvous.empty() ? run : open_writable(setup.rendezvous)},
-              [&](const stint::event& news) { log.record(news); }};
+  remediation desk{setup, stint::topology::discover(given.variables).where.nvlink_domain,
+                   command_log{setup.rendezvous.empty() ? run : open_writable(setup.rendezvous)},
+                   [&](const stint::event& news) { log.record(news); }};
   await_fabric("", setup.health.fabric_timeout, [&](const auto& status, stint::seconds waited) {
     if (waited == stint::seconds{0}) desk.announce_wait(status);
     return true;

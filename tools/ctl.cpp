@@ -7,7 +7,7 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/core/detail/printable.hpp>
-#include <stint/health/detail/dump_files.hpp>
+#include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/job/control.hpp>
 #include <stint/store/wrappers.hpp>
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/topology/detail/least_confinement.hpp>
+#include <stint/topology/detail/placement/least_confinement.hpp>
 #include <stint/topology/detail/separated.hpp>
 #include <stint/topology/files.hpp>
 #include <stint/topology/hostlist.hpp>

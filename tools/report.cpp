@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/ticker.hpp>
+#include <stint/core/detail/periodic_timer.hpp>
 
 #include "commands.hpp"
 #include "report/as_json.hpp"
@@ -101,21 +101,22 @@ void serve_run(const arguments& given) {
   std::mutex mutex;
   auto latest = read();
   std::string problem;
-  const stint::detail::ticker reader{"stint-reader", [&, is_first = true]() mutable {
-                                       if (std::exchange(is_first, false)) return stint::seconds{1};
-                                       const auto begun = stint::detail::clock::now();
-                                       try {
-                                         auto next = read();
-                                         const std::scoped_lock lock{mutex};
-                                         latest = std::move(next);
-                                         problem.clear();
-                                       } catch (const std::exception& failure) {
-                                         const std::scoped_lock lock{mutex};
-                                         problem = failure.what();
-                                       }
-                                       return stint::seconds{1} +
-                                              2 * stint::detail::elapsed_since(begun);
-                                     }};
+  const stint::detail::periodic_timer reader{"stint-reader", [&, is_first = true]() mutable {
+                                               if (std::exchange(is_first, false))
+                                                 return stint::seconds{1};
+                                               const auto begun = stint::detail::clock::now();
+                                               try {
+                                                 auto next = read();
+                                                 const std::scoped_lock lock{mutex};
+                                                 latest = std::move(next);
+                                                 problem.clear();
+                                               } catch (const std::exception& failure) {
+                                                 const std::scoped_lock lock{mutex};
+                                                 problem = failure.what();
+                                               }
+                                               return stint::seconds{1} +
+                                                      2 * stint::detail::elapsed_since(begun);
+                                             }};
   serve(given.listen, [&](const std::string& path) {
     const std::scoped_lock lock{mutex};
     if (!problem.empty()) throw stint::error{problem};

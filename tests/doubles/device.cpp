@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 
 #include "script.hpp"
 

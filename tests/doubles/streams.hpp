@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 
 #include "device.hpp"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include <stint/topology/describe.hpp>
-#include <stint/topology/detail/scheduler_probe.hpp>
+#include <stint/topology/detail/discovery/scheduler_probe.hpp>
 #include <stint/topology/files.hpp>
 
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include <stint/checkpoint/detail/retention.hpp>
-#include <stint/elastic/detail/records.hpp>
+#include <stint/checkpoint/detail/policy/retention.hpp>
+#include <stint/elastic/detail/membership/rendezvous/records.hpp>
 
 #include "agenda.hpp"
 #include "memory_store.hpp"

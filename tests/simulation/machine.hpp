@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include <stint/elastic/detail/protocol.hpp>
+#include <stint/elastic/detail/membership/protocol.hpp>
 
 #include "universe.hpp"
 
@@ -129,7 +129,7 @@ class machine : public protocol_io {
 
   void disconnect(process_id peer) override { reset(peer, links_[peer]); }
 
-  void send(const contact& to, const message& content) override {
+  void send(const endpoint& to, const message& content) override {
     auto* peer = home_->machines.at(to.id);
     auto& line = links_[to.id];
     if (home_->separates(id, to.id) && home_->reports_unreachable) {
@@ -153,9 +153,10 @@ class machine : public protocol_io {
   }
 
   message as_sent(message content) const {
-    if (auto* answer = std::get_if<welcome>(&content)) {
+    if (auto* answer = std::get_if<view_update>(&content)) {
       if (home_->planted == bug::settlements_dropped) answer->settlement.reset();
-    } else if (const auto* call = std::get_if<summons>(&content); call && !call->from_claimant) {
+    } else if (const auto* call = std::get_if<rejoin_request>(&content);
+               call && !call->from_claimant) {
       home_->result.meet(danger::deep_tree);
     }
     return content;
@@ -169,7 +170,7 @@ class machine : public protocol_io {
     when(store_free_, [this] { serve_next_question(); });
   }
 
-  void take_survey(const standing& asker) override {
+  void take_survey(const survey_request& asker) override {
     ask([this, asker]() -> input {
       return [run = records_.take_survey(asker)](protocol& state) { state.on_survey(run); };
     });
@@ -186,8 +187,8 @@ class machine : public protocol_io {
     });
   }
 
-  void try_seal(const roster& all) override {
-    const auto is_new = [&](const seat& each) { return each.since == all.generation; };
+  void try_seal(const member_list& all) override {
+    const auto is_new = [&](const member_entry& each) { return each.since == all.generation; };
     const bool is_cold = std::ranges::all_of(all.members, is_new);
     const bool has_waited = home_->time.now() - claimed_at_ >= home_->shape.join_timeout;
     home_->result.require(!is_cold || has_waited || all.size() == home_->shape.ranks,
@@ -209,7 +210,7 @@ class machine : public protocol_io {
     });
   }
 
-  void beat(const pulse& sign) override {
+  void beat(const beat_record& sign) override {
     if (questions_.size() > 1) return;
     ask([this, sign]() -> input {
       try {

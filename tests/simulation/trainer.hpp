@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include <stint/elastic/detail/redundancy.hpp>
+#include <stint/elastic/detail/snapshot/redundancy.hpp>
 
 #include "machine.hpp"
 
@@ -33,7 +33,7 @@ class trainer final : public machine {
  private:
   enum class stage : std::uint8_t { joining, offering, healing, stepping, finishing };
 
-  void seated(const station& place) override {
+  void seated(const local_view& place) override {
     home().result.require(!is_stranger, "another job's process got a rank");
     home().result.require(std::ssize(place.children) <= home().shape.fan_out, "too many children");
     place_ = place;
@@ -52,8 +52,8 @@ class trainer final : public machine {
       if (has_joined) feed([](protocol& state) { state.set_joining(false); });
     });
     if (!has_rank()) return;
-    term_ = place_;
-    if (held_ && confirmed_in_ < term_.self.since) {
+    impl_ = place_;
+    if (held_ && confirmed_in_ < impl_.self.since) {
       if (home().past.is_abandoned(*held_)) home().result.meet(danger::frozen_coordinator_wakes);
       if (home().planted != bug::zombies_trusted) held_.reset();
     }
@@ -64,23 +64,23 @@ class trainer final : public machine {
     later(home().time.between(0.001, kind == round_kind::step ? home().longest_step : 0.003),
           [this, kind] {
             if (hangs) return watch(false);
-            auto mine = tally::of(term_.rank(), held_ ? checkpoint_name(*held_) : "");
+            auto mine = vote_set::of(impl_.rank(), held_ ? checkpoint_name(*held_) : "");
             mine.busy = unsecured_ > 0;
             ++votes_;
             watch(true);
-            feed([&](protocol& state) { state.vote(term_.generation, kind, mine); });
+            feed([&](protocol& state) { state.vote(impl_.generation, kind, mine); });
           });
   }
 
   void watch(bool is_waiting) {
     const double limit = home().shape.hang_timeout.count() * (is_waiting ? 1 : 2);
-    later(limit, [this, vote = votes_, generation = term_.generation] {
+    later(limit, [this, vote = votes_, generation = impl_.generation] {
       if (vote != votes_) return;
       feed([&](protocol& state) { state.abandon(generation, fault_kind::stalled, "timed out"); });
     });
   }
 
-  void settled(const std::optional<tally>& votes) override {
+  void settled(const std::optional<vote_set>& votes) override {
     ++votes_;
     if (!votes) return join();
     if (stage_ == stage::finishing) {
@@ -94,8 +94,8 @@ class trainer final : public machine {
     } else {
       step(*votes);
     }
-    if (held_ && stage_ != stage::offering) confirmed_in_ = term_.generation;
-    if (term_.generation <= ended_ || (stage_ == stage::stepping && !held_)) return leave();
+    if (held_ && stage_ != stage::offering) confirmed_in_ = impl_.generation;
+    if (impl_.generation <= ended_ || (stage_ == stage::stepping && !held_)) return leave();
     if (stage_ == stage::offering) {
       stage_ = stage::healing;
       return vote(round_kind::exchange);
@@ -105,16 +105,16 @@ class trainer final : public machine {
   }
 
   void leave() {
-    later(0, [this, generation = term_.generation] {
+    later(0, [this, generation = impl_.generation] {
       feed([&](protocol& state) {
-        state.vouch(generation);
+        state.mark_responsive(generation);
         state.abandon(generation, fault_kind::reported, "it left");
       });
       join();
     });
   }
 
-  void choose(const tally& offers) {
+  void choose(const vote_set& offers) {
     auto states = offers.distinct();
     const bool all_hold = std::erase(states, "") == 0;
     // Survivors that differ mean that a step was applied by some of them only.
@@ -123,15 +123,15 @@ class trainer final : public machine {
     if (home().sharded && !all_hold) live.reset();
     std::set<int> hosts;
     for (const auto& each : members()) hosts.insert(std::stoi(each.host));
-    start_ = home().past.start_of(term_.generation, live, hosts);
+    start_ = home().past.start_of(impl_.generation, live, hosts);
     if (held_ != start_) held_.reset();
   }
 
-  void step(const tally& votes) {
+  void step(const vote_set& votes) {
     home().result.require(votes.answers.size() == 1, "a step mixed different states");
-    if (term_.generation <= ended_ && was_faulty_) home().result.meet(danger::vote_cut_short);
+    if (impl_.generation <= ended_ && was_faulty_) home().result.meet(danger::vote_cut_short);
     const version before = *held_;
-    held_ = {term_.generation, before.step + 1};
+    held_ = {impl_.generation, before.step + 1};
     home().past.apply(before, *held_);
     if (std::exchange(tears_next_update, false)) {
       home().result.meet(danger::torn_state);
@@ -140,7 +140,7 @@ class trainer final : public machine {
     if (home().sharded && !votes.busy) take_snapshot();
     if (held_->step % 2 != 0) return;
     later(home().time.between(0, home().longest_write),
-          [this, at = *held_, ranks = term_.size] { home().past.hand_in(at, ranks); });
+          [this, at = *held_, ranks = impl_.size] { home().past.hand_in(at, ranks); });
   }
 
   void take_snapshot() {
@@ -149,7 +149,7 @@ class trainer final : public machine {
     const auto keepers = choose_keepers(all);
     const auto copy_to = [&](process_id writer, double delay) {
       ++unsecured_;
-      const history::share copy{*held_, term_.rank(), term_.size, writer};
+      const history::share copy{*held_, impl_.rank(), impl_.size, writer};
       later(delay, [this, copy, secured = secured_] {
         --unsecured_;
         const auto* keeper = home().machines.at(copy.writer);
@@ -159,13 +159,13 @@ class trainer final : public machine {
     };
     copy_to(id, home().time.between(0, 0.005));
     if (keepers.empty()) return;
-    copy_to(all[std::size_t(keepers[std::size_t(term_.rank())])].id(),
+    copy_to(all[std::size_t(keepers[std::size_t(impl_.rank())])].id(),
             home().time.between(0.005, 0.03));
   }
 
   std::vector<process> members() const {
     std::vector<process> all;
-    for (const auto& each : home().sealed.at(term_.generation).members) all.push_back(each.who);
+    for (const auto& each : home().sealed.at(impl_.generation).members) all.push_back(each.who);
     return all;
   }
 
@@ -186,11 +186,11 @@ class trainer final : public machine {
   }
 
   void excused(bool /*anybody*/) override {}
-  void must_salvage(const salvage& /*order*/) override {}
+  void must_save(const save_request& /*order*/) override {}
   void report(stint::event /*news*/) override {}
 
-  station place_;  ///< The newest, as the protocol sees it.
-  station term_;   ///< The one that the thread is in.
+  local_view place_;  ///< The newest, as the protocol sees it.
+  local_view impl_;   ///< The one that the thread is in.
   std::int64_t ended_ = 0;
   bool was_faulty_ = false;
   stage stage_ = stage::joining;

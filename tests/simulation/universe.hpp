@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include <stint/elastic/detail/job_shape.hpp>
+#include <stint/elastic/detail/membership/job_shape.hpp>
 
 #include "history.hpp"
 
@@ -25,7 +25,7 @@ struct universe {
   history past{store, result, planted};
   job_shape shape;
   std::map<process_id, machine*> machines;
-  std::map<std::int64_t, roster> sealed;
+  std::map<std::int64_t, member_list> sealed;
 
   std::int64_t steps = 12;
   double longest_step = 0.03;

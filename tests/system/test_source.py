@@ -14,8 +14,9 @@ LAYERS = [
     "data",
     "comm",
     "checkpoint",
-    "health",
     "elastic",
+    "health",
+    "control",
     "job",
     "launch",
     "adapters",
@@ -53,4 +54,4 @@ def test_a_layer_includes_only_itself_and_those_below():
 def test_the_main_header_needs_no_library_under_separate_compilation():
     heavy = re.compile("boost|curl|fmt|nlohmann|openssl|xxhash|cuda|nccl")
     assert [name for name in reached_from("stint/stint.hpp") if heavy.search(name)] == []
-    assert any(map(heavy.search, reached_from("stint/job/detail/services.hpp")))
+    assert any(map(heavy.search, reached_from("stint/job/detail/job_impl.ipp")))

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include <stint/core/environment.hpp>
-#include <stint/topology/detail/nvml_library.hpp>
+#include <stint/topology/detail/discovery/nvml_library.hpp>
 
 using namespace stint::detail::nvml;
 

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include <stint/topology/binding.hpp>
-#include <stint/topology/detail/affinity.hpp>
-#include <stint/topology/detail/node_labels.hpp>
-#include <stint/topology/detail/nvml_probe.hpp>
-#include <stint/topology/detail/scheduler_probe.hpp>
-#include <stint/topology/detail/transport_settings.hpp>
-#include <stint/topology/detail/verbs_probe.hpp>
+#include <stint/topology/detail/binding/affinity.hpp>
+#include <stint/topology/detail/binding/transport_settings.hpp>
+#include <stint/topology/detail/discovery/node_labels.hpp>
+#include <stint/topology/detail/discovery/nvml_probe.hpp>
+#include <stint/topology/detail/discovery/scheduler_probe.hpp>
+#include <stint/topology/detail/discovery/verbs_probe.hpp>
 #include <stint/topology/discovery.hpp>
 
 #include "support.hpp"

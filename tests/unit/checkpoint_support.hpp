@@ -1,6 +1,6 @@
 #pragma once
 
-#include <stint/checkpoint/detail/manifest.hpp>
+#include <stint/checkpoint/detail/format/manifest.hpp>
 
 #include "common/backend.hpp"
 #include "support.hpp"

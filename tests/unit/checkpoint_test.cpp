@@ -3,7 +3,7 @@
 #include <cmath>
 #include <latch>
 
-#include <stint/checkpoint/detail/finite.hpp>
+#include <stint/checkpoint/detail/save/finite.hpp>
 
 #include "checkpoint_support.hpp"
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/comm/detail/algorithms.hpp>
+#include <stint/comm/detail/host/algorithms.hpp>
 
 #include "support.hpp"
 

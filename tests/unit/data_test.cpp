@@ -61,7 +61,7 @@ struct folder : test::scratch_dir {
 struct watched_store : stint::directory_store {
   enum class mood : std::uint8_t { answers, fails, stalls };
 
-  struct switchboard {
+  struct transport {
     void set(mood next) {
       const std::scoped_lock lock{mutex};
       now = next;
@@ -91,7 +91,7 @@ struct watched_store : stint::directory_store {
     return directory_store::read(key, offset, into);
   }
 
-  std::shared_ptr<switchboard> board = std::make_shared<switchboard>();
+  std::shared_ptr<transport> board = std::make_shared<transport>();
 };
 
 using mood = watched_store::mood;

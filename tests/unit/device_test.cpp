@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include <stint/checkpoint/detail/shard_plan.hpp>
-#include <stint/checkpoint/detail/staging_area.hpp>
+#include <stint/checkpoint/detail/save/shard_plan.hpp>
+#include <stint/checkpoint/detail/save/staging_area.hpp>
 #include <stint/core/detail/numa.hpp>
 
 #include "support.hpp"

@@ -1,18 +1,18 @@
 #include <sys/wait.h>
 
-#include <stint/elastic/detail/admission.hpp>
-#include <stint/elastic/detail/control_tree.hpp>
-#include <stint/elastic/detail/doormen.hpp>
-#include <stint/elastic/detail/futility.hpp>
-#include <stint/elastic/detail/memory_window.hpp>
-#include <stint/elastic/detail/records.hpp>
-#include <stint/elastic/detail/redundancy.hpp>
-#include <stint/elastic/detail/roll_call.hpp>
-#include <stint/elastic/detail/seating.hpp>
-#include <stint/elastic/detail/shared_read.hpp>
-#include <stint/elastic/detail/snapshot_inventory.hpp>
-#include <stint/elastic/detail/step_times.hpp>
-#include <stint/job/detail/lag_watch.hpp>
+#include <stint/elastic/detail/checkpointing/lag_watch.hpp>
+#include <stint/elastic/detail/membership/control_tree.hpp>
+#include <stint/elastic/detail/membership/rendezvous/bootstrap_relays.hpp>
+#include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
+#include <stint/elastic/detail/membership/rendezvous/join_tracker.hpp>
+#include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
+#include <stint/elastic/detail/membership/rendezvous/records.hpp>
+#include <stint/elastic/detail/membership/restart_limit.hpp>
+#include <stint/elastic/detail/recovery/broadcast_load.hpp>
+#include <stint/elastic/detail/recovery/memory_window.hpp>
+#include <stint/elastic/detail/snapshot/inventory.hpp>
+#include <stint/elastic/detail/snapshot/redundancy.hpp>
+#include <stint/elastic/detail/watchdog/adaptive_timeout.hpp>
 
 #include "support.hpp"
 
@@ -22,8 +22,8 @@ namespace {
 
 process named(char letter) { return {{static_cast<process_id>(letter)}}; }
 
-roster roster_of(const std::string& letters, std::int64_t generation = 1) {
-  roster all{generation};
+member_list roster_of(const std::string& letters, std::int64_t generation = 1) {
+  member_list all{generation};
   for (const char letter : letters) all.members.push_back({named(letter), generation});
   return all;
 }
@@ -44,7 +44,7 @@ std::vector<process> processes_of(const std::string& letters, const std::string&
 }
 
 /// Members, a space, then spares.
-std::string letters_of(const roster& next) {
+std::string letters_of(const member_list& next) {
   std::string letters;
   for (const auto& each : next.members) letters += static_cast<char>(each.who.id());
   letters += ' ';
@@ -55,12 +55,12 @@ std::string letters_of(const roster& next) {
 std::string seat_letters(const std::string& before, const std::string& present, int size,
                          const std::vector<stint::axis>& axes = {{"data"}}) {
   const job_shape shape{{.ranks = size, .axes = axes}};
-  return letters_of(seating{shape, roster_of(before), processes_of(present)}.assign(2));
+  return letters_of(rank_assignment{shape, roster_of(before), processes_of(present)}.assign(2));
 }
 
 std::vector<stint::axis> pairs() { return {{"data"}, {"tensor", 2}}; }
 
-attendee says(char letter, presence state = presence::here, std::optional<verdict> seen = {}) {
+member_status says(char letter, presence state = presence::here, std::optional<verdict> seen = {}) {
   return {static_cast<process_id>(letter), state, std::move(seen)};
 }
 
@@ -94,10 +94,10 @@ TEST_CASE("without a spare the broken replica is dropped, and the others stay wh
 
 TEST_CASE("a spare joins an inner group only from its own NVLink domain") {
   const job_shape shape{{.ranks = 4, .axes = pairs()}};
-  const auto first = seating{shape, {}, processes_of("abcd", "1212")}.assign(1);
+  const auto first = rank_assignment{shape, {}, processes_of("abcd", "1212")}.assign(1);
   CHECK(letters_of(first) == "acbd ");
   const auto after = [&](const char* present, const char* racks) {
-    return letters_of(seating{shape, first, processes_of(present, racks)}.assign(2));
+    return letters_of(rank_assignment{shape, first, processes_of(present, racks)}.assign(2));
   };
   CHECK(after("abdx", "1221") == "axbd ");
   CHECK(after("abdx", "1223") == "bd ax");
@@ -106,7 +106,7 @@ TEST_CASE("a spare joins an inner group only from its own NVLink domain") {
   const auto grows_with = [&](const char* racks) {
     std::map<process_id, process> spares;
     for (const auto& each : processes_of("ax", racks)) spares[each.id()] = each;
-    return seating::could_grow(shape, {.size = 2, .confined = first.confined}, spares);
+    return rank_assignment::could_grow(shape, {.size = 2, .confined = first.confined}, spares);
   };
   CHECK(grows_with("11"));
   CHECK_FALSE(grows_with("13"));
@@ -116,7 +116,7 @@ TEST_CASE("groups are confined only where there is NVLink, or where the user ask
   const auto size_with = [](const char* confine, bool has_nvlink) {
     auto present = processes_of("abcd", "1112");
     for (auto& each : present) each.has_nvlink = has_nvlink;
-    return seating{{{.ranks = 4, .axes = pairs(), .confine = confine}}, {}, present}.size();
+    return rank_assignment{{{.ranks = 4, .axes = pairs(), .confine = confine}}, {}, present}.size();
   };
   CHECK(size_with("", true) == 2);
   CHECK(size_with("none", true) == 4);
@@ -184,7 +184,7 @@ TEST_CASE("the snapshot to keep is the newest that is replicated, or else comple
 
 TEST_CASE("the hang timeout follows the longest recent step, between its bounds") {
   const stint::detail::membership_rules rules;
-  step_times times;
+  adaptive_timeout times;
   const auto after = [&](int steps, double each) {
     for (int i = 0; i < steps; ++i) times.note(stint::seconds{each});
     return times.allowance(rules).count();
@@ -197,8 +197,8 @@ TEST_CASE("the hang timeout follows the longest recent step, between its bounds"
 }
 
 TEST_CASE("a unanimous tally does not grow with the ranks") {
-  tally all;
-  for (const int rank : {3, 0, 4, 1, 2, 5}) all.merge(tally::of(rank, rank == 4 ? "no" : "yes"));
+  vote_set all;
+  for (const int rank : {3, 0, 4, 1, 2, 5}) all.merge(vote_set::of(rank, rank == 4 ? "no" : "yes"));
   CHECK(all.answers.at("yes") == std::vector{0, 4, 5, 6});
   CHECK(all.by_rank(6) == std::vector<std::string>{"yes", "yes", "yes", "yes", "no", "yes"});
 }
@@ -211,7 +211,7 @@ TEST_CASE("members keep their nodes in the control tree, whatever becomes of the
 }
 
 TEST_CASE("a job without survivors waits for all its ranks, and a little for its spares") {
-  roll_call roll{{{.ranks = 2, .spares = 1}}, 1, {}, at(0)};
+  join_tracker roll{{{.ranks = 2, .spares = 1}}, 1, {}, at(0)};
   const auto arrives = [&](char letter, double time) {
     roll.expect(named(letter));
     roll.note(says(letter), at(time));
@@ -234,7 +234,7 @@ TEST_CASE("with confined groups, a roll call waits for each spare and not just f
     auto previous = roster_of("ab");
     previous.confined = confined;
     previous.spares = processes_of("xy");
-    roll_call roll{{{.ranks = 2}}, 2, previous, at(0)};
+    join_tracker roll{{{.ranks = 2}}, 2, previous, at(0)};
     roll.note(says('a'), at(0));
     roll.note({'b', presence::dead}, at(0));
     roll.note(says('x'), at(0));
@@ -246,7 +246,7 @@ TEST_CASE("with confined groups, a roll call waits for each spare and not just f
 }
 
 TEST_CASE("at a cold start, those who came through a doorman become its children") {
-  doormen door{{{.ranks = 7, .fan_out = 2}}};
+  bootstrap_relays door{{{.ranks = 7, .fan_out = 2}}};
   for (const auto* arrival : {"AA", "BB", "xB", "yB", "zB", "wA"}) {
     CHECK(door.note(named(arrival[0]).control, static_cast<process_id>(arrival[1])) ==
           (arrival[0] == 'B'));
@@ -256,7 +256,7 @@ TEST_CASE("at a cold start, those who came through a doorman become its children
 
 TEST_CASE("a message comes through whole, and no part of one is taken for a message") {
   const hello sent{
-      7, {says('a', presence::stuck, verdict{{5, 1, tally::of(3, "yes")}})}, {named('b')}};
+      7, {says('a', presence::stuck, verdict{{5, 1, vote_set::of(3, "yes")}})}, {named('b')}};
   const auto frame = encode(sent);
   CHECK(write_json(std::get<hello>(decode(frame))) == write_json(sent));
   for (std::size_t length = 0; length < frame.size(); ++length) {
@@ -265,8 +265,8 @@ TEST_CASE("a message comes through whole, and no part of one is taken for a mess
 }
 
 TEST_CASE("a roll call waits for the silent by how many are on its side") {
-  const auto wait_of = [](const std::vector<attendee>& answers) {
-    roll_call roll{{{.ranks = 4}}, 2, roster_of("abcd"), at(0)};
+  const auto wait_of = [](const std::vector<member_status>& answers) {
+    join_tracker roll{{{.ranks = 4}}, 2, roster_of("abcd"), at(0)};
     for (const auto& each : answers) roll.note(each, at(0));
     int waited = 0;
     while (!roll.is_complete(at(waited))) ++waited;
@@ -280,7 +280,7 @@ TEST_CASE("a roll call waits for the silent by how many are on its side") {
 }
 
 TEST_CASE("only an unbroken member's verdict settles a vote") {
-  roll_call roll{{{.ranks = 3}}, 6, roster_of("ab", 5), at(0)};
+  join_tracker roll{{{.ranks = 3}}, 6, roster_of("ab", 5), at(0)};
   roll.expect(named('z'));
   roll.note(says('a', presence::here, verdict{{5, 1}}), at(0));
   roll.note(says('b', presence::here, verdict{{4, 9}}), at(0));
@@ -291,7 +291,7 @@ TEST_CASE("only an unbroken member's verdict settles a vote") {
 }
 
 TEST_CASE("an outsider takes over only a job that is provably dead or has stopped beating") {
-  admission outsider{named('x'), {}};
+  election_policy outsider{named('x'), {}};
   survey run{claim{1, named('a')}, 1, false, "one"};
   CHECK_FALSE(outsider.may_claim(run, 1, at(100)));
   run.beat = "two";
@@ -299,7 +299,7 @@ TEST_CASE("an outsider takes over only a job that is provably dead or has stoppe
   CHECK_FALSE(outsider.may_claim(run, 1, at(158)));
   CHECK(outsider.may_claim(run, 1, at(160)));
 
-  admission another{named('y'), {}};
+  election_policy another{named('y'), {}};
   run.coordinator_dead = true;
   CHECK_FALSE(another.may_claim(run, 1, at(200)));
   run.all_members_dead = true;
@@ -317,8 +317,8 @@ TEST_CASE("a state beyond the start of a later generation is abandoned") {
 }
 
 TEST_CASE("another protocol is refused by name, and another fingerprint once its job moves") {
-  admission mine{named('x'),
-                 {.fingerprint = {{"seed", "1"}}, .live_fingerprint = {{"steps", "9"}}}};
+  election_policy mine{named('x'),
+                       {.fingerprint = {{"seed", "1"}}, .live_fingerprint = {{"steps", "9"}}}};
   CHECK_FALSE(mine.refusal({mine.claim_for(1)}));
   CHECK(mine.refusal({claim{1, {}, 99}}).value_or("").c_str() == doctest::Contains{"version 99"});
   survey other{claim{1, {}, protocol_version, {{"seed", "2"}}}};
@@ -335,12 +335,12 @@ TEST_CASE("a later claim keeps a slow coordinator from sealing, and a repeated c
   CHECK(records.try_claim({2, named('a')}));
   CHECK(records.try_claim({2, named('a')}));
   CHECK_FALSE(records.try_claim({2, named('b')}));
-  CHECK(records.try_claim({3, named('b')}).value_or(roster{}).generation == 1);
+  CHECK(records.try_claim({3, named('b')}).value_or(member_list{}).generation == 1);
   CHECK_FALSE(records.try_seal(roster_of("a", 2)));
 }
 
 TEST_CASE("regrouping in vain ends with the first error") {
-  futility_guard guard;
+  restart_limit guard;
   const auto spin = [&] {
     for (int attempt = 0; attempt < 20; ++attempt) {
       guard.begin({attempt + 1, 2});
@@ -352,7 +352,7 @@ TEST_CASE("regrouping in vain ends with the first error") {
 }
 
 TEST_CASE("generations that fail while a fabric may recover are excused only for a time") {
-  futility_guard guard;
+  restart_limit guard;
   int attempt = 0;
   const auto spin = [&] {
     while (++attempt < 1000) {
@@ -402,13 +402,13 @@ std::vector<block> blocks_of(int rank, std::vector<std::byte>& memory) {
   return blocks;
 }
 
-std::vector<holding> holdings_of(int size, std::vector<std::byte>& memory) {
-  std::vector<holding> holdings;
+std::vector<shard_metadata> holdings_of(int size, std::vector<std::byte>& memory) {
+  std::vector<shard_metadata> all_metadata;
   for (int rank = 0; rank < size; ++rank) {
-    auto& mine = holdings.emplace_back(holding{.ranks = {rank}});
+    auto& mine = all_metadata.emplace_back(shard_metadata{.ranks = {rank}});
     for (const auto& each : blocks_of(rank, memory)) mine.entries.push_back({each});
   }
-  return holdings;
+  return all_metadata;
 }
 
 }  // namespace
@@ -417,20 +417,20 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
   for (const int size : {1, 2, 9, 70}) {
     CAPTURE(size);
     std::vector<std::byte> memory(1000);
-    const auto holdings = holdings_of(size, memory);
-    std::vector<shared_read> plans;
+    const auto all_metadata = holdings_of(size, memory);
+    std::vector<broadcast_load> plans;
     std::set<const block*> filled;
     std::size_t bytes_read = 0;
-    plans.reserve(holdings.size());
+    plans.reserve(all_metadata.size());
     for (int rank = 0; rank < size; ++rank) {
       for (const auto* band :
-           plans.emplace_back(blocks_of(rank, memory), holdings, rank, 30).to_read()) {
+           plans.emplace_back(blocks_of(rank, memory), all_metadata, rank, 30).to_read()) {
         filled.insert(band);
         bytes_read += band->bytes();
       }
     }
     CHECK(bytes_read == std::size_t(80 * std::min(size, 2) + 505 + 1 + (size + 2) / 3));
-    for (std::int64_t reach = 1; reach < size; reach *= shared_read::fan_out) {
+    for (std::int64_t reach = 1; reach < size; reach *= broadcast_load::fan_out) {
       const auto before = filled;
       std::map<const block*, int> takers;
       for (const auto& plan : plans) {
@@ -438,7 +438,7 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
           const auto* origin = &plans[std::size_t(donor)].bands().at(index);
           REQUIRE((before.contains(origin) && filled.insert(band).second));
           REQUIRE((origin->name == band->name && origin->region == band->region));
-          REQUIRE(++takers[origin] < shared_read::fan_out);
+          REQUIRE(++takers[origin] < broadcast_load::fan_out);
         }
       }
     }

@@ -1,11 +1,11 @@
 #include <set>
 #include <stint/core/detail/within_cap.hpp>
-#include <stint/health/detail/host_resources.hpp>
-#include <stint/health/detail/kernel_log.hpp>
-#include <stint/health/detail/known_product.hpp>
-#include <stint/health/detail/pair_results.hpp>
+#include <stint/health/detail/checks/known_product.hpp>
+#include <stint/health/detail/checks/pair_results.hpp>
+#include <stint/health/detail/domain_findings.hpp>
+#include <stint/health/detail/monitor/host_resources.hpp>
+#include <stint/health/detail/monitor/kernel_log.hpp>
 #include <stint/health/detail/straggler_watch.hpp>
-#include <stint/job/detail/domain_findings.hpp>
 
 #include "support.hpp"
 

@@ -4,7 +4,7 @@
 #include <latch>
 #include <random>
 
-#include <stint/checkpoint/detail/retention.hpp>
+#include <stint/checkpoint/detail/policy/retention.hpp>
 #include <stint/checkpoint/pretrained.hpp>
 
 #include "support.hpp"

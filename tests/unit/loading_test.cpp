@@ -5,7 +5,7 @@
 #include <random>
 
 #include <stint/checkpoint/pretrained.hpp>
-#include <stint/core/detail/crew.hpp>
+#include <stint/core/detail/thread_pool.hpp>
 
 #include "checkpoint_support.hpp"
 
@@ -101,13 +101,13 @@ TEST_CASE("later chunks do not wait for a slow one, and a failure comes in its t
   std::latch last_has_begun{1};
   std::atomic<int> begun = 0;
   {
-    stint::detail::crew readers{"test", 2, [&](std::size_t number) {
-                                  ++begun;
-                                  if (number == 0) last_has_begun.wait();
-                                  if (number != 9) return;
-                                  last_has_begun.count_down();
-                                  throw stint::damage_error{"the last chunk"};
-                                }};
+    stint::detail::thread_pool readers{"test", 2, [&](std::size_t number) {
+                                         ++begun;
+                                         if (number == 0) last_has_begun.wait();
+                                         if (number != 9) return;
+                                         last_has_begun.count_down();
+                                         throw stint::damage_error{"the last chunk"};
+                                       }};
     for (int released = 0; released < 10; ++released) readers.release();
     for (std::size_t number = 0; number < 9; ++number) readers.await(number);
     CHECK_FAILS(stint::damage_error, "the last chunk", readers.await(9));

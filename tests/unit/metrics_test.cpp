@@ -1,4 +1,4 @@
-#include <stint/job/detail/save_schedule.hpp>
+#include <stint/elastic/detail/checkpointing/save_schedule.hpp>
 #include <stint/metrics/detail/event_pages.hpp>
 
 #include "support.hpp"

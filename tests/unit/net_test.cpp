@@ -1,7 +1,7 @@
 #include <condition_variable>
 #include <deque>
 
-#include <stint/net/detail/switchboard.hpp>
+#include <stint/net/detail/transport.hpp>
 
 #include "support.hpp"
 
@@ -27,9 +27,9 @@ class desk {
   desk& operator=(const desk&) = delete;
   ~desk() { thread_.stop(); }
 
-  const contact& self() const { return board_.self(); }
+  const endpoint& self() const { return board_.self(); }
 
-  void send(const contact& to, const std::string& frame) {
+  void send(const endpoint& to, const std::string& frame) {
     thread_.post([this, to, frame] { board_.send(to, frame); });
   }
 
@@ -57,7 +57,7 @@ class desk {
   std::condition_variable changed_;
   std::deque<std::string> news_;
   reactor_thread thread_;
-  switchboard board_;
+  transport board_;
 };
 
 }  // namespace

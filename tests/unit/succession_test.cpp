@@ -1,4 +1,4 @@
-#include <stint/comm/detail/succession.hpp>
+#include <stint/comm/detail/nccl/resize_plan.hpp>
 
 #include "support.hpp"
 
@@ -6,7 +6,7 @@ TEST_SUITE_BEGIN("succession");
 
 TEST_CASE("a communicator is derived only from one parent, with its ranks in order") {
   using stint::detail::parent_offer;
-  using way = stint::detail::succession::way;
+  using way = stint::detail::resize_plan::way;
   const auto plan = [](std::vector<parent_offer> offers) {
     for (auto& each : offers) each = parent_offer::from(each.text());
     return stint::detail::plan_succession(offers);

@@ -5,7 +5,7 @@
 #include <string>
 
 #include <stint/core/detail/json.hpp>
-#include <stint/topology/detail/kubernetes_api.hpp>
+#include <stint/topology/detail/discovery/kubernetes_api.hpp>
 
 /// A Node of the cluster that this pod runs in.
 class kubernetes_node {

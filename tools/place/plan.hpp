@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <stint/topology/detail/natural_order.hpp>
-#include <stint/topology/detail/slot_tree.hpp>
+#include <stint/topology/detail/placement/slot_tree.hpp>
 #include <stint/topology/placement.hpp>
 #include <stint/topology/traffic.hpp>
 

@@ -12,8 +12,8 @@
 #include <string_view>
 #include <vector>
 
-#include <stint/metrics/detail/bookkeeper.hpp>
-#include <stint/metrics/detail/one_clock.hpp>
+#include <stint/metrics/detail/clock_alignment.hpp>
+#include <stint/metrics/detail/goodput_accounting.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/metrics/ledger.hpp>
 

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/checkpoint/detail/publish.hpp>
-#include <stint/checkpoint/detail/rollback.hpp>
+#include <stint/checkpoint/detail/policy/rollback.hpp>
+#include <stint/checkpoint/detail/save/publish.hpp>
 
 namespace stint {
 namespace detail {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include <stint/checkpoint/detail/loader.hpp>
-#include <stint/checkpoint/detail/saver.hpp>
+#include <stint/checkpoint/detail/load/loader.hpp>
+#include <stint/checkpoint/detail/save/saver.hpp>
 #include <stint/checkpoint/options.hpp>
 
 namespace stint {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include <stint/checkpoint/detail/converter.hpp>
-#include <stint/checkpoint/detail/stored_tensors.hpp>
+#include <stint/checkpoint/detail/format/stored_tensors.hpp>
+#include <stint/checkpoint/detail/load/converter.hpp>
 #include <stint/checkpoint/pretrained.hpp>
 
 namespace stint {

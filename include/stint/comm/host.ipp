@@ -2,7 +2,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/comm/detail/host_engine.hpp>
+#include <stint/comm/detail/host/engine.hpp>
 #include <stint/comm/host.hpp>
 
 namespace stint {

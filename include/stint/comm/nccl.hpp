@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/nccl_connect.hpp>
+#include <stint/comm/detail/nccl/connect.hpp>
 #include <stint/core/detail/posix.hpp>
 #include <stint/device/buffer.hpp>
 #include <stint/device/cuda.hpp>
@@ -295,7 +295,7 @@ class nccl : public collectives<nccl, cuda::stream> {
   std::int64_t generation_ = 0;
   bool is_adopted_ = false;
   std::deque<std::pair<planned_split, detail::nccl_family::handle>> planned_;
-  detail::succession::way origin_ = detail::succession::way::create;
+  detail::resize_plan::way origin_ = detail::resize_plan::way::create;
 };
 
 inline nccl::nccl(const bootstrap& setup, const cuda& gpu, std::optional<nccl> predecessor)

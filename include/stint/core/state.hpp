@@ -13,7 +13,7 @@
 
 #include <stint/core/config.hpp>
 #include <stint/core/detail/block.hpp>
-#include <stint/core/detail/lifeline.hpp>
+#include <stint/core/detail/lifetime_token.hpp>
 #include <stint/core/detail/vector_watch.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/fingerprint.hpp>
@@ -70,7 +70,7 @@ struct state_contents {
   /// How long loaders have kept the loop waiting since the last commit.
   std::shared_ptr<seconds> data_wait = std::make_shared<seconds>();
 
-  detail::lifeline lifeline;
+  lifetime_token lifetime;
 
   std::size_t bytes() const {
     std::size_t total = 0;

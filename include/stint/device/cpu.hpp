@@ -9,7 +9,7 @@
 #include <utility>
 
 #include <stint/core/config.hpp>
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint {
@@ -60,7 +60,8 @@ class cpu::stream {
 
   std::exception_ptr failure_;
   std::atomic<bool> has_failed_ = false;
-  detail::worker thread_{"stint-stream", std::chrono::years{1}};  // Tasks use the caller's memory.
+  detail::serial_executor thread_{"stint-stream",
+                                  std::chrono::years{1}};  // Tasks use the caller's memory.
 };
 
 /// The time at which a stream gets to a point.

@@ -5,7 +5,7 @@
 
 #include <stint/core/config.hpp>
 #include <stint/health/check_result.hpp>
-#include <stint/health/detail/patient.hpp>
+#include <stint/health/detail/checks/check_target.hpp>
 #include <stint/health/options.hpp>
 #include <stint/store/store.hpp>
 
@@ -17,7 +17,8 @@ STINT_INLINE std::vector<check_result> check_host(const check_options& setup,
 
 namespace detail {
 
-STINT_INLINE std::vector<check_result> examine(const patient& whom, const check_options& setup);
+STINT_INLINE std::vector<check_result> examine(const check_target& target,
+                                               const check_options& setup);
 
 }  // namespace detail
 }  // namespace stint

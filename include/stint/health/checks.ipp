@@ -4,12 +4,12 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/health/checks.hpp>
-#include <stint/health/detail/gpu_checks.hpp>
-#include <stint/health/detail/gpu_load.hpp>
-#include <stint/health/detail/host_checks.hpp>
-#include <stint/health/detail/kernel_log.hpp>
-#include <stint/health/detail/port_checks.hpp>
-#include <stint/health/detail/rdma_write.hpp>
+#include <stint/health/detail/checks/gpu_checks.hpp>
+#include <stint/health/detail/checks/gpu_load.hpp>
+#include <stint/health/detail/checks/host_checks.hpp>
+#include <stint/health/detail/checks/port_checks.hpp>
+#include <stint/health/detail/checks/rdma_write.hpp>
+#include <stint/health/detail/monitor/kernel_log.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint {
@@ -39,7 +39,7 @@ inline void check_dcgm(check_result& result) {
   if (result.detail.empty()) result.note(check_status::pass, "level 1");
 }
 
-std::vector<check_result> examine(const patient& whom, const check_options& setup) {
+std::vector<check_result> examine(const check_target& target, const check_options& setup) {
   const expectations wanted{setup.expect};
   const bool is_full = setup.depth == check_depth::full;
   std::vector<check_result> results;
@@ -53,17 +53,17 @@ std::vector<check_result> examine(const patient& whom, const check_options& setu
     }
     // A process that has a GPU may only have filled its memory.
     if (result.status != check_status::skipped || !wanted.depend_on(name)) return;
-    result.note(whom.ordinal ? check_status::warn : check_status::fail,
+    result.note(target.ordinal ? check_status::warn : check_status::fail,
                 "so what is expected cannot be confirmed");
   };
   run("cpu_gemm", [&](auto& result) { check_cpu_gemm(result, is_full, wanted); });
   run("host_memory", [&](auto& result) { check_host_memory(result, is_full, wanted); });
-  if (whom.uses_gpus || wanted.of("gpus")) {
-    run("gpu_state", [&](auto& result) { check_gpu_state(result, whom, wanted); });
+  if (target.uses_gpus || wanted.of("gpus")) {
+    run("gpu_state", [&](auto& result) { check_gpu_state(result, target, wanted); });
   }
-  if (whom.uses_gpus) {
-    run(fabric_check, [&](auto& result) { check_nvlink(result, whom, wanted); });
-    const gpu_load load{whom, is_full, wanted};
+  if (target.uses_gpus) {
+    run(fabric_check, [&](auto& result) { check_nvlink(result, target, wanted); });
+    const gpu_load load{target, is_full, wanted};
     run("gpu_gemm", [&](auto& result) { load.check_gemm(result); });
     run("gpu_bandwidth", [&](auto& result) { load.check_bandwidth(result); });
   }
@@ -72,11 +72,11 @@ std::vector<check_result> examine(const patient& whom, const check_options& setu
   run("rdma_counters", [&](auto& result) { check_port_counters(result, ports); });
   run("partition_keys", [&](auto& result) { check_partition_keys(result, ports, wanted); });
   if (!is_full) return results;
-  run("rdma_write", [&](auto& result) { check_rdma_write(result, whom.nics); });
-  if (!whom.speaks_for_host) return results;
+  run("rdma_write", [&](auto& result) { check_rdma_write(result, target.nics); });
+  if (!target.speaks_for_host) return results;
   run("kernel_log", [&](auto& result) { check_kernel_log(result, setup.kernel_log); });
   run("dcgm", check_dcgm);
-  run("storage", [&](auto& result) { check_storage(result, whom.storage, wanted); });
+  run("storage", [&](auto& result) { check_storage(result, target.storage, wanted); });
   return results;
 }
 

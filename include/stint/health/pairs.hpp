@@ -7,8 +7,8 @@
 
 #include <stint/comm/store_bootstrap.hpp>
 #include <stint/device/buffer.hpp>
-#include <stint/health/detail/known_product.hpp>
-#include <stint/health/detail/pair_results.hpp>
+#include <stint/health/detail/checks/known_product.hpp>
+#include <stint/health/detail/checks/pair_results.hpp>
 
 namespace stint {
 namespace detail {

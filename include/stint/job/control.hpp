@@ -7,7 +7,7 @@
 
 #include <stint/core/box.hpp>
 #include <stint/core/config.hpp>
-#include <stint/health/dump.hpp>
+#include <stint/elastic/dump.hpp>
 #include <stint/job/options.hpp>
 
 namespace stint {

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/health/detail/dump_files.hpp>
+#include <stint/control/detail/remote_job.hpp>
+#include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/job/control.hpp>
-#include <stint/job/detail/remote_job.hpp>
 #include <stint/store/detail/in_parallel.hpp>
 
 namespace stint {
@@ -88,7 +88,7 @@ inline std::int64_t require_done(remote_job& job, const order& wish) {
   throw job.not_running();
 }
 
-inline void require_host(const roster& sealed, const std::string& host) {
+inline void require_host(const member_list& sealed, const std::string& host) {
   std::set<std::string> hosts;
   for (const auto& each : sealed.members) hosts.insert(each.who.host);
   for (const auto& each : sealed.spares) hosts.insert(each.host);

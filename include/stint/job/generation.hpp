@@ -12,8 +12,8 @@
 
 #include <stint/device/cpu.hpp>
 #include <stint/device/detail/wait_timer.hpp>
-#include <stint/job/detail/census.hpp>
-#include <stint/job/detail/term.hpp>
+#include <stint/elastic/detail/topology_gather.hpp>
+#include <stint/job/detail/generation_impl.hpp>
 #include <stint/metrics/detail/reserved_names.hpp>
 
 namespace stint {
@@ -30,7 +30,7 @@ concept auditable =
 
 /// What a job lends to each of its generations.
 template <communicator Communicator>
-struct inheritance {
+struct device_context {
   using device_type = typename Communicator::device_type;
 
   device_type device;
@@ -55,15 +55,15 @@ class generation {
   using stream = stream_of<Communicator>;
 
  public:
-  std::int64_t number() const { return term_->number(); }
-  const stint::mesh& mesh() const { return term_->ranks(); }
+  std::int64_t number() const { return impl_->number(); }
+  const stint::mesh& mesh() const { return impl_->ranks(); }
 
   /// True on the one rank that logs. It changes less often than rank 0 does, so print from it.
-  bool is_coordinator() const { return term_->is_coordinator(); }
+  bool is_coordinator() const { return impl_->is_coordinator(); }
 
   /// The members' hosts, each as its own processes have found it. Collective, and the same on all.
   topology::cluster cluster() {
-    return guarded([&] { return detail::take_census(*term_); });
+    return guarded([&] { return detail::gather_topology(*impl_); });
   }
 
   Communicator& world() { return groups_->at(""); }
@@ -76,22 +76,22 @@ class generation {
   /// Ties other communication to this generation: its fault ends the generation, no step commits
   /// while it is unhealthy, and it is aborted together with the communicators.
   [[nodiscard]] registration watch(foreign_traffic traffic) {
-    if constexpr (requires { from_job_->device.make_current(); }) {
+    if constexpr (requires { device_->device.make_current(); }) {
       // Both run on the library's threads, where a CUDA call would otherwise go to GPU 0.
       const auto on_own_gpu = [&](auto& hook) {
-        if (hook) hook = [gpu = from_job_->device, hook] { return gpu.make_current(), hook(); };
+        if (hook) hook = [gpu = device_->device, hook] { return gpu.make_current(), hook(); };
       };
       on_own_gpu(traffic.check);
       on_own_gpu(traffic.abort);
     }
-    return term_->watch(std::move(traffic));
+    return impl_->watch(std::move(traffic));
   }
 
   /// Declares that this rank is at something long, such as compiling or evaluating. Until the
   /// registration ends or `limit` passes, no rank counts as hung. It need not be collective. If no
   /// commit lies within it, it gets a line in the ledger.
   [[nodiscard]] registration section(const std::string& name, seconds limit) {
-    return term_->timed_section(name, limit);
+    return impl_->timed_section(name, limit);
   }
 
   /// Gives every rank the newest state that can be pieced together: from its own memory, from
@@ -106,32 +106,32 @@ class generation {
       detail::direct_fetch between_devices;
       if constexpr (!std::same_as<device_type, cpu>) {
         between_devices = [this](const auto&... request) {
-          detail::relay(world(), from_job_->copier->side_stream(), request...);
+          detail::relay(world(), device_->copier->side_stream(), request...);
         };
       }
-      return term_->restore(detail::state_access::of(whole), initialise, between_devices);
+      return impl_->restore(detail::state_access::of(whole), initialise, between_devices);
     });
   }
 
   /// The number of steps committed so far.
-  std::int64_t step() const { return term_->step(); }
+  std::int64_t step() const { return impl_->step(); }
 
   /// The loop's condition: whether `step()` is below `total`, and the job is not stopping. If the
   /// generation is over it throws here, before a step is computed in vain. The commit of step
   /// `total` begins the last checkpoint, so that a fault in the code after the loop loses nothing.
   bool steps_remain(std::int64_t total) {
     return guarded([&] {
-      term_->throw_if_ended();
-      return term_->steps_remain(total);
+      impl_->throw_if_ended();
+      return impl_->steps_remain(total);
     });
   }
 
   /// Whether an operator or the scheduler has told the job to stop. It changes in a `commit`, on
   /// all ranks alike.
-  bool is_stopping() const { return term_->is_stopping(); }
+  bool is_stopping() const { return impl_->is_stopping(); }
 
   /// Whether it was the scheduler, so that there is little time until `finish`.
-  bool is_preempted() const { return term_->is_preempted(); }
+  bool is_preempted() const { return impl_->is_preempted(); }
 
   /// Has the next commit compare `result` with that of the ranks that hold the same part of the
   /// model. Let them all compute it from one micro-batch, with kernels that are deterministic. It
@@ -139,7 +139,7 @@ class generation {
   void cross_check(const_view result, stream& on) {
     guarded([&] {
       wait_for(on);
-      term_->cross_check(result);
+      impl_->cross_check(result);
     });
   }
 
@@ -148,12 +148,12 @@ class generation {
   /// is evicted, and then this throws `regroup`. True if nobody fails, once for each step: compute
   /// it again. Otherwise the batch is bad, so commit with `skip`.
   bool blame_non_finite(position share, const std::function<bool(position)>& is_finite) {
-    return guarded([&] { return term_->blame_non_finite(share, is_finite); });
+    return guarded([&] { return impl_->blame_non_finite(share, is_finite); });
   }
 
   /// The steps that `roll_back` can go to, oldest first. Collective.
   std::vector<std::int64_t> checkpoint_steps() {
-    return guarded([&] { return term_->checkpoint_steps(); });
+    return guarded([&] { return impl_->checkpoint_steps(); });
   }
 
   /// Abandons all that came after that step's checkpoint, for good, and throws `regroup`. The next
@@ -162,7 +162,7 @@ class generation {
   [[noreturn]] void roll_back(std::int64_t step, flat_range skip = {}) {
     throw config_error{guarded([&] {
       wait_for_groups();
-      return term_->roll_back(step, skip);
+      return impl_->roll_back(step, skip);
     })};
   }
 
@@ -191,17 +191,17 @@ class generation {
     detail::require_unreserved(news);
     if constexpr (detail::auditable<Communicator>) {
       const bool is_in_handler = std::current_exception() != nullptr;
-      if (!is_in_handler && term_->calls_of_step().any() && has_idle_group_failed()) return;
+      if (!is_in_handler && impl_->calls_of_step().any() && has_idle_group_failed()) return;
     }
-    term_->record_for_user(std::move(news));
+    impl_->record_for_user(std::move(news));
   }
 
   /// Makes the last step durable and completes the job. Collective. If the job is preempted, it
   /// then throws `preempted`.
   void finish() {
     guarded([&] {
-      term_->close_step("finish", [&] { wait_for_groups(); });
-      term_->finish();
+      impl_->close_step("finish", [&] { wait_for_groups(); });
+      impl_->finish();
     });
     if (!is_preempted()) return;
     throw preempted{"preempted after step " + std::to_string(step()) +
@@ -211,8 +211,8 @@ class generation {
   generation(generation&&) noexcept = default;
 
   generation& operator=(generation&& other) noexcept {
-    std::swap(term_, other.term_);
-    std::swap(from_job_, other.from_job_);
+    std::swap(impl_, other.impl_);
+    std::swap(device_, other.device_);
     std::swap(groups_, other.groups_);
     return *this;
   }
@@ -221,10 +221,10 @@ class generation {
   ~generation() {
     if (!groups_) return;
     try {
-      term_->probe_with({});
-      term_->leave();
+      impl_->probe_with({});
+      impl_->leave();
       settle();
-      if constexpr (resizable<Communicator>) from_job_->predecessor = std::move(world());
+      if constexpr (resizable<Communicator>) device_->predecessor = std::move(world());
     } catch (const error&) {  // NOLINT(bugprone-empty-catch): if fatal, the handler has had it.
     }
   }
@@ -232,12 +232,12 @@ class generation {
  private:
   friend job<Communicator>;
 
-  generation(std::unique_ptr<detail::term> term,
-             std::shared_ptr<detail::inheritance<Communicator>> from_job)
-      : term_{std::move(term)}, from_job_{std::move(from_job)} {
+  generation(std::unique_ptr<detail::generation_impl> generation_impl,
+             std::shared_ptr<detail::device_context<Communicator>> device)
+      : impl_{std::move(generation_impl)}, device_{std::move(device)} {
     guarded([&] {
-      const auto range = from_job_->copier->trace("stint: connect");
-      const auto setup = term_->rendezvous();
+      const auto range = device_->copier->trace("stint: connect");
+      const auto setup = impl_->rendezvous();
       connect_world(setup);
       for (const auto& each : setup.splits) {
         groups_->try_emplace(each.name, world().split(each.color, each.place.index));
@@ -249,22 +249,22 @@ class generation {
   bool commit(stream& on, const std::function<void()>& update, const step_report& report,
               detail::traced_number* loss) try {
     return guarded([&] {
-      const auto range = from_job_->copier->trace("stint: commit");
-      auto& calls = term_->calls_of_step();
+      const auto range = device_->copier->trace("stint: commit");
+      auto& calls = impl_->calls_of_step();
       const bool rereads = loss != nullptr && calls.has_summed_into(loss->source());
       if (!rereads && is_any_group_busy()) calls.note_loss_before_wait();
-      term_->close_step("commit", [&] { wait_for(on); });
+      impl_->close_step("commit", [&] { wait_for(on); });
       if (rereads) loss->read_again();
       const auto update_then_order_copies = [&] {
         update();
-        from_job_->copier->follow(on);
+        device_->copier->follow(on);
       };
-      const auto waited = from_job_->waits->take(on);
-      return term_->commit(update_then_order_copies, report,
+      const auto waited = device_->waits->take(on);
+      return impl_->commit(update_then_order_copies, report,
                            detail::auditable<Communicator> ? waited : std::nullopt);
     });
   } catch (const regroup&) {
-    guarded([&] { term_->drain([&] { on.synchronize(); }); });
+    guarded([&] { impl_->drain([&] { on.synchronize(); }); });
     throw;
   }
 
@@ -288,13 +288,13 @@ class generation {
   }
 
   void audit_groups() {
-    from_job_->waits->forget();
+    device_->waits->forget();
     for (auto& [axis, each] : *groups_) {
       detail::call_tap::attach(
-          each, term_->audit(axis),
-          [waits = from_job_->waits](stream& on, bool begins) { waits->mark(on, begins); });
+          each, impl_->audit(axis),
+          [waits = device_->waits](stream& on, bool begins) { waits->mark(on, begins); });
     }
-    term_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
+    impl_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
       for (const auto& [axis, each] : *groups) {
         if (each.is_busy()) return axis;
       }
@@ -305,17 +305,17 @@ class generation {
   void connect_world(const bootstrap& setup) try {
     if constexpr (resizable<Communicator>) {
       const auto took = detail::time_taken([&] {
-        groups_->try_emplace("", setup, from_job_->device,
-                             std::exchange(from_job_->predecessor, std::nullopt));
+        groups_->try_emplace("", setup, device_->device,
+                             std::exchange(device_->predecessor, std::nullopt));
       });
-      term_->record(
+      impl_->record(
           {"communicator", number(), {{"origin", world().origin()}, {"seconds", took.count()}}});
     } else {
-      groups_->try_emplace("", setup, from_job_->device);
+      groups_->try_emplace("", setup, device_->device);
     }
-    from_job_->has_connected = true;
+    device_->has_connected = true;
   } catch (const config_error& refusal) {
-    if (!from_job_->has_connected) throw;
+    if (!device_->has_connected) throw;
     throw regroup{refusal.what()};  // This process has worked before, so a newcomer is at fault.
   }
 
@@ -338,22 +338,22 @@ class generation {
     try {
       return action();
     } catch (const fatal_error& problem) {
-      term_->give_up(problem.what());
+      impl_->give_up(problem.what());
       throw;
     } catch (const regroup& problem) {
       end_for(problem);
       settle();
       throw;
     } catch (const std::exception& problem) {
-      term_->abandon(problem.what());
+      impl_->abandon(problem.what());
       settle();
       throw;
     }
   }
 
   void end_for(const regroup& problem) {
-    term_->restart_if_asked(problem.what());
-    term_->abandon(problem.what());
+    impl_->restart_if_asked(problem.what());
+    impl_->abandon(problem.what());
   }
 
   /// Once the generation has ended, waits until nothing uses the user's memory.
@@ -366,16 +366,16 @@ class generation {
         throw;
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has been aborted.
       }
-    term_->settle();
+    impl_->settle();
   } catch (const fatal_error& problem) {
-    term_->give_up(problem.what());
+    impl_->give_up(problem.what());
     throw;
   }
 
   using group_map = std::map<std::string, Communicator>;
 
-  std::unique_ptr<detail::term> term_;
-  std::shared_ptr<detail::inheritance<Communicator>> from_job_;
+  std::unique_ptr<detail::generation_impl> impl_;
+  std::shared_ptr<detail::device_context<Communicator>> device_;
   std::unique_ptr<group_map> groups_ = std::make_unique<group_map>();
 };
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include <stint/job/detail/session.hpp>
+#include <stint/job/detail/job_impl.hpp>
 #include <stint/job/generation.hpp>
 #include <stint/job/options.hpp>
 
@@ -22,33 +22,33 @@ class job {
   explicit job(const options& setup) : job{setup, device_type::for_local_rank(setup.local_rank)} {}
 
   job(const options& setup, const device_type& where)
-      : lent_{std::make_shared<detail::inheritance<Communicator>>(
-            detail::inheritance<Communicator>{where})},
-        session_{setup,
-                 detail::prepare_process<Communicator>(setup.tune_nccl, setup.restart_processes),
-                 lent_->copier, ordinal_of(where)} {}
+      : device_{std::make_shared<detail::device_context<Communicator>>(
+            detail::device_context<Communicator>{where})},
+        impl_{setup,
+              detail::prepare_process<Communicator>(setup.tune_nccl, setup.restart_processes),
+              device_->copier, ordinal_of(where)} {}
 
-  const device_type& device() const { return lent_->device; }
+  const device_type& device() const { return device_->device; }
 
   /// The GPU, NICs, CPUs and memory that are this process's part of its host.
-  const topology::binding& binding() const { return session_.binding(); }
+  const topology::binding& binding() const { return impl_.binding(); }
 
   /// Ends this process's current generation, if it has one, and waits for the next in which it has
   /// a rank. Nothing once the job is complete. It never throws `regroup`. The first call checks
   /// the hardware, and throws `config_error` if that fails.
   std::optional<generation<Communicator>> join() {
-    while (auto term = session_.join()) try {
-        return generation<Communicator>{std::move(term), lent_};
+    while (auto generation_impl = impl_.join()) try {
+        return generation<Communicator>{std::move(generation_impl), device_};
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
       }
     return std::nullopt;
   }
 
   /// Has all ranks stop at the next commit, as SIGUSR1 does. Any thread or signal handler may call.
-  void preempt() { session_.preempt(); }
+  void preempt() { impl_.preempt(); }
 
   /// Puts a finding of your own, about this process, to the policy. Any thread may call.
-  void report(finding sign) { session_.report(std::move(sign)); }
+  void report(finding sign) { impl_.report(std::move(sign)); }
 
   /// Calls `body` in each generation until it returns, then finishes the job. If `body` throws an
   /// exception of its own, this rank saves its part of the last committed step.
@@ -58,12 +58,12 @@ class job {
         body(*current);
         current->finish();
       } catch (const fatal_error& problem) {
-        session_.give_up(problem.what());
+        impl_.give_up(problem.what());
         throw;
       } catch (const regroup& problem) {
         current->end_for(problem);
       } catch (...) {
-        current->term_->save_before_unwinding();
+        current->impl_->save_before_unwinding();
         throw;
       }
   }
@@ -74,8 +74,8 @@ class job {
     return std::nullopt;
   }
 
-  std::shared_ptr<detail::inheritance<Communicator>> lent_;
-  detail::session session_;
+  std::shared_ptr<detail::device_context<Communicator>> device_;
+  detail::job_impl impl_;
 };
 
 }  // namespace stint

@@ -4,10 +4,10 @@
 
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
-#include <stint/health/detail/expectations.hpp>
+#include <stint/health/detail/checks/expectations.hpp>
 #include <stint/job/detail/outer_launcher.hpp>
 #include <stint/job/options.hpp>
-#include <stint/topology/detail/least_confinement.hpp>
+#include <stint/topology/detail/placement/least_confinement.hpp>
 
 namespace stint {
 namespace detail {

@@ -6,11 +6,11 @@
 #include <memory>
 #include <set>
 
-#include <stint/checkpoint/detail/vault.hpp>
 #include <stint/core/detail/random.hpp>
-#include <stint/elastic/detail/records.hpp>
-#include <stint/health/detail/fabric_status.hpp>
-#include <stint/job/detail/domain_findings.hpp>
+#include <stint/elastic/detail/membership/rendezvous/records.hpp>
+#include <stint/elastic/detail/snapshot/shared_memory_pool.hpp>
+#include <stint/health/detail/domain_findings.hpp>
+#include <stint/health/detail/monitor/fabric_status.hpp>
 #include <stint/job/options.hpp>
 #include <stint/launch/detail/child.hpp>
 #include <stint/launch/detail/host_share.hpp>
@@ -28,7 +28,8 @@ class supervisor {
         job_{options::from_environment(setup_.variables)},
         respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
-    if (job_.snapshot_memory.empty() || vault::is_lent(job_.snapshot_memory)) own_snapshot_memory();
+    if (job_.snapshot_memory.empty() || shared_memory_pool::is_lent(job_.snapshot_memory))
+      own_snapshot_memory();
     job_.confine.clear();  // Only the program knows its axes.
     job_.validate();
     if (job_.restart_processes && !respawn_) {
@@ -92,7 +93,7 @@ class supervisor {
 
   /// Its processes open it through /proc, so it ends with the last of them and this launcher.
   void own_snapshot_memory() {
-    snapshot_memory_ = vault::make_memory();
+    snapshot_memory_ = shared_memory_pool::make_memory();
     if (!snapshot_memory_) throw error{"cannot make memory for snapshots: " + errno_text()};
     job_.snapshot_memory = fmt::format("/proc/{}/fd/{}", ::getpid(), snapshot_memory_.get());
     setup_.variables.set("STINT_SNAPSHOT_MEMORY", job_.snapshot_memory);

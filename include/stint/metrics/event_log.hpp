@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <stint/core/config.hpp>
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/version.hpp>
 #include <stint/store/store.hpp>
@@ -42,7 +42,7 @@ class event_log {
   class appender;
 
   std::shared_ptr<appender> appender_;
-  detail::worker thread_{"stint-log"};
+  detail::serial_executor thread_{"stint-log"};
 };
 
 struct event_history {

@@ -1,11 +1,11 @@
-#include <stint/metrics/detail/bookkeeper.hpp>
-#include <stint/metrics/detail/one_clock.hpp>
+#include <stint/metrics/detail/clock_alignment.hpp>
+#include <stint/metrics/detail/goodput_accounting.hpp>
 #include <stint/metrics/ledger.hpp>
 
 namespace stint {
 
 run_summary summarise(const std::vector<event>& events, std::optional<double> until) {
-  detail::bookkeeper books;
+  detail::goodput_accounting books;
   for (const auto& [time, news] : detail::on_one_clock(events)) books.add(time, *news);
   return std::move(books).close(until);
 }

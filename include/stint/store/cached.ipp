@@ -6,9 +6,9 @@
 #include <utility>
 
 #include <stint/store/cached.hpp>
-#include <stint/store/detail/cache_folder.hpp>
-#include <stint/store/detail/cache_scope.hpp>
-#include <stint/store/detail/file_reader.hpp>
+#include <stint/store/detail/cache/folder.hpp>
+#include <stint/store/detail/cache/scope.hpp>
+#include <stint/store/detail/directory/file_reader.hpp>
 
 namespace stint {
 namespace detail {

@@ -1,8 +1,8 @@
 #include <filesystem>
 #include <set>
 
-#include <stint/store/detail/file_reader.hpp>
-#include <stint/store/detail/files.hpp>
+#include <stint/store/detail/directory/file_reader.hpp>
+#include <stint/store/detail/directory/files.hpp>
 #include <stint/store/directory.hpp>
 
 namespace stint {

@@ -1,7 +1,7 @@
-#include <stint/store/detail/cache_scope.hpp>
-#include <stint/store/detail/encrypted_objects.hpp>
-#include <stint/store/detail/key_command.hpp>
-#include <stint/store/detail/key_file.hpp>
+#include <stint/store/detail/cache/scope.hpp>
+#include <stint/store/detail/encryption/encrypted_objects.hpp>
+#include <stint/store/detail/encryption/key_command.hpp>
+#include <stint/store/detail/encryption/key_file.hpp>
 #include <stint/store/encrypted.hpp>
 
 namespace stint {

@@ -3,7 +3,7 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/half.hpp>
-#include <stint/store/detail/etcd_objects.hpp>
+#include <stint/store/detail/etcd/objects.hpp>
 #include <stint/store/etcd.hpp>
 
 namespace stint {

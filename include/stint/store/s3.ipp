@@ -4,9 +4,9 @@
 #include <atomic>
 
 #include <stint/core/half.hpp>
-#include <stint/store/detail/s3_folders.hpp>
-#include <stint/store/detail/s3_read.hpp>
-#include <stint/store/detail/s3_write.hpp>
+#include <stint/store/detail/s3/folders.hpp>
+#include <stint/store/detail/s3/read.hpp>
+#include <stint/store/detail/s3/write.hpp>
 #include <stint/store/s3.hpp>
 
 namespace stint {

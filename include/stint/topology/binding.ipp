@@ -3,11 +3,11 @@
 #include <stint/core/detail/numa.hpp>
 #include <stint/core/error.hpp>
 #include <stint/topology/binding.hpp>
-#include <stint/topology/detail/affinity.hpp>
-#include <stint/topology/detail/cpu_choice.hpp>
-#include <stint/topology/detail/gpu_choice.hpp>
-#include <stint/topology/detail/nic_choice.hpp>
-#include <stint/topology/detail/transport_settings.hpp>
+#include <stint/topology/detail/binding/affinity.hpp>
+#include <stint/topology/detail/binding/cpu_choice.hpp>
+#include <stint/topology/detail/binding/gpu_choice.hpp>
+#include <stint/topology/detail/binding/nic_choice.hpp>
+#include <stint/topology/detail/binding/transport_settings.hpp>
 
 namespace stint::topology {
 

@@ -4,10 +4,10 @@
 #include <tuple>
 
 #include <stint/core/detail/system.hpp>
-#include <stint/topology/detail/hwloc_probe.hpp>
-#include <stint/topology/detail/nvml_probe.hpp>
-#include <stint/topology/detail/scheduler_probe.hpp>
-#include <stint/topology/detail/verbs_probe.hpp>
+#include <stint/topology/detail/discovery/hwloc_probe.hpp>
+#include <stint/topology/detail/discovery/nvml_probe.hpp>
+#include <stint/topology/detail/discovery/scheduler_probe.hpp>
+#include <stint/topology/detail/discovery/verbs_probe.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint {

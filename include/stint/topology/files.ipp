@@ -11,7 +11,7 @@
 
 #include <stint/core/error.hpp>
 #include <stint/topology/detail/files/formats.hpp>
-#include <stint/topology/detail/files/merge.hpp>
+#include <stint/topology/detail/files/merge/merge.hpp>
 #include <stint/topology/files.hpp>
 #include <stint/topology/hostlist.hpp>
 #include <stint/topology/models.hpp>

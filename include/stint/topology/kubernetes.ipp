@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include <stint/topology/detail/kubernetes_api.hpp>
-#include <stint/topology/detail/node_labels.hpp>
+#include <stint/topology/detail/discovery/kubernetes_api.hpp>
+#include <stint/topology/detail/discovery/node_labels.hpp>
 #include <stint/topology/detail/node_object.hpp>
 #include <stint/topology/kubernetes.hpp>
 

@@ -4,12 +4,12 @@
 #include <numeric>
 #include <vector>
 
-#include <stint/topology/detail/keeper_choice.hpp>
-#include <stint/topology/detail/mesh_fit.hpp>
-#include <stint/topology/detail/refinement.hpp>
-#include <stint/topology/detail/reseating.hpp>
-#include <stint/topology/detail/run_building.hpp>
-#include <stint/topology/detail/slot_tree.hpp>
+#include <stint/topology/detail/placement/keeper_choice.hpp>
+#include <stint/topology/detail/placement/mesh_fit.hpp>
+#include <stint/topology/detail/placement/refinement.hpp>
+#include <stint/topology/detail/placement/reseating.hpp>
+#include <stint/topology/detail/placement/run_building.hpp>
+#include <stint/topology/detail/placement/slot_tree.hpp>
 #include <stint/topology/placement.hpp>
 
 namespace stint::topology {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/topology/detail/mesh_fit.hpp>
+#include <stint/topology/detail/placement/mesh_fit.hpp>
 #include <stint/topology/slot.hpp>
 
 namespace stint::topology {

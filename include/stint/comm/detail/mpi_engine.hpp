@@ -14,7 +14,7 @@
 
 #include <stint/comm/collectives.hpp>
 #include <stint/comm/detail/call_queue.hpp>
-#include <stint/comm/detail/reduce.hpp>
+#include <stint/comm/detail/host/reduce.hpp>
 #include <stint/core/detail/posix.hpp>
 
 namespace stint::detail {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 
 namespace stint::detail {
 

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <string>
 
-#include <stint/checkpoint/detail/history.hpp>
-#include <stint/checkpoint/detail/upgrade.hpp>
+#include <stint/checkpoint/detail/load/upgrade.hpp>
+#include <stint/checkpoint/detail/policy/history.hpp>
 #include <stint/job/options.hpp>
 #include <stint/store/open.hpp>
 

@@ -8,25 +8,25 @@
 #include <utility>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/checkpoint/detail/saver.hpp>
-#include <stint/elastic/detail/agent.hpp>
-#include <stint/elastic/detail/call_audit.hpp>
-#include <stint/elastic/detail/donation.hpp>
-#include <stint/elastic/detail/futility.hpp>
-#include <stint/elastic/detail/secret.hpp>
-#include <stint/elastic/detail/step_times.hpp>
-#include <stint/job/detail/lag_watch.hpp>
-#include <stint/job/detail/last_resort.hpp>
-#include <stint/job/detail/medic.hpp>
-#include <stint/job/detail/order_book.hpp>
-#include <stint/job/detail/preemption.hpp>
+#include <stint/checkpoint/detail/save/saver.hpp>
+#include <stint/control/detail/preemption.hpp>
+#include <stint/elastic/detail/checkpointing/emergency_save.hpp>
+#include <stint/elastic/detail/checkpointing/lag_watch.hpp>
+#include <stint/elastic/detail/checkpointing/save_schedule.hpp>
+#include <stint/elastic/detail/command_log.hpp>
+#include <stint/elastic/detail/fatal_handler.hpp>
+#include <stint/elastic/detail/local_topology.hpp>
+#include <stint/elastic/detail/membership/client.hpp>
+#include <stint/elastic/detail/membership/restart_limit.hpp>
+#include <stint/elastic/detail/membership/secret.hpp>
+#include <stint/elastic/detail/recovery/state_transfer.hpp>
+#include <stint/elastic/detail/snapshot/schedule.hpp>
+#include <stint/elastic/detail/watchdog/adaptive_timeout.hpp>
+#include <stint/elastic/detail/watchdog/flight_recorder.hpp>
+#include <stint/elastic/detail/watchdog/hang_dumper.hpp>
+#include <stint/elastic/detail/watchdog/sections.hpp>
+#include <stint/health/detail/health_monitor.hpp>
 #include <stint/job/detail/run_directory.hpp>
-#include <stint/job/detail/salvager.hpp>
-#include <stint/job/detail/save_schedule.hpp>
-#include <stint/job/detail/sections.hpp>
-#include <stint/job/detail/site.hpp>
-#include <stint/job/detail/snapshot_policy.hpp>
-#include <stint/job/detail/witness.hpp>
 
 namespace stint::detail {
 
@@ -48,14 +48,14 @@ struct services {
         rendezvous{open_rendezvous(setup, run)},
         secret{job_secret(rendezvous, setup.secret_file)},
         device{std::move(side_stream)},
-        events{std::make_shared<journal>(run, setup)},
+        events{std::make_shared<event_dispatcher>(run, setup)},
         records{rendezvous},
         book{rendezvous},
-        health{std::make_shared<medic>(
+        health{std::make_shared<health_monitor>(
             setup, home, gpu, checkpoint_store,
-            std::make_shared<triage>(setup, home.machine.where.nvlink_domain, book, sink()))},
-        fate{std::make_shared<last_resort>(events, setup,
-                                           std::bind_front(&medic::take_last_look, health))},
+            std::make_shared<remediation>(setup, home.machine.where.nvlink_domain, book, sink()))},
+        fate{std::make_shared<fatal_handler>(
+            events, setup, std::bind_front(&health_monitor::take_last_look, health))},
         observer{run, events, setup},
         checkpoints{checkpoint_store,
                     device,
@@ -74,29 +74,31 @@ struct services {
                   std::bind_front(&services::answer, this)},
         snapshots{memory, donations, device, setup.fingerprint, sink()},
         snapshot_times{snapshots, setup},
-        salvager{checkpoint_store, checkpoints, snapshots, memory, sink()},
-        sections{[this](instant end) { control.excuse_until(end); }},
+        emergency_save{checkpoint_store, checkpoints, snapshots, memory, sink()},
+        sections{[this](instant end) { control.set_section_deadline(end); }},
         control{
             {rendezvous, self(), secret, shape(), next_generation(checkpoint_store), on_stranger()},
             {sink(), std::bind_front(&services::on_eviction, this),
-             [this](const salvage& order) { salvager.carry_out(order, control.self().id()); },
+             [this](const save_request& order) {
+               emergency_save.carry_out(order, control.self().id());
+             },
              std::bind_front(&services::save_and_end_if_records_are_gone, this)}} {}
 
   options setup;
   preemption notices;
-  site home;  ///< Before any thread starts.
+  local_topology home;  ///< Before any thread starts.
   any_store run;
   any_store checkpoint_store;
   any_store rendezvous;
   std::string secret;
   std::shared_ptr<copier> device;
-  std::shared_ptr<journal> events;
+  std::shared_ptr<event_dispatcher> events;
   generation_records records;
-  order_book book;
-  std::shared_ptr<medic> health;
-  std::shared_ptr<last_resort> fate;
-  order_desk desk;
-  witness observer;
+  command_log book;
+  std::shared_ptr<health_monitor> health;
+  std::shared_ptr<fatal_handler> fate;
+  command_queue desk;
+  hang_dumper observer;
   /// One that was taken for stopped and rolled back, as a suspended job can be.
   std::shared_ptr<std::atomic<std::int64_t>> abandoned_generation =
       std::make_shared<std::atomic<std::int64_t>>();
@@ -107,20 +109,20 @@ struct services {
     } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): the exception says more.
     }
   }};
-  vault memory;
-  donation_service donations;
-  snapshotter snapshots;
-  snapshot_policy snapshot_times;
-  detail::salvager salvager;
+  shared_memory_pool memory;
+  state_transfer donations;
+  snapshot_writer snapshots;
+  snapshot_schedule snapshot_times;
+  detail::emergency_save emergency_save;
   detail::sections sections;
-  futility_guard futility;
-  step_times steps;
+  restart_limit restarts;
+  adaptive_timeout steps;
   lag_watch lag;
   save_schedule saves{setup};
   soundness sound;
   /// The generation of the last restore, and its end.
   std::optional<std::pair<std::int64_t, instant>> last_restore;
-  std::string testimony;  ///< The calls of a step that stalled.
+  std::string recorded_calls;  ///< The calls of a step that stalled.
   std::optional<instant> replacements_due;
   int failed_final_saves = 0;
   instant final_save_due;            ///< Set at the first of those.
@@ -132,10 +134,10 @@ struct services {
   bool has_finished = false;
   const state_contents* last_state = nullptr;
   std::weak_ptr<const void> last_state_lives;
-  agent control;
+  membership_client control;
 
-  errand_line::stranger_report on_stranger() const {
-    return std::bind_front(&journal::turned_away, events);
+  rpc_channel::stranger_report on_stranger() const {
+    return std::bind_front(&event_dispatcher::turned_away, events);
   }
 
  private:
@@ -152,8 +154,8 @@ struct services {
     } catch (const storage_error&) {
       return;
     }
-    salvager.carry_out_without_records(control.self().id(), setup.heartbeat_timeout / 2,
-                                       setup.hang_timeout);
+    emergency_save.carry_out_without_records(control.self().id(), setup.heartbeat_timeout / 2,
+                                             setup.hang_timeout);
     throw no_progress{"the run's records in " + rendezvous.locate("") +
                       " have been deleted, so its ranks cannot regroup; the survivors have saved "
                       "what they had, and the same command goes on from that"};
@@ -168,15 +170,16 @@ struct services {
   static options validated(options given) {
     occupy_standard_descriptors();
     // A program that its launcher starts in a container may be unable to reach the memory.
-    if (vault::is_lent(given.snapshot_memory) && !vault::can_borrow(given.snapshot_memory)) {
+    if (shared_memory_pool::is_lent(given.snapshot_memory) &&
+        !shared_memory_pool::can_borrow(given.snapshot_memory)) {
       given.snapshot_memory.clear();
     }
     given.validate();
     return given;
   }
 
-  site occupy(std::optional<int> gpu) {
-    auto found = site::occupy(setup, gpu);
+  local_topology occupy(std::optional<int> gpu) {
+    auto found = local_topology::occupy(setup, gpu);
     setup.host = found.machine.name;
     if (setup.node.empty()) setup.node = setup.host;
     return found;
@@ -199,7 +202,8 @@ struct services {
 
   /// A named file can outlast a run directory, and meet another at the same path.
   std::uint64_t run_id() const {
-    const bool is_named = !setup.snapshot_memory.empty() && !vault::is_lent(setup.snapshot_memory);
+    const bool is_named =
+        !setup.snapshot_memory.empty() && !shared_memory_pool::is_lent(setup.snapshot_memory);
     return std::hash<std::string>{}(is_named ? records.run_id() : secret + run.locate(""));
   }
 

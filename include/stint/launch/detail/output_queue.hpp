@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 
 namespace stint::detail {
 
@@ -54,7 +54,7 @@ class output_queue {
   std::atomic<bool> is_dropping_ = false;
   std::shared_ptr<std::atomic<std::size_t>> queued_bytes_ =
       std::make_shared<std::atomic<std::size_t>>();
-  worker thread_{"stint-output", /*patience=*/seconds{10}};
+  serial_executor thread_{"stint-output", /*patience=*/seconds{10}};
 };
 
 }  // namespace stint::detail

@@ -15,8 +15,8 @@
 #include <thread>
 #include <utility>
 
+#include <stint/core/detail/serial_executor.hpp>
 #include <stint/core/detail/subprocess.hpp>
-#include <stint/core/detail/worker.hpp>
 #include <stint/core/error.hpp>
 #include <stint/launch/detail/output_queue.hpp>
 

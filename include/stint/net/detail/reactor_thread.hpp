@@ -8,7 +8,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
-#include <stint/core/detail/worker.hpp>
+#include <stint/core/detail/serial_executor.hpp>
 
 namespace stint::detail {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <functional>
 
-#include <stint/core/detail/crew.hpp>
+#include <stint/core/detail/thread_pool.hpp>
 
 namespace stint::detail {
 
@@ -14,7 +14,7 @@ using numbered_task = std::function<void(std::size_t number)>;
 inline void in_parallel(std::size_t count, std::size_t width, const numbered_task& task,
                         const numbered_task& prepare = {}) {
   if (count == 1 && !prepare) return task(0);
-  crew workers{"stint-store", width, task};
+  thread_pool workers{"stint-store", width, task};
   std::size_t released = 0;
   for (; released < count; ++released) {
     if (prepare) prepare(released);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/nearness.hpp>
+#include <stint/topology/detail/binding/nearness.hpp>
 
 namespace stint::detail {
 

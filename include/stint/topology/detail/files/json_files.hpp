@@ -6,10 +6,10 @@
 #include <utility>
 
 #include <stint/topology/detail/cluster_json.hpp>
+#include <stint/topology/detail/discovery/node_labels.hpp>
 #include <stint/topology/detail/files/fragment.hpp>
 #include <stint/topology/detail/files/json_lists.hpp>
-#include <stint/topology/detail/files/switch_levels.hpp>
-#include <stint/topology/detail/node_labels.hpp>
+#include <stint/topology/detail/files/merge/switch_levels.hpp>
 #include <stint/topology/detail/path_switches.hpp>
 
 namespace stint::detail::files {

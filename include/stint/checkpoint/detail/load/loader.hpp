@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <stint/checkpoint/changes.hpp>
+#include <stint/core/config.hpp>
+#include <stint/core/event.hpp>
+#include <stint/core/exchange.hpp>
+#include <stint/core/fingerprint.hpp>
+#include <stint/core/state.hpp>
+#include <stint/device/detail/copier.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint::detail {
+
+struct history;
+
+struct load_context {
+  any_store run;
+  copier* device;
+  /// May leave out texts that repeat. Empty for a rank that decides alone.
+  text_exchange exchange;
+  event_sink on_event;
+  /// If set, a checkpoint with any other tensor is refused.
+  const std::set<std::string>* known_names = nullptr;
+  /// What it must have been saved with, if that is not empty, and what is only compared for the
+  /// log.
+  fingerprint identity{};
+  fingerprint settings{};
+  allowed_changes allowed{};
+  /// Gives all tensors their initial values. It is called on all ranks if any has a new one.
+  std::function<void()> initialise{};
+  /// Null for a caller that has not read it.
+  const history* past = nullptr;
+  /// Collective. Such a checkpoint is used only if no other is left.
+  std::function<bool(version)> is_abandoned{};
+  /// If set, the only parts of the state that this rank reads.
+  std::optional<std::vector<const block*>> share{};
+};
+
+/// Loads the newest checkpoint that is sound for every rank; nothing if the run has none. No rank
+/// writes to its state until all have found that the checkpoint fits.
+STINT_INLINE std::optional<version> load_newest(state_contents& whole, const load_context& context);
+
+}  // namespace stint::detail
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/checkpoint/detail/load/loader.ipp>
+#endif

@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include <stint/checkpoint/detail/load/loader.hpp>
+#include <stint/checkpoint/detail/load/upgrade.hpp>
+#include <stint/checkpoint/detail/policy/retention.hpp>
+#include <stint/core/detail/packing.hpp>
+
+namespace stint::detail {
+
+class checkpoint_loader {
+ public:
+  checkpoint_loader(state_contents& whole, const load_context& context)
+      : whole_{&whole},
+        context_{&context},
+        past_{context.past != nullptr ? *context.past : history::of(context.run)} {}
+
+  std::optional<version> load_newest() {
+    std::string first_damage;
+    while (const auto at = next_candidate()) {
+      const auto damage = try_to_load(*at);
+      if (damage.empty()) {
+        tell_retention();
+        *whole_->skipped_samples = past_.skipped_in(INT64_MAX);
+        return at;
+      }
+      require_that_all_fall_back(damage);
+      damaged_[*at] = damage;
+      if (first_damage.empty()) first_damage = damage;
+      event news{"damage", at->generation};
+      news.fields["step"] = at->step;
+      news.fields["cause"] = damage;
+      if (context_->on_event) context_->on_event(news);
+    }
+    if (first_damage.empty()) return std::nullopt;
+    throw damage_error{"no checkpoint is sound, and a run that has one never starts afresh: " +
+                       first_damage};
+  }
+
+ private:
+  /// Ranks that read different files and do not talk would resume at different steps.
+  void require_that_all_fall_back(const std::string& damage) const {
+    const auto is_part = [](const block& each) { return each.region != whole_box(each.shape); };
+    if (context_->exchange || std::ranges::none_of(whole_->blocks, is_part)) return;
+    throw damage_error{damage +
+                       "; give `restore` an exchange, so that all ranks fall back together"};
+  }
+
+  std::string greatest_of_all(const std::string& mine) const {
+    return context_->exchange ? std::ranges::max(context_->exchange(mine)) : mine;
+  }
+
+  std::optional<version> next_candidate() {
+    while (const auto at = version_named(greatest_of_all(newest_untried()))) {
+      tried_.insert(*at);
+      if (!context_->is_abandoned || !context_->is_abandoned(*at)) return at;
+      abandoned_.insert(*at);
+    }
+    if (abandoned_.empty()) return std::nullopt;
+    return abandoned_.extract(*abandoned_.rbegin()).value();
+  }
+
+  /// Lists anew each time: retention may have replaced what was there.
+  std::string newest_untried() const {
+    for (auto begun = begun_checkpoints(context_->run); !begun.empty(); begun.pop_back()) {
+      const auto at = begun.back();
+      if (tried_.contains(at) || past_.abandons(at)) continue;
+      if (is_complete(context_->run, at)) return checkpoint_name(at);
+    }
+    return {};
+  }
+
+  /// The damage that any rank met in `action`, or nothing.
+  std::string damage_in(const std::function<void()>& action) const {
+    std::string damage;
+    try {
+      action();
+    } catch (const damage_error& problem) {
+      damage = problem.what();
+    }
+    return greatest_of_all(damage);
+  }
+
+  std::string try_to_load(version at) const {
+    std::unique_ptr<stored_checkpoint> stored;
+    std::unique_ptr<upgrade> seen;
+    std::unique_ptr<restore_plan> plan;
+    bool has_new_tensors = false;
+    auto damage = damage_in([&] {
+      stored = std::make_unique<stored_checkpoint>(context_->run, checkpoint_key(at));
+      const auto origin = "checkpoint " + stored->path();
+      if (!context_->identity.empty()) {
+        require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
+      }
+      require_same_data(stored->contents(), origin, *whole_, context_->allowed);
+      seen = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
+                                       context_->allowed);
+      const auto wanted = seen->stored_among(addresses_of(whole_->blocks));
+      has_new_tensors = wanted.size() < whole_->blocks.size();
+      plan = std::make_unique<restore_plan>(wanted, seen->sources(), origin);
+      if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
+      if (context_->share) *plan = restore_plan{*context_->share, seen->sources(), origin};
+    });
+    if (!damage.empty()) return damage;
+    if (!context_->allowed.new_tensors.empty() &&
+        !greatest_of_all(has_new_tensors ? "new" : "").empty()) {
+      context_->initialise();
+    }
+    whole_->invalidate();
+    damage = damage_in([&] { plan->execute(context_->device, read_ahead::on); });
+    if (damage.empty() && context_->known_names != nullptr) log_changes(stored->contents(), *seen);
+    return damage;
+  }
+
+  void log_changes(const manifest& stored, const upgrade& seen) const {
+    std::set<std::string> changes;
+    for (const auto& text : context_->exchange(pack(seen.changes()))) {
+      for (auto& each : unpack<std::vector<std::string>>(text)) changes.insert(std::move(each));
+    }
+    const auto compare = [&](fingerprint before, fingerprint now) {
+      if (before.empty()) return;
+      for (const auto& [name, value] : before) now.emplace(name, "unset");
+      for (const auto& [name, value] : now) {
+        const auto& old = before.emplace(name, "unset").first->second;
+        if (old != value) changes.insert(fmt::format("{} from {} to {}", name, old, value));
+      }
+    };
+    compare(stored.identity, context_->identity);
+    compare(stored.settings, context_->settings);
+    for (const auto& [name, before, now] : changes_of_order(stored, *whole_)) {
+      changes.insert(fmt::format("{} from {} to {}", name, before, now));
+    }
+    if (changes.empty()) return;
+    std::string text;
+    for (const auto& each : changes) text += (text.empty() ? "" : "; ") + each;
+    context_->on_event(
+        {"upgrade", stored.at.generation, {{"step", stored.at.step}, {"changes", text}}});
+  }
+
+  /// Only after a restore has worked, so that a fault of this process is not blamed on the files.
+  void tell_retention() const {
+    for (const auto& [at, cause] : damaged_) {
+      try {
+        if (!is_complete(context_->run, at) || context_->run.size(damage_note_key(at))) continue;
+        context_->run.create(damage_note_key(at), bytes_of(cause + "\n"));
+      } catch (const error&) {  // NOLINT(bugprone-empty-catch): it may be read-only, or keyless.
+      }
+    }
+  }
+
+  state_contents* whole_;
+  const load_context* context_;
+  history past_;
+  std::set<version> tried_;
+  std::set<version> abandoned_;
+  std::map<version, std::string> damaged_;
+};
+
+std::optional<version> load_newest(state_contents& whole, const load_context& context) {
+  return checkpoint_loader{whole, context}.load_newest();
+}
+
+}  // namespace stint::detail

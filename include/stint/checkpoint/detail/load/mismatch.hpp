@@ -1,0 +1,86 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
+
+namespace stint::detail {
+
+/// The dtype is as safetensors spells it, which has some that `dtype` lacks.
+struct tensor_form {
+  std::string type{};
+  dims shape{};
+
+  static tensor_form of(const piece& part) { return {std::string{name_of(part.type)}, part.shape}; }
+  std::string text() const { return fmt::format("{} {}", type, to_text(shape)); }
+  bool operator==(const tensor_form&) const = default;
+};
+
+using tensor_forms = std::map<std::string, tensor_form>;
+
+inline tensor_forms forms_of(const std::vector<block>& blocks) {
+  tensor_forms forms;
+  for (const auto& each : blocks) forms.emplace(each.name, tensor_form::of(each));
+  return forms;
+}
+
+/// All the ways in which stored tensors differ from those that are wanted.
+struct mismatch {
+  mismatch(const tensor_forms& wanted, const tensor_forms& stored) {
+    for (const auto& [name, form] : wanted) {
+      const auto found = stored.find(name);
+      if (found == stored.end()) {
+        missing.push_back(name);
+      } else if (found->second != form) {
+        misshapen.push_back(name);
+        details_.push_back(
+            fmt::format("'{}' is {} here but {}", name, form.text(), found->second.text()));
+      }
+    }
+    for (const auto& [name, form] : stored) {
+      if (!wanted.contains(name)) extra.push_back(name);
+    }
+  }
+
+  /// Takes them off the list, and gives them.
+  template <class Test>
+  std::vector<std::string> forgive_misshapen(Test may_change) {
+    std::vector<std::string> forgiven;
+    for (auto i = std::ssize(misshapen); i-- > 0;) {
+      if (!may_change(misshapen.begin()[i])) continue;
+      forgiven.insert(forgiven.begin(), misshapen.begin()[i]);
+      misshapen.erase(misshapen.begin() + i);
+      details_.erase(details_.begin() + i);
+    }
+    return forgiven;
+  }
+
+  /// Throws `config_error` for whatever has not been taken off the lists.
+  void refuse(const std::string& origin) const {
+    std::string text;
+    const auto add = [&](const std::string& part) {
+      text.append(text.empty() ? "" : "; ").append(part);
+    };
+    if (!misshapen.empty()) add(fmt::format("{} in {}", list_some(details_, shown), origin));
+    if (!missing.empty()) add(fmt::format("{} lacks {}", origin, name_some(missing, shown)));
+    if (!extra.empty()) {
+      add(fmt::format("{} has {}, which this state lacks", origin, name_some(extra, shown)));
+    }
+    if (!text.empty()) throw config_error{text};
+  }
+
+  std::vector<std::string> missing;
+  std::vector<std::string> extra;
+  std::vector<std::string> misshapen;
+
+ private:
+  static constexpr std::size_t shown = 20;
+
+  std::vector<std::string> details_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <stint/checkpoint/changes.hpp>
+#include <stint/checkpoint/detail/format/stored_checkpoint.hpp>
+#include <stint/checkpoint/detail/load/mismatch.hpp>
+#include <stint/core/state.hpp>
+
+namespace stint::detail {
+
+inline bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(
+      patterns, [&](const auto& each) { return ::fnmatch(each.c_str(), name.c_str(), 0) == 0; });
+}
+
+/// Those that are not allowed. What was saved without a fingerprint suits any job.
+inline std::string forbidden_differences(fingerprint theirs, fingerprint mine,
+                                         const allowed_changes& allowed) {
+  if (theirs.empty()) return {};
+  const auto may_differ = [&](const auto& each) {
+    return matches_any(allowed.fingerprint, each.first);
+  };
+  std::erase_if(theirs, may_differ);
+  std::erase_if(mine, may_differ);
+  return differences(theirs, mine);
+}
+
+inline void require_own(const manifest& stored, const std::string& path, const fingerprint& mine,
+                        const allowed_changes& allowed) {
+  const auto others = forbidden_differences(stored.identity, mine, allowed);
+  if (others.empty()) return;
+  throw config_error{fmt::format(
+      "checkpoint {} belongs to another job: {}; if that is meant, name it in --allow-change, "
+      "or give a checkpointer no fingerprint",
+      path, others)};
+}
+
+/// An entry of the data's order that differs between a checkpoint and a state.
+struct change_of_order {
+  std::string name;
+  std::string before;
+  std::string now;
+};
+
+/// Compares the entries that both have, so a new cursor and a checkpoint of release 0.1 pass.
+inline std::vector<change_of_order> changes_of_order(const manifest& stored,
+                                                     const state_contents& whole) {
+  std::vector<change_of_order> changes;
+  for (const auto& [name, now] : whole.data_order()) {
+    const auto before = stored.data_order.find(name);
+    if (before == stored.data_order.end() || before->second == now) continue;
+    changes.push_back({name, before->second, now});
+  }
+  return changes;
+}
+
+/// Refuses to resume a cursor in another order of samples. A pattern also allows the entries below
+/// it: `data` allows `data.cursor.seed`.
+inline void require_same_data(const manifest& stored, const std::string& origin,
+                              const state_contents& whole, const allowed_changes& allowed) {
+  auto patterns = allowed.fingerprint;
+  for (const auto& each : allowed.fingerprint) patterns.push_back(each + ".*");
+  std::string causes;
+  std::string names;
+  for (const auto& [name, before, now] : changes_of_order(stored, whole)) {
+    if (matches_any(patterns, name)) continue;
+    causes += fmt::format("its {} is {}, not {}; ", name, before, now);
+    names += fmt::format("{}{}", names.empty() ? "" : ",", name);
+  }
+  if (names.empty()) return;
+  throw config_error{
+      fmt::format("{} was trained on other data, or in another order: {}if that is meant, give "
+                  "--allow-change {}, or set a checkpointer's allow_change",
+                  origin, causes, names)};
+}
+
+/// A checkpoint's tensors as a state that has changed since sees them.
+class upgrade {
+ public:
+  /// `names` are those of all ranks. If null, the checkpoint may have any further tensors. Throws
+  /// `config_error` for a difference that is not allowed.
+  upgrade(const stored_checkpoint& stored, const std::vector<block>& blocks,
+          const std::set<std::string>* names, const allowed_changes& allowed)
+      : allowed_{&allowed}, sources_{stored.sources()} {
+    auto forms = forms_of(stored.whole_tensors());
+    if (names != nullptr) rename(forms, *names);
+    mismatch found{forms_of(blocks), forms};
+    std::erase_if(found.extra, [&](auto& name) { return !names || names->contains(name); });
+    take_out(found.extra, allowed.dropped_tensors, "dropped");
+    take_out(found.missing, allowed.new_tensors, "new");
+    // The library's own entries come and go with its releases and with the user's tensors.
+    take_out(found.extra, {"stint.*"}, "dropped");
+    take_out(found.missing, {"stint.*"}, "new");
+    const auto reshaped = found.forgive_misshapen([&](const std::string& name) {
+      return matches_any(allowed.new_tensors, name) && matches_any(allowed.dropped_tensors, name);
+    });
+    for (const auto& name : reshaped) sources_.erase(name);
+    note("reshaped", reshaped);
+    found.refuse("checkpoint " + stored.path());
+  }
+
+  const source_index& sources() const { return sources_; }
+
+  /// Leaves out those that get their initial values.
+  std::vector<const block*> stored_among(std::vector<const block*> wanted) const {
+    std::erase_if(wanted, [&](const block* each) { return !sources_.contains(each->name); });
+    return wanted;
+  }
+
+  /// Of this rank's tensors.
+  const std::vector<std::string>& changes() const { return changes_; }
+
+ private:
+  /// Only where that mends a mismatch, so a rename can stay in force for later checkpoints.
+  void rename(tensor_forms& forms, const std::set<std::string>& names) {
+    std::vector<std::string> done;
+    for (const auto& [old_name, form] : tensor_forms{forms}) {
+      auto name = old_name;
+      for (const auto& [from, to] : allowed_->renamed) {
+        if (const auto at = name.find(from); at != std::string::npos)
+          name.replace(at, from.size(), to);
+      }
+      if (names.contains(old_name) || !names.contains(name) || forms.contains(name)) continue;
+      forms.erase(old_name);
+      forms[name] = form;
+      while (auto entry = sources_.extract(old_name)) sources_.emplace(name, entry.mapped());
+      done.push_back(fmt::format("{}' to '{}", old_name, name));
+    }
+    note("renamed", done);
+  }
+
+  void take_out(std::vector<std::string>& names, const std::vector<std::string>& patterns,
+                const char* what) {
+    std::vector<std::string> taken;
+    std::erase_if(names, [&](const std::string& name) {
+      if (matches_any(patterns, name)) taken.push_back(name);
+      return !taken.empty() && taken.back() == name;
+    });
+    note(what, taken);
+  }
+
+  void note(const char* what, const std::vector<std::string>& names) {
+    if (!names.empty()) changes_.push_back(fmt::format("{} {}", what, name_some(names, 20)));
+  }
+
+  const allowed_changes* allowed_;
+  source_index sources_;
+  std::vector<std::string> changes_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <stint/checkpoint/detail/format/stored_checkpoint.hpp>
+#include <stint/checkpoint/detail/policy/history.hpp>
+#include <stint/checkpoint/detail/policy/pins.hpp>
+#include <stint/checkpoint/detail/save/finite.hpp>
+
+namespace stint::detail {
+
+/// Where a restore that found damage says so, since only reading every byte can find it again.
+inline std::string damage_note_key(version at) {
+  return key_below(checkpoint_key(at), "damaged.txt");
+}
+
+/// All that can be known without reading a shard: no restore has found damage, the manifest matches
+/// its checksum, and every file has its size.
+inline bool looks_intact(const any_store& run, version at) try {
+  if (run.size(damage_note_key(at))) return false;
+  const auto folder = checkpoint_key(at);
+  return std::ranges::all_of(read_manifest(run, folder).files, [&](const stored_file& file) {
+    return run.size(key_below(folder, file.name)) == file.bytes;
+  });
+} catch (const damage_error&) {
+  return false;
+} catch (const config_error&) {
+  return false;  // Of a format that this release could not fall back to.
+}
+
+/// Leaves out those whose steps a later generation has taken again.
+inline std::vector<version> lineage_of(const std::vector<version>& complete) {
+  std::vector<version> lineage;
+  for (const auto at : complete) {
+    while (!lineage.empty() && lineage.back().step >= at.step) lineage.pop_back();
+    lineage.push_back(at);
+  }
+  return lineage;
+}
+
+/// Which checkpoints stay. One that is rolled back or does not look intact fills no place, but
+/// stays as long as it would have otherwise: a suspicion never deletes anything. The newest
+/// whose values are all finite stays too.
+struct retention {
+  int newest = 2;
+  std::int64_t every = 0;
+  bool (*is_intact)(const any_store&, version) = looks_intact;
+  std::int64_t sound_step = -1;  ///< The newest that is not beyond it stays too.
+
+  /// `complete` is oldest first, and ends with the one that has just been written.
+  std::set<version> choose(const any_store& run, std::vector<version> complete,
+                           const history& past = {}) const {
+    std::set<version> kept{complete.back()};
+    int places = newest - 1;
+    for (auto at = complete.rbegin() + 1; at != complete.rend() && places > 0; ++at) {
+      kept.insert(*at);
+      if (!past.abandons(*at) && is_intact(run, *at)) --places;
+    }
+    std::erase_if(complete, [&](version at) { return past.abandons(at); });
+    const auto lineage = lineage_of(complete);
+    if (every > 0) add_milestones(run, lineage, kept);
+    const auto beyond = std::ranges::upper_bound(lineage, sound_step, {}, &version::step);
+    if (beyond != lineage.begin()) kept.insert(*std::prev(beyond));
+    const auto finite = std::ranges::find_if(lineage.rbegin(), lineage.rend(), [&](version at) {
+      return !run.size(not_finite_note_key(at));
+    });
+    if (finite != lineage.rend()) kept.insert(*finite);
+    return kept;
+  }
+
+ private:
+  /// The first at or after each multiple of `every`, so that a skipped save loses no milestone.
+  void add_milestones(const any_store& run, const std::vector<version>& lineage,
+                      std::set<version>& kept) const {
+    std::int64_t settled = 0;
+    for (std::size_t i = 0; i < lineage.size(); ++i) {
+      const auto multiple = lineage[i].step / every;
+      if (multiple <= settled) continue;
+      kept.insert(lineage[i]);
+      const bool has_stand_in = i + 1 < lineage.size() && lineage[i + 1].step / every == multiple;
+      if (has_stand_in && is_intact(run, lineage[i])) settled = multiple;
+    }
+  }
+};
+
+/// Removes what is older than `newest` and is unfinished, or neither retained nor pinned. If the
+/// store cannot say which those are, it removes nothing.
+inline void remove_older(const any_store& run, version newest, const retention& rule) {
+  auto older = begun_checkpoints(run);
+  std::erase_if(older, [&](version at) { return at >= newest; });
+  auto complete = older;
+  std::erase_if(complete, [&](version at) { return !is_complete(run, at); });
+  complete.push_back(newest);
+  const auto kept = rule.choose(run, complete, history::of(run));
+  for (const auto at : older) {
+    if (kept.contains(at)) continue;
+    if (std::ranges::count(complete, at) > 0 && !try_to_condemn(run, checkpoint_key(at))) continue;
+    run.remove(manifest_key(checkpoint_key(at)));
+    run.remove(checkpoint_key(at));
+  }
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,276 @@
+#include <fmt/core.h>
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+#include <optional>
+
+#include <stint/checkpoint/detail/policy/retention.hpp>
+#include <stint/checkpoint/detail/save/publish.hpp>
+#include <stint/checkpoint/detail/save/saver.hpp>
+#include <stint/checkpoint/detail/save/shard_plan.hpp>
+#include <stint/checkpoint/detail/save/staging_area.hpp>
+
+namespace stint::detail {
+
+/// What the writer thread needs, kept alive by it if it has to be abandoned. A save's three stages
+/// overlap: the device copies, one thread checksums what has arrived, and another writes it.
+class saver::pipeline {
+ public:
+  pipeline(any_store run, std::shared_ptr<copier> device, saver_options options)
+      : run_{std::move(run)},
+        device_{std::move(device)},
+        options_{std::move(options)},
+        area_{device_} {
+    if (options_.keep < 2) {
+      throw config_error{fmt::format("at least 2 checkpoints must be kept, not {}", options_.keep)};
+    }
+    if (options_.keep_every < 0) {
+      throw config_error{fmt::format("keep_every is {}; give a number of steps, or 0 for none",
+                                     options_.keep_every)};
+    }
+  }
+
+  std::atomic<std::int64_t> sound_step = -1;
+  std::atomic<bool> is_urgent = false;
+
+  const saver_options& options() const { return options_; }
+  std::string path() const { return run_.locate(checkpoints_folder); }
+  bool busy() const { return busy_; }
+  bool has_failed() const { return !busy_ && failure_; }
+  std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
+  void throw_if_layout_is_wrong() const {
+    if (has_wrong_layout_ && has_failed()) std::rethrow_exception(failure_);
+  }
+  void reserve(const std::vector<tensor_file>& files, std::size_t held) {
+    area_.reserve(files, held);
+  }
+
+  /// `write` must follow, unless it returns false because the save has failed already.
+  bool begin(const state_contents& whole, const mesh& ranks, version at,
+             const std::vector<int>& writers, instant asked) {
+    const auto range = device_->trace("stint: snapshot");
+    files_ = plan_shards(whole.blocks, ranks, writers);
+    receipt_ = {at, ranks.size(), {}, options_.fingerprint, options_.live_fingerprint};
+    receipt_.data_order = whole.data_order();
+    rank_ = ranks.rank();
+    if (!writers.empty()) {
+      const auto place = place_among(writers, ranks, {});
+      rank_ = place.index;
+      receipt_.ranks = place.count;
+    }
+    begun_ = asked;
+    failure_ = checksum_failure_ = nullptr;
+    not_finite_.clear();
+    try {
+      area_.reserve(files_, whole.bytes());
+    } catch (const fatal_error&) {
+      throw;
+    } catch (const error& problem) {
+      failure_ = std::current_exception();
+      report("failed", problem.what());
+      return false;
+    }
+    area_.begin(files_);
+    busy_ = copying_ = true;
+    blocked_ = elapsed_since(asked);
+    checksummer_.post([this] { copy_and_checksum(); });
+    return true;
+  }
+
+  void await_copy() noexcept {
+    if (!std::exchange(copying_, false)) return;
+    const auto range = device_->trace("stint: await snapshot");
+    const std::scoped_lock lock{blocked_mutex_};
+    blocked_ += time_taken([&] {
+      try {
+        area_.await_all();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save fails with it.
+      }
+    });
+  }
+
+  // NOLINTNEXTLINE(bugprone-exception-escape): all that is thrown here is a std::exception.
+  void write() noexcept {
+    try {
+      const auto range = device_->trace("stint: write checkpoint");
+      store_shards();
+      if (checksum_failure_) std::rethrow_exception(checksum_failure_);
+      read_back_if_due();
+      publish();
+    } catch (const std::exception& problem) {
+      has_wrong_layout_ = dynamic_cast<const layout_error*>(&problem) != nullptr;
+      failure_ = std::current_exception();
+      report("failed", problem.what());
+    }
+    busy_ = false;
+  }
+
+ private:
+  template <class Visit>
+  void for_each_image(Visit visit) const {
+    const auto* image = area_.data();
+    for (const auto& file : files_) {
+      visit(file, std::span{image, file.bytes});
+      image += staging_area::footprint(file);
+    }
+  }
+
+  arrival arrival_of(std::span<const std::byte> image) {
+    return [this, image](std::size_t bytes) { area_.await(image.data() + bytes); };
+  }
+
+  void copy_and_checksum() noexcept {
+    const auto range = device_->trace("stint: copy and checksum");
+    area_.queue_copies();
+    const auto inspect = [&](const block& each, std::span<const std::byte> bytes) {
+      if (!each.on_host && has_non_finite(each.type, bytes)) not_finite_ = each.name;
+    };
+    try {
+      for_each_image([&](const tensor_file& file, auto image) {
+        receipt_.files.push_back(describe_shard(file, image, arrival_of(image), inspect));
+      });
+      if (rank_ == 0) report("staged");
+    } catch (...) {
+      checksum_failure_ = std::current_exception();
+    }
+  }
+
+  void store_shards() {
+    const scope_exit join{[&] { checksummer_.drain(std::chrono::years{1}); }};
+    for_each_image([&](const tensor_file& file, auto image) {
+      create_new(run_, key_below(checkpoint_key(receipt_.at), file.name), image, arrival_of(image));
+    });
+  }
+
+  /// A store that spoils what it is given must be found before as many checkpoints as are kept have
+  /// been completed, or retention would delete the last sound one. Those that are there count.
+  void read_back_if_due() {
+    if (is_urgent) return;
+    if (!saves_until_read_back_) {
+      const auto others = std::ranges::count_if(begun_checkpoints(run_),
+                                                [&](version at) { return at < receipt_.at; });
+      saves_until_read_back_ = options_.keep - 1 - others;
+    }
+    if (--*saves_until_read_back_ >= 0) return;
+    stored_checkpoint mine{run_, checkpoint_key(receipt_.at), receipt_};
+    for (const auto& file : mine.contents().files) mine.verify(file);
+    saves_until_read_back_ = options_.keep - 1;
+  }
+
+  void publish() {
+    const auto at = receipt_.at;
+    if (!not_finite_.empty()) run_.create(not_finite_note_key(at), bytes_of(not_finite_));
+    if (!hand_in(run_, receipt_, rank_)) return;
+    report("durable");
+    attempt(at, [&] {
+      const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));
+      has_warned_ = has_warned_ || name;
+      if (name) throw error{fmt::format("at step {}, '{}' is not finite", at.step, *name)};
+    });
+    attempt(at, [&] {
+      if (options_.on_durable) options_.on_durable(info_of(run_, at));
+    });
+    attempt(at, [&] {
+      if (is_urgent || (options_.superseded && options_.superseded(at.generation))) return;
+      remove_older(
+          run_, at,
+          {.newest = options_.keep, .every = options_.keep_every, .sound_step = sound_step});
+    });
+  }
+
+  /// The checkpoint is durable, whatever follows.
+  void attempt(version at, const std::function<void()>& action) const try {
+    action();
+  } catch (const std::exception& problem) {
+    emit({"warning", at.generation, {{"cause", std::string{problem.what()}}}});
+  }
+
+  void report(const std::string& status, const std::string& cause = {}) {
+    event news{"checkpoint", receipt_.at.generation};
+    news.fields["step"] = receipt_.at.step;
+    news.fields["status"] = status;
+    news.fields["seconds"] = elapsed_since(begun_).count();
+    if (!cause.empty()) news.fields["cause"] = cause;
+    {
+      const std::scoped_lock lock{blocked_mutex_};
+      news.fields["blocked_s"] = blocked_.count();
+    }
+    emit(news);
+  }
+
+  void emit(const event& news) const {
+    if (options_.on_event) options_.on_event(news);
+  }
+
+  any_store run_;
+  std::shared_ptr<copier> device_;
+  saver_options options_;
+  staging_area area_;
+
+  std::vector<tensor_file> files_;
+  manifest receipt_;
+  int rank_ = 0;
+  instant begun_;
+  std::string not_finite_;  ///< A tensor of this save that is.
+  bool has_warned_ = false;
+  std::optional<std::int64_t> saves_until_read_back_;
+  std::atomic<bool> has_wrong_layout_ = false;
+  std::exception_ptr checksum_failure_;
+  std::exception_ptr failure_;
+  std::atomic<bool> busy_ = false;
+  bool copying_ = false;  ///< As far as the training thread knows.
+
+  std::mutex blocked_mutex_;
+  seconds blocked_{};
+  serial_executor checksummer_{"stint-checksum"};
+};
+
+saver::saver(any_store run, std::shared_ptr<copier> device, saver_options options)
+    : pipeline_{std::make_shared<pipeline>(std::move(run), std::move(device), std::move(options))} {
+}
+
+void saver::prepare(const state_contents& whole, const mesh& ranks) {
+  await_copy();
+  writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks), held = whole.bytes()] {
+    try {
+      saves->reserve(files, held);
+    } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and fails.
+    }
+  });
+}
+
+void saver::save(const state_contents& whole, const mesh& ranks, version at,
+                 const std::vector<int>& writers) {
+  const auto asked = clock::now();
+  drain();
+  newest_ = at;
+  if (!pipeline_->begin(whole, ranks, at, writers, asked)) return;
+  writer_.post([saves = pipeline_] { saves->write(); });
+}
+
+void saver::await_copy() noexcept { pipeline_->await_copy(); }
+
+void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step = step; }
+
+void saver::make_urgent() { pipeline_->is_urgent = true; }
+
+bool saver::busy() const { return pipeline_->busy(); }
+
+bool saver::has_failed() const { return pipeline_->has_failed(); }
+
+void saver::throw_if_layout_is_wrong() const { pipeline_->throw_if_layout_is_wrong(); }
+
+void saver::flush() {
+  drain();
+  if (const auto failure = pipeline_->take_failure()) std::rethrow_exception(failure);
+}
+
+void saver::drain() const {
+  const auto timeout = pipeline_->options().timeout;
+  if (writer_.drain(timeout)) return;
+  throw storage_error{
+      fmt::format("a write to {} has not finished in {:g} s", pipeline_->path(), timeout.count())};
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,244 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include <stint/comm/detail/host/rank_tree.hpp>
+#include <stint/comm/detail/host/schedule.hpp>
+#include <stint/comm/detail/host/tree_passes.hpp>
+#include <stint/core/mesh.hpp>
+
+namespace stint::detail {
+
+/// Turns calls into schedules. The order of every sum depends only on the layout and the element
+/// count, never on timing, and all ranks end with the same bits.
+class host_algorithms {
+ public:
+  using runner = std::function<void(const schedule&)>;
+
+  host_algorithms(rank_tree tree, runner run)
+      : tree_{std::move(tree)},
+        rank_{tree_.rank()},
+        size_{static_cast<int>(tree_.ring().size())},
+        place_{place_among(tree_.ring())},
+        run_{std::move(run)},
+        has_met_(tree_.ring().size()) {}
+
+  void perform(const call& request) {
+    if (size_ == 1) return copy(request.in, request.out);
+    schedule plan{signature::of(request, request.in), signature::of(request, request.in)};
+    if (request.kind <= call_kind::reduce_scatter) {
+      plan.kernel = {request.in.type(), request.op};
+    }
+    switch (request.kind) {
+      case call_kind::all_reduce:
+        return all_reduce(request.out, plan);
+      case call_kind::reduce_scatter:
+        return reduce_scatter(request.in, request.out, plan);
+      case call_kind::all_gather:
+        return all_gather(request.in, request.out, plan);
+      case call_kind::broadcast:
+        return broadcast(request.out, request.from, plan);
+      case call_kind::all_to_all:
+        return all_to_all(request.in, request.out, plan);
+      case call_kind::send_receive:
+        return send_receive(request, plan);
+      case call_kind::barrier:
+        return barrier(plan);
+    }
+  }
+
+ private:
+  /// Small enough that a segment is still in the cache when it is forwarded.
+  static constexpr std::size_t segment_bytes = std::size_t{256} << 10U;
+  /// Up to here, one hop to every rank beats the ring's 2(n - 1) hops.
+  static constexpr std::size_t direct_bytes = std::size_t{16} << 10U;
+  static constexpr std::size_t direct_ranks = rank_tree::widest;
+
+  template <class Byte>
+  static std::span<Byte> span_of(basic_view<Byte> data) {
+    return {data.data(), data.bytes()};
+  }
+
+  static void copy(const_view from, view to) {
+    if (from.bytes() > 0 && from.data() != to.data()) {
+      std::memcpy(to.data(), from.data(), from.bytes());
+    }
+  }
+
+  template <class View>
+  View share(View whole, int index) const {
+    const auto [begin, end] =
+        position{index, size_}.share_of(static_cast<std::int64_t>(whole.count()));
+    return whole.slice(static_cast<std::size_t>(begin), static_cast<std::size_t>(end - begin));
+  }
+
+  std::size_t ranks() const { return static_cast<std::size_t>(size_); }
+
+  int place_among(const std::vector<int>& members) const {
+    return static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  }
+
+  /// The rank that many places further along the ring.
+  int neighbour(int places) const {
+    return tree_.ring()[static_cast<std::size_t>(((place_ + places) % size_ + size_) % size_)];
+  }
+
+  view scratch(std::size_t count, dtype type) {
+    scratch_.resize(std::max(scratch_.size(), count * size_of(type)));
+    return {scratch_.data(), count, type};
+  }
+
+  void all_reduce(view data, schedule& plan) {
+    if (data.count() == 0) return;
+    if (tree_.has_tiers()) return reduce_over_tree(data, plan);
+    if (data.bytes() <= direct_bytes && ranks() <= direct_ranks) {
+      return reduce_directly(data, tree_.ring(), plan);
+    }
+    // Among equally distant hosts the ring moves no more bytes, and long segments hide its hops.
+    if (tree_.spans_hosts() && data.bytes() < ranks() * direct_bytes) {
+      return reduce_over_tree(data, plan);
+    }
+    reduce_around_ring(data, plan);
+  }
+
+  void reduce_around_ring(view data, schedule& plan) {
+    const auto slice_count = ranks() * segment_bytes / size_of(data.type());
+    for (std::size_t first = 0; first < data.count(); first += slice_count) {
+      const auto slice = data.slice(first, std::min(slice_count, data.count() - first));
+      plan.outflows.push_back({neighbour(1), span_of(share(slice, rank_))});
+      for (int hop = 1; hop <= 2 * (size_ - 1); ++hop) {
+        if (hop > 1) plan.forward_last_inflow(neighbour(1));
+        const auto segment = span_of(share(slice, neighbour(-hop)));
+        plan.inflows.push_back({neighbour(-1), segment, hop < size_ ? segment.data() : nullptr});
+      }
+    }
+    run_(plan);
+  }
+
+  /// Each of the `members` sends to all the others, and adds in their order.
+  void reduce_directly(view data, const std::vector<int>& members, schedule& plan) {
+    const auto count = members.size();
+    const auto mine = static_cast<std::size_t>(place_among(members));
+    const auto all = scratch(data.count() * count, data.type());
+    const auto term = [&](std::size_t i) { return all.slice(i * data.count(), data.count()); };
+    copy(data, term(mine));
+    for (std::size_t hop = 1; hop < count; ++hop) {
+      const auto behind = (mine + count - hop) % count;
+      plan.outflows.push_back({members[(mine + hop) % count], span_of(data)});
+      plan.inflows.push_back({members[behind], span_of(term(behind))});
+    }
+    run_(plan);
+    for (std::size_t i = 1; i < count; ++i) {
+      plan.kernel(data.data(), i == 1 ? all.data() : data.data(), term(i).data(), data.bytes());
+    }
+  }
+
+  /// The slowest boundary takes two rounds, or one if the data is small.
+  void reduce_over_tree(view data, schedule& plan) {
+    tree_passes passes{plan, plan};
+    std::vector<int> leaders;
+    if (data.bytes() <= direct_bytes) {
+      const auto role = tree_.role_below_leaders();
+      passes.add(span_of(data), role);
+      if (!role.parent) leaders = tree_.leaders();
+    } else {
+      passes.add_in_pieces(span_of(data), tree_);
+    }
+    meet(leaders, passes.up, plan);
+    run_(passes.up);
+    if (!leaders.empty()) reduce_directly(data, leaders, plan);
+    run_(passes.down);
+  }
+
+  /// Opens the pipes to and from new peers. Only an open pipe tells that its writer has failed,
+  /// and a parent would otherwise open none until it had the result.
+  void meet(const std::vector<int>& leaders, const schedule& up, schedule plan) {
+    std::byte said{};
+    std::byte heard{};
+    const auto greet = [&](int peer) {
+      if (peer == rank_ || has_met_[static_cast<std::size_t>(peer)]) return;
+      has_met_[static_cast<std::size_t>(peer)] = true;
+      plan.outflows.push_back({peer, {&said, 1}});
+      plan.inflows.push_back({peer, {&heard, 1}});
+    };
+    for (const auto& each : up.inflows) greet(each.peer);
+    for (const auto& each : up.outflows) greet(each.peer);
+    for (const int peer : leaders) greet(peer);
+    if (!plan.inflows.empty()) run_(plan);
+  }
+
+  void reduce_scatter(const_view in, view out, const schedule& empty_plan) {
+    const auto segment_count = segment_bytes / size_of(in.type());
+    for (std::size_t first = 0; first < out.count(); first += segment_count) {
+      const auto count = std::min(segment_count, out.count() - first);
+      const auto mine_for = [&](int rank) { return share(in, rank).slice(first, count); };
+      const auto partial_sums = scratch(count * ranks(), in.type());
+      auto plan = empty_plan;
+      plan.outflows.push_back({neighbour(1), span_of(mine_for(neighbour(-1)))});
+      for (int hop = 2; hop <= size_; ++hop) {
+        if (hop > 2) plan.forward_last_inflow(neighbour(1));
+        const int owner = neighbour(-hop);
+        const auto sum = owner == rank_ ? out.slice(first, count) : share(partial_sums, owner);
+        plan.inflows.push_back({neighbour(-1), span_of(sum), mine_for(owner).data()});
+      }
+      run_(plan);
+    }
+  }
+
+  void all_gather(const_view in, view out, schedule& plan) {
+    copy(in, share(out, rank_));
+    plan.outflows.push_back({neighbour(1), span_of(in)});
+    for (int hop = 1; hop < size_; ++hop) {
+      if (hop > 1) plan.forward_last_inflow(neighbour(1));
+      plan.inflows.push_back({neighbour(-1), span_of(share(out, neighbour(-hop)))});
+    }
+    run_(plan);
+  }
+
+  void broadcast(view data, int root, schedule& plan) {
+    if (rank_ == root) {
+      plan.outflows.push_back({neighbour(1), span_of(data)});
+    } else {
+      plan.inflows.push_back({neighbour(-1), span_of(data)});
+      if (neighbour(1) != root) plan.forward_last_inflow(neighbour(1));
+    }
+    run_(plan);
+  }
+
+  void all_to_all(const_view in, view out, schedule& plan) {
+    copy(share(in, rank_), share(out, rank_));
+    for (int hop = 1; hop < size_; ++hop) {
+      plan.outflows.push_back({neighbour(hop), span_of(share(in, neighbour(hop)))});
+      plan.inflows.push_back({neighbour(-hop), span_of(share(out, neighbour(-hop)))});
+    }
+    run_(plan);
+  }
+
+  void send_receive(const call& request, schedule& plan) {
+    if (request.to == rank_) return copy(request.in, request.out);
+    plan.expecting = signature::of(request, request.out);
+    if (request.to != call::nobody) plan.outflows.push_back({request.to, span_of(request.in)});
+    if (request.from != call::nobody) plan.inflows.push_back({request.from, span_of(request.out)});
+    run_(plan);
+  }
+
+  void barrier(schedule& plan) {
+    std::byte token{};
+    plan.kernel = {dtype::u8, reduction::max};
+    all_reduce({&token, 1, dtype::u8}, plan);
+  }
+
+  rank_tree tree_;
+  int rank_;
+  int size_;
+  int place_;
+  runner run_;
+  std::vector<bool> has_met_;
+  std::vector<std::byte> scratch_;
+};
+
+}  // namespace stint::detail

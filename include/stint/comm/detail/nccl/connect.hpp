@@ -1,0 +1,216 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/comm/detail/nccl/calls.hpp>
+#include <stint/comm/detail/nccl/ids.hpp>
+#include <stint/comm/detail/nccl/launch.hpp>
+#include <stint/comm/detail/nccl/resize_plan.hpp>
+
+// The ways to make an NCCL communicator. All are collective, and block under the timeout.
+namespace stint::detail {
+
+/// For `ncclCommSplit` and `ncclCommShrink`, which report their progress on the parent.
+inline nccl_family::handle make_child(
+    nccl_family& family, nccl_handle& parent, const std::string& name,
+    const std::function<ncclResult_t(ncclComm_t* child, ncclConfig_t*)>& start) {
+  auto config = non_blocking();
+  family.call(parent, name, [&] { return start(&parent.partner, &config); });
+  ncclComm_t made = nullptr;
+  family.poll(name, [&] {
+    family.inside([&] {
+      if (std::atomic_ref{parent.partner}.load() != nullptr) std::swap(made, parent.partner);
+    });
+    return made != nullptr;
+  });
+  auto child = family.admit(made);
+  family.call(*child, name, [] { return ncclSuccess; });
+  family.throw_if_failed();
+  return child;
+}
+
+/// Connects each rank of these communicators to the one before it and the one after it. NCCL would
+/// do so in the first send or receive, and block the calling thread until the peer has called too.
+inline void connect_neighbours(nccl_family& family,
+                               const std::vector<std::pair<nccl_handle*, position>>& groups) {
+  cuda::stream stream{family.gpu()};
+  const std::span scratch{family.scratch(), nccl_family::scratch_bytes};
+  std::vector<stream_call> requests;
+  for (const auto& [member, place] : groups) {
+    const int next = (place.index + 1) % place.count;
+    const int previous = (place.index + place.count - 1) % place.count;
+    const auto pass_byte = [&, group = member](int to, int from) {
+      const call request{call_kind::send_receive,
+                         scratch.subspan(1, 1),
+                         scratch.subspan(2, 1),
+                         reduction::sum,
+                         to,
+                         from};
+      requests.push_back({group, "connecting neighbours", &stream, [request, group, &stream] {
+                            return call_point_to_point(request, 0, group->comm,
+                                                       stream.native_handle());
+                          }});
+    };
+    if (place.count > 1) pass_byte(next, previous);
+    if (place.count > 2) pass_byte(previous, next);
+  }
+  if (requests.empty()) return;
+  launch(family, requests);
+  family.wait("connecting neighbours", [&] {
+    return std::ranges::all_of(groups,
+                               [](const auto& each) { return each.first->calls.refresh(); });
+  });
+}
+
+/// Makes a family's first communicator, from a parent if all ranks agree that that will do.
+///
+/// It creates the planned splits at the same time, from ids of their own. `ncclCommSplit` would
+/// take as long for each as for the whole, one after another.
+class nccl_connector {
+ public:
+  struct parent {
+    ncclComm_t comm = nullptr;  ///< Owned.
+    parent_offer offer{};
+  };
+
+  struct result {
+    nccl_family::handle world;
+    std::vector<nccl_family::handle> splits;
+  };
+
+  nccl_connector(nccl_family& family, const bootstrap& setup, parent before)
+      : family_{&family}, setup_{&setup}, made_{family.admit(before.comm), {}} {
+    if (setup.generation == 0 || setup.size == 1) return;
+    before.offer.can_grow = setup.may_grow && growth_.grow != nullptr;
+    std::vector<parent_offer> offers;
+    for (const auto& text : setup.exchange(before.offer.text())) {
+      offers.push_back(parent_offer::from(text));
+    }
+    plan_ = plan_succession(offers);
+  }
+
+  resize_plan::way way() const { return plan_.by; }
+
+  result connect() && {
+    try {
+      make_all();
+      return std::move(made_);
+    } catch (const config_error& refusal) {
+      // The parent is gone, so the next attempt starts afresh.
+      if (plan_.by != resize_plan::way::create) throw regroup{refusal.what()};
+      throw config_error{std::string{refusal.what()} + "; has each rank a GPU of its own?"};
+    }
+  }
+
+ private:
+  static constexpr const char* creating = "creating a communicator";
+
+  void make_all() {
+    if (plan_.by == resize_plan::way::create || setup_->rank >= plan_.parent_size) {
+      // By an abort, since `ncclCommDestroy` would wait for the ranks that are gone.
+      family_->discard(std::exchange(made_.world, family_->admit(nullptr)));
+    }
+    auto ids = share_ids();
+    std::vector<std::pair<nccl_handle*, position>> senders;
+    for (const auto& each : setup_->splits) {
+      auto& member = *made_.splits.emplace_back(family_->admit(nullptr));
+      begin_creating(member, each.place, ids.at(made_.splits.size()));
+      if (each.sends) senders.emplace_back(&member, each.place);
+    }
+    if (plan_.by == resize_plan::way::create) {
+      begin_creating(*made_.world, {setup_->rank, setup_->size}, ids[0]);
+    } else {
+      plan_.by == resize_plan::way::shrink ? shrink() : grow(ids[0].at(0));
+    }
+    family_->end_call(*made_.world, creating);
+    for (const auto& each : made_.splits) family_->end_call(*each, creating);
+    family_->throw_if_failed();
+    connect_neighbours(*family_, senders);
+  }
+
+  /// The world's ids, and then each split's.
+  std::vector<std::vector<nccl_id>> share_ids() {
+    nccl_ids ids;
+    const auto add = [&](int color, position place, int roots,
+                         const std::function<ncclResult_t(ncclUniqueId*)>& make) {
+      ids.add(color, place, roots, [&](ncclUniqueId* id) {
+        family_->call(*made_.world, "making an id", [&] { return make(id); });
+        family_->throw_if_failed();
+      });
+    };
+    const auto roots_for = [&](int size) {
+      return (size - 1) / std::max(1, setup_->ranks_per_root) + 1;
+    };
+    const position world{setup_->rank, setup_->size};
+    if (plan_.by == resize_plan::way::grow) {
+      add(0, world, 1, [&](ncclUniqueId* id) { return growth_.make_id(made_.world->comm, id); });
+    } else {
+      add(0, world, plan_.by == resize_plan::way::create ? roots_for(world.count) : 0,
+          ncclGetUniqueId);
+    }
+    for (const auto& each : setup_->splits) {
+      add(each.color, each.place, roots_for(each.place.count), ncclGetUniqueId);
+    }
+    return ids.found_in(world.count == 1 ? std::vector{ids.offer()}
+                                         : setup_->exchange(ids.offer()));
+  }
+
+  void begin_creating(nccl_handle& member, position place, std::vector<nccl_id>& ids) {
+    begin(member, creating, [&](ncclComm_t* made, ncclConfig_t* config) {
+      return ids.size() == 1
+                 ? ncclCommInitRankConfig(made, place.count, ids[0], place.index, config)
+                 : ncclCommInitRankScalable(made, place.count, place.index,
+                                            static_cast<int>(ids.size()), ids.data(), config);
+    });
+  }
+
+  /// The abort flag also keeps the child from sharing anything with a parent that lost a rank.
+  void shrink() {
+    auto child =
+        make_child(*family_, *made_.world, "ncclCommShrink", [&](auto* made, auto* config) {
+          return ncclCommShrink(made_.world->comm, plan_.excluded.data(),
+                                static_cast<int>(plan_.excluded.size()), made, config,
+                                NCCL_SHRINK_ABORT);
+        });
+    family_->discard(std::exchange(made_.world, std::move(child)));
+  }
+
+  void grow(const nccl_id& id) {
+    auto& world = *made_.world;
+    const int rank = setup_->rank;
+    const bool is_new = rank >= plan_.parent_size;
+    begin(world, "ncclCommGrow", [&](ncclComm_t* made, ncclConfig_t* config) {
+      return growth_.grow(world.comm, setup_->size, is_new || rank == 0 ? &id : nullptr,
+                          is_new ? rank : -1, made, config);
+    });
+    family_->end_call(world, "ncclCommGrow");
+    ncclComm_t replaced = nullptr;
+    family_->inside([&] { std::swap(replaced, world.partner); });
+    family_->discard(family_->admit(replaced));
+  }
+
+  /// For the calls that hand out their communicator at once, and report their progress on it.
+  void begin(nccl_handle& member, const std::string& name,
+             const std::function<ncclResult_t(ncclComm_t*, ncclConfig_t*)>& call) {
+    auto config = non_blocking();
+    family_->begin_call(member, name, [&] {
+      const auto status = call(&member.newborn, &config);
+      if (auto* made = std::atomic_ref{member.newborn}.load()) {
+        member.partner = std::exchange(member.comm, made);
+      }
+      return status;
+    });
+  }
+
+  nccl_family* family_;
+  const bootstrap* setup_;
+  nccl_growth growth_{family_->settings().version()};
+  result made_;
+  resize_plan plan_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,225 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
+#include <stint/core/detail/unsaved_cursors.hpp>
+#include <stint/elastic/detail/digests.hpp>
+#include <stint/elastic/detail/membership/voting/assembly.hpp>
+#include <stint/elastic/detail/recovery/shard_metadata.hpp>
+
+// Checks that the program treats its state as it has declared. Each throws `config_error` with the
+// names concerned, before a fault can turn the mistake into a wrong result.
+namespace stint::detail {
+
+/// By a name, and by the part of the model that it belongs to.
+using named_digests = std::map<std::pair<std::string, std::string>, std::uint64_t>;
+
+/// Collective.
+inline std::vector<std::string> names_that_differ(const assembly& ranks,
+                                                  const named_digests& mine) {
+  named_digests seen;
+  std::set<std::string> names;
+  for (const auto& text : ranks.agree(pack(mine)).distinct()) {
+    for (const auto& [key, digest] : unpack<named_digests>(text)) {
+      if (seen.emplace(key, digest).first->second != digest) names.insert(key.first);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+using small_value_copy = std::vector<std::byte> state_contents::small_value::*;
+
+inline named_digests digests_of_small_values(const state_contents& whole, small_value_copy copy) {
+  named_digests all;
+  for (const auto& [name, value] : whole.small_values) {
+    auto bytes = value.value_bits;
+    std::ranges::transform(bytes, value.*copy, bytes.begin(), std::bit_and{});
+    all[{name, ""}] = hash_of(bytes);
+  }
+  return all;
+}
+
+/// Collective. A restore gives all ranks one rank's small values.
+inline void require_equal_small_values(const assembly& ranks, const state_contents& whole,
+                                       small_value_copy copy) {
+  const auto names = names_that_differ(ranks, digests_of_small_values(whole, copy));
+  if (names.empty()) return;
+  throw config_error{"the ranks differ in " + name_some(names) +
+                     ", but a small value is the same on all; derive a rank's own value from a "
+                     "shared one, or add it as a tensor with a region for each rank"};
+}
+
+/// Collective.
+inline void require_equal_replicas(const assembly& ranks, const state_contents& whole,
+                                   const mesh& layout, copier& device) {
+  named_digests mine;
+  for (const auto& [part, blocks] : replicated_parts(whole.blocks, layout)) {
+    for (const auto& each : blocks) mine[{each.name, part}] += digest_of({each}, device);
+  }
+  const auto names = names_that_differ(ranks, mine);
+  if (names.empty()) return;
+  throw config_error{"in the first steps, ranks that should hold the same values differ in " +
+                     name_some(names) +
+                     "; update a replicated tensor alike on all ranks, or give it a layout with "
+                     "split_over"};
+}
+
+/// Ranks that `split_over` tells apart would be healed from each other if they named the same
+/// piece.
+inline void require_distinct_pieces(const state_contents& whole, const mesh& layout,
+                                    const std::vector<shard_metadata>& all_metadata) {
+  std::multimap<std::string_view, const block*> split;
+  for (const auto& each : whole.blocks) {
+    if (!each.split_over.empty() && each.bytes() > 0) split.emplace(each.name, &each);
+  }
+  for (const auto& owner : all_metadata) {
+    std::set<std::vector<std::string>> checked;
+    for (const auto& theirs : owner.entries) {
+      for (auto [mine, end] = split.equal_range(theirs.name); mine != end; ++mine) {
+        const auto& axes = mine->second->split_over;
+        if (mine->second->region != theirs.region || !checked.insert(axes).second) continue;
+        const auto other = std::ranges::find_if_not(
+            owner.ranks, [&](int rank) { return layout.shares_coordinates(rank, axes); });
+        if (other == owner.ranks.end()) continue;
+        throw config_error{"ranks that split_over tells apart hold the same region of '" +
+                           theirs.name + "'; give each its own name, or its own region"};
+      }
+    }
+  }
+}
+
+/// A run that has got further does not end for a number in its log.
+inline constexpr std::int64_t last_step_with_loss_check = 16;
+
+/// Adds a rank's loss to the commit vote, beside those of the ranks with the same `role`.
+inline void count_loss(double loss, bool may_be_partial, const std::string& role,
+                       histograms& counts) {
+  if (!is_finite(loss) || loss == 0) return;
+  counts["loss" + role][std::bit_cast<std::uint64_t>(std::abs(loss))] = 1;
+  if (may_be_partial) counts["partial loss"][0] = 1;
+}
+
+/// A loss that is computed from a complete sum is the same on all replicas.
+inline void require_complete_loss(const histograms& counts) {
+  if (!counts.contains("partial loss")) return;
+  for (const auto& [topic, values] : counts) {
+    if (!topic.starts_with("loss")) continue;
+    const auto least = std::bit_cast<double>(values.begin()->first);
+    const auto most = std::bit_cast<double>(values.rbegin()->first);
+    if (most <= 1.001 * least) continue;
+    throw config_error{fmt::format(
+        "the ranks report losses from {:g} to {:g} while an all-reduce is under way; give `.loss` "
+        "that of the global batch, and call the communicator's `wait` before you compute with a "
+        "sum",
+        least, most)};
+  }
+}
+
+/// Watches one generation's steps for changes of the state that no restore would reproduce.
+class state_watch {
+ public:
+  /// Following the tensors takes two passes over them, so only a launch does, and not a recovery.
+  state_watch(state_contents& whole, copier& device, bool follows_tensors)
+      : whole_{&whole}, device_{&device}, follows_tensors_{follows_tensors} {
+    std::set<const void*> known;
+    for (const auto& each : whole.blocks) known.insert(each.data);
+    known.erase(nullptr);
+    for (auto& [name, vector] : whole.vectors) {
+      vector.note_if_in_place();
+      // A vector that has been moved may have left its place to another of the state's.
+      if (vector.is_lasting() || !known.contains(vector.other_memory())) {
+        vectors_.emplace(name, vector);
+      }
+    }
+    require_vectors_in_place();
+    std::erase_if(vectors_, [](const auto& each) { return !each.second.is_lasting(); });
+  }
+
+  /// At the loop's condition. What changes after every commit would miss a step at each fault,
+  /// unless it also changes after a restore, as a cursor does that reads one batch ahead.
+  void between_steps() {
+    if (std::exchange(is_in_step_, true) || updates_ > 2) return;
+    for (const auto& [name, value] : whole_->small_values) {
+      if (!value.has_changed()) continue;
+      if (updates_ == 0) read_ahead_.insert(name);
+      if (read_ahead_.contains(name) || changed_after_commit_.insert(name).second) continue;
+      throw config_error{"'" + name +
+                         "' has changed between a commit and the loop's condition, where a fault "
+                         "would lose the change; change it within the step or in the update"};
+    }
+  }
+
+  /// While nothing else uses the device's side stream.
+  void before_update() const {
+    if (updates_ == 1) require_saved_cursors();
+    if (!after_first_update_ || updates_ != 1) return;
+    require_vectors_in_place();
+    std::vector<std::string> names;
+    for (const auto& [name, digest] : digests()) {
+      const auto before = after_first_update_->find(name);
+      if (before != after_first_update_->end() && before->second != digest) names.push_back(name);
+    }
+    if (names.empty()) return;
+    throw config_error{name_some(names) +
+                       " changed outside `commit`, so a step that is repeated after a fault would "
+                       "change it twice; move the change into the update"};
+  }
+
+  void after_update() {
+    is_in_step_ = false;
+    ++unsaved_cursors::of_this_thread().commits;
+    if (++updates_ <= 2) require_vectors_in_place();
+    if (updates_ == 1 && follows_tensors_) after_first_update_ = digests();
+  }
+
+  void require_vectors_in_place() const {
+    for (const auto& [name, vector] : vectors_) {
+      if (vector.other_memory() == nullptr) continue;
+      throw config_error{"the vector behind '" + name +
+                         "' has grown or been given other memory, which the state does not know; "
+                         "size it before `add`, and copy into it instead of assigning or swapping"};
+    }
+  }
+
+ private:
+  void require_saved_cursors() const {
+    const auto& thread = unsaved_cursors::of_this_thread();
+    if (thread.last_seen != thread.commits || !whole_->data_order().empty()) return;
+    throw config_error{
+        "the loop takes its samples from a sampler or a loader that is not in the state, so a "
+        "fault or a resume would skip or repeat some; call its `add_to`"};
+  }
+
+  std::map<std::string, std::uint64_t> digests() const {
+    std::map<std::string, std::uint64_t> all;
+    for (const auto& each : whole_->blocks) {
+      if (!each.on_host) all[each.name] += digest_of({each}, *device_);
+    }
+    return all;
+  }
+
+  const state_contents* whole_;
+  copier* device_;
+  bool follows_tensors_;
+  std::map<std::string, vector_watch> vectors_;
+  std::set<std::string> read_ahead_;
+  std::set<std::string> changed_after_commit_;
+  std::optional<std::map<std::string, std::uint64_t>> after_first_update_;
+  std::int64_t updates_ = 0;
+  bool is_in_step_ = false;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <list>
+#include <mutex>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include <stint/core/detail/printable.hpp>
+#include <stint/elastic/detail/membership/local_view.hpp>
+#include <stint/job/options.hpp>
+#include <stint/metrics/event_log.hpp>
+
+namespace stint::detail {
+
+/// Takes a job's events to the log and the observers, so that each is told once.
+class event_dispatcher {
+ public:
+  event_dispatcher(any_store run, const options& setup)
+      : log_{std::move(run)}, notices_{setup.notices}, observer_{setup.on_event} {}
+
+  /// For what only this process knows. Any thread may call.
+  void record(const event& news) {
+    if (is_expected_fault(news)) return;
+    log_.record(news);
+    if (observer_) observer_(news);
+    if (const auto notice = notices_ ? notice_of(news) : std::nullopt) {
+      std::fputs(("stint: " + printable(*notice, news.name == "dump" ? "\n\t" : "") + "\n").c_str(),
+                 stderr);
+    }
+  }
+
+  /// For what every member knows: the coordinator records it. The others keep the latest steps,
+  /// in case it dies before they are written.
+  void record_once(const local_view& place, event news) {
+    if (place.is_coordinator()) return record(news);
+    if (news.name != "step") return;
+    if (entrusted_.size() == steps_kept) entrusted_.pop_front();
+    entrusted_.emplace_back(place.coordinator.where.id, std::move(news));
+  }
+
+  static std::string name_of_process(const std::string& host, int pid) {
+    return std::to_string(pid) + "@" + host;
+  }
+
+  /// That these processes will miss a roll call is no fault. They may yet answer the next one.
+  void expect_departure(const std::vector<std::string>& processes) {
+    const std::scoped_lock lock{mutex_};
+    leavers_.insert(processes.begin(), processes.end());
+  }
+
+  /// A new coordinator makes up for a lost one.
+  void begin_generation(const local_view& place) {
+    generation_ = place.generation;
+    std::vector<event> orphans;
+    for (auto& [recorder, step] : entrusted_) {
+      // The coordinator has the steps that it has seen, and writes them if their recorder is gone.
+      const bool is_gone = !place.has_member(recorder) &&
+                           std::ranges::count(place.spares, recorder, &process::id) == 0;
+      if (place.is_coordinator() && is_gone) orphans.push_back(step);
+      if (place.coordinator.since <= step.generation) recorder = place.coordinator.where.id;
+    }
+    if (place.is_coordinator()) entrusted_.clear();
+    record_missing(log_, std::move(orphans));
+  }
+
+  void turned_away(const std::string& ip, const std::string& why) {
+    if (++strangers_ > 100) return;  // A port scanner must not fill the log.
+    record({"rejected", generation_, {{"peer", ip}, {"cause", why}}});
+  }
+
+  void flush() const { log_.flush(seconds{5}); }
+
+ private:
+  static constexpr std::size_t steps_kept = 256;
+
+  bool is_expected_fault(const event& news) {
+    const auto* culprits =
+        news.name == "fault" ? news.find<std::vector<member>>("culprits") : nullptr;
+    if (culprits == nullptr || culprits->empty()) return false;
+    const std::scoped_lock lock{mutex_};
+    return std::ranges::all_of(*culprits, [&](const member& each) {
+      return leavers_.erase(name_of_process(each.host, each.pid)) > 0;
+    });
+  }
+
+  event_log log_;
+  bool notices_;
+  event_sink observer_;
+  std::atomic<std::int64_t> generation_ = 0;
+  std::atomic<std::int64_t> strangers_ = 0;
+  std::list<std::pair<process_id, event>> entrusted_;
+  std::mutex mutex_;
+  std::set<std::string> leavers_;
+};
+
+}  // namespace stint::detail

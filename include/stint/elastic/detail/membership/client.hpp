@@ -1,0 +1,226 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <utility>
+
+#include <stint/elastic/detail/membership/runtime.hpp>
+
+namespace stint::detail {
+
+/// This process's place in one generation.
+struct generation_view : local_view {
+  /// Requested at a fault, but not when the generation ends in order.
+  std::stop_token stop;
+};
+
+/// Runs the protocol on threads of its own, and gives the training thread blocking calls. The
+/// protocol's deadlines bound them all.
+class membership_client final : control_threads, public protocol_runtime {
+ public:
+  struct listeners {
+    event_sink on_event;
+    /// Called on the agent's thread.
+    std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
+    /// Called on the training thread, while that waits and its state stands still.
+    std::function<void(const save_request&)> on_save_request;
+    /// Likewise, and once, if a generation has had no successor for a heartbeat timeout. The thread
+    /// may be waiting for that, or for the outcome of a vote that only a successor can decide.
+    std::function<void(std::int64_t generation)> on_overdue{};
+  };
+
+  membership_client(setup from, listeners to)
+      : protocol_runtime{*this, std::move(from)}, to_{std::move(to)} {}
+
+  membership_client(const membership_client&) = delete;
+  membership_client& operator=(const membership_client&) = delete;
+  ~membership_client() override { network.stop(); }
+
+  /// Waits for a live generation after `previous`. Nothing once the job is complete. Until the
+  /// first call the others do not know of this process, so its start-up cannot hold them up.
+  /// `now_and_then` is called while it waits, and may throw.
+  std::optional<generation_view> await_generation(std::int64_t previous,
+                                                  const std::function<void()>& now_and_then = {}) {
+    if (!std::exchange(started_, true)) {
+      start();
+      network.start("stint-control");
+    }
+    tell([](protocol& machine) { machine.set_joining(true); });
+    const scope_exit joined{[&] { tell([](protocol& machine) { machine.set_joining(false); }); }};
+    const auto lock = await([&] { return finished_ || (latest() > previous && latest() > ended_); },
+                            now_and_then);
+    return finished_ ? std::nullopt : current_;
+  }
+
+  /// Everybody's answers. Throws `regroup` only once it is certain that no survivor gets them.
+  vote_set round(std::int64_t generation, round_kind kind, vote_set answer) {
+    tell([generation, kind, answer = std::move(answer)](protocol& machine) {
+      machine.vote(generation, kind, answer);
+    });
+    const auto lock = await([&] { return has_outcome_ || finished_; });
+    if (!std::exchange(has_outcome_, false) || !outcome_) throw regroup{end_.cause};
+    return std::move(*outcome_);
+  }
+
+  void await_end(std::int64_t generation) {
+    await([&] { return generation <= ended_ || finished_; });
+  }
+
+  void await_finish() {
+    await([&] { return finished_; });
+  }
+
+  void throw_if_ended(std::int64_t generation) {
+    const auto lock = await([] { return true; });
+    if (generation <= ended_ || finished_) throw regroup{end_.cause};
+  }
+
+  // Any thread may call the rest.
+
+  bool has_ended(std::int64_t generation) {
+    const std::scoped_lock lock{mutex_};
+    return generation <= ended_ || failure_;
+  }
+
+  /// What ended the last generation that has ended.
+  fault last_fault() {
+    const std::scoped_lock lock{mutex_};
+    return end_;
+  }
+
+  bool is_in_section() const { return excused_; }
+
+  void abandon(std::int64_t generation, fault_kind kind, std::string cause) {
+    tell([generation, kind, cause = std::move(cause)](protocol& machine) {
+      machine.abandon(generation, kind, cause);
+    });
+  }
+
+  void mark_responsive(std::int64_t generation) {
+    tell([generation](protocol& machine) { machine.mark_responsive(generation); });
+  }
+
+  void set_section_deadline(instant end) {
+    tell([end](protocol& machine) { machine.set_section_deadline(end); });
+  }
+
+ private:
+  std::int64_t latest() const { return current_ ? current_->generation : 0; }
+
+  std::unique_lock<std::mutex> await(const std::function<bool()>& ready,
+                                     const std::function<void()>& now_and_then = {}) {
+    std::unique_lock lock{mutex_};
+    while (true) {
+      changed_.wait_for(lock, std::chrono::milliseconds{100},
+                        [&] { return failure_ || ready() || save_request_; });
+      if (failure_) std::rethrow_exception(failure_);
+      if (ready()) return lock;
+      const auto order = std::exchange(save_request_, std::nullopt);
+      const auto overdue = take_overdue();
+      lock.unlock();
+      if (order) to_.on_save_request(*order);
+      if (overdue && to_.on_overdue) to_.on_overdue(*overdue);
+      if (now_and_then) now_and_then();
+      lock.lock();
+    }
+  }
+
+  std::optional<std::int64_t> take_overdue() {
+    if (latest() > ended_ || clock::now() < successor_due_) return std::nullopt;
+    successor_due_ = instant::max();
+    return ended_;
+  }
+
+  void publish(const std::function<void()>& change) {
+    {
+      const std::scoped_lock lock{mutex_};
+      change();
+    }
+    changed_.notify_all();
+  }
+
+  void seated(const local_view& place) override {
+    publish([&] {
+      current_ = {place, fault_signal_.get_token()};
+      save_request_.reset();
+    });
+  }
+
+  void ended(std::int64_t generation, const fault& why, bool is_witness) override {
+    const bool in_order = why.kind == fault_kind::none;
+    publish([&] {
+      ended_ = generation;
+      successor_due_ = deadline_after(shape().heartbeat_timeout);
+      end_ = why;
+      if (in_order) end_.cause = "a process is joining, or an order has been carried out";
+    });
+    if (in_order) return;
+    if (shape().restart_processes && why.kind != fault_kind::stalled) {
+      if (is_witness) announce_restart(generation, why);
+      return;
+    }
+    // Generations that ended in order share the signal of the next, so its fault frees them too.
+    std::exchange(fault_signal_, {}).request_stop();
+  }
+
+  /// No roll call will tell who was lost. The protocol is over, so this may block.
+  void announce_restart(std::int64_t generation, const fault& why) {
+    const auto sealed = why.culprit != 0 ? records().try_to_read_seal(generation) : member_list{};
+    report(restart_event(generation, why, sealed));
+  }
+
+  void excused(bool anybody) override { excused_ = anybody; }
+
+  void must_save(const save_request& order) override {
+    publish([&] { save_request_ = order; });
+  }
+
+  void settled(const std::optional<vote_set>& votes) override {
+    publish([&] {
+      has_outcome_ = true;
+      outcome_ = votes;
+    });
+  }
+
+  void finished() override {
+    publish([&] { finished_ = true; });
+  }
+
+  void failed(const std::exception_ptr& why) override {
+    publish([&] { failure_ = why; });
+    fault_signal_.request_stop();
+  }
+
+  /// The handler comes first, so that a framework which cannot unwind is never made to.
+  void must_restart(const std::string& why) override {
+    to_.on_eviction(latest(), why);
+    failed(std::make_exception_ptr(fatal_error{why}));
+  }
+
+  void report(event news) override { to_.on_event(news); }
+
+  listeners to_;
+  std::stop_source fault_signal_;
+  bool started_ = false;
+  std::atomic<bool> excused_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<generation_view> current_;
+  std::int64_t ended_ = 0;
+  instant successor_due_ = instant::max();
+  fault end_{fault_kind::none, 0, "the generation is over"};
+  std::optional<save_request> save_request_;
+  bool has_outcome_ = false;
+  std::optional<vote_set> outcome_;
+  bool finished_ = false;
+  std::exception_ptr failure_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,183 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include <stint/core/detail/packing.hpp>
+#include <stint/elastic/detail/membership/messages.hpp>
+
+namespace stint::detail {
+
+template <class Io>
+void fields(Io io, process& who) {
+  io("id", who.control.id);
+  io("ip", who.control.ip);
+  io("control_port", who.control.port);
+  io("state_port", who.state_port);
+  io("host", who.host);
+  io("memory", who.memory);
+  io("launch", who.launch);
+  io("pid", who.mark.pid);
+  io("pid_namespace", who.mark.pid_namespace);
+  io("start_time", who.mark.start_time);
+  io("started", who.started);
+  io("nvlink_domain", who.where.nvlink_domain);
+  io("switches", who.where.switches);
+  io("local_rank", who.local_rank);
+  io("has_nvlink", who.has_nvlink);
+}
+
+template <class Io>
+void fields(Io io, member_entry& member) {
+  fields(io, member.who);
+  io("since", member.since);
+  io("node", member.node);
+}
+
+template <class Io>
+void fields(Io io, member_list& all) {
+  io("generation", all.generation);
+  io("coordinator", all.coordinator);
+  io("members", all.members);
+  io("spares", all.spares);
+  io("confined", all.confined);
+}
+
+/// Every protocol version's claim has the first two.
+template <class Io>
+void fields(Io io, claim& record) {
+  io("generation", record.generation);
+  io("protocol", record.protocol);
+  if (record.protocol != protocol_version) return;
+  io("coordinator", record.coordinator);
+  io("fingerprint", record.fingerprint);
+  io("heartbeat_timeout", record.heartbeat_timeout);
+}
+
+template <class Io>
+void fields(Io io, beat_record& record) {
+  io("generation", record.generation);
+  io("coordinator", record.coordinator);
+  io("doormen", record.bootstrap_relays);
+  io("nonce", record.nonce);
+}
+
+template <class Io>
+void fields(Io io, endpoint& where) {
+  io("id", where.id);
+  io("ip", where.ip);
+  io("port", where.port);
+}
+
+template <class Io>
+void fields(Io io, heartbeat& sign) {
+  io("excused", sign.excused);
+}
+
+template <class Io>
+void fields(Io io, rejoin_request& call) {
+  io("generation", call.generation);
+  io("reply_to", call.reply_to);
+  io("from_claimant", call.from_claimant);
+  io("after_stall", call.after_stall);
+  io("wards", call.wards);
+}
+
+template <class Io>
+void fields(Io io, ballot& vote) {
+  io("generation", vote.generation);
+  io("round", vote.round);
+  io("votes", vote.votes.answers);
+  io("balance", vote.votes.checksum);
+  io("busy", vote.votes.busy);
+  io("ends_generation", vote.votes.ends_generation);
+  io("counts", vote.votes.counts);
+  io("spares", vote.votes.spares);
+  io("spare_hosts", vote.votes.spare_hosts);
+}
+
+template <class Io>
+void fields(Io io, verdict& result) {
+  fields(io, static_cast<ballot&>(result));
+  io("last", result.last);
+}
+
+template <class Io>
+void fields(Io io, member_status& who) {
+  io("id", who.id);
+  io("state", who.state);
+  io("last_seen", who.last_seen);
+  io("stepped_in", who.last_step.generation);
+  io("round", who.last_step.round);
+  io("rank", who.last_step.rank);
+}
+
+template <class Io>
+void fields(Io io, hello& greeting) {
+  io("generation", greeting.generation);
+  io("attendees", greeting.attendees);
+  io("newcomers", greeting.newcomers);
+}
+
+template <class Io>
+void fields(Io io, tree_node& place) {
+  fields(io, place.where);
+  io("rank", place.rank);
+  io("since", place.since);
+  io("node", place.node);
+}
+
+template <class Io>
+void fields(Io io, view_update& answer) {
+  io("generation", answer.generation);
+  io("size", answer.size);
+  io("coordinator", answer.coordinator);
+  io("last_arrival", answer.last_arrival);
+  io("settlement", answer.settlement);
+  io("confined", answer.confined);
+  io("subtree", answer.subtree);
+  io("parent", answer.parent);
+  io("spares", answer.spares);
+}
+
+template <class Io>
+void fields(Io io, save_request& order) {
+  io("generation", order.generation);
+  io("stepped_in", order.stepped_in);
+  io("holders", order.holders);
+  io("holder_ids", order.holder_ids);
+}
+
+template <class Io>
+void fields(Io io, generation_ended& end) {
+  io("generation", end.generation);
+  io("kind", end.why.kind);
+  io("culprit", end.why.culprit);
+  io("cause", end.why.cause);
+}
+
+template <class Io>
+void fields(Io io, job_complete& goodbye) {
+  io("generation", goodbye.generation);
+}
+
+/// A letter for the type, then its fields.
+inline std::string encode(const message& content) {
+  std::string frame{static_cast<char>('a' + content.index())};
+  std::visit([&](const auto& each) { packer{&frame}("", each); }, content);
+  return frame;
+}
+
+/// Throws if the frame is no message.
+template <std::size_t Index = 0>
+message decode(std::string_view frame) {
+  if constexpr (Index == std::variant_size_v<message>) {
+    throw regroup{"a message of an unknown type"};
+  } else {
+    if (!frame.starts_with(static_cast<char>('a' + Index))) return decode<Index + 1>(frame);
+    return unpack<std::variant_alternative_t<Index, message>>(frame.substr(1));
+  }
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <stint/core/detail/system.hpp>
+#include <stint/core/event.hpp>
+#include <stint/net/detail/endpoint.hpp>
+#include <stint/topology/cluster.hpp>
+
+namespace stint::detail {
+
+struct process {
+  endpoint control{};
+  int state_port = 0;
+  std::string host{};
+  std::string launch{};  ///< Shared by the processes of one launcher and their replacements.
+  process_mark mark{};
+  double started = 0;    ///< Unix time.
+  std::string memory{};  ///< Names the vault of its snapshots.
+  topology::location where{};
+  int local_rank = 0;
+  bool has_nvlink = false;
+
+  process_id id() const { return control.id; }
+  endpoint rpc_endpoint() const { return {id(), control.ip, state_port}; }
+};
+
+struct member_entry {
+  process who{};
+  /// The first generation of its unbroken membership. What it learned earlier may belong to a
+  /// history that the others have abandoned.
+  std::int64_t since = 0;
+  int node = 0;  ///< In the control tree.
+};
+
+/// One agreed membership. Only the store and a claimant see all of it.
+struct member_list {
+  std::int64_t generation = 0;
+  std::vector<member_entry> members{};  ///< In rank order.
+  int coordinator = 0;                  ///< A rank.
+  std::vector<process> spares{};
+  int confined = 1;  ///< Each aligned run of so many ranks is inside one NVLink domain.
+
+  int size() const { return static_cast<int>(members.size()); }
+  const member_entry& at(int rank) const { return members.at(static_cast<std::size_t>(rank)); }
+  member describe(int rank) const { return {rank, at(rank).who.host, at(rank).who.mark.pid}; }
+
+  bool has_member(process_id id) const {
+    return std::ranges::any_of(members,
+                               [&](const member_entry& each) { return each.who.id() == id; });
+  }
+};
+
+}  // namespace stint::detail

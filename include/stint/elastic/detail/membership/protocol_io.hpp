@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+
+#include <stint/core/event.hpp>
+#include <stint/elastic/detail/membership/local_view.hpp>
+
+namespace stint::detail {
+
+/// Everything that the protocol does to the world. No call may block or call back into it.
+class protocol_io {
+ public:
+  protocol_io() = default;
+  protocol_io(const protocol_io&) = delete;
+  protocol_io& operator=(const protocol_io&) = delete;
+  virtual ~protocol_io() = default;
+
+  virtual void send(const endpoint& to, const message& content) = 0;
+  /// Drops the link to a silent peer, so that the next message does not queue behind lost ones.
+  virtual void disconnect(process_id peer) = 0;
+
+  // Each of these is answered later, by the matching input or by `on_store_error`.
+  virtual void take_survey(const survey_request& asker) = 0;
+  virtual void try_claim(const claim& mine) = 0;
+  virtual void try_seal(const member_list& members) = 0;
+  virtual void record_finish(std::int64_t generation) = 0;
+  /// Not answered.
+  virtual void beat(const beat_record& sign) = 0;
+
+  // For the training thread.
+  virtual void seated(const local_view& place) = 0;
+  /// Of the members that see a fault first-hand, usually one `is_witness`.
+  virtual void ended(std::int64_t generation, const fault& why, bool is_witness) = 0;
+  /// The outcome of this process's vote; nothing if no survivor will ever act on that round.
+  virtual void settled(const std::optional<vote_set>& votes) = 0;
+  /// Whether any member is in a declared section.
+  virtual void excused(bool anybody) = 0;
+  virtual void must_save(const save_request& order) = 0;
+  virtual void finished() = 0;
+  /// This process has left the job for good.
+  virtual void failed(const std::exception_ptr& why) = 0;
+  /// The same, and its training thread may not be listening.
+  virtual void must_restart(const std::string& why) = 0;
+
+  virtual void report(event news) = 0;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <stint/elastic/detail/membership/messages.hpp>
+#include <stint/elastic/rules.hpp>
+
+namespace stint::detail {
+
+/// What a process without a generation makes of the store's records.
+class election_policy {
+ public:
+  election_policy(process self, const membership_rules& rules)
+      : self_{std::move(self)},
+        fingerprint_{rules.fingerprint},
+        heartbeat_timeout_{rules.heartbeat_timeout},
+        one_death_ends_all_{rules.restart_processes} {
+    fingerprint_.insert(rules.live_fingerprint.begin(), rules.live_fingerprint.end());
+  }
+
+  claim claim_for(std::int64_t generation) const {
+    return {generation, self_, protocol_version, fingerprint_, heartbeat_timeout_.count()};
+  }
+
+  /// Why this process must give up, if it must. Another fingerprint matters only once its job
+  /// shows that it is alive; what a dead job left is judged by its checkpoints.
+  std::optional<std::string> refusal(const survey& run) {
+    if (!run.newest || is_compatible(*run.newest)) return std::nullopt;
+    if (run.newest->protocol != protocol_version) {
+      return "it speaks protocol version " + std::to_string(run.newest->protocol) +
+             " and this program version " + std::to_string(protocol_version);
+    }
+    const auto sign = sign_of_life(run);
+    if (stranger_.empty()) stranger_ = sign;
+    if (sign == stranger_) return std::nullopt;
+    return differences(run.newest->fingerprint, fingerprint_);
+  }
+
+  /// Whether the job that this process was started for is complete. A run that had been completed
+  /// by an earlier launch is there to be continued.
+  bool job_is_complete(const survey& run) {
+    const auto finished = run.finished ? run.sealed : 0;
+    if (!finished_at_first_sight_) finished_at_first_sight_ = finished;
+    return finished != 0 && (finished != finished_at_first_sight_ || run.same_launch);
+  }
+
+  /// Whether to claim the next generation rather than follow the newest claim. `gave_up_on` is the
+  /// last generation whose coordinator this process could not reach.
+  bool may_claim(const survey& run, std::int64_t gave_up_on, instant now) {
+    if (!run.newest) return true;
+    const auto newest = run.newest->generation;
+    const bool is_sealed = run.sealed == newest;
+    const bool abandoned = run.coordinator_dead || run.newest->coordinator.id() == self_.id();
+    if (run.finished ? is_sealed || abandoned
+                     : abandoned && (run.sealed == 0 || run.all_members_dead)) {
+      return true;
+    }
+    if (one_death_ends_all_ && run.any_member_dead && (is_sealed || abandoned)) return true;
+    if (run.is_member && !run.finished) return is_sealed || abandoned || gave_up_on == newest;
+    if (const auto sign = sign_of_life(run); sign != last_sign_of_life_) {
+      last_sign_of_life_ = sign;
+      quiet_since_ = now;
+    }
+    return now - quiet_since_ > 3 * heartbeat_timeout_;
+  }
+
+  bool may_follow(const survey& run) const {
+    return is_compatible(*run.newest) && run.newest->coordinator.id() != self_.id();
+  }
+
+ private:
+  bool is_compatible(const claim& theirs) const {
+    return theirs.protocol == protocol_version && theirs.fingerprint == fingerprint_;
+  }
+
+  static std::string sign_of_life(const survey& run) {
+    return std::to_string(run.newest->generation) + run.beat + (run.finished ? " finished" : "");
+  }
+
+  process self_;
+  fingerprint fingerprint_;
+  std::string stranger_;  ///< The first sign of life of a job with another fingerprint.
+  seconds heartbeat_timeout_;
+  bool one_death_ends_all_;
+  std::optional<std::int64_t> finished_at_first_sight_;
+  std::string last_sign_of_life_;
+  instant quiet_since_;
+};
+
+}  // namespace stint::detail

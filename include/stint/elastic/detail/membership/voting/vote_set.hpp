@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <stint/core/detail/histogram.hpp>
+
+namespace stint::detail {
+
+/// Who said what in a round. Equal answers and neighbouring ranks are merged, so a unanimous
+/// verdict has the same size for any number of ranks.
+struct vote_set {
+  /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end.
+  std::map<std::string, std::vector<int>> answers{};
+  /// The sum of a number from each rank, modulo 2^64.
+  std::uint64_t checksum = 0;
+  /// Some rank could not hand its state over after this round, so no newcomer may be let in.
+  bool busy = false;
+  /// Some rank wants the generation to end in order after this round.
+  bool ends_generation = false;
+  histograms counts{};  ///< Empty in a verdict that a roll call has had to settle.
+  int spares = 0;
+  std::vector<std::string> spare_hosts{};  ///< Up to two that have a spare.
+
+  static vote_set of(int rank, std::string answer) {
+    vote_set one;
+    one.answers[std::move(answer)] = {rank, rank + 1};
+    return one;
+  }
+
+  /// The two must have no rank in common.
+  void merge(const vote_set& other) {
+    checksum += other.checksum;
+    busy = busy || other.busy;
+    ends_generation = ends_generation || other.ends_generation;
+    for (const auto& [topic, values] : other.counts) {
+      for (const auto& [value, ranks] : values) counts[topic][value] += ranks;
+    }
+    for (const auto& [answer, theirs] : other.answers) {
+      auto& mine = answers[answer];
+      std::vector<int> edges;  // Where two ranges touch, the shared edge cancels out.
+      std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(edges));
+      mine = std::move(edges);
+    }
+  }
+
+  void count_spare(const std::string& host) {
+    ++spares;
+    if (spare_hosts.empty() || (spare_hosts.size() == 1 && spare_hosts[0] != host)) {
+      spare_hosts.push_back(host);
+    }
+  }
+
+  std::vector<int> ranks_saying(const std::string& answer) const {
+    std::vector<int> ranks;
+    const auto& edges = answers.at(answer);
+    for (std::size_t i = 0; i + 1 < edges.size(); i += 2) {
+      for (int rank = edges[i]; rank < edges[i + 1]; ++rank) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  std::vector<std::string> distinct() const {
+    std::vector<std::string> texts;
+    texts.reserve(answers.size());
+    for (const auto& each : answers) texts.push_back(each.first);
+    return texts;
+  }
+
+  std::vector<std::string> by_rank(int size) const {
+    std::vector<std::string> texts(static_cast<std::size_t>(size));
+    for (const auto& each : answers) {
+      for (const int rank : ranks_saying(each.first)) {
+        texts.at(static_cast<std::size_t>(rank)) = each.first;
+      }
+    }
+    return texts;
+  }
+};
+
+}  // namespace stint::detail

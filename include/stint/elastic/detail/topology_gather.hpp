@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include <stint/core/detail/packing.hpp>
+#include <stint/elastic/detail/membership/voting/vote_set.hpp>
+#include <stint/topology/detail/host_fields.hpp>
+
+// Templates, so that only a program that asks for the cluster graph compiles them.
+namespace stint::detail {
+
+/// A host's processes may each have been granted other CPUs and GPUs.
+template <class Host>
+void add_view(Host& whole, const Host& view) {
+  for (const auto& seen : view.numa_nodes) {
+    const auto known = std::ranges::find(whole.numa_nodes, seen.id, &topology::numa_node::id);
+    if (known == whole.numa_nodes.end()) continue;
+    std::set cpus(known->cpus.begin(), known->cpus.end());
+    cpus.insert(seen.cpus.begin(), seen.cpus.end());
+    known->cpus.assign(cpus.begin(), cpus.end());
+  }
+  const auto address_of = [](const auto& gpu) { return gpu.pci.address; };
+  for (const auto& seen : view.gpus) {
+    const auto at = std::ranges::lower_bound(whole.gpus, seen.pci.address, {}, address_of);
+    if (at == whole.gpus.end() || at->pci.address != seen.pci.address) {
+      whole.gpus.insert(at, seen);
+    } else if (at->uuid.empty()) {
+      *at = seen;
+    }
+  }
+}
+
+/// Collective. Equal views travel once.
+template <class Term, class Host = topology::host>
+topology::cluster gather_topology(Term& members) {
+  std::map<std::string, Host> hosts;
+  for (const auto& text : members.agree(pack<Host>(members.machine())).distinct()) {
+    const auto view = unpack<Host>(text);
+    const auto [whole, is_new] = hosts.emplace(view.name, view);
+    if (!is_new) add_view(whole->second, view);
+  }
+  topology::cluster graph;
+  std::map<std::string, std::set<std::string>> cables;
+  for (auto& [name, each] : hosts) {
+    const auto& path = each.where.switches;
+    for (std::size_t level = 0; level < path.size(); ++level) {
+      auto& neighbours = cables[path[level]];
+      if (level > 0) neighbours.insert(path[level - 1]);
+      if (level + 1 < path.size()) neighbours.insert(path[level + 1]);
+    }
+    graph.hosts.push_back(std::move(each));
+  }
+  for (const auto& [name, neighbours] : cables) {
+    graph.switches.push_back({name, {neighbours.begin(), neighbours.end()}});
+  }
+  return graph;
+}
+
+}  // namespace stint::detail

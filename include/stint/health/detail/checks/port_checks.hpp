@@ -1,0 +1,80 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <stint/health/detail/checks/expectations.hpp>
+#include <stint/health/detail/monitor/rdma_ports.hpp>
+
+namespace stint::detail {
+
+inline constexpr const char* no_port = "there is no RDMA port";
+
+inline void check_ports(check_result& result, const std::vector<rdma_port>& ports,
+                        const expectations& wanted) {
+  using enum check_status;
+  if (ports.empty()) return result.note(wanted.depend_on("rdma_ports") ? fail : skipped, no_port);
+  std::map<std::string, std::map<double, std::string>> by_layer_and_rate;
+  int good = 0;
+  for (const auto& each : ports) {
+    if (!each.is_active()) {
+      result.note(warn, fmt::format("{} is {}", each.name(), each.state));
+      continue;
+    }
+    auto& names = by_layer_and_rate[each.link_layer][each.gbit_per_s];
+    names += (names.empty() ? "" : " ") + each.name();
+    if (each.gbit_per_s >= wanted.of("port_gbit").value_or(0)) ++good;
+  }
+  for (const auto& [layer, by_rate] : by_layer_and_rate) {
+    for (const auto& [rate, names] : by_rate) {
+      result.note(rate < by_rate.rbegin()->first ? warn : pass,
+                  fmt::format("{} at {:g} Gb/s: {}", layer, rate, names));
+    }
+  }
+  const auto rate = wanted.of("port_gbit");
+  const auto text = fmt::format("{} of {} ports are active{}", good, ports.size(),
+                                rate ? fmt::format(" at {:g} Gb/s or more", *rate) : "");
+  rate&& good == 0 ? result.note(fail, text) : wanted.judge(result, "ports", good, text);
+}
+
+/// They count from the last reset, which may be long ago, so they never fail a host.
+inline void check_port_counters(check_result& result, const std::vector<rdma_port>& ports) {
+  if (ports.empty()) return result.note(check_status::skipped, no_port);
+  for (const auto& port : ports) {
+    for (const auto& [counter, value] : port.error_counters()) {
+      if (value < (counter == "link_downed" ? 3U : 100U)) continue;
+      result.note(check_status::warn, fmt::format("{} is {} on {}", counter, value, port.name()));
+    }
+  }
+  if (result.detail.empty()) result.note(check_status::pass, "no port has flapped or erred much");
+}
+
+inline void check_partition_keys(check_result& result, const std::vector<rdma_port>& ports,
+                                 const expectations& wanted) {
+  using enum check_status;
+  const auto needed = static_cast<std::uint64_t>(std::min(wanted.of("pkey").value_or(0), 65535.0));
+  for (const auto& port : ports) {
+    if (!port.is_active() || port.link_layer != "InfiniBand") continue;
+    if (names_in(port.folder + "/pkeys").empty()) continue;
+    const auto keys = port.partition_keys();
+    std::string text;
+    for (const auto key : keys) text += fmt::format(" {:#06x}", key);
+    text = port.name() + " has" + (keys.empty() ? " no key" : text);
+    const auto is_full = [](std::uint64_t key) { return (key & 0x8000U) != 0; };
+    if (needed != 0 && std::ranges::count(keys, needed | 0x8000U) == 0) {
+      result.note(fail, fmt::format("{}, but not {:#06x}", text, needed | 0x8000U));
+    } else if (std::ranges::none_of(keys, is_full)) {
+      result.note(warn, text + ", and limited members cannot reach each other");
+    } else {
+      result.note(pass, text);
+    }
+  }
+  if (!result.detail.empty()) return;
+  result.note(needed != 0 ? fail : skipped, "no active InfiniBand port has a table of keys");
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <stint/core/detail/system.hpp>
+#include <stint/health/finding.hpp>
+#include <stint/topology/detail/discovery/verbs_probe.hpp>
+
+namespace stint::detail {
+
+inline std::vector<std::string> names_in(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code problem;
+  for (std::filesystem::directory_iterator entry{folder, problem}, end; entry != end;
+       entry.increment(problem)) {
+    names.push_back(entry->path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+/// A port as sysfs shows it, which needs no right to open the device.
+struct rdma_port {
+  std::string device;
+  int number;
+  std::string folder;
+  std::string state;  ///< Such as `ACTIVE`.
+  std::string link_layer;
+  double gbit_per_s;
+
+  std::string name() const { return number == 1 ? device : fmt::format("{}:{}", device, number); }
+  bool is_active() const { return state == "ACTIVE"; }
+
+  /// Those that point at a cable, a port or a switch, rather than at congestion.
+  std::map<std::string, std::uint64_t> error_counters() const {
+    std::map<std::string, std::uint64_t> counters;
+    for (const std::string each :
+         {"link_downed", "link_error_recovery", "symbol_error", "port_rcv_errors",
+          "port_rcv_remote_physical_errors", "local_link_integrity_errors",
+          "excessive_buffer_overrun_errors"}) {
+      counters[each] = number_in("counters/" + each);
+    }
+    return counters;
+  }
+
+  /// The valid entries of its table. The highest bit marks full membership.
+  std::vector<std::uint64_t> partition_keys() const {
+    std::vector<std::uint64_t> keys;
+    for (const auto& entry : names_in(folder + "/pkeys")) {
+      if (const auto key = number_in("pkeys/" + entry); (key & 0x7fffU) != 0) keys.push_back(key);
+    }
+    return keys;
+  }
+
+ private:
+  std::uint64_t number_in(const std::string& file) const {
+    return std::strtoull(first_line_of(folder + "/" + file).c_str(), nullptr, 0);
+  }
+};
+
+inline std::vector<rdma_port> read_ports(const std::string& sysfs) {
+  std::vector<rdma_port> ports;
+  for (const auto& device : names_in(sysfs)) {
+    const auto above = fmt::format("{}/{}", sysfs, device);
+    for (const auto& port : names_in(above + "/ports")) {
+      const auto folder = fmt::format("{}/ports/{}", above, port);
+      const auto state = first_line_of(folder + "/state");  // As in "4: ACTIVE".
+      const auto number = static_cast<int>(std::strtol(port.c_str(), nullptr, 10));
+      ports.push_back({device, number, folder, state.substr(state.find(' ') + 1),
+                       first_line_of(folder + "/link_layer"),
+                       rate_of_port(above, number).value_or(0)});
+    }
+  }
+  return ports;
+}
+
+/// Follows the state and the error counters of ports that were active when it began.
+class port_watch {
+ public:
+  /// Of those devices, or with none named, of all.
+  port_watch(std::string sysfs, const std::vector<std::string>& devices)
+      : sysfs_{std::move(sysfs)} {
+    for (const auto& port : read_ports(sysfs_)) {
+      if (!port.is_active()) continue;
+      if (!devices.empty() && std::ranges::count(devices, port.device) == 0) continue;
+      watched_[port.name()] = {port.error_counters()};
+    }
+  }
+
+  std::vector<finding> news() {
+    std::vector<finding> found;
+    if (watched_.empty()) return found;
+    const auto ports = read_ports(sysfs_);
+    for (auto& [name, known] : watched_) {
+      const auto port = std::ranges::find(ports, name, &rdma_port::name);
+      const bool is_down = port == ports.end() || !port->is_active();
+      known.looks_down = is_down ? known.looks_down + 1 : 0;
+      // A flap is over within one look, and the link's own retries may carry traffic across it.
+      if (known.looks_down == 2) {
+        const auto state = port == ports.end() ? "gone" : port->state;
+        found.push_back({"rdma_port", fmt::format("{} is {}", name, state), remedy::evict});
+      }
+      if (port != ports.end()) compare(name, port->error_counters(), known, found);
+    }
+    return found;
+  }
+
+ private:
+  static constexpr std::uint64_t most_flaps = 2;
+
+  struct history {
+    std::map<std::string, std::uint64_t> counters;
+    std::uint64_t flaps = 0;
+    int looks_down = 0;
+  };
+
+  static void compare(const std::string& name, const std::map<std::string, std::uint64_t>& now,
+                      history& known, std::vector<finding>& into) {
+    for (const auto& [counter, value] : now) {
+      const auto before = std::exchange(known.counters[counter], value);
+      if (value <= before) continue;
+      const bool is_flap = counter == "link_downed";
+      if (is_flap) known.flaps += value - before;
+      into.push_back({is_flap ? "rdma_flap" : "rdma_errors",
+                      fmt::format("{} of {} rose from {} to {}", counter, name, before, value),
+                      is_flap && known.flaps > most_flaps ? remedy::evict : remedy::ignore});
+    }
+  }
+
+  std::string sysfs_;
+  std::map<std::string, history> watched_;
+};
+
+}  // namespace stint::detail

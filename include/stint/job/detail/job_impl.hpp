@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <stint/core/config.hpp>
+#include <stint/device/detail/copier.hpp>
+#include <stint/job/detail/generation_impl.hpp>
+#include <stint/job/options.hpp>
+#include <stint/topology/binding.hpp>
+
+namespace stint::detail {
+
+/// All of `job` that does not depend on the communicator's type.
+class job_impl {
+ public:
+  STINT_INLINE job_impl(const options& setup, backend_facts backend, std::shared_ptr<copier> device,
+                        std::optional<int> gpu);
+
+  STINT_INLINE const topology::binding& binding() const;
+
+  /// Null once the job is complete.
+  STINT_INLINE std::unique_ptr<generation_impl> join();
+  STINT_INLINE void give_up(const std::string& cause);
+  STINT_INLINE void preempt();
+  STINT_INLINE void report(finding sign);
+
+ private:
+  std::shared_ptr<services> job_;
+  std::string restart_notice_;  ///< Why processes restart although the user did not ask for it.
+  std::int64_t last_joined_ = 0;
+};
+
+}  // namespace stint::detail
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/job/detail/job_impl.ipp>
+#endif

@@ -1,0 +1,179 @@
+#pragma once
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <thread>
+#include <tuple>
+#include <vector>
+
+#include <stint/core/time.hpp>
+#include <stint/store/detail/cache/block.hpp>
+
+namespace stint::detail {
+
+/// The cache cannot be used just now. It never leaves the cached store.
+struct cache_problem : error {
+  using error::error;
+};
+
+/// Another process holds a lock, and may be frozen.
+struct cache_busy : cache_problem {
+  using cache_problem::cache_problem;
+};
+
+/// One user's blocks on a host, opened for one read. Processes take turns by locking bytes of the
+/// file `ledger`, which the kernel undoes when they die. That file holds the space in use. Space
+/// is entered before it is taken, so a death leaves the sum too high, until the next recount.
+class cache_folder {
+ public:
+  cache_folder(const std::string& parent, std::uint64_t capacity, seconds patience)
+      : path_{fmt::format("{}/stint-{}", parent, ::geteuid())},
+        capacity_{capacity},
+        patience_{patience},
+        folder_{open_folder()} {
+    if (!folder_) {
+      std::error_code reported_below;
+      std::filesystem::create_directories(parent, reported_below);
+      if (::mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) fail("make it");
+      folder_ = open_folder();
+    }
+    struct stat status{};
+    if (!folder_ || ::fstat(folder_.get(), &status) != 0) fail("open it");
+    if (status.st_uid != ::geteuid() || (status.st_mode & 077U) != 0) {
+      throw cache_problem{fmt::format("the cache {} is not private to this user", path_)};
+    }
+  }
+
+  static constexpr std::uint64_t space_for(std::uint64_t block_bytes) {
+    return round_up(cache_block::file_size(block_bytes), disk_unit);
+  }
+
+  bool read(const cache_block& block, std::uint64_t offset, std::span<std::byte> into) const {
+    const auto file = open(block.name, O_RDONLY);
+    return file && block.read(file.get(), offset, into);
+  }
+
+  /// The right to fetch a block, until the result is destroyed.
+  auto claim(const cache_block& block) {
+    return lock(static_cast<off_t>(XXH3_64bits(block.name.data(), block.name.size()) / 4 + 1));
+  }
+
+  /// An empty file for a claimed block, with its space taken.
+  unique_fd allocate(const cache_block& block) {
+    const auto turn = lock(0);
+    discard(block);
+    const auto space = space_for(block.size);
+    auto used = recorded_use();
+    if (used > capacity_ - space) used = make_room(space, capacity_);
+    for (bool again = false;; again = true) {
+      record_use(used + space);
+      auto file = open(block.name, O_WRONLY | O_CREAT | O_EXCL);
+      const auto size = static_cast<off_t>(cache_block::file_size(block.size));
+      const int code = file ? ::posix_fallocate(file.get(), 0, size) : errno;
+      if (code == 0) return file;
+      discard(block);
+      if (again || (code != ENOSPC && code != EDQUOT)) fail("add a block", code);
+      used = make_room(space, used);  // The disk has less room than the cache may take.
+    }
+  }
+
+  void write(const cache_block& block, const unique_fd& file, std::span<std::byte> bytes) const {
+    if (!block.write(file.get(), bytes)) fail("write a block");
+  }
+
+  void discard(const cache_block& block) const { ::unlinkat(folder_.get(), block.name.c_str(), 0); }
+
+ private:
+  static constexpr std::size_t disk_unit = 4096;
+  static constexpr const char* ledger_name = "ledger";
+
+  unique_fd open_folder() const {
+    return unique_fd{::open(path_.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
+  }
+
+  unique_fd open(const std::string& name, int flags) const {
+    return unique_fd{::openat(folder_.get(), name.c_str(), flags | O_CLOEXEC, 0600)};
+  }
+
+  bool set_lock(off_t byte, short type) const {
+    struct flock range{};
+    range.l_type = type;
+    range.l_start = byte;
+    range.l_len = 1;
+    return ::fcntl(ledger_.get(), F_OFD_SETLK, &range) == 0;
+  }
+
+  /// Polls, since the kernel's wait has no deadline.
+  scope_exit<std::function<void()>> lock(off_t byte) {
+    if (!ledger_) ledger_ = open(ledger_name, O_RDWR | O_CREAT);
+    if (!ledger_) fail("open its ledger");
+    const auto deadline = deadline_after(patience_);
+    for (seconds pause{100e-6}; !set_lock(byte, F_WRLCK);) {
+      if (errno != EAGAIN && errno != EACCES) fail("lock its ledger");
+      if (clock::now() >= deadline) {
+        throw cache_busy{fmt::format("another process keeps the cache {} locked", path_)};
+      }
+      std::this_thread::sleep_for(pause);
+      pause = std::min(2 * pause, seconds{4e-3});
+    }
+    return scope_exit<std::function<void()>>{[this, byte] { set_lock(byte, F_UNLCK); }};
+  }
+
+  /// More than any capacity if the ledger is new or damaged.
+  std::uint64_t recorded_use() const {
+    std::array<std::uint64_t, 2> entry{};
+    const bool whole = ::pread(ledger_.get(), entry.data(), sizeof entry, 0) == sizeof entry;
+    return whole && entry[0] == ~entry[1] ? entry[0] : UINT64_MAX;
+  }
+
+  void record_use(std::uint64_t bytes) const {
+    const std::array entry{bytes, ~bytes};
+    if (::pwrite(ledger_.get(), entry.data(), sizeof entry, 0) < 0) fail("write its ledger");
+  }
+
+  /// Recounts, drops the least recently used blocks until `space` fits under `limit`, and returns
+  /// what is still in use. It frees a sixteenth more, so that recounts are rare.
+  std::uint64_t make_room(std::uint64_t space, std::uint64_t limit) const {
+    std::vector<std::tuple<time_t, long, std::uint64_t, std::string>> oldest_first;
+    std::uint64_t used = 0;
+    std::error_code problem;
+    for (std::filesystem::directory_iterator entry{path_, problem}, end; !problem && entry != end;
+         entry.increment(problem)) {
+      auto name = entry->path().filename().string();
+      struct stat status{};
+      if (name == ledger_name || ::fstatat(folder_.get(), name.c_str(), &status, 0) != 0) continue;
+      const auto bytes = round_up(static_cast<std::size_t>(status.st_size), disk_unit);
+      used += bytes;
+      oldest_first.emplace_back(status.st_mtim.tv_sec, status.st_mtim.tv_nsec, bytes,
+                                std::move(name));
+    }
+    if (problem) fail("list it", problem.value());
+    std::ranges::sort(oldest_first);
+    for (const auto& [second, nanosecond, bytes, name] : oldest_first) {
+      if (used + space <= limit - limit / 16) break;
+      if (::unlinkat(folder_.get(), name.c_str(), 0) != 0 && errno != ENOENT) fail("drop a block");
+      used -= bytes;
+    }
+    return used;
+  }
+
+  [[noreturn]] void fail(const char* action, int code = errno) const {
+    throw cache_problem{
+        fmt::format("the cache {}: cannot {}: {}", path_, action, errno_text(code))};
+  }
+
+  std::string path_;
+  std::uint64_t capacity_;
+  seconds patience_;
+  unique_fd folder_;
+  unique_fd ledger_;
+};
+
+}  // namespace stint::detail

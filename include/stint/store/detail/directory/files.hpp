@@ -1,0 +1,184 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <filesystem>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/random.hpp>
+#include <stint/core/detail/serial_executor.hpp>
+#include <stint/store/detail/sectors.hpp>
+#include <stint/store/store.hpp>
+
+namespace stint::detail {
+
+[[noreturn]] inline void fail_on(const char* action, const std::filesystem::path& path,
+                                 int code = errno) {
+  throw storage_error{std::string{"cannot "} + action + " " + path.string() + ": " +
+                      errno_text(code)};
+}
+
+/// Opens a directory, making it and its parents durably if they are missing.
+inline unique_fd open_or_make_directory(const std::filesystem::path& path) {
+  const auto open = [&] { return unique_fd{::open(path.c_str(), O_DIRECTORY | O_CLOEXEC)}; };
+  if (auto existing = open()) return existing;
+  if (errno != ENOENT) fail_on("open", path);
+  const auto parent = open_or_make_directory(path.parent_path());
+  if (::mkdir(path.c_str(), 0777) != 0 && errno != EEXIST) fail_on("make", path);
+  ::fsync(parent.get());
+  auto made = open();
+  if (!made) fail_on("open", path);
+  return made;
+}
+
+inline void write_all(int fd, std::span<const std::byte> bytes, const std::filesystem::path& path) {
+  while (!bytes.empty()) {
+    const auto written = ::write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_on("write", path);
+    if (written > 0) bytes = bytes.subspan(static_cast<std::size_t>(written));
+  }
+}
+
+/// A file under a hidden name, which takes its real one only when it is complete.
+class draft_file {
+ public:
+  draft_file(std::filesystem::path path, mode_t mode)
+      : path_{std::move(path)},
+        directory_{open_or_make_directory(path_.parent_path())},
+        file_{::openat(directory_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                       mode)} {
+    if (!file_) fail_on("create", path_);
+  }
+
+  draft_file(const draft_file&) = delete;
+  draft_file& operator=(const draft_file&) = delete;
+  ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
+
+  void write(std::span<const std::byte> bytes, const arrival& await = {}) {
+    direct_ = bytes.size() >= chunk && to_next_sector(bytes.data()) == 0;
+    for (std::size_t done = 0; done < bytes.size(); done += chunk) {
+      const auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
+      if (await) await(done + part.size());
+      write_chunk(part, done + chunk < bytes.size());
+    }
+  }
+
+  /// This thread produces a few chunks ahead of one that writes, so that the disk never waits.
+  void write(std::uint64_t size, const piece_maker& produce) {
+    if (size <= chunk) {
+      const auto pages = map_pages(size);
+      produce(0, {pages.get(), size});
+      return write({pages.get(), size});
+    }
+    direct_ = true;
+    const auto ring = map_huge_pages(ring_bytes);
+    std::mutex mutex;
+    std::condition_variable progress;
+    std::uint64_t written = 0;
+    std::exception_ptr failure;
+    const auto write_out = [&](std::span<const std::byte> part) {
+      std::exception_ptr problem;
+      try {
+        if (!failure) write_chunk(part, written + part.size() < size);
+      } catch (...) {
+        problem = std::current_exception();
+      }
+      const std::scoped_lock lock{mutex};
+      if (problem) failure = problem;
+      written += part.size();
+      progress.notify_one();
+    };
+    const auto await_written = [&](std::uint64_t bytes) {
+      std::unique_lock lock{mutex};
+      progress.wait(lock, [&] { return written >= bytes; });
+      if (failure) std::rethrow_exception(failure);
+    };
+    serial_executor writer{"stint-write",
+                           std::chrono::years{1}};  // Never abandoned: it uses this frame.
+    for (std::uint64_t done = 0; done < size; done += chunk) {
+      if (done >= ring_bytes) await_written(done + chunk - ring_bytes);
+      const std::span part{ring.get() + done % ring_bytes, std::min(chunk, size - done)};
+      produce(done, part);
+      writer.post([&write_out, part] { write_out(part); });
+    }
+    await_written(size);
+  }
+
+  /// False if the name is taken.
+  bool publish_durably() {
+    sync();
+    if (!link()) return false;
+    if (::fsync(directory_.get()) != 0 && errno != EINVAL) fail_on("sync", path_.parent_path());
+    return true;
+  }
+
+  /// Takes its name and gives it up again, to see that the file system can do so.
+  void try_linking() const {
+    if (link()) ::unlinkat(directory_.get(), path_.filename().c_str(), 0);
+  }
+
+  void publish_over_existing() {
+    file_ = unique_fd{};
+    const int folder = directory_.get();
+    if (::renameat(folder, name_.c_str(), folder, path_.filename().c_str()) != 0) {
+      fail_on("replace", path_);
+    }
+  }
+
+ private:
+  static constexpr std::size_t chunk = std::size_t{8} << 20U;
+  static constexpr std::size_t ring_bytes = 4 * chunk;
+
+  /// False if the name is taken.
+  bool link() const {
+    const int folder = directory_.get();
+    if (::linkat(folder, name_.c_str(), folder, path_.filename().c_str(), 0) == 0) return true;
+    const int cause = errno;
+    // NFS can resend a link that succeeded, and then reports the second attempt.
+    struct stat status{};
+    if (::fstat(file_.get(), &status) == 0 && status.st_nlink == 2) return true;
+    if (cause == EEXIST) return false;
+    if (cause != EPERM && cause != ENOSYS && cause != EOPNOTSUPP) fail_on("create", path_, cause);
+    throw storage_error{
+        "cannot make a hard link in " + path_.parent_path().string() + ": " + errno_text(cause) +
+        "; use a file system that has them, or a bucket's s3:// URL, not its mount"};
+  }
+
+  void sync() {
+    if (::fdatasync(file_.get()) != 0) fail_on("sync", path_);
+  }
+
+  /// Flushes chunk by chunk: one large fsync would stall every other write on the file system.
+  void write_chunk(std::span<const std::byte> part, bool more_follow) {
+    if (direct_) part = part.subspan(write_direct(part));
+    direct_ = part.empty();
+    write_all(file_.get(), part, path_);
+    if (!direct_ && more_follow) sync();
+  }
+
+  /// Writes what the file system will take with O_DIRECT, which costs no copy and evicts nothing.
+  /// The buffered path takes the rest, and reports a real failure.
+  std::size_t write_direct(std::span<const std::byte> bytes) {
+    if (::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
+    const auto written = ::write(file_.get(), bytes.data(), bytes.size() / sector * sector);
+    ::fcntl(file_.get(), F_SETFL, 0);
+    return written > 0 ? static_cast<std::size_t>(written) : 0;
+  }
+
+  std::filesystem::path path_;
+  std::string name_ = ".draft-" + random_token();
+  unique_fd directory_;
+  unique_fd file_;
+  bool direct_ = false;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,211 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/store/detail/encryption/keyring.hpp>
+#include <stint/store/detail/encryption/sealed_log.hpp>
+#include <stint/store/detail/encryption/sealed_object.hpp>
+
+namespace stint::detail {
+
+/// What the copies of an `encrypted_store` share. Any thread may call.
+class encrypted_objects {
+ public:
+  encrypted_objects(any_store inner, std::vector<key_wrapper> wrappers)
+      : inner_{std::move(inner)}, keys_{inner_, std::move(wrappers)} {}
+
+  const any_store& inner() const { return inner_; }
+  std::size_t rewrap() { return keys_.rewrap_all(); }
+
+  void require_writable() {
+    inner_.require_writable();
+    keys_.require_working_wrapper();
+  }
+
+  bool create(const std::string& key, std::span<const std::byte> bytes, const arrival& await,
+              readers who) {
+    const auto object = new_envelope(key, object_kind::sealed, bytes.size());
+    // The inner store may produce on several threads, for which `await` need not be made.
+    std::mutex waiting;
+    std::size_t arrived = 0;
+    const arrival await_in_turn = [&](std::size_t count) {
+      const std::scoped_lock lock{waiting};
+      if (!await || count <= arrived) return;
+      await(count);
+      arrived = count;
+    };
+    const auto produce = [&](std::uint64_t offset, std::span<std::byte> into) {
+      sealed_object::produce(object, bytes, await_in_turn, offset, into);
+    };
+    return inner_.create_from(key, sealed_object::stored_size(bytes.size()), produce, who);
+  }
+
+  void replace(const std::string& key, std::span<const std::byte> bytes) {
+    byte_string stored(sealed_object::stored_size(bytes.size()));
+    sealed_object::produce(new_envelope(key, object_kind::sealed, bytes.size()), bytes, {}, 0,
+                           stored);
+    inner_.replace(key, stored);
+  }
+
+  void append(const std::string& key, std::span<const std::byte> bytes) {
+    const auto header = object_header::read(inner_, key);
+    if (!header) return begin_log(key, bytes);
+    const auto object = open(key, *header);
+    const auto end = header->is_log() ? clean_end(key, object) : std::nullopt;
+    if (!end) return rewrite_as_log(key, bytes);
+    byte_string records;
+    sealed_log::add_records(object, end->plain, bytes, records);
+    inner_.append(key, records);
+    log_ends_.keep(key, {*header, {end->plain + bytes.size(), end->stored + records.size()}});
+  }
+
+  std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
+                                  std::span<std::byte> into) {
+    if (const auto got = read_as_before(key, offset, into)) return got;
+    return with_header(key, [&](const object_header& header) -> std::optional<std::uint64_t> {
+      auto object = open(key, header);
+      if (header.is_log()) {
+        return clipped(into, offset, read_log(key, object, offset, into).plain).size();
+      }
+      const auto stored = inner_.size(key);
+      if (!stored) return std::nullopt;
+      sealed_object::require_size(object, *stored, inner_.locate(key));
+      const auto part = clipped(into, offset, header.length());
+      if (!sealed_object::reader{inner_, key, object, landings_}.read(offset, part))
+        return std::nullopt;
+      opened_.keep(key, std::move(object));
+      return part.size();
+    });
+  }
+
+  std::optional<std::uint64_t> size(const std::string& key) {
+    opened_.forget(key);
+    std::uint64_t claimed = 0;
+    try {
+      return with_header(key, [&](const object_header& header) {
+        claimed = header.length();
+        const auto object = open(key, header);
+        return header.is_log() ? read_log(key, object, 0, {}).plain : claimed;
+      });
+    } catch (const damage_error&) {
+      // Callers ask this to learn what exists, and expect to hear of damage when they read.
+      const auto stored = inner_.size(key);
+      return stored && claimed > 0 && claimed < *stored ? claimed : stored;
+    }
+  }
+
+ private:
+  struct log_end {
+    object_header header;
+    sealed_log::extent end;
+  };
+
+  envelope new_envelope(const std::string& key, object_kind kind, std::uint64_t length) {
+    const keyed_name where{key};
+    return envelope::make(*keys_.for_writing(where.folder), where.name, kind, length);
+  }
+
+  envelope open(const std::string& key, const object_header& header) {
+    const keyed_name where{key};
+    const auto place = inner_.locate(key);
+    if (!header.has_magic()) {
+      if (keys_.current(where.folder)) {
+        throw damage_error{fmt::format("{} is not encrypted, or its start was altered", place)};
+      }
+      throw config_error{fmt::format(
+          "{} is not encrypted, nor is its folder; read it without a key, or use a new folder",
+          place)};
+    }
+    header.require_readable(place);
+    const auto parent = keys_.for_reading(where.folder, header.key_id());
+    if (!parent) {
+      throw damage_error{fmt::format("{} has lost its data key, {}", place,
+                                     inner_.locate(where.folder + std::string{data_keys_name}))};
+    }
+    return envelope::open(*parent, where.name, header, place);
+  }
+
+  /// An object that is replaced between two reads looks damaged, but then has another header.
+  template <class Use>
+  std::optional<std::uint64_t> with_header(const std::string& key, Use use) {
+    auto header = object_header::read(inner_, key);
+    for (int attempt = 0; header && attempt < 1000; ++attempt) {
+      try {
+        return use(*header);
+      } catch (const damage_error&) {
+        const auto before = std::exchange(header, object_header::read(inner_, key));
+        if (before == header) throw;
+      }
+    }
+    if (!header) return std::nullopt;
+    throw storage_error{fmt::format("{} is replaced faster than it is read", inner_.locate(key))};
+  }
+
+  /// Saves asking for the header: chunks that the last one's key opens are of the same version.
+  std::optional<std::size_t> read_as_before(const std::string& key, std::uint64_t offset,
+                                            std::span<std::byte> into) try {
+    const auto object = opened_.find(key);
+    if (!object) return std::nullopt;
+    const auto part = clipped(into, offset, object->header().length());
+    if (part.empty() ||
+        !sealed_object::reader{inner_, key, *object, landings_}.read(offset, part)) {
+      return std::nullopt;
+    }
+    return part.size();
+  } catch (const damage_error&) {
+    return std::nullopt;
+  }
+
+  sealed_log::extent read_log(const std::string& key, const envelope& log, std::uint64_t offset,
+                              std::span<std::byte> into) const {
+    const auto end = sealed_log::reader{inner_, key, log}.read(offset, into);
+    // Unlike a sealed object, a log that was replaced under its reader may just seem to end.
+    if (object_header::read(inner_, key) == log.header()) return end;
+    throw damage_error{fmt::format("{} changed while it was read", inner_.locate(key))};
+  }
+
+  /// Nothing if a failed append has left part of a record.
+  std::optional<sealed_log::extent> clean_end(const std::string& key, const envelope& log) {
+    const auto stored = inner_.size(key);
+    const auto known = log_ends_.find(key);
+    if (known && known->header == log.header() && known->end.stored == stored) return known->end;
+    const auto end = read_log(key, log, 0, {});
+    return end.stored == stored ? std::optional{end} : std::nullopt;
+  }
+
+  byte_string new_log(const std::string& key, std::span<const std::byte> bytes) {
+    const auto log = new_envelope(key, object_kind::log, 0);
+    byte_string stored(log.header().bytes.begin(), log.header().bytes.end());
+    sealed_log::add_records(log, 0, bytes, stored);
+    log_ends_.keep(key, {log.header(), {bytes.size(), stored.size()}});
+    return stored;
+  }
+
+  /// By `create`, so that neither a reader nor a crash finds it without its header.
+  void begin_log(const std::string& key, std::span<const std::byte> bytes) {
+    const auto stored = new_log(key, bytes);
+    if (!inner_.create(key, stored)) inner_.replace(key, stored);
+  }
+
+  void rewrite_as_log(const std::string& key, std::span<const std::byte> more) {
+    byte_string all(size(key).value_or(0));
+    all.resize(read(key, 0, all).value_or(0));
+    all.insert(all.end(), more.begin(), more.end());
+    inner_.replace(key, new_log(key, all));
+  }
+
+  any_store inner_;
+  keyring keys_;
+  recent<envelope> opened_{256};
+  recent<log_end> log_ends_{64};
+  landing_pool landings_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <stint/net/detail/http.hpp>
+#include <stint/store/detail/etcd/messages.hpp>
+#include <stint/store/detail/etcd/url.hpp>
+
+namespace stint::detail {
+
+/// Sends a request to one endpoint after another until one answers. So a transaction may be applied
+/// twice, and even after the call has returned: each must be harmless when it is.
+class etcd_cluster {
+ public:
+  etcd_cluster(etcd_url url, http_credentials credentials, seconds timeout)
+      : url_{std::move(url)}, timeout_{timeout}, http_{std::move(credentials)} {}
+
+  etcd::reply get(const etcd::range_request& request) const { return ask("range", request.text()); }
+  etcd::reply commit(const etcd::transaction& change) const { return ask("txn", change.text()); }
+
+ private:
+  /// What went wrong at one endpoint.
+  struct setback {
+    std::string why;
+    bool lasting = false;  ///< Waiting will not cure it.
+  };
+
+  etcd::reply ask(const char* method, const std::string& body) const {
+    const auto count = url_.endpoints.size();
+    const auto deadline = deadline_after(timeout_);
+    const auto time_left = [&] { return seconds{deadline - clock::now()}; };
+    // Short at first, to get past a frozen endpoint, and then longer, for a cluster that is slow.
+    auto patience = std::min(seconds{2}, timeout_ / static_cast<double>(count + 1));
+    seconds pause{0.02};
+    std::vector<setback> setbacks(count);
+    for (std::size_t at = preferred_, tries = 1; time_left() > seconds{}; ++tries) {
+      if (auto reply =
+              try_endpoint(at, method, body, std::min(patience, time_left()), setbacks[at])) {
+        preferred_ = at;
+        return std::move(*reply);
+      }
+      if (std::ranges::all_of(setbacks, &setback::lasting)) {
+        const auto why = "etcd cannot be used" + describe(setbacks);
+        if (has_answered()) throw storage_error{why};
+        throw config_error{why};
+      }
+      at = (at + 1) % count;
+      if (tries % count != 0) continue;
+      std::this_thread::sleep_for(std::min(pause, time_left()));
+      pause = std::min(2 * pause, seconds{0.5});
+      patience = std::min(2 * patience, timeout_ / static_cast<double>(count));
+    }
+    throw storage_error{fmt::format("no etcd endpoint answered within {:g} s{}", timeout_.count(),
+                                    describe(setbacks))};
+  }
+
+  std::optional<etcd::reply> try_endpoint(std::size_t at, const char* method,
+                                          const std::string& body, seconds patience,
+                                          setback& last) const try {
+    const auto url =
+        fmt::format("{}://{}/v3/kv/{}", url_.tls ? "https" : "http", url_.endpoints[at], method);
+    // The second header makes a member that has no leader say so, instead of waiting for one.
+    const auto reply =
+        http_.send({"POST",
+                    url,
+                    {"Content-Type: application/json", "Grpc-Metadata-Hasleader: true"},
+                    body,
+                    patience});
+    if (reply.status == 200) return accept(reply.body, last);
+    last = setback_of(reply);
+    return std::nullopt;
+  } catch (const http_error& problem) {
+    // A try that the deadline cut short says less than the one before it.
+    const bool says_less = problem.kind == http_error::cause::timeout && !last.why.empty();
+    if (!says_less && !last.lasting) {
+      last = {problem.what(), problem.kind == http_error::cause::certificate};
+    }
+    return std::nullopt;
+  }
+
+  std::optional<etcd::reply> accept(const std::string& body, setback& last) const {
+    etcd::reply reply;
+    try {
+      reply = etcd::reply::parse(body);
+    } catch (const std::exception&) {
+      last = {"its reply is not etcd's", true};
+      return std::nullopt;
+    }
+    const std::scoped_lock lock{mutex_};
+    if (cluster_.empty()) cluster_ = reply.cluster;
+    if (cluster_ == reply.cluster) return reply;
+    last = {"it belongs to another cluster than the one that answered first", true};
+    return std::nullopt;
+  }
+
+  static setback setback_of(const http_reply& reply) {
+    const auto complaint = etcd::complaint_in(reply.body);
+    if (complaint.ends_with("database space exceeded")) {
+      throw storage_error{
+          "etcd's database is full: compact and defragment it, disarm its alarm, and run it with "
+          "--auto-compaction-retention"};
+    }
+    if (complaint.ends_with("no leader")) return {"it has no leader, so it is in no quorum"};
+    if (reply.status == 404) return {"it has no v3 JSON gateway (--enable-grpc-gateway)", true};
+    return {fmt::format("HTTP {}, {}", reply.status, complaint),
+            reply.status == 400 || reply.status == 401 || reply.status == 403};
+  }
+
+  std::string describe(const std::vector<setback>& setbacks) const {
+    std::string text;
+    for (std::size_t at = 0; at < setbacks.size(); ++at) {
+      if (setbacks[at].why.empty()) continue;
+      text += fmt::format("; {}: {}", url_.endpoints[at], setbacks[at].why);
+    }
+    return text;
+  }
+
+  bool has_answered() const {
+    const std::scoped_lock lock{mutex_};
+    return !cluster_.empty();
+  }
+
+  etcd_url url_;
+  seconds timeout_;
+  http_client http_;
+  mutable std::atomic<std::size_t> preferred_ = 0;
+  mutable std::mutex mutex_;
+  mutable std::string cluster_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <stint/core/detail/json.hpp>
+#include <stint/store/detail/etcd/messages.hpp>
+#include <stint/store/detail/etcd/url.hpp>
+
+// An object is a small head, and as many chunks as its other bytes need. It exists once its head
+// does. A chunk never changes, and is named after the offset at which it ends.
+//
+//   PREFIX/KEY                       a line of JSON, and then the object's first bytes
+//   PREFIX/.chunks/KEY/.BODY/END     the bytes before END
+namespace stint::detail {
+
+/// The ids are random. By them a write whose reply was lost recognises its own work.
+struct etcd_head {
+  std::string creator;  ///< The write that made the key.
+  std::string body;     ///< The last create or replace.
+  std::string writer;   ///< The last write of any kind.
+  std::uint64_t size = 0;
+  std::string first_bytes;
+  std::int64_t revision = 0;
+};
+
+template <class Io>
+void fields(Io io, etcd_head& head) {
+  io("creator", head.creator);
+  io("body", head.body);
+  io("writer", head.writer);
+  io("size", head.size);
+}
+
+inline std::string head_text(const etcd_head& head) {
+  return write_json(head) + '\n' + head.first_bytes;
+}
+
+/// Nothing if the entry is not a head.
+inline std::optional<etcd_head> parse_head(const etcd::entry& stored) try {
+  const auto line_end = stored.value.find('\n');
+  if (line_end == std::string::npos) return std::nullopt;
+  auto head = read_json<etcd_head>(stored.value.substr(0, line_end));
+  head.first_bytes = stored.value.substr(line_end + 1);
+  head.revision = stored.revision;
+  return head;
+} catch (const json::exception&) {
+  return std::nullopt;
+}
+
+/// The names in etcd that belong to one key of the store, which may be the empty one.
+class etcd_names {
+ public:
+  etcd_names(const std::string& prefix, const std::string& key)
+      : head_{key.empty() ? prefix : prefix + "/" + key},
+        chunks_{key.empty() ? prefix + "/.chunks/" : prefix + "/.chunks/" + key + "/"} {
+    if (!key.empty() && !is_plain_path(key)) {
+      throw config_error{"the key '" + key + "' has a name that is empty or starts with a dot"};
+    }
+  }
+
+  const std::string& head() const { return head_; }
+  etcd::key_range heads_below() const { return etcd::key_range::starting_with(head_ + "/"); }
+
+  std::string chunk(const std::string& body, std::uint64_t end) const {
+    return fmt::format("{}.{}/{:016x}", chunks_, body, end);
+  }
+  static std::uint64_t end_of(const std::string& chunk) {
+    std::uint64_t end = 0;
+    std::from_chars(&chunk[chunk.rfind('/') + 1], chunk.data() + chunk.size(), end, 16);
+    return end;
+  }
+
+  etcd::key_range chunks_of(const std::string& body) const {
+    return etcd::key_range::starting_with(chunks_ + "." + body + "/");
+  }
+  etcd::key_range chunks_of_any_body() const {
+    return etcd::key_range::starting_with(chunks_ + ".");
+  }
+  etcd::key_range chunks_here_and_below() const { return etcd::key_range::starting_with(chunks_); }
+
+ private:
+  std::string head_;
+  std::string chunks_;
+};
+
+}  // namespace stint::detail

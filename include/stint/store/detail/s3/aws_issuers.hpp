@@ -1,0 +1,162 @@
+#pragma once
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+
+#include <ctime>
+#include <fstream>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+
+#include <stint/net/detail/http.hpp>
+#include <stint/store/detail/s3/aws_profile.hpp>
+#include <stint/store/detail/s3/aws_signature.hpp>
+#include <stint/store/detail/s3/xml.hpp>
+#include <stint/store/detail/web_address.hpp>
+
+// The services that issue temporary credentials. No error quotes a reply, or a URL's path.
+namespace stint::detail {
+
+/// RFC 3339, as in 2030-01-02T03:04:05.678Z or with an offset.
+inline std::optional<std::chrono::system_clock::time_point> parse_timestamp(
+    const std::string& text) {
+  std::tm time{};
+  const char* zone = ::strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &time);
+  if (zone == nullptr) return std::nullopt;
+  zone += std::strspn(zone, ".0123456789");
+  const char* end = ::strptime(zone, "%z", &time);
+  if (end == nullptr || *end != '\0') return std::nullopt;
+  const auto offset = time.tm_gmtoff;
+  time.tm_year = std::clamp(time.tm_year, 70, 300);  // The clock counts nanoseconds in 64 bits.
+  return std::chrono::system_clock::from_time_t(::timegm(&time) - offset);
+}
+
+/// It is read for each request, since it rotates too.
+inline std::string read_token(const std::string& path, const char* variable) {
+  std::ifstream in{path};
+  // The path is left out, as it may be a token that was given in place of its file's name.
+  if (!in)
+    throw config_error{fmt::format("cannot read the file of {}: {}", variable, errno_text())};
+  std::string text;
+  std::getline(in, text, '\0');
+  return std::string{without_blanks(text)};
+}
+
+class credential_issuer {
+ public:
+  credential_issuer(const std::string& what, std::string url, const std::string& ca_file)
+      : url_{std::move(url)},
+        name_{fmt::format("{} at {}", what,
+                          web_address::parse(url_, "the URL of " + what).authority)},
+        client_{std::make_shared<http_client>(http_credentials{ca_file, {}, {}})} {}
+
+  /// The body of a successful reply.
+  std::string ask(const char* method, const std::string& path, std::vector<std::string> headers,
+                  std::string_view body = {}) const try {
+    auto reply = client_->send({method, url_ + path, std::move(headers), body, seconds{10}});
+    if (reply.status == 200) return std::move(reply.body);
+    std::string code = error_in(parse_reply(reply.body)).child_value("Code");
+    if (code.size() > 64 || !is_one_word(code)) code.clear();
+    const auto what = fmt::format("{} gave no credentials: HTTP {} {}", name_, reply.status, code);
+    // STS gives some passing troubles the status 400.
+    if (reply.status >= 500 || reply.status == 429 || code == "Throttling" ||
+        code == "IDPCommunicationError") {
+      throw storage_error{what};
+    }
+    throw config_error{what};
+  } catch (const http_error& problem) {
+    throw storage_error{fmt::format("{} gave no credentials: {}", name_, problem.what())};
+  }
+
+  s3_credentials from_json(const std::string& text) const {
+    const auto reply = nlohmann::json::parse(text, nullptr, false);
+    const auto field = [&](const char* name) {
+      const auto found = reply.find(name);
+      return found != reply.end() && found->is_string() ? found->get<std::string>() : "";
+    };
+    return checked({field("AccessKeyId"), field("SecretAccessKey"), field("Token")},
+                   field("Expiration"));
+  }
+
+  s3_credentials checked(s3_credentials issued, const std::string& expiry) const {
+    issued.expiry = parse_timestamp(expiry);
+    if (issued.key_id.empty() || issued.secret.empty() || (!expiry.empty() && !issued.expiry)) {
+      throw config_error{name_ + " gave a reply that is not credentials"};
+    }
+    return issued;
+  }
+
+ private:
+  std::string url_;
+  std::string name_;
+  std::shared_ptr<const http_client> client_;
+};
+
+struct web_identity_source {
+  credential_issuer sts;
+  std::string token_file;
+  std::string role;
+  std::string session;
+
+  s3_credentials operator()() const {
+    const auto form = canonical_query(
+        {{"Action", "AssumeRoleWithWebIdentity"},
+         {"Version", "2011-06-15"},
+         {"RoleArn", role},
+         {"RoleSessionName", session},
+         {"WebIdentityToken", read_token(token_file, "AWS_WEB_IDENTITY_TOKEN_FILE")}});
+    const auto reply = parse_reply(sts.ask("POST", "", {}, form));
+    const auto issued =
+        reply.document_element().child("AssumeRoleWithWebIdentityResult").child("Credentials");
+    return sts.checked({issued.child_value("AccessKeyId"), issued.child_value("SecretAccessKey"),
+                        issued.child_value("SessionToken")},
+                       issued.child_value("Expiration"));
+  }
+};
+
+struct container_source {
+  credential_issuer agent;
+  std::string token_file;
+  std::string token;
+
+  /// Plain text may go only to this host, or to the agents of ECS and EKS.
+  static bool may_ask(const web_address& url) {
+    in_addr address{};
+    const bool is_loopback =
+        ::inet_pton(AF_INET, url.host.c_str(), &address) == 1 && url.host.starts_with("127.");
+    return url.scheme == "https" || is_loopback || url.host == "localhost" || url.host == "[::1]" ||
+           url.host == "169.254.170.2" || url.host == "169.254.170.23" ||
+           url.host == "[fd00:ec2::23]";
+  }
+
+  s3_credentials operator()() const {
+    const auto proof = token_file.empty()
+                           ? token
+                           : read_token(token_file, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    if (proof.find_first_of("\r\n") != std::string::npos) {
+      throw config_error{"the container's authorization token has more than one line"};
+    }
+    return agent.from_json(agent.ask("GET", "", {"Authorization: " + proof}));
+  }
+};
+
+/// Version 2 of the instance metadata service.
+struct instance_source {
+  credential_issuer service;
+
+  s3_credentials operator()() const {
+    const auto word = [](const std::string& reply) {
+      return std::string{without_blanks(reply.substr(0, reply.find('\n')))};
+    };
+    const auto token =
+        word(service.ask("PUT", "/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds: 60"}));
+    const std::vector proof{"X-aws-ec2-metadata-token: " + token};
+    const std::string roles = "/latest/meta-data/iam/security-credentials/";
+    const auto role = word(service.ask("GET", roles, proof));
+    return service.from_json(service.ask("GET", roles + percent_encoded(role, "+=,@"), proof));
+  }
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/store/detail/s3/uploads.hpp>
+
+namespace stint::detail {
+
+/// Visits a listing's pages, which have the whole names of objects, and of folders if `delimited`.
+inline void for_each_page(const s3_client& client, const std::string& prefix, bool delimited,
+                          const std::function<void(std::vector<std::string>)>& visit) {
+  s3_request request{.query = {{"list-type", "2"}, {"prefix", prefix}},
+                     .result = "ListBucketResult"};
+  if (delimited) request.query["delimiter"] = "/";
+  while (true) {
+    const auto reply = client.require(request);
+    const auto page = reply.xml.document_element();
+    std::vector<std::string> names;
+    for (const auto& each : page.children("Contents")) names.emplace_back(each.child_value("Key"));
+    for (const auto& each : page.children("CommonPrefixes"))
+      names.emplace_back(each.child_value("Prefix"));
+    std::erase_if(names, [&](const std::string& name) { return !name.starts_with(prefix); });
+    visit(std::move(names));
+    if (!page.child("IsTruncated").text().as_bool()) return;
+    const std::string next = page.child_value("NextContinuationToken");
+    if (next.empty() || std::exchange(request.query["continuation-token"], next) == next) {
+      client.refuse(request, "the listing is cut short, and does not say where to go on");
+    }
+  }
+}
+
+inline std::string prefix_below(const std::string& object) {
+  return object.empty() ? object : object + "/";
+}
+
+inline std::vector<std::string> list_folder(const s3_client& client, const std::string& folder) {
+  const auto prefix = prefix_below(folder);
+  std::set<std::string> sorted;
+  for_each_page(client, prefix, true, [&](const std::vector<std::string>& names) {
+    for (const auto& each : names) {
+      const auto name = each.substr(prefix.size(), each.find('/', prefix.size()) - prefix.size());
+      if (!name.empty() && !name.starts_with('.')) sorted.insert(name);
+    }
+  });
+  return {sorted.begin(), sorted.end()};
+}
+
+inline void delete_objects(const s3_client& client, std::span<const std::string> names) {
+  while (!names.empty()) {
+    const auto batch = names.first(std::min<std::size_t>(names.size(), 1000));
+    names = names.subspan(batch.size());
+    pugi::xml_document list;
+    auto objects = list.append_child("Delete");
+    add_text(objects, "Quiet", "true");
+    for (const auto& each : batch) add_text(objects.append_child("Object"), "Key", each);
+    const auto body = request_body(list);
+    client.require({.method = "POST",
+                    .query = {{"delete", ""}},
+                    .headers = {{"content-type", "application/xml"}},
+                    .body = body,
+                    .result = "DeleteResult"});
+  }
+}
+
+/// The uploads go first, so that none is left without its marker.
+inline void delete_with_uploads(const s3_client& client, const std::vector<std::string>& names) {
+  for (const auto& each : names) {
+    const auto object = object_marked_by(each);
+    if (!object) continue;
+    for (const auto& id : unfinished_uploads(client, *object)) abort_upload(client, *object, id);
+  }
+  delete_objects(client, names);
+}
+
+/// An object, all below it, and their unfinished uploads.
+inline void remove_tree(const s3_client& client, const std::string& root) {
+  std::set<std::string> folders;
+  for_each_page(client, prefix_below(root), false, [&](const std::vector<std::string>& names) {
+    delete_with_uploads(client, names);
+    for (const auto& name : names) {
+      for (auto end = name.find('/', root.size()); end != std::string::npos;
+           end = name.find('/', end + 1)) {
+        folders.insert(name.substr(0, end + 1));
+      }
+    }
+  });
+  // A server that has real folders, as SeaweedFS does, would go on listing the empty ones.
+  std::vector<std::string> rest{folders.rbegin(), folders.rend()};
+  if (!root.empty()) rest.insert(rest.end(), {root, upload_marker_of(root)});
+  delete_with_uploads(client, rest);
+}
+
+}  // namespace stint::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+#include <vector>
+
+#include <stint/topology/cluster.hpp>
+#include <stint/topology/detail/binding/nearness.hpp>
+
+namespace stint::detail {
+
+/// Empty if the process stays as it is.
+struct numa_share {
+  std::vector<int> cpus{};
+  std::optional<int> memory_node{};
+  std::size_t turn = 0;  ///< Its place among the ranks with the same share.
+};
+
+/// Ranks get whole NUMA nodes and share their cores. That needs no agreement between processes,
+/// and a process that is bound already chooses the same again.
+class cpu_choice {
+ public:
+  explicit cpu_choice(const topology::host& host) : host_{&host} {
+    for (const auto& node : host.numa_nodes) {
+      if (!node.cpus.empty()) usable_.push_back(&node);
+      allowed_ += node.cpus.size();
+    }
+  }
+
+  /// The usable node that is nearest to a GPU's.
+  numa_share near(std::optional<int> home) const {
+    if (!home || host_->numa_nodes.size() < 2) return {};
+    std::size_t nearest = 0;
+    int least = INT_MAX;
+    for (std::size_t index = 0; index < usable_.size(); ++index) {
+      const int id = usable_[index]->id;
+      const int distance =
+          id == *home ? 0 : distance_between_nodes(*host_, *home, id).value_or(INT_MAX);
+      if (distance >= least) continue;
+      least = distance;
+      nearest = index;
+    }
+    // A cpuset that only touches the node would leave the rank a sliver.
+    if (least == INT_MAX || 2 * usable_.size() * usable_[nearest]->cpus.size() < allowed_)
+      return {};
+    return share_of(nearest, nearest + 1);
+  }
+
+  /// For a rank without a GPU. `size` is 0 if it is unknown.
+  numa_share spread(std::size_t rank, std::size_t size) const {
+    const auto nodes = usable_.size();
+    if (nodes < 2 || size == 1 || may_be_private(size)) return {};
+    const auto first = size == 0 ? rank % nodes : rank * nodes / size;
+    const auto end = size == 0 ? first : (rank + 1) * nodes / size;
+    auto share = share_of(first, std::max(end, first + 1));
+    const auto first_rank_there = (first * size + nodes - 1) / nodes;
+    share.turn = size == 0 ? rank / nodes : rank - first_rank_there;
+    return share;
+  }
+
+ private:
+  /// Whether the launcher may have given each rank a cpuset of its own, of which binding would
+  /// leave a part idle.
+  bool may_be_private(std::size_t size) const {
+    const auto all = static_cast<std::size_t>(host_->hardware_threads.value_or(0));
+    return allowed_ * std::max<std::size_t>(size, 2) <= all;
+  }
+
+  numa_share share_of(std::size_t first, std::size_t end) const {
+    numa_share share;
+    for (auto index = first; index < end; ++index) {
+      const auto& cpus = usable_[index]->cpus;
+      share.cpus.insert(share.cpus.end(), cpus.begin(), cpus.end());
+    }
+    std::ranges::sort(share.cpus);
+    const auto& node = *usable_[first];
+    if (end == first + 1 && node.memory_bytes.value_or(1) > 0) share.memory_node = node.id;
+    return share;
+  }
+
+  const topology::host* host_;
+  std::vector<const topology::numa_node*> usable_;
+  std::size_t allowed_ = 0;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,162 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <stint/core/error.hpp>
+#include <stint/topology/detail/files/merge/disjoint_sets.hpp>
+#include <stint/topology/detail/files/merge/switch_levels.hpp>
+#include <stint/topology/detail/files/text.hpp>
+#include <stint/topology/hostlist.hpp>
+
+namespace stint::detail::files {
+
+inline constexpr std::size_t max_leaves_of_a_host = 64;
+
+/// Folds a graph of switches into a tree. Leaves that share most of their hosts become one node,
+/// and so do the switches of a level that are joined through the levels below it.
+class switch_tree {
+ public:
+  /// `files` is for messages.
+  switch_tree(const switch_graph& graph, const std::string& files)
+      : graph_{&graph},
+        host_counts_(graph.names.size()),
+        joined_{graph.names.size()},
+        node_of_(graph.names.size(), nowhere) {
+    for (const auto& leaves : graph.leaves_of_hosts) {
+      for (const auto leaf : leaves) ++host_counts_[leaf];
+    }
+    const auto heights = graph.children.empty() ? std::nullopt : heights_of(graph.children);
+    levels_ = heights ? *heights : distances_from_leaves(graph, host_counts_);
+    std::vector<indices> by_level(max_switch_levels);
+    for (std::size_t each = 0; each < levels_.size(); ++each) {
+      if (levels_[each] == nowhere) continue;
+      if (levels_[each] >= max_switch_levels) {
+        throw config_error{fmt::format("{}: switch {} is above the limit of {} levels", files,
+                                       graph.names[each], max_switch_levels)};
+      }
+      by_level[levels_[each]].push_back(each);
+    }
+    join_rails();
+    for (std::size_t level = 0; level < max_switch_levels; ++level) {
+      // Counted in hops, a leaf whose hosts are all down would seem to stand above the spines.
+      add_level(by_level[level], heights || level < 2);
+    }
+    join_rootless();
+  }
+
+  /// Root first. A host that is cabled to several nodes belongs to that with most of its ports.
+  std::vector<std::string> path_from(const indices& leaves) const {
+    const auto rank = [&](std::size_t leaf) {
+      const auto ports = std::ranges::count_if(
+          leaves, [&](std::size_t other) { return node_of_[other] == node_of_[leaf]; });
+      return std::tuple{levels_[leaf], -ports, host_counts_[leaf], leaf};
+    };
+    std::vector<std::string> path;
+    if (leaves.empty()) return path;
+    for (auto at = node_of_[std::ranges::min(leaves, {}, rank)]; at != nowhere;) {
+      path.push_back(nodes_[at].name);
+      at = nodes_[at].parent;
+    }
+    std::ranges::reverse(path);
+    return path;
+  }
+
+ private:
+  struct node {
+    std::string name;
+    indices switches;
+    std::size_t parent = nowhere;
+  };
+  /// The switches and the parentless nodes of one connected part.
+  struct part {
+    indices switches, tops;
+  };
+
+  void join_rails() {
+    std::map<indices, std::size_t> hosts_by_leaves;
+    for (const auto& leaves : graph_->leaves_of_hosts) {
+      if (leaves.size() > 1) ++hosts_by_leaves[leaves];
+    }
+    std::map<std::pair<std::size_t, std::size_t>, std::size_t> shared;
+    for (const auto& [leaves, hosts] : hosts_by_leaves) {
+      for (const auto a : leaves) {
+        for (const auto b : leaves) {
+          if (a < b && levels_[a] == 0 && levels_[b] == 0) shared[{a, b}] += hosts;
+        }
+      }
+    }
+    for (const auto& [pair, hosts] : shared) {
+      const auto [a, b] = pair;
+      if (2 * hosts > std::max(host_counts_[a], host_counts_[b])) joined_.unite(a, b);
+    }
+  }
+
+  std::map<std::size_t, part> parts_with(const indices& switches) {
+    std::map<std::size_t, part> parts;
+    for (const auto each : switches) parts[joined_.find(each)].switches.push_back(each);
+    for (std::size_t at = 0; at < nodes_.size(); ++at) {
+      if (nodes_[at].parent == nowhere) {
+        parts[joined_.find(nodes_[at].switches.front())].tops.push_back(at);
+      }
+    }
+    return parts;
+  }
+
+  void add_level(const indices& switches, bool keeps_lone_parents) {
+    if (switches.empty()) return;
+    for (const auto each : switches) {
+      for (const auto other : graph_->neighbours[each]) {
+        if (levels_[other] < levels_[each]) joined_.unite(each, other);
+      }
+    }
+    for (const auto& [root, found] : parts_with(switches)) {
+      const bool joins_nothing = found.tops.size() == 1 && !keeps_lone_parents;
+      for (const auto each : found.switches) {
+        node_of_[each] = joins_nothing ? found.tops.front() : nodes_.size();
+      }
+      if (!found.switches.empty() && !joins_nothing) add_node(found.switches, found.tops);
+    }
+  }
+
+  /// Where the top switches are cabled only to each other, all of them together are the root.
+  void join_rootless() {
+    for (std::size_t each = 0; each < levels_.size(); ++each) {
+      for (const auto other : graph_->neighbours[each]) joined_.unite(each, other);
+    }
+    for (auto& [root, found] : parts_with({})) {
+      if (found.tops.size() < 2) continue;
+      for (const auto top : found.tops) {
+        found.switches.insert(found.switches.end(), nodes_[top].switches.begin(),
+                              nodes_[top].switches.end());
+      }
+      sort_unique(found.switches);
+      add_node(found.switches, found.tops);
+    }
+  }
+
+  void add_node(const indices& switches, const indices& children) {
+    std::vector<std::string> names;
+    for (const auto each : switches) names.push_back(graph_->names[each]);
+    auto name = names.size() == 1 ? names.front() : topology::compress_hostlist(names);
+    if (names.size() > 1 && name.size() > 48) {
+      name = fmt::format("{}+{}", names.front(), names.size() - 1);
+    }
+    for (const auto child : children) nodes_[child].parent = nodes_.size();
+    nodes_.push_back({std::move(name), switches});
+  }
+
+  const switch_graph* graph_;
+  indices host_counts_, levels_;
+  disjoint_sets joined_;
+  indices node_of_;
+  std::vector<node> nodes_;
+};
+
+}  // namespace stint::detail::files

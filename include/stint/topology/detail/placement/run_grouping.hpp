@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include <stint/topology/detail/placement/slot_tree.hpp>
+
+namespace stint::detail {
+
+/// Slots that will have consecutive ranks.
+struct slot_run {
+  std::vector<int> positions;
+  int home;         ///< The lowest node above them all.
+  double cost = 0;  ///< Of the hops within it, for comparing it with others of its length.
+};
+
+/// Indices of runs, in order.
+using run_group = std::vector<int>;
+
+/// Makes as many groups of runs as it can, each as low in the tree as can be: what a node cannot
+/// use goes to its parent.
+class run_grouping {
+ public:
+  static std::vector<run_group> of(const slot_tree& tree, const std::vector<slot_run>& runs,
+                                   int size, bool stays_in_domains) {
+    run_grouping grouping{tree, runs, size, stays_in_domains};
+    grouping.group_below(slot_tree::root);
+    for (auto& each : grouping.groups_) sort_stably(each);
+    return std::move(grouping.groups_);
+  }
+
+ private:
+  run_grouping(const slot_tree& tree, const std::vector<slot_run>& runs, int size,
+               bool stays_in_domains)
+      : tree_{tree},
+        runs_{runs},
+        homed_(tree.node_count()),
+        size_{size},
+        stays_in_domains_{stays_in_domains} {
+    for (int number = 0; const auto& each : runs) homed_[each.home].push_back(number++);
+  }
+
+  /// Returns the rest, which is less than a group.
+  run_group group_below(int node) {
+    const auto& here = tree_.at(node);
+    if (here.level == slot_tree::host_level) return group_on_host(homed_[node]);
+    std::vector<run_group> pieces;
+    for (const int child : here.children) {
+      if (auto rest = group_below(child); !rest.empty()) pieces.push_back(std::move(rest));
+    }
+    if (stays_in_domains_ && here.level > slot_tree::domain_level) return {};
+    for (const int each : homed_[node]) pieces.push_back({each});
+    return group_pieces(pieces);
+  }
+
+  /// Groups that start on the rail that they would have on a complete host come first.
+  run_group group_on_host(const run_group& members) {
+    const auto rail = [&](int at) { return tree_.slot_at(runs_[members[at]].positions[0]).index; };
+    run_group rest;
+    for (int at = 0; at < count_of(members);) {
+      const int length = count_of(runs_[members[at]].positions);
+      if (at + size_ <= count_of(members) && rail(at) % (size_ * length) == 0 &&
+          rail(at + size_ - 1) - rail(at) == (size_ - 1) * length) {
+        groups_.emplace_back(members.begin() + at, members.begin() + at + size_);
+        at += size_;
+        continue;
+      }
+      rest.push_back(members[at++]);
+      if (count_of(rest) == size_) groups_.push_back(std::exchange(rest, {}));
+    }
+    return rest;
+  }
+
+  /// A group takes the largest pieces, and ends with the smallest that completes it.
+  run_group group_pieces(std::vector<run_group>& pieces) {
+    std::set<std::pair<int, int>> by_size;
+    int total = 0;
+    for (int number = 0; const auto& each : pieces) {
+      by_size.emplace(count_of(each), number++);
+      total += count_of(each);
+    }
+    const auto gather = [&](int count) {
+      run_group group;
+      while (count_of(group) < count) {
+        const int missing = count - count_of(group);
+        const auto found = by_size.lower_bound({std::min(missing, by_size.rbegin()->first), 0});
+        const auto [length, number] = *found;
+        by_size.erase(found);
+        auto& piece = pieces[number];
+        const auto end = piece.begin() + std::min(length, missing);
+        group.insert(group.end(), piece.begin(), end);
+        piece.erase(piece.begin(), end);
+        if (!piece.empty()) by_size.emplace(count_of(piece), number);
+      }
+      return group;
+    };
+    for (; total >= size_; total -= size_) groups_.push_back(gather(size_));
+    return gather(total);
+  }
+
+  const slot_tree& tree_;
+  const std::vector<slot_run>& runs_;
+  std::vector<run_group> homed_;  ///< By node.
+  std::vector<run_group> groups_;
+  int size_;
+  bool stays_in_domains_;
+};
+
+}  // namespace stint::detail

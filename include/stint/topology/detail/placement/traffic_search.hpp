@@ -1,0 +1,170 @@
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include <stint/topology/detail/placement/hop_bound.hpp>
+#include <stint/topology/detail/placement/hop_table.hpp>
+
+namespace stint::detail {
+
+/// A branch and bound over the host of each rank. It settles one axis after another, innermost
+/// first, and holds the settled ones at their least traffic. Of assignments that a symmetry makes
+/// equal, it tries the one whose hosts come first.
+class traffic_search {
+ public:
+  using by_host = hop_table::by_host;
+  static constexpr int most_ranks = 16;
+
+  /// `quotas` has the most ranks of each domain.
+  traffic_search(const hop_table& table, const std::vector<ring_set>& axes, int confined,
+                 const by_host& quotas)
+      : table_{table}, axes_{axes}, bound_{table}, quotas_{quotas}, confined_{confined} {
+    for (int host = 0; host < table.size(); ++host) {
+      free_[host] = std::min(table.at(host).size, quotas[table.at(host).domain]);
+      twins_[host] = host - 1;
+      while (twins_[host] >= 0 && !are_alike(host, twins_[host])) --twins_[host];
+    }
+  }
+
+  /// Takes each rank's host, and changes them only for less traffic.
+  std::vector<int> improve(const std::vector<int>& hosts) {
+    best_ = hosts_ = hosts;
+    for (axis_ = 0; axis_ < count_of(axes_); ++axis_) {
+      hop_counts hops = 0;
+      for (int rank = 0; rank < count_of(best_); ++rank)
+        hops += table_.hop(best_[rank], best_[axes_[axis_].next(rank)]);
+      least_.push_back(hops);
+      find_symmetries();
+      extend(0);
+    }
+    return best_;
+  }
+
+ private:
+  /// Steps and not time, so that every machine finds the same.
+  static constexpr int budget = 100'000;
+
+  bool are_alike(int one, int other) const {
+    for (int host = 0; host < table_.size(); ++host) {
+      const auto level_to = [&](int peer) { return table_.level(host, peer); };
+      if (host != one && host != other && level_to(one) != level_to(other)) return false;
+    }
+    return free_[one] == free_[other] &&
+           quotas_[table_.at(one).domain] == quotas_[table_.at(other).domain];
+  }
+
+  void find_symmetries() {
+    int span = 1;
+    bool nests = true;
+    bool aligns = false;
+    block_ = confined_;
+    for (int each = 0; each <= axis_; ++each) {
+      nests &= axes_[each].stride == span;
+      aligns |= confined_ == span;
+      span = axes_[each].span();
+      block_ = std::lcm(block_, span);
+    }
+    is_torus_ = nests && (aligns || confined_ % span == 0);
+  }
+
+  /// The first host that `rank` may have.
+  int first_choice(int rank) const {
+    const int offset = rank % block_;
+    if (offset == 0) return rank == 0 ? 0 : hosts_[rank - block_];
+    if (!is_torus_) return 0;
+    for (int each = 0; each <= axis_; ++each) {
+      const auto [size, stride] = axes_[each];
+      if (size > 2 && offset == (size - 1) * stride) return hosts_[rank - offset + stride];
+    }
+    return hosts_[rank - offset];
+  }
+
+  bool admits(int rank, int host) const {
+    const int domain = table_.at(host).domain;
+    if (free_[host] == 0 || (twins_[host] >= 0 && used_[twins_[host]] == 0)) return false;
+    if (rank % confined_ == 0) return quotas_[domain] >= confined_;
+    return domain == table_.at(hosts_[rank - 1]).domain;
+  }
+
+  /// The least that an axis can come to, once the ranks below `placed` have their hosts.
+  hop_counts least_hops(const ring_set& rings, int placed, const by_host& free) {
+    hop_counts hops = 0;
+    int unopened = count_of(hosts_) / rings.size;
+    open_.clear();
+    for (int base = 0; base < placed; base += rings.span()) {
+      for (int first = base; first < std::min(placed, base + rings.stride); ++first, --unopened) {
+        int last = first;
+        int missing = rings.size - 1;
+        for (; missing > 0 && last + rings.stride < placed; last += rings.stride, --missing)
+          hops += table_.hop(hosts_[last], hosts_[last + rings.stride]);
+        if (missing == 0)
+          hops += table_.hop(hosts_[last], hosts_[first]);
+        else
+          open_.push_back({hosts_[first], hosts_[last], missing});
+      }
+    }
+    return hops + bound_.of(open_, unopened, rings.size, free);
+  }
+
+  bool can_improve(int placed) {
+    by_host free = free_;
+    if (is_torus_ && placed > 0) {
+      const int block_start = (placed - 1) / block_ * block_;
+      std::fill_n(free.begin(), hosts_[block_start], 0);
+    }
+    if (std::accumulate(free.begin(), free.end(), placed) < count_of(hosts_)) return false;
+
+    // A settled axis cannot do better, so it may exceed its count at no level.
+    constexpr hop_counts borrows = 0x8080'8080'8080'8080;
+    for (int each = 0; each < axis_; ++each) {
+      const auto slack = (least_[each] | borrows) - least_hops(axes_[each], placed, free);
+      if ((slack & borrows) != borrows) return false;
+    }
+    return least_hops(axes_[axis_], placed, free) < least_[axis_];
+  }
+
+  void extend(int rank) {
+    if (steps_left_ == 0) return;
+    --steps_left_;
+    if (!can_improve(rank)) return;
+    if (rank == count_of(hosts_)) {
+      least_[axis_] = least_hops(axes_[axis_], rank, free_);
+      best_ = hosts_;
+      return;
+    }
+    for (int host = first_choice(rank); host < table_.size(); ++host) {
+      if (!admits(rank, host)) continue;
+      hosts_[rank] = host;
+      take(host, 1);
+      extend(rank + 1);
+      take(host, -1);
+    }
+  }
+
+  void take(int host, int slots) {
+    free_[host] -= slots;
+    used_[host] += slots;
+    quotas_[table_.at(host).domain] -= slots;
+  }
+
+  const hop_table& table_;
+  const std::vector<ring_set>& axes_;
+  hop_bound bound_;
+  by_host quotas_;
+  by_host free_{};
+  by_host used_{};
+  by_host twins_{};  ///< The last earlier host that nothing tells apart from it, or -1.
+  std::vector<int> hosts_;
+  std::vector<int> best_;
+  std::vector<hop_counts> least_;  ///< Of `best_`, by axis.
+  std::vector<hop_bound::open_ring> open_;
+  int confined_;
+  int axis_ = 0;
+  int block_ = 1;          ///< Aligned blocks of so many ranks can trade places.
+  bool is_torus_ = false;  ///< A block can also be turned and mirrored along each axis.
+  int steps_left_ = budget;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <vector>
+
+#include <stint/topology/detail/placement/slot_tree.hpp>
+
+namespace stint::detail {
+
+/// The next world while it is being filled. A confined run is bound to the domain of its first
+/// holder, and a domain takes no more runs than it can fill.
+class seat_plan {
+ public:
+  seat_plan(const slot_tree& tree, int size, int confined)
+      : tree_{tree},
+        holders_(size, -1),
+        domains_(size / confined, -1),
+        runs_(tree.node_count()),
+        confined_{confined} {}
+
+  const std::vector<int>& holders() const { return holders_; }
+  /// A position, or -1.
+  int holder(int rank) const {
+    return rank >= 0 && rank < count_of(holders_) ? holders_[rank] : -1;
+  }
+  /// A node, or -1.
+  int domain_for(int rank) const { return domains_[rank / confined_]; }
+
+  bool admits(int rank, int position) const {
+    const int domain = tree_.domain_at(position);
+    if (domain_for(rank) >= 0) return domain_for(rank) == domain;
+    return runs_[domain] < tree_.at(domain).size() / confined_;
+  }
+
+  void seat(int rank, int position) {
+    holders_[rank] = position;
+    if (domain_for(rank) < 0) ++runs_[domains_[rank / confined_] = tree_.domain_at(position)];
+  }
+
+ private:
+  const slot_tree& tree_;
+  std::vector<int> holders_;
+  std::vector<int> domains_;  ///< By run.
+  std::vector<int> runs_;     ///< By domain.
+  int confined_;
+};
+
+/// Slots that wait for a rank. A vacancy takes the nearest to its group, from a host that can fill
+/// the vacancies beside it too, and on the rail of its peers.
+class candidate_pool {
+ public:
+  /// `group` is the size of the innermost axis. Among equals, the earlier of `positions` wins.
+  candidate_pool(const slot_tree& tree, const std::vector<int>& positions, int group)
+      : tree_{tree}, turns_(tree.size()), on_host_(tree.node_count()), group_{group} {
+    for (int turn = 0; const int each : positions) {
+      waiting_.insert(each);
+      turns_[each] = turn++;
+      most_on_a_host_ = std::max(most_on_a_host_, ++on_host_[tree.host_at(each)]);
+    }
+  }
+
+  bool holds(int position) const { return waiting_.contains(position); }
+
+  /// Considers only those that had `place`, if `places` gives one for each position.
+  void fill(seat_plan& plan, int rank, const std::vector<int>& places = {}, int place = 0) {
+    if (waiting_.empty() || plan.holder(rank) >= 0) return;
+    const auto wish = wish_of(plan, rank);
+    std::array<int, 6> best{2};
+    for (int node = wish.near; node >= 0 && best[0] > 0; node = tree_.at(node).parent) {
+      auto at = waiting_.lower_bound(tree_.at(node).first);
+      for (int seen = 0; at != waiting_.end() && *at < tree_.at(node).last && seen < shortlist;
+           ++at) {
+        if ((!places.empty() && places[*at] != place) || !plan.admits(rank, *at)) continue;
+        best = std::min(best, rate(*at, tree_.at(node).level, wish));
+        ++seen;
+      }
+      if (node == plan.domain_for(rank)) break;
+    }
+    if (best[0] == 2) return;
+    last_ = best.back();
+    waiting_.erase(last_);
+    --on_host_[tree_.host_at(last_)];
+    plan.seat(rank, last_);
+  }
+
+ private:
+  /// Bounds the search at each node, so that filling a whole world takes linear time.
+  static constexpr int shortlist = 72;
+
+  struct wish_list {
+    int near = slot_tree::root;
+    int mate = -1;  ///< The host of the nearest rank of its group.
+    int seats = 1;  ///< The vacancies in a row that one host should fill.
+    int peer = -1;  ///< The position of the same rank in a group beside its own.
+  };
+
+  wish_list wish_of(const seat_plan& plan, int rank) const {
+    wish_list wish;
+    const int start = rank - rank % group_;
+    int anchor = -1;
+    for (int step = 1; anchor < 0 && step < std::min(group_, shortlist); ++step) {
+      if (rank - step >= start) anchor = plan.holder(rank - step);
+      if (anchor < 0 && rank + step < start + group_) anchor = plan.holder(rank + step);
+    }
+    if (anchor >= 0) wish.mate = tree_.host_at(anchor);
+    for (const int each : {plan.holder(start - 1), plan.holder(start + group_), last_}) {
+      if (anchor < 0) anchor = each;
+    }
+    if (anchor >= 0) wish.near = tree_.host_at(anchor);
+    const int domain = plan.domain_for(rank);
+    if (domain >= 0 && (anchor < 0 || tree_.domain_at(anchor) != domain)) wish.near = domain;
+
+    const int end = std::min(start + group_, rank + most_on_a_host_);
+    while (rank + wish.seats < end && plan.holder(rank + wish.seats) < 0) ++wish.seats;
+    if (group_ > 1)
+      wish.peer = plan.holder(plan.holder(rank - group_) < 0 ? rank + group_ : rank - group_);
+    return wish;
+  }
+
+  /// Less is better. The first entry is 0 if there is no need to look further.
+  std::array<int, 6> rate(int position, int level, const wish_list& wish) const {
+    const int host = tree_.host_at(position);
+    const int left_over = on_host_[host] - wish.seats;
+    const bool is_short = left_over < 0 && host != wish.mate;
+    const bool is_off_rail = wish.peer >= 0 && tree_.host_at(wish.peer) != host &&
+                             tree_.slot_at(wish.peer).index != tree_.slot_at(position).index;
+    return {is_short ? 1 : 0, level,   is_short ? -left_over : left_over, is_off_rail ? 1 : 0,
+            turns_[position], position};
+  }
+
+  const slot_tree& tree_;
+  std::set<int> waiting_;
+  std::vector<int> turns_;    ///< By position.
+  std::vector<int> on_host_;  ///< Those waiting, by node.
+  int most_on_a_host_ = 0;
+  int group_;
+  int last_ = -1;
+};
+
+}  // namespace stint::detail
