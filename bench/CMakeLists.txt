@@ -1,8 +1,8 @@
-add_executable(paced_job paced_job.cpp)
+add_executable(paced_job programs/paced_job.cpp)
 target_link_libraries(paced_job PRIVATE example_common stint_command_line stint_known_stores)
 target_compile_options(paced_job PRIVATE -ftree-vectorize)
 
-add_executable(all_reduce_bench all_reduce.cpp)
+add_executable(all_reduce_bench programs/all_reduce.cpp)
 target_link_libraries(all_reduce_bench PRIVATE stint::compiled)
 
 if(TARGET stint::mpi)
@@ -10,25 +10,25 @@ if(TARGET stint::mpi)
   target_link_libraries(all_reduce_mpi PRIVATE stint::mpi)
 endif()
 
-add_executable(bare_loop bare_loop.cpp)
+add_executable(bare_loop programs/bare_loop.cpp)
 target_link_libraries(bare_loop PRIVATE stint::compiled)
 
-add_executable(membership_bench membership.cpp)
+add_executable(membership_bench programs/membership.cpp)
 target_link_libraries(membership_bench PRIVATE stint::compiled)
 
-add_executable(placement_bench placement.cpp)
+add_executable(placement_bench placement/main.cpp)
 target_link_libraries(placement_bench PRIVATE stint::compiled)
 
-add_executable(s3_bench s3_transfer.cpp)
+add_executable(s3_bench programs/s3_transfer.cpp)
 target_link_libraries(s3_bench PRIVATE stint::compiled stint::s3)
 
-add_executable(storage_bench storage.cpp)
+add_executable(storage_bench programs/storage.cpp)
 target_link_libraries(storage_bench PRIVATE stint::compiled)
 
 if(STINT_HAS_CUDA)
-  stint_add_cuda_program(paced_job paced_job.cpp)
+  stint_add_cuda_program(paced_job programs/paced_job.cpp)
   target_link_libraries(paced_job_objects PUBLIC stint_command_line stint_known_stores)
 
-  stint_add_cuda_program(gpu_bench gpu_bench.cpp)
+  stint_add_cuda_program(gpu_bench gpu_bench/main.cpp)
   target_link_libraries(gpu_bench_cuda PRIVATE CUDA::cublas)
 endif()

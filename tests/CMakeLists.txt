@@ -6,6 +6,7 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 
 add_library(test_main OBJECT unit/main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest stint::compiled)
+target_include_directories(test_main PUBLIC unit)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
 if(CMAKE_CROSSCOMPILING)
@@ -15,7 +16,8 @@ endif()
 
 function(add_unit_suites program)
   foreach(suite IN LISTS ARGN)
-    target_sources(${program} PRIVATE unit/${suite}_test.cpp)
+    file(GLOB_RECURSE source unit/${suite}_test.cpp)
+    target_sources(${program} PRIVATE ${source})
     add_test(NAME unit.${suite} COMMAND ${program} --test-suite=${suite} ${exclusion})
     set_tests_properties(unit.${suite} PROPERTIES LABELS unit TIMEOUT 1500
                          FAIL_REGULAR_EXPRESSION "test cases: +0 ")
@@ -29,7 +31,7 @@ target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
 add_unit_suites(unit_tests ${suites})
 
-# Its suite etcd_cluster needs servers, so system/test_etcd.py runs that one.
+# Its suite etcd_cluster needs servers, so system/stores/test_etcd.py runs that one.
 add_executable(etcd_tests)
 target_link_libraries(etcd_tests PRIVATE test_main stint::etcd)
 add_unit_suites(etcd_tests etcd http)
@@ -41,13 +43,14 @@ target_compile_definitions(topology_file_tests PRIVATE
 add_unit_suites(topology_file_tests hostlist topology_files topology_merge topology_models)
 stint_compile_as_one(topology_file_tests)
 
-# system/test_s3.py runs the suites s3_server and s3_instance.
+# system/stores/test_s3.py runs the suites s3_server and s3_instance.
 add_executable(s3_tests)
 target_link_libraries(s3_tests PRIVATE test_main stint::s3)
 add_unit_suites(s3_tests s3)
 
 if(TARGET stint::mpi)
-  add_executable(mpi_tests unit/mpi_test.cpp)
+  add_executable(mpi_tests unit/comm/mpi_test.cpp)
+  target_include_directories(mpi_tests PRIVATE unit)
   target_link_libraries(mpi_tests PRIVATE doctest::doctest stint::compiled stint::mpi)
 endif()
 
@@ -87,7 +90,7 @@ function(stint_add_script label script)
                        SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in ")
 endfunction()
 
-file(GLOB scripts CONFIGURE_DEPENDS system/test_*.py)
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS system/test_*.py)
 foreach(script IN LISTS scripts)
   stint_add_script(system "${script}")
 endforeach()

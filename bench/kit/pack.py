@@ -17,8 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 MOST_BYTES = 48 << 20
 
 PROJECT_FILES = [
-    *("LICENSE", "pyproject.toml", "docs/*.md", "bench/**/*.py", "tests/conftest.py"),
-    *("tests/gpu/*.py", "tests/system/*.py", "tests/topology/superchip.*.xml"),
+    *("LICENSE", "pyproject.toml", "docs/**/*.md", "bench/**/*.py", "tests/conftest.py"),
+    *("tests/gpu/*.py", "tests/system/**/*.py", "tests/topology/superchip.*.xml"),
 ]
 NAMES_IN_KIT = {"stint_tool": "stint", "train_gpt_portable": "train_gpt"}
 NVIDIA_LIBRARY = re.compile(r"lib(cuda|cublas|cudnn|nccl|nv)")

@@ -64,7 +64,7 @@ foreach(script ../system/test_faults.py ../system/test_hangs.py ../system/test_r
   stint_add_script(gpu "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=cuda)
   stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)
 endforeach()
-stint_add_script(gpu "${PROJECT_SOURCE_DIR}/tests/system/test_libtorch.py" STINT_TEST_BACKEND=cuda)
+stint_add_script(gpu "${PROJECT_SOURCE_DIR}/tests/system/training/test_libtorch.py" STINT_TEST_BACKEND=cuda)
 foreach(script test_injected.py test_nccl_limits.py)
   stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)
 endforeach()

@@ -13,8 +13,8 @@
 #include <stint/launch/guarded_main.hpp>
 #include <stint/topology/placement.hpp>
 
-#include "placement/clusters.hpp"
-#include "placement/exhaustive.hpp"
+#include "clusters.hpp"
+#include "exhaustive.hpp"
 
 namespace {
 

@@ -7,8 +7,8 @@
 #include <map>
 #include <string>
 
-#include "gpu_bench/collectives.hpp"
-#include "gpu_bench/copies.hpp"
+#include "collectives.hpp"
+#include "copies.hpp"
 
 namespace {
 

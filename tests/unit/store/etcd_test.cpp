@@ -4,7 +4,7 @@
 
 namespace {
 
-/// A fresh prefix in the cluster that tests/system/test_etcd.py has started.
+/// A fresh prefix in the cluster that tests/system/stores/test_etcd.py has started.
 struct scratch_prefix {
   std::string url = stint::environment::of_process().text("STINT_TEST_ETCD").value() + "/" +
                     stint::detail::random_token();

@@ -16,7 +16,7 @@ std::string variable(const char* name) {
   return stint::environment::of_process().text(name).value();
 }
 
-/// A fresh prefix on a server that tests/system/test_s3.py has started.
+/// A fresh prefix on a server that tests/system/stores/test_s3.py has started.
 struct scratch_prefix {
   std::string url = variable("STINT_TEST_S3") + "/" + stint::detail::random_token();
 

@@ -1,4 +1,4 @@
-// system/test_launchers.py starts it under mpirun.
+// system/clusters/test_launchers.py starts it under mpirun.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <stint/comm/mpi.hpp>
 

@@ -8,8 +8,8 @@
 #include <stint/topology/placement.hpp>
 #include <stint/topology/traffic.hpp>
 
-#include "../../bench/placement/clusters.hpp"
-#include "../../bench/placement/exhaustive.hpp"
+#include "../../../bench/placement/clusters.hpp"
+#include "../../../bench/placement/exhaustive.hpp"
 #include "support.hpp"
 
 using namespace stint::topology;
