@@ -1,7 +1,6 @@
 #pragma once
 
 #include <bit>
-#include <concepts>
 #include <cstdint>
 
 // The conversions are free of branches, so that loops over them vectorise, and never make a
@@ -17,17 +16,16 @@ constexpr std::uint32_t select(bool condition, std::uint32_t yes, std::uint32_t 
 inline constexpr std::uint32_t float_magnitude = 0x7fffffff;
 inline constexpr std::uint32_t float_infinity = 0x7f800000;
 
+constexpr bool is_finite_double(double value) {
+  constexpr std::uint64_t exponent = std::uint64_t{0x7ff} << 52U;
+  return (std::bit_cast<std::uint64_t>(value) & exponent) != exponent;
+}
+
 }  // namespace detail
 
 /// Like `std::isfinite`, but still right under `-ffast-math`.
 constexpr bool is_finite(float value) {
   return (std::bit_cast<std::uint32_t>(value) & detail::float_magnitude) < detail::float_infinity;
-}
-
-template <std::same_as<double> Double>
-constexpr bool is_finite(Double value) {
-  constexpr std::uint64_t exponent = std::uint64_t{0x7ff} << 52U;
-  return (std::bit_cast<std::uint64_t>(value) & exponent) != exponent;
 }
 
 /// Storage for a bfloat16. Compute in float.

@@ -171,7 +171,7 @@ void options::validate() const {
   require(fan_out >= 1 && fan_out <= 64,
           fmt::format("the fan-out {} is not within 1 to 64", fan_out));
   require(checkpoint_every >= automatic, "the checkpoint interval cannot be negative");
-  require(is_finite(hang_factor) && hang_factor > 1,
+  require(detail::is_finite_double(hang_factor) && hang_factor > 1,
           fmt::format("the hang factor must be more than 1, not {:g}", hang_factor));
   require(max_lost_steps >= 1 && max_lost_steps <= 1'000'000'000,
           fmt::format("the most steps to lose must be within 1 to 1e9, not {}", max_lost_steps));
@@ -188,7 +188,8 @@ void options::validate() const {
           fmt::format("the {} ranks wanted are not a legal size", ranks));
   require(local_rank >= 0, "the local rank cannot be negative");
   const auto require_timeout = [&](const char* name, seconds timeout) {
-    require(is_finite(timeout.count()) && timeout >= seconds{0.1} && timeout <= seconds{1e7},
+    require(detail::is_finite_double(timeout.count()) && timeout >= seconds{0.1} &&
+                timeout <= seconds{1e7},
             fmt::format("the {} timeout of {:g} s is not within 0.1 s to 1e7 s", name,
                         timeout.count()));
   };
@@ -199,7 +200,7 @@ void options::validate() const {
   require_timeout("join", join_timeout);
   require_timeout("regroup", regroup_timeout);
   const auto is_within = [](double value, double least, double most) {
-    return is_finite(value) && value >= least && value <= most;
+    return detail::is_finite_double(value) && value >= least && value <= most;
   };
   require(is_within(expected_mtbf.count(), 0.1, 1e9),
           "the expected time between failures is not within 0.1 s to 1e9 s");

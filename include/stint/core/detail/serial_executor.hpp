@@ -36,20 +36,21 @@ Thread start_thread(const char* name, std::function<void()> body) {
   }};
 }
 
-/// Runs tasks in order on a thread of its own. Tasks must not throw.
+/// Runs tasks in order on a thread of its own, which the first task starts. Tasks must not throw.
 ///
-/// The destructor waits for them only as long as `patience`, then abandons the thread: a store
+/// The destructor waits for them only as long as `exit_timeout`, then abandons the thread: a store
 /// call may never return. So a task must own all that it touches.
 class serial_executor {
  public:
-  explicit serial_executor(const char* name, seconds patience = seconds{5})
-      : patience_{patience}, thread_{start_thread(name, [queue = queue_] { serve(*queue); })} {}
+  explicit serial_executor(const char* name, seconds exit_timeout = seconds{5})
+      : name_{name}, exit_timeout_{exit_timeout} {}
 
   serial_executor(const serial_executor&) = delete;
   serial_executor& operator=(const serial_executor&) = delete;
 
   ~serial_executor() {
-    const bool idle = drain(patience_);
+    if (!thread_.joinable()) return;
+    const bool idle = drain(exit_timeout_);
     {
       const std::scoped_lock lock{queue_->mutex};
       queue_->closed = true;
@@ -61,6 +62,7 @@ class serial_executor {
   void post(std::function<void()> task) {
     {
       const std::scoped_lock lock{queue_->mutex};
+      if (!thread_.joinable()) thread_ = start_thread(name_, [queue = queue_] { serve(*queue); });
       queue_->tasks.push_back(std::move(task));
       ++queue_->unfinished;
     }
@@ -104,7 +106,8 @@ class serial_executor {
   }
 
   std::shared_ptr<task_queue> queue_ = std::make_shared<task_queue>();
-  seconds patience_;
+  const char* name_;
+  seconds exit_timeout_;
   std::thread thread_;
 };
 

@@ -88,7 +88,7 @@ vote_set generation_impl::vote_on_step(const step_report& report,
   if (*job_->abandoned_generation == number_) throw regroup{"the run has been rolled back"};
 
   const bool save_is_due = job_->saves.is_due(next, is_coordinator());
-  const step_vote flags{report.skip || !is_finite(report.loss.value_or(0)),
+  const step_vote flags{report.skip || !is_finite_double(report.loss.value_or(0)),
                         save_is_due,
                         job_->checkpoints.busy(),
                         job_->checkpoints.has_failed(),

@@ -134,7 +134,7 @@ registration generation_impl::watch(foreign_traffic traffic) {
 }
 
 registration generation_impl::timed_section(const std::string& name, seconds limit) {
-  if (!is_finite(limit.count()) || limit <= seconds{0} || limit > seconds{1e8}) {
+  if (!is_finite_double(limit.count()) || limit <= seconds{0} || limit > seconds{1e8}) {
     throw config_error{"the section '" + name +
                        "' needs a limit of more than 0 s and at most 1e8 s"};
   }

@@ -107,7 +107,7 @@ inline constexpr std::int64_t last_step_with_loss_check = 16;
 /// Adds a rank's loss to the commit vote, beside those of the ranks with the same `role`.
 inline void count_loss(double loss, bool may_be_partial, const std::string& role,
                        histograms& counts) {
-  if (!is_finite(loss) || loss == 0) return;
+  if (!is_finite_double(loss) || loss == 0) return;
   counts["loss" + role][std::bit_cast<std::uint64_t>(std::abs(loss))] = 1;
   if (may_be_partial) counts["partial loss"][0] = 1;
 }
