@@ -42,12 +42,8 @@ struct membership_rules {
   /// Silence for this long means that a process is frozen or cut off.
   seconds heartbeat_timeout{10};
   /// The longest that a live rank may go without a collective or a commit, outside a declared
-  /// section. Once there are step times to go by, a rank that others wait for gets less:
+  /// section.
   seconds hang_timeout{600};
-  /// this many times the longest recent step,
-  double hang_factor = 10;
-  /// but at least this.
-  seconds min_hang_timeout{60};
   /// How long an abort may take before the process counts as lost. NCCL's waits for the GPU, so
   /// this must exceed the longest work that can be queued there.
   seconds abort_timeout{60};

@@ -19,7 +19,7 @@ class remote_job;
 /// a member would, and each change is recorded in the event log.
 ///
 /// A call throws `config_error` if it is refused or the job is not running, having changed nothing.
-/// It throws `error` after `timeout`, saying whether the order lapses or has been taken up.
+/// It throws `error` after `timeout`, saying whether the command lapses or has been taken up.
 class job_control {
  public:
   /// Of `setup` it uses the stores and the secret.

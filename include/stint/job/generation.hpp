@@ -23,12 +23,13 @@ class job;
 
 namespace detail {
 
-/// With any other communicator, only `commit` counts as progress, and no mismatch is found.
+/// A communicator whose calls a job can see. With any other, only `commit` counts as progress, and
+/// no mismatch is found.
 template <class C>
-concept auditable =
+concept recordable =
     std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) { c.is_busy(); };
 
-/// What a job lends to each of its generations.
+/// The device, and what is made for it once and used by each of a job's generations.
 template <communicator Communicator>
 struct device_context {
   using device_type = typename Communicator::device_type;
@@ -55,15 +56,16 @@ class generation {
   using stream = stream_of<Communicator>;
 
  public:
-  std::int64_t number() const { return impl_->number(); }
-  const stint::mesh& mesh() const { return impl_->ranks(); }
+  std::int64_t number() const { return impl_->context().number(); }
+  const stint::mesh& mesh() const { return impl_->context().mesh(); }
 
   /// True on the one rank that logs. It changes less often than rank 0 does, so print from it.
-  bool is_coordinator() const { return impl_->is_coordinator(); }
+  bool is_coordinator() const { return impl_->context().ranks().is_coordinator(); }
 
   /// The members' hosts, each as its own processes have found it. Collective, and the same on all.
   topology::cluster cluster() {
-    return guarded([&] { return detail::gather_topology(*impl_); });
+    return guarded(
+        [&] { return detail::gather_topology(impl_->context().ranks(), impl_->machine()); });
   }
 
   Communicator& world() { return groups_->at(""); }
@@ -114,16 +116,13 @@ class generation {
   }
 
   /// The number of steps committed so far.
-  std::int64_t step() const { return impl_->step(); }
+  std::int64_t step() const { return impl_->context().step(); }
 
   /// The loop's condition: whether `step()` is below `total`, and the job is not stopping. If the
   /// generation is over it throws here, before a step is computed in vain. The commit of step
   /// `total` begins the last checkpoint, so that a fault in the code after the loop loses nothing.
   bool steps_remain(std::int64_t total) {
-    return guarded([&] {
-      impl_->throw_if_ended();
-      return impl_->steps_remain(total);
-    });
+    return guarded([&] { return impl_->steps_remain(total); });
   }
 
   /// Whether an operator or the scheduler has told the job to stop. It changes in a `commit`, on
@@ -187,13 +186,12 @@ class generation {
   /// It is left out if a collective of this step has failed unnoticed, since its result is garbage.
   /// Throws `config_error` for a name that `docs/events.md` reserves.
   void record(std::string name, std::map<std::string, event::value> fields) {
-    event news{std::move(name), number(), std::move(fields)};
-    detail::require_unreserved(news);
-    if constexpr (detail::auditable<Communicator>) {
+    detail::require_unreserved({name, number(), fields});
+    if constexpr (detail::recordable<Communicator>) {
       const bool is_in_handler = std::current_exception() != nullptr;
       if (!is_in_handler && impl_->calls_of_step().any() && has_idle_group_failed()) return;
     }
-    impl_->record_for_user(std::move(news));
+    impl_->context().record(std::move(name), std::move(fields));
   }
 
   /// Makes the last step durable and completes the job. Collective. If the job is preempted, it
@@ -232,9 +230,9 @@ class generation {
  private:
   friend job<Communicator>;
 
-  generation(std::unique_ptr<detail::generation_impl> generation_impl,
+  generation(std::unique_ptr<detail::generation_impl> impl,
              std::shared_ptr<detail::device_context<Communicator>> device)
-      : impl_{std::move(generation_impl)}, device_{std::move(device)} {
+      : impl_{std::move(impl)}, device_{std::move(device)} {
     guarded([&] {
       const auto range = device_->copier->trace("stint: connect");
       const auto setup = impl_->rendezvous();
@@ -243,7 +241,7 @@ class generation {
         groups_->try_emplace(each.name, world().split(each.color, each.place.index));
       }
     });
-    if constexpr (detail::auditable<Communicator>) audit_groups();
+    if constexpr (detail::recordable<Communicator>) record_calls();
   }
 
   bool commit(stream& on, const std::function<void()>& update, const step_report& report,
@@ -261,7 +259,7 @@ class generation {
       };
       const auto waited = device_->waits->take(on);
       return impl_->commit(update_then_order_copies, report,
-                           detail::auditable<Communicator> ? waited : std::nullopt);
+                           detail::recordable<Communicator> ? waited : std::nullopt);
     });
   } catch (const regroup&) {
     guarded([&] { impl_->drain([&] { on.synchronize(); }); });
@@ -269,7 +267,7 @@ class generation {
   }
 
   bool is_any_group_busy() const {
-    if constexpr (detail::auditable<Communicator>) {
+    if constexpr (detail::recordable<Communicator>) {
       for (const auto& [axis, each] : *groups_) {
         if (each.is_busy()) return true;
       }
@@ -287,11 +285,11 @@ class generation {
     return true;  // The communicator keeps its failure for `commit`.
   }
 
-  void audit_groups() {
+  void record_calls() {
     device_->waits->forget();
     for (auto& [axis, each] : *groups_) {
       detail::call_tap::attach(
-          each, impl_->audit(axis),
+          each, impl_->recorder_for(axis),
           [waits = device_->waits](stream& on, bool begins) { waits->mark(on, begins); });
     }
     impl_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
@@ -308,7 +306,7 @@ class generation {
         groups_->try_emplace("", setup, device_->device,
                              std::exchange(device_->predecessor, std::nullopt));
       });
-      impl_->record(
+      impl_->announce(
           {"communicator", number(), {{"origin", world().origin()}, {"seconds", took.count()}}});
     } else {
       groups_->try_emplace("", setup, device_->device);

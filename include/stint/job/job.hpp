@@ -7,24 +7,35 @@
 
 #include <stint/job/detail/job_impl.hpp>
 #include <stint/job/generation.hpp>
-#include <stint/job/options.hpp>
+#include <stint/job/standard_components.hpp>
 
 namespace stint {
 
-/// This process's membership of a training job. The others learn of it at its first `join`, and
-/// count it as dead once it and its generations are gone. Constructing it binds the process, so
-/// host memory that is first touched afterwards is near.
+/// This process's membership of a training job, and its components. The others learn of it at its
+/// first `join`, and count it as dead once it and its generations are gone. Constructing it binds
+/// the process, so host memory that is first touched afterwards is near.
 template <communicator Communicator>
 class job {
  public:
   using device_type = typename Communicator::device_type;
 
-  explicit job(const options& setup) : job{setup, device_type::for_local_rank(setup.local_rank)} {}
-
+  /// With the standard components.
+  explicit job(const options& setup) : job{setup, components::standard(setup)} {}
   job(const options& setup, const device_type& where)
+      : job{setup, where, components::standard(setup)} {}
+
+  /// With these components alone. Each argument is a `component_list`, or a component of your own.
+  template <std::convertible_to<component_list>... Parts>
+    requires(sizeof...(Parts) > 0)
+  job(const options& setup, Parts... parts)
+      : job{setup, device_type::for_local_rank(setup.local_rank), std::move(parts)...} {}
+
+  template <std::convertible_to<component_list>... Parts>
+    requires(sizeof...(Parts) > 0)
+  job(const options& setup, const device_type& where, Parts... parts)
       : device_{std::make_shared<detail::device_context<Communicator>>(
             detail::device_context<Communicator>{where})},
-        impl_{setup,
+        impl_{setup, (component_list{} += ... += component_list(std::move(parts))),
               detail::prepare_process<Communicator>(setup.tune_nccl, setup.restart_processes),
               device_->copier, ordinal_of(where)} {}
 
@@ -37,8 +48,8 @@ class job {
   /// a rank. Nothing once the job is complete. It never throws `regroup`. The first call checks
   /// the hardware, and throws `config_error` if that fails.
   std::optional<generation<Communicator>> join() {
-    while (auto generation_impl = impl_.join()) try {
-        return generation<Communicator>{std::move(generation_impl), device_};
+    while (auto joined = impl_.join()) try {
+        return generation<Communicator>{std::move(joined), device_};
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
       }
     return std::nullopt;

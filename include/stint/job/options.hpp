@@ -1,75 +1,41 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <map>
-#include <optional>
 #include <string>
-#include <vector>
 
 #include <stint/checkpoint/changes.hpp>
-#include <stint/checkpoint/info.hpp>
+#include <stint/control/preemption_options.hpp>
 #include <stint/core/config.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/event.hpp>
+#include <stint/elastic/checkpointing.hpp>
+#include <stint/elastic/metrics.hpp>
 #include <stint/elastic/rules.hpp>
+#include <stint/elastic/snapshots.hpp>
+#include <stint/elastic/store_options.hpp>
+#include <stint/elastic/watchdog.hpp>
 #include <stint/health/options.hpp>
-#include <stint/store/store.hpp>
 #include <stint/topology/cluster.hpp>
 
 namespace stint {
 
+/// All settings of a job: its own, and through its bases those of the standard components.
 /// `docs/configuration.md` lists the variable behind each field.
-struct options : detail::membership_rules {
-  /// Holds the generation records, the event log and the checkpoints: a path, or the URL of one of
-  /// the `stores`.
-  std::string run_dir{};
-  /// Takes the place of `run_dir`.
-  std::optional<any_store> run_store{};
-  /// Another directory or URL for the folder `checkpoints`.
-  std::string checkpoint_dir{};
-  /// Puts a cache or encryption around the checkpoints' store, as `store_wrappers` does.
-  std::function<any_store(any_store)> wrap_checkpoints{};
-  /// Another directory for the generation records, or the URL of one of the `stores`.
-  std::string rendezvous{};
-  /// Opens the stores that are not directories, by the scheme of their URLs.
-  store_openers stores{};
-  /// Without one, the secret is made and kept beside the generation records.
-  std::string secret_file{};
-
+struct options : detail::membership_rules,
+                 store_options,
+                 checkpointing_options,
+                 snapshot_options,
+                 watchdog_options,
+                 metrics_options,
+                 preemption_options {
   /// Lets the backend derive its communicator from the last generation's, where that is safe.
   /// On NCCL that saves little, and the last one is then freed only afterwards.
   bool resize_communicators = false;
   /// The same, and also by growing it, which `docs/gpu.md` warns about.
   bool grow_communicators = false;
 
-  /// Saves after the first step, and then every few minutes if that costs little enough.
-  static constexpr std::int64_t automatic = -1;
-  /// In steps; 0 for never. A save is skipped if the previous one is still being written.
-  std::int64_t checkpoint_every = automatic;
-  /// Chooses the interval from what saves cost and how often the job has had to fall back on one.
-  /// `checkpoint_every` then only says when the first is due.
-  bool tune_checkpoints = false;
-  /// The time between such falls that it assumes until it has seen some.
-  seconds expected_mtbf{24 * 3600};
-  bool checkpoint_at_finish = true;
-  int keep_checkpoints = 3;
-  /// The first checkpoint at or after each multiple of this many steps stays for good; 0 for none.
-  std::int64_t keep_every = 0;
-  /// Called on a background thread of the one process that completes a checkpoint.
-  std::function<void(const checkpoint_info&)> on_durable{};
   allowed_changes allow{};
-
-  /// Keeps snapshots in host memory whenever one fault could take a part of the state.
-  bool snapshots = true;
-  /// The fewest steps between two snapshots, and between two that are also copied to a peer.
-  std::int64_t snapshot_every = 1;
-  std::int64_t replicate_every = 1;
-  /// Commits wait for a snapshot rather than let the loss of a rank or a host cost more than this.
-  std::int64_t max_lost_steps = 32;
-  /// A file on a tmpfs that the host's processes share, and that outlives them. Without one, a
-  /// process's snapshots live on only in its peers.
-  std::string snapshot_memory{};
+  health_options health{};
 
   /// The name that this process goes by. Empty means the scheduler's, or the machine's.
   std::string host{};
@@ -91,19 +57,6 @@ struct options : detail::membership_rules {
   /// Tells a late replacement of a finished job from a new launch that continues it.
   std::string launch_id{};
 
-  /// Takes SIGTERM and SIGUSR1, and without `stint run` also SIGINT and SIGHUP, as notices of
-  /// preemption, unless the application handles or ignores them. `from_environment` turns it on.
-  bool handle_signals = false;
-  /// When the scheduler ends the job, in Unix seconds; 0 for never.
-  double end_time = 0;
-  /// How long before that, and before its last step, the job stops to save.
-  seconds stop_margin{120};
-  health_options health{};
-
-  /// Of one rank, in FLOP/s. Needed for MFU.
-  double peak_flops = 0;
-  /// Lets dumps take stacks, for which they install a handler of SIGRTMAX-3 if it has none.
-  bool dump_stacks = true;
   /// Print faults, regroupings and damage to standard error.
   bool notices = false;
   /// Sees the events that this process logs.

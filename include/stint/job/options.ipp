@@ -5,9 +5,9 @@
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
 #include <stint/health/detail/checks/expectations.hpp>
-#include <stint/job/detail/outer_launcher.hpp>
 #include <stint/job/options.hpp>
 #include <stint/topology/detail/placement/least_confinement.hpp>
+#include <stint/topology/outer_launcher.hpp>
 
 namespace stint {
 namespace detail {

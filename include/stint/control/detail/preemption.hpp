@@ -7,14 +7,15 @@
 #include <csignal>
 #include <vector>
 
-#include <stint/job/options.hpp>
+#include <stint/control/preemption_options.hpp>
 
 namespace stint::detail {
 
-/// The scheduler's notices to this process, and the terminal's. Any thread may call.
+/// Receives the scheduler's and the terminal's notices to this process, and knows the job's end
+/// time. Any thread may call.
 class preemption {
  public:
-  explicit preemption(const options& setup) {
+  preemption(const preemption_options& setup, bool has_launcher) {
     // A margin that takes the whole time would have the job requeued for ever.
     if (const seconds left{setup.end_time - unix_time()}; setup.end_time > 0) {
       stop_at_ = deadline_after(std::max(left - setup.stop_margin, left / 2));
@@ -23,7 +24,7 @@ class preemption {
     owner() = ::getpid();
     std::vector<int> signals{SIGTERM, SIGUSR1};
     // A launcher turns an interrupt into SIGTERM, and sends SIGINT only to end the process at once.
-    if (setup.launch_id.empty()) signals.insert(signals.end(), {SIGINT, SIGHUP});
+    if (!has_launcher) signals.insert(signals.end(), {SIGINT, SIGHUP});
     for (const int each : signals) {
       struct sigaction action{};
       if (::sigaction(each, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;

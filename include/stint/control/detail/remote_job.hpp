@@ -4,31 +4,35 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
+#include <vector>
 
-#include <stint/elastic/detail/command_log.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
 #include <stint/elastic/detail/membership/secret.hpp>
-#include <stint/elastic/detail/recovery/state_transfer.hpp>
-#include <stint/job/options.hpp>
+#include <stint/elastic/detail/run_markers.hpp>
+#include <stint/elastic/store_options.hpp>
 #include <stint/metrics/event_log.hpp>
+#include <stint/net/detail/rpc_channel.hpp>
 #include <stint/store/open.hpp>
 
 namespace stint::detail {
 
-/// A run as a process sees it that is no member.
+/// A run as an operator's command sees it: its records, whether it is alive, and a way to its
+/// ranks.
 class remote_job {
  public:
-  remote_job(const options& given, seconds timeout)
-      : setup_{given},
+  remote_job(store_options given, seconds timeout)
+      : setup_{std::move(given)},
         timeout_{timeout},
-        run_{given.run_store ? *given.run_store : open(given.run_dir)},
-        rendezvous_{given.rendezvous.empty() ? run_ : open(given.rendezvous)},
+        run_{setup_.run_store ? *setup_.run_store : open(setup_.run_dir)},
+        rendezvous_{setup_.rendezvous.empty() ? run_ : open(setup_.rendezvous)},
         records_{rendezvous_} {}
 
   const any_store& run() const { return run_; }
-  command_log book() const { return command_log{rendezvous_}; }
+  const any_store& rendezvous() const { return rendezvous_; }
+  run_markers markers() const { return run_markers{rendezvous_}; }
   instant deadline() const { return deadline_after(timeout_); }
 
   any_store checkpoints() const {
@@ -53,6 +57,15 @@ class remote_job {
 
   member_list members() const { return records_.try_to_read_seal(look().sealed); }
 
+  /// Of the members and the spares, sorted.
+  std::vector<std::string> hosts() const {
+    const auto sealed = members();
+    std::set<std::string> names;
+    for (const auto& each : sealed.members) names.insert(each.who.host);
+    for (const auto& each : sealed.spares) names.insert(each.host);
+    return {names.begin(), names.end()};
+  }
+
   /// The coordinator, once it answers. Nothing if the job is not running.
   std::optional<process> find_coordinator() {
     const auto first = look();
@@ -61,7 +74,7 @@ class remote_job {
     for (auto now = first; !has_ended(now); now = look()) {
       std::string problem = "it has died";
       if (!now.coordinator_dead) try {
-          ask(now.newest->coordinator, {}, seconds{2});
+          ask(now.newest->coordinator, rpc_service::ping, {}, seconds{2});
           return now.newest->coordinator;
         } catch (const regroup& failure) {
           problem = failure.what();
@@ -73,7 +86,8 @@ class remote_job {
         throw config_error{fmt::format(
             "the job is alive, but its coordinator, process {} on {} at {}, cannot be reached "
             "({}); "
-            "check the secret, and that the job's --address is one that this host can reach",
+            "check the secret, that this command is of the job's release, and that the job's "
+            "--address is one that this host can reach",
             now.newest->coordinator.mark.pid, now.newest->coordinator.host,
             now.newest->coordinator.control.ip, problem)};
       }
@@ -88,13 +102,13 @@ class remote_job {
 
   /// How long a job whose processes are gone is given to get new ones. Those that cannot prove the
   /// old ones dead claim only after three heartbeat timeouts.
-  static seconds restart_limit(const survey& now) {
+  static seconds restart_timeout(const survey& now) {
     return seconds{now.newest ? 4 * now.newest->heartbeat_timeout : 0};
   }
 
-  /// False if the job has finished, or has no coordinator again within `restart_limit`.
+  /// False if the job has finished, or has no coordinator again within `restart_timeout`.
   bool await_restart(instant deadline) {
-    const auto limit = deadline_after(restart_limit(look()));
+    const auto limit = deadline_after(restart_timeout(look()));
     while (!find_coordinator()) {
       if (look().finished || clock::now() > limit) return false;
       if (clock::now() > deadline) {
@@ -130,19 +144,18 @@ class remote_job {
   }
 
   /// Throws `regroup` if there is no answer. Threads may call at once after `connect`.
-  std::string ask(const process& who, const order& wish, seconds limit) {
+  std::string ask(const process& who, rpc_service service, std::string request, seconds limit) {
     connect();
-    return line_->ask(who.rpc_endpoint(), state_transfer::frame_for_desk(pack(wish)), limit, {});
+    return rpc_->ask(who.rpc_endpoint(), service, std::move(request), limit);
   }
 
   void connect() {
-    if (line_) return;
+    if (rpc_) return;
     if (setup_.secret_file.empty() && !rendezvous_.size("secret")) {
       throw config_error{"the job has a secret of its own; give it with --secret-file"};
     }
-    line_.emplace(
-        random_bits() | 1U, "127.0.0.1", job_secret(rendezvous_, setup_.secret_file),
-        [](std::string_view) { return std::string{}; }, [](const auto&, const auto&) {});
+    rpc_.emplace(random_bits() | 1U, "127.0.0.1", job_secret(rendezvous_, setup_.secret_file),
+                 [](const auto&, const auto&) {});
   }
 
   void log(const event& news) const {
@@ -164,12 +177,12 @@ class remote_job {
     });
   }
 
-  options setup_;
+  store_options setup_;
   seconds timeout_;
   any_store run_;
   any_store rendezvous_;
   generation_records records_;
-  std::optional<rpc_channel> line_;
+  std::optional<rpc_channel> rpc_;
 };
 
 }  // namespace stint::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 #include <functional>
 #include <memory>
@@ -7,31 +8,34 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <stint/elastic/detail/events/event_dispatcher.hpp>
 
 namespace stint::detail {
 
-/// Logs what this process cannot cure, and calls the handler for it once. Any thread may call.
+/// Ends a process that cannot go on but can be replaced: logs why, and calls `options::on_fatal`
+/// once. Any thread may call.
 class fatal_handler {
  public:
-  fatal_handler(std::shared_ptr<event_dispatcher> events, const options& setup,
-                std::function<void()> before_exit)
-      : events_{std::move(events)},
-        before_exit_{std::move(before_exit)},
-        handler_{setup.on_fatal},
-        host_{setup.host} {}
+  fatal_handler(std::shared_ptr<event_dispatcher> events, std::string host,
+                std::function<void(const std::string&)> on_fatal)
+      : events_{std::move(events)}, handler_{std::move(on_fatal)}, host_{std::move(host)} {}
+
+  /// Adds something that must be logged or written first. It may outlive the job.
+  void before_exit(std::function<void()> action) {
+    const std::scoped_lock lock{mutex_};
+    before_exit_.push_back(std::move(action));
+  }
 
   void give_up(std::int64_t generation, const std::string& cause) {
     const std::scoped_lock lock{mutex_};
     if (cause_) return;
     cause_ = cause;
-    event news{"fatal", generation};
-    news.fields["cause"] = cause;
-    news.fields["host"] = host_;
-    news.fields["pid"] = std::int64_t{::getpid()};
-    events_->record(news);
-    before_exit_();
+    events_->record({"fatal",
+                     generation,
+                     {{"cause", cause}, {"host", host_}, {"pid", std::int64_t{::getpid()}}}});
+    for (const auto& action : before_exit_) action();
     events_->flush();
     if (!handler_) std::_Exit(exit_status::replace_me);
     try {
@@ -53,7 +57,7 @@ class fatal_handler {
 
  private:
   std::shared_ptr<event_dispatcher> events_;
-  std::function<void()> before_exit_;
+  std::vector<std::function<void()>> before_exit_;
   std::function<void(const std::string&)> handler_;
   std::string host_;
   std::mutex mutex_;

@@ -1,49 +1,42 @@
 #pragma once
 
-#include <algorithm>
-#include <optional>
 #include <string>
 
-#include <stint/job/options.hpp>
+#include <stint/core/environment.hpp>
+#include <stint/elastic/detail/job_context.hpp>
 #include <stint/topology/binding.hpp>
 #include <stint/topology/detail/binding/transport_settings.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint::detail {
 
-/// This process's host, and its part of it.
-struct local_topology {
-  topology::host machine;
-  topology::binding binding;
-
-  /// Also binds the process and exports NCCL's settings. `gpu` is a CUDA ordinal.
-  static local_topology occupy(const options& setup, std::optional<int> gpu) {
-    auto variables = environment::of_process();
-    if (!gpu) variables.set("CUDA_VISIBLE_DEVICES", "");
-    local_topology found{topology::discover(variables, setup.location), {}};
-    if (!setup.host.empty()) found.machine.name = setup.host;
-    found.binding = topology::choose_binding(found.machine, gpu.value_or(setup.local_rank),
-                                             gpu ? 0 : setup.local_size, variables);
-    const bool spans_hosts = setup.ranks > std::max(setup.local_size, 1);
-    if (found.binding.gpu && spans_hosts) {
-      require_imex_channel(found.machine, *found.binding.gpu, variables);
-    }
-    if (setup.bind) topology::apply(found.binding);
-    if (setup.tune_nccl) {
-      export_variables(topology::nccl_settings(found.machine, found.binding, variables));
-    }
-    return found;
-  }
-
-  bool has_nvlink() const {
-    return !machine.where.nvlink_domain.empty() || (binding.gpu && binding.gpu->nvlinks > 0);
-  }
-
-  /// Names the hosts that this one has its fastest network with.
-  std::string neighbourhood() const {
-    const auto& [domain, switches] = machine.where;
-    return !domain.empty() || switches.empty() ? domain : switches.back();
-  }
+/// How a process is to take its place on its host.
+struct binding_request {
+  std::string host;  ///< Empty for the scheduler's name, or the machine's.
+  topology::location location;
+  bool spans_hosts;
+  bool binds;
+  bool tunes_nccl;
 };
+
+/// Discovers the host, and chooses this process's part of it. It also binds the process and exports
+/// NCCL's settings, so it comes before any thread starts.
+inline local_process occupy_host(local_process self, const binding_request& request) {
+  auto variables = environment::of_process();
+  if (!self.gpu) variables.set("CUDA_VISIBLE_DEVICES", "");
+  self.machine = topology::discover(variables, request.location);
+  if (!request.host.empty()) self.machine.name = request.host;
+  if (self.node.empty()) self.node = self.host();
+  self.binding = topology::choose_binding(self.machine, self.gpu.value_or(self.local_rank),
+                                          self.gpu ? 0 : self.local_size, variables);
+  if (self.binding.gpu && request.spans_hosts) {
+    require_imex_channel(self.machine, *self.binding.gpu, variables);
+  }
+  if (request.binds) topology::apply(self.binding);
+  if (request.tunes_nccl) {
+    export_variables(topology::nccl_settings(self.machine, self.binding, variables));
+  }
+  return self;
+}
 
 }  // namespace stint::detail

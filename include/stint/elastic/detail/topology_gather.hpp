@@ -7,8 +7,7 @@
 #include <string>
 #include <utility>
 
-#include <stint/core/detail/packing.hpp>
-#include <stint/elastic/detail/membership/voting/vote_set.hpp>
+#include <stint/elastic/control_group.hpp>
 #include <stint/topology/detail/host_fields.hpp>
 
 // Templates, so that only a program that asks for the cluster graph compiles them.
@@ -35,12 +34,11 @@ void add_view(Host& whole, const Host& view) {
   }
 }
 
-/// Collective. Equal views travel once.
-template <class Term, class Host = topology::host>
-topology::cluster gather_topology(Term& members) {
+/// Collective. The graph of the ranks' hosts, from what each has found out about its `own`.
+template <class Host>
+topology::cluster gather_topology(control_group& ranks, const Host& own) {
   std::map<std::string, Host> hosts;
-  for (const auto& text : members.agree(pack<Host>(members.machine())).distinct()) {
-    const auto view = unpack<Host>(text);
+  for (const auto& view : ranks.distinct("the hosts", own)) {
     const auto [whole, is_new] = hosts.emplace(view.name, view);
     if (!is_new) add_view(whole->second, view);
   }

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include <stint/core/time.hpp>
-#include <stint/elastic/detail/command_log.hpp>
+#include <stint/elastic/detail/run_markers.hpp>
 #include <stint/health/detail/monitor/fabric_status.hpp>
 #include <stint/health/finding.hpp>
 #include <stint/topology/detail/separated.hpp>
@@ -39,8 +39,8 @@ class domain_findings {
 
   domain_findings(any_store rendezvous, const origin& self, seconds fabric_timeout)
       : store_{std::move(rendezvous)},
-        self_{command_log::escaped(self.domain), command_log::escaped(self.node),
-              command_log::escaped(self.host)},
+        self_{run_markers::escaped(self.domain), run_markers::escaped(self.node),
+              run_markers::escaped(self.host)},
         longest_outage_{fabric_timeout + same_event} {}
 
   /// What that finding is compared by: its check, or its Xid. Empty if it is about this host
@@ -51,8 +51,8 @@ class domain_findings {
     if (sign.check == fabric_check) return sign.check;
     if (self_.domain.empty() || std::ranges::count(of_one_gpu, sign.check) > 0) return {};
     const auto words = separated_by(' ', sign.evidence);
-    if (sign.check != "xid" || words.size() < 2) return command_log::escaped(sign.check);
-    return words[1] == "154" ? "" : command_log::escaped("xid" + words[1]);
+    if (sign.check != "xid" || words.size() < 2) return run_markers::escaped(sign.check);
+    return words[1] == "154" ? "" : run_markers::escaped("xid" + words[1]);
   }
 
   void note(const std::string& kind, std::int64_t generation = 0) const {
@@ -81,7 +81,7 @@ class domain_findings {
   /// How much longer a host that is not `present` may be waiting for its fabric.
   seconds longest_wait_except(const std::set<std::string>& present) const {
     std::set<std::string> hosts;
-    for (const auto& each : present) hosts.insert(command_log::escaped(each));
+    for (const auto& each : present) hosts.insert(run_markers::escaped(each));
     seconds longest{};
     for (const auto& each : entries()) {
       if (each.kind != fabric_check || hosts.contains(each.by.host)) continue;

@@ -13,31 +13,33 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/random.hpp>
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/detail/within_cap.hpp>
-#include <stint/elastic/detail/command_log.hpp>
+#include <stint/core/event.hpp>
 #include <stint/health/check_result.hpp>
 #include <stint/health/detail/domain_findings.hpp>
+#include <stint/health/detail/quarantine.hpp>
 #include <stint/health/finding.hpp>
-#include <stint/job/options.hpp>
+#include <stint/health/options.hpp>
 
 namespace stint::detail {
 
-/// Puts findings about this process to the policy, logs them, and does what outlasts the process.
-/// What other hosts of the NVLink domain find too is one event, which quarantines nobody and uses
-/// up no restarts. Any thread may call, and may be held up by a store, by the user's command, or
-/// for as long as the other hosts need to look.
+/// Decides what a finding about this process leads to: it asks the policy, logs the answer, and
+/// puts the node in quarantine if need be. What other hosts of the NVLink domain find too is one
+/// event, which quarantines nobody and uses up no restarts. Any thread may call, and may be held up
+/// by a store, by the user's command, or for as long as the other hosts need to look.
 class remediation {
  public:
-  remediation(const options& setup, const std::string& domain, command_log book,
-              event_sink on_event)
-      : rules_{setup.health},
-        host_{setup.host},
-        node_{setup.node.empty() ? setup.host : setup.node},
-        book_{std::move(book)},
-        domain_{book_.rendezvous(), {domain, node_, host_}, rules_.fabric_timeout},
+  /// `hosts` is how many the job has.
+  remediation(health_options rules, const domain_findings::origin& self, int hosts,
+              const any_store& rendezvous, event_sink on_event)
+      : rules_{std::move(rules)},
+        host_{self.host},
+        node_{self.node},
+        markers_{rendezvous},
+        domain_{rendezvous, self, rules_.fabric_timeout},
         on_event_{std::move(on_event)} {
-    const int hosts = setup.ranks / std::max(setup.local_size, 1);
     if (rules_.max_quarantined < 0) rules_.max_quarantined = std::max(2, hosts / 10);
   }
 
@@ -71,13 +73,13 @@ class remediation {
     const auto kind = is_proven ? "" : domain_.kind_of(sign);
     chosen = weigh_in_domain(kind, chosen);
     if (chosen == remedy::restart && kind.empty() && !std::exchange(has_noted_restart_, true))
-      or_warn([&] { book_.note_restart(node_, generation_); });
+      or_warn([&] { note_restart(); });
     auto news = about_self("finding", {{"check", sign.check}, {"evidence", sign.evidence}});
     news.fields["remedy"] = std::array{"ignore", "restart", "evict"}.at(std::size_t(chosen));
     on_event_(news);
     if (chosen <= verdict_) return;
     const auto cause = sign.check + ": " + sign.evidence;
-    was_capped_ = chosen == remedy::evict && !quarantine(cause, is_proven);
+    was_capped_ = chosen == remedy::evict && !put_in_quarantine(cause, is_proven);
     if (was_capped_ && !is_proven) return;
     const std::scoped_lock lock{cause_mutex_};
     cause_ = cause;
@@ -104,7 +106,7 @@ class remediation {
     on_event_(news);
     // The checks go from causes to effects: with its fabric down, a GPU cannot start CUDA either.
     if (!kinds.empty() && weigh_in_domain(kinds.front(), remedy::evict) == remedy::evict)
-      quarantine(failures, false);
+      put_in_quarantine(failures, false);
     return failures;
   }
 
@@ -124,9 +126,18 @@ class remediation {
     on_event_({"warning", generation_, {{"cause", std::string{problem.what()}}}});
   }
 
+  std::string restart_prefix() const { return run_markers::escaped("restart-" + node_ + "@"); }
+
+  /// All of a node's processes in one generation count as one.
+  void note_restart() const {
+    markers_.add(restart_prefix() +
+                 (generation_ > 0 ? std::to_string(generation_) : random_token()));
+  }
+
   int earlier_restarts() const {
-    auto generations = book_.restarts_at(node_);
-    generations.merge(domain_.generations_alone());
+    auto generations = domain_.generations_alone();
+    for (auto& each : run_markers::with_prefix(markers_.all(), restart_prefix()))
+      generations.insert(std::move(each));
     generations.erase(std::to_string(generation_));
     return static_cast<int>(generations.size());
   }
@@ -138,11 +149,11 @@ class remediation {
     or_warn([&] {
       domain_.note(kind, generation_);
       if (chosen != remedy::evict || verdict_ == remedy::evict) return;
-      const auto patience = std::min(rules_.monitor_interval, longest_look) + seconds{1};
-      const auto deadline = deadline_after(patience);
+      const auto longest_wait = std::min(rules_.monitor_interval, longest_look) + seconds{1};
+      const auto deadline = deadline_after(longest_wait);
       while (!domain_.is_shared(kind)) {
         if (clock::now() > deadline) return;
-        std::this_thread::sleep_for(patience / 20);
+        std::this_thread::sleep_for(longest_wait / 20);
       }
       chosen = remedy::restart;
     });
@@ -163,16 +174,16 @@ class remediation {
   }
 
   /// Whether the node is now in quarantine. Of its processes, the first to get here acts.
-  bool quarantine(const std::string& cause, bool is_proven) const {
+  bool put_in_quarantine(const std::string& cause, bool is_proven) const {
     std::string status = "failed";
     or_warn([&] {
       bool is_first = false;
-      const bool is_in =
-          book_.is_quarantined(node_) ||
-          change_within_cap(
-              is_proven ? INT_MAX : rules_.max_quarantined,
-              [&] { return book_.found_sick_within(std::chrono::days{1}); },
-              [&] { is_first = book_.quarantine_as_sick(node_); }, [&] { book_.release(node_); });
+      const bool is_in = quarantine_.contains(node_) ||
+                         change_within_cap(
+                             is_proven ? INT_MAX : rules_.max_quarantined,
+                             [&] { return quarantine_.found_sick_within(std::chrono::days{1}); },
+                             [&] { is_first = quarantine_.add_as_sick(node_); },
+                             [&] { quarantine_.release(node_); });
       status = is_first ? "done" : "";
       if (!is_in) status = "capped";
     });
@@ -200,7 +211,8 @@ class remediation {
   health_options rules_;
   std::string host_;
   std::string node_;
-  command_log book_;
+  run_markers markers_;
+  quarantine quarantine_{markers_};
   domain_findings domain_;
   event_sink on_event_;
   std::atomic<std::int64_t> generation_ = 0;

@@ -1,136 +1,109 @@
-// How a generation begins, is watched and ends.
 #include <fmt/core.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
-#include <stint/control/detail/command_executor.hpp>
-#include <stint/control/detail/drain.hpp>
-#include <stint/core/half.hpp>
-#include <stint/elastic/detail/events/user_events.hpp>
-#include <stint/elastic/detail/watchdog/watchdog.hpp>
-#include <stint/health/detail/corruption_detector.hpp>
+#include <stint/elastic/detail/roles.hpp>
 #include <stint/job/detail/generation_impl.hpp>
-#include <stint/job/detail/services.hpp>
+#include <stint/job/detail/job_member.hpp>
 
+// How a generation connects and ends, and the calls that it passes on to a component.
 namespace stint::detail {
 
-generation_impl::generation_impl(std::shared_ptr<services> job, const generation_view& place)
-    : job_{std::move(job)},
-      place_{std::make_shared<const generation_view>(place)},
-      number_{place.generation},
-      mesh_{place.rank(), place.size, job_->setup.axes, job_->setup.overlays},
-      steering_{std::make_unique<command_executor>(*job_, place)},
-      departures_{std::make_unique<drain_policy>(*job_, place)},
-      integrity_{std::make_unique<corruption_detector>(*job_, place, mesh_)},
-      clock_{std::make_unique<step_clock>(mesh_, job_->setup.health.straggler_factor)},
-      user_events_{std::make_unique<user_events>(*job_->events, assembly{job_->control, place})},
-      watchdog_{std::make_unique<watchdog>(
-          job_->setup, job_->control, place,
-          watchdog::listeners{[this](const std::string& cause) { give_up(cause); },
-                              [this](bool is_overdue) { job_->observer.suspect(is_overdue); },
-                              [this] { conclude_dump(); }})} {
-  job_->observer.follow(place, [this](rank_dump& dump) {
-    dump.rank = mesh_.rank();
-    dump.step = committed_;
-    dump.collectives = watchdog_->calls().recent_calls();
-    dump.phase = dump.step < 0 ? "connecting or restoring" : "in its own code";
-    if (const auto name = job_->sections.longest()) dump.phase = "in the section '" + *name + "'";
-    if (const auto what = watchdog_->awaited()) dump.phase = "waiting for " + *what;
-  });
+generation_impl::generation_impl(std::shared_ptr<job_member> member, const generation_view& view)
+    : member_{std::move(member)},
+      gen_{std::make_unique<generation_state>(
+          std::shared_ptr<job_context>{member_, &member_->context}, view,
+          std::make_unique<protocol_link>(member_->membership, view), member_->membership.self())} {
+  for (auto* each : member_->builtins) each->after_join(*gen_);
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
 generation_impl::~generation_impl() {
-  conclude_dump();
-  job_->observer.forget(number_);
   leave();
-  await_copies();
-  if (std::uncaught_exceptions() > 0) await_last_save();
-  if (job_->control.has_ended(number_) && job_->control.last_fault().kind == fault_kind::stalled) {
-    job_->recorded_calls =
-        watchdog_->calls().recorded_calls(fmt::format("{}/{}", number_, steps_made_));
-  }
+  release_state();
 }
 
-void generation_impl::conclude_dump() {
-  auto& control = job_->control;
-  const bool is_stall =
-      control.has_ended(number_) && control.last_fault().kind == fault_kind::stalled;
-  job_->observer.conclude(*place_, is_stall);
+generation_context& generation_impl::context() const { return *gen_; }
+const topology::host& generation_impl::machine() const { return gen_->job->self.machine; }
+bool generation_impl::is_stopping() const { return gen_->job->is_stopping(); }
+bool generation_impl::is_preempted() const { return gen_->job->stopping == stop_reason::preempted; }
+void generation_impl::announce(event news) { gen_->announce(std::move(news)); }
+registration generation_impl::watch(foreign_traffic traffic) {
+  return gen_->traffic.watch(std::move(traffic));
 }
 
-bool generation_impl::is_stopping() const { return job_->is_stopping; }
-
-bool generation_impl::is_preempted() const { return job_->is_preempted; }
-
-void generation_impl::cross_check(const_view result) { integrity_->cross_check(result, step()); }
-
-bool generation_impl::blame_non_finite(position share,
-                                       const std::function<bool(position)>& is_finite) {
-  const auto patience = timed_section("blaming a gradient", job_->setup.hang_timeout);
-  return integrity_->blame_non_finite(share, is_finite, step());
+generation_state& generation_impl::current() const {
+  if (member_->last_joined != gen_->number()) throw regroup{"the generation is over"};
+  gen_->state();
+  return *gen_;
 }
-
-std::vector<std::int64_t> generation_impl::checkpoint_steps() {
-  restored();
-  return steering_->checkpoint_steps();
-}
-
-std::string generation_impl::roll_back(std::int64_t step, flat_range skip) {
-  restored();
-  const auto patience = section("a rollback", job_->setup.hang_timeout + seconds{10});
-  await_copies();
-  if (auto refusal = steering_->roll_back_from_code(step, skip); !refusal.empty()) return refusal;
-  const auto cause = fmt::format("the program rolled back to step {}", step);
-  job_->restarts.note(cause);
-  throw regroup{cause};
-}
-
-bool generation_impl::is_coordinator() const { return place_->is_coordinator(); }
-
-std::int64_t generation_impl::step() const { return restored().at.step; }
-
-bool generation_impl::steps_remain(std::int64_t total) {
-  // A total that rises once it is reached is an epoch's end, and those say nothing of the run's.
-  has_epochs_ = has_epochs_ || (step() == last_step_ && total > last_step_);
-  if (step() < total) last_step_ = has_epochs_ ? -1 : total;
-  if (total > 0) state_watch_->between_steps();
-  return step() < total && !is_stopping();
-}
-
-const topology::host& generation_impl::machine() const { return job_->home.machine; }
 
 bootstrap generation_impl::rendezvous() {
-  const auto exchange = [this](const std::string& mine) {
-    return agree(mine).by_rank(mesh_.size());
-  };
-  const auto& setup = job_->setup;
+  const auto& setup = member_->setup;
+  const auto& job = member_->context;
+  const auto& ranks = gen_->mesh();
   std::vector<planned_split> groups;
-  for (const auto& [name, size] : mesh_.axes()) {
-    if (size == mesh_.size()) continue;
+  for (const auto& [name, size] : ranks.axes()) {
+    if (size == ranks.size()) continue;
     groups.push_back(
-        {name, mesh_.across_others({name}).index, mesh_.along(name), is_of_model(mesh_, name)});
+        {name, ranks.across_others({name}).index, ranks.along(name), divides_model(ranks, name)});
   }
-  return {.rank = mesh_.rank(),
-          .size = mesh_.size(),
-          .exchange = exchange,
-          .host = setup.host,
-          .domain = job_->home.neighbourhood(),
-          .address = job_->donations.self().ip,
+  return {.rank = ranks.rank(),
+          .size = ranks.size(),
+          .exchange =
+              [this](const std::string& mine) { return gen_->ranks().gather("connecting", mine); },
+          .host = job.self.host(),
+          .domain = job.self.neighbourhood(),
+          .address = job.rpc.self().ip,
           .timeout = seconds{1e8},  // The watchdog decides.
           .abort_timeout = setup.abort_timeout,
-          .stop = watchdog_->stop_token(),
-          .on_failure = [this](const std::string& cause) { watchdog_->fail(cause); },
-          .on_fatal = std::bind_front(&fatal_handler::give_up, job_->fate, number_),
-          .on_stranger = job_->on_stranger(),
-          .generation = setup.resize_communicators || setup.grow_communicators ? number_ : 0,
+          .stop = gen_->traffic.stop_token(),
+          .on_failure = [this](const std::string& cause) { gen_->traffic.fail(cause); },
+          .on_fatal = std::bind_front(&fatal_handler::give_up, job.fatal, gen_->number()),
+          .on_stranger = std::bind_front(&event_dispatcher::record_rejection, job.events),
+          .generation = setup.resize_communicators || setup.grow_communicators ? gen_->number() : 0,
           .may_grow = setup.grow_communicators,
           .splits = std::move(groups),
           .tune_nccl = false};  // The job has seen to that, before it started its threads.
 }
 
-registration generation_impl::watch(foreign_traffic traffic) {
-  return watchdog_->watch(std::move(traffic));
+std::function<void(const call&)> generation_impl::recorder_for(const std::string& axis) {
+  const auto& ranks = gen_->mesh();
+  auto& recorder = gen_->activity.calls();
+  auto& group = axis.empty()
+                    ? recorder.add("the world", 0, {ranks.rank(), ranks.size()})
+                    : recorder.add(axis, ranks.across_others({axis}).index, ranks.along(axis));
+  // After an abort, garbage can lead a rank to other calls.
+  return [&group, calls = calls_, stop = gen_->traffic.stop_token()](const call& request) {
+    calls->note(request);
+    if (!stop.stop_requested()) group.note(request);
+  };
+}
+
+void generation_impl::probe_with(std::function<std::optional<std::string>()> probe) {
+  gen_->activity.probe_with(std::move(probe));
+}
+
+bool generation_impl::steps_remain(std::int64_t total) {
+  member_->membership.throw_if_ended(gen_->number());
+  const auto step = gen_->step();
+  // A total that rises once it is reached is an epoch's end, and those say nothing of the run's.
+  has_epochs_ = has_epochs_ || (step == gen_->last_step && total > step);
+  if (step < total) gen_->last_step = has_epochs_ ? -1 : total;
+  if (total > 0) state_watch_->between_steps();
+  return step < total && !is_stopping();
+}
+
+void generation_impl::close_step(const char* with, const std::function<void()>& wait) {
+  if (!gen_->traffic.is_stopped()) gen_->activity.calls().close_with(with);
+  gen_->activity.wait_for("the step's work on the device", wait);
 }
 
 registration generation_impl::timed_section(const std::string& name, seconds limit) {
@@ -138,91 +111,87 @@ registration generation_impl::timed_section(const std::string& name, seconds lim
     throw config_error{"the section '" + name +
                        "' needs a limit of more than 0 s and at most 1e8 s"};
   }
-  const auto patience = std::make_shared<registration>(section(name, limit));
+  const auto section = std::make_shared<registration>(gen_->section(name, limit));
   return registration{
-      [patience, stop_timing = job_->sections.start_timing(name)] { stop_timing(); }};
+      [section, stop_timing = gen_->job->sections.start_timing(name)] { stop_timing(); }};
 }
 
-registration generation_impl::section(const std::string& name, seconds limit) {
-  return registration{
-      [job = job_, entry = job_->sections.begin(name, limit)] { job->sections.end(entry); }};
+void generation_impl::cross_check(const_view result) {
+  gen_->job->require<corruption_service>("cross_check", "corruption")
+      .cross_check(current(), result);
 }
 
-std::function<void(const call&)> generation_impl::audit(const std::string& axis) {
-  auto& log = axis.empty() ? watchdog_->calls().add("the world", 0, {mesh_.rank(), mesh_.size()})
-                           : watchdog_->calls().add(axis, mesh_.across_others({axis}).index,
-                                                    mesh_.along(axis));
-  // After an abort, garbage can lead a rank to other calls.
-  return [&log, calls = calls_, stop = watchdog_->stop_token()](const call& request) {
-    calls->note(request);
-    if (!stop.stop_requested()) log.note(request);
-  };
+bool generation_impl::blame_non_finite(position share,
+                                       const std::function<bool(position)>& is_finite) {
+  auto& corruption = gen_->job->require<corruption_service>("blame_non_finite", "corruption");
+  const auto section = timed_section("blaming a gradient", gen_->job->rules.hang_timeout);
+  return corruption.blame_non_finite(current(), share, is_finite);
 }
 
-void generation_impl::probe_with(std::function<std::optional<std::string>()> probe) {
-  watchdog_->probe_with(std::move(probe));
+std::vector<std::int64_t> generation_impl::checkpoint_steps() {
+  return from_coordinator(current().ranks(), "the checkpoints' steps", [&] {
+    std::vector<std::int64_t> steps;
+    for (const auto at : gen_->job->timeline.checkpoints()) steps.push_back(at.step);
+    return steps;
+  });
 }
 
-void generation_impl::close_step(const char* with, const std::function<void()>& wait) {
-  if (!watchdog_->stop_token().stop_requested()) watchdog_->calls().close_with(with);
-  watchdog_->bound("the step's work on the device", wait);
+std::string generation_impl::roll_back(std::int64_t step, flat_range skip) {
+  auto& commands = gen_->job->require<rollback_service>("roll_back", "commands");
+  const auto section = current().section("a rollback", gen_->job->rules.hang_timeout + seconds{10});
+  release_state();
+  if (auto refusal = commands.roll_back(*gen_, step, skip); !refusal.empty()) return refusal;
+  const auto cause = fmt::format("the program rolled back to step {}", step);
+  gen_->job->restarts.note(cause);
+  throw regroup{cause};
 }
 
-void generation_impl::throw_if_ended() const { job_->control.throw_if_ended(number_); }
+void generation_impl::leave() { gen_->leave(); }
+void generation_impl::give_up(const std::string& cause) { gen_->give_up(cause); }
 
 void generation_impl::abandon(const std::string& cause) {
   was_abandoned_ = true;
-  // What ended the generation says more than the abort that followed.
-  const bool has_ended = job_->control.has_ended(number_);
-  job_->restarts.note(has_ended ? job_->control.last_fault().cause : cause);
-  job_->control.mark_responsive(number_);
-  job_->control.abandon(number_, fault_kind::reported, cause);
-  watchdog_->stop();
-}
-
-void generation_impl::leave() {
-  job_->control.mark_responsive(number_);
-  job_->control.abandon(number_, fault_kind::reported, "it left the generation");
-  watchdog_->stop();
+  const auto end = gen_->link->end();  // It says more than the abort that followed it.
+  gen_->job->restarts.note(end ? end->cause : cause);
+  gen_->leave(cause);
 }
 
 void generation_impl::settle() {
-  watchdog_->settle();
+  gen_->traffic.await_aborts();
   drain([&] {
-    await_copies();
-    job_->device->synchronize();  // It also finds a device that was lost in a call of the user's.
+    release_state();
+    gen_->job->device
+        ->synchronize();  // It also finds a device that was lost in a call of the user's.
   });
 }
 
 void generation_impl::drain(const std::function<void()>& wait) {
-  watchdog_->bound("the step's work on the device", wait);
-  job_->fate->throw_if_given_up();
-}
-
-void generation_impl::give_up(const std::string& cause) {
-  job_->fate->give_up(number_, cause);
-  leave();
+  gen_->activity.wait_for("the step's work on the device", wait);
+  gen_->job->fatal->throw_if_given_up();
 }
 
 void generation_impl::restart_if_asked(const std::string& cause) {
-  if (!job_->setup.restart_processes) return;
-  job_->control.mark_responsive(number_);
+  if (!member_->setup.restart_processes) return;
+  auto& link = *gen_->link;
+  link.mark_responsive();
   // A broken collective is often the echo of a death, which the control tree is about to name.
-  if (!job_->control.has_ended(number_)) std::this_thread::sleep_for(seconds{0.1});
-  job_->control.abandon(number_, fault_kind::reported, cause);
-  job_->control.await_end(number_);
-  if (job_->control.last_fault().kind != fault_kind::none) job_->control.await_finish();
-  job_->snapshots.await_secured();
-  job_->observer.flush();
-  give_up("restarting; " + job_->control.last_fault().cause);
-  job_->fate->throw_if_given_up();
+  if (!link.end()) std::this_thread::sleep_for(seconds{0.1});
+  link.abandon(fault_kind::reported, cause);
+  member_->membership.await_end(gen_->number());
+  const auto end = link.end().value_or(fault{});
+  if (end.kind != fault_kind::none) member_->membership.await_finish();
+  gen_->job->saves.await_snapshot();
+  give_up("restarting; " + end.cause);
+  gen_->job->fatal->throw_if_given_up();
 }
 
-void generation_impl::record_for_user(event news) { user_events_->record(std::move(news)); }
-
-void generation_impl::record(event news) {
-  news.generation = number_;
-  job_->events->record_once(*place_, std::move(news));
+/// An error of the library's has abandoned the generation, and may have left the state unsound.
+void generation_impl::save_before_unwinding() noexcept try {
+  auto* checkpoints = gen_->job->saves.checkpoints;
+  if (checkpoints == nullptr || was_abandoned_ || state_lifetime_.expired()) return;
+  leave();
+  checkpoints->save_before_unwinding(*gen_);
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the program's says more.
 }
 
 }  // namespace stint::detail

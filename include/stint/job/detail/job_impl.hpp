@@ -6,17 +6,18 @@
 
 #include <stint/core/config.hpp>
 #include <stint/device/detail/copier.hpp>
+#include <stint/health/finding.hpp>
 #include <stint/job/detail/generation_impl.hpp>
 #include <stint/job/options.hpp>
 #include <stint/topology/binding.hpp>
 
 namespace stint::detail {
 
-/// All of `job` that does not depend on the communicator's type.
+/// All of `job` that does not depend on the communicator's type: membership, and the components.
 class job_impl {
  public:
-  STINT_INLINE job_impl(const options& setup, backend_facts backend, std::shared_ptr<copier> device,
-                        std::optional<int> gpu);
+  STINT_INLINE job_impl(options setup, const component_list& parts, backend_facts backend,
+                        std::shared_ptr<copier> device, std::optional<int> gpu);
 
   STINT_INLINE const topology::binding& binding() const;
 
@@ -27,9 +28,8 @@ class job_impl {
   STINT_INLINE void report(finding sign);
 
  private:
-  std::shared_ptr<services> job_;
+  std::shared_ptr<job_member> member_;  ///< Shared with the generations, which may outlive this.
   std::string restart_notice_;  ///< Why processes restart although the user did not ask for it.
-  std::int64_t last_joined_ = 0;
 };
 
 }  // namespace stint::detail

@@ -1,17 +1,21 @@
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 
-#include <stint/elastic/detail/recovery/shard_metadata.hpp>
+#include <stint/elastic/detail/snapshot/shared_memory_pool.hpp>
 #include <stint/job/detail/job_impl.hpp>
-#include <stint/job/detail/join_gate.hpp>
-#include <stint/job/detail/services.hpp>
+#include <stint/job/detail/job_member.hpp>
 
 namespace stint::detail {
 
-job_impl::job_impl(const options& setup, backend_facts backend, std::shared_ptr<copier> device,
-                   std::optional<int> gpu) {
-  auto completed = setup;
-  completed.live_fingerprint.merge(backend.shared_by_ranks);
-  if (!backend.abort_hazard.empty() && !std::exchange(completed.restart_processes, true)) {
+job_impl::job_impl(options setup, const component_list& parts, backend_facts backend,
+                   std::shared_ptr<copier> device, std::optional<int> gpu) {
+  occupy_standard_descriptors();
+  setup.live_fingerprint.merge(backend.shared_by_ranks);
+  setup.snapshot_memory = shared_memory_pool::reachable(setup.snapshot_memory);
+  if (!backend.abort_hazard.empty() && !std::exchange(setup.restart_processes, true)) {
     restart_notice_ = backend.abort_hazard + ", so all processes restart at a fault";
     if (!setup.snapshots || setup.snapshot_memory.empty()) {
       throw config_error{restart_notice_ +
@@ -19,43 +23,66 @@ job_impl::job_impl(const options& setup, backend_facts backend, std::shared_ptr<
                          "or set STINT_SNAPSHOT_MEMORY"};
     }
   }
-  job_ = std::make_shared<services>(std::move(completed), std::move(device), gpu);
+  setup.validate();
+  member_ = std::make_shared<job_member>(setup, parts, std::move(device), gpu);
 }
-
-const topology::binding& job_impl::binding() const { return job_->home.binding; }
 
 std::unique_ptr<generation_impl> job_impl::join() {
-  job_->fate->throw_if_given_up();
-  const join_gate waiting{*job_, last_joined_};
-  if (last_joined_ == 0 && !waiting.enter()) {
-    waiting.throw_if_preempted();
+  auto& job = member_->context;
+  auto& membership = member_->membership;
+  const auto& self = membership.self();
+  const auto& builtins = member_->builtins;
+  job.fatal->throw_if_given_up();
+
+  join_attempt attempt{member_->last_joined};
+  const auto while_joining = [&] {
+    for (auto* each : builtins) each->while_joining(attempt);
+  };
+  attempt.is_job_complete = [&, policy = election_policy{self, job.rules}]() mutable {
+    bool is_complete = false;
+    ignoring_store_failure([&] {
+      is_complete =
+          policy.job_is_complete(generation_records{job.stores.rendezvous}.take_survey({self}));
+    });
+    if (!is_complete) while_joining();
+    return is_complete;
+  };
+
+  const bool is_first = attempt.last_generation == 0;
+  if (is_first && !member_->setup.run_store)
+    ignoring_store_failure([&] { require_own_directory(job, self); });
+  membership.abandon(attempt.last_generation, fault_kind::reported,
+                     "it asked for a new generation");
+  const bool may_join =
+      (!is_first || await_release(job, attempt)) &&
+      std::ranges::all_of(builtins, [&](auto* each) { return each->before_join(attempt); });
+  const auto view =
+      may_join ? membership.await_generation(attempt.last_generation, while_joining) : std::nullopt;
+  if (!view) {
+    if (may_join && job.saves.snapshots != nullptr) job.saves.snapshots->discard();
+    if (!member_->has_finished)
+      ignoring_store_failure([&] { throw_if_job_was_preempted(job, self); });
     return nullptr;
   }
-  job_->control.abandon(last_joined_, fault_kind::reported, "it asked for a new generation");
-  if (last_joined_ > 0) waiting.reenter();
-  const auto* kept = job_->last_state_lives.expired() ? nullptr : job_->last_state;
-  job_->donations.lend(kept ? &kept->blocks : nullptr, kept ? pack(metadata_of(*kept)) : "");
-  const scope_exit take_back{[&] { job_->donations.withdraw(); }};
-  const auto place = job_->control.await_generation(last_joined_, [&] { waiting.leave_if_told(); });
-  if (!place) {
-    job_->memory.discard();
-    waiting.throw_if_preempted();
-    return nullptr;
-  }
-  last_joined_ = place->generation;
-  job_->restarts.begin(*place);
-  job_->events->begin_generation(*place);
-  if (!restart_notice_.empty()) {
-    job_->events->record_once(*place, {"warning", last_joined_, {{"cause", restart_notice_}}});
-  }
-  job_->health->desk().follow(place->generation, place->rank());
-  return std::make_unique<generation_impl>(job_, *place);
+
+  member_->last_joined = view->generation;
+  job.restarts.begin(*view);
+  job.events->begin_generation(*view);
+  if (!restart_notice_.empty())
+    job.events->record_once(*view, {"warning", view->generation, {{"cause", restart_notice_}}});
+  return std::make_unique<generation_impl>(member_, *view);
 }
 
-void job_impl::give_up(const std::string& cause) { job_->fate->give_up(last_joined_, cause); }
+const topology::binding& job_impl::binding() const { return member_->context.self.binding; }
 
-void job_impl::preempt() { job_->notices.stop_job(); }
+void job_impl::give_up(const std::string& cause) {
+  member_->context.fatal->give_up(member_->last_joined, cause);
+}
 
-void job_impl::report(finding sign) { job_->health->report(std::move(sign)); }
+void job_impl::preempt() { member_->notices.stop_job(); }
+
+void job_impl::report(finding sign) {
+  member_->context.require<health_service>("report", "health").report(std::move(sign));
+}
 
 }  // namespace stint::detail

@@ -5,8 +5,8 @@
 #include <string>
 
 #include <stint/core/detail/system.hpp>
-#include <stint/job/detail/outer_launcher.hpp>
 #include <stint/topology/discovery.hpp>
+#include <stint/topology/outer_launcher.hpp>
 
 namespace stint::detail {
 

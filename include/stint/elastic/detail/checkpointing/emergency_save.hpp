@@ -3,87 +3,84 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/checkpoint/detail/policy/history.hpp>
 #include <stint/checkpoint/detail/save/saver.hpp>
-#include <stint/elastic/detail/membership/messages.hpp>
-#include <stint/elastic/detail/snapshot/flush.hpp>
-#include <stint/elastic/detail/snapshot/writer.hpp>
+#include <stint/elastic/detail/generation_state.hpp>
 
 namespace stint::detail {
 
-/// Saves what this process has while the job has too few ranks to go on.
+/// Saves what this process has while the job has too few ranks to form a generation.
 class emergency_save {
  public:
-  emergency_save(any_store run, saver& checkpoints, snapshot_writer& snapshots,
-                 const shared_memory_pool& memory, event_sink on_event)
-      : run_{std::move(run)},
-        checkpoints_{&checkpoints},
-        snapshots_{&snapshots},
-        memory_{&memory},
-        on_event_{std::move(on_event)} {}
+  emergency_save(job_context& job, saver& writer) : job_{&job}, writer_{&writer} {}
 
   /// At a generation's first step. With snapshots, the live state is not needed.
-  void track(const state_contents& whole, const mesh& ranks, bool has_snapshots) {
-    whole_ = has_snapshots ? nullptr : &whole;
-    whole_lives_ = whole.lifetime.watch();
-    ranks_ = ranks;
+  void track(const generation_state& gen) {
+    state_ = job_->saves.takes_snapshots() ? nullptr : &gen.state();
+    state_lifetime_ = gen.state().lifetime.watch();
+    mesh_ = gen.mesh();
   }
 
-  void carry_out(const save_request& order, process_id self) const try {
-    const auto saved = list_checkpoints(run_);
-    const auto newest = saved.empty() ? version{} : saved.back().at;
-    snapshots_->await_secured();
-    flush_snapshots(*memory_, run_, newest, on_event_);
+  void save(const save_request& request) const try {
+    const auto newest = newest_checkpoint();
+    if (auto* snapshots = job_->saves.snapshots) snapshots->write_to_store(newest);
 
-    if (whole_ == nullptr || whole_lives_.expired() || whole_->blocks.empty()) return;
-    if (std::ranges::count(order.holder_ids, self) == 0 ||
-        whole_->at.generation != order.stepped_in)
-      return;
-    if (newest >= whole_->at || !std::ranges::all_of(whole_->blocks, &block::held)) return;
-    if (history::of(run_).abandons(whole_->at)) return;
+    const auto at = live_version();
+    if (at == version{} || at.generation != request.stepped_in || newest >= at) return;
+    if (std::ranges::count(request.holder_ids, job_->rpc.self().id) == 0) return;
+    if (state_->blocks.empty() || !std::ranges::all_of(state_->blocks, &block::held)) return;
+    if (history::of(store()).abandons(at)) return;
     // Under a name of its own, since a save of this step may have been cut short.
-    checkpoints_->save(*whole_, ranks_, {order.generation, whole_->at.step}, order.holders);
-    checkpoints_->await_copy();
+    writer_->save(*state_, mesh_, {request.generation, at.step}, request.holders);
+    writer_->await_copy();
   } catch (const storage_error& problem) {
-    on_event_({"warning", order.generation, {{"cause", std::string{problem.what()}}}});
+    job_->events->record({"warning", request.generation, {{"cause", std::string{problem.what()}}}});
   }
 
-  /// For survivors that cannot regroup because the run's records are gone. Each leaves its rank in
+  /// Without the run's records nobody can say who has survived. So each survivor leaves its rank in
   /// the store, and the first that has waited for the others fixes the list of those who save.
-  void carry_out_without_records(process_id self, seconds for_others, seconds for_writes) const {
-    const auto at = whole_ != nullptr && !whole_lives_.expired() ? whole_->at : version{};
+  void save_without_records() const {
+    const auto at = live_version();
     const auto folder = fmt::format("survivors/{}", checkpoint_name(at));
-    run_.replace(fmt::format("{}/{}", folder, ranks_.rank()), bytes_of(""));
-    std::this_thread::sleep_for(for_others);
+    store().replace(fmt::format("{}/{}", folder, mesh_.rank()), bytes_of(""));
+    std::this_thread::sleep_for(job_->rules.heartbeat_timeout / 2);
     std::vector<int> holders;
-    for (const auto& name : run_.list(folder)) holders.push_back(std::stoi(name));
+    for (const auto& rank : store().list(folder)) holders.push_back(std::stoi(rank));
     std::ranges::sort(holders);
-    run_.create(folder + ".json", bytes_of(write_json(holders)));
-    holders = read_json<std::vector<int>>(read_text(run_, folder + ".json").value_or("[]"));
-    const auto before = list_checkpoints(run_);
-    const auto newest = before.empty() ? version{} : before.back().at;
-    std::vector<process_id> ids(std::size_t(std::ranges::count(holders, ranks_.rank())), self);
-    carry_out({at.generation + 1, at.generation, holders, std::move(ids)}, self);
-    if (at == version{} || newest.step < at.step) await_checkpoint(run_, newest, for_writes);
+    store().create(folder + ".json", bytes_of(write_json(holders)));
+    holders = read_json<std::vector<int>>(read_text(store(), folder + ".json").value_or("[]"));
+
+    const auto newest = newest_checkpoint();
+    save_request request{at.generation + 1, at.generation, holders};
+    if (std::ranges::count(holders, mesh_.rank()) > 0) request.holder_ids = {job_->rpc.self().id};
+    save(request);
+    if (at == version{} || newest.step < at.step) {
+      await_checkpoint(store(), newest, job_->rules.hang_timeout);
+    }
   }
 
  private:
-  any_store run_;
-  saver* checkpoints_;
-  snapshot_writer* snapshots_;
-  const shared_memory_pool* memory_;
-  event_sink on_event_;
-  const state_contents* whole_ = nullptr;
-  std::weak_ptr<const void> whole_lives_;
-  mesh ranks_;
+  const any_store& store() const { return job_->stores.checkpoints; }
+
+  version live_version() const {
+    return state_ != nullptr && !state_lifetime_.expired() ? state_->at : version{};
+  }
+
+  version newest_checkpoint() const {
+    const auto saved = list_checkpoints(store());
+    return saved.empty() ? version{} : saved.back().at;
+  }
+
+  job_context* job_;
+  saver* writer_;
+  const state_contents* state_ = nullptr;
+  std::weak_ptr<const void> state_lifetime_;
+  mesh mesh_;
 };
 
 }  // namespace stint::detail

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include <stint/core/event.hpp>
-#include <stint/elastic/detail/membership/voting/step_vote.hpp>
 
 namespace stint::detail {
 
@@ -19,10 +18,10 @@ class lag_watch {
   }
 
   /// At a step whose save is due. Gives an event unless the save before it is durable.
-  std::optional<event> note(std::int64_t step, const step_vote& agreed) {
-    const bool lags = agreed.writer_is_busy || agreed.write_has_failed;
+  std::optional<event> note(std::int64_t step, bool is_writing, bool has_failed) {
+    const bool lags = is_writing || has_failed;
     if (!lags && under_way_) durable_ = under_way_;
-    if (!agreed.writer_is_busy) under_way_ = step;
+    if (!is_writing) under_way_ = step;
     missed_ = lags ? missed_ + 1 : 0;
     if (!lags) return std::nullopt;
     return event{

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include <stint/core/event.hpp>
-#include <stint/job/options.hpp>
+#include <stint/elastic/checkpointing.hpp>
 #include <stint/metrics/detail/young.hpp>
 
 namespace stint::detail {
@@ -16,8 +16,9 @@ namespace stint::detail {
 /// counts.
 class save_schedule {
  public:
-  explicit save_schedule(const options& setup)
-      : is_automatic_{!setup.tune_checkpoints && setup.checkpoint_every == options::automatic},
+  explicit save_schedule(const checkpointing_options& setup)
+      : is_automatic_{!setup.tune_checkpoints &&
+                      setup.checkpoint_every == checkpointing_options::automatic},
         is_tuned_{setup.tune_checkpoints || is_automatic_},
         prior_{setup.expected_mtbf},
         every_{is_tuned_ && setup.checkpoint_every <= 0 ? 10 : setup.checkpoint_every} {}

@@ -16,9 +16,11 @@
 
 #include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/core/detail/unsaved_cursors.hpp>
+#include <stint/core/half.hpp>
+#include <stint/elastic/control_group.hpp>
 #include <stint/elastic/detail/digests.hpp>
-#include <stint/elastic/detail/membership/voting/assembly.hpp>
 #include <stint/elastic/detail/recovery/shard_metadata.hpp>
+#include <stint/elastic/step_vote.hpp>
 
 // Checks that the program treats its state as it has declared. Each throws `config_error` with the
 // names concerned, before a fault can turn the mistake into a wrong result.
@@ -28,12 +30,11 @@ namespace stint::detail {
 using named_digests = std::map<std::pair<std::string, std::string>, std::uint64_t>;
 
 /// Collective.
-inline std::vector<std::string> names_that_differ(const assembly& ranks,
-                                                  const named_digests& mine) {
+inline std::vector<std::string> names_that_differ(control_group& ranks, const named_digests& mine) {
   named_digests seen;
   std::set<std::string> names;
-  for (const auto& text : ranks.agree(pack(mine)).distinct()) {
-    for (const auto& [key, digest] : unpack<named_digests>(text)) {
+  for (const auto& theirs : ranks.distinct("digests by name", mine)) {
+    for (const auto& [key, digest] : theirs) {
       if (seen.emplace(key, digest).first->second != digest) names.insert(key.first);
     }
   }
@@ -53,7 +54,7 @@ inline named_digests digests_of_small_values(const state_contents& whole, small_
 }
 
 /// Collective. A restore gives all ranks one rank's small values.
-inline void require_equal_small_values(const assembly& ranks, const state_contents& whole,
+inline void require_equal_small_values(control_group& ranks, const state_contents& whole,
                                        small_value_copy copy) {
   const auto names = names_that_differ(ranks, digests_of_small_values(whole, copy));
   if (names.empty()) return;
@@ -63,8 +64,8 @@ inline void require_equal_small_values(const assembly& ranks, const state_conten
 }
 
 /// Collective.
-inline void require_equal_replicas(const assembly& ranks, const state_contents& whole,
-                                   const mesh& layout, copier& device) {
+inline void require_equal_replicas(control_group& ranks, const state_contents& whole,
+                                   const mesh& layout, copier& device, const std::string& remedy) {
   named_digests mine;
   for (const auto& [part, blocks] : replicated_parts(whole.blocks, layout)) {
     for (const auto& each : blocks) mine[{each.name, part}] += digest_of({each}, device);
@@ -72,9 +73,7 @@ inline void require_equal_replicas(const assembly& ranks, const state_contents& 
   const auto names = names_that_differ(ranks, mine);
   if (names.empty()) return;
   throw config_error{"in the first steps, ranks that should hold the same values differ in " +
-                     name_some(names) +
-                     "; update a replicated tensor alike on all ranks, or give it a layout with "
-                     "split_over"};
+                     name_some(names) + "; " + remedy};
 }
 
 /// Ranks that `split_over` tells apart would be healed from each other if they named the same
@@ -101,22 +100,18 @@ inline void require_distinct_pieces(const state_contents& whole, const mesh& lay
   }
 }
 
-/// A run that has got further does not end for a number in its log.
-inline constexpr std::int64_t last_step_with_loss_check = 16;
-
 /// Adds a rank's loss to the commit vote, beside those of the ranks with the same `role`.
-inline void count_loss(double loss, bool may_be_partial, const std::string& role,
-                       histograms& counts) {
+inline void count_loss(double loss, bool may_be_partial, const std::string& role, step_vote& mine) {
   if (!is_finite_double(loss) || loss == 0) return;
-  counts["loss" + role][std::bit_cast<std::uint64_t>(std::abs(loss))] = 1;
-  if (may_be_partial) counts["partial loss"][0] = 1;
+  mine.count("stint: loss" + role, std::bit_cast<std::uint64_t>(std::abs(loss)));
+  mine.raise("stint: partial loss", may_be_partial);
 }
 
 /// A loss that is computed from a complete sum is the same on all replicas.
-inline void require_complete_loss(const histograms& counts) {
-  if (!counts.contains("partial loss")) return;
-  for (const auto& [topic, values] : counts) {
-    if (!topic.starts_with("loss")) continue;
+inline void require_complete_loss(const step_vote& vote) {
+  if (!vote.is_raised("stint: partial loss")) return;
+  for (const auto& [topic, values] : vote.raw().counts) {
+    if (!topic.starts_with("stint: loss")) continue;
     const auto least = std::bit_cast<double>(values.begin()->first);
     const auto most = std::bit_cast<double>(values.rbegin()->first);
     if (most <= 1.001 * least) continue;
@@ -128,6 +123,18 @@ inline void require_complete_loss(const histograms& counts) {
   }
 }
 
+[[noreturn]] inline void refuse_moved_vector(const std::string& name) {
+  throw config_error{"the vector behind '" + name +
+                     "' has grown or been given other memory, which the state does not know; size "
+                     "it before `add`, and copy into it instead of assigning or swapping"};
+}
+
+inline void require_vectors_in_place(const state_contents& whole) {
+  for (const auto& [name, vector] : whole.vectors) {
+    if (vector.is_lasting() && vector.other_memory() != nullptr) refuse_moved_vector(name);
+  }
+}
+
 /// Watches one generation's steps for changes of the state that no restore would reproduce.
 class state_watch {
  public:
@@ -136,16 +143,13 @@ class state_watch {
       : whole_{&whole}, device_{&device}, follows_tensors_{follows_tensors} {
     std::set<const void*> known;
     for (const auto& each : whole.blocks) known.insert(each.data);
-    known.erase(nullptr);
     for (auto& [name, vector] : whole.vectors) {
       vector.note_if_in_place();
       // A vector that has been moved may have left its place to another of the state's.
-      if (vector.is_lasting() || !known.contains(vector.other_memory())) {
-        vectors_.emplace(name, vector);
-      }
+      const auto* other = vector.other_memory();
+      if (other != nullptr && (vector.is_lasting() || !known.contains(other)))
+        refuse_moved_vector(name);
     }
-    require_vectors_in_place();
-    std::erase_if(vectors_, [](const auto& each) { return !each.second.is_lasting(); });
   }
 
   /// At the loop's condition. What changes after every commit would miss a step at each fault,
@@ -166,7 +170,7 @@ class state_watch {
   void before_update() const {
     if (updates_ == 1) require_saved_cursors();
     if (!after_first_update_ || updates_ != 1) return;
-    require_vectors_in_place();
+    require_vectors_in_place(*whole_);
     std::vector<std::string> names;
     for (const auto& [name, digest] : digests()) {
       const auto before = after_first_update_->find(name);
@@ -181,17 +185,8 @@ class state_watch {
   void after_update() {
     is_in_step_ = false;
     ++unsaved_cursors::of_this_thread().commits;
-    if (++updates_ <= 2) require_vectors_in_place();
+    if (++updates_ <= 2) require_vectors_in_place(*whole_);
     if (updates_ == 1 && follows_tensors_) after_first_update_ = digests();
-  }
-
-  void require_vectors_in_place() const {
-    for (const auto& [name, vector] : vectors_) {
-      if (vector.other_memory() == nullptr) continue;
-      throw config_error{"the vector behind '" + name +
-                         "' has grown or been given other memory, which the state does not know; "
-                         "size it before `add`, and copy into it instead of assigning or swapping"};
-    }
   }
 
  private:
@@ -214,7 +209,6 @@ class state_watch {
   const state_contents* whole_;
   copier* device_;
   bool follows_tensors_;
-  std::map<std::string, vector_watch> vectors_;
   std::set<std::string> read_ahead_;
   std::set<std::string> changed_after_commit_;
   std::optional<std::map<std::string, std::uint64_t>> after_first_update_;

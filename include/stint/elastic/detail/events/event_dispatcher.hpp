@@ -12,16 +12,16 @@
 
 #include <stint/core/detail/printable.hpp>
 #include <stint/elastic/detail/membership/local_view.hpp>
-#include <stint/job/options.hpp>
 #include <stint/metrics/event_log.hpp>
 
 namespace stint::detail {
 
-/// Takes a job's events to the log and the observers, so that each is told once.
+/// Passes a job's events to the log, to the program's observer and to standard error, and sees to
+/// it that what all ranks know is logged once.
 class event_dispatcher {
  public:
-  event_dispatcher(any_store run, const options& setup)
-      : log_{std::move(run)}, notices_{setup.notices}, observer_{setup.on_event} {}
+  event_dispatcher(any_store run, bool prints_notices, event_sink observer)
+      : log_{std::move(run)}, notices_{prints_notices}, observer_{std::move(observer)} {}
 
   /// For what only this process knows. Any thread may call.
   void record(const event& news) {
@@ -39,37 +39,33 @@ class event_dispatcher {
   void record_once(const local_view& place, event news) {
     if (place.is_coordinator()) return record(news);
     if (news.name != "step") return;
-    if (entrusted_.size() == steps_kept) entrusted_.pop_front();
-    entrusted_.emplace_back(place.coordinator.where.id, std::move(news));
+    if (backups_.size() == steps_kept) backups_.pop_front();
+    backups_.emplace_back(place.coordinator.where.id, std::move(news));
   }
 
-  static std::string name_of_process(const std::string& host, int pid) {
-    return std::to_string(pid) + "@" + host;
-  }
-
-  /// That these processes will miss a roll call is no fault. They may yet answer the next one.
-  void expect_departure(const std::vector<std::string>& processes) {
+  /// That this process, a host and a pid, will miss the next generation is no fault.
+  void expect_departure(const std::pair<std::string, int>& process) {
     const std::scoped_lock lock{mutex_};
-    leavers_.insert(processes.begin(), processes.end());
+    leavers_.insert(process);
   }
 
-  /// A new coordinator makes up for a lost one.
+  /// A new coordinator logs the steps that a lost one may not have written.
   void begin_generation(const local_view& place) {
     generation_ = place.generation;
     std::vector<event> orphans;
-    for (auto& [recorder, step] : entrusted_) {
+    for (auto& [recorder, step] : backups_) {
       // The coordinator has the steps that it has seen, and writes them if their recorder is gone.
       const bool is_gone = !place.has_member(recorder) &&
                            std::ranges::count(place.spares, recorder, &process::id) == 0;
       if (place.is_coordinator() && is_gone) orphans.push_back(step);
       if (place.coordinator.since <= step.generation) recorder = place.coordinator.where.id;
     }
-    if (place.is_coordinator()) entrusted_.clear();
+    if (place.is_coordinator()) backups_.clear();
     record_missing(log_, std::move(orphans));
   }
 
-  void turned_away(const std::string& ip, const std::string& why) {
-    if (++strangers_ > 100) return;  // A port scanner must not fill the log.
+  void record_rejection(const std::string& ip, const std::string& why) {
+    if (++rejections_ > 100) return;  // A port scanner must not fill the log.
     record({"rejected", generation_, {{"peer", ip}, {"cause", why}}});
   }
 
@@ -83,19 +79,18 @@ class event_dispatcher {
         news.name == "fault" ? news.find<std::vector<member>>("culprits") : nullptr;
     if (culprits == nullptr || culprits->empty()) return false;
     const std::scoped_lock lock{mutex_};
-    return std::ranges::all_of(*culprits, [&](const member& each) {
-      return leavers_.erase(name_of_process(each.host, each.pid)) > 0;
-    });
+    return std::ranges::all_of(
+        *culprits, [&](const member& each) { return leavers_.erase({each.host, each.pid}) > 0; });
   }
 
   event_log log_;
   bool notices_;
   event_sink observer_;
   std::atomic<std::int64_t> generation_ = 0;
-  std::atomic<std::int64_t> strangers_ = 0;
-  std::list<std::pair<process_id, event>> entrusted_;
+  std::atomic<std::int64_t> rejections_ = 0;
+  std::list<std::pair<process_id, event>> backups_;
   std::mutex mutex_;
-  std::set<std::string> leavers_;
+  std::set<std::pair<std::string, int>> leavers_;
 };
 
 }  // namespace stint::detail

@@ -1,14 +1,16 @@
 #pragma once
 
-#include <cstdint>
+#include <climits>
 #include <map>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include <stint/elastic/control_group.hpp>
 #include <stint/elastic/detail/events/event_dispatcher.hpp>
-#include <stint/elastic/detail/membership/voting/assembly.hpp>
+#include <stint/elastic/step_vote.hpp>
 
 namespace stint::detail {
 
@@ -17,47 +19,48 @@ namespace stint::detail {
 /// those that the coordinator lacks.
 class user_events {
  public:
-  user_events(event_dispatcher& log, assembly members) : log_{&log}, members_{std::move(members)} {}
+  user_events(event_dispatcher& log, control_group& ranks) : log_{&log}, ranks_{&ranks} {}
 
   /// Any thread may call.
   void record(event news) {
-    if (members_.place().is_coordinator()) log_->record(news);
+    if (ranks_->is_coordinator()) log_->record(news);
     const std::scoped_lock lock{mutex_};
     since_vote_[news.name].push_back(std::move(news));
   }
 
-  void add_to_vote(histograms& counts) {
+  void add_to(step_vote& mine) {
     const std::scoped_lock lock{mutex_};
     in_vote_ = std::exchange(since_vote_, {});
-    const auto* prefix = members_.place().is_coordinator() ? logged : held;
-    for (const auto& [name, events] : in_vote_) counts[prefix + name][events.size()] = 1;
+    const auto* prefix = ranks_->is_coordinator() ? logged : held;
+    for (const auto& [name, events] : in_vote_) mine.count(prefix + name, events.size());
   }
 
   /// Collective.
-  void settle(const histograms& all) {
+  void log_missing(const step_vote& vote) {
+    const auto& all = vote.raw().counts;
     for (auto topic = all.lower_bound(held); topic != all.end(); ++topic) {
       if (!topic->first.starts_with(held)) return;
       const auto name = topic->first.substr(std::string_view{held}.size());
       const auto [most, holders] = *topic->second.rbegin();
-      const auto by_coordinator = all.find(logged + name);
-      const auto first = by_coordinator == all.end() ? 0 : by_coordinator->second.begin()->first;
+      const auto& by_coordinator = vote.counts(logged + name);
+      const auto first = by_coordinator.empty() ? 0 : by_coordinator.begin()->first;
       if (first >= most) continue;
       const auto& mine = in_vote_[name];
       bool logs = mine.size() == most;
       if (holders > 1) {
-        const auto lowest = members_.agree(logs ? "holds" : "").ranks_saying("holds").front();
-        logs = lowest == members_.place().rank();
+        logs =
+            ranks_->max("who logs an event", logs ? -ranks_->rank() : INT_MIN) == -ranks_->rank();
       }
       for (auto i = first; logs && i < most; ++i) log_->record(mine[i]);
     }
   }
 
  private:
-  static constexpr const char* logged = "logged ";
-  static constexpr const char* held = "held ";
+  static constexpr const char* logged = "stint: logged ";
+  static constexpr const char* held = "stint: held ";
 
   event_dispatcher* log_;
-  assembly members_;
+  control_group* ranks_;
   std::mutex mutex_;
   std::map<std::string, std::vector<event>> since_vote_;
   std::map<std::string, std::vector<event>> in_vote_;

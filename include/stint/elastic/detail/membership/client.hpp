@@ -10,25 +10,21 @@
 #include <string>
 #include <utility>
 
+#include <stint/elastic/detail/membership/member_link.hpp>
 #include <stint/elastic/detail/membership/runtime.hpp>
 
 namespace stint::detail {
 
-/// This process's place in one generation.
-struct generation_view : local_view {
-  /// Requested at a fault, but not when the generation ends in order.
-  std::stop_token stop;
-};
-
-/// Runs the protocol on threads of its own, and gives the training thread blocking calls. The
-/// protocol's deadlines bound them all.
+/// The membership protocol as a job uses it: it runs on threads of its own, and the training thread
+/// makes blocking calls. The protocol's deadlines bound them all.
 class membership_client final : control_threads, public protocol_runtime {
  public:
   struct listeners {
     event_sink on_event;
-    /// Called on the agent's thread.
+    /// Called on the protocol's thread, if this process has to be replaced.
     std::function<void(std::int64_t generation, const std::string& cause)> on_eviction;
-    /// Called on the training thread, while that waits and its state stands still.
+    /// Called on the training thread, while that waits and its state stands still, if too few ranks
+    /// are left to go on.
     std::function<void(const save_request&)> on_save_request;
     /// Likewise, and once, if a generation has had no successor for a heartbeat timeout. The thread
     /// may be waiting for that, or for the outcome of a vote that only a successor can decide.
@@ -76,6 +72,7 @@ class membership_client final : control_threads, public protocol_runtime {
     await([&] { return finished_; });
   }
 
+  /// Also throws what has ended this process's membership, if anything has.
   void throw_if_ended(std::int64_t generation) {
     const auto lock = await([] { return true; });
     if (generation <= ended_ || finished_) throw regroup{end_.cause};
@@ -83,15 +80,10 @@ class membership_client final : control_threads, public protocol_runtime {
 
   // Any thread may call the rest.
 
-  bool has_ended(std::int64_t generation) {
+  /// What has ended that generation or a later one, if it has ended.
+  std::optional<fault> end_of(std::int64_t generation) {
     const std::scoped_lock lock{mutex_};
-    return generation <= ended_ || failure_;
-  }
-
-  /// What ended the last generation that has ended.
-  fault last_fault() {
-    const std::scoped_lock lock{mutex_};
-    return end_;
+    return generation <= ended_ || failure_ ? std::optional{end_} : std::nullopt;
   }
 
   bool is_in_section() const { return excused_; }
@@ -169,7 +161,7 @@ class membership_client final : control_threads, public protocol_runtime {
     std::exchange(fault_signal_, {}).request_stop();
   }
 
-  /// No roll call will tell who was lost. The protocol is over, so this may block.
+  /// No regrouping will tell who was lost. The protocol is over, so this may block.
   void announce_restart(std::int64_t generation, const fault& why) {
     const auto sealed = why.culprit != 0 ? records().try_to_read_seal(generation) : member_list{};
     report(restart_event(generation, why, sealed));
@@ -221,6 +213,29 @@ class membership_client final : control_threads, public protocol_runtime {
   std::optional<vote_set> outcome_;
   bool finished_ = false;
   std::exception_ptr failure_;
+};
+
+/// A member's link to its generation through the membership protocol.
+class protocol_link final : public member_link {
+ public:
+  protocol_link(membership_client& client, const local_view& view)
+      : member_link{view}, client_{&client}, generation_{view.generation} {}
+
+  void abandon(fault_kind kind, const std::string& cause) override {
+    client_->abandon(generation_, kind, cause);
+  }
+
+  void mark_responsive() override { client_->mark_responsive(generation_); }
+  std::optional<fault> end() override { return client_->end_of(generation_); }
+  bool is_any_rank_in_section() override { return client_->is_in_section(); }
+
+ private:
+  vote_set exchange(vote_set mine, round_kind kind) override {
+    return client_->round(generation_, kind, std::move(mine));
+  }
+
+  membership_client* client_;
+  std::int64_t generation_;
 };
 
 }  // namespace stint::detail

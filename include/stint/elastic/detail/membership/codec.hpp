@@ -95,6 +95,7 @@ void fields(Io io, ballot& vote) {
   io("counts", vote.votes.counts);
   io("spares", vote.votes.spares);
   io("spare_hosts", vote.votes.spare_hosts);
+  io("tags", vote.votes.tags);
 }
 
 template <class Io>

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/core/detail/json.hpp>
 #include <stint/core/detail/packing.hpp>
 #include <stint/core/state.hpp>
 #include <stint/elastic/detail/membership/codec.hpp>
-#include <stint/elastic/detail/membership/voting/vote_set.hpp>
 
 namespace stint::detail {
 
@@ -18,7 +18,7 @@ struct offered_piece : piece {
   bool replicated = false;
 };
 
-/// What a rank tells the others about its state before a restore.
+/// Which pieces of which tensors a rank has, and at which step. Ranks exchange it before a restore.
 struct shard_metadata {
   static constexpr version nothing{-1, -1};
 
@@ -76,6 +76,21 @@ inline shard_metadata metadata_of(const state_contents& whole) {
   return mine;
 }
 
+/// A process with another model must fail alone, before its gaps send everybody back to a
+/// checkpoint.
+inline void require_same_replicated_tensors(const shard_metadata& reference,
+                                            const state_contents& whole) {
+  std::set<std::string> mine;
+  std::set<std::string> theirs;
+  metadata_of(whole).add_names_to(mine, true);
+  reference.add_names_to(theirs, true);
+  std::vector<std::string> different;
+  std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(different));
+  if (different.empty()) return;
+  throw config_error{"this rank and rank " + std::to_string(reference.ranks.front()) +
+                     " do not both have " + name_some(different)};
+}
+
 /// Ranks that deal different samples would each train on a part of another batch.
 inline void require_same_data_order(const shard_metadata& reference, const state_contents& whole) {
   const auto others = differences(reference.data_order, whole.data_order());
@@ -83,18 +98,6 @@ inline void require_same_data_order(const shard_metadata& reference, const state
   throw config_error{"rank " + std::to_string(reference.ranks.front()) +
                      " has other data than this rank, or another order: " + others +
                      "; give all ranks the same files and the same seed"};
-}
-
-/// In the order of their lowest ranks.
-inline std::vector<shard_metadata> metadata_in(const vote_set& answers) {
-  std::map<int, std::string> by_rank;
-  for (const auto& [text, edges] : answers.answers) by_rank[edges.front()] = text;
-  std::vector<shard_metadata> all;
-  all.reserve(by_rank.size());
-  for (const auto& [rank, text] : by_rank) {
-    all.emplace_back(unpack<shard_metadata>(text)).ranks = answers.ranks_saying(text);
-  }
-  return all;
 }
 
 }  // namespace stint::detail

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
-#include <stint/elastic/detail/membership/voting/assembly.hpp>
-#include <stint/elastic/detail/recovery/state_transfer.hpp>
+#include <stint/elastic/detail/generation_state.hpp>
+#include <stint/elastic/detail/snapshot/transport.hpp>
 
 namespace stint::detail {
 
@@ -54,11 +54,11 @@ struct snapshot_set : std::map<int, std::vector<snapshot_copy>> {
 
 using snapshot_inventory = std::map<version, snapshot_set>;
 
-/// Collective: what earlier generations have left with the members and the spares. Each vault is
+/// Collective: what earlier generations have left with the members and the spares. Each pool is
 /// reported by its lowest rank or, if it has only spares, by the coordinator.
-inline snapshot_inventory take_inventory(assembly& all, state_transfer& donations,
+inline snapshot_inventory take_inventory(generation_state& gen, snapshot_transport& transport,
                                          const shared_memory_pool& memory) {
-  const auto& place = all.place();
+  const auto& place = gen.view;
   std::vector<snapshot_copy> mine;
   const auto report = [&](const process& keeper, const std::vector<slot_label>& labels) {
     for (const auto& each : labels) {
@@ -66,20 +66,20 @@ inline snapshot_inventory take_inventory(assembly& all, state_transfer& donation
     }
   };
   std::set<std::string> covered;
-  for (const auto& each : all.members()) {
+  for (const auto& each : gen.members()) {
     const bool is_first = covered.insert(each.memory).second;
-    if (is_first && each.id() == all.self().id()) report(each, memory.inventory());
+    if (is_first && each.id() == gen.self.id()) report(each, memory.inventory());
   }
   for (const auto& spare : place.spares) try {
       if (covered.contains(spare.memory)) continue;
-      report(spare, donations.inventory_of(spare.rpc_endpoint(), place.stop));
+      report(spare, transport.inventory_of(spare.rpc_endpoint(), place.stop));
       covered.insert(spare.memory);
     } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
     }
 
   snapshot_inventory found;
-  for (const auto& text : all.agree(pack(mine)).distinct()) {
-    for (auto& each : unpack<std::vector<snapshot_copy>>(text)) {
+  for (auto& theirs : gen.ranks().distinct("the snapshots", mine)) {
+    for (auto& each : theirs) {
       if (each.label.at.generation >= place.generation) continue;
       found[each.label.at][each.label.rank].push_back(std::move(each));
     }

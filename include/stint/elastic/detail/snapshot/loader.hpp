@@ -15,9 +15,9 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/format/manifest.hpp>
-#include <stint/checkpoint/detail/load/loader.hpp>
 #include <stint/checkpoint/detail/load/upgrade.hpp>
 #include <stint/checkpoint/detail/save/staging_area.hpp>
+#include <stint/elastic/detail/recovery/restore_attempt.hpp>
 #include <stint/elastic/detail/snapshot/inventory.hpp>
 
 namespace stint::detail {
@@ -26,22 +26,18 @@ namespace stint::detail {
 /// memory, with a member or with a spare. All calls are collective.
 class snapshot_loader {
  public:
-  snapshot_loader(assembly& members, state_transfer& donations, const shared_memory_pool& memory,
-                  state_contents& whole, const load_context& context)
-      : members_{&members},
-        donations_{&donations},
-        memory_{&memory},
-        whole_{&whole},
-        context_{&context} {}
+  snapshot_loader(restore_attempt& restore, snapshot_transport& transport,
+                  const shared_memory_pool& pool)
+      : restore_{&restore}, gen_{&restore.gen}, transport_{&transport}, pool_{&pool} {}
 
   /// Each turn rules out a version or a damaged copy, so it cannot loop.
-  std::optional<version> load_newest(const std::function<bool(version)>& is_worth_loading) {
-    copies_ = take_inventory(*members_, *donations_, *memory_);
+  std::optional<version> load_newest() {
+    copies_ = take_inventory(*gen_, *transport_, *pool_);
     while (!copies_.empty()) {
       const auto at = copies_.rbegin()->first;
       const bool is_complete = copies_[at].is_complete();
       if (!is_complete && !newest_incomplete_) newest_incomplete_ = at;
-      if (!is_complete || !is_worth_loading(at)) {
+      if (!is_complete || !restore_->is_worth_loading(at)) {
         copies_.erase(at);
       } else if (try_to_load(at)) {
         return at;
@@ -57,11 +53,9 @@ class snapshot_loader {
     const snapshot_copy* copy;
   };
 
-  const generation_view& place() const { return members_->place(); }
-
   void read(const snapshot_copy& copy, std::uint64_t offset, std::span<std::byte> into) const {
-    if (copy.memory == members_->self().memory) return memory_->read(copy.label.slot, offset, into);
-    donations_->read_slot(copy.keeper, copy.label.slot, offset, into, place().stop);
+    if (copy.memory == gen_->self.memory) return pool_->read(copy.label.slot, offset, into);
+    transport_->read(copy.keeper, copy.label.slot, offset, into, gen_->view.stop);
   }
 
   /// Whether no rank found damage in `action`. Copies in which any did are ruled out.
@@ -72,14 +66,14 @@ class snapshot_loader {
     } catch (const damaged_copy& found) {
       mine = found.copy->name();
     }
-    const auto damaged = members_->agree(mine).answers;
+    const auto damaged = gen_->ranks().distinct("damaged snapshots", mine);
     bool sound = true;
     for (auto& [rank, copies] : copies_[at]) {
       std::erase_if(copies, [&, owner = rank](const snapshot_copy& each) {
-        if (!damaged.contains(each.name())) return false;
+        if (std::ranges::count(damaged, each.name()) == 0) return false;
         const auto cause = fmt::format(
             "the copy of rank {}'s snapshot on {} does not match its checksum", owner, each.host);
-        context_->on_event(
+        gen_->announce(
             {"damage", at.generation, {{"step", at.step}, {"tier", "snapshot"}, {"cause", cause}}});
         sound = false;
         return true;
@@ -102,9 +96,9 @@ class snapshot_loader {
 
   void add_sources(const manifest& share, const std::vector<snapshot_copy>& copies,
                    source_index& sources) const {
-    const auto local = std::ranges::find(copies, members_->self().memory, &snapshot_copy::memory);
+    const auto local = std::ranges::find(copies, gen_->self.memory, &snapshot_copy::memory);
     const auto* copy =
-        local != copies.end() ? &*local : &copies[std::size_t(place().rank()) % copies.size()];
+        local != copies.end() ? &*local : &copies[std::size_t(gen_->view.rank()) % copies.size()];
     std::uint64_t start = 0;
     for (const auto& file : share.files) {
       for (const auto& part : file.pieces) {
@@ -122,48 +116,47 @@ class snapshot_loader {
     std::map<int, std::string> mine;  // Manifests, by rank.
     const bool has_manifests = is_sound(at, [&] {
       for (const auto& [rank, copies] : copies_[at]) {
-        if (copies[0].reporter == place().rank()) mine[rank] = manifest_text(copies[0]);
+        if (copies[0].reporter == gen_->view.rank()) mine[rank] = manifest_text(copies[0]);
       }
     });
     if (!has_manifests) return false;
 
     std::list<manifest> shares;
     source_index sources;
-    for (const auto& text : members_->agree(pack(mine)).distinct()) {
-      for (const auto& [rank, share] : unpack<decltype(mine)>(text)) {
+    for (const auto& theirs : gen_->ranks().distinct("the snapshots' manifests", mine)) {
+      for (const auto& [rank, share] : theirs) {
         add_sources(shares.emplace_back(decode_manifest(share, "a snapshot")), copies_[at].at(rank),
                     sources);
       }
     }
-    if (const auto& theirs = shares.front().identity; theirs != context_->identity) {
-      const auto other = forbidden_differences(theirs, context_->identity, context_->allowed);
+    const auto& job = restore_->job;
+    auto& whole = restore_->state;
+    if (const auto& theirs = shares.front().identity; theirs != job.rules.fingerprint) {
+      const auto other = forbidden_differences(theirs, job.rules.fingerprint, job.allowed);
       if (!other.empty())
         throw config_error{"the snapshots of this run belong to another job: " + other};
       copies_.erase(at);  // Only a checkpoint is upgraded.
       return false;
     }
-    require_same_data(shares.front(), "the newest snapshot", *whole_, context_->allowed);
-    if (!changes_of_order(shares.front(), *whole_).empty()) {
+    require_same_data(shares.front(), "the newest snapshot", whole, job.allowed);
+    if (!changes_of_order(shares.front(), whole).empty()) {
       copies_.erase(at);
       return false;
     }
-    auto wanted = addresses_of(whole_->blocks);
-    std::erase_if(wanted, [&](const block* each) { return each->held && whole_->at == at; });
-    const restore_plan plan{wanted, sources, "the snapshots"};
-    if (members_->agree(plan.gaps().empty() ? "covered" : "gap").answers.contains("gap")) {
+    const restore_plan plan{restore_->missing_at(at), sources, "the snapshots"};
+    if (!gen_->ranks().all("the snapshots cover the state", plan.gaps().empty())) {
       copies_.erase(at);
       return false;
     }
-    if (whole_->at != at) whole_->invalidate();
-    whole_->initial = false;
-    return is_sound(at, [&] { plan.execute(context_->device); });
+    if (whole.at != at) whole.invalidate();
+    whole.initial = false;
+    return is_sound(at, [&] { plan.execute(job.device.get()); });
   }
 
-  assembly* members_;
-  state_transfer* donations_;
-  const shared_memory_pool* memory_;
-  state_contents* whole_;
-  const load_context* context_;
+  restore_attempt* restore_;
+  generation_state* gen_;
+  snapshot_transport* transport_;
+  const shared_memory_pool* pool_;
   snapshot_inventory copies_;
   std::optional<version> newest_incomplete_;
 };

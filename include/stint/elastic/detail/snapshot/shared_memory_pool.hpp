@@ -21,7 +21,7 @@
 
 namespace stint::detail {
 
-/// Says what a slot of a vault holds: one rank's shard files, and then their manifest.
+/// Says what a slot of the pool holds: one rank's shard files, and then their manifest.
 struct slot_label {
   std::int64_t slot = 0;
   std::uint64_t run = 0;  ///< 0 unless the slot is complete.
@@ -52,10 +52,13 @@ class shared_memory_pool {
   /// A launcher lends its memory through its link in /proc.
   static bool is_lent(const std::string& path) { return path.starts_with("/proc/"); }
 
-  static bool can_borrow(const std::string& path) {
+  /// The path, or none if it is lent and out of reach, as it can be from within a container.
+  static std::string reachable(const std::string& path) {
     std::array<char, 64> target{};
-    return ::readlink(path.c_str(), target.data(), target.size() - 1) > 0 &&
-           std::string{target.data()}.starts_with(std::string{"/memfd:"} + memory_name);
+    const bool is_memory =
+        ::readlink(path.c_str(), target.data(), target.size() - 1) > 0 &&
+        std::string{target.data()}.starts_with(std::string{"/memfd:"} + memory_name);
+    return is_lent(path) && !is_memory ? "" : path;
   }
 
   /// Equal for exactly those processes that share the memory.

@@ -19,27 +19,27 @@
 #include <stint/core/detail/serial_executor.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/state.hpp>
-#include <stint/elastic/detail/recovery/state_transfer.hpp>
+#include <stint/elastic/detail/snapshot/transport.hpp>
 
 namespace stint::detail {
 
-/// Copies this rank's share of the state into its vault, and from there to a keeper, beside the
-/// next steps. A snapshot is *secured* once both copies are complete. The one before stays in
+/// Copies this rank's share of the state into the host's pool, and from there to a keeper, beside
+/// the next steps. A snapshot is *secured* once both copies are complete. The one before stays in
 /// its slot until every rank has secured its successor.
 class snapshot_writer {
  public:
   /// What to do with a snapshot, and which earlier ones must not be overwritten.
-  struct order {
+  struct request {
     version name;
     bool replicates = true;
     version secured;
     version replicated;  ///< If it differs from `secured`, the snapshots need a third slot.
   };
 
-  snapshot_writer(const shared_memory_pool& memory, state_transfer& donations,
+  snapshot_writer(const shared_memory_pool& memory, snapshot_transport& transport,
                   const std::shared_ptr<copier>& device, fingerprint identity, event_sink on_event)
       : memory_{&memory},
-        donations_{&donations},
+        transport_{&transport},
         device_{device},
         identity_{std::move(identity)},
         on_event_{std::move(on_event)},
@@ -61,8 +61,6 @@ class snapshot_writer {
     return bytes;
   }
 
-  bool is_state_on_host() const { return device_->is_host(); }
-
   bool is_secured() const { return thread_.backlog() == 0; }
   void await_secured() const { thread_.drain(std::chrono::years{1}); }
 
@@ -72,18 +70,18 @@ class snapshot_writer {
   }
 
   /// The state is read-only until `await_copy` returns.
-  void take(const state_contents& whole, const order& wish) {
+  void take(const state_contents& whole, const request& wanted) {
     if (whole.revision != planned_revision_) plan(whole);
     await_secured();
     if (!has_memory_) return;
-    const auto index = free_slot(wish);
-    const slot_label label{memory_->own_slot(std::int64_t(index)), 0, wish.name, ranks_.rank(),
+    const auto index = free_slot(wanted);
+    const slot_label label{memory_->own_slot(std::int64_t(index)), 0, wanted.name, ranks_.rank(),
                            ranks_.size()};
     memory_->invalidate(label.slot);
     copying_ = &areas_[index];
     copying_->begin(files_);
-    thread_.post([this, area = copying_, label, wish] {
-      attempt(label.at.generation, [&] { secure(*area, label, wish); });
+    thread_.post([this, area = copying_, label, wanted] {
+      attempt(label.at.generation, [&] { secure(*area, label, wanted); });
     });
   }
 
@@ -97,10 +95,10 @@ class snapshot_writer {
     return {memory_->fd(), shared_memory_pool::offset_of(memory_->own_slot(index))};
   }
 
-  std::size_t free_slot(const order& wish) const {
+  std::size_t free_slot(const request& wanted) const {
     for (std::size_t index = 0; index + 1 < slots_; ++index) {
       const auto held = memory_->label_of(memory_->own_slot(std::int64_t(index)));
-      if (!held || (held->at != wish.secured && held->at != wish.replicated)) return index;
+      if (!held || (held->at != wanted.secured && held->at != wanted.replicated)) return index;
     }
     return slots_ - 1;
   }
@@ -137,7 +135,7 @@ class snapshot_writer {
     on_event_({"warning", generation, {{"cause", cause}}});
   }
 
-  void secure(staging_area& area, slot_label label, const order& wish) {
+  void secure(staging_area& area, slot_label label, const request& wanted) {
     const auto range = device_->trace("stint: secure snapshot");
     area.queue_copies();
     manifest receipt{label.at, label.ranks, {}, identity_, {}, data_order_};
@@ -152,17 +150,17 @@ class snapshot_writer {
     memory_->write(label.slot, label.image_bytes, bytes_of(text));
     memory_->complete(label);
 
-    if (!keeper_ || !wish.replicates) return;
-    const auto keep = wish.replicated;
+    if (!keeper_ || !wanted.replicates) return;
+    const auto keep = wanted.replicated;
     for (std::uint64_t at = 0; at < label.image_bytes; at += chunk_bytes) {
       const std::span part{area.data() + at, std::min(chunk_bytes, label.image_bytes - at)};
-      donations_->put_replica(*keeper_, label, keep, at, part, stop_);
+      transport_->put_replica(*keeper_, label, keep, at, part, stop_);
     }
-    donations_->put_replica(*keeper_, label, keep, label.image_bytes, bytes_of(text), stop_);
+    transport_->put_replica(*keeper_, label, keep, label.image_bytes, bytes_of(text), stop_);
   }
 
   const shared_memory_pool* memory_;
-  state_transfer* donations_;
+  snapshot_transport* transport_;
   std::shared_ptr<copier> device_;
   fingerprint identity_;
   event_sink on_event_;

@@ -15,7 +15,8 @@
 
 namespace stint::detail {
 
-/// The checks and aborts of one generation's foreign traffic. Any thread may call.
+/// Holds and calls the hooks that the program has given one generation for its foreign traffic. Any
+/// thread may call.
 class abort_hooks {
  public:
   explicit abort_hooks(seconds abort_timeout) : abort_timeout_{abort_timeout} {}

@@ -13,15 +13,17 @@
 #include <vector>
 
 #include <stint/comm/detail/call_log.hpp>
-#include <stint/core/detail/packing.hpp>
 #include <stint/core/mesh.hpp>
-#include <stint/elastic/detail/membership/voting/vote_set.hpp>
+#include <stint/elastic/control_group.hpp>
 
 namespace stint::detail {
 
-/// Finds out whether the ranks of each group have made the same calls.
+/// Records the collectives that this rank calls in a step, to tell where a job hangs and whether
+/// the ranks of each group have made the same calls.
 class flight_recorder {
  public:
+  using calls_by_group = std::map<std::string, std::vector<std::string>>;
+
   /// `color` tells the groups of one name apart. The log lives as long as this does.
   call_log& add(const std::string& name, int color, position place) {
     const std::scoped_lock lock{mutex_};
@@ -74,35 +76,31 @@ class flight_recorder {
     return name;
   }
 
-  /// What this rank says in an inquest. Only testimonies of one `occasion` are compared.
-  std::string recorded_calls(const std::string& occasion) const {
+  /// The step's calls so far. They are compared only with those of the same `occasion`.
+  calls_by_group recorded_calls(const std::string& occasion) const {
     calls_by_group all;
     for (const auto& each : groups_) all[occasion + "/" + each.key] = each.log.first_calls();
-    return pack(all);
+    return all;
   }
 
-  /// Two calls that should have been the same. An empty testimony says nothing.
-  static std::optional<std::string> find_mismatch(const vote_set& testimonies) {
-    std::map<std::string, std::pair<int, std::vector<std::string>>> longest;
-    for (const auto& [text, ranks] : testimonies.answers) {
-      if (text.empty()) continue;
-      for (auto& [key, calls] : unpack<calls_by_group>(text)) {
-        auto& [hang_dumper, seen] = longest[key];
+  /// Collective. Throws `config_error` with two calls that should have been the same.
+  static void require_same_calls(control_group& ranks, const calls_by_group& own) {
+    std::map<std::string, std::pair<int, std::vector<std::string>>> longest;  // With its rank.
+    for (auto& [recorded, callers] : ranks.by_value("the step's calls", own)) {
+      for (auto& [key, calls] : recorded) {
+        const auto& [other, seen] = longest[key];
         const auto [mine, theirs] = std::ranges::mismatch(calls, seen);
         if (mine != calls.end() && theirs != seen.end()) {
-          return fmt::format(
+          throw config_error{fmt::format(
               "rank {} called {} where rank {} called {}, as call {} of the step on {}",
-              ranks.front(), *mine, hang_dumper, *theirs, mine - calls.begin() + 1, name_in(key));
+              callers.front(), *mine, other, *theirs, mine - calls.begin() + 1, name_in(key))};
         }
-        if (mine != calls.end()) longest[key] = {ranks.front(), std::move(calls)};
+        if (mine != calls.end()) longest[key] = {callers.front(), std::move(calls)};
       }
     }
-    return std::nullopt;
   }
 
  private:
-  using calls_by_group = std::map<std::string, std::vector<std::string>>;
-
   struct group {
     group(std::string identity, position own) : key{std::move(identity)}, place{own} {}
 

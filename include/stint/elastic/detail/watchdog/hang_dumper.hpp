@@ -14,28 +14,32 @@
 #include <thread>
 #include <utility>
 
+#include <stint/core/detail/serial_executor.hpp>
+#include <stint/core/environment.hpp>
 #include <stint/elastic/detail/events/event_dispatcher.hpp>
 #include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/elastic/detail/watchdog/stacks.hpp>
 
 namespace stint::detail {
 
-/// Says what this process is doing, when it is asked and when the job hangs. Any thread may call.
+/// Makes a dump of what this process is doing, when an operator asks and when the job hangs. Any
+/// thread may call.
 class hang_dumper {
  public:
   /// Fills in what only a generation knows.
-  using informant = std::function<void(rank_dump&)>;
+  using describer = std::function<void(rank_dump&)>;
 
-  hang_dumper(any_store run, std::shared_ptr<event_dispatcher> events, const options& setup)
+  hang_dumper(any_store run, std::shared_ptr<event_dispatcher> events, std::string host,
+              bool takes_stacks)
       : run_{std::move(run)},
         events_{std::move(events)},
-        host_{setup.host},
-        takes_stacks_{setup.dump_stacks},
+        host_{std::move(host)},
+        takes_stacks_{takes_stacks},
         error_file_{
             environment::of_process().text("STINT_STDERR_TAIL").value_or("/proc/self/fd/2")} {}
 
   /// The training thread calls it.
-  void follow(const local_view& place, informant source) {
+  void follow(const local_view& place, describer source) {
     const std::scoped_lock lock{mutex_};
     followed_ = place;
     source_ = std::move(source);
@@ -75,9 +79,8 @@ class hang_dumper {
       dump.swap(suspicion_);
     }
     if (!dump && !is_stall) return;
-    if (!writer_) writer_.emplace("stint-dump", 2 * wait_for_others);
-    writer_->post([folder = dump_folder{run_, place.generation, "hang"},
-                   mine = dump ? *dump : look(), events = events_, place] {
+    writer_.post([folder = dump_folder{run_, place.generation, "hang"},
+                  mine = dump ? *dump : look(), events = events_, place] {
       try {
         folder.write(mine);
         if (place.is_coordinator()) events->record(gather(folder, place));
@@ -94,7 +97,7 @@ class hang_dumper {
     lock.unlock();
     conclude(place, false);
     const std::scoped_lock once{conclusion_mutex_};
-    if (writer_) writer_->drain(2 * wait_for_others);
+    writer_.drain(2 * wait_for_others);
   }
 
  private:
@@ -133,12 +136,12 @@ class hang_dumper {
 
   std::mutex mutex_;
   local_view followed_;
-  informant source_;
+  describer source_;
   std::optional<rank_dump> suspicion_;
 
   std::mutex conclusion_mutex_;
   std::int64_t concluded_ = 0;
-  std::optional<serial_executor> writer_;
+  serial_executor writer_{"stint-dump", 2 * wait_for_others};
 };
 
 }  // namespace stint::detail

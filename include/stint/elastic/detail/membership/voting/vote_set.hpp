@@ -1,19 +1,22 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/detail/histogram.hpp>
 
 namespace stint::detail {
 
-/// Who said what in a round. Equal answers and neighbouring ranks are merged, so a unanimous
-/// verdict has the same size for any number of ranks.
+/// What some ranks have said in one round of the control tree. Equal answers and neighbouring ranks
+/// are merged on the way up, so a unanimous round has the same size for any number of ranks.
 struct vote_set {
-  /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end.
+  /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end. A rank
+  /// may give several answers, or none.
   std::map<std::string, std::vector<int>> answers{};
   /// The sum of a number from each rank, modulo 2^64.
   std::uint64_t checksum = 0;
@@ -21,9 +24,11 @@ struct vote_set {
   bool busy = false;
   /// Some rank wants the generation to end in order after this round.
   bool ends_generation = false;
-  histograms counts{};  ///< Empty in a verdict that a roll call has had to settle.
+  histograms counts{};  ///< Empty in a verdict that a regrouping has had to settle.
   int spares = 0;
   std::vector<std::string> spare_hosts{};  ///< Up to two that have a spare.
+  /// What the ranks take the round to be about, each with the lowest rank that does.
+  std::map<std::string, int> tags{};
 
   static vote_set of(int rank, std::string answer) {
     vote_set one;
@@ -45,6 +50,10 @@ struct vote_set {
       std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(edges));
       mine = std::move(edges);
     }
+    for (const auto& [tag, rank] : other.tags) {
+      auto& lowest = tags.try_emplace(tag, rank).first->second;
+      lowest = std::min(lowest, rank);
+    }
   }
 
   void count_spare(const std::string& host) {
@@ -61,23 +70,6 @@ struct vote_set {
       for (int rank = edges[i]; rank < edges[i + 1]; ++rank) ranks.push_back(rank);
     }
     return ranks;
-  }
-
-  std::vector<std::string> distinct() const {
-    std::vector<std::string> texts;
-    texts.reserve(answers.size());
-    for (const auto& each : answers) texts.push_back(each.first);
-    return texts;
-  }
-
-  std::vector<std::string> by_rank(int size) const {
-    std::vector<std::string> texts(static_cast<std::size_t>(size));
-    for (const auto& each : answers) {
-      for (const int rank : ranks_saying(each.first)) {
-        texts.at(static_cast<std::size_t>(rank)) = each.first;
-      }
-    }
-    return texts;
   }
 };
 

@@ -1,0 +1,186 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/detail/load/loader.hpp>
+#include <stint/elastic/detail/checks/state_checks.hpp>
+#include <stint/elastic/detail/generation_state.hpp>
+#include <stint/elastic/detail/recovery/relay.hpp>
+#include <stint/elastic/detail/recovery/shard_metadata.hpp>
+#include <stint/metrics/event_log.hpp>
+
+namespace stint::detail {
+
+/// One call of `generation::restore`. It brings every rank to the newest state that can still be
+/// pieced together, by trying the tiers that the components offer, in order.
+///
+/// All of it is collective. A tier writes nothing before every rank has a plan, and nothing counts
+/// as held before every rank has carried that out.
+class restore_attempt {
+ public:
+  enum class tier : std::uint8_t { peers, snapshot, spares, checkpoint };
+
+  restore_attempt(generation_state& current, state_contents& target,
+                  std::function<void()> initialiser, direct_fetch through_communicator)
+      : gen{current},
+        job{*current.job},
+        state{target},
+        between_devices{std::move(through_communicator)},
+        initialise_{std::move(initialiser)} {}
+
+  generation_state& gen;
+  job_context& job;
+  state_contents& state;
+  direct_fetch between_devices;      ///< Empty if the state is in host memory.
+  std::vector<std::string> markers;  ///< The run's.
+
+  // Components fill these in before `run`.
+
+  /// Each gives the version that it has restored, or nothing to leave the state to the next.
+  std::map<tier, std::function<std::optional<version>()>> tiers;
+  /// Loads a checkpoint so that each byte is read by one rank. Without it each reads all it needs.
+  std::function<std::optional<version>(load_context)> load_shared;
+  /// Makes a new run's replicas equal. Without it they must be equal already.
+  std::function<void()> equalise;
+  /// How much longer hosts other than these may need to come back. Only the coordinator is asked.
+  std::function<seconds(const std::set<std::string>& present)> expected_outage;
+  std::vector<registration> until_done;
+
+  /// What all ranks hold, in the order of their lowest. It is there from the first tier on.
+  std::vector<shard_metadata> metadata;
+
+  restored_from run() {
+    exchange_metadata();
+    const auto [source, at] = restore_from_first_tier();
+    state.confirm(at, gen.number());
+    state.recall_small_values();
+    return source;
+  }
+
+  /// The newest version that any rank holds a piece of.
+  const shard_metadata& newest() const {
+    return *std::ranges::max_element(metadata, {}, &shard_metadata::at);
+  }
+
+  /// The blocks that this rank needs to reach that version.
+  std::vector<const block*> missing_at(version at) const {
+    auto wanted = addresses_of(state.blocks);
+    std::erase_if(wanted, [&](const block* each) { return each->held && state.at == at; });
+    return wanted;
+  }
+
+  /// Whether a state in memory still counts, and no checkpoint is newer. A member that has been
+  /// there ever since knows of all later saves, so the store may be down.
+  bool is_worth_loading(version at) const {
+    enum class knowledge : std::uint8_t { none, no_later_save, later_save };
+    if (job.timeline.is_abandoned(gen.ranks(), at)) return false;
+    auto mine = gen.view.self.since <= at.generation ? knowledge::no_later_save : knowledge::none;
+    const auto* checkpoints = job.saves.checkpoints;
+    if (checkpoints != nullptr && checkpoints->newest_save() > at) mine = knowledge::later_save;
+    return gen.ranks().max("later saves", mine) == knowledge::no_later_save ||
+           !job.timeline.has_checkpoint(gen.ranks(), [&](version saved) { return saved > at; });
+  }
+
+  void set_initial_values() const {
+    if (!state.initial && !initialise_) {
+      throw error{
+          "part of the state is lost and is in no checkpoint yet; to start again without "
+          "a new process, pass restore a function that sets the initial values"};
+    }
+    state.invalidate();
+    state.rewind_small_values();
+    if (initialise_) initialise_();
+    state.initial = true;
+    state.remember_small_values();
+  }
+
+ private:
+  void exchange_metadata() {
+    job.device->synchronize();
+    state.note_starting_small_values();
+    if (state.confirmed_in > 0 && job.timeline.rollbacks().abandons(state.at)) state.invalidate();
+    if (state.confirmed_in < gen.view.self.since) {
+      for (auto& each : state.blocks) each.held = false;
+      state.confirmed_in = 0;
+    }
+    *state.skipped_samples = job.timeline.rollbacks().skipped_in(gen.number());
+    for (auto& [held, ranks] : gen.ranks().by_value("the shards", metadata_of(state))) {
+      metadata.emplace_back(std::move(held)).ranks = std::move(ranks);
+    }
+    gen.is_anything_split = std::ranges::any_of(metadata, [](const shard_metadata& each) {
+      return !std::ranges::all_of(each.entries, &offered_piece::replicated);
+    });
+    require_same_replicated_tensors(newest(), state);
+    require_same_data_order(newest(), state);
+  }
+
+  std::pair<restored_from, version> restore_from_first_tier() {
+    const auto live = newest().at;
+    const auto is_whole = [&](const shard_metadata& each) { return each.is_whole_at(live); };
+    if (live != shard_metadata::nothing && std::ranges::all_of(metadata, is_whole)) {
+      return {restored_from::own_memory, live};
+    }
+    for (const auto& [kind, try_to_restore] : tiers) {
+      const auto at = try_to_restore();
+      if (!at) continue;
+      if (kind != tier::peers) job.timeline.fork(gen.ranks(), gen.number(), *at);
+      constexpr std::array sources{restored_from::peers, restored_from::snapshot,
+                                   restored_from::peers, restored_from::checkpoint};
+      return {sources.at(static_cast<std::size_t>(kind)), *at};
+    }
+    start_afresh();
+    return {restored_from::initial_values, {gen.number(), 0}};
+  }
+
+  void start_afresh() {
+    require_no_older_run();
+    require_equal_small_values(gen.ranks(), state, &state_contents::small_value::starting);
+    if (gen.number() > 1) job.timeline.fork(gen.ranks(), gen.number(), {});
+    set_initial_values();
+    if (equalise) return equalise();
+    require_equal_replicas(gen.ranks(), state, gen.mesh(), *job.device,
+                           "a job without recovery cannot copy them, so initialise them alike");
+  }
+
+  /// A run whose log tells of a checkpoint has lost files if none has been loaded.
+  void require_no_older_run() const {
+    const auto& store = job.stores.checkpoints;
+    const auto lost = from_coordinator(gen.ranks(), "lost checkpoints", [&] {
+      std::string key;
+      for (const auto& each : read_events(job.stores.run).events) {
+        const version at{each.generation, static_cast<std::int64_t>(each.number("step"))};
+        if (each.name != "checkpoint" || each.text("status") != "durable") continue;
+        if (job.timeline.rollbacks().abandons(at) || is_complete(store, at)) continue;
+        key = checkpoint_key(at);
+      }
+      return key;
+    });
+    if (!lost.empty()) {
+      throw damage_error{fmt::format(
+          "this run has saved {}, but now has no checkpoint with a manifest; bring its files back, "
+          "or use a new run directory to start again",
+          store.locate(lost))};
+    }
+    if (tiers.contains(tier::checkpoint)) return;
+    if (!job.timeline.has_checkpoint(gen.ranks(), [](version) { return true; })) return;
+    throw config_error{store.locate(checkpoints_folder) +
+                       " has checkpoints, which a job without checkpointing cannot go on from; add "
+                       "that component, or use a new run directory"};
+  }
+
+  std::function<void()> initialise_;
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/recovery/restore_attempt.hpp>
+
+namespace stint::detail {
+
+/// Remembers how far the state is known to be sound, and takes a run back there once corruption has
+/// been found. What must outlast the processes is kept in the run's markers.
+class soundness {
+ public:
+  /// The last steps after which each kind of digest agreed. Negative until that is known.
+  std::int64_t replicas = -1;
+  std::int64_t arithmetic = -1;
+
+  explicit soundness(job_context& job) : job_{&job} {}
+
+  /// Collective. The coordinator rolls back if an earlier generation has found corruption.
+  void before_restore(restore_attempt& restore) {
+    is_cross_checked_ = is_cross_checked_ || std::ranges::count(restore.markers, cross_checked) > 0;
+    if (restore.gen.view.is_coordinator()) try {
+        if (const auto step = last_good_step(restore.markers)) roll_back(restore.gen, *step);
+      } catch (const storage_error& problem) {
+        throw regroup{problem.what()};
+      }
+    const std::vector<std::int64_t> mine{replicas, arithmetic, is_cross_checked_ ? 1 : 0};
+    for (const auto& theirs : restore.gen.ranks().distinct("the last sound steps", mine)) {
+      replicas = std::max(replicas, theirs.at(0));
+      arithmetic = std::max(arithmetic, theirs.at(1));
+      is_cross_checked_ = is_cross_checked_ || theirs.at(2) != 0;
+    }
+  }
+
+  void after_restore(std::int64_t step) {
+    for (auto* each : {&replicas, &arithmetic}) *each = *each < 0 ? step : std::min(*each, step);
+    protect_last_sound();
+  }
+
+  void note_cross_check(bool is_coordinator) {
+    if (!std::exchange(is_cross_checked_, true) && is_coordinator) {
+      ignoring_store_failure([&] { job_->markers.add(cross_checked); });  // This launch knows it.
+    }
+    protect_last_sound();
+  }
+
+  /// Digests have differed in that generation, and last agreed after that step.
+  void note_corruption(std::int64_t generation, std::int64_t step) const {
+    job_->markers.add(fmt::format("{}{}-{}", damage, generation, step));
+  }
+
+  /// Cross-checks can be further apart than the checkpoints that are kept.
+  void protect_last_sound() const {
+    auto* checkpoints = job_->saves.checkpoints;
+    if (is_cross_checked_ && checkpoints != nullptr) checkpoints->keep_one_through(arithmetic);
+  }
+
+ private:
+  static constexpr const char* cross_checked = "cross-checked";
+  static constexpr const char* damage = "damage-";
+
+  /// The earliest, of the findings that no rollback has dealt with.
+  std::optional<std::int64_t> last_good_step(const std::vector<std::string>& markers) const {
+    std::optional<std::int64_t> earliest;
+    for (const auto& each : run_markers::with_prefix(markers, damage)) {
+      std::int64_t generation = 0;
+      std::int64_t step = 0;
+      std::istringstream parts{each};
+      if (!(parts >> generation).ignore() || !(parts >> step)) continue;
+      if (generation <= job_->timeline.rollbacks().last_generation()) continue;
+      earliest = std::min(earliest.value_or(step), step);
+    }
+    return earliest;
+  }
+
+  void roll_back(const generation_state& gen, std::int64_t last_good) const {
+    const auto saved = job_->timeline.checkpoints();
+    version target;
+    for (const auto at : saved) {
+      if (at.step <= last_good) target = at;
+    }
+    const auto* checkpoints = job_->saves.checkpoints;
+    if (target == version{} && checkpoints != nullptr &&
+        checkpoints->may_have_deleted(last_good, saved.size())) {
+      throw no_progress{fmt::format(
+          "the state was corrupted after step {}, and no checkpoint that old has been kept; "
+          "`stint rollback` goes on from a later one",
+          last_good)};
+    }
+    auto skipped =
+        job_->timeline.rollbacks().skipped_in(std::max<std::int64_t>(target.generation, 1));
+    job_->timeline.roll_back({gen.number() - 1, target, std::move(skipped)});
+    job_->events->record(
+        {"command",
+         gen.number(),
+         {{"name", "rollback"}, {"by", "the check for corruption"}, {"step", target.step}}});
+  }
+
+  job_context* job_;
+  bool is_cross_checked_ = false;  ///< Ever, in this run.
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <stint/checkpoint/catalog.hpp>
+#include <stint/control/detail/drain_component.hpp>
+#include <stint/control/detail/join_gate.hpp>
+#include <stint/elastic/detail/local_topology.hpp>
+#include <stint/elastic/detail/membership/client.hpp>
+#include <stint/elastic/detail/membership/secret.hpp>
+#include <stint/job/options.hpp>
+
+namespace stint::detail {
+
+/// This process as a member of its job: what it lends to the components, and its membership.
+struct job_member {
+  job_member(const options& given, const component_list& parts, std::shared_ptr<copier> device,
+             std::optional<int> gpu)
+      : setup{given},
+        notices{given, !given.launch_id.empty()},
+        context{make_context(std::move(device), gpu)},
+        pings{context.rpc.serve(rpc_service::ping,
+                                std::bind_front(answer_ping, context.stores.rendezvous))},
+        membership{add_components(parts),
+                   {context.sink(), std::bind_front(&job_member::on_eviction, this),
+                    [this](const save_request& request) {
+                      if (auto* tier = context.saves.checkpoints)
+                        tier->save_without_generation(request);
+                    },
+                    std::bind_front(&job_member::end_if_records_are_gone, this)}} {}
+
+  options setup;
+  preemption notices;
+  job_context context;
+  std::vector<builtin_component*> builtins;
+  registration pings;
+  membership_client membership;  ///< It ends first, so that nobody waits for a component to.
+
+  std::int64_t last_joined = 0;
+  std::int64_t skipped_in_a_row = 0;
+  bool has_finished = false;
+
+ private:
+  job_context make_context(std::shared_ptr<copier> device, std::optional<int> gpu) {
+    auto self =
+        occupy_host({setup.node, setup.launch_id, setup.local_rank, setup.local_size, gpu},
+                    {setup.host, setup.location, setup.ranks > std::max(setup.local_size, 1),
+                     setup.bind, setup.tune_nccl});
+    const auto stores = run_stores::open(setup, setup.fingerprint, setup.allow);
+    const auto secret = job_secret(stores.rendezvous, setup.secret_file);
+    const auto events =
+        std::make_shared<event_dispatcher>(stores.run, setup.notices, setup.on_event);
+    const auto fatal = std::make_shared<fatal_handler>(events, self.host(), setup.on_fatal);
+    return {setup,
+            setup.allow,
+            std::move(self),
+            stores,
+            secret,
+            std::move(device),
+            events,
+            fatal,
+            {random_bits() | 1U, setup.address, secret,
+             std::bind_front(&event_dispatcher::record_rejection, events)},
+            sections{[this](instant end) { membership.set_section_deadline(end); }}};
+  }
+
+  /// Gives what the protocol needs to know, some of which the components decide.
+  protocol_runtime::setup add_components(component_list parts) {
+    parts += builtin<drain_component>(hook_order::drain, &notices);
+    std::string names;
+    for (const auto& each : parts.factories()) {
+      auto made = each.make(context);
+      if (!made) continue;
+      if (auto* own = dynamic_cast<builtin_component*>(made.get())) builtins.push_back(own);
+      context.components.push_back(std::move(made));
+      names += (names.empty() ? "" : ",") + each.name;
+    }
+    if (setup.restart_processes && context.saves.snapshots == nullptr) {
+      throw config_error{"processes can restart only in a job with the snapshots component"};
+    }
+    context.shared_settings["components"] = names;  // They take part in agreements.
+
+    const auto& where = context.rpc.self();
+    const process self{where,
+                       where.port,
+                       context.self.host(),
+                       setup.launch_id,
+                       process_mark::of_self(),
+                       unix_time() - process_age().count(),
+                       context.snapshot_memory_id,
+                       context.self.machine.where,
+                       setup.local_rank,
+                       context.self.has_nvlink()};
+    return {context.stores.rendezvous,
+            self,
+            context.secret,
+            shape(),
+            next_generation(context.stores.checkpoints),
+            std::bind_front(&event_dispatcher::record_rejection, context.events)};
+  }
+
+  /// The rules, with all that the job's processes must have in common.
+  job_shape shape() const {
+    job_shape result{setup};
+    auto& shared = result.live_fingerprint;
+    shared.insert(context.shared_settings.begin(), context.shared_settings.end());
+    auto meshes = setup.overlays;
+    meshes.insert(meshes.begin(), setup.axes);
+    for (auto& text = shared["mesh"]; const auto& axes : meshes) {
+      for (const auto& [name, size] : axes) {
+        text += (text.empty() ? "" : ",") + name + "=" +
+                (size == axis::elastic ? "*" : std::to_string(size));
+      }
+    }
+    if (setup.placement == rank_order::hostname) shared["placement"] = "hostname";
+    if (!setup.confine.empty()) shared["confine"] = setup.confine;
+    if (setup.restart_processes) shared["restart_processes"] = "on";
+    return result;
+  }
+
+  void on_eviction(std::int64_t generation, const std::string& cause) {
+    const auto late = context.sections.overrun();
+    context.fatal->give_up(generation,
+                           late ? cause + "; it overran the section '" + *late + "'" : cause);
+  }
+
+  /// Without its records nobody can find the job, and its survivors cannot regroup.
+  void end_if_records_are_gone(std::int64_t generation) const {
+    const auto& store = context.stores.rendezvous;
+    bool are_gone = false;
+    ignoring_store_failure([&] { are_gone = !generation_records{store}.has_claim(generation); });
+    if (!are_gone) return;
+    if (auto* tier = context.saves.checkpoints) tier->save_without_records();
+    throw no_progress{"the run's records in " + store.locate("") +
+                      " have been deleted, so its ranks cannot regroup; the survivors have saved "
+                      "what they had, and the same command goes on from that"};
+  }
+};
+
+}  // namespace stint::detail

@@ -1,0 +1,200 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include <stint/elastic/detail/roles.hpp>
+#include <stint/job/detail/generation_impl.hpp>
+#include <stint/job/detail/job_member.hpp>
+
+// The order of a generation's three collective calls: restore, commit and finish.
+namespace stint::detail {
+
+restored_from generation_impl::restore(state_contents& whole,
+                                       const std::function<void()>& initialise,
+                                       const direct_fetch& between_devices) {
+  auto& gen = *gen_;
+  auto& job = member_->context;
+  if (gen.restored != nullptr) throw config_error{"restore is called once in each generation"};
+  const auto range = job.device->trace("stint: restore");
+  const auto begun = clock::now();
+  gen.activity.note_progress();
+  release_state();
+  job.saves.await_snapshot();
+  const int generations_without_step = share_progress();
+
+  restore_attempt attempt{gen, whole, initialise, between_devices};
+  attempt.markers = from_coordinator(gen.ranks(), "the markers", [&] {
+    auto markers = job.markers.all();
+    job.timeline.refresh(markers);
+    return markers;
+  });
+  for (auto* each : member_->builtins) each->before_restore(attempt);
+  job.timeline.share(gen.ranks());
+  const auto source = attempt.run();
+
+  const bool is_launch =
+      source == restored_from::initial_values || source == restored_from::checkpoint;
+  if (is_launch) require_distinct_pieces(whole, gen.mesh(), attempt.metadata);
+  state_watch_ =
+      std::make_unique<state_watch>(whole, *job.device, is_launch && job.last_restored_in == 0);
+  gen.restored = &whole;
+  state_lifetime_ = whole.lifetime.watch();
+  for (const auto& each : job.components) each->after_restore(gen, source);
+  job.last_restored_in = gen.number();
+  log({"restore",
+       0,
+       {{"source", name_of(source)},
+        {"seconds", elapsed_since(begun).count()},
+        {"ranks", std::int64_t{gen.view.size}},
+        {"wanted", std::int64_t{job.rules.ranks}}}},
+      step_vote{});
+  gen.activity.note_progress();
+  gen.step_begun = clock::now();
+  // A death and a replacement take two generations, so this is more than one fault.
+  if (generations_without_step >= 4 && job.saves.checkpoints != nullptr)
+    job.saves.checkpoints->save_before_giving_up(gen);
+  return source;
+}
+
+/// Tells newcomers how the run stands. Gives the most generations that any rank has seen without a
+/// step.
+int generation_impl::share_progress() {
+  auto& job = member_->context;
+  int without_step = job.restarts.generations_without_step();
+  const std::pair mine{job.stopping, std::pair{member_->skipped_in_a_row, without_step}};
+  for (const auto& [stopping, counts] : gen_->ranks().distinct("the run's progress", mine)) {
+    job.stop(stopping);
+    member_->skipped_in_a_row = std::max(member_->skipped_in_a_row, counts.first);
+    without_step = std::max(without_step, counts.second);
+  }
+  return without_step;
+}
+
+bool generation_impl::commit(const std::function<void()>& update, const step_report& report,
+                             std::optional<seconds> in_collectives) {
+  auto& gen = current();
+  auto& job = member_->context;
+  auto& whole = gen.state();
+
+  // Vote. Answering at all says that this rank's collectives have succeeded.
+  gen.blocked +=
+      time_taken([&] { gen.activity.wait_for("a snapshot's copy", [&] { release_state(); }); });
+  gen.in_collectives = in_collectives;
+  state_watch_->before_update();
+  step_vote mine{gen.view.rank()};
+  mine.raise(step_vote::skip, report.skip || !is_finite_double(report.loss.value_or(0)));
+  // A run that has got further does not end for a number in its log.
+  if (gen.step() < 16 && report.loss)
+    count_loss(*report.loss, calls_->may_have_read_early(), role_in(gen.mesh()), mine);
+  for (const auto& each : job.components) each->before_vote(gen, report, mine);
+  gen.traffic.check();
+  const auto all = vote(round_kind::step, mine);
+  gen.step_begun = clock::now();
+  require_complete_loss(all);
+
+  // Update. Until that is complete, the state is no source for anybody.
+  const bool is_skipped = all.is_raised(step_vote::skip);
+  const version next{gen.number(), gen.step() + 1};
+  whole.invalidate();
+  if (!is_skipped) update();
+  whole.remember_small_values();
+  whole.confirm(next, gen.number());
+  ++gen.steps_made;
+  gen.activity.note_progress();
+  job.restarts.progress(next.step);
+  if (all.is_raised(step_vote::stop)) job.stop(stop_reason::stopped);
+
+  event news{"step"};
+  if (report.loss) news.fields["loss"] = *report.loss;
+  if (report.flops > 0) news.fields["flops"] = report.flops;
+  if (is_skipped) news.fields["status"] = "skipped";
+  if (all.raw().spares > 0) news.fields["spares"] = std::int64_t{all.raw().spares};
+  const committed_step step{report, mine, all, gen.activity.lap()};
+  log(std::move(news), all);
+  state_watch_->after_update();
+
+  try {
+    gen.program_events.log_missing(all);
+    for (const auto& each : job.components) each->after_update(gen, step);
+    if (job.saves.checkpoints != nullptr) job.saves.checkpoints->save_if_last(gen, all);
+  } catch (const regroup& problem) {
+    abandon(problem.what());  // The step counts, so it is the next call that throws.
+    return !is_skipped;
+  }
+  require_applied_steps(is_skipped);
+  return !is_skipped;
+}
+
+/// The round that ends a step. It throws if the ranks' calls in the step have differed.
+step_vote generation_impl::vote(round_kind kind, step_vote& mine) {
+  auto& calls = gen_->activity.calls();
+  gen_->program_events.add_to(mine);
+  mine.raw().checksum = calls.checksum();
+  step_vote all;
+  gen_->activity.wait_for(
+      "the vote", [&] { all.raw() = gen_->ranks().round("the end of a step", mine.raw(), kind); },
+      false);
+  if (all.raw().checksum != 0) {
+    flight_recorder::require_same_calls(gen_->ranks(), calls.recorded_calls(""));
+    throw config_error{"the ranks have called different collectives late in a long step"};
+  }
+  calls.clear();
+  calls_->clear();
+  return all;
+}
+
+/// Ends a job whose every step is skipped, as when its weights are no longer finite.
+void generation_impl::require_applied_steps(bool is_skipped) {
+  constexpr std::int64_t most_skipped = 256;
+  auto& skipped = member_->skipped_in_a_row;
+  skipped = is_skipped ? skipped + 1 : 0;
+  if (skipped < most_skipped) return;
+  if (auto* checkpoints = member_->context.saves.checkpoints)
+    failure_of([&] { checkpoints->save_before_giving_up(*gen_); });
+  throw no_progress{
+      fmt::format("the {} steps up to step {} were all skipped, or had a loss that is not finite",
+                  skipped, gen_->step())};
+}
+
+void generation_impl::finish() {
+  auto& gen = current();
+  auto& job = member_->context;
+  gen.traffic.check();
+  if (const auto skipped = member_->skipped_in_a_row; skipped > 0 && skipped >= gen.step()) {
+    throw no_progress{"every step of this run was skipped, or had a loss that is not finite"};
+  }
+  require_vectors_in_place(gen.state());
+  step_vote mine{gen.view.rank()};
+  const auto all = vote(round_kind::exchange, mine);
+
+  // Each wait for a write has a deadline of its own.
+  const auto section = gen.section("the last checkpoint", 3 * job.rules.hang_timeout + seconds{10});
+  gen.program_events.log_missing(all);
+  for (const auto& each : job.components) each->finish(gen);
+  event news{"finish"};
+  if (is_stopping()) news.fields["status"] = is_preempted() ? "preempted" : "stopped";
+  log(std::move(news), step_vote{});
+  job.events->flush();
+
+  gen.ranks().round("the finish", {}, round_kind::finish);
+  member_->membership.await_finish();
+  member_->has_finished = !is_preempted();
+  if (job.saves.snapshots != nullptr) job.saves.snapshots->discard();
+}
+
+void generation_impl::log(event news, const step_vote& vote) const {
+  news.fields["step"] = gen_->step();
+  for (const auto& each : member_->context.components) each->annotate(news, vote);
+  gen_->announce(std::move(news));
+}
+
+void generation_impl::release_state() const noexcept {
+  for (const auto& each : member_->context.components) each->release_state();
+}
+
+}  // namespace stint::detail
