@@ -68,8 +68,7 @@ foreach(program callback_trainer plain_job scripted_job sick_job store_client wr
 endforeach()
 target_link_libraries(store_client PRIVATE stint_known_stores)
 
-add_executable(frozen_program compatibility/program.cpp)
-target_link_libraries(frozen_program PRIVATE stint::compiled)
+add_subdirectory(compatibility)
 
 add_library(storage_faults MODULE programs/storage_faults.cpp)
 target_link_libraries(storage_faults PRIVATE ${CMAKE_DL_LIBS})
