@@ -7,7 +7,7 @@
 
 // Lets a `libtorch::replica` belong to a `job<nccl>`.
 template <>
-struct stint::detail::in_libtorch<stint::cuda> {
+struct stint::detail::libtorch_device_traits<stint::cuda> {
   static torch::Device device(const cuda& gpu) {
     return {torch::kCUDA, static_cast<torch::DeviceIndex>(gpu.ordinal())};
   }

@@ -7,7 +7,7 @@
 
 #include <stint/core/state.hpp>
 
-// LibTorch's tensors in collectives and in a state.
+// Lets LibTorch's tensors take part in collectives and in a state.
 namespace stint::libtorch {
 
 inline dtype to_dtype(torch::ScalarType type) {
@@ -32,7 +32,7 @@ inline dtype to_dtype(torch::ScalarType type) {
   throw config_error{std::string{"stint has no dtype for "} + c10::toString(type)};
 }
 
-/// It does not keep the tensor alive.
+/// The tensor's memory, for a collective. The view does not keep the tensor alive.
 inline view view_of(const torch::Tensor& tensor) {
   if (tensor.layout() != torch::kStrided || !tensor.is_contiguous()) {
     throw config_error{"a tensor must be dense and contiguous; call contiguous() on it first"};

@@ -18,92 +18,85 @@
 
 namespace stint::detail {
 
-/// Keeps the position of random generators that are seeded together, such as the CPU's and the
-/// GPU's default ones, in a state.
+/// Saves and restores random generators that are seeded together, such as the CPU's and the GPU's
+/// default ones. Their position is how far they have come in their sequence.
 ///
 /// Ranks with equal seeds share one sequence. Their shares of a batch may use up different amounts
 /// of it, so each commit moves them to the first rank's position. Ranks with different seeds keep
 /// their own sequences, which a replicated state cannot hold, so a restore gives them new ones.
-class random_sequence {
+class generator_state {
  public:
   /// What `get_state` gives for each generator, one after the other.
   using position_bytes = std::array<std::uint8_t, 5120>;
 
   struct record {
     position_bytes position;
-    std::uint64_t seed;
-    std::uint64_t starting_seed;
+    std::uint64_t seed, initial_seed;
   };
 
-  /// Summed over the ranks before each commit, as 64-bit words.
-  struct summary {
+  /// A rank's part in the all-reduce before each commit, which sums it as 64-bit words.
+  struct sync_message {
     record first;  ///< Zero on all but the first rank.
     std::uint64_t seed_digest;
   };
 
-  random_sequence(state& whole, const std::string& name, std::vector<at::Generator> generators)
+  generator_state(state& target, const std::string& name, std::vector<at::Generator> generators)
       : generators_{std::move(generators)} {
-    note_starting_values();
-    whole.add_small(name, held_);
-    // Ranks with their own seeds differ in it, and `recall` sees to them.
-    state_access::of(whole).small_values.at(name).is_comparable = false;
+    capture_initial_values();  // For a checkpoint that has no generators.
+    target.add_small(name, saved_);
+    // Ranks with their own seeds hold different values, which is no corruption.
+    state_access::of(target).small_values.at(name).is_comparable = false;
   }
 
-  random_sequence(const random_sequence&) = delete;
-  random_sequence& operator=(const random_sequence&) = delete;
-  ~random_sequence() = default;
+  generator_state(const generator_state&) = delete;
+  generator_state& operator=(const generator_state&) = delete;
 
-  /// Before the first restore.
-  void note_starting_values() {
-    starting_ = {position(), seed(), seed()};
-    held_.first = starting_;
-  }
+  /// Remembers where the program has put the generators before the first restore.
+  void capture_initial_values() { saved_.first = initial_ = {position(), seed(), seed()}; }
 
-  /// After a restore.
-  void recall(std::int64_t step, int rank) {
+  /// Sets the generators from the restored state.
+  void restore(std::int64_t step, int rank) {
     marked_seed_.reset();
-    if (step == 0) return move_to(starting_.position);
-    const bool is_shared = held_.seeds == sharing::unknown
-                               ? held_.first.starting_seed == starting_.seed
-                               : held_.seeds == sharing::equal;
-    is_shared || rank == 0 ? move_to(held_.first.position) : branch_off(step, rank);
-    toggle_mark();
+    if (step == 0) return set_position(initial_.position);
+    const bool is_shared = saved_.seeds == sharing::unknown
+                               ? saved_.first.initial_seed == initial_.seed
+                               : saved_.seeds == sharing::equal;
+    is_shared || rank == 0 ? set_position(saved_.first.position) : reseed_for_rank(step, rank);
+    toggle_seed_marker();
     marked_seed_ = seed();
   }
 
-  summary summarise(int rank) {
+  sync_message contribution(int rank) {
     const auto marked = std::exchange(marked_seed_, std::nullopt);
     is_reseeded_ = marked && marked != seed();
-    if (marked && !is_reseeded_) toggle_mark();
-    summary mine{.first = {}, .seed_digest = seed_digest()};
-    if (rank == 0) mine.first = {position(), seed(), starting_.seed};
-    return mine;
+    if (marked && !is_reseeded_) toggle_seed_marker();
+    return {rank == 0 ? record{position(), seed(), initial_.seed} : record{}, seed_digest()};
   }
 
-  /// A loop that seeds once in each generation would repeat its numbers after every restore. It is
-  /// put back to where it had come.
-  void follow(const summary& sum, std::int64_t step, const mesh& ranks) {
-    const bool has_rewound = is_reseeded_ && sum.first.seed == held_.first.seed;
+  /// Takes the ranks' summed contributions, and moves ranks with one seed to one position. It also
+  /// undoes a seeding at the start of each generation, which would repeat the same numbers.
+  void synchronize(const sync_message& sum, std::int64_t step, const mesh& ranks) {
+    const bool has_rewound = is_reseeded_ && sum.first.seed == saved_.first.seed;
     const bool is_shared = sum.seed_digest == seed_digest() * static_cast<unsigned>(ranks.size());
-    if (ranks.size() > 1) held_.seeds = is_shared ? sharing::equal : sharing::different;
-    if (!has_rewound) held_.first = sum.first;
+    if (ranks.size() > 1) saved_.seeds = is_shared ? sharing::equal : sharing::different;
+    if (!has_rewound) saved_.first = sum.first;
     if (is_shared || ranks.rank() == 0) {
-      move_to(held_.first.position);
+      set_position(saved_.first.position);
     } else if (has_rewound) {
-      branch_off(step, ranks.rank());
+      reseed_for_rank(step, ranks.rank());
     }
     before_update_ = position();
   }
 
-  /// Takes in what the update has drawn.
-  void note_update() {
+  /// Saves the new position if the update has drawn numbers.
+  void capture_update() {
     if (const auto now = position(); now != before_update_) {
-      held_.first = {now, seed(), held_.first.starting_seed};
+      saved_.first = {now, seed(), saved_.first.initial_seed};
     }
   }
 
  private:
-  /// It stays `unknown` for as long as the run has had one rank.
+  /// How the ranks' seeds compare: `unknown` for as long as the run has had only one rank.
   // NOLINTNEXTLINE(performance-enum-size): a smaller one would leave padding in the state.
   enum class sharing : std::uint64_t { unknown, equal, different };
 
@@ -114,7 +107,7 @@ class random_sequence {
     return hash_of(std::as_bytes(std::span{words}));
   }
 
-  /// Calls `action` with each generator, its state, and the place of that in `bytes`.
+  /// Calls `action` with each generator, its current state, and its part of `bytes`.
   template <class Action>
   void for_each_state(position_bytes& bytes, Action action) {
     auto rest = torch::from_blob(bytes.data(), {std::ssize(bytes)}, torch::kByte);
@@ -132,14 +125,14 @@ class random_sequence {
     return bytes;
   }
 
-  void move_to(position_bytes bytes) {
+  void set_position(position_bytes bytes) {
     for_each_state(bytes, [](auto& generator, const auto& now, const auto& place) {
       if (!now.equal(place)) generator.set_state(place.clone());
     });
   }
 
-  void branch_off(std::int64_t step, int rank) {
-    const std::array words{held_.first.seed, static_cast<std::uint64_t>(step),
+  void reseed_for_rank(std::int64_t step, int rank) {
+    const std::array words{saved_.first.seed, static_cast<std::uint64_t>(step),
                            static_cast<std::uint64_t>(rank)};
     for (auto& each : generators_) {
       const std::scoped_lock lock{each.mutex()};
@@ -147,9 +140,9 @@ class random_sequence {
     }
   }
 
-  /// A CPU generator only remembers its seed, and draws nothing from it. With a bit of that flipped
-  /// until the next commit, seeding shows even if it is with the same number.
-  void toggle_mark() {
+  /// Flips a bit of the seed that a CPU generator reports, which does not affect its numbers. Any
+  /// seeding overwrites the bit, so the next commit notices even a seeding with the same value.
+  void toggle_seed_marker() {
     auto& generator = generators_.front();
     if (!generator.device().is_cpu()) return;
     const std::scoped_lock lock{generator.mutex()};
@@ -165,8 +158,8 @@ class random_sequence {
   struct {
     record first{};
     sharing seeds = sharing::unknown;
-  } held_;
-  record starting_{};
+  } saved_;
+  record initial_{};
   position_bytes before_update_{};
   std::optional<std::uint64_t> marked_seed_;
   bool is_reseeded_ = false;

@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -24,30 +25,31 @@ namespace stint::detail {
 /// Sums a model's gradients over the ranks, in one bucket for each dtype, and leaves each `grad()`
 /// as the plain loop would have it.
 ///
-/// After a sum, all ranks hold the same gradient. If backward adds to that, all but the first rank
-/// drop their copy beforehand, so the next sum counts it once.
-class gradient_sums {
+/// After a sum, all ranks hold the same gradient. Before a backward pass adds to that gradient, all
+/// ranks but the first zero their copy, so that the next sum counts it once.
+class gradient_buckets {
  public:
-  explicit gradient_sums(torch::Device device) : device_{device} {}
-  gradient_sums(const gradient_sums&) = delete;
-  gradient_sums& operator=(const gradient_sums&) = delete;
+  explicit gradient_buckets(torch::Device device) : device_{device} {}
+  gradient_buckets(const gradient_buckets&) = delete;
+  gradient_buckets& operator=(const gradient_buckets&) = delete;
 
   // NOLINTNEXTLINE(bugprone-exception-escape): each hook is one that was registered.
-  ~gradient_sums() {
+  ~gradient_buckets() {
     for (const auto& each : entries_) each.parameter.remove_hook(each.hook);
   }
 
-  void add(state& whole, const std::string& name, const torch::Tensor& parameter,
+  void add(state& target, const std::string& name, const torch::Tensor& parameter,
            bool is_optimized) {
     auto& added = entries_.emplace_back(entry{name, parameter, is_optimized});
     added.hook = parameter.register_hook([this, &added](const torch::Tensor& /*gradient*/) {
       added.is_unsummed = true;
-      make_local(added);
+      backward_passes_ = std::max(backward_passes_, ++added.backward_passes);
+      drop_duplicate(added);
     });
-    whole.add_small("stint.gradient_is_kept." + name, added.is_kept);
+    target.add_small("stint.gradient_is_kept." + name, added.is_kept);
   }
 
-  /// After the last `add`.
+  /// Allocates the buckets, after the last `add`.
   void allocate() {
     std::map<torch::ScalarType, std::int64_t> counts;
     for (const auto& each : entries_)
@@ -61,42 +63,60 @@ class gradient_sums {
         rest = rest.slice(0, each.parameter.numel());
       }
     }
-    totals_ =
-        torch::empty({1 + std::ssize(entries_)}, torch::dtype(torch::kDouble).device(device_));
   }
 
-  /// Gives the sum of the losses. A gradient that no rank has stays undefined.
+  /// Returns the sum of the losses. A gradient that no rank has stays undefined.
   template <class Communicator, class Stream>
   double sum(const torch::Tensor& loss, Communicator& group, Stream& stream) {
     const torch::NoGradGuard plain_arithmetic;
     std::vector<double> totals{0};  // The loss, and then how many ranks have each gradient.
-    for (auto& each : entries_) totals.push_back(put_in_bucket(each) ? 1 : 0);
-    const auto on_host = torch::from_blob(totals.data(), totals_.sizes(), torch::kDouble);
-    totals_.copy_(on_host);
+    for (auto& each : entries_) totals.push_back(copy_to_bucket(each) ? 1 : 0);
+    const auto on_host = torch::from_blob(totals.data(), {std::ssize(totals)}, torch::kDouble);
+    totals_ = on_host.to(device_, torch::kDouble, /*non_blocking=*/false, /*copy=*/true);
     totals_[0].copy_(loss.reshape({}));
     for (const auto& each : buckets_) group.all_reduce(libtorch::view_of(each), stream);
     group.all_reduce(libtorch::view_of(totals_), stream);
     group.wait();
     on_host.copy_(totals_);
-    for (std::size_t i = 1; auto& each : entries_) hand_over(each, totals[i++] > 0);
+    for (std::size_t i = 1; auto& each : entries_) set_gradient(each, totals[i++] > 0);
     has_summed_ = true;
     return totals[0];
   }
 
-  /// Of this rank's gradients. Nothing if they say nothing about its data: if they are all zero, or
-  /// not finite.
+  /// A hash of this rank's gradients, if they tell of its data: not all zero, and finite.
   std::optional<std::uint64_t> digest() const {
     std::vector<double> norms;
     for (const auto& each : entries_) {
       const auto& gradient = each.parameter.grad();
-      if (gradient.defined())
-        norms.push_back(gradient.to_dense().norm(2, {}, false, torch::kDouble).item<double>());
+      if (!gradient.defined()) continue;
+      norms.push_back(gradient.to_dense().norm(2, {}, false, torch::kDouble).item<double>());
     }
     if (!std::isnormal(std::reduce(norms.begin(), norms.end()))) return std::nullopt;
     return hash_of(std::as_bytes(std::span{norms}));
   }
 
   bool has_summed_in_this_step() const { return has_summed_; }
+
+  /// How many backward passes this rank has made in this step.
+  int backward_passes() const { return backward_passes_; }
+
+  /// Remembers that the program has clipped `tensor`, if that is a gradient which awaits its sum.
+  void mark_clip(const torch::Tensor& tensor) {
+    for (const auto& each : entries_) {
+      const auto& own = each.parameter.grad();
+      if (!each.is_unsummed || !own.has_storage()) continue;
+      if (own.data_ptr() == tensor.data_ptr()) last_clip_ = {&each, own, own._version()};
+    }
+  }
+
+  /// Refuses a clipped gradient, unless it has been replaced or written to since, as by a loop that
+  /// clips each sample's gradient and adds those up itself.
+  void require_unclipped() {
+    const auto [owner, own, version] = std::exchange(last_clip_, {});
+    if (!owner || !own.is_same(owner->parameter.grad()) || own._version() != version) return;
+    throw config_error{"the gradient of '" + owner->name +
+                       "' has been clipped before its sum; clip after sum_gradients"};
+  }
 
   void require_summed() const {
     const auto found = std::ranges::find_if(entries_, &entry::is_unsummed);
@@ -106,19 +126,19 @@ class gradient_sums {
                        "and before commit"};
   }
 
-  /// After an update.
-  void note() {
-    const bool keeps_zeros = std::ranges::any_of(entries_, &entry::was_inherited);
+  /// Records in the state, after an update, which gradients the loop keeps as zeros.
+  void capture() {
+    const bool keeps_zeros = std::ranges::any_of(entries_, &entry::was_carried_over);
     for (auto& each : entries_) each.is_kept = keeps_zeros && each.parameter.grad().defined();
     begin_step();
     ++steps_;
   }
 
-  /// After a restore or a skipped step, whose gradients an update has not cleared.
-  void recall(int rank) {
+  /// Clears the gradients of a broken or skipped step, which no update has cleared.
+  void restore(int rank) {
     for (auto& each : entries_) {
       if (each.is_kept) each.sum.zero_();
-      hand_over(each, each.is_kept);
+      set_gradient(each, each.is_kept);
     }
     begin_step();
     rank_ = rank;
@@ -130,63 +150,71 @@ class gradient_sums {
     std::string name;
     torch::Tensor parameter;
     bool is_optimized;
-    torch::Tensor sum{};  ///< A part of a bucket.
+    torch::Tensor sum{};  ///< The gradient's place in a bucket.
     unsigned hook = 0;
-    bool is_replicated = false;  ///< Whether all ranks have the same gradient.
-    bool is_unsummed = false;    ///< Whether backward has reached it since the last sum.
-    bool was_inherited = false;  ///< Whether this step began with the last one's tensor.
-    bool was_uncleared = false;  ///< Whether that was not zero.
+    int backward_passes = 0;
+    bool is_replicated = false;     ///< Whether all ranks have the same gradient.
+    bool is_unsummed = false;       ///< Whether backward has added to it since the last sum.
+    bool was_carried_over = false;  ///< Whether this step began with the last step's tensor.
+    bool was_uncleared = false;     ///< Whether that tensor was not zero.
     /// `zero_grad(false)` keeps zeros, on which an optimizer acts, so a restore brings them back.
     bool is_kept = false;
   };
 
-  /// Looking for uncleared gradients waits for the device, and a loop shows its habit at once.
+  /// How many steps look for uncleared gradients. Looking waits for the device.
   static constexpr int checked_steps = 4;
 
-  void make_local(entry& each) const {
+  /// Leaves a summed gradient on the first rank alone, and records whether the loop cleared it.
+  void drop_duplicate(entry& each) const {
     const auto& gradient = each.parameter.grad();
     if (!std::exchange(each.is_replicated, false) || !gradient.defined()) return;
     const torch::NoGradGuard plain_arithmetic;
     if (!has_summed_ && each.is_optimized) {
-      each.was_inherited = true;
+      each.was_carried_over = true;
       each.was_uncleared = steps_ < checked_steps && gradient.any().item<bool>();
     }
     if (rank_ != 0) gradient.zero_();
   }
 
-  /// Whether this rank has the gradient.
-  bool put_in_bucket(entry& each) const {
+  /// Returns whether this rank has the gradient.
+  bool copy_to_bucket(entry& each) const {
     const auto& gradient = each.parameter.grad();
     if (!gradient.has_storage() || gradient.data_ptr() != each.sum.data_ptr()) {
-      each.was_inherited = each.was_inherited && has_summed_;
+      each.was_carried_over = each.was_carried_over && has_summed_;
       gradient.defined() ? each.sum.copy_(gradient.to_dense()) : each.sum.zero_();
       return gradient.defined();
     }
-    make_local(each);
+    drop_duplicate(each);
     if (!each.was_uncleared) return true;
     throw config_error{"the gradient of '" + each.name +
                        "' accumulates across commits, where a restore would lose it; call "
                        "zero_grad in every step, and put all micro-batches before one commit"};
   }
 
-  static void hand_over(entry& each, bool is_defined) {
+  static void set_gradient(entry& each, bool is_defined) {
     each.parameter.mutable_grad() = is_defined ? each.sum : torch::Tensor{};
     each.is_replicated = true;
     each.is_unsummed = each.was_uncleared = false;
   }
 
   void begin_step() {
-    for (auto& each : entries_) each.was_inherited = false;
+    for (auto& each : entries_) {
+      each.was_carried_over = false;
+      each.backward_passes = 0;
+    }
+    backward_passes_ = 0;
     has_summed_ = false;
   }
 
   torch::Device device_;
   std::deque<entry> entries_;  ///< The state and the hooks point into it.
   std::vector<torch::Tensor> buckets_;
-  torch::Tensor totals_;
+  torch::Tensor totals_;  ///< A member, since a failed collective may still use it.
+  std::tuple<const entry*, torch::Tensor, std::int64_t> last_clip_{};
+  int backward_passes_ = 0;
   bool has_summed_ = false;
   int rank_ = 0;
-  std::int64_t steps_ = 0;  ///< Since the last `recall`.
+  std::int64_t steps_ = 0;  ///< Since the last `restore`.
 };
 
 }  // namespace stint::detail

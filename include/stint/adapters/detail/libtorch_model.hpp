@@ -2,7 +2,6 @@
 
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
-#include <torch/utils.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -10,6 +9,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,29 +19,24 @@
 
 namespace stint::detail {
 
-/// Keeps the tensors of a model and of its optimizers in a state, and refuses what would make the
-/// state's views of them wrong.
+/// Adds the tensors of a model and of its optimizers to a state. The state refers to them by
+/// address, so this class also refuses a loop that moves, adds or replaces one.
 class model_tensors {
  public:
-  struct named_tensor {
-    std::string name;
-    torch::Tensor tensor;
-  };
-
-  model_tensors(state& whole, torch::nn::Module& model, torch::Device device)
-      : whole_{&whole}, model_{&model}, device_{device} {
+  model_tensors(state& target, torch::nn::Module& model, torch::Device device)
+      : state_{&target}, model_{&model}, device_{device} {
     for (const auto& each : model.named_parameters()) {
       // Tied weights go by their first name.
       if (!names_.emplace(each->unsafeGetTensorImpl(), each.key()).second) continue;
-      parameters_.push_back({each.key(), each.value()});
-      hold(each.key(), each.value());
+      parameters_.push_back(each.pair());
+      track(each.key(), each.value());
     }
     for (const auto& each : model.named_buffers()) {
       buffers_.push_back({each.key(), each.value(), each->detach().clone()});
-      hold(each.key(), buffers_.back().committed);
+      track(each.key(), buffers_.back().committed);
     }
     for (auto& each : buffers_) each.had_member = each.has_member();
-    for (const auto& each : model.modules(/*include_self=*/false)) modules_.push_back({each});
+    for (const auto& each : model.modules(/*include_self=*/false)) modes_.emplace_back(each, true);
     members_ = members_of_model();
   }
 
@@ -55,15 +50,15 @@ class model_tensors {
         if (!parameter.requires_grad()) continue;
         optimized_.insert(parameter.unsafeGetTensorImpl());
         const auto prefix = name + "." + found->second + ".";
-        const optimizer_memory memory{optimizer, group.options(), parameter};
-        for (const auto& [part, tensor] : memory.tensors) hold(prefix + part, tensor);
-        if (memory.step != nullptr) whole_->add_small(prefix + "step", *memory.step);
+        const parameter_state known{optimizer, group.options(), parameter};
+        for (const auto& [part, tensor] : known.moments) track(prefix + part, tensor);
+        if (known.step != nullptr) state_->add_small(prefix + "step", *known.step);
       }
     }
-    optimizers_.push_back({name, &optimizer, members_of(optimizer)});
+    optimizers_.emplace_back(name, &optimizer, members_of(optimizer));
   }
 
-  const std::vector<named_tensor>& parameters() const { return parameters_; }
+  const auto& parameters() const { return parameters_; }
 
   bool is_optimized(const torch::Tensor& parameter) const {
     return optimized_.contains(parameter.unsafeGetTensorImpl());
@@ -75,37 +70,35 @@ class model_tensors {
   }
 
   /// Copies the buffers to the state.
-  void note_buffers() {
-    const torch::NoGradGuard plain_arithmetic;
-    for (auto& each : buffers_) each.committed.copy_(each.live);
+  void capture_buffers() {
+    for (auto& each : buffers_) each.committed.copy_(each.live.detach());
   }
 
-  void recall_buffers() {
-    const torch::NoGradGuard plain_arithmetic;
-    for (auto& each : buffers_) each.live.copy_(each.committed);
+  void restore_buffers() {
+    for (auto& each : buffers_) each.live.detach().copy_(each.committed);
   }
 
   /// Remembers which modules are training, since a fault can strike during an evaluation.
-  void note_modes() {
+  void capture_modes() {
     is_training_ = model_->is_training();
-    for (auto& each : modules_) each.is_training = each.part->is_training();
+    for (auto& [part, is_training] : modes_) is_training = part->is_training();
   }
 
-  /// `train` passes its value down, so parents come first.
-  void recall_modes() {
+  /// Sets the remembered modes. Parents come first, since `train` passes its value down.
+  void restore_modes() {
     if (model_->is_training() != is_training_) model_->train(is_training_);
-    for (const auto& [part, is_training] : modules_) {
+    for (const auto& [part, is_training] : modes_) {
       if (part->is_training() != is_training) part->train(is_training);
     }
   }
 
-  /// Accepts the writes so far.
-  void note_versions() {
-    for (auto& each : held_) each.version = each.tensor._version();
+  /// Remembers the tensors' version counters, so that `require_unwritten` sees only later writes.
+  void accept_writes() {
+    for (auto& each : tracked_) each.version = each.tensor._version();
   }
 
   void require_unwritten() const {
-    for (const auto& each : held_) {
+    for (const auto& each : tracked_) {
       if (each.tensor._version() == each.version) continue;
       throw config_error{"'" + each.name +
                          "' has changed outside commit; step the optimizer inside the update, and "
@@ -113,8 +106,9 @@ class model_tensors {
     }
   }
 
+  /// Refuses a tensor whose memory, shape or `requires_grad` has changed.
   void require_in_place() const {
-    for (const auto& [name, tensor, storage, address, is_trained, version] : held_) {
+    for (const auto& [name, tensor, storage, address, is_trained, version] : tracked_) {
       if (tensor.data_ptr() != address) refuse("'" + name + "' has moved");
       if (tensor.requires_grad() == is_trained) continue;
       refuse("'" + name + "' has been " + (is_trained ? "frozen" : "thawed"));
@@ -126,12 +120,12 @@ class model_tensors {
                            "' has been assigned another tensor, which a restore would lose; "
                            "change the buffer in place, as with copy_"};
       }
-      if (live.sizes() == committed.sizes() && live.options().type_equal(committed.options()))
-        continue;
+      if (live.is_same_size(committed) && live.options().type_equal(committed.options())) continue;
       refuse("'" + name + "' has got another shape, dtype or device");
     }
   }
 
+  /// Refuses a tensor that has been added, removed or replaced. This walks the whole model.
   void require_same_members() const {
     if (members_of_model() != members_) refuse(changed_member());
     for (const auto& [name, optimizer, members] : optimizers_) {
@@ -143,7 +137,7 @@ class model_tensors {
  private:
   using identities = std::vector<const void*>;
 
-  struct held_tensor {
+  struct tracked_tensor {
     std::string name;
     torch::Tensor tensor;
     c10::Storage storage;  ///< A snapshot may still be reading it when the tensor moves.
@@ -152,7 +146,7 @@ class model_tensors {
     std::int64_t version = 0;
   };
 
-  /// Forward changes such a tensor outside a commit, so the state holds a copy.
+  /// A registered buffer. The forward pass changes it outside a commit, so the state holds a copy.
   struct model_buffer {
     std::string name;
     torch::Tensor live;
@@ -163,34 +157,25 @@ class model_tensors {
     bool has_member() const { return live.use_count() > 2; }
   };
 
-  struct module_mode {
-    std::shared_ptr<torch::nn::Module> part;
-    bool is_training = true;
-  };
-
-  struct held_optimizer {
-    std::string name;
-    torch::optim::Optimizer* optimizer;
-    identities members;
-  };
-
   [[noreturn]] static void refuse(const std::string& change) {
     throw config_error{change + " since the replica was made; do that first"};
   }
 
-  void hold(const std::string& name, const torch::Tensor& tensor) {
+  void track(const std::string& name, const torch::Tensor& tensor) {
     if (tensor.device() != device_) {
       throw config_error{"'" + name + "' is on " + tensor.device().str() + ", but the job is on " +
                          device_.str()};
     }
-    libtorch::add(*whole_, name, tensor);
-    held_.push_back({name, tensor, tensor.storage(), tensor.data_ptr(), tensor.requires_grad()});
+    libtorch::add(*state_, name, tensor);
+    tracked_.push_back({name, tensor, tensor.storage(), tensor.data_ptr(), tensor.requires_grad()});
   }
 
   identities members_of_model() const {
     identities found;
-    for (const auto& each : model_->parameters()) found.push_back(each.unsafeGetTensorImpl());
-    for (const auto& each : model_->buffers()) found.push_back(each.unsafeGetTensorImpl());
+    std::as_const(*model_).apply([&](const torch::nn::Module& part) {
+      for (const auto& each : part.parameters(false)) found.push_back(each.unsafeGetTensorImpl());
+      for (const auto& each : part.buffers(false)) found.push_back(each.unsafeGetTensorImpl());
+    });
     return found;
   }
 
@@ -201,9 +186,9 @@ class model_tensors {
       for (const auto& parameter : group.params()) {
         found.push_back(parameter.unsafeGetTensorImpl());
         if (!parameter.requires_grad()) continue;
-        const optimizer_memory memory{optimizer, group.options(), parameter};
-        found.push_back(memory.step);
-        for (const auto& each : memory.tensors) found.push_back(each.second.unsafeGetTensorImpl());
+        const parameter_state known{optimizer, group.options(), parameter};
+        found.push_back(known.step);
+        for (const auto& each : known.moments) found.push_back(each.second.unsafeGetTensorImpl());
       }
     }
     return found;
@@ -219,18 +204,18 @@ class model_tensors {
     return "a part of the model has been removed";
   }
 
-  state* whole_;
+  state* state_;
   torch::nn::Module* model_;
   torch::Device device_;
   std::map<const void*, std::string> names_;
   std::set<const void*> optimized_;
-  std::vector<named_tensor> parameters_;
+  std::vector<std::pair<std::string, torch::Tensor>> parameters_;
   std::vector<model_buffer> buffers_;
-  std::vector<held_tensor> held_;
+  std::vector<tracked_tensor> tracked_;
   bool is_training_ = true;
-  std::vector<module_mode> modules_;
+  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
   identities members_;
-  std::vector<held_optimizer> optimizers_;
+  std::vector<std::tuple<std::string, torch::optim::Optimizer*, identities>> optimizers_;
 };
 
 }  // namespace stint::detail

@@ -1,66 +1,67 @@
 #pragma once
 
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/types.h>
 
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include <stint/adapters/detail/libtorch_loss.hpp>
 #include <stint/core/state.hpp>
 
 namespace stint::detail {
 
-/// Tensors that get a gradient, but that none of a replica's optimizers has. If an update changes
-/// one, another optimizer is at work, whose moments a restore would lose.
+/// Detects an optimizer that the replica was not given, and whose moments a restore would lose. The
+/// sign is an update that changes a tensor which has a gradient, but is in no known optimizer.
 class unoptimized_tensors {
  public:
   void add(std::string description, const torch::Tensor& tensor) {
-    entries_.push_back({std::move(description), tensor});
+    entries_.emplace_back(std::move(description), tensor, torch::Tensor{});
   }
 
-  /// Adds the leaves of the loss's graph that are not in the state.
-  void add_sources_of(const torch::Tensor& loss, const state& whole) {
-    std::set<const void*> known;
-    for (const auto& each : state_access::of(whole).blocks) known.insert(each.data);
-    for (const auto& each : leaves_of(loss)) {
-      if (!each.has_storage() || known.contains(each.data_ptr())) continue;
-      add("a tensor of shape " + c10::str(each.sizes()) + " that the model has not registered",
-          each);
+  /// Adds the leaves of the loss's autograd graph that are not in the state.
+  void add_leaves_of(const torch::Tensor& loss, const state& known) {
+    std::set<const void*> seen;  // Holds the graph's nodes and the state's addresses alike.
+    for (const auto& each : state_access::of(known).blocks) seen.insert(each.data);
+    for (std::vector pending{loss.grad_fn().get()}; !pending.empty();) {
+      const auto* node = pending.back();
+      pending.pop_back();
+      if (node == nullptr || !seen.insert(node).second) continue;
+      for (const auto& each : node->next_edges()) pending.push_back(each.function.get());
+      const auto* leaf = dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
+      if (leaf == nullptr || !leaf->variable.has_storage()) continue;
+      if (seen.contains(leaf->variable.data_ptr())) continue;
+      add(c10::str("a tensor of shape ", leaf->variable.sizes(),
+                   " that the model has not registered"),
+          leaf->variable);
     }
   }
 
-  /// Before an update. An optimizer leaves a tensor without a gradient alone.
-  void note() {
-    for (auto& each : entries_) {
-      each.checksum = each.tensor.grad().defined() ? checksum_of(each.tensor) : torch::Tensor{};
+  /// Takes checksums before an update. An optimizer leaves a tensor without a gradient alone.
+  void capture() {
+    for (auto& [description, tensor, checksum] : entries_) {
+      checksum = tensor.grad().defined() ? checksum_of(tensor) : torch::Tensor{};
     }
   }
 
-  /// After the update: the description of a tensor that it has changed.
+  /// Describes a tensor that has changed since `capture`, if there is one.
   std::optional<std::string> find_changed() const {
-    for (const auto& each : entries_) {
-      if (each.checksum.defined() && !each.checksum.equal(checksum_of(each.tensor)))
-        return each.description;
+    for (const auto& [description, tensor, checksum] : entries_) {
+      if (checksum.defined() && !checksum.equal(checksum_of(tensor))) return description;
     }
     return std::nullopt;
   }
 
  private:
-  struct entry {
-    std::string description;
-    torch::Tensor tensor;
-    torch::Tensor checksum{};
-  };
-
-  /// The version counter will not do: SGD writes past it, through `data()`.
+  /// Used instead of the version counter, which misses SGD's writes through `data()`.
   static torch::Tensor checksum_of(const torch::Tensor& tensor) {
     return tensor.detach().abs().norm(2, {}, false, torch::kDouble).nan_to_num();
   }
 
-  std::vector<entry> entries_;
+  std::vector<std::tuple<std::string, torch::Tensor, torch::Tensor>> entries_;
 };
 
 }  // namespace stint::detail

@@ -1,0 +1,30 @@
+// LibTorch's tensors in a state, without a replica.
+#include <stint/checkpoint/pretrained.hpp>
+
+#include "loop.hpp"
+
+namespace test::libtorch {
+
+TEST_CASE("tensors keep their shapes and dtypes in a checkpoint") {
+  const test::scratch_dir dir;
+  const auto source = torch::arange(6).view({2, 3});
+  const std::map<std::string, torch::Tensor> tensors{{"BF16", source.to(torch::kBFloat16)},
+                                                     {"BOOL", source.to(torch::kBool)},
+                                                     {"F16", source.to(torch::kHalf)},
+                                                     {"F8_E4M3", source.to(torch::kFloat8_e4m3fn)},
+                                                     {"I64", source},
+                                                     {"I8", source.to(torch::kChar)}};
+  stint::state state;
+  for (const auto& [name, tensor] : tensors) stint::libtorch::add(state, name, tensor);
+  stint::checkpointer<stint::cpu> checkpoints{dir.store()};
+  stint::cpu::stream stream;
+  checkpoints.save(state, {}, {1, 1}, stream);
+  checkpoints.flush();
+  const auto stored = stint::list_tensors(dir.store(), stint::list_checkpoints(dir.store())[0].key);
+  CHECK(stored.size() == tensors.size());
+  for (const auto& each : stored) {
+    CHECK((each.type == each.name && each.shape == stint::dims{2, 3}));
+  }
+}
+
+}  // namespace test::libtorch
