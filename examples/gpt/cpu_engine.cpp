@@ -1,4 +1,4 @@
-#include "cpu_engine.hpp"
+#include "gpt/cpu_engine.hpp"
 
 #include <cblas.h>
 
@@ -7,10 +7,9 @@
 
 #include <stint/metrics/mfu.hpp>
 
-#include "adamw.ipp"
-#include "exact_sums.ipp"
-#include "gradient_norm.ipp"
-#include "model.ipp"
+#include "gpt/features/exact_sums.hpp"
+#include "gpt/model/model.ipp"
+#include "gpt/model/optimizer.ipp"
 
 namespace gpt {
 namespace {
@@ -94,7 +93,8 @@ void cpu_engine::multiply(matrices<real> a, matrices<real> b, matrices<float> c,
 
 template class model<cpu_engine>;
 template class adamw<cpu_engine>;
-template class exact_sums<cpu_engine>;
 template class gradient_norm<cpu_engine>;
+template std::unique_ptr<batch_sums<cpu_engine>> make_exact_sums(cpu_engine&, model<cpu_engine>&,
+                                                                 const partition&);
 
 }  // namespace gpt

@@ -4,7 +4,7 @@
 
 #include <stint/comm/host.hpp>
 
-#include "matrices.hpp"
+#include "gpt/model/parts.hpp"
 
 namespace gpt {
 

@@ -9,11 +9,10 @@
 #include <stint/device/cuda_digest.cuh>
 #include <stint/metrics/mfu.hpp>
 
-#include "adamw.ipp"
-#include "cuda_engine.hpp"
-#include "exact_sums.ipp"
-#include "gradient_norm.ipp"
-#include "model.ipp"
+#include "gpt/cuda_engine.hpp"
+#include "gpt/features/exact_sums.hpp"
+#include "gpt/model/model.ipp"
+#include "gpt/model/optimizer.ipp"
 
 namespace gpt {
 namespace {
@@ -169,7 +168,8 @@ void cuda_engine::multiply(matrices<real> a, matrices<real> b, matrices<Out> c, 
 
 template class model<cuda_engine>;
 template class adamw<cuda_engine>;
-template class exact_sums<cuda_engine>;
 template class gradient_norm<cuda_engine>;
+template std::unique_ptr<batch_sums<cuda_engine>> make_exact_sums(cuda_engine&, model<cuda_engine>&,
+                                                                  const partition&);
 
 }  // namespace gpt

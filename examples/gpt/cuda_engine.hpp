@@ -5,7 +5,7 @@
 
 #include <stint/comm/nccl.hpp>
 
-#include "matrices.hpp"
+#include "gpt/model/parts.hpp"
 
 struct cublasContext;
 

@@ -1,29 +1,23 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
-
-#include <stint/core/mesh.hpp>
-#include <stint/core/state.hpp>
-
-#include "adamw.hpp"
+#include "gpt/model/optimizer.hpp"
 
 namespace gpt {
 
-/// Tells a state which pieces of the whole model's weights and moments this rank holds. The names
-/// and shapes are the same however they are divided.
+/// Adds this rank's weights and moments to stint's state, each as a piece of a whole tensor. The
+/// tensors' names and shapes never change, so a run can resume with other ranks and flags.
 template <class Engine>
 class placement {
  public:
   placement(stint::state& whole, const model<Engine>& target, adamw<Engine>& optimizer, bool zero)
       : state_{&whole}, model_{&target}, optimizer_{&optimizer}, zero_{zero} {}
 
-  /// Call it between `join` and `restore`. A piece that stays where it is keeps its contents.
-  void move_to(stretch mine, stint::position tensor_rank) {
+  /// Makes `mine` this rank's range, before `restore`. A piece that stays keeps its contents.
+  void move_to(range mine) {
     const bool has_new_arrays = !is_placed_ || mine != optimizer_->owned();
-    const bool has_new_shards = tensor_rank != tensor_rank_;
+    const bool has_new_shards = model_->tensor_rank() != tensor_rank_;
     optimizer_->own(mine);
-    tensor_rank_ = tensor_rank;
+    tensor_rank_ = model_->tensor_rank();
     is_placed_ = true;
     for (const auto& each : model_->parameters()) {
       if (!has_new_arrays && !(has_new_shards && each.split.divides())) continue;

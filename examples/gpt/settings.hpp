@@ -1,17 +1,13 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include <stint/data/options.hpp>
+#include <stint/job/options.hpp>
 
-#include "parts.hpp"
-#include "recipe.hpp"
+#include "gpt/model/optimizer.hpp"
 
 namespace gpt {
 
+/// The command line. `train_gpt --help` explains each field.
 struct settings {
   std::string data;
   stint::token_format data_format = stint::token_format::automatic;
@@ -29,10 +25,15 @@ struct settings {
   bool exact = false;
   bool zero = false;
   std::size_t tensor_ranks = 1;
+
+  double tokens_per_step() const { return double(batch) * double(shape.context); }
 };
 
-/// Nothing if only help was asked for. The first of the `devices` is the default.
+/// Parses the command line, or gives nothing for --help. The first of `devices` is the default.
 std::optional<settings> read_settings(int argc, char** argv,
                                       const std::vector<std::string>& devices);
+
+/// stint's options: those of the environment, and what the command line adds to them.
+stint::options job_options(const settings& given, const std::string& data_identity);
 
 }  // namespace gpt

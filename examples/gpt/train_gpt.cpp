@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <system_error>
 
-#include "cpu_engine.hpp"
-#include "trainer.hpp"
+#include "gpt/cpu_engine.hpp"
+#include "gpt/trainer.hpp"
 
 namespace {
 
-/// It is a program of its own, so that this one loads none of NVIDIA's libraries.
+/// Replaces this process with the CUDA program, which is separate so that this one needs no CUDA.
 [[noreturn]] void become_train_gpt_cuda(char** argv) {
   const auto program = std::filesystem::read_symlink("/proc/self/exe").string() + "_cuda";
   ::execv(program.c_str(), argv);

@@ -1,6 +1,6 @@
 // What `train_gpt --device cuda` runs.
-#include "cuda_engine.hpp"
-#include "trainer.hpp"
+#include "gpt/cuda_engine.hpp"
+#include "gpt/trainer.hpp"
 
 int main(int argc, char** argv) {
   return stint::guarded_main([&] {

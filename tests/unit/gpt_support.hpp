@@ -4,10 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "gpt/adamw.hpp"
+#include "gpt/batch_sums.hpp"
 #include "gpt/cpu_engine.hpp"
-#include "gpt/exact_sums.hpp"
-#include "gpt/gradient_norm.hpp"
 #include "support.hpp"
 
 namespace test {
@@ -23,13 +21,8 @@ inline gpt::batch random_text(const gpt::architecture& shape, std::size_t sequen
 }
 
 inline std::vector<gpt::batch> samples_of(const gpt::batch& text) {
-  std::vector<gpt::batch> samples;
-  const auto length = static_cast<std::ptrdiff_t>(text.length);
-  for (std::ptrdiff_t at = 0; at < std::ssize(text.inputs); at += length) {
-    samples.push_back({text.length,
-                       {text.inputs.begin() + at, text.inputs.begin() + at + length},
-                       {text.targets.begin() + at, text.targets.begin() + at + length}});
-  }
+  std::vector<gpt::batch> samples(text.sequences());
+  for (std::size_t i = 0; i < samples.size(); ++i) samples[i] = text.sequence(i);
   return samples;
 }
 
@@ -70,14 +63,14 @@ struct shaken_gpt {
 
   /// Leaves the mean loss's gradient in the model, and gives the summed loss.
   double sum_exactly(const std::vector<gpt::batch>& samples) {
-    gpt::exact_sums<Engine> sums{engine, model};
-    sums.clear(std::ssize(samples));
-    for (const auto& each : samples) sums.add_loss_and_gradient(each);
-    sums.decode_gradient(everything());
-    return total_of([&](double* sum) { sums.decode_loss(sum); });
+    const gpt::partition whole{everything().count};
+    const auto sums = gpt::make_exact_sums(engine, model, whole);
+    sums->clear(std::ssize(samples));
+    for (const auto& each : samples) sums->forward_backward(each, nullptr);
+    return sums->read().loss * static_cast<double>(samples.size() * model.shape().context);
   }
 
-  gpt::stretch everything() const { return {0, model.values().size()}; }
+  gpt::range everything() const { return {0, model.values().size()}; }
   std::vector<float> gradients() { return read(model.gradients().data(), everything().count); }
 
   /// Takes AdamW's first step, at its peak rate, and gives the gradient's norm.

@@ -159,7 +159,7 @@ TEST_CASE("tensor ranks find the whole model's loss, gradients and norm") {
       part.forward(text, &its_loss, 1);
       part.backward([](std::size_t /*index*/) {});
       gpt::gradient_norm norm{engine, part};
-      group.all_reduce(norm.find_parts({0, part.values().size()}, rank.index), engine.stream());
+      group.all_reduce(norm.find_parts({0, part.values().size()}), engine.stream());
       norm.add_parts_to(&its_squared_norm);
       engine.stream().synchronize();
 
@@ -193,13 +193,13 @@ TEST_CASE("a partition gives each sum to one owner, and gathers what the owners 
   }
 }
 
-TEST_CASE("an update has the same bits wherever its stretches are cut") {
-  const auto weights_after_updates = [](std::size_t stretch_length) {
+TEST_CASE("an update has the same bits wherever its ranges are cut") {
+  const auto weights_after_updates = [](std::size_t range_length) {
     shaken_gpt gpt{tiny, 0.3F};
     gpt.sum_exactly(test::samples_of(test::random_text(tiny, 3)));
-    for (std::size_t first = 0; first < gpt.everything().count; first += stretch_length) {
+    for (std::size_t first = 0; first < gpt.everything().count; first += range_length) {
       gpt::adamw optimizer{gpt.engine, gpt.model, {.steps = 200}, /*copies_weights=*/true};
-      optimizer.own(gpt.everything().within({first, stretch_length}));
+      optimizer.own(gpt.everything().within({first, range_length}));
       optimizer.initialise();
       for (const float norm : {1.5F, 3.0F, 0.5F}) optimizer.update(100, norm);
       optimizer.publish_weights();

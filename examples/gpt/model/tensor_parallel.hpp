@@ -9,10 +9,10 @@
 
 namespace gpt {
 
-/// How many ranks share the heads and the MLP of each block, as in Megatron-LM.
+/// --tensor-parallel: how many ranks share the heads and the MLP of each block, as in Megatron-LM.
 struct tensor_split {
   std::size_t ranks = 1;
-  /// An all-reduce may add in another order once ranks have moved between hosts.
+  /// For --exact, since an all-reduce may add in another order once ranks have changed hosts.
   bool adds_in_rank_order = false;
 };
 

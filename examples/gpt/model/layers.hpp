@@ -5,9 +5,8 @@
 #include <cstddef>
 #include <span>
 
-#include "kernels.hpp"
-#include "matrices.hpp"
-#include "parts.hpp"
+#include "gpt/model/kernels.hpp"
+#include "gpt/model/parts.hpp"
 
 namespace gpt {
 
@@ -74,7 +73,7 @@ class layers {
     backward(b.norm_1, at_.narrow);
   }
 
-  /// Of the residual stream.
+  /// Normalises the residual stream.
   void forward(const layer_norm<real>& norm) const {
     engine_->for_each_row(
         rows_, kernels::normalise<real>{at_.residual, norm.gain.value, norm.bias.value, width_,

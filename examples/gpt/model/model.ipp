@@ -9,12 +9,12 @@
 
 #include <stint/metrics/mfu.hpp>
 
-#include "layers.hpp"
-#include "model.hpp"
+#include "gpt/model/layers.hpp"
+#include "gpt/model/model.hpp"
 
 namespace gpt {
 
-/// Those that one of so many tensor ranks holds.
+/// Counts the parameters that one of so many tensor ranks holds.
 inline std::size_t count_parameters(const architecture& shape, std::size_t ranks = 1) {
   const auto w = shape.width;
   return (shape.vocabulary + shape.context + 2) * w +
@@ -102,14 +102,31 @@ model<Engine>::model(Engine& engine, const architecture& shape, tensor_split spl
 }
 
 template <class Engine>
+stint::position model<Engine>::tensor_rank() const {
+  if (!tensor_group_) return {};
+  return {tensor_group_->rank(), tensor_group_->size()};
+}
+
+template <class Engine>
+void model<Engine>::wait_for_tensor_group() const {
+  if (tensor_group_) tensor_group_->wait();
+}
+
+template <class Engine>
+std::vector<stint::view> model<Engine>::gradient_views() const {
+  std::vector<stint::view> views;
+  views.reserve(parameters_.size());
+  for (const auto& each : parameters_) views.emplace_back(std::span{each.gradient, each.count});
+  return views;
+}
+
+template <class Engine>
 void model<Engine>::initialise(std::uint64_t seed) {
-  stint::position rank;
-  if (tensor_group_) rank = {tensor_group_->rank(), tensor_group_->size()};
   std::mt19937_64 random{seed};
   std::vector<float> initial;
   initial.reserve(values_.size());
   for (auto index = parameters_.size(); index-- > 0;)
-    draw(parameters_[index], rank, random, initial);
+    draw(parameters_[index], tensor_rank(), random, initial);
   engine_->device().copy(values_.data(), initial.data(), initial.size() * sizeof(float),
                          engine_->stream());
   refresh_operands();
@@ -243,10 +260,12 @@ void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient
 }
 
 template <class Engine>
-std::vector<float> model<Engine>::logits() {
-  std::vector<float> rows(rows_ * shape_.vocabulary);
-  if (tensor_group_) tensor_group_->wait();
-  engine_->device().copy(rows.data(), at_.logits, rows.size() * sizeof(float), engine_->stream());
+std::vector<float> model<Engine>::logits(const batch& text, std::size_t first) {
+  find_logits(text);
+  wait_for_tensor_group();
+  std::vector<float> rows((rows_ - first) * shape_.vocabulary);
+  engine_->device().copy(rows.data(), at_.logits + first * shape_.vocabulary,
+                         rows.size() * sizeof(float), engine_->stream());
   engine_->stream().synchronize();
   return rows;
 }
@@ -255,7 +274,6 @@ template <class Engine>
 std::string model<Engine>::generate(std::string prompt, std::size_t count, std::uint64_t seed) {
   constexpr float temperature = 0.8F;
   std::mt19937_64 random{seed};
-  std::vector<float> odds(shape_.vocabulary);
   reserve(1);
   for (std::size_t i = 0; i < count; ++i) {
     const auto length = std::min(prompt.size(), shape_.context);
@@ -263,11 +281,7 @@ std::string model<Engine>::generate(std::string prompt, std::size_t count, std::
     for (const char byte : prompt.substr(prompt.size() - length)) {
       text.inputs.push_back(static_cast<unsigned char>(byte));
     }
-    find_logits(text);
-    if (tensor_group_) tensor_group_->wait();
-    engine_->device().copy(odds.data(), at_.logits + (length - 1) * shape_.vocabulary,
-                           shape_.vocabulary * sizeof(float), engine_->stream());
-    engine_->stream().synchronize();
+    auto odds = logits(text, length - 1);
     const float largest = std::ranges::max(odds);
     for (auto& each : odds) each = std::exp((each - largest) / temperature);
     prompt += static_cast<char>(std::discrete_distribution<int>{odds.begin(), odds.end()}(random));

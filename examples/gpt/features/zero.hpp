@@ -1,30 +1,27 @@
 #pragma once
 
-#include <cstddef>
-
 #include <stint/comm/communicator.hpp>
-#include <stint/core/mesh.hpp>
 
-#include "parts.hpp"
+#include "gpt/model/optimizer.hpp"
 
+// --zero: each data rank keeps the master weights and the moments of one range of the model only.
+// It gets that range's summed gradient, updates the range, and sends the new weights to the others.
 namespace gpt {
 
-/// How ZeRO divides the flat arrays among the data ranks: each owns the same number of whole
-/// granules, and the last also owns what is left. Without `among`, every rank owns everything.
+/// Which elements each data rank owns: the same number of whole granules, and the last rank also
+/// what is left. Without `among`, as without ZeRO, every rank owns everything.
 class partition {
  public:
-  static constexpr std::size_t granule = 1024;
-
   explicit partition(std::size_t total, stint::position among = {})
       : index_{static_cast<std::size_t>(among.index)},
         ranks_{static_cast<std::size_t>(among.count)},
         share_{total / granule / ranks_ * granule},
         rest_{total - share_ * ranks_} {}
 
-  stretch mine() const { return {index_ * share_, share_ + (index_ + 1 == ranks_ ? rest_ : 0)}; }
+  range mine() const { return {index_ * share_, share_ + (index_ + 1 == ranks_ ? rest_ : 0)}; }
   bool is_divided() const { return ranks_ > 1; }
 
-  /// Afterwards each element's owner has its sum over the `group`.
+  /// Sums `all` over the `group`. Only an element's owner is sure to get its sum.
   template <stint::communicator Group>
   void reduce(stint::view all, Group& group, stint::stream_of<Group>& on) const {
     if (!is_divided()) return group.all_reduce(all, on);
@@ -32,7 +29,7 @@ class partition {
     if (rest_ > 0) group.all_reduce(rest_of(all), on);
   }
 
-  /// Afterwards every rank has each element as its owner had it.
+  /// Copies each element of `all` from its owner to every other rank.
   template <stint::communicator Group>
   void gather(stint::view all, Group& group, stint::stream_of<Group>& on) const {
     if (!is_divided()) return;
@@ -50,5 +47,15 @@ class partition {
   std::size_t share_;
   std::size_t rest_;
 };
+
+/// Fills every rank's model from the owners' master weights. The model's weights are a copy that
+/// is not in stint's state, so a gather that a fault cuts short spoils nothing.
+template <class Engine>
+void gather_weights(typename Engine::communicator& data_group, const partition& shares,
+                    adamw<Engine>& optimizer, model<Engine>& target) {
+  optimizer.publish_weights();
+  shares.gather(target.values(), data_group, target.stream());
+  target.refresh_operands();
+}
 
 }  // namespace gpt

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "common/mirrored.hpp"
-#include "parts.hpp"
+#include "gpt/model/parts.hpp"
 
 namespace gpt {
 
@@ -24,12 +20,18 @@ class model {
  public:
   model(Engine& engine, const architecture& shape, tensor_split split = {});
 
-  /// A model that is split needs this first. All ranks of the group then make the same passes.
-  void join(communicator& tensor_group) { tensor_group_ = &tensor_group; }
+  /// Gives a split model the ranks that hold its other parts, which then make the same passes.
+  void join(communicator& group) { tensor_group_ = &group; }
 
-  /// Waits for the stream. The whole model's weights depend on the seed alone.
+  /// Null if the model is not split.
+  communicator* tensor_group() const { return tensor_group_; }
+  stint::position tensor_rank() const;
+  void wait_for_tensor_group() const;
+
+  /// Draws random weights, which depend on the seed alone, and waits for the stream.
   void initialise(std::uint64_t seed);
 
+  auto& stream() const { return engine_->stream(); }
   const architecture& shape() const { return shape_; }
   std::size_t tensor_ranks() const { return split_.ranks; }
 
@@ -37,14 +39,14 @@ class model {
   const std::vector<parameter<real>>& parameters() const { return parameters_; }
   std::span<float> values() const { return values_; }
   std::span<float> gradients() const { return gradients_; }
+  std::vector<stint::view> gradient_views() const;  ///< One for each of `parameters`.
 
-  /// Of the whole model.
-  double flops_per_token() const;
+  double flops_per_token() const;  ///< Of the whole model, even if it is split.
 
   /// Waits for the stream, and makes room for batches of that size. Nothing else allocates.
   void reserve(std::size_t sequences);
 
-  /// Call it after anything but the optimizer has changed the values.
+  /// Converts the values for the matrix products, after anything but the optimizer has set them.
   void refresh_operands();
 
   /// Adds the summed loss to `total`, on the device. It prepares `backward` to find the gradient of
@@ -54,10 +56,10 @@ class model {
   /// Calls `on_gradient` with each index into `parameters` once all that sets it has been queued.
   void backward(const std::function<void(std::size_t)>& on_gradient);
 
-  /// Waits for the stream. A row for each input, of the last pass.
-  std::vector<float> logits();
+  /// Runs forward, waits for the stream, and gives the logits of the inputs from `first` on.
+  std::vector<float> logits(const batch& text, std::size_t first = 0);
 
-  /// Only for a vocabulary of bytes.
+  /// Continues `prompt` by `count` random tokens. The vocabulary must be the bytes.
   std::string generate(std::string prompt, std::size_t count, std::uint64_t seed);
 
  private:

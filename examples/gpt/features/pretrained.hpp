@@ -2,21 +2,18 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cstdint>
 #include <cstdlib>
 #include <map>
-#include <string>
 
 #include <stint/checkpoint/pretrained.hpp>
 #include <stint/store/wrappers.hpp>
 
-#include "model.hpp"
+#include "gpt/model/model.hpp"
 #include "stores.hpp"
 
 namespace gpt {
 
-/// The weights of a GPT-2 to start from: Hugging Face's, or a checkpoint or export of this program.
+/// --init-from: the weights of Hugging Face's GPT-2, or of a checkpoint or export of this program.
 class pretrained {
  public:
   explicit pretrained(const std::string& location) : location_{location}, files_{open(location)} {
@@ -26,7 +23,7 @@ class pretrained {
     }
   }
 
-  /// With 0 heads if neither a `config.json` nor a manifest says, since weights do not show them.
+  /// The stored model's shape. Only a `config.json` or a manifest tells the heads; else they are 0.
   architecture shape() const {
     architecture found{0, heads(), extent("wte.weight", 1), extent("wpe.weight", 0),
                        extent("wte.weight", 0)};
@@ -36,9 +33,10 @@ class pretrained {
     return found;
   }
 
-  /// A model with a shorter context takes the first positions.
+  /// Loads this rank's part of the weights. A shorter context takes the first positions.
   template <class Engine>
-  void load(model<Engine>& target, stint::position tensor_rank, Engine& engine) const {
+  void load(model<Engine>& target, Engine& engine) const {
+    const auto tensor_rank = target.tensor_rank();
     stint::state weights;
     for (const auto& each : target.parameters()) {
       stint::layout where{.shape = each.shape, .region = each.split.boxes(each.shape, tensor_rank)};
@@ -63,7 +61,7 @@ class pretrained {
     return key.ends_with(".safetensors") || key.ends_with(".json");
   }
 
-  /// With the job's key and cache if the files are encrypted.
+  /// Opens the files, with the job's key and cache if they are encrypted.
   static std::pair<stint::any_store, std::string> open(const std::string& location) {
     const auto [parent, key] = open_parent(location);
     if (is_one_file(key)) return {parent, key};

@@ -6,9 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/core/box.hpp>
-
-#include "tensor_split.hpp"
+#include "gpt/model/tensor_parallel.hpp"
 
 // What a model is made of. All pointers are to the device's memory.
 namespace gpt {
@@ -38,19 +36,36 @@ struct batch {
   }
 };
 
-/// Some elements of the model's flat arrays.
-struct stretch {
+/// Consecutive elements of the model's flat arrays of weights and gradients.
+struct range {
   std::size_t first = 0;
   std::size_t count = 0;
 
   std::size_t end() const { return first + count; }
 
-  stretch within(stretch other) const {
+  range within(range other) const {
     const auto begin = std::max(first, other.first);
     return {begin, std::max(begin, std::min(end(), other.end())) - begin};
   }
 
-  bool operator==(const stretch&) const = default;
+  bool operator==(const range&) const = default;
+};
+
+/// The norm is summed in granules of this many elements, and ZeRO cuts only between granules.
+inline constexpr std::size_t granule = 1024;
+
+/// An operand of a product: `count` row-major matrices within larger ones, `step` elements apart.
+template <class T>
+struct matrices {
+  T* data;
+  std::size_t rows;
+  std::size_t columns;
+  std::size_t stride = columns;
+  std::size_t count = 1;
+  std::size_t step = 0;
+  bool transposed = false;
+
+  matrices t() const { return {data, columns, rows, stride, count, step, !transposed}; }
 };
 
 /// Initial values are normally distributed, or all equal if the deviation is 0.
@@ -59,7 +74,7 @@ struct distribution {
   float deviation = 0;
 };
 
-/// It has the name and shape that Hugging Face's GPT-2 gives it. The rest is of this rank's part.
+/// One tensor of weights. `name` and `shape` are Hugging Face's; the rest is of this rank's part.
 template <class Real>
 struct parameter {
   std::string name{};
@@ -72,7 +87,7 @@ struct parameter {
   Real* operand = nullptr;  ///< What products read. In fp32 it is `value`.
   float* gradient = nullptr;
 
-  stretch elements() const { return {offset, count}; }
+  range elements() const { return {offset, count}; }
 };
 
 /// y = xW + b, with W stored as inputs by outputs, as GPT-2 stores it.
