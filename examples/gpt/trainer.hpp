@@ -85,6 +85,7 @@ class trainer {
     const batch mine = corpus_.next_batch(gen, settings_.batch);
     if (is_due(number, settings_.cross_check_every)) checks_.cross_check(gen);
 
+    // Stages 2 to 4 run once more if the gradient is not finite and nothing is found to blame.
     loss_and_norm totals;
     do {
       // 2. Run forward and backward. The reducer starts to send gradients while backward goes on.
@@ -109,6 +110,8 @@ class trainer {
                     .flops = flops_per_step(),
                     .skip = !stint::is_finite(totals.norm),
                     .work = static_cast<std::int64_t>(mine.sequences())});
+
+    // Under ZeRO each rank has updated only its own range of the weights, and needs the others.
     if (updated && settings_.zero) gather_weights(data_group, partition_, optimizer_, model_);
     if (!updated && gen.is_coordinator()) {
       fmt::print("step {:>5}  skipped: its gradient overflowed or is not finite\n", gen.step());
@@ -119,7 +122,8 @@ class trainer {
   /// Logs the mean loss on held-out text, of which each data rank takes a share. No commit follows
   /// that would notice a failed collective, so each group is waited for before its result is used.
   void validate(generation& gen) {
-    const auto section = gen.section("validation", std::chrono::hours{1});  // This is no hang.
+    // The section tells stint that this long pause between steps is not a hang.
+    const auto section = gen.section("validation", std::chrono::hours{1});
     auto& data_group = gen.group("data");
     const auto windows = corpus_.validation_windows(2048);
     const auto [begin, end] = gen.mesh().along("data").share_of(std::ssize(windows));
