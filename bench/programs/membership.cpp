@@ -27,8 +27,8 @@ using stint::seconds;
 
 constexpr int members_per_process = 256;
 
-/// In memory that all processes share.
-struct scoreboard {
+/// How the benchmark starts its processes and sees their progress. It is in memory that all share.
+struct shared_counters {
   std::atomic<int> ready;
   std::atomic<bool> go;
   std::atomic<bool> has_claim;
@@ -45,10 +45,10 @@ void await(const std::function<bool()>& condition) {
   }
 }
 
-/// Votes once in each generation.
+/// A member without a training thread, which votes once in each generation.
 class voter final : public protocol_runtime {
  public:
-  voter(control_threads& threads, const std::string& folder, int ranks, scoreboard& score)
+  voter(control_threads& threads, const std::string& folder, int ranks, shared_counters& counters)
       : protocol_runtime{threads,
                          {stint::directory_store{folder},
                           {{random_bits() | 1U, "127.0.0.1"},
@@ -59,43 +59,44 @@ class voter final : public protocol_runtime {
                            unix_time()},
                           "the benchmark's secret",
                           {{.ranks = ranks}}}},
-        score_{&score} {}
+        counters_{&counters} {}
 
  private:
-  void seated(const local_view& place) override {
-    missing_ = static_cast<std::size_t>(shape().ranks - place.size);
-    tell([generation = place.generation, yes = vote_set::of(place.rank(), "yes")](
-             protocol& machine) { machine.vote(generation, round_kind::step, yes); });
+  void seated(const local_view& view) override {
+    missing_ = static_cast<std::size_t>(shape().ranks - view.size);
+    tell([generation = view.generation, yes = vote_set::of(view.rank(), "yes")](protocol& machine) {
+      machine.vote(generation, round_kind::step, yes);
+    });
   }
 
   void settled(const std::optional<vote_set>& votes) override {
-    if (votes) ++score_->voted.at(missing_);
+    if (votes) ++counters_->voted.at(missing_);
   }
 
   void report(stint::event news) override {
-    if (news.name == "generation") ++score_->generations;
+    if (news.name == "generation") ++counters_->generations;
   }
 
   void failed(const std::exception_ptr& why) override { std::rethrow_exception(why); }
   void must_restart(const std::string& why) override { throw stint::error{why}; }
   void ended(std::int64_t /*generation*/, const fault& /*why*/, bool /*is_witness*/) override {}
   void excused(bool /*anybody*/) override {}
-  void must_save(const save_request& /*order*/) override {}
+  void must_save(const save_request& /*request*/) override {}
   void finished() override {}
 
-  scoreboard* score_;
+  shared_counters* counters_;
   std::size_t missing_ = 0;
 };
 
-pid_t start_process(const std::string& folder, int members, int ranks, scoreboard& score,
+pid_t start_process(const std::string& folder, int members, int ranks, shared_counters& counters,
                     const std::atomic<bool>& signal) {
   const pid_t pid = ::fork();
   if (pid != 0) return pid;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   control_threads threads;
   std::list<voter> voters;
-  for (int i = 0; i < members; ++i) voters.emplace_back(threads, folder, ranks, score).start();
-  score.ready += members;
+  for (int i = 0; i < members; ++i) voters.emplace_back(threads, folder, ranks, counters).start();
+  counters.ready += members;
   await([&] { return signal.load(); });
   threads.network.start("stint-control");
   while (true) ::pause();
@@ -106,32 +107,32 @@ void measure(const std::string& folder, int ranks) {
   ::getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
-  auto& score = *new (::mmap(nullptr, sizeof(scoreboard), PROT_READ | PROT_WRITE,
-                             MAP_SHARED | MAP_ANONYMOUS, -1, 0)) scoreboard{};
+  auto& counters = *new (::mmap(nullptr, sizeof(shared_counters), PROT_READ | PROT_WRITE,
+                                MAP_SHARED | MAP_ANONYMOUS, -1, 0)) shared_counters{};
 
-  std::vector<pid_t> pids{start_process(folder, 1, ranks, score, score.go)};
+  std::vector<pid_t> pids{start_process(folder, 1, ranks, counters, counters.go)};
   const scope_exit end_all{[&] {
     for (const pid_t pid : pids) ::kill(pid, SIGKILL);
     for (const pid_t pid : pids) ::waitpid(pid, nullptr, 0);
   }};
-  pids.push_back(start_process(folder, 1, ranks, score, score.has_claim));
+  pids.push_back(start_process(folder, 1, ranks, counters, counters.has_claim));
   for (int left = ranks - 2; left > 0; left -= members_per_process) {
-    pids.push_back(
-        start_process(folder, std::min(left, members_per_process), ranks, score, score.has_claim));
+    pids.push_back(start_process(folder, std::min(left, members_per_process), ranks, counters,
+                                 counters.has_claim));
   }
-  await([&] { return score.ready == ranks; });
+  await([&] { return counters.ready == ranks; });
 
   const auto start = time_taken([&] {
-    score.go = true;
+    counters.go = true;
     await([&] { return !stint::directory_store{folder}.list("generations").empty(); });
-    score.has_claim = true;
-    await([&] { return score.voted[0] == ranks; });
+    counters.has_claim = true;
+    await([&] { return counters.voted[0] == ranks; });
   });
   const auto regroup_after_killing = [&](pid_t pid, std::size_t missing) {
     std::this_thread::sleep_for(seconds{1});
     return time_taken([&] {
       ::kill(pid, SIGKILL);
-      await([&] { return score.voted.at(missing) == ranks - static_cast<int>(missing); });
+      await([&] { return counters.voted.at(missing) == ranks - static_cast<int>(missing); });
     });
   };
   const auto without_coordinator = regroup_after_killing(pids[0], 1);
@@ -139,7 +140,7 @@ void measure(const std::string& folder, int ranks) {
   fmt::print(R"({{"start": {}, "coordinator": {}, "member": {}, "generations": {}}})"
              "\n",
              start.count(), without_coordinator.count(), without_member.count(),
-             score.generations.load());
+             counters.generations.load());
 }
 
 }  // namespace

@@ -11,9 +11,9 @@
 #include <stint/checkpoint/detail/policy/retention.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
 
-#include "agenda.hpp"
 #include "memory_store.hpp"
 #include "scenario.hpp"
+#include "scheduler.hpp"
 
 namespace simulation {
 
@@ -53,27 +53,27 @@ class history {
 
   // Snapshots.
 
-  struct share {
+  struct snapshot_shard {
     version at;
     int rank;
     int ranks;
     process_id writer;
   };
 
-  /// As in a vault, a process keeps `secured` and the version that it is writing.
-  void put(int host, const share& copy, version secured) {
-    std::erase_if(vaults_[host], [&](const share& each) {
+  /// As in the shared-memory pool, a process keeps `secured` and the version that it is writing.
+  void put(int host, const snapshot_shard& copy, version secured) {
+    std::erase_if(pools_[host], [&](const snapshot_shard& each) {
       return each.writer == copy.writer && each.at != secured && each.at != copy.at;
     });
-    vaults_[host].push_back(copy);
+    pools_[host].push_back(copy);
   }
 
-  void lose_host(int host) { vaults_.erase(host); }
+  void lose_host(int host) { pools_.erase(host); }
 
   // Checkpoints.
 
-  void hand_in(version at, int ranks) {
-    if (++receipts_[at] < ranks) return;
+  void finish_shard(version at, int ranks) {
+    if (++finished_shards_[at] < ranks) return;
     const auto before = newest_checkpoint();
     run_.create(manifest_key(checkpoint_key(at)), {});
     const bool is_zombie = records_.has_successor(at.generation);
@@ -95,7 +95,7 @@ class history {
     std::map<version, std::set<int>> ranks;
     version newest;
     for (const int host : hosts) {
-      for (const auto& each : vaults_[host]) {
+      for (const auto& each : pools_[host]) {
         ranks[each.at].insert(each.rank);
         const bool is_complete = std::ssize(ranks[each.at]) == each.ranks;
         if (is_complete && each.at > newest && each.at.generation < generation &&
@@ -114,8 +114,8 @@ class history {
   std::map<std::int64_t, version> starts_;
   std::map<std::int64_t, version> forks_;  ///< Of the generations that have made a step.
   std::map<version, version> parents_;
-  std::map<int, std::vector<share>> vaults_;
-  std::map<version, int> receipts_;
+  std::map<int, std::vector<snapshot_shard>> pools_;
+  std::map<version, int> finished_shards_;
 };
 
 }  // namespace simulation

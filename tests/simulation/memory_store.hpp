@@ -14,22 +14,25 @@
 
 namespace simulation {
 
-enum class mishap : std::uint8_t { none, fails, loses_reply, reports_a_retry };
+enum class store_fault : std::uint8_t { none, fails, loses_reply, reports_a_retry };
 
-/// A store in which anything may happen around each single operation.
+/// The simulated store. Before each operation, `next_fault` may inject a fault or let another
+/// process use the store.
 struct memory_store {
   using key_type = const std::string&;
   using bytes_type = std::span<const std::byte>;
 
   std::shared_ptr<std::map<std::string, std::string>> objects =
       std::make_shared<std::map<std::string, std::string>>();
-  std::function<mishap(bool creates)> luck = [](bool /*creates*/) { return mishap::none; };
+  std::function<store_fault(bool creates)> next_fault = [](bool /*creates*/) {
+    return store_fault::none;
+  };
 
   bool create(key_type key, bytes_type bytes, stint::readers /*who*/) const {
-    const auto fate = begin(true);
+    const auto injected = begin(true);
     const bool won = objects->emplace(key, text_of(bytes)).second;
-    if (fate == mishap::loses_reply) throw stint::storage_error{"the reply was lost"};
-    return won && fate != mishap::reports_a_retry;
+    if (injected == store_fault::loses_reply) throw stint::storage_error{"the reply was lost"};
+    return won && injected != store_fault::reports_a_retry;
   }
 
   void replace(key_type key, bytes_type bytes) const {
@@ -81,10 +84,10 @@ struct memory_store {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
   }
 
-  mishap begin(bool creates = false) const {
-    const auto fate = luck(creates);
-    if (fate == mishap::fails) throw stint::storage_error{"the store failed"};
-    return fate;
+  store_fault begin(bool creates = false) const {
+    const auto injected = next_fault(creates);
+    if (injected == store_fault::fails) throw stint::storage_error{"the store failed"};
+    return injected;
   }
 };
 

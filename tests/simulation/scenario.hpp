@@ -7,17 +7,17 @@
 
 namespace simulation {
 
-/// A rule that is left out on purpose.
+/// A rule of the protocol that a run leaves out on purpose, to show that the simulation notices.
 enum class bug : std::uint8_t {
   none,
-  settlements_dropped,
+  newest_verdict_dropped,
   zombies_trusted,
   unreachable_taken_for_dead,
   forks_unrecorded,
   zombies_delete,
 };
 
-/// The rows of `docs/protocol.md`.
+/// The dangers in the table of `docs/protocol.md`. Some schedule must meet each of them.
 enum class danger : std::uint8_t {
   partition,
   newcomer_meets_living_job,
@@ -45,12 +45,12 @@ inline constexpr std::array danger_names{"a partition with claims on both sides"
                                          "another job uses the run directory",
                                          "a retried create tells the winner that it lost",
                                          "the store stalls",
-                                         "a roll call goes through ushers",
+                                         "a rejoin request goes through a relay",
                                          "a training thread hangs"};
 
 /// How a schedule went.
 struct outcome {
-  std::string violation{};  ///< The first broken promise.
+  std::string violation{};  ///< The first invariant that was broken.
   std::bitset<danger_names.size()> dangers{};
 
   void meet(danger which) { dangers.set(static_cast<std::size_t>(which)); }

@@ -20,23 +20,24 @@ class trainer final : public machine {
   using machine::machine;
 
   std::function<void()> replace_me;
-  bool is_stranger = false;
+  bool is_of_other_job = false;
   bool hangs = false;
   bool was_frozen = false;
   bool tears_next_update = false;
 
-  bool has_rank() const { return place_.generation > ended_; }
-  bool is_coordinator() const { return has_rank() && place_.is_coordinator(); }
+  bool has_rank() const { return newest_view_.generation > ended_; }
+  bool is_coordinator() const { return has_rank() && newest_view_.is_coordinator(); }
   bool is_unsecured() const { return unsecured_ > 0; }
   bool is_half_healed() const { return stage_ == stage::healing && !held_; }
 
  private:
   enum class stage : std::uint8_t { joining, offering, healing, stepping, finishing };
 
-  void seated(const local_view& place) override {
-    home().result.require(!is_stranger, "another job's process got a rank");
-    home().result.require(std::ssize(place.children) <= home().shape.fan_out, "too many children");
-    place_ = place;
+  void seated(const local_view& view) override {
+    shared().result.require(!is_of_other_job, "another job's process got a rank");
+    shared().result.require(std::ssize(view.children) <= shared().shape.fan_out,
+                            "too many children");
+    newest_view_ = view;
     if (stage_ == stage::joining) join();
   }
 
@@ -52,29 +53,30 @@ class trainer final : public machine {
       if (has_joined) feed([](protocol& state) { state.set_joining(false); });
     });
     if (!has_rank()) return;
-    impl_ = place_;
-    if (held_ && confirmed_in_ < impl_.self.since) {
-      if (home().past.is_abandoned(*held_)) home().result.meet(danger::frozen_coordinator_wakes);
-      if (home().planted != bug::zombies_trusted) held_.reset();
+    view_ = newest_view_;
+    if (held_ && confirmed_in_ < view_.self.since) {
+      if (shared().past.is_abandoned(*held_))
+        shared().result.meet(danger::frozen_coordinator_wakes);
+      if (shared().planted != bug::zombies_trusted) held_.reset();
     }
     vote(round_kind::exchange);
   }
 
   void vote(round_kind kind) {
-    later(home().time.between(0.001, kind == round_kind::step ? home().longest_step : 0.003),
+    later(shared().time.between(0.001, kind == round_kind::step ? shared().longest_step : 0.003),
           [this, kind] {
             if (hangs) return watch(false);
-            auto mine = vote_set::of(impl_.rank(), held_ ? checkpoint_name(*held_) : "");
+            auto mine = vote_set::of(view_.rank(), held_ ? checkpoint_name(*held_) : "");
             mine.busy = unsecured_ > 0;
             ++votes_;
             watch(true);
-            feed([&](protocol& state) { state.vote(impl_.generation, kind, mine); });
+            feed([&](protocol& state) { state.vote(view_.generation, kind, mine); });
           });
   }
 
   void watch(bool is_waiting) {
-    const double limit = home().shape.hang_timeout.count() * (is_waiting ? 1 : 2);
-    later(limit, [this, vote = votes_, generation = impl_.generation] {
+    const double limit = shared().shape.hang_timeout.count() * (is_waiting ? 1 : 2);
+    later(limit, [this, vote = votes_, generation = view_.generation] {
       if (vote != votes_) return;
       feed([&](protocol& state) { state.abandon(generation, fault_kind::stalled, "timed out"); });
     });
@@ -84,7 +86,7 @@ class trainer final : public machine {
     ++votes_;
     if (!votes) return join();
     if (stage_ == stage::finishing) {
-      home().completed = true;
+      shared().completed = true;
       return;
     }
     if (stage_ == stage::offering) {
@@ -94,18 +96,18 @@ class trainer final : public machine {
     } else {
       step(*votes);
     }
-    if (held_ && stage_ != stage::offering) confirmed_in_ = impl_.generation;
-    if (impl_.generation <= ended_ || (stage_ == stage::stepping && !held_)) return leave();
+    if (held_ && stage_ != stage::offering) confirmed_in_ = view_.generation;
+    if (view_.generation <= ended_ || (stage_ == stage::stepping && !held_)) return leave();
     if (stage_ == stage::offering) {
       stage_ = stage::healing;
       return vote(round_kind::exchange);
     }
-    stage_ = held_->step < home().steps ? stage::stepping : stage::finishing;
+    stage_ = held_->step < shared().steps ? stage::stepping : stage::finishing;
     vote(stage_ == stage::stepping ? round_kind::step : round_kind::finish);
   }
 
   void leave() {
-    later(0, [this, generation = impl_.generation] {
+    later(0, [this, generation = view_.generation] {
       feed([&](protocol& state) {
         state.mark_responsive(generation);
         state.abandon(generation, fault_kind::reported, "it left");
@@ -118,29 +120,29 @@ class trainer final : public machine {
     auto states = offers.distinct();
     const bool all_hold = std::erase(states, "") == 0;
     // Survivors that differ mean that a step was applied by some of them only.
-    home().result.require(states.size() <= 1, "survivors hold different steps");
+    shared().result.require(states.size() <= 1, "survivors hold different steps");
     auto live = states.empty() ? std::nullopt : version_named(states.back());
-    if (home().sharded && !all_hold) live.reset();
+    if (shared().sharded && !all_hold) live.reset();
     std::set<int> hosts;
     for (const auto& each : members()) hosts.insert(std::stoi(each.host));
-    start_ = home().past.start_of(impl_.generation, live, hosts);
+    start_ = shared().past.start_of(view_.generation, live, hosts);
     if (held_ != start_) held_.reset();
   }
 
   void step(const vote_set& votes) {
-    home().result.require(votes.answers.size() == 1, "a step mixed different states");
-    if (impl_.generation <= ended_ && was_faulty_) home().result.meet(danger::vote_cut_short);
+    shared().result.require(votes.answers.size() == 1, "a step mixed different states");
+    if (view_.generation <= ended_ && was_faulty_) shared().result.meet(danger::vote_cut_short);
     const version before = *held_;
-    held_ = {impl_.generation, before.step + 1};
-    home().past.apply(before, *held_);
+    held_ = {view_.generation, before.step + 1};
+    shared().past.apply(before, *held_);
     if (std::exchange(tears_next_update, false)) {
-      home().result.meet(danger::torn_state);
+      shared().result.meet(danger::torn_state);
       return held_.reset();
     }
-    if (home().sharded && !votes.busy) take_snapshot();
+    if (shared().sharded && !votes.busy) take_snapshot();
     if (held_->step % 2 != 0) return;
-    later(home().time.between(0, home().longest_write),
-          [this, at = *held_, ranks = impl_.size] { home().past.hand_in(at, ranks); });
+    later(shared().time.between(0, shared().longest_write),
+          [this, at = *held_, ranks = view_.size] { shared().past.finish_shard(at, ranks); });
   }
 
   void take_snapshot() {
@@ -149,23 +151,23 @@ class trainer final : public machine {
     const auto keepers = choose_keepers(all);
     const auto copy_to = [&](process_id writer, double delay) {
       ++unsecured_;
-      const history::share copy{*held_, impl_.rank(), impl_.size, writer};
+      const history::snapshot_shard copy{*held_, view_.rank(), view_.size, writer};
       later(delay, [this, copy, secured = secured_] {
         --unsecured_;
-        const auto* keeper = home().machines.at(copy.writer);
-        if (keeper->alive && !home().separates(id, keeper->id))
-          home().past.put(keeper->host, copy, secured);
+        const auto* keeper = shared().machines.at(copy.writer);
+        if (keeper->alive && !shared().separates(id, keeper->id))
+          shared().past.put(keeper->host, copy, secured);
       });
     };
-    copy_to(id, home().time.between(0, 0.005));
+    copy_to(id, shared().time.between(0, 0.005));
     if (keepers.empty()) return;
-    copy_to(all[std::size_t(keepers[std::size_t(impl_.rank())])].id(),
-            home().time.between(0.005, 0.03));
+    copy_to(all[std::size_t(keepers[std::size_t(view_.rank())])].id(),
+            shared().time.between(0.005, 0.03));
   }
 
   std::vector<process> members() const {
     std::vector<process> all;
-    for (const auto& each : home().sealed.at(impl_.generation).members) all.push_back(each.who);
+    for (const auto& each : shared().sealed.at(view_.generation).members) all.push_back(each.who);
     return all;
   }
 
@@ -174,14 +176,14 @@ class trainer final : public machine {
   }
 
   void failed(const std::exception_ptr& /*why*/) override {
-    home().result.require(is_stranger, "a process gave up");
-    home().result.meet(danger::another_job);
+    shared().result.require(is_of_other_job, "a process gave up");
+    shared().result.meet(danger::another_job);
     finished();
   }
 
   void must_restart(const std::string& /*why*/) override {
-    home().result.require(hangs || was_frozen, "a healthy process was evicted as hung");
-    home().result.meet(danger::hung_thread);
+    shared().result.require(hangs || was_frozen, "a healthy process was evicted as hung");
+    shared().result.meet(danger::hung_thread);
     later(0, [this] { replace_me(); });
   }
 
@@ -189,8 +191,8 @@ class trainer final : public machine {
   void must_save(const save_request& /*order*/) override {}
   void report(stint::event /*news*/) override {}
 
-  local_view place_;  ///< The newest, as the protocol sees it.
-  local_view impl_;   ///< The one that the thread is in.
+  local_view newest_view_;  ///< As the protocol has it.
+  local_view view_;         ///< Of the generation that the training thread is in.
   std::int64_t ended_ = 0;
   bool was_faulty_ = false;
   stage stage_ = stage::joining;

@@ -14,11 +14,11 @@ namespace simulation {
 
 class machine;
 
-/// What the processes of one schedule share.
+/// The state that the simulated processes of one schedule share. `world` sets it up and runs it.
 struct universe {
   universe(unsigned seed, bug which) : time{seed}, planted{which} {}
 
-  agenda time;
+  scheduler time;
   bug planted;
   outcome result;
   memory_store store;
@@ -41,9 +41,9 @@ struct universe {
   instant healed;
   bool reports_unreachable = false;
   bool minority_must_lose = false;
-  instant store_back;
+  instant store_stall_ends;
 
-  /// Tells the story of a schedule, if it has been asked for.
+  /// Prints a line of the schedule's trace, if `is_traced`.
   void trace(process_id who, const std::function<std::string()>& what) const {
     if (is_traced) fmt::print("{:.4f} {}: {}\n", time.elapsed(), who, what());
   }

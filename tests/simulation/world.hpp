@@ -8,7 +8,7 @@
 
 namespace simulation {
 
-/// Runs one job through the faults that its seed chooses.
+/// One schedule: it draws a job's shape and its faults from the seed, and runs the job to its end.
 class world : public universe {
  public:
   explicit world(unsigned seed, bug planted_bug = bug::none) : universe{seed, planted_bug} {
@@ -23,7 +23,7 @@ class world : public universe {
     sharded = time.one_in(3);
     deaths_are_provable = !time.one_in(3);
     hosts_ = 1 + time.pick(4);
-    store.luck = [this](bool creates) { return draw_luck(creates); };
+    store.next_fault = [this](bool creates) { return draw_store_fault(creates); };
     shape.spares = time.pick(2);
     has_racks = time.one_in(2);
     // With racks, hosts come with whole groups, so that the mesh fits.
@@ -37,29 +37,29 @@ class world : public universe {
     }
     store_is_flaky_ = time.one_in(2);
     for (int i = 1 + time.pick(4); i > 0; --i) {
-      time.at(time.in(time.between(0.05, time.one_in(3) ? 2.5 : 0.4)), [this] { disturb(); });
+      time.at(time.in(time.between(0.05, time.one_in(3) ? 2.5 : 0.4)), [this] { inject_fault(); });
     }
   }
 
   outcome run() && {
     const auto is_busy = [this](const auto& each) {
-      return each->alive && !each->is_stranger && !(each->hangs && completed);
+      return each->alive && !each->is_of_other_job && !(each->hangs && completed);
     };
     while (result.violation.empty() && std::ranges::any_of(trainers_, is_busy)) {
       result.require(time.run_next() && time.elapsed() < 90, "the job stalled");
     }
     result.require(completed, "the job ended without its last step");
-    check_rosters();
+    check_member_lists();
     return std::move(result);
   }
 
  private:
-  mishap draw_luck(bool creates) {
-    if (!trainers_.empty() && time.one_in(8)) any_of(trainers_)->serve_next_question();
-    if (!store_is_flaky_ || !time.one_in(creates ? 8 : 60)) return mishap::none;
-    const auto fate = creates ? static_cast<mishap>(1 + time.pick(3)) : mishap::fails;
-    if (fate == mishap::reports_a_retry) result.meet(danger::winner_told_it_lost);
-    return fate;
+  store_fault draw_store_fault(bool creates) {
+    if (!trainers_.empty() && time.one_in(8)) any_of(trainers_)->serve_next_store_call();
+    if (!store_is_flaky_ || !time.one_in(creates ? 8 : 60)) return store_fault::none;
+    const auto injected = creates ? static_cast<store_fault>(1 + time.pick(3)) : store_fault::fails;
+    if (injected == store_fault::reports_a_retry) result.meet(danger::winner_told_it_lost);
+    return injected;
   }
 
   template <class T>
@@ -70,19 +70,19 @@ class world : public universe {
   std::vector<trainer*> living() const {
     std::vector<trainer*> all;
     for (const auto& each : trainers_) {
-      if (each->alive && !each->is_stranger) all.push_back(each.get());
+      if (each->alive && !each->is_of_other_job) all.push_back(each.get());
     }
     return all;
   }
 
-  trainer& spawn(int host, double delay, bool is_stranger = false) {
+  trainer& spawn(int host, double delay, bool is_of_other_job = false) {
     auto rules = shape;
-    if (is_stranger) rules.fingerprint["seed"] = "another";
+    if (is_of_other_job) rules.fingerprint["seed"] = "another";
     auto* fresh =
         trainers_.emplace_back(std::make_unique<trainer>(*this, trainers_.size() + 1, host, rules))
             .get();
     machines[fresh->id] = fresh;
-    fresh->is_stranger = is_stranger;
+    fresh->is_of_other_job = is_of_other_job;
     fresh->replace_me = [this, fresh] { crash(*fresh); };
     time.at(time.in(delay), [fresh] {
       if (fresh->alive) fresh->boot();
@@ -95,8 +95,8 @@ class world : public universe {
     if (victim.is_unsecured()) result.meet(danger::holder_dies_before_copy);
     if (victim.is_half_healed()) result.meet(danger::torn_state);
     victim.die();
-    const auto& heir = spawn(victim.host, time.between(0, downtime));
-    if (cut_off.contains(victim.id)) cut_off.insert(heir.id);
+    const auto& replacement = spawn(victim.host, time.between(0, downtime));
+    if (cut_off.contains(victim.id)) cut_off.insert(replacement.id);
   }
 
   void freeze(trainer& victim, double duration) {
@@ -122,21 +122,21 @@ class world : public universe {
   void plan_lone_partition() {
     longest_step = 0.6;
     time.at(time.in(time.between(0.5, 1)), [this] {
-      auto* loner = any_of(living());
-      if (!loner->has_rank() || sealed.size() != 1) return;
-      partition({loner, &spawn(loner->host, 0)}, 4);
+      auto* isolated = any_of(living());
+      if (!isolated->has_rank() || sealed.size() != 1) return;
+      partition({isolated, &spawn(isolated->host, 0)}, 4);
       minority_must_lose = true;
       result.meet(danger::newcomer_meets_living_job);
     });
   }
 
-  void disturb() {
+  void inject_fault() {
     const auto all = living();
     if (all.empty() || completed) return;
     auto* victim = any_of(all);
     const auto coordinator = std::ranges::find_if(all, &trainer::is_coordinator);
     if (coordinator != all.end() && time.one_in(3)) victim = *coordinator;
-    if (time.one_in(3)) time.at(time.in(time.between(0, 0.03)), [this] { disturb(); });
+    if (time.one_in(3)) time.at(time.in(time.between(0, 0.03)), [this] { inject_fault(); });
 
     std::vector<trainer*> neighbours;
     std::ranges::copy_if(all, std::back_inserter(neighbours),
@@ -168,10 +168,10 @@ class world : public universe {
         victim->tears_next_update = true;
         return;
       case 9:
-        store_back = time.in(time.between(0.1, 2.5));
+        store_stall_ends = time.in(time.between(0.1, 2.5));
         return;
       case 10:
-        if (!sealed.empty() && time.one_in(2)) return meet_stranger();
+        if (!sealed.empty() && time.one_in(2)) return start_other_job();
         [[fallthrough]];
       default:
         crash(*victim);
@@ -187,15 +187,15 @@ class world : public universe {
       spawn(hosts_ + i / (has_racks ? shape.granule : 1) % 2, 0);
   }
 
-  /// It may take over a dead job, which only the checkpoints would refuse it, so it is shown a
-  /// living one for no longer than it would wait.
-  void meet_stranger() {
+  /// Starts a process with another fingerprint. It could take over a dead job, since only
+  /// checkpoints would refuse it, so it is killed before it would stop waiting for the living one.
+  void start_other_job() {
     if (deaths_are_provable) return;
-    auto& stranger = spawn(0, 0, true);
-    time.at(time.in(1.5), [&stranger] { stranger.die(); });
+    auto& outsider = spawn(0, 0, true);
+    time.at(time.in(1.5), [&outsider] { outsider.die(); });
   }
 
-  void check_rosters() {
+  void check_member_lists() {
     for (const auto& [generation, all] : sealed) {
       result.require(all.size() >= shape.min_ranks && all.size() % shape.granule == 0,
                      "an illegal world size");

@@ -22,7 +22,7 @@ namespace {
 
 process named(char letter) { return {{static_cast<process_id>(letter)}}; }
 
-member_list roster_of(const std::string& letters, std::int64_t generation = 1) {
+member_list members_of(const std::string& letters, std::int64_t generation = 1) {
   member_list all{generation};
   for (const char letter : letters) all.members.push_back({named(letter), generation});
   return all;
@@ -52,15 +52,16 @@ std::string letters_of(const member_list& next) {
   return letters;
 }
 
-std::string seat_letters(const std::string& before, const std::string& present, int size,
-                         const std::vector<stint::axis>& axes = {{"data"}}) {
+std::string assigned(const std::string& before, const std::string& present, int size,
+                     const std::vector<stint::axis>& axes = {{"data"}}) {
   const job_shape shape{{.ranks = size, .axes = axes}};
-  return letters_of(rank_assignment{shape, roster_of(before), processes_of(present)}.assign(2));
+  return letters_of(rank_assignment{shape, members_of(before), processes_of(present)}.assign(2));
 }
 
 std::vector<stint::axis> pairs() { return {{"data"}, {"tensor", 2}}; }
 
-member_status says(char letter, presence state = presence::here, std::optional<verdict> seen = {}) {
+member_status says(char letter, peer_state state = peer_state::joined,
+                   std::optional<verdict> seen = {}) {
   return {static_cast<process_id>(letter), state, std::move(seen)};
 }
 
@@ -78,18 +79,18 @@ instant at(double time) { return deadline_after(stint::seconds{time}, {}); }
 TEST_SUITE_BEGIN("elastic");
 
 TEST_CASE("a spare takes the lost coordinates, and nobody else moves") {
-  CHECK(seat_letters("abcd", "bxcdy", 4) == "xbcd y");
-  CHECK(seat_letters("abcdef", "acdefx", 6, pairs()) == "axcdef ");
-  CHECK(seat_letters("", "xyz", 2) == "xy z");
+  CHECK(assigned("abcd", "bxcdy", 4) == "xbcd y");
+  CHECK(assigned("abcdef", "acdefx", 6, pairs()) == "axcdef ");
+  CHECK(assigned("", "xyz", 2) == "xy z");
 }
 
 TEST_CASE("without a spare the broken replica is dropped, and the others stay whole") {
-  CHECK(seat_letters("abcd", "acd", 3) == "adc ");
-  CHECK(seat_letters("abcd", "acd", 2, pairs()) == "cd a");
-  CHECK(seat_letters("abcdef", "acdef", 4, pairs()) == "efcd a");
-  CHECK(seat_letters("abcdef", "bcef", 4, pairs()) == "cbef ");
+  CHECK(assigned("abcd", "acd", 3) == "adc ");
+  CHECK(assigned("abcd", "acd", 2, pairs()) == "cd a");
+  CHECK(assigned("abcdef", "acdef", 4, pairs()) == "efcd a");
+  CHECK(assigned("abcdef", "bcef", 4, pairs()) == "cbef ");
   // Two pipeline stages outside three replicas: ad, be and cf.
-  CHECK(seat_letters("abcdef", "bcdef", 4, {{"stage", 2}, {"data"}}) == "cbfe d");
+  CHECK(assigned("abcdef", "bcdef", 4, {{"stage", 2}, {"data"}}) == "cbfe d");
 }
 
 TEST_CASE("a spare joins an inner group only from its own NVLink domain") {
@@ -196,7 +197,7 @@ TEST_CASE("the hang timeout follows the longest recent step, between its bounds"
   CHECK(after(100, 7) == 70);
 }
 
-TEST_CASE("a unanimous tally does not grow with the ranks") {
+TEST_CASE("a unanimous vote set does not grow with the ranks") {
   vote_set all;
   for (const int rank : {3, 0, 4, 1, 2, 5}) all.merge(vote_set::of(rank, rank == 4 ? "no" : "yes"));
   CHECK(all.answers.at("yes") == std::vector{0, 4, 5, 6});
@@ -204,90 +205,90 @@ TEST_CASE("a unanimous tally does not grow with the ranks") {
 }
 
 TEST_CASE("members keep their nodes in the control tree, whatever becomes of their ranks") {
-  auto next = roster_of("xedcb");
+  auto next = members_of("xedcb");
   next.coordinator = 3;
-  plant_tree(next, {{'a', 0}, {'b', 1}, {'c', 2}, {'d', 3}, {'e', 5}});
+  assign_nodes(next, {{'a', 0}, {'b', 1}, {'c', 2}, {'d', 3}, {'e', 5}});
   CHECK(nodes_of(next) == node_map{{'c', 0}, {'b', 1}, {'x', 2}, {'d', 3}, {'e', 4}});
 }
 
 TEST_CASE("a job without survivors waits for all its ranks, and a little for its spares") {
-  join_tracker roll{{{.ranks = 2, .spares = 1}}, 1, {}, at(0)};
+  join_tracker tracker{{{.ranks = 2, .spares = 1}}, 1, {}, at(0)};
   const auto arrives = [&](char letter, double time) {
-    roll.expect(named(letter));
-    roll.note(says(letter), at(time));
+    tracker.expect(named(letter));
+    tracker.update(says(letter), at(time));
   };
   arrives('a', 0);
-  CHECK(roll.fewest_ranks(at(59)) == 2);
-  CHECK(roll.fewest_ranks(at(61)) == 1);
+  CHECK(tracker.fewest_ranks(at(59)) == 2);
+  CHECK(tracker.fewest_ranks(at(61)) == 1);
   arrives('b', 20);
-  CHECK(roll.awaits_spares(at(24)));
-  CHECK_FALSE(roll.awaits_spares(at(26)));
-  CHECK_FALSE(roll.is_full_house(at(26)));
+  CHECK(tracker.awaits_spares(at(24)));
+  CHECK_FALSE(tracker.awaits_spares(at(26)));
+  CHECK_FALSE(tracker.have_all_arrived(at(26)));
   arrives('c', 30);
-  CHECK_FALSE(roll.awaits_spares(at(30)));
-  CHECK_FALSE(roll.is_full_house(at(30)));
-  CHECK(roll.is_full_house(at(36)));
+  CHECK_FALSE(tracker.awaits_spares(at(30)));
+  CHECK_FALSE(tracker.have_all_arrived(at(30)));
+  CHECK(tracker.have_all_arrived(at(36)));
 }
 
-TEST_CASE("with confined groups, a roll call waits for each spare and not just for enough") {
+TEST_CASE("with confined groups, a candidate waits for each spare and not just for enough") {
   for (const int confined : {1, 2}) {
-    auto previous = roster_of("ab");
+    auto previous = members_of("ab");
     previous.confined = confined;
     previous.spares = processes_of("xy");
-    join_tracker roll{{{.ranks = 2}}, 2, previous, at(0)};
-    roll.note(says('a'), at(0));
-    roll.note({'b', presence::dead}, at(0));
-    roll.note(says('x'), at(0));
-    CHECK(roll.is_complete(at(0.1)) == (confined == 1));
-    CHECK(roll.is_complete(at(2)));
-    roll.note(says('y'), at(0.1));
-    CHECK(roll.is_complete(at(0.1)));
+    join_tracker tracker{{{.ranks = 2}}, 2, previous, at(0)};
+    tracker.update(says('a'), at(0));
+    tracker.update({'b', peer_state::dead}, at(0));
+    tracker.update(says('x'), at(0));
+    CHECK(tracker.is_complete(at(0.1)) == (confined == 1));
+    CHECK(tracker.is_complete(at(2)));
+    tracker.update(says('y'), at(0.1));
+    CHECK(tracker.is_complete(at(0.1)));
   }
 }
 
-TEST_CASE("at a cold start, those who came through a doorman become its children") {
-  bootstrap_relays door{{{.ranks = 7, .fan_out = 2}}};
+TEST_CASE("at a cold start, those who came through a bootstrap relay become its children") {
+  bootstrap_relays relays{{{.ranks = 7, .fan_out = 2}}};
   for (const auto* arrival : {"AA", "BB", "xB", "yB", "zB", "wA"}) {
-    CHECK(door.note(named(arrival[0]).control, static_cast<process_id>(arrival[1])) ==
+    CHECK(relays.on_arrival(named(arrival[0]).control, static_cast<process_id>(arrival[1])) ==
           (arrival[0] == 'B'));
   }
-  CHECK(door.nodes() == node_map{{'A', 1}, {'B', 2}, {'w', 3}, {'x', 5}, {'y', 6}});
+  CHECK(relays.nodes() == node_map{{'A', 1}, {'B', 2}, {'w', 3}, {'x', 5}, {'y', 6}});
 }
 
 TEST_CASE("a message comes through whole, and no part of one is taken for a message") {
-  const hello sent{
-      7, {says('a', presence::stuck, verdict{{5, 1, vote_set::of(3, "yes")}})}, {named('b')}};
+  const join_message sent{
+      7, {says('a', peer_state::hung, verdict{{5, 1, vote_set::of(3, "yes")}})}, {named('b')}};
   const auto frame = encode(sent);
-  CHECK(write_json(std::get<hello>(decode(frame))) == write_json(sent));
+  CHECK(write_json(std::get<join_message>(decode(frame))) == write_json(sent));
   for (std::size_t length = 0; length < frame.size(); ++length) {
     CHECK_THROWS_AS(decode(frame.substr(0, length)), stint::regroup);
   }
 }
 
-TEST_CASE("a roll call waits for the silent by how many are on its side") {
+TEST_CASE("a candidate waits for the silent by how many are on its side") {
   const auto wait_of = [](const std::vector<member_status>& answers) {
-    join_tracker roll{{{.ranks = 4}}, 2, roster_of("abcd"), at(0)};
-    for (const auto& each : answers) roll.note(each, at(0));
+    join_tracker tracker{{{.ranks = 4}}, 2, members_of("abcd"), at(0)};
+    for (const auto& each : answers) tracker.update(each, at(0));
     int waited = 0;
-    while (!roll.is_complete(at(waited))) ++waited;
+    while (!tracker.is_complete(at(waited))) ++waited;
     return waited;
   };
-  CHECK(wait_of({says('a'), says('b'), says('c'), says('d', presence::silent)}) == 0);
+  CHECK(wait_of({says('a'), says('b'), says('c'), says('d', peer_state::silent)}) == 0);
   CHECK(wait_of({says('a'), says('b'), says('c')}) == 2);
-  CHECK(wait_of({says('a'), says('b'), says('c', presence::dead)}) == 2);
-  CHECK(wait_of({says('a'), says('b'), says('c', presence::silent)}) == 10);
-  CHECK(wait_of({says('a'), says('b'), says('c'), says('d', presence::stuck)}) == 10);
+  CHECK(wait_of({says('a'), says('b'), says('c', peer_state::dead)}) == 2);
+  CHECK(wait_of({says('a'), says('b'), says('c', peer_state::silent)}) == 10);
+  CHECK(wait_of({says('a'), says('b'), says('c'), says('d', peer_state::hung)}) == 10);
 }
 
-TEST_CASE("only an unbroken member's verdict settles a vote") {
-  join_tracker roll{{{.ranks = 3}}, 6, roster_of("ab", 5), at(0)};
-  roll.expect(named('z'));
-  roll.note(says('a', presence::here, verdict{{5, 1}}), at(0));
-  roll.note(says('b', presence::here, verdict{{4, 9}}), at(0));
-  roll.note(says('z', presence::here, verdict{{5, 2}}), at(0));
-  const auto settlement = roll.settlement().value_or(verdict{});
-  CHECK(settlement.generation == 5);
-  CHECK(settlement.round == 1);
+TEST_CASE("only an unbroken member's verdict decides a vote") {
+  join_tracker tracker{{{.ranks = 3}}, 6, members_of("ab", 5), at(0)};
+  tracker.expect(named('z'));
+  tracker.update(says('a', peer_state::joined, verdict{{5, 1}}), at(0));
+  tracker.update(says('b', peer_state::joined, verdict{{4, 9}}), at(0));
+  tracker.update(says('z', peer_state::joined, verdict{{5, 2}}), at(0));
+  const auto newest = tracker.newest_verdict().value_or(verdict{});
+  CHECK(newest.generation == 5);
+  CHECK(newest.round == 1);
 }
 
 TEST_CASE("an outsider takes over only a job that is provably dead or has stopped beating") {
@@ -331,33 +332,33 @@ TEST_CASE("a later claim keeps a slow coordinator from sealing, and a repeated c
   const test::scratch_dir dir;
   const generation_records records{dir.store()};
   REQUIRE(records.try_claim({1, named('a')}));
-  REQUIRE(records.try_seal(roster_of("ab")));
+  REQUIRE(records.try_seal(members_of("ab")));
   CHECK(records.try_claim({2, named('a')}));
   CHECK(records.try_claim({2, named('a')}));
   CHECK_FALSE(records.try_claim({2, named('b')}));
   CHECK(records.try_claim({3, named('b')}).value_or(member_list{}).generation == 1);
-  CHECK_FALSE(records.try_seal(roster_of("a", 2)));
+  CHECK_FALSE(records.try_seal(members_of("a", 2)));
 }
 
 TEST_CASE("regrouping in vain ends with the first error") {
-  restart_limit guard;
+  restart_limit limit;
   const auto spin = [&] {
     for (int attempt = 0; attempt < 20; ++attempt) {
-      guard.begin({attempt + 1, 2});
-      guard.progress(0);
-      guard.note("attempt " + std::to_string(attempt));
+      limit.begin({attempt + 1, 2});
+      limit.progress(0);
+      limit.note("attempt " + std::to_string(attempt));
     }
   };
   CHECK_FAILS(stint::no_progress, "made no new step: attempt 0", spin());
 }
 
-TEST_CASE("generations that fail while a fabric may recover are excused only for a time") {
-  restart_limit guard;
+TEST_CASE("generations that fail while a fabric may recover are exempt only for a time") {
+  restart_limit limit;
   int attempt = 0;
   const auto spin = [&] {
     while (++attempt < 1000) {
-      guard.begin({attempt, 2});
-      guard.excuse(stint::seconds{200}, at(attempt));
+      limit.begin({attempt, 2});
+      limit.excuse(stint::seconds{200}, at(attempt));
     }
   };
   CHECK_THROWS_AS(spin(), stint::no_progress);
@@ -402,7 +403,7 @@ std::vector<block> blocks_of(int rank, std::vector<std::byte>& memory) {
   return blocks;
 }
 
-std::vector<shard_metadata> holdings_of(int size, std::vector<std::byte>& memory) {
+std::vector<shard_metadata> metadata_of(int size, std::vector<std::byte>& memory) {
   std::vector<shard_metadata> all_metadata;
   for (int rank = 0; rank < size; ++rank) {
     auto& mine = all_metadata.emplace_back(shard_metadata{.ranks = {rank}});
@@ -417,7 +418,7 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
   for (const int size : {1, 2, 9, 70}) {
     CAPTURE(size);
     std::vector<std::byte> memory(1000);
-    const auto all_metadata = holdings_of(size, memory);
+    const auto all_metadata = metadata_of(size, memory);
     std::vector<broadcast_load> plans;
     std::set<const block*> filled;
     std::size_t bytes_read = 0;

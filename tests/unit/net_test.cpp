@@ -9,55 +9,57 @@ using namespace stint::detail;
 
 namespace {
 
-class desk {
+/// A transport on a thread of its own, whose callbacks the test reads as lines of text.
+class peer_process {
  public:
-  desk(process_id id, const std::string& secret) : board_{thread_, id, "127.0.0.1", secret} {
-    board_.open_for(
+  peer_process(process_id id, const std::string& secret)
+      : transport_{thread_, id, "127.0.0.1", secret} {
+    transport_.open_for(
         {[this](process_id from, const std::string& frame) {
-           note(std::to_string(from) + ":" + frame);
+           record(std::to_string(from) + ":" + frame);
          },
          [this](process_id, const std::string& why, bool is_dead) {
-           note((is_dead ? "lost: " : "cut off: ") + why);
+           record((is_dead ? "lost: " : "cut off: ") + why);
          },
-         [this](const std::string&, const std::string& why) { note("rejected: " + why); }});
+         [this](const std::string&, const std::string& why) { record("rejected: " + why); }});
     thread_.start("test");
   }
 
-  desk(const desk&) = delete;
-  desk& operator=(const desk&) = delete;
-  ~desk() { thread_.stop(); }
+  peer_process(const peer_process&) = delete;
+  peer_process& operator=(const peer_process&) = delete;
+  ~peer_process() { thread_.stop(); }
 
-  const endpoint& self() const { return board_.self(); }
+  const endpoint& self() const { return transport_.self(); }
 
   void send(const endpoint& to, const std::string& frame) {
-    thread_.post([this, to, frame] { board_.send(to, frame); });
+    thread_.post([this, to, frame] { transport_.send(to, frame); });
   }
 
   void disconnect(process_id peer) {
-    thread_.post([this, peer] { board_.disconnect(peer); });
+    thread_.post([this, peer] { transport_.disconnect(peer); });
   }
 
   std::string next() {
     std::unique_lock lock{mutex_};
-    if (!changed_.wait_for(lock, stint::seconds{30}, [&] { return !news_.empty(); }))
+    if (!changed_.wait_for(lock, stint::seconds{30}, [&] { return !events_.empty(); }))
       return "nothing";
-    auto first = std::move(news_.front());
-    news_.pop_front();
+    auto first = std::move(events_.front());
+    events_.pop_front();
     return first;
   }
 
  private:
-  void note(std::string news) {
+  void record(std::string event) {
     const std::scoped_lock lock{mutex_};
-    news_.push_back(std::move(news));
+    events_.push_back(std::move(event));
     changed_.notify_all();
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::string> news_;
+  std::deque<std::string> events_;
   reactor_thread thread_;
-  transport board_;
+  transport transport_;
 };
 
 }  // namespace
@@ -65,8 +67,8 @@ class desk {
 TEST_SUITE_BEGIN("net");
 
 TEST_CASE("messages of any size arrive in order, also when both ends dial at once") {
-  desk a{1, "secret"};
-  auto b = std::make_unique<desk>(2, "secret");
+  peer_process a{1, "secret"};
+  auto b = std::make_unique<peer_process>(2, "secret");
   const std::vector<std::string> frames{"first", "", std::string(std::size_t{20} << 20U, 'x'),
                                         "last"};
   for (const auto& frame : frames) {
@@ -85,8 +87,8 @@ TEST_CASE("messages of any size arrive in order, also when both ends dial at onc
 }
 
 TEST_CASE("a peer that drops its link and calls again is reported lost in between") {
-  desk a{1, "secret"};
-  desk b{2, "secret"};
+  peer_process a{1, "secret"};
+  peer_process b{2, "secret"};
   a.send(b.self(), "first");
   CHECK(b.next() == "1:first");
   a.disconnect(2);
@@ -96,11 +98,11 @@ TEST_CASE("a peer that drops its link and calls again is reported lost in betwee
 }
 
 TEST_CASE("only a member that calls the right process gets through") {
-  desk server{1, "secret"};
+  peer_process server{1, "secret"};
   SUBCASE("the wrong secret") {
-    desk stranger{2, "guess"};
-    stranger.send(server.self(), "hello");
-    CHECK(stranger.next().c_str() == doctest::Contains{"secrets may differ"});
+    peer_process outsider{2, "guess"};
+    outsider.send(server.self(), "hello");
+    CHECK(outsider.next().c_str() == doctest::Contains{"secrets may differ"});
     CHECK(server.next().starts_with("rejected"));
   }
   SUBCASE("bytes that are not TLS") {
@@ -110,12 +112,12 @@ TEST_CASE("only a member that calls the right process gets through") {
     CHECK(server.next().starts_with("rejected"));
   }
   SUBCASE("a call for a dead process that had this port") {
-    desk caller{2, "secret"};
+    peer_process caller{2, "secret"};
     caller.send({7, "127.0.0.1", server.self().port}, "hello");
     CHECK(caller.next().starts_with("lost"));
     CHECK(server.next().c_str() == doctest::Contains{"earlier owner"});
   }
-  desk member{3, "secret"};
+  peer_process member{3, "secret"};
   member.send(server.self(), "hello");
   CHECK(server.next() == "3:hello");
 }

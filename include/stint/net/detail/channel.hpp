@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <cstdint>
-#include <cstring>
 #include <exception>
 #include <functional>
 #include <list>
@@ -15,7 +14,7 @@
 
 namespace stint::detail {
 
-/// Length-prefixed frames over one TLS connection.
+/// One link of a `transport`: length-prefixed frames over a non-blocking TLS connection.
 class channel {
  public:
   static constexpr std::size_t prefix_bytes = sizeof(std::uint32_t);
@@ -52,7 +51,7 @@ class channel {
   }
 
   /// Makes `receive` fail once it has delivered what has already arrived.
-  void hang_up() { ::shutdown(socket_.fd(), SHUT_RDWR); }
+  void shut_down() { ::shutdown(socket_.fd(), SHUT_RDWR); }
 
  private:
   bool fill(std::span<char> target) try {

@@ -5,9 +5,10 @@
 
 namespace stint::detail {
 
-/// Random, so never reused by a replacement. Zero is nobody.
+/// Names a process. It is random, so a replacement never reuses one. Zero means nobody.
 using process_id = std::uint64_t;
 
+/// A process, and the address at which its `transport` listens.
 struct endpoint {
   process_id id = 0;
   std::string ip{};

@@ -47,7 +47,7 @@ struct http_reply {
   std::size_t delivered = 0;           ///< The bytes that went to the request's `into`.
   std::vector<std::string> headers{};  ///< Each is `Name: value`.
 
-  /// Empty if there is none.
+  /// The value of a header, whatever the case of its name, or an empty string.
   std::string header(std::string_view name) const {
     for (const auto& line : headers) {
       if (line.find(':') != name.size()) continue;
@@ -67,8 +67,8 @@ struct http_error : error {
   cause kind;
 };
 
-/// Blocking HTTP/1.1 for any number of threads, over connections that are kept for the next call.
-/// It follows no redirect and uses no proxy.
+/// Blocking HTTP/1.1 over libcurl, for the S3, etcd and Kubernetes clients. Any number of threads
+/// may call, and connections are kept for the next call. It follows no redirect and uses no proxy.
 class http_client {
  public:
   explicit http_client(http_credentials credentials) : credentials_{std::move(credentials)} {
@@ -78,21 +78,24 @@ class http_client {
 
   /// Throws `http_error`. A request that meets a stale connection is sent a second time.
   http_reply send(const http_request& request) const {
-    auto line = borrow();
+    auto curl = take_handle();
     const auto headers = header_list(request.headers);
     const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(request.timeout).count();
+    const long silence = std::chrono::ceil<std::chrono::seconds>(request.silence).count();
     http_reply reply;
-    line->set(CURLOPT_URL, request.url.c_str());
-    line->set(CURLOPT_HTTPHEADER, headers.get());
-    line->set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout, 1));  // To curl, 0 means for ever.
-    line->set(CURLOPT_HEADERDATA, &reply.headers);
-    line->limit_silence(request.silence);
-    landing place{line.get(), request.into, &reply};
-    line->set(CURLOPT_WRITEDATA, &place);
-    line->set_method(request.method, request.body);
-    reply.status = line->perform();
+    curl->set(CURLOPT_URL, request.url.c_str());
+    curl->set(CURLOPT_HTTPHEADER, headers.get());
+    curl->set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout, 1));  // To curl, 0 means for ever.
+    curl->set(CURLOPT_HEADERDATA, &reply.headers);
+    curl->set(CURLOPT_CONNECTTIMEOUT, silence);
+    curl->set(CURLOPT_LOW_SPEED_TIME, silence);
+    curl->set(CURLOPT_LOW_SPEED_LIMIT, silence > 0 ? 1L : 0L);
+    body_sink sink{curl.get(), request.into, &reply};
+    curl->set(CURLOPT_WRITEDATA, &sink);
+    curl->set_method(request.method, request.body);
+    reply.status = curl->perform();
     const std::scoped_lock lock{mutex_};
-    idle_.push_back(std::move(line));
+    idle_.push_back(std::move(curl));
     return reply;
   }
 
@@ -103,19 +106,19 @@ class http_client {
 
   class handle;
 
-  struct landing {
-    const handle* line;
+  struct body_sink {
+    const handle* curl;
     std::span<std::byte> into;
     http_reply* reply;
   };
 
-  /// One request at a time, and the connections that earlier ones left open.
+  /// A libcurl handle: it runs one request at a time, and keeps the connections of earlier ones.
   class handle {
    public:
     explicit handle(const http_credentials& credentials) {
       if (!curl_) throw std::bad_alloc{};
       set(CURLOPT_ERRORBUFFER, problem_.data());
-      set(CURLOPT_WRITEFUNCTION, &collect);
+      set(CURLOPT_WRITEFUNCTION, &collect_body);
       set(CURLOPT_HEADERFUNCTION, &collect_header);
       set(CURLOPT_BUFFERSIZE, 512L << 10);
       set(CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
@@ -153,14 +156,7 @@ class http_client {
       set(CURLOPT_CUSTOMREQUEST, name);
     }
 
-    void limit_silence(seconds limit) {
-      const long whole = std::chrono::ceil<std::chrono::seconds>(limit).count();
-      set(CURLOPT_CONNECTTIMEOUT, whole);
-      set(CURLOPT_LOW_SPEED_TIME, whole);
-      set(CURLOPT_LOW_SPEED_LIMIT, whole > 0 ? 1L : 0L);
-    }
-
-    /// The reply's status.
+    /// Runs the request, and returns the reply's status.
     long perform() {
       if (const auto result = curl_easy_perform(curl_.get()); result != CURLE_OK) {
         const std::string what = problem_[0] != '\0' ? problem_.data() : curl_easy_strerror(result);
@@ -182,16 +178,17 @@ class http_client {
       const auto names = [&](std::string_view alert) {
         return what.find(alert) != std::string_view::npos;
       };
-      const bool distrust = result == CURLE_PEER_FAILED_VERIFICATION ||
-                            result == CURLE_SSL_CACERT_BADFILE || result == CURLE_SSL_CERTPROBLEM ||
-                            names("alert bad certificate") || names("alert certificate") ||
-                            names("alert unknown ca");
-      return distrust ? http_error::cause::certificate : http_error::cause::connection;
+      const bool is_untrusted = result == CURLE_PEER_FAILED_VERIFICATION ||
+                                result == CURLE_SSL_CACERT_BADFILE ||
+                                result == CURLE_SSL_CERTPROBLEM || names("alert bad certificate") ||
+                                names("alert certificate") || names("alert unknown ca");
+      return is_untrusted ? http_error::cause::certificate : http_error::cause::connection;
     }
 
-    static std::size_t collect(char* data, std::size_t /*one*/, std::size_t size, void* place) try {
-      const auto& [line, into, reply] = *static_cast<landing*>(place);
-      if (into.empty() || line->status() / 100 != 2) {
+    static std::size_t collect_body(char* data, std::size_t /*one*/, std::size_t size,
+                                    void* sink) try {
+      const auto& [curl, into, reply] = *static_cast<body_sink*>(sink);
+      if (into.empty() || curl->status() / 100 != 2) {
         reply->body.append(data, size);
       } else {
         if (size > into.size() - reply->delivered) return 0;
@@ -233,12 +230,12 @@ class http_client {
     return list;
   }
 
-  std::unique_ptr<handle> borrow() const {
+  std::unique_ptr<handle> take_handle() const {
     const std::scoped_lock lock{mutex_};
     if (idle_.empty()) return std::make_unique<handle>(credentials_);
-    auto line = std::move(idle_.back());
+    auto curl = std::move(idle_.back());
     idle_.pop_back();
-    return line;
+    return curl;
   }
 
   http_credentials credentials_;

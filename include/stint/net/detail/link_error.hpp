@@ -16,6 +16,7 @@ struct malformed : regroup {
   using regroup::regroup;
 };
 
+/// Throws a plain `regroup` if the error proves the peer dead, and otherwise `unreachable`.
 [[noreturn]] inline void throw_link_error(int code) {
   if (code == ECONNREFUSED || code == ECONNRESET || code == EPIPE) throw regroup{errno_text(code)};
   throw unreachable{errno_text(code)};

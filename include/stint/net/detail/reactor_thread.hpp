@@ -12,13 +12,10 @@
 
 namespace stint::detail {
 
-/// Asio's reactor on a thread of its own. It must be stopped before what runs on it is destroyed,
-/// and be destroyed after.
+/// Asio's event loop on a thread of its own, which runs one or more `transport`s. Stop it before
+/// the objects that run on it are destroyed, and destroy it after them.
 class reactor_thread {
  public:
-  reactor_thread() = default;
-  reactor_thread(const reactor_thread&) = delete;
-  reactor_thread& operator=(const reactor_thread&) = delete;
   ~reactor_thread() { stop(); }
 
   boost::asio::io_context& reactor() { return reactor_; }
@@ -37,7 +34,7 @@ class reactor_thread {
     if (thread_.joinable()) thread_.join();
   }
 
-  /// Any thread may call.
+  /// Queues a task for the loop's thread. Any thread may call.
   void post(std::function<void()> task) { boost::asio::post(reactor_, std::move(task)); }
 
  private:

@@ -13,8 +13,8 @@
 #include <stint/core/detail/posix.hpp>
 #include <stint/net/detail/link_error.hpp>
 
-// Sockets are opened here rather than by Asio, which cannot set close-on-exec. A socket that
-// leaked into a child process would hide its owner's death from the peers.
+// Opens the sockets of the transport and of the host backend. Asio cannot set close-on-exec, and a
+// socket that leaked into a child process would hide its owner's death from the peers.
 namespace stint::detail {
 
 struct socket_address {
@@ -59,25 +59,21 @@ struct socket_address {
     return text.data();
   }
 
-  /// IPv4 and IPv6 keep it at the same offset.
+  /// IPv4 and IPv6 keep the port at the same offset.
   int port() const { return ntohs(reinterpret_cast<const sockaddr_in*>(&storage)->sin_port); }
 };
 
 inline constexpr int socket_flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 
-inline void send_without_delay(const unique_fd& socket) {
-  const int on = 1;
-  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+inline void set_socket_option(const unique_fd& socket, int level, int option, int value) {
+  ::setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
 /// Makes the kernel close an idle link whose other host has vanished.
-inline void probe_when_idle(const unique_fd& socket) {
-  const auto set = [&](int level, int option, int value) {
-    ::setsockopt(socket.get(), level, option, &value, sizeof value);
-  };
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 20);
+inline void enable_keepalive(const unique_fd& socket) {
+  set_socket_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 20);
 }
 
 inline unique_fd listen_on(const socket_address& address) {
@@ -97,14 +93,14 @@ inline unique_fd dial(const socket_address& address) {
       (::connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS)) {
     throw_link_error(errno);
   }
-  send_without_delay(socket);
+  set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 
-/// Nothing if nobody is waiting.
+/// The next incoming connection, or an empty descriptor if none is waiting.
 inline unique_fd accept_from(int listener, socket_address& peer) {
   unique_fd socket{::accept4(listener, peer.get(), &peer.length, socket_flags)};
-  if (socket) send_without_delay(socket);
+  if (socket) set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 

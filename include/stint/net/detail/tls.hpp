@@ -15,7 +15,8 @@
 
 namespace stint::detail {
 
-/// TLS 1.3 with X25519, in which both ends prove that they know the job's secret.
+/// The TLS settings of a `transport`: version 1.3 with X25519 and a pre-shared key, by which both
+/// ends prove that they know the job's secret.
 class tls_context {
  public:
   explicit tls_context(std::string_view secret) {
@@ -48,18 +49,18 @@ class tls_context {
 
  private:
   static unsigned server_key(SSL* session, const char* /*identity*/, unsigned char* out,
-                             unsigned room) {
+                             unsigned capacity) {
     const auto& key =
         static_cast<tls_context*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(session)))->key_;
-    if (room < key.size()) return 0;
+    if (capacity < key.size()) return 0;
     std::ranges::copy(key, out);
     return static_cast<unsigned>(key.size());
   }
 
   static unsigned client_key(SSL* session, const char* /*hint*/, char* identity,
-                             unsigned identity_room, unsigned char* out, unsigned room) {
-    OPENSSL_strlcpy(identity, "stint", identity_room);
-    return server_key(session, identity, out, room);
+                             unsigned identity_capacity, unsigned char* out, unsigned capacity) {
+    OPENSSL_strlcpy(identity, "stint", identity_capacity);
+    return server_key(session, identity, out, capacity);
   }
 
   std::array<unsigned char, SHA256_DIGEST_LENGTH> key_{};
@@ -68,7 +69,7 @@ class tls_context {
 };
 
 /// TLS over a non-blocking socket; the handshake happens inside the first reads and writes.
-/// Both return 0 when they would block, and throw `regroup` when the connection is lost.
+/// Both calls return 0 when they would block, and throw `regroup` when the connection is lost.
 ///
 /// Unlike `asio::ssl::stream`, a write reaches the kernel before it returns. The commit vote
 /// depends on that: a verdict has left the process before its step is logged.
@@ -90,14 +91,14 @@ class tls_stream {
 
   std::size_t read_some(std::span<char> into) {
     std::size_t done = 0;
-    forget_errors();
+    clear_errors();
     check(SSL_read_ex(session_.get(), into.data(), into.size(), &done));
     return done;
   }
 
   std::size_t write_some(std::string_view bytes) {
     std::size_t done = 0;
-    forget_errors();
+    clear_errors();
     check(SSL_write_ex(session_.get(), bytes.data(), bytes.size(), &done));
     return done;
   }
@@ -106,8 +107,8 @@ class tls_stream {
   bool wants_to_write() const { return SSL_want_write(session_.get()); }
 
  private:
-  /// Clearing costs as much as a small read.
-  static void forget_errors() {
+  /// Looks before it clears OpenSSL's error queue, since clearing costs as much as a small read.
+  static void clear_errors() {
     if (ERR_peek_error() != 0) ERR_clear_error();
   }
 

@@ -17,7 +17,7 @@ namespace asio = boost::asio;
 
 enum class readiness : std::uint8_t { readable, writable };
 
-/// A non-blocking socket on Asio's reactor.
+/// Owns a non-blocking socket, and calls back from Asio's reactor when the socket is ready.
 class watched_socket {
  public:
   /// `on_ready` runs on the reactor, and never after this object is gone.

@@ -7,6 +7,8 @@
 #include <stint/core/detail/packing.hpp>
 #include <stint/elastic/detail/membership/messages.hpp>
 
+// The field lists of the records and the messages. Records are stored as JSON, so their keys must
+// never change. Messages are packed without keys, so the order of their fields is what counts.
 namespace stint::detail {
 
 template <class Io>
@@ -44,7 +46,7 @@ void fields(Io io, member_list& all) {
   io("confined", all.confined);
 }
 
-/// Every protocol version's claim has the first two.
+/// The claims of all protocol versions have the first two fields, so a mismatch can be named.
 template <class Io>
 void fields(Io io, claim& record) {
   io("generation", record.generation);
@@ -71,17 +73,17 @@ void fields(Io io, endpoint& where) {
 }
 
 template <class Io>
-void fields(Io io, heartbeat& sign) {
-  io("excused", sign.excused);
+void fields(Io io, heartbeat& beat) {
+  io("in_section", beat.in_section);
 }
 
 template <class Io>
-void fields(Io io, rejoin_request& call) {
-  io("generation", call.generation);
-  io("reply_to", call.reply_to);
-  io("from_claimant", call.from_claimant);
-  io("after_stall", call.after_stall);
-  io("wards", call.wards);
+void fields(Io io, rejoin_request& request) {
+  io("generation", request.generation);
+  io("reply_to", request.reply_to);
+  io("from_candidate", request.from_candidate);
+  io("after_stall", request.after_stall);
+  io("forward_to", request.forward_to);
 }
 
 template <class Io>
@@ -107,46 +109,46 @@ template <class Io>
 void fields(Io io, member_status& who) {
   io("id", who.id);
   io("state", who.state);
-  io("last_seen", who.last_seen);
+  io("last_verdict", who.last_verdict);
   io("stepped_in", who.last_step.generation);
   io("round", who.last_step.round);
   io("rank", who.last_step.rank);
 }
 
 template <class Io>
-void fields(Io io, hello& greeting) {
-  io("generation", greeting.generation);
-  io("attendees", greeting.attendees);
-  io("newcomers", greeting.newcomers);
+void fields(Io io, join_message& join) {
+  io("generation", join.generation);
+  io("statuses", join.statuses);
+  io("newcomers", join.newcomers);
 }
 
 template <class Io>
-void fields(Io io, tree_node& place) {
-  fields(io, place.where);
-  io("rank", place.rank);
-  io("since", place.since);
-  io("node", place.node);
+void fields(Io io, tree_node& member) {
+  fields(io, member.where);
+  io("rank", member.rank);
+  io("since", member.since);
+  io("node", member.node);
 }
 
 template <class Io>
-void fields(Io io, view_update& answer) {
-  io("generation", answer.generation);
-  io("size", answer.size);
-  io("coordinator", answer.coordinator);
-  io("last_arrival", answer.last_arrival);
-  io("settlement", answer.settlement);
-  io("confined", answer.confined);
-  io("subtree", answer.subtree);
-  io("parent", answer.parent);
-  io("spares", answer.spares);
+void fields(Io io, view_update& update) {
+  io("generation", update.generation);
+  io("size", update.size);
+  io("coordinator", update.coordinator);
+  io("last_arrival", update.last_arrival);
+  io("newest_verdict", update.newest_verdict);
+  io("confined", update.confined);
+  io("subtree", update.subtree);
+  io("parent", update.parent);
+  io("spares", update.spares);
 }
 
 template <class Io>
-void fields(Io io, save_request& order) {
-  io("generation", order.generation);
-  io("stepped_in", order.stepped_in);
-  io("holders", order.holders);
-  io("holder_ids", order.holder_ids);
+void fields(Io io, save_request& request) {
+  io("generation", request.generation);
+  io("stepped_in", request.stepped_in);
+  io("holders", request.holders);
+  io("holder_ids", request.holder_ids);
 }
 
 template <class Io>
@@ -158,18 +160,18 @@ void fields(Io io, generation_ended& end) {
 }
 
 template <class Io>
-void fields(Io io, job_complete& goodbye) {
-  io("generation", goodbye.generation);
+void fields(Io io, job_complete& complete) {
+  io("generation", complete.generation);
 }
 
-/// A letter for the type, then its fields.
+/// The frame for a message: a letter for its type, then its packed fields.
 inline std::string encode(const message& content) {
   std::string frame{static_cast<char>('a' + content.index())};
   std::visit([&](const auto& each) { packer{&frame}("", each); }, content);
   return frame;
 }
 
-/// Throws if the frame is no message.
+/// Throws `regroup` if the frame is not a whole message.
 template <std::size_t Index = 0>
 message decode(std::string_view frame) {
   if constexpr (Index == std::variant_size_v<message>) {

@@ -8,15 +8,15 @@
 
 namespace stint::detail {
 
-/// A heap of a generation's members, with the coordinator at node 0. Nodes have nothing to do with
-/// ranks, so that the topology can choose those while links that exist stay in use.
+/// The shape of the tree that carries heartbeats and votes: a heap, with the coordinator at node 0.
+/// A member's node is independent of its rank, so placement can change ranks while links stay open.
 struct control_tree {
   int size = 1;
   int fan_out = 64;
 
   bool is_leaf(int node) const { return node * fan_out + 1 >= size; }
 
-  /// Of any node but the root.
+  /// `node` must not be the root.
   int parent_of(int node) const { return (node - 1) / fan_out; }
 
   /// The child of `node` that `descendant` is, or lies below.
@@ -34,22 +34,24 @@ inline node_map nodes_of(const member_list& sealed) {
   return nodes;
 }
 
-/// Gives each member but the coordinator the node that it has links for, if that is free.
-inline void plant_tree(member_list& next, const node_map& linked) {
+/// Gives each member its node. The coordinator gets the root. Any other gets the node in `linked`,
+/// for which it already has connections, if that is free, and otherwise the lowest free node.
+inline void assign_nodes(member_list& next, const node_map& linked) {
   std::vector<bool> taken(next.members.size());
-  std::vector<member_entry*> homeless;
+  std::vector<member_entry*> unplaced;
   taken[0] = true;
   for (auto& each : next.members) {
     each.node = 0;
     if (&each == &next.at(next.coordinator)) continue;
-    const auto wish = linked.find(each.who.id());
-    if (wish == linked.end() || wish->second >= next.size() || taken[std::size_t(wish->second)]) {
-      homeless.push_back(&each);
+    const auto preferred = linked.find(each.who.id());
+    if (preferred == linked.end() || preferred->second >= next.size() ||
+        taken[std::size_t(preferred->second)]) {
+      unplaced.push_back(&each);
     } else {
-      taken[std::size_t(each.node = wish->second)] = true;
+      taken[std::size_t(each.node = preferred->second)] = true;
     }
   }
-  for (int node = 0; auto* each : homeless) {
+  for (int node = 0; auto* each : unplaced) {
     while (taken[std::size_t(++node)]) continue;
     each->node = node;
   }

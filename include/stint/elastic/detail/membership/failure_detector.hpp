@@ -9,7 +9,8 @@
 
 namespace stint::detail {
 
-/// The peers that this process trades heartbeats with, and when each must next be heard from.
+/// Tells `protocol` which of the peers that it watches have gone silent, and when to send its own
+/// heartbeats. It can be wrong: a silent peer may be alive, and this process the one cut off.
 class failure_detector {
  public:
   explicit failure_detector(seconds timeout) : timeout_{timeout} {}
@@ -19,42 +20,43 @@ class failure_detector {
   /// `first` replaces the timeout until the peer has been heard once.
   void watch(const endpoint& peer, instant now, seconds first) {
     peers_[peer.id] = {peer, deadline_after(first, now)};
-    earliest_ = std::min(earliest_, deadline_after(first, now));
+    earliest_deadline_ = std::min(earliest_deadline_, deadline_after(first, now));
   }
 
   void forget(process_id id) { peers_.erase(id); }
   void forget_all() { peers_.clear(); }
 
-  void heard(process_id id, instant now) {
+  void heard_from(process_id id, instant now) {
     const auto found = peers_.find(id);
-    if (found != peers_.end()) found->second.due = deadline_after(timeout_, now);
+    if (found != peers_.end()) found->second.deadline = deadline_after(timeout_, now);
   }
 
-  /// Call on every tick. A process that was itself frozen could hear nobody, and blames nobody.
-  std::vector<process_id> silent(instant now) {
+  /// The peers whose deadline has passed. Call it on every tick: after a long gap between calls
+  /// this process was itself frozen and could hear nobody, so all deadlines start again.
+  std::vector<process_id> timed_out(instant now) {
     const bool was_frozen = now - last_tick_ > timeout_ / 2;
     last_tick_ = now;
-    earliest_ = instant::max();
+    earliest_deadline_ = instant::max();
     std::vector<process_id> ids;
     for (auto& [id, peer] : peers_) {
-      if (was_frozen) peer.due = deadline_after(timeout_, now);
-      if (now >= peer.due) {
+      if (was_frozen) peer.deadline = deadline_after(timeout_, now);
+      if (now >= peer.deadline) {
         ids.push_back(id);
       } else {
-        earliest_ = std::min(earliest_, peer.due);
+        earliest_deadline_ = std::min(earliest_deadline_, peer.deadline);
       }
     }
     return ids;
   }
 
-  /// True once per interval.
-  bool beat_is_due(instant now) {
-    if (now < next_beat_) return false;
-    next_beat_ = deadline_after(timeout_ / 5, now);
+  /// True five times per timeout.
+  bool heartbeat_is_due(instant now) {
+    if (now < next_heartbeat_) return false;
+    next_heartbeat_ = deadline_after(timeout_ / 5, now);
     return true;
   }
 
-  instant next_tick() const { return std::min(earliest_, next_beat_); }
+  instant next_tick() const { return std::min(earliest_deadline_, next_heartbeat_); }
 
   std::vector<endpoint> watched() const {
     std::vector<endpoint> all;
@@ -66,14 +68,14 @@ class failure_detector {
  private:
   struct watched_peer {
     endpoint where;
-    instant due;
+    instant deadline;
   };
 
   seconds timeout_;
   std::map<process_id, watched_peer> peers_;
   instant last_tick_;
-  instant next_beat_;
-  instant earliest_ = instant::max();
+  instant next_heartbeat_;
+  instant earliest_deadline_ = instant::max();
 };
 
 }  // namespace stint::detail

@@ -9,7 +9,7 @@
 
 namespace stint::detail {
 
-/// The rules, and what follows from them.
+/// The user's membership rules, with the world sizes and the waits that follow from them.
 struct job_shape : membership_rules {
   /// Every legal world size is a multiple of this.
   int granule = granule_of(*this);
@@ -31,13 +31,13 @@ struct job_shape : membership_rules {
     return size;
   }
 
-  // The waits of a roll call. In a partition, their order lets a majority seal before anybody
-  // gives up on its coordinator, and give up on a minority's before that can seal.
-  seconds usher_wait() const { return heartbeat_timeout / 20; }
+  // The waits of a join phase. In a partition, their order lets a majority seal before anybody
+  // gives up on its candidate, and lets members give up on a minority's before that can seal.
+  seconds relay_wait() const { return heartbeat_timeout / 20; }
   seconds majority_wait() const { return heartbeat_timeout / 6; }
   seconds follower_wait() const { return heartbeat_timeout / 3; }
   seconds minority_wait() const { return heartbeat_timeout; }
-  /// After the last arrival at a cold start.
+  /// How long a cold start waits for further spares, after the last arrival.
   seconds spare_wait() const { return heartbeat_timeout / 2; }
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
@@ -12,27 +11,28 @@
 
 namespace stint::detail {
 
-/// A member's place in a generation, and the little that it knows of the others.
+/// One member's view of its generation: its rank, and its neighbours in the control tree. Its size
+/// does not grow with the job, except on the coordinator.
 struct local_view : membership_view {
   tree_node self{};
   control_tree tree{};
-  tree_node parent{};  ///< Nobody, for the coordinator.
+  tree_node parent{};  ///< Empty on the coordinator.
   std::map<process_id, tree_node> children{};
   // Only the coordinator has these.
   std::set<process_id> members{};
   std::vector<process> spares{};
 
-  static local_view from(const view_update& answer, int fan_out) {
-    local_view mine{answer, answer.subtree.at(0), {answer.size, fan_out}};
-    mine.parent = answer.parent;
-    mine.spares = answer.spares;
-    for (const auto& each : answer.subtree) {
-      if (mine.is_coordinator()) mine.members.insert(each.where.id);
-      if (each.rank != mine.rank() && mine.tree.parent_of(each.node) == mine.self.node) {
-        mine.children[each.where.id] = each;
+  static local_view from(const view_update& update, int fan_out) {
+    local_view view{update, update.subtree.at(0), {update.size, fan_out}};
+    view.parent = update.parent;
+    view.spares = update.spares;
+    for (const auto& each : update.subtree) {
+      if (view.is_coordinator()) view.members.insert(each.where.id);
+      if (each.rank != view.rank() && view.tree.parent_of(each.node) == view.self.node) {
+        view.children[each.where.id] = each;
       }
     }
-    return mine;
+    return view;
   }
 
   int rank() const { return self.rank; }
@@ -52,11 +52,11 @@ struct local_view : membership_view {
     return all;
   }
 
-  /// Divides this member's welcome among its children, by their nodes.
-  std::map<int, view_update> pass_on(const view_update& answer) const {
+  /// The updates that this member forwards, by the node of the child that gets each.
+  std::map<int, view_update> split_for_children(const view_update& update) const {
     std::map<int, view_update> parts;
-    for (const auto& [id, child] : children) parts[child.node] = {answer, {child}, self};
-    for (const auto& each : answer.subtree) {
+    for (const auto& [id, child] : children) parts[child.node] = {update, {child}, self};
+    for (const auto& each : update.subtree) {
       if (each.rank == rank() || children.contains(each.where.id)) continue;
       parts.at(tree.branch_to(each.node, self.node)).subtree.push_back(each);
     }
@@ -64,22 +64,22 @@ struct local_view : membership_view {
   }
 };
 
-/// What the coordinator of `sealed` is sent.
-inline view_update welcome_for(const member_list& sealed,
-                               const std::optional<verdict>& settlement) {
-  const auto seat_of = [&](int rank) {
+/// The update that starts a sealed generation at its coordinator, whose subtree is everybody.
+inline view_update coordinator_update(const member_list& sealed,
+                                      const std::optional<verdict>& newest_verdict) {
+  const auto node_of = [&](int rank) {
     const auto& [who, since, node] = sealed.at(rank);
     return tree_node{rank, who.control, since, node};
   };
-  view_update answer{{sealed.generation, sealed.size(), seat_of(sealed.coordinator), 0, settlement,
-                      sealed.confined}};
-  answer.subtree.push_back(answer.coordinator);
+  view_update update{{sealed.generation, sealed.size(), node_of(sealed.coordinator), 0,
+                      newest_verdict, sealed.confined}};
+  update.subtree.push_back(update.coordinator);
   for (int rank = 0; rank < sealed.size(); ++rank) {
-    if (rank != sealed.coordinator) answer.subtree.push_back(seat_of(rank));
-    answer.last_arrival = std::max(answer.last_arrival, sealed.at(rank).since);
+    if (rank != sealed.coordinator) update.subtree.push_back(node_of(rank));
+    update.last_arrival = std::max(update.last_arrival, sealed.at(rank).since);
   }
-  answer.spares = sealed.spares;
-  return answer;
+  update.spares = sealed.spares;
+  return update;
 }
 
 }  // namespace stint::detail

@@ -13,14 +13,15 @@
 
 namespace stint::detail {
 
+/// One process of a job, with or without a rank: how to reach it, and where it runs.
 struct process {
   endpoint control{};
   int state_port = 0;
   std::string host{};
   std::string launch{};  ///< Shared by the processes of one launcher and their replacements.
-  process_mark mark{};
+  process_mark mark{};   ///< Lets another process on the same host prove it dead.
   double started = 0;    ///< Unix time.
-  std::string memory{};  ///< Names the vault of its snapshots.
+  std::string memory{};  ///< Names the shared-memory pool of its snapshots.
   topology::location where{};
   int local_rank = 0;
   bool has_nvlink = false;
@@ -31,13 +32,13 @@ struct process {
 
 struct member_entry {
   process who{};
-  /// The first generation of its unbroken membership. What it learned earlier may belong to a
-  /// history that the others have abandoned.
+  /// The first generation of the process's unbroken membership. What the process learned earlier
+  /// may belong to a history that the others have abandoned.
   std::int64_t since = 0;
   int node = 0;  ///< In the control tree.
 };
 
-/// One agreed membership. Only the store and a claimant see all of it.
+/// The members of one generation, as its seal records them. Members themselves get a `local_view`.
 struct member_list {
   std::int64_t generation = 0;
   std::vector<member_entry> members{};  ///< In rank order.

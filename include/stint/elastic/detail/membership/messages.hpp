@@ -10,24 +10,26 @@
 #include <stint/elastic/detail/membership/member_list.hpp>
 #include <stint/elastic/detail/membership/voting/vote_set.hpp>
 
+// What the processes of a job send each other, and what they keep in the store, to agree on their
+// members and to vote. `protocol` acts on all of it, and codec.hpp gives its encodings.
 namespace stint::detail {
 
-/// Covers the messages and the generation records.
+/// The version of the messages and of the generation records.
 inline constexpr int protocol_version = 1;
 
 enum class round_kind : std::uint8_t {
-  exchange,
-  step,    ///< A newcomer may be let in after it.
-  finish,  ///< Its verdict completes the job.
+  exchange,  ///< Any decision but the two below.
+  step,      ///< A commit. A newcomer may be let in after it.
+  finish,    ///< Its verdict completes the job.
 };
 
 enum class fault_kind : std::uint8_t {
-  none,  ///< The generation ended in order, to let a process in or at an operator's order.
-  died,
-  silent,
-  stalled,  ///< All are alive, but somebody has waited too long.
-  reported,
-  refused,  ///< No generation can be formed, and waiting would not help.
+  none,      ///< The generation ended in order, to let a process in or at an operator's order.
+  died,      ///< A member's host closed or refused a connection.
+  silent,    ///< A member missed its heartbeats, or cannot be reached.
+  stalled,   ///< All members are alive, but one has waited too long for the others.
+  reported,  ///< A member ended the generation for a reason of its own.
+  refused,   ///< No generation can be formed, and waiting would not help.
 };
 
 struct fault {
@@ -36,23 +38,23 @@ struct fault {
   std::string cause{};
 };
 
-/// From a claimant, or passed on by an usher: answer the roll call for this generation.
+/// From a candidate, or forwarded by a relay: join this generation.
 struct rejoin_request {
   std::int64_t generation = 0;
   endpoint reply_to{};
-  bool from_claimant = true;
+  bool from_candidate = true;
   bool after_stall = false;
-  std::vector<endpoint> wards{};  ///< Those for whom the receiver is the usher.
+  std::vector<endpoint> forward_to{};  ///< The processes for which the receiver is the relay.
 };
 
-/// Up the tree: a subtree's answers.
+/// Up the control tree: the merged votes of a subtree.
 struct ballot {
   std::int64_t generation = 0;
   std::int64_t round = 0;
   vote_set votes{};
 };
 
-/// Down the tree: everybody's answers.
+/// Down the control tree: the votes of all members.
 struct verdict : ballot {
   bool last = false;  ///< The generation ends here, in order.
 };
@@ -64,33 +66,35 @@ struct step_mark {
   int rank = 0;
 };
 
-enum class presence : std::uint8_t {
-  here,   ///< From now on it ignores older verdicts.
-  stuck,  ///< The process answers, but its training thread does not.
+enum class peer_state : std::uint8_t {
+  joined,  ///< From now on the process ignores the verdicts of older generations.
+  hung,    ///< The process answers, but its training thread does not.
   silent,
   dead,
+  unknown,  ///< Never sent: the candidate has had no word of the process yet.
 };
 
+/// What a candidate learns about one process, from that process or from its relay.
 struct member_status {
   process_id id = 0;
-  presence state = presence::here;
-  std::optional<verdict> last_seen{};
+  peer_state state = peer_state::joined;
+  std::optional<verdict> last_verdict{};
   step_mark last_step{};
 };
 
-/// To a claimant or its usher, for the sender or for its wards.
-struct hello {
+/// To a candidate or a relay: the status of the sender, or a relay's batch of its children's.
+struct join_message {
   std::int64_t generation = 0;
-  std::vector<member_status> attendees{};
-  std::vector<process> newcomers{};  ///< Those of them who came unasked.
+  std::vector<member_status> statuses{};
+  std::vector<process> newcomers{};  ///< Those among them that came without a rejoin request.
+
+  /// The sender, if it came unasked and speaks for itself. Otherwise null.
+  const process* unasked_sender(process_id from) const {
+    return !newcomers.empty() && newcomers[0].id() == from ? newcomers.data() : nullptr;
+  }
 };
 
-/// Null if the sender was summoned, or speaks for others.
-inline const process* unasked_sender(process_id from, const hello& greeting) {
-  const auto& first = greeting.newcomers;
-  return !first.empty() && first[0].id() == from ? first.data() : nullptr;
-}
-
+/// A member as the control tree needs to know it. `since` and `node` are as in `member_entry`.
 struct tree_node {
   int rank = 0;
   endpoint where{};
@@ -103,26 +107,26 @@ struct membership_view {
   std::int64_t generation = 0;
   int size = 0;
   tree_node coordinator{};
-  std::int64_t last_arrival = 0;  ///< The newest generation that seated a newcomer.
-  /// The newest verdict that any survivor saw. It settles a vote that was cut short.
-  std::optional<verdict> settlement{};
+  std::int64_t last_arrival = 0;  ///< The newest generation that gave a newcomer a rank.
+  /// The newest verdict that any survivor saw. It decides a vote that a fault cut short.
+  std::optional<verdict> newest_verdict{};
   int confined = 1;
 };
 
-/// Down the new tree, so that nobody is sent more than lies below it.
+/// Begins a generation. It goes down the new tree, and each member is sent only its own subtree.
 struct view_update : membership_view {
   std::vector<tree_node> subtree{};  ///< The receiver first. Empty for a spare.
   tree_node parent{};
   std::vector<process> spares{};  ///< Only for the coordinator.
 };
 
-/// Floods the tree: this generation has ended.
+/// Floods the tree after a fault. To a follower or a spare it means: look elsewhere.
 struct generation_ended {
   std::int64_t generation = 0;
   fault why{};
 };
 
-/// From a claimant that has too few to go on with: save what you have.
+/// From a candidate that has too few processes to go on: write a checkpoint of what you hold.
 struct save_request {
   std::int64_t generation = 0;
   std::int64_t stepped_in = 0;  ///< The generation of the newest step.
@@ -130,19 +134,19 @@ struct save_request {
   std::vector<process_id> holder_ids{};
 };
 
-/// Down the tree: the job's completion is on record.
+/// Down the control tree: the store has recorded that the job is complete.
 struct job_complete {
   std::int64_t generation = 0;
 };
 
 struct heartbeat {
-  bool excused = false;  ///< Somebody on the sender's side of this link is in a declared section.
+  bool in_section = false;  ///< Some member on the sender's side of the link is in a section.
 };
 
-using message = std::variant<heartbeat, rejoin_request, ballot, verdict, hello, view_update,
+using message = std::variant<heartbeat, rejoin_request, ballot, verdict, join_message, view_update,
                              generation_ended, job_complete, save_request>;
 
-/// The record whose creation lets a process hold a generation's roll call.
+/// A record in the store. The process that creates it is the candidate for that generation.
 struct claim {
   std::int64_t generation = 0;
   process coordinator{};
@@ -151,32 +155,32 @@ struct claim {
   double heartbeat_timeout = 0;  ///< Tells an operator how long its beat may stand still.
 };
 
-/// The record that a living coordinator keeps replacing.
+/// A record in the store that a candidate or coordinator keeps replacing, to show that it lives.
 struct beat_record {
   std::int64_t generation = 0;
   process coordinator{};
   std::vector<endpoint> bootstrap_relays{};
-  std::uint64_t nonce = 0;
+  std::uint64_t nonce = 0;  ///< Makes each beat differ from the last.
 };
 
-/// What a process knows of itself, which saves most surveys from reading a roster.
+/// What the reader of a survey knows of itself. It spares most surveys from reading a member list.
 struct survey_request {
   process self{};
-  std::int64_t seated_in = 0;  ///< The last generation in which it had a rank.
-  std::int64_t greeted = 0;    ///< The last whose roll call it answered.
+  std::int64_t ranked_in = 0;  ///< The last generation in which it had a rank.
+  std::int64_t greeted = 0;    ///< The last generation that it led or joined.
   bool restarts = false;       ///< Whether the death of any member ends them all.
 };
 
-/// What the store says about a run, to one process.
+/// A summary of a run's records, from which a process decides whether to claim, follow or exit.
 struct survey {
-  std::optional<claim> newest{};  ///< With the process that has since taken it over, if one has.
-  std::int64_t sealed = 0;        ///< The newest that was, which may be older than the claim.
-  bool finished = false;          ///< Whether that one completed the job.
-  std::string beat{};             ///< Changes while a coordinator lives.
-  bool is_member = false;         ///< Of the sealed generation.
-  bool same_launch = false;       ///< As some member of the finished generation.
+  std::optional<claim> newest{};  ///< Its `coordinator` is the present one, after a handover.
+  std::int64_t sealed = 0;   ///< The newest sealed generation, which may be older than the claim.
+  bool finished = false;     ///< Whether the sealed generation completed the job.
+  std::string beat{};        ///< Changes while a coordinator lives.
+  bool is_member = false;    ///< Whether the reader is in the sealed generation.
+  bool same_launch = false;  ///< Whether it shares a launcher with a member of that.
   std::vector<endpoint> bootstrap_relays{};  ///< Of the newest claim, while that is unsealed.
-  // These count only the provably dead, and the members only if somebody could act on that.
+  // Only the provably dead count. The members are checked only if the reader could act on that.
   bool coordinator_dead = false;
   bool any_member_dead = false;
   bool all_members_dead = false;

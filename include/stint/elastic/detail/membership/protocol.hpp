@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstdint>
 #include <exception>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -25,584 +24,576 @@
 
 namespace stint::detail {
 
-/// One process's way from generation to generation, as a state machine with no I/O and no clock of
-/// its own. `docs/protocol.md` gives the rules and the faults that each one closes.
+/// The membership protocol of one process: it gets the process into a generation, carries its
+/// votes, and finds the next generation after a fault. `docs/protocol.md` gives the rules.
 ///
-///     seeking -> claiming -> gathering -> sealing -> seated -> closing -> left
-///         \---------------> following ------------/      \-> seeking, at a fault
-///                               \-> parked
+/// It is a state machine with no thread, clock or I/O of its own. The public functions are its
+/// inputs, and `protocol_io` takes its outputs, so a job and the simulation run the same code.
+///
+///     discovering -+-> claiming -> collecting -> sealing -+-> active -> finishing -> stopped
+///          ^       +-> following -------------------------+-> spare
+///          +-------------------- the generation ends ------------+
 class protocol {
  public:
   protocol(protocol_io& io, const process& self, const job_shape& shape,
            std::int64_t first_generation)
-      : io_{&io},
-        self_{self},
-        shape_{shape},
-        first_generation_{first_generation},
-        election_{self, shape},
-        peers_{shape.heartbeat_timeout},
-        backoff_{shape},
-        thread_{shape},
-        rounds_{io, self.id()} {}
+      : io_{&io}, self_{self}, shape_{shape}, first_generation_{first_generation} {}
 
   protocol(const protocol&) = delete;
   protocol& operator=(const protocol&) = delete;
-  ~protocol() = default;
 
-  /// Call before each input.
+  /// Sets the time. Call it before each input.
   protocol& at(instant now) {
     now_ = now;
     return *this;
   }
 
-  /// When `on_tick` is due. Any input can bring that forward.
+  /// When `on_tick` is next due. Any input can bring that time forward.
   instant next_tick() const {
-    auto next = peers_.next_tick();
-    if (phase_ == phase::seeking && wants_survey()) next = std::min(next, next_survey_);
-    if (phase_ == phase::gathering || relay_.has_news()) {
-      next = std::min(next, deadline_after(short_tick, now_));
-    }
-    next = std::min(next, thread_.next_tick(now_));
-    return phase_ == phase::left ? instant::max() : next;
+    if (phase_ == phase::stopped) return instant::max();
+    auto next = std::min(detector_.next_tick(), thread_check_.next_tick(now_));
+    if (phase_ == phase::discovering && may_survey()) next = std::min(next, next_survey_);
+    const bool polls = phase_ == phase::collecting || relay_.has_batch();
+    return polls ? std::min(next, deadline_after(poll_interval, now_)) : next;
   }
 
-  // From the training thread and its watchdog.
+  // Inputs from the training thread and its watchdog.
 
-  /// Answered by `settled`, however many faults come between.
+  /// Votes in the next round. `protocol_io::settled` answers, however many faults come between.
   void vote(std::int64_t generation, round_kind kind, const vote_set& answer) {
-    if (!is_seated_in(generation)) return io_->settled(std::nullopt);
-    handle(self_.id(), rounds_.cast(kind, answer));
+    if (!is_active_in(generation)) return io_->settled(std::nullopt);
+    handle(self_.id(), round_.cast(kind, answer));
   }
 
+  /// Ends the generation for all members, because of a fault that this process has seen.
   void abandon(std::int64_t generation, fault_kind kind, const std::string& cause) {
-    if (!is_seated_in(generation)) return;
-    end_generation({kind, 0, fmt::format("rank {}: {}", rounds_.place().rank(), cause)});
+    if (!is_active_in(generation)) return;
+    end_generation({kind, 0, fmt::format("rank {}: {}", view().rank(), cause)});
   }
 
-  /// The training thread is not the one that a stall of that generation is waiting for.
+  /// Declares that this process's training thread is not the cause of a stall in `generation`.
   void mark_responsive(std::int64_t generation) {
-    if (thread_.mark_responsive(generation)) release();
+    if (thread_check_.mark_responsive(generation)) on_thread_responsive();
   }
 
-  /// While it waits for a generation, it is vouched for in all.
+  /// Whether the training thread waits for a generation. While it does, it cannot count as hung.
   void set_joining(bool joining) {
-    if (thread_.set_joining(joining)) release();
+    if (thread_check_.set_joining(joining)) on_thread_responsive();
   }
 
-  /// Nobody counts as hung before then.
+  /// The training thread is in a declared section until `end`. No member counts as hung till then.
   void set_section_deadline(instant end) {
-    thread_.set_section_deadline(end);
+    thread_check_.set_section_deadline(end);
     check_thread();
   }
 
-  // From the network.
+  // Inputs from the network and the timer.
 
   void on_message(process_id from, const message& content) {
-    if (phase_ == phase::left) return;
-    peers_.heard(from, now_);
-    if (phase_ == phase::following && from == leader_.id && !gathered_since_)
-      gathered_since_ = now_;
+    if (phase_ == phase::stopped) return;
+    detector_.heard_from(from, now_);
+    if (awaits_first_reply_of(from)) joined_at_ = now_;
     std::visit([&](const auto& each) { this->handle(from, each); }, content);
   }
 
-  /// `is_dead` only if the peer's host said so. Otherwise it may be this process that is cut off.
+  /// A link has failed. Unless the peer's host says `is_dead`, this process may be the one cut off.
   void on_lost(process_id peer, const std::string& why, bool is_dead) {
-    const bool is_unreached = phase_ == phase::following && peer == leader_.id && !gathered_since_;
-    if (is_dead || !is_unreached) lose(peer, why, is_dead);
+    if (is_dead || !awaits_first_reply_of(peer)) lose(peer, why, is_dead);
   }
 
   void on_tick() {
-    if (phase_ == phase::left) return;
-    for (const auto peer : peers_.silent(now_)) {
+    if (phase_ == phase::stopped) return;
+    for (const auto peer : detector_.timed_out(now_)) {
       io_->disconnect(peer);
       lose(peer, fmt::format("silent for {:g} s", shape_.heartbeat_timeout.count()), false);
     }
-    if (peers_.beat_is_due(now_)) beat();
-    if (phase_ == phase::seeking && now_ >= next_survey_) request_survey();
-    if (phase_ == phase::gathering) try_to_seal();
-    report_wards();
+    if (detector_.heartbeat_is_due(now_)) send_heartbeats();
+    if (phase_ == phase::discovering && now_ >= next_survey_) request_survey();
+    if (phase_ == phase::collecting) try_to_seal();
+    flush_relay();
     check_thread();
-    check_patience();
+    check_regroup_timeout();
   }
 
-  // From the store.
+  // Inputs from the store. Each answers a request that went through `protocol_io`.
 
+  /// The records tell a discovering process what to do, and a coordinator that it was replaced.
   void on_survey(const survey& run) {
-    surveying_ = false;
+    survey_is_pending_ = false;
     const auto newest = run.newest ? run.newest->generation : 0;
-    if (phase_ == phase::seated && newest > generation_) {
+    if (phase_ == phase::active && newest > generation_) {
       return end_generation({fault_kind::reported, 0, "another process has taken the job over"});
     }
-    if (phase_ != phase::seeking && phase_ != phase::gathering) return;
+    if (phase_ != phase::discovering && phase_ != phase::collecting) return;
     if (const auto difference = election_.refusal(run)) {
       return fail(config_error{"the run directory is in use by another job: " + *difference});
     }
     if (election_.job_is_complete(run)) return finish();
-    if (phase_ == phase::gathering) {
-      if (newest > generation_) seek(seconds{0});
+    if (phase_ == phase::collecting) {
+      if (newest > generation_) discover(seconds{0});
       return;
     }
-    const bool may_act = newest >= generation_ && !thread_.is_suspect();
+    const bool may_act = newest >= generation_ && !thread_check_.is_suspect();
     if (may_act && election_.may_claim(run, gave_up_on_, now_)) {
       phase_ = phase::claiming;
       claimed_ = std::max(newest + 1, first_generation_);
       io_->try_claim(election_.claim_for(claimed_));
     } else if (may_act && election_.may_follow(run)) {
-      approach(run);
+      choose_leader(run);
     } else {
-      seek_after_pause();
+      discover(backoff_.next_delay());
     }
   }
 
-  /// `previous` is there if the claim won.
+  /// The claim has won if `previous`, the members of the last generation, has a value.
   void on_claimed(std::int64_t generation, std::optional<member_list> previous) {
     if (phase_ != phase::claiming || generation != claimed_) return;
-    if (!previous) return seek(seconds{0});
+    if (!previous) return discover(seconds{0});
     generation_ = generation;
-    phase_ = phase::gathering;
-    gathered_since_ = now_;
-    candidate_.emplace(*io_, shape_, generation, std::move(*previous), fault_, now_);
-    candidate_->summon(self_, rounds_.attendance(), std::exchange(spares_, {}));
-    replay_early_messages();
-    if (phase_ == phase::gathering) try_to_seal();
+    phase_ = phase::collecting;
+    joined_at_ = now_;
+    candidate_.emplace(*io_, shape_, self_, generation, std::move(*previous), fault_, now_);
+    candidate_->request_rejoins(round_.status(), std::exchange(spares_, {}));
+    replay_early_joins();
+    if (phase_ == phase::collecting) try_to_seal();
   }
 
+  /// A seal that has won begins the generation. A candidate that got no rank becomes a spare.
   void on_sealed(std::int64_t generation, bool won) {
     if (phase_ != phase::sealing || generation != generation_) return;
-    if (!won) return seek(seconds{0});
-    io_->report(generation_event(decided_, shape_.ranks, self_.host));
-    const auto answer = welcome_for(decided_, candidate_->roll().settlement());
-    if (answer.coordinator.where.id == self_.id()) return take_place(answer);
-    io_->send(answer.coordinator.where, answer);
-    take_place({static_cast<const membership_view&>(answer)});
+    if (!won) return discover(seconds{0});
+    io_->report(generation_event(proposed_, shape_.ranks, self_.host));
+    const auto update = coordinator_update(proposed_, candidate_->tracker().newest_verdict());
+    if (update.coordinator.where.id == self_.id()) return install(update);
+    io_->send(update.coordinator.where, update);
+    install({static_cast<const membership_view&>(update)});
   }
 
   void on_finish_recorded() {
-    if (phase_ == phase::closing) bid_farewell();
+    if (phase_ == phase::finishing) announce_completion();
   }
 
-  /// An error says nothing about the records, so the only way on is to read them again.
+  /// A failed request may or may not have taken effect, so the records must be read again.
   void on_store_error(const std::string& why) {
-    surveying_ = false;
-    backoff_.note(why);
-    if (phase_ == phase::closing) {
-      must_record_finish_ = true;
-    } else if (phase_ == phase::seeking || phase_ == phase::claiming || phase_ == phase::sealing) {
-      seek_after_pause();
-    }
+    survey_is_pending_ = false;
+    backoff_.set_reason(why);
+    if (phase_ == phase::finishing) must_record_finish_ = true;
+    if (is_in(phase::discovering, phase::claiming, phase::sealing)) discover(backoff_.next_delay());
   }
 
  private:
   enum class phase : std::uint8_t {
-    seeking,
-    claiming,
-    gathering,
-    sealing,
-    following,
-    parked,
-    seated,
-    closing,
-    left
+    discovering,  ///< Reads the records, to decide whether to claim or to follow.
+    claiming,     ///< Waits for the store to say whether its claim has won.
+    collecting,   ///< Is the candidate, and waits for the others to join.
+    sealing,      ///< Waits for the store to accept the members that it has chosen.
+    following,    ///< Has joined a candidate, and waits for the view.
+    spare,        ///< Got no rank, and waits for the next generation.
+    active,       ///< Has a rank in a live generation.
+    finishing,    ///< All have voted to finish, and the store has yet to record that.
+    stopped,      ///< Has left the job for good.
   };
 
-  static constexpr seconds short_tick{0.02};
+  static constexpr seconds poll_interval{0.02};
 
-  bool is_seated_in(std::int64_t generation) const {
-    return phase_ == phase::seated && generation == generation_;
+  /// The view of the last generation in which this process had a rank.
+  const local_view& view() const { return round_.view(); }
+  bool is_in(auto... phases) const { return ((phase_ == phases) || ...); }
+  bool is_active_in(std::int64_t number) const {
+    return is_in(phase::active) && number == generation_;
   }
 
-  void lose(process_id peer, const std::string& why, bool is_dead) {
-    const auto how = is_dead ? presence::dead : presence::silent;
-    peers_.forget(peer);
-    spares_.erase(peer);
-    if (phase_ == phase::gathering) {
-      candidate_->lose(peer, how, now_);
-      try_to_seal();
-    } else if (phase_ == phase::seated || phase_ == phase::closing) {
-      if (rounds_.place().is_neighbour(peer)) lose_neighbour(peer, why, is_dead);
-    } else if (peer == leader_.id && (phase_ == phase::following || phase_ == phase::parked)) {
-      backoff_.note("cannot reach the coordinator: " + why);
-      give_up_on_leader();
-    } else if (relay_.wards().contains(peer) && relay_.note({peer, how})) {
-      report_wards();
-    }
-  }
+  // Discovery: reading the records, to find a generation to claim or to join.
 
-  // Finding a generation.
-
-  void seek(seconds delay) {
-    dismiss_followers();
-    phase_ = phase::seeking;
+  /// Drops the present role, and reads the records after `delay`.
+  void discover(seconds delay) {
+    release_followers();
+    phase_ = phase::discovering;
     next_survey_ = deadline_after(delay, now_);
     if (delay <= seconds{0}) request_survey();
   }
 
-  void seek_after_pause() { seek(backoff_.next_pause()); }
-
-  /// Members go to the store in turn, so that few do before a summons reaches them.
-  seconds my_turn() const {
-    const auto& place = rounds_.place();
-    const bool root_is_lost = place.coordinator.where.id == fault_.culprit;
-    const int turn = std::max(0, place.self.node - (root_is_lost ? 1 : 0));
+  /// Grows with a member's node, so that most are asked to rejoin before they reach the store.
+  seconds election_delay() const {
+    const bool root_is_lost = view().coordinator.where.id == fault_.culprit;
+    const int turn = std::max(0, view().self.node - (root_is_lost ? 1 : 0));
     const auto level = static_cast<double>(std::bit_width(static_cast<unsigned>(turn)));
     return std::min(seconds{0.04} * level * level, shape_.heartbeat_timeout / 5);
   }
 
-  void give_up_on_leader() {
-    gave_up_on_ = generation_;
-    seek(backoff_.next_pause() + (phase_ == phase::parked ? seconds{0} : my_turn()));
-  }
-
-  bool wants_survey() const { return !surveying_ && !thread_.is_suspect(); }
+  bool may_survey() const { return !survey_is_pending_ && !thread_check_.is_suspect(); }
 
   void request_survey() {
-    if (!wants_survey()) return;
-    surveying_ = true;
-    io_->take_survey({self_, rounds_.place().generation, generation_, shape_.restart_processes});
+    if (!may_survey()) return;
+    survey_is_pending_ = true;
+    io_->take_survey({self_, view().generation, generation_, shape_.restart_processes});
   }
 
-  /// Tells those who wait on this process's roll call to look elsewhere.
-  void dismiss_followers(const fault& why = {}) {
-    if (phase_ == phase::gathering || phase_ == phase::sealing) {
-      for (const auto& each : peers_.watched()) io_->send(each, generation_ended{generation_, why});
+  /// Reports a long wait for a generation, and gives up at the regroup timeout.
+  void check_regroup_timeout() {
+    if (phase_ == phase::stopped) return;
+    if (is_in(phase::active, phase::spare)) return backoff_.reset();
+    if (backoff_.has_timed_out(now_)) {
+      const auto limit = shape_.regroup_timeout.count();
+      fail(error{fmt::format("no generation in {:g} s: {}", limit, backoff_.reason())});
+    } else if (backoff_.should_warn(now_)) {
+      io_->report({"waiting", generation_, {{"cause", backoff_.reason()}}});
     }
-    for (const auto& [id, ward] : relay_.wards())
-      io_->send(ward, generation_ended{generation_, why});
-    relay_ = {};
-    peers_.forget_all();
   }
 
-  void approach(const survey& run) {
+  // The follower's side of the join phase. Its leader is the candidate, or a relay.
+
+  /// Members go straight to the candidate. Newcomers to a large job go through a bootstrap relay.
+  void choose_leader(const survey& run) {
     const auto generation = run.newest->generation;
-    const bool has_doormen = !run.is_member && run.sealed != generation;
-    if (has_doormen && !run.bootstrap_relays.empty() && gave_up_on_ != generation) {
-      return follow(generation, run.bootstrap_relays[self_.id() / 2 % run.bootstrap_relays.size()],
-                    true);
-    }
-    if (has_doormen && !bootstrap_relays::volunteers(self_.id(), shape_) &&
-        ++waits_for_doormen_ <= 2) {
-      return seek(shape_.usher_wait());
+    const auto& relays = run.bootstrap_relays;
+    if (!run.is_member && run.sealed != generation) {
+      if (!relays.empty() && gave_up_on_ != generation) {
+        return follow(generation, relays[self_.id() / 2 % relays.size()], true);
+      }
+      const bool volunteers = bootstrap_relays::volunteers(self_.id(), shape_);
+      if (!volunteers && ++waits_for_relays_ <= 2) return discover(shape_.relay_wait());
     }
     follow(generation, run.newest->coordinator.control, true);
   }
 
+  /// Joins `generation` through `leader`: on request, or `unasked` after reading the claim.
   void follow(std::int64_t generation, const endpoint& leader, bool unasked) {
-    dismiss_followers();
-    for (const auto& [id, spare] : std::exchange(spares_, {})) {
-      io_->send(spare.control, generation_ended{rounds_.place().generation});
-    }
-    // Or two sides without a majority would void each other's claims for ever.
-    const bool gathered_in_vain =
-        gathered_since_ && now_ - *gathered_since_ > shape_.majority_wait() * 1.5;
-    yields_ = yields_ || (gathered_in_vain && generation > generation_);
-    gathered_since_ = unasked ? std::nullopt : std::optional{now_};
+    release_followers();
+    send_to_spares(generation_ended{view().generation});
+    spares_.clear();
+    // Unless one backs off, two sides without a majority would void each other's claims for ever.
+    const bool waited_in_vain = joined_at_ && now_ - *joined_at_ > shape_.majority_wait() * 1.5;
+    backs_off_ = backs_off_ || (waited_in_vain && generation > generation_);
+    joined_at_ = unasked ? std::nullopt : std::optional{now_};
     generation_ = generation;
     phase_ = phase::following;
     leader_ = leader;
-    backoff_.note({});
-    // Only a member has a reason to give up early: it may claim instead.
-    auto first_wait =
-        rounds_.place().generation > 0 ? shape_.follower_wait() : shape_.heartbeat_timeout;
-    if (yields_) first_wait = 2 * shape_.minority_wait();
-    peers_.watch(leader, now_, unasked ? first_wait : shape_.heartbeat_timeout);
-    greet(unasked);
+    backoff_.set_reason({});
+    // Only a member has a reason to give up early on a silent leader: it may claim instead.
+    auto first_wait = view().generation > 0 ? shape_.follower_wait() : shape_.heartbeat_timeout;
+    if (backs_off_) first_wait = 2 * shape_.minority_wait();
+    detector_.watch(leader, now_, unasked ? first_wait : shape_.heartbeat_timeout);
+    send_join(unasked);
   }
 
-  void greet(bool unasked) {
-    auto own = rounds_.attendance();
-    if (thread_.is_suspect()) own.state = presence::stuck;
-    io_->send(leader_, hello{generation_, {own}, std::vector(unasked ? 1 : 0, self_)});
+  void send_join(bool unasked) {
+    auto own = round_.status();
+    if (thread_check_.is_suspect()) own.state = peer_state::hung;
+    io_->send(leader_, join_message{generation_, {own}, std::vector(unasked ? 1 : 0, self_)});
   }
 
-  void handle(process_id /*from*/, const rejoin_request& call) {
-    const bool is_repeated = call.generation == generation_ && call.from_claimant &&
-                             (phase_ == phase::following || phase_ == phase::seeking) &&
-                             call.generation > rounds_.place().generation;
-    if (call.generation <= generation_ && !is_repeated) return;
-    if (phase_ == phase::closing) return io_->record_finish(generation_);
-    if (phase_ == phase::seated) {
-      const auto kind = call.after_stall ? fault_kind::stalled : fault_kind::reported;
+  bool awaits_first_reply_of(process_id peer) const {
+    return phase_ == phase::following && peer == leader_.id && !joined_at_;
+  }
+
+  void give_up_on_leader() {
+    gave_up_on_ = generation_;
+    discover(backoff_.next_delay() + (phase_ == phase::spare ? seconds{0} : election_delay()));
+  }
+
+  /// Follows a newer generation. The candidate repeats its request if a relay has failed.
+  void handle(process_id /*from*/, const rejoin_request& request) {
+    const bool is_repeated = request.generation == generation_ && request.from_candidate &&
+                             is_in(phase::following, phase::discovering) &&
+                             request.generation > view().generation;
+    if (request.generation <= generation_ && !is_repeated) return;
+    if (phase_ == phase::finishing) return io_->record_finish(generation_);
+    if (phase_ == phase::active) {
+      const auto kind = request.after_stall ? fault_kind::stalled : fault_kind::reported;
       if (!announce_end({kind, 0, "another member began the next generation"})) return;
     }
-    follow(call.generation, call.reply_to, false);
-    relay_ = join_relay{call.wards};
-    for (const auto& ward : call.wards) {
-      io_->send(ward, rejoin_request{generation_, self_.control, false, call.after_stall});
+    follow(request.generation, request.reply_to, false);
+    relay_ = join_relay{request.forward_to};
+    for (const auto& child : request.forward_to) {
+      io_->send(child, rejoin_request{generation_, self_.control, false, request.after_stall});
     }
   }
 
-  void release() {
-    if (phase_ == phase::left) return;
-    if (shape_.restart_processes) return leave("restarting; " + fault_.cause);
-    if (phase_ == phase::following) greet(false);
+  void flush_relay() {
+    if (relay_.has_batch()) io_->send(leader_, relay_.take_batch(generation_));
   }
 
-  void report_wards() {
-    if (relay_.has_news()) io_->send(leader_, relay_.take_news(generation_));
+  void handle(process_id /*from*/, const save_request& request) {
+    if (request.generation == generation_ && phase_ == phase::following) io_->must_save(request);
   }
 
-  void handle(process_id /*from*/, const view_update& answer) {
-    if (answer.generation != generation_ || answer.generation <= rounds_.place().generation) return;
-    if (phase_ == phase::following || phase_ == phase::seeking) take_place(answer);
-  }
+  // The leader's side of the join phase.
 
-  void take_place(const view_update& answer) {
-    rounds_.settle(answer.settlement);
-    fault_ = {};
-    yields_ = false;
-    gathered_since_.reset();
-    candidate_.reset();
-    report_wards();
-    relay_ = {};
-    backoff_.renew();
-    peers_.forget_all();
-    if (answer.subtree.empty()) {
-      phase_ = phase::parked;
-      leader_ = answer.coordinator.where;
-      peers_.watch(leader_, now_);
-    } else {
-      phase_ = phase::seated;
-      thread_.on_seated(now_);
-      rounds_.begin(answer, shape_.fan_out);
-      for (const auto& each : rounds_.place().neighbours()) peers_.watch(each, now_);
-      park_all(answer.spares);
-      // Newcomers look for the claimant until a beat names its successor.
-      if (rounds_.place().is_coordinator() && claimed_ != generation_)
-        io_->beat({generation_, self_});
-    }
-    replay_early_messages();
-  }
-
-  /// A peer can learn of a generation before this process does.
-  template <class Message>
-  bool defer(process_id from, const Message& content) {
-    const bool early = phase_ == phase::claiming
-                           ? content.generation == claimed_
-                           : content.generation == generation_ && phase_ == phase::sealing;
-    if (early) early_.emplace_back(from, content);
-    return early;
-  }
-
-  void replay_early_messages() {
-    for (const auto& [from, content] : std::exchange(early_, {})) on_message(from, content);
-  }
-
-  void check_thread() {
-    if (phase_ == phase::left) return;
-    rounds_.excuse(self_.id(), thread_.is_in_section(now_), phase_ == phase::seated);
-    if (thread_.hangs(now_)) {
-      if (shape_.restart_processes) io_->report(hang_event(rounds_.place(), self_));
-      leave("its training thread hangs; " + fault_.cause);
-    } else if (thread_.is_late_to_join(now_)) {
-      abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
-    }
-  }
-
-  void check_patience() {
-    if (phase_ == phase::left) return;
-    if (phase_ == phase::seated || phase_ == phase::parked) {
-      backoff_.renew();
-    } else if (backoff_.is_exhausted(now_)) {
-      fail(error{fmt::format("no generation in {:g} s: {}", shape_.regroup_timeout.count(),
-                             backoff_.obstacle())});
-    } else if (backoff_.should_complain(now_)) {
-      io_->report({"waiting", generation_, {{"cause", backoff_.obstacle()}}});
-    }
-  }
-
-  // Being asked for a place.
-
-  void handle(process_id from, const hello& greeting) {
-    if (defer(from, greeting) || greeting.generation > generation_) return;
-    const bool is_current = greeting.generation == generation_;
-    const auto& place = rounds_.place();
-    const auto* newcomer = unasked_sender(from, greeting);
-    const bool gathers = is_current && (phase_ == phase::gathering || phase_ == phase::following);
-    if (gathers && newcomer != nullptr) io_->send(newcomer->control, heartbeat{});
-    if (gathers && phase_ == phase::gathering) {
-      if (const auto where = candidate_->hear(from, greeting, now_)) peers_.watch(*where, now_);
+  /// A candidate counts a join, a relay passes it on, and a coordinator takes on latecomers as
+  /// spares. Any other process tells the sender to look elsewhere.
+  void handle(process_id from, const join_message& join) {
+    const bool is_current = join.generation == generation_;
+    const bool is_early = phase_ == phase::claiming ? join.generation == claimed_
+                                                    : phase_ == phase::sealing && is_current;
+    if (is_early) early_joins_.emplace_back(from, join);
+    if (is_early || join.generation > generation_) return;
+    const auto* newcomer = join.unasked_sender(from);
+    const bool is_open = is_current && is_in(phase::collecting, phase::following);
+    if (is_open && newcomer != nullptr) io_->send(newcomer->control, heartbeat{});
+    if (is_open && phase_ == phase::collecting) {
+      if (const auto sender = candidate_->on_join(from, join, now_)) detector_.watch(*sender, now_);
       try_to_seal();
-    } else if (gathers && (newcomer != nullptr || relay_.wards().contains(from))) {
-      if (newcomer != nullptr) relay_.admit(*newcomer);
-      peers_.watch(relay_.wards().at(from), now_);
-      if (relay_.note(greeting.attendees.at(0))) report_wards();
-    } else if (is_seated_in(greeting.generation) && place.is_coordinator()) {
-      if (!greeting.newcomers.empty() || place.has_member(from))
-        return park_all(greeting.newcomers);
-      io_->send({from}, generation_ended{greeting.generation});
-    } else if (phase_ != phase::closing) {
-      io_->send({from}, generation_ended{greeting.generation});
+    } else if (is_open && (newcomer != nullptr || relay_.children().contains(from))) {
+      if (newcomer != nullptr) relay_.add_newcomer(*newcomer);
+      detector_.watch(relay_.children().at(from), now_);
+      if (relay_.add(join.statuses.at(0))) flush_relay();
+    } else if (is_active_in(join.generation) && view().is_coordinator() &&
+               (!join.newcomers.empty() || view().has_member(from))) {
+      add_spares(join.newcomers);
+    } else if (phase_ != phase::finishing) {
+      io_->send({from}, generation_ended{join.generation});
     }
   }
 
-  void park_all(const std::vector<process>& newcomers) {
-    for (const auto& each : newcomers) {
-      if (!rounds_.place().has_member(each.id())) park(each);
-    }
+  /// A peer can read this process's claim or seal before the store's reply has arrived here.
+  void replay_early_joins() {
+    for (const auto& [from, join] : std::exchange(early_joins_, {})) on_message(from, join);
   }
 
+  /// Ends the join phase if the candidate has enough processes, or if they can never fit the mesh.
   void try_to_seal() try {
-    auto decided = candidate_->decide(now_);
-    if (!decided) {
-      if (candidate_->roll().is_complete(now_)) backoff_.note(candidate_->obstacle());
-      return;
+    if (auto members = candidate_->decide(now_)) {
+      proposed_ = std::move(*members);
+      phase_ = phase::sealing;
+      io_->try_seal(proposed_);
+    } else if (candidate_->tracker().is_complete(now_)) {
+      backoff_.set_reason(candidate_->wait_reason());
     }
-    decided_ = std::move(*decided);
-    phase_ = phase::sealing;
-    io_->try_seal(decided_);
-  } catch (const config_error& misfit) {
-    refuse({fault_kind::refused, 0, misfit.what()});
+  } catch (const config_error& problem) {
+    refuse({fault_kind::refused, 0, problem.what()});
   }
 
-  void refuse(const fault& why) {
-    dismiss_followers(why);
-    fail(config_error{why.cause});
-  }
-
-  void park(const process& spare) {
-    io_->send(spare.control, view_update{static_cast<const membership_view&>(rounds_.place())});
-    spares_[spare.id()] = spare;
-    peers_.watch(spare.control, now_);
-  }
-
-  void handle(process_id /*from*/, const save_request& order) {
-    if (order.generation == generation_ && phase_ == phase::following) io_->must_save(order);
-  }
-
-  // In a generation.
-
-  void beat() {
-    for (const auto& peer : peers_.watched()) io_->send(peer, rounds_.heartbeat_for(peer.id));
-    if (phase_ == phase::gathering ||
-        (phase_ == phase::seated && rounds_.place().is_coordinator())) {
-      io_->beat(phase_ == phase::gathering ? candidate_->sign_of_life()
-                                           : beat_record{generation_, self_});
-      request_survey();  // A successor's summons may not get through.
+  /// Tells the processes that have joined through this one to look elsewhere.
+  void release_followers(const fault& why = {}) {
+    const generation_ended ended{generation_, why};
+    if (is_in(phase::collecting, phase::sealing)) {
+      for (const auto& follower : detector_.watched()) io_->send(follower, ended);
     }
-    if (std::exchange(must_record_finish_, false)) io_->record_finish(generation_);
+    for (const auto& [id, child] : relay_.children()) io_->send(child, ended);
+    relay_ = {};
+    detector_.forget_all();
   }
 
-  void handle(process_id from, const heartbeat& sign) {
-    if (phase_ == phase::seated && rounds_.place().is_neighbour(from)) {
-      rounds_.excuse(from, sign.excused, true);
+  // Entering a generation.
+
+  void handle(process_id /*from*/, const view_update& update) {
+    if (update.generation != generation_ || update.generation <= view().generation) return;
+    if (is_in(phase::following, phase::discovering)) install(update);
+  }
+
+  /// Ends the join phase for this process, which becomes a member or a spare.
+  void install(const view_update& update) {
+    round_.resolve(update.newest_verdict);
+    fault_ = {};
+    backs_off_ = false;
+    joined_at_.reset();
+    candidate_.reset();
+    flush_relay();
+    relay_ = {};
+    backoff_.reset();
+    detector_.forget_all();
+    if (update.subtree.empty()) {
+      phase_ = phase::spare;
+      leader_ = update.coordinator.where;
+      detector_.watch(leader_, now_);
+    } else {
+      phase_ = phase::active;
+      thread_check_.on_view(now_);
+      round_.begin(update, shape_.fan_out);
+      for (const auto& neighbour : view().neighbours()) detector_.watch(neighbour, now_);
+      add_spares(update.spares);
+      // After a handover, newcomers go to the candidate until the beat record names this process.
+      if (view().is_coordinator() && claimed_ != generation_) io_->beat({generation_, self_});
+    }
+    replay_early_joins();
+  }
+
+  void add_spares(const std::vector<process>& processes) {
+    for (const auto& each : processes) {
+      if (view().has_member(each.id())) continue;
+      io_->send(each.control, view_update{static_cast<const membership_view&>(view())});
+      spares_[each.id()] = each;
+      detector_.watch(each.control, now_);
     }
   }
+
+  void send_to_spares(const message& content) {
+    for (const auto& [id, spare] : spares_) io_->send(spare.control, content);
+  }
+
+  // Voting: ballots go up the control tree, and the coordinator's verdict comes down.
 
   void handle(process_id from, const ballot& vote) {
-    if (!is_seated_in(vote.generation)) return;
-    auto all = rounds_.collect(from, vote);
+    if (!is_active_in(vote.generation)) return;
+    auto all = round_.collect(from, vote);
     if (!all) return;
-    const bool grows = rounds_.kind() == round_kind::step && !all->votes.busy &&
-                       rank_assignment::could_grow(shape_, rounds_.place(), spares_);
+    const bool grows = round_.kind() == round_kind::step && !all->votes.busy &&
+                       rank_assignment::could_grow(shape_, view(), spares_);
     for (const auto& [id, spare] : spares_) all->votes.count_spare(spare.host);
     const bool is_last = grows || all->votes.ends_generation;
     handle(self_.id(), verdict{std::move(*all), is_last});
   }
 
   void handle(process_id /*from*/, const verdict& result) {
-    // After a hello, the claimant settles the vote from what the hello said.
-    if (result.generation != generation_ || !rounds_.accept(result)) return;
-    if (result.last && phase_ == phase::seated) end_generation({});
-    if (rounds_.kind() == round_kind::finish) {
-      const bool undisturbed = std::exchange(phase_, phase::closing) == phase::seated;
-      if (!undisturbed || rounds_.place().is_coordinator()) io_->record_finish(generation_);
+    // Once this process has joined a newer generation, only that one's view may decide its vote.
+    if (result.generation != generation_ || !round_.accept(result)) return;
+    if (result.last && phase_ == phase::active) end_generation({});
+    if (round_.kind() == round_kind::finish) {
+      const bool undisturbed = std::exchange(phase_, phase::finishing) == phase::active;
+      if (!undisturbed || view().is_coordinator()) io_->record_finish(generation_);
     }
     io_->settled(result.votes);
   }
 
-  // Ending.
+  // Detecting faults: of peers, and of this process's own training thread.
 
-  void handle(process_id from, const generation_ended& end) {
-    if (end.generation != generation_) return;
-    if (phase_ == phase::parked || phase_ == phase::following) {
-      if (from != leader_.id) return;
-      end.why.kind == fault_kind::refused ? refuse(end.why) : give_up_on_leader();
-    } else if (phase_ == phase::seated || phase_ == phase::closing) {
-      if (end.why.kind != fault_kind::none) end_generation(end.why, from);
+  /// The periodic work: signs of life for peers and for the store, and the retry of a failed write.
+  void send_heartbeats() {
+    for (const auto& peer : detector_.watched()) io_->send(peer, round_.heartbeat_for(peer.id));
+    const bool is_candidate = phase_ == phase::collecting;
+    if (is_candidate || (phase_ == phase::active && view().is_coordinator())) {
+      io_->beat(is_candidate ? candidate_->beat() : beat_record{generation_, self_});
+      request_survey();  // Finds a successor whose rejoin request did not get through.
+    }
+    if (std::exchange(must_record_finish_, false)) io_->record_finish(generation_);
+  }
+
+  void handle(process_id from, const heartbeat& beat) {
+    if (phase_ != phase::active || !view().is_neighbour(from)) return;
+    round_.set_in_section(from, beat.in_section, true);
+  }
+
+  /// Acts on a peer that is dead or silent, according to what that peer was to this process.
+  void lose(process_id peer, const std::string& why, bool is_dead) {
+    const auto state = is_dead ? peer_state::dead : peer_state::silent;
+    detector_.forget(peer);
+    spares_.erase(peer);
+    if (phase_ == phase::collecting) {
+      candidate_->on_lost(peer, state, now_);
+      try_to_seal();
+    } else if (is_in(phase::active, phase::finishing)) {
+      if (!view().is_neighbour(peer)) return;
+      const auto cause = fmt::format("lost rank {}: {}", view().rank_of(peer), why);
+      end_generation({is_dead ? fault_kind::died : fault_kind::silent, peer, cause});
+    } else if (peer == leader_.id && is_in(phase::following, phase::spare)) {
+      backoff_.set_reason("cannot reach the coordinator: " + why);
+      give_up_on_leader();
+    } else if (relay_.children().contains(peer) && relay_.add({peer, state})) {
+      flush_relay();
     }
   }
 
-  void handle(process_id /*from*/, const job_complete& goodbye) {
-    if (goodbye.generation == generation_) bid_farewell();
+  void check_thread() {
+    if (phase_ == phase::stopped) return;
+    round_.set_in_section(self_.id(), thread_check_.is_in_section(now_), phase_ == phase::active);
+    if (thread_check_.is_hung(now_)) {
+      if (shape_.restart_processes) io_->report(hang_event(view(), self_));
+      leave("its training thread hangs; " + fault_.cause);
+    } else if (thread_check_.is_late_to_join(now_)) {
+      abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
+    }
   }
 
-  void lose_neighbour(process_id peer, const std::string& why, bool is_dead) {
-    const auto cause = fmt::format("lost rank {}: {}", rounds_.place().rank_of(peer), why);
-    end_generation({is_dead ? fault_kind::died : fault_kind::silent, peer, cause});
+  /// The training thread was suspected of hanging, and has turned out not to.
+  void on_thread_responsive() {
+    if (phase_ == phase::stopped) return;
+    if (shape_.restart_processes) return leave("restarting; " + fault_.cause);
+    if (phase_ == phase::following) send_join(false);
   }
 
-  /// Whether this process stays in the job.
-  bool announce_end(const fault& why, process_id informant = 0) {
+  // Ending a generation.
+
+  void handle(process_id from, const generation_ended& ended) {
+    if (ended.generation != generation_) return;
+    if (is_in(phase::spare, phase::following) && from == leader_.id) {
+      ended.why.kind == fault_kind::refused ? refuse(ended.why) : give_up_on_leader();
+    } else if (is_in(phase::active, phase::finishing) && ended.why.kind != fault_kind::none) {
+      end_generation(ended.why, from);
+    }
+  }
+
+  /// `sender` is the neighbour that reported the fault, or 0 if this process saw it first-hand.
+  void end_generation(const fault& why, process_id sender = 0) {
+    // Once everybody has voted to finish, all that a fault can still prevent is the record.
+    if (phase_ == phase::finishing) return io_->record_finish(generation_);
+    if (announce_end(why, sender)) discover(election_delay());
+  }
+
+  /// Tells the neighbours and the training thread. Returns whether this process stays in the job.
+  bool announce_end(const fault& why, process_id sender = 0) {
     fault_ = why;
-    if (why.kind == fault_kind::stalled && !rounds_.is_waiting())
-      thread_.on_stall(generation_, now_);
-    rounds_.end(why, informant);
-    if (!shape_.restart_processes || thread_.is_suspect()) return true;
-    phase_ = phase::left;
+    const bool may_be_hung = why.kind == fault_kind::stalled && !round_.is_waiting();
+    if (may_be_hung) thread_check_.on_stall(generation_, now_);
+    round_.end(why, sender);
+    if (!shape_.restart_processes || thread_check_.is_suspect()) return true;
+    phase_ = phase::stopped;
     if (why.kind != fault_kind::none) leave("restarting; " + why.cause);
     return false;
   }
 
-  void end_generation(const fault& why, process_id informant = 0) {
-    // Everybody has voted to finish. All that a fault can still prevent is the record.
-    if (phase_ == phase::closing) return io_->record_finish(generation_);
-    if (announce_end(why, informant)) seek(my_turn());
+  // Stopping: the job is complete, this process must be replaced, or the job cannot go on.
+
+  void handle(process_id /*from*/, const job_complete& complete) {
+    if (complete.generation == generation_) announce_completion();
   }
 
-  void bid_farewell() {
-    if (generation_ == rounds_.place().generation) rounds_.tell_children(job_complete{generation_});
-    for (const auto& [id, spare] : spares_) io_->send(spare.control, job_complete{generation_});
+  void announce_completion() {
+    if (generation_ == view().generation) round_.send_to_children(job_complete{generation_});
+    send_to_spares(job_complete{generation_});
     finish();
   }
 
-  void leave(const std::string& why) {
-    dismiss_followers();
-    phase_ = phase::left;
-    io_->must_restart(why);
-  }
-
   void finish() {
-    phase_ = phase::left;
+    phase_ = phase::stopped;
     io_->finished();
   }
 
-  template <class Error>
-  void fail(Error why) {
-    phase_ = phase::left;
-    io_->failed(std::make_exception_ptr(std::move(why)));
+  void leave(const std::string& why) {
+    release_followers();
+    phase_ = phase::stopped;
+    io_->must_restart(why);
+  }
+
+  void refuse(const fault& why) {
+    release_followers(why);
+    fail(config_error{why.cause});
+  }
+
+  void fail(auto problem) {
+    phase_ = phase::stopped;
+    io_->failed(std::make_exception_ptr(std::move(problem)));
   }
 
   protocol_io* io_;
   process self_;
   job_shape shape_;
   std::int64_t first_generation_;  ///< Later than any checkpoint, whoever wrote it.
-  election_policy election_;
-  failure_detector peers_;
-  join_backoff backoff_;
   instant now_;
-
-  thread_check thread_;
-  std::int64_t generation_ = 0;  ///< The newest that this process has led or asked to join.
-  std::vector<std::pair<process_id, message>> early_;
-
-  instant next_survey_;
-  endpoint leader_;
-  std::int64_t gave_up_on_ = 0;
-  std::optional<instant> gathered_since_;  ///< In a roll call that is known to be reachable.
-  join_relay relay_;
-
-  std::int64_t claimed_ = 0;
-  std::optional<candidate> candidate_;
-  member_list decided_;
-  std::map<process_id, process> spares_;
-
-  tree_round rounds_;
+  std::int64_t generation_ = 0;  ///< The newest generation that this process has led or joined.
+  failure_detector detector_{shape_.heartbeat_timeout};
+  thread_check thread_check_{shape_};
+  tree_round round_{*io_, self_.id()};
   fault fault_;  ///< What ended the last generation.
 
-  int waits_for_doormen_ = 0;
-  phase phase_ = phase::seeking;
-  bool surveying_ = false;
-  bool yields_ = false;  ///< It waits out a claimant that it cannot reach.
+  election_policy election_{self_, shape_};
+  join_backoff backoff_{shape_};
+  instant next_survey_;
+  endpoint leader_;  ///< The candidate or relay that a follower joined, or a spare's coordinator.
+  std::int64_t gave_up_on_ = 0;  ///< The last generation whose leader was lost or turned it away.
+  std::optional<instant> joined_at_;  ///< Since when it has been in touch with a join phase.
+  join_relay relay_;
+
+  std::int64_t claimed_ = 0;  ///< The last generation that this process tried to claim.
+  std::optional<candidate> candidate_;
+  std::vector<std::pair<process_id, join_message>> early_joins_;
+  member_list proposed_;                  ///< The members that it is sealing.
+  std::map<process_id, process> spares_;  ///< Only a coordinator has any.
+
+  int waits_for_relays_ = 0;
+  phase phase_ = phase::discovering;
+  bool survey_is_pending_ = false;
+  bool backs_off_ = false;  ///< It waits out a candidate that it cannot reach, and does not claim.
   bool must_record_finish_ = false;
 };
 

@@ -14,19 +14,19 @@
 
 namespace stint::detail {
 
-/// The threads that run the protocol.
+/// The threads of a `protocol_runtime`. Several runtimes may share them, as in the benchmark.
 struct control_threads {
   reactor_thread network;
   serial_executor store{"stint-store"};
 };
 
-/// Runs the protocol against real sockets, a real store and a real clock. What the protocol has to
-/// say to the training loop is left to a subclass.
+/// Runs `protocol` against real sockets, a real store and a real clock. The outputs that are meant
+/// for the training thread are left to a subclass, such as `membership_client`.
 class protocol_runtime : protected protocol_io {
  public:
   struct setup {
     any_store rendezvous;
-    process self;  ///< Its control address is filled in.
+    process self;  ///< The runtime fills in its control address.
     std::string secret;
     job_shape shape;
     std::int64_t first_generation = 1;
@@ -37,28 +37,26 @@ class protocol_runtime : protected protocol_io {
       : threads_{&threads},
         setup_{std::move(from)},
         records_{setup_.rendezvous},
-        board_{threads.network, setup_.self.id(), setup_.self.control.ip, setup_.secret},
-        protocol_{*this, made_reachable(), setup_.shape, setup_.first_generation} {}
-
-  protocol_runtime(const protocol_runtime&) = delete;
-  protocol_runtime& operator=(const protocol_runtime&) = delete;
+        transport_{threads.network, setup_.self.id(), setup_.self.control.ip, setup_.secret},
+        protocol_{*this, fill_in_address(), setup_.shape, setup_.first_generation} {}
 
   ~protocol_runtime() override {
-    const std::scoped_lock lock{store_line_->mutex};
-    store_line_->is_open = false;
+    const std::scoped_lock lock{reply_gate_->mutex};
+    reply_gate_->is_open = false;
   }
 
   const process& self() const { return setup_.self; }
 
-  /// Until then the others do not know of this process.
+  /// Begins to serve. Until this call, the other processes do not know of this one.
   void start() {
-    board_.open_for({[this](process_id peer, const std::string& frame) {
-                       feed([&](protocol& machine) { machine.on_message(peer, decode(frame)); });
-                     },
-                     [this](process_id peer, const std::string& why, bool is_dead) {
-                       feed([&](protocol& machine) { machine.on_lost(peer, why, is_dead); });
-                     },
-                     setup_.on_stranger, [this] { feed(&protocol::on_tick); }});
+    transport_.open_for({[this](process_id peer, const std::string& frame) {
+                           feed(
+                               [&](protocol& machine) { machine.on_message(peer, decode(frame)); });
+                         },
+                         [this](process_id peer, const std::string& why, bool is_dead) {
+                           feed([&](protocol& machine) { machine.on_lost(peer, why, is_dead); });
+                         },
+                         setup_.on_stranger, [this] { feed(&protocol::on_tick); }});
   }
 
  protected:
@@ -67,35 +65,35 @@ class protocol_runtime : protected protocol_io {
   const job_shape& shape() const { return setup_.shape; }
   const generation_records& records() const { return records_; }
 
-  /// Any thread may call.
+  /// Queues an input for the protocol, which runs on the network thread. Any thread may call.
   void tell(input news) {
     threads_->network.post([this, news = std::move(news)] { feed(news); });
   }
 
  private:
-  /// How the store thread answers. It may be abandoned, and outlive the driver.
-  struct line {
+  /// Stops replies from the store thread, which can hang in a call and so outlive the runtime.
+  struct reply_gate {
     std::mutex mutex;
     bool is_open = true;
   };
 
-  const process& made_reachable() {
-    setup_.self.control = board_.self();
+  const process& fill_in_address() {
+    setup_.self.control = transport_.self();
     return setup_.self;
   }
 
   void feed(const input& news) {
     news(protocol_.at(clock::now()));
-    board_.tick_by(protocol_.next_tick());
+    transport_.tick_by(protocol_.next_tick());
   }
 
-  /// `question` runs on the store thread and must not use `this`; its answer runs on the network's.
-  void ask_store(std::function<input(const generation_records&)> question) {
+  /// `operation` runs on the store thread and must not use `this`. It returns the protocol's input.
+  void call_store(std::function<input(const generation_records&)> operation) {
     threads_->store.post(
-        [this, records = records_, back = store_line_, question = std::move(question)] {
+        [this, records = records_, gate = reply_gate_, operation = std::move(operation)] {
           input reply;
           try {
-            reply = question(records);
+            reply = operation(records);
           } catch (const storage_error& problem) {
             reply = [why = std::string{problem.what()}](protocol& machine) {
               machine.on_store_error(why);
@@ -103,25 +101,25 @@ class protocol_runtime : protected protocol_io {
           } catch (...) {
             reply = [this, why = std::current_exception()](protocol& /*machine*/) { failed(why); };
           }
-          const std::scoped_lock lock{back->mutex};
-          if (back->is_open) tell(std::move(reply));
+          const std::scoped_lock lock{gate->mutex};
+          if (gate->is_open) tell(std::move(reply));
         });
   }
 
   void send(const endpoint& to, const message& content) override {
-    board_.send(to, encode(content));
+    transport_.send(to, encode(content));
   }
 
-  void disconnect(process_id peer) override { board_.disconnect(peer); }
+  void disconnect(process_id peer) override { transport_.disconnect(peer); }
 
-  void take_survey(const survey_request& asker) override {
-    ask_store([asker](const generation_records& records) -> input {
-      return [run = records.take_survey(asker)](protocol& machine) { machine.on_survey(run); };
+  void take_survey(const survey_request& request) override {
+    call_store([request](const generation_records& records) -> input {
+      return [run = records.take_survey(request)](protocol& machine) { machine.on_survey(run); };
     });
   }
 
   void try_claim(const claim& mine) override {
-    ask_store([mine](const generation_records& records) -> input {
+    call_store([mine](const generation_records& records) -> input {
       return [generation = mine.generation, previous = records.try_claim(mine)](protocol& machine) {
         machine.on_claimed(generation, previous);
       };
@@ -129,7 +127,7 @@ class protocol_runtime : protected protocol_io {
   }
 
   void try_seal(const member_list& members) override {
-    ask_store([members](const generation_records& records) -> input {
+    call_store([members](const generation_records& records) -> input {
       return [generation = members.generation, won = records.try_seal(members)](protocol& machine) {
         machine.on_sealed(generation, won);
       };
@@ -137,17 +135,17 @@ class protocol_runtime : protected protocol_io {
   }
 
   void record_finish(std::int64_t generation) override {
-    ask_store([generation](const generation_records& records) -> input {
+    call_store([generation](const generation_records& records) -> input {
       records.record_finish(generation);
       return &protocol::on_finish_recorded;
     });
   }
 
-  void beat(const beat_record& sign) override {
+  void beat(const beat_record& record) override {
     if (threads_->store.backlog() > 1) return;
-    threads_->store.post([records = records_, sign] {
+    threads_->store.post([records = records_, record] {
       try {
-        records.beat(sign);
+        records.beat(record);
       } catch (const error&) {  // NOLINT(bugprone-empty-catch): a healthy generation trains on.
       }
     });
@@ -156,9 +154,9 @@ class protocol_runtime : protected protocol_io {
   control_threads* threads_;
   setup setup_;
   generation_records records_;
-  transport board_;
+  transport transport_;
   protocol protocol_;
-  std::shared_ptr<line> store_line_ = std::make_shared<line>();
+  std::shared_ptr<reply_gate> reply_gate_ = std::make_shared<reply_gate>();
 };
 
 }  // namespace stint::detail

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <fstream>
-#include <iterator>
 #include <string>
 
 #include <stint/core/detail/random.hpp>
@@ -9,8 +8,8 @@
 
 namespace stint::detail {
 
-/// From `file` if there is one. Otherwise from the run's store, where the first process to ask
-/// creates it.
+/// The key with which a job's processes authenticate each other. It comes from `file` if one is
+/// named, and otherwise from the run's store, where the first process to ask creates it.
 inline std::string job_secret(const any_store& run, const std::string& file) {
   constexpr std::size_t shortest = 16;
   std::string secret;

@@ -9,8 +9,8 @@
 
 namespace stint::detail {
 
-/// What the protocol knows of its own training thread. After a stall the thread is *suspect* until
-/// it comes back or is vouched for, and its process does not answer for it.
+/// Tells `protocol` whether its own training thread hangs. After a stall the thread is suspect, and
+/// keeps its process out of the next generation, until it joins or is marked responsive.
 class thread_check {
  public:
   explicit thread_check(const membership_rules& rules)
@@ -18,33 +18,32 @@ class thread_check {
         hang_timeout_{rules.hang_timeout} {}
 
   bool is_suspect() const { return eviction_due_.has_value(); }
-  bool hangs(instant now) const { return eviction_due_ && now >= *eviction_due_; }
+  bool is_hung(instant now) const { return eviction_due_ && now >= *eviction_due_; }
 
-  /// A thread can also hang in a generation that has ended, where nothing counts its progress.
+  /// Catches a thread that hangs in a generation that has ended, where no watchdog times it.
   bool is_late_to_join(instant now) const {
-    return join_due_ && now >= std::max(*join_due_, excused_until_);
+    return join_due_ && now >= std::max(*join_due_, section_end_);
   }
 
   instant next_tick(instant now) const {
-    const auto lapse = excused_until_ > now ? excused_until_ : instant::max();
-    return std::min(lapse, eviction_due_.value_or(instant::max()));
+    const auto section_end = section_end_ > now ? section_end_ : instant::max();
+    return std::min(section_end, eviction_due_.value_or(instant::max()));
   }
 
   void on_stall(std::int64_t generation, instant now) {
-    if (joining_ || vouched_for_ >= generation) return;
+    if (joining_ || responsive_in_ >= generation) return;
     suspect_in_ = generation;
     eviction_due_ = deadline_after(grace_, now);
   }
 
-  void on_seated(instant now) {
+  void on_view(instant now) {
     if (!joining_ && !join_due_) join_due_ = deadline_after(hang_timeout_, now);
   }
 
-  // These two tell whether they have ended a suspicion.
-
+  // The next two return whether they have cleared a suspicion.
   bool mark_responsive(std::int64_t generation) {
-    vouched_for_ = std::max(vouched_for_, generation);
-    return vouched_for_ >= suspect_in_ && std::exchange(eviction_due_, std::nullopt);
+    responsive_in_ = std::max(responsive_in_, generation);
+    return responsive_in_ >= suspect_in_ && std::exchange(eviction_due_, std::nullopt);
   }
 
   bool set_joining(bool joining) {
@@ -53,17 +52,17 @@ class thread_check {
     return joining && std::exchange(eviction_due_, std::nullopt);
   }
 
-  void set_section_deadline(instant end) { excused_until_ = end; }
-  bool is_in_section(instant now) const { return now < excused_until_; }
+  void set_section_deadline(instant end) { section_end_ = end; }
+  bool is_in_section(instant now) const { return now < section_end_; }
 
  private:
-  seconds grace_;
+  seconds grace_;  ///< How long a thread may stay suspect before it counts as hung.
   seconds hang_timeout_;
   std::optional<instant> eviction_due_;
   std::optional<instant> join_due_;
-  instant excused_until_;
+  instant section_end_;
   std::int64_t suspect_in_ = 0;
-  std::int64_t vouched_for_ = 0;
+  std::int64_t responsive_in_ = 0;
   bool joining_ = false;
 };
 

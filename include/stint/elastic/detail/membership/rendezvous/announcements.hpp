@@ -10,7 +10,7 @@
 #include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/detail/membership/rendezvous/join_tracker.hpp>
 
-// The events that a coordinator reports.
+// The `generation` and `fault` events, which tell the run's log of each change of members.
 namespace stint::detail {
 
 inline event generation_event(const member_list& sealed, int wanted, const std::string& host) {
@@ -35,23 +35,24 @@ inline event generation_event(const member_list& sealed, int wanted, const std::
   return news;
 }
 
-/// The first sign of a fault is often a bystander's broken collective. So the culprits are those
-/// who miss the roll call, and the first sign is the cause only if nobody is missing.
-inline std::optional<event> fault_event(const join_tracker& roll, const fault& first_sign,
+/// The fault that a join phase has found. Its first sign is often a healthy rank's broken
+/// collective, so the culprits are the members that did not rejoin. The first sign counts as the
+/// cause only if nobody is missing.
+inline std::optional<event> fault_event(const join_tracker& tracker, const fault& first_sign,
                                         const job_shape& shape) {
-  const auto& previous = roll.previous();
-  const auto absentees = roll.absentees();
-  if (absentees.empty() && first_sign.kind == fault_kind::none) return std::nullopt;
+  const auto& previous = tracker.previous();
+  const auto missing = tracker.missing_ranks();
+  if (missing.empty() && first_sign.kind == fault_kind::none) return std::nullopt;
   if (shape.restart_processes) return std::nullopt;  // They have all left, and have said why.
 
   std::vector<member> culprits;
-  auto worst = presence::dead;
-  for (const auto& [rank, how] : absentees) {
+  auto worst = peer_state::dead;
+  for (const auto& [rank, state] : missing) {
     culprits.push_back(previous.describe(rank));
-    worst = std::min(worst, how);
+    worst = std::min(worst, state);
   }
   event news{"fault", previous.generation};
-  if (roll.survivors() == 0) {
+  if (tracker.survivors() == 0) {
     news.fields["cause"] = "the whole job was lost";
   } else if (culprits.empty()) {
     news.fields["cause"] = first_sign.cause;
@@ -64,7 +65,7 @@ inline std::optional<event> fault_event(const join_tracker& roll, const fault& f
   return news;
 }
 
-/// For a job whose processes all leave at a fault.
+/// The fault in a job with `restart_processes`, where all exit and no join phase finds the culprit.
 inline event restart_event(std::int64_t generation, const fault& why, const member_list& sealed) {
   std::vector<member> culprits;
   for (int rank = 0; rank < sealed.size(); ++rank) {
@@ -76,10 +77,10 @@ inline event restart_event(std::int64_t generation, const fault& why, const memb
   return news;
 }
 
-/// There, a process that hangs has to name itself.
-inline event hang_event(const local_view& place, const process& self) {
-  const std::vector<member> culprits{{place.rank(), self.host, self.mark.pid}};
-  return {"fault", place.generation, {{"cause", "process hung"}, {"culprits", culprits}}};
+/// In a job with `restart_processes`, a process whose training thread hangs has to name itself.
+inline event hang_event(const local_view& view, const process& self) {
+  const std::vector<member> culprits{{view.rank(), self.host, self.mark.pid}};
+  return {"fault", view.generation, {{"cause", "process hung"}, {"culprits", culprits}}};
 }
 
 }  // namespace stint::detail

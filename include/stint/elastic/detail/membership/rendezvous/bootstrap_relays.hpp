@@ -10,8 +10,9 @@
 
 namespace stint::detail {
 
-/// A large job has no tree when it starts. So its first arrivals take the others' hellos, and
-/// become their parents: each process then makes one handshake, and none has to make thousands.
+/// The relays that a candidate chooses at a cold start, when there is no old tree to use. The first
+/// processes to arrive are named in the beat record. The rest join through them and become their
+/// children, so each process makes one TLS handshake and none has to make thousands.
 class bootstrap_relays {
  public:
   explicit bootstrap_relays(const job_shape& shape)
@@ -22,21 +23,21 @@ class bootstrap_relays {
         std::clamp((shape.ranks - 2) / shape.fan_out, 0, shape.fan_out));
   }
 
-  /// Whether a newcomer should go to the claimant while there are none. Enough do, and few more.
+  /// Whether a newcomer goes to the candidate while no relays are named. About twice enough do.
   static bool volunteers(process_id id, const job_shape& shape) {
     return id / 2 % static_cast<process_id>(shape.ranks) < 2 * wanted_for(shape) ||
            wanted_for(shape) == 0;
   }
 
-  /// Empty until there are enough.
+  /// The relays to name in the beat record: none, until there are enough.
   std::vector<endpoint> all() const {
     return chosen_.size() == wanted_ ? chosen_ : std::vector<endpoint>{};
   }
 
-  /// Whether that made them enough.
-  bool note(const endpoint& newcomer, process_id through) {
+  /// Notes who joined through whom. Returns whether this newcomer was the last relay needed.
+  bool on_arrival(const endpoint& newcomer, process_id through) {
     if (newcomer.id != through) {
-      doorman_of_[newcomer.id] = through;
+      relay_of_[newcomer.id] = through;
       return false;
     }
     if (chosen_.size() == wanted_ || index_of(through) < chosen_.size()) return false;
@@ -47,11 +48,11 @@ class bootstrap_relays {
   /// The nodes at which the newcomers' links so far would be those of the tree.
   node_map nodes() const {
     node_map linked;
-    std::vector<std::size_t> wards(chosen_.size());
-    for (const auto& [id, doorman] : doorman_of_) {
-      const auto parent = index_of(doorman);
-      if (parent == chosen_.size() || wards[parent] == fan_out_) continue;
-      linked[id] = static_cast<int>((1 + parent) * fan_out_ + ++wards[parent]);
+    std::vector<std::size_t> children(chosen_.size());
+    for (const auto& [id, relay] : relay_of_) {
+      const auto parent = index_of(relay);
+      if (parent == chosen_.size() || children[parent] == fan_out_) continue;
+      linked[id] = static_cast<int>((1 + parent) * fan_out_ + ++children[parent]);
     }
     for (int node = 0; const auto& each : chosen_) linked[each.id] = ++node;
     return linked;
@@ -66,7 +67,7 @@ class bootstrap_relays {
   std::size_t fan_out_;
   std::size_t wanted_;
   std::vector<endpoint> chosen_;
-  std::map<process_id, process_id> doorman_of_;
+  std::map<process_id, process_id> relay_of_;
 };
 
 }  // namespace stint::detail

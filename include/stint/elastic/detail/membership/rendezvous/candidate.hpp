@@ -21,177 +21,181 @@
 
 namespace stint::detail {
 
-/// The winner of a claim, from its summons until it has a roster to seal.
+/// The role of the process that has created a claim, until it has a member list to seal. It asks
+/// the last generation's processes to rejoin, counts their replies in a `join_tracker`, and assigns
+/// the ranks. `protocol` owns a candidate for that time, and passes it the messages.
 class candidate {
  public:
   /// `why` ended the previous generation, as far as this process knows.
-  candidate(protocol_io& io, const job_shape& shape, std::int64_t generation, member_list previous,
-            fault why, instant now)
+  candidate(protocol_io& io, const job_shape& shape, const process& self, std::int64_t generation,
+            member_list previous, fault why, instant now)
       : io_{&io},
         shape_{&shape},
-        roll_{shape, generation, std::move(previous), now},
-        call_{generation, {}, true, why.kind == fault_kind::stalled},
-        bootstrap_relays_{shape},
-        why_{std::move(why)},
+        tracker_{shape, generation, std::move(previous), now},
+        request_{generation, self.control, true, why.kind == fault_kind::stalled},
+        self_{&self},
+        fault_{std::move(why)},
         began_{now} {}
 
-  const join_tracker& roll() const { return roll_; }
+  const join_tracker& tracker() const { return tracker_; }
 
-  /// Why a complete roll call has given no roster.
-  std::string obstacle() const {
-    if (!obstacle_.empty()) return obstacle_;
-    return fmt::format("only {} of {} ranks are here", roll_.present(), shape_->ranks);
+  /// Why a join phase that is complete has not produced a member list.
+  std::string wait_reason() const {
+    if (!wait_reason_.empty()) return wait_reason_;
+    return fmt::format("only {} of {} ranks are here", tracker_.present(), shape_->ranks);
   }
 
-  beat_record sign_of_life() const { return {call_.generation, self_, bootstrap_relays_.all()}; }
+  beat_record beat() const { return {request_.generation, *self_, bootstrap_relays_.all()}; }
 
-  /// The inner members of the previous tree pass the summons on to their leaves.
-  void summon(const process& self, const member_status& own, std::map<process_id, process> spares) {
-    self_ = self;
-    call_.reply_to = self.control;
-    roll_.expect(self);
-    roll_.note(own, began_);
-    const auto suspect = why_.kind == fault_kind::silent ? why_.culprit : 0;
-    roll_.note({suspect, presence::silent}, began_);
+  /// Asks the last generation's members and the spares to rejoin. The inner nodes of the old tree
+  /// act as relays for their leaves, unless such a node is the root, this process or the culprit.
+  void request_rejoins(const member_status& own, std::map<process_id, process> spares) {
+    tracker_.expect(*self_);
+    tracker_.update(own, began_);
+    const auto suspect = fault_.kind == fault_kind::silent ? fault_.culprit : 0;
+    tracker_.update({suspect, peer_state::silent}, began_);
 
-    const auto& last = roll_.previous();
+    const auto& last = tracker_.previous();
     const control_tree tree{last.size(), shape_->fan_out};
     std::vector<process_id> at_node(last.members.size());
     for (const auto& each : last.members) at_node.at(std::size_t(each.node)) = each.who.id();
-    const auto usher_of = [&](int node) -> process_id {
+    const auto relay_of = [&](int node) -> process_id {
       if (node == 0 || !tree.is_leaf(node) || tree.parent_of(node) == 0) return 0;
       const auto parent = at_node[std::size_t(tree.parent_of(node))];
-      return parent != self.id() && parent != why_.culprit ? parent : 0;
+      return parent != self_->id() && parent != fault_.culprit ? parent : 0;
     };
     std::vector<endpoint> direct;
     for (const auto& each : last.members) {
-      if (each.who.id() == self.id()) continue;
-      const auto join_relay = usher_of(each.node);
-      (join_relay != 0 ? wards_[join_relay] : direct).push_back(each.who.control);
+      if (each.who.id() == self_->id()) continue;
+      const auto relay = relay_of(each.node);
+      (relay != 0 ? relayed_[relay] : direct).push_back(each.who.control);
     }
     for (const auto& each : last.spares) spares[each.id()] = each;
     for (const auto& [id, spare] : spares) {
-      if (id == self.id() || last.has_member(id)) continue;
-      roll_.expect(spare);
+      if (id == self_->id() || last.has_member(id)) continue;
+      tracker_.expect(spare);
       direct.push_back(spare.control);
     }
-    for (const auto& each : direct) send_summons(each);
+    for (const auto& each : direct) send_request(each);
   }
 
-  /// Where to reach the sender, if it is anybody that this roll call knows.
-  std::optional<endpoint> hear(process_id from, const hello& greeting, instant now) {
-    for (const auto& each : greeting.newcomers) {
-      roll_.expect(each);
-      if (bootstrap_relays_.note(each.control, from)) io_->beat(sign_of_life());
+  /// Counts a join. Returns the sender's address, if this join phase knows the sender.
+  std::optional<endpoint> on_join(process_id from, const join_message& join, instant now) {
+    for (const auto& each : join.newcomers) {
+      tracker_.expect(each);
+      if (bootstrap_relays_.on_arrival(each.control, from)) io_->beat(beat());
     }
-    for (const auto& each : greeting.attendees) {
-      // An usher's news can be older than what its former ward has said itself.
+    for (const auto& each : join.statuses) {
+      // A relay's batch can be older than what its former child has since said directly.
       if (each.id == from) first_hand_.insert(from);
-      if (each.id == from || !first_hand_.contains(each.id)) roll_.note(each, now);
+      if (each.id == from || !first_hand_.contains(each.id)) tracker_.update(each, now);
     }
-    if (const auto* sender = unasked_sender(from, greeting)) return sender->control;
-    const auto summoned = summoned_.find(from);
-    return summoned != summoned_.end() ? std::optional{summoned->second} : std::nullopt;
+    if (const auto* sender = join.unasked_sender(from)) return sender->control;
+    const auto requested = requested_.find(from);
+    return requested != requested_.end() ? std::optional{requested->second} : std::nullopt;
   }
 
-  void lose(process_id peer, presence how, instant now) {
+  void on_lost(process_id peer, peer_state state, instant now) {
     first_hand_.erase(peer);
-    roll_.note({peer, how}, now);
-    summon_wards_of(peer, now);
+    tracker_.update({peer, state}, now);
+    bypass_relay(peer, now);
   }
 
-  /// The new roster, once the roll call is complete and enough are present. Throws `config_error`
+  /// The new members, once the join phase is complete and enough have joined. Throws `config_error`
   /// if enough have come to start a job, but its mesh does not fit where they are.
   std::optional<member_list> decide(instant now) {
-    if (now - began_ >= shape_->usher_wait() && !std::exchange(ushers_checked_, true)) {
-      for (const auto& [id, where] : std::map{summoned_}) {
-        if (roll_.awaits(id)) summon_wards_of(id, now);
+    if (now - began_ >= shape_->relay_wait() && !std::exchange(relays_checked_, true)) {
+      for (const auto& [id, where] : std::map{requested_}) {
+        if (tracker_.awaits(id)) bypass_relay(id, now);
       }
     }
-    if (!roll_.is_complete(now)) return std::nullopt;
+    if (!tracker_.is_complete(now)) return std::nullopt;
     if (!completed_) {
       completed_ = now;
-      if (auto news = fault_event(roll_, why_, *shape_)) io_->report(std::move(*news));
+      if (auto news = fault_event(tracker_, fault_, *shape_)) io_->report(std::move(*news));
     }
-    if (auto next = seat_everybody(now)) return next;
-    const auto grace = roll_.survivors() > 0 ? salvage_after : shape_->join_timeout;
-    if (now - *completed_ >= grace) order_salvage();
+    if (auto next = choose_members(now)) return next;
+    const auto grace = tracker_.survivors() > 0 ? save_after : shape_->join_timeout;
+    if (now - *completed_ >= grace) request_save();
     return std::nullopt;
   }
 
  private:
   /// A replacement that comes at once should not have to wait for a save.
-  static constexpr seconds salvage_after{1};
+  static constexpr seconds save_after{1};
 
-  std::optional<member_list> seat_everybody(instant now) {
-    const int fewest = roll_.fewest_ranks(now);
-    obstacle_.clear();
-    if (shape_->usable(std::size_t(roll_.present())) < fewest || roll_.awaits_spares(now)) {
+  std::optional<member_list> choose_members(instant now) {
+    const int fewest = tracker_.fewest_ranks(now);
+    wait_reason_.clear();
+    if (shape_->usable(std::size_t(tracker_.present())) < fewest || tracker_.awaits_spares(now)) {
       return std::nullopt;
     }
-    const auto& previous = roll_.previous();
-    const rank_assignment plan{*shape_, previous, roll_.attendance()};
+    const auto& previous = tracker_.previous();
+    const rank_assignment assignment{*shape_, previous, tracker_.joined()};
     // A run that has trained is worth waiting for, and goes on with what there is.
-    if (plan.size() < shape_->ranks && previous.size() == 0 && roll_.is_full_house(now)) {
-      throw config_error{plan.shortfall()};
+    if (assignment.size() < shape_->ranks && previous.size() == 0 &&
+        tracker_.have_all_arrived(now)) {
+      throw config_error{assignment.shortfall()};
     }
-    if (plan.size() < fewest) {
-      obstacle_ = plan.shortfall() + " once all of the job's processes are started with it";
+    if (assignment.size() < fewest) {
+      wait_reason_ =
+          assignment.shortfall() + " once all of the job's processes are started with it";
       return std::nullopt;
     }
-    auto next = plan.assign(call_.generation);
+    auto next = assignment.assign(request_.generation);
     // Survivors without partners in their domains get no rank, which makes this a cold start.
     const auto is_new = [&](const member_entry& each) { return each.since == next.generation; };
-    if (next.size() < roll_.fewest_at_cold_start(now) &&
+    if (next.size() < tracker_.fewest_at_cold_start(now) &&
         std::ranges::all_of(next.members, is_new)) {
-      obstacle_ = fmt::format(
+      wait_reason_ = fmt::format(
           "no survivor has partners in its NVLink domain; waiting for more "
           "processes up to the join timeout, before going on with {} ranks",
           next.size());
       return std::nullopt;
     }
-    plant_tree(next, roll_.survivors() > 0 ? nodes_of(previous) : bootstrap_relays_.nodes());
+    assign_nodes(next, tracker_.survivors() > 0 ? nodes_of(previous) : bootstrap_relays_.nodes());
     return next;
   }
 
-  void send_summons(const endpoint& to) {
-    auto call = call_;
-    if (const auto found = wards_.find(to.id); found != wards_.end()) call.wards = found->second;
-    summoned_[to.id] = to;
-    io_->send(to, call);
+  void send_request(const endpoint& to) {
+    auto request = request_;
+    if (relayed_.contains(to.id)) request.forward_to = relayed_.at(to.id);
+    requested_[to.id] = to;
+    io_->send(to, request);
   }
 
-  /// Whatever an usher has said of them, they now need somebody else to follow.
-  void summon_wards_of(process_id lost, instant now) {
-    auto orphans = wards_.extract(lost);
-    if (!orphans) return;
-    for (const auto& each : orphans.mapped()) send_summons(each);
-    roll_.prolong(now);
+  /// Asks the children of a lost or slow relay directly. Even those that have joined need a leader.
+  void bypass_relay(process_id relay, instant now) {
+    auto children = relayed_.extract(relay);
+    if (!children) return;
+    for (const auto& each : children.mapped()) send_request(each);
+    tracker_.extend_wait(now);
   }
 
-  void order_salvage() {
-    if (std::exchange(salvage_ordered_, true)) return;
-    const auto order = roll_.salvage_order();
-    for (const auto& each : roll_.attendance()) {
-      each.id() == call_.reply_to.id ? io_->must_save(order) : io_->send(each.control, order);
+  /// Too few are left to train, so those that hold the newest step are asked, once, to save it.
+  void request_save() {
+    if (std::exchange(save_requested_, true)) return;
+    const auto request = tracker_.make_save_request();
+    for (const auto& each : tracker_.joined()) {
+      each.id() == self_->id() ? io_->must_save(request) : io_->send(each.control, request);
     }
   }
 
   protocol_io* io_;
   const job_shape* shape_;
-  join_tracker roll_;
-  rejoin_request call_;
-  bootstrap_relays bootstrap_relays_;
-  process self_;
-  fault why_;
+  join_tracker tracker_;
+  rejoin_request request_;
+  bootstrap_relays bootstrap_relays_{*shape_};
+  const process* self_;
+  fault fault_;
   instant began_;
-  std::map<process_id, std::vector<endpoint>> wards_;  ///< By their usher.
-  std::map<process_id, endpoint> summoned_;
-  std::set<process_id> first_hand_;
+  std::map<process_id, std::vector<endpoint>> relayed_;  ///< The children of each relay.
+  std::map<process_id, endpoint> requested_;  ///< Those that this process has asked directly.
+  std::set<process_id> first_hand_;           ///< Those that have spoken for themselves.
   std::optional<instant> completed_;
-  std::string obstacle_;
-  bool ushers_checked_ = false;
-  bool salvage_ordered_ = false;
+  std::string wait_reason_;
+  bool relays_checked_ = false;
+  bool save_requested_ = false;
 };
 
 }  // namespace stint::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,7 +9,8 @@
 
 namespace stint::detail {
 
-/// What a process without a generation makes of the store's records.
+/// Decides from a `survey` what a process without a generation does: claim the next one, follow the
+/// newest claim, exit because the job is complete, or give up because another job owns the run.
 class election_policy {
  public:
   election_policy(process self, const membership_rules& rules)
@@ -25,8 +25,8 @@ class election_policy {
     return {generation, self_, protocol_version, fingerprint_, heartbeat_timeout_.count()};
   }
 
-  /// Why this process must give up, if it must. Another fingerprint matters only once its job
-  /// shows that it is alive; what a dead job left is judged by its checkpoints.
+  /// Why this process must give up, if it must. Another fingerprint matters only once its job shows
+  /// that it is alive. What a dead job has left is judged by its checkpoints.
   std::optional<std::string> refusal(const survey& run) {
     if (!run.newest || is_compatible(*run.newest)) return std::nullopt;
     if (run.newest->protocol != protocol_version) {
@@ -34,13 +34,13 @@ class election_policy {
              " and this program version " + std::to_string(protocol_version);
     }
     const auto sign = sign_of_life(run);
-    if (stranger_.empty()) stranger_ = sign;
-    if (sign == stranger_) return std::nullopt;
+    if (other_job_sign_.empty()) other_job_sign_ = sign;
+    if (sign == other_job_sign_) return std::nullopt;
     return differences(run.newest->fingerprint, fingerprint_);
   }
 
-  /// Whether the job that this process was started for is complete. A run that had been completed
-  /// by an earlier launch is there to be continued.
+  /// Whether the job that this process was started for is complete. A run that an earlier launch
+  /// completed does not count: it is there to be continued.
   bool job_is_complete(const survey& run) {
     const auto finished = run.finished ? run.sealed : 0;
     if (!finished_at_first_sight_) finished_at_first_sight_ = finished;
@@ -53,13 +53,13 @@ class election_policy {
     if (!run.newest) return true;
     const auto newest = run.newest->generation;
     const bool is_sealed = run.sealed == newest;
-    const bool abandoned = run.coordinator_dead || run.newest->coordinator.id() == self_.id();
-    if (run.finished ? is_sealed || abandoned
-                     : abandoned && (run.sealed == 0 || run.all_members_dead)) {
+    const bool is_vacant = run.coordinator_dead || run.newest->coordinator.id() == self_.id();
+    if (run.finished ? is_sealed || is_vacant
+                     : is_vacant && (run.sealed == 0 || run.all_members_dead)) {
       return true;
     }
-    if (one_death_ends_all_ && run.any_member_dead && (is_sealed || abandoned)) return true;
-    if (run.is_member && !run.finished) return is_sealed || abandoned || gave_up_on == newest;
+    if (one_death_ends_all_ && run.any_member_dead && (is_sealed || is_vacant)) return true;
+    if (run.is_member && !run.finished) return is_sealed || is_vacant || gave_up_on == newest;
     if (const auto sign = sign_of_life(run); sign != last_sign_of_life_) {
       last_sign_of_life_ = sign;
       quiet_since_ = now;
@@ -82,7 +82,7 @@ class election_policy {
 
   process self_;
   fingerprint fingerprint_;
-  std::string stranger_;  ///< The first sign of life of a job with another fingerprint.
+  std::string other_job_sign_;  ///< The first sign of life of a job with another fingerprint.
   seconds heartbeat_timeout_;
   bool one_death_ends_all_;
   std::optional<std::int64_t> finished_at_first_sight_;

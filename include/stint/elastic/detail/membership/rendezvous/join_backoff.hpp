@@ -9,47 +9,48 @@
 
 namespace stint::detail {
 
-/// How long a process has been without a generation, why, and when to try again.
+/// Paces the attempts of `protocol` to get into a generation, with exponential back-off. It also
+/// keeps how long the process has waited and why, for the `waiting` event and the final error.
 class join_backoff {
  public:
   explicit join_backoff(const membership_rules& rules)
-      : complain_after_{rules.heartbeat_timeout}, limit_{rules.regroup_timeout} {}
+      : warn_after_{rules.heartbeat_timeout}, timeout_{rules.regroup_timeout} {}
 
-  /// The process has a rank, or is a spare.
-  void renew() {
+  /// Ends the wait: the process has a rank, or is a spare.
+  void reset() {
     since_.reset();
-    pause_ = shortest_pause;
-    complained_ = false;
-    obstacle_.clear();
+    delay_ = min_delay;
+    has_warned_ = false;
+    reason_.clear();
   }
 
-  void note(std::string obstacle) { obstacle_ = std::move(obstacle); }
-  std::string obstacle() const { return obstacle_.empty() ? "no answer yet" : obstacle_; }
+  void set_reason(std::string reason) { reason_ = std::move(reason); }
+  std::string reason() const { return reason_.empty() ? "no answer yet" : reason_; }
 
-  seconds next_pause() { return std::exchange(pause_, std::min(2 * pause_, longest_pause)); }
+  seconds next_delay() { return std::exchange(delay_, std::min(2 * delay_, max_delay)); }
 
-  bool is_exhausted(instant now) { return waited(now) > limit_; }
+  bool has_timed_out(instant now) { return waited(now) > timeout_; }
 
   /// True once in each wait.
-  bool should_complain(instant now) {
-    return !obstacle_.empty() && waited(now) > complain_after_ && !std::exchange(complained_, true);
+  bool should_warn(instant now) {
+    return !reason_.empty() && waited(now) > warn_after_ && !std::exchange(has_warned_, true);
   }
 
  private:
-  static constexpr seconds shortest_pause{0.01};
-  static constexpr seconds longest_pause{0.5};
+  static constexpr seconds min_delay{0.01};
+  static constexpr seconds max_delay{0.5};
 
   seconds waited(instant now) {
     if (!since_) since_ = now;
     return now - *since_;
   }
 
-  seconds complain_after_;
-  seconds limit_;
+  seconds warn_after_;
+  seconds timeout_;
   std::optional<instant> since_;
-  seconds pause_ = shortest_pause;
-  bool complained_ = false;
-  std::string obstacle_;
+  seconds delay_ = min_delay;
+  bool has_warned_ = false;
+  std::string reason_;
 };
 
 }  // namespace stint::detail

@@ -10,41 +10,41 @@
 
 namespace stint::detail {
 
-/// An inner member of the last tree, as it gathers its leaves' answers to a roll call. That spares
-/// a new claimant a handshake with each of them. A doorman does the same for newcomers.
+/// Batches the join messages of a follower's children for the candidate, which is so spared a TLS
+/// handshake with each. The children are its leaves in the last tree, or newcomers at a cold start.
 class join_relay {
  public:
   join_relay() = default;
 
-  explicit join_relay(const std::vector<endpoint>& wards) {
-    for (const auto& each : wards) {
-      wards_[each.id] = each;
+  explicit join_relay(const std::vector<endpoint>& children) {
+    for (const auto& each : children) {
+      children_[each.id] = each;
       awaited_.insert(each.id);
     }
   }
 
-  const std::map<process_id, endpoint>& wards() const { return wards_; }
-  bool has_news() const { return !news_.empty(); }
+  const std::map<process_id, endpoint>& children() const { return children_; }
+  bool has_batch() const { return !batch_.empty(); }
 
-  /// Whether that was the last ward to wait for.
-  bool note(const member_status& ward) {
-    news_.push_back(ward);
-    return awaited_.erase(ward.id) > 0 && awaited_.empty();
+  /// Adds a child's status to the batch. Returns whether that child was the last one awaited.
+  bool add(const member_status& child) {
+    batch_.push_back(child);
+    return awaited_.erase(child.id) > 0 && awaited_.empty();
   }
 
-  void admit(const process& newcomer) {
-    wards_[newcomer.id()] = newcomer.control;
+  void add_newcomer(const process& newcomer) {
+    children_[newcomer.id()] = newcomer.control;
     newcomers_.push_back(newcomer);
   }
 
-  hello take_news(std::int64_t generation) {
-    return {generation, std::exchange(news_, {}), std::exchange(newcomers_, {})};
+  join_message take_batch(std::int64_t generation) {
+    return {generation, std::exchange(batch_, {}), std::exchange(newcomers_, {})};
   }
 
  private:
-  std::map<process_id, endpoint> wards_;
+  std::map<process_id, endpoint> children_;
   std::set<process_id> awaited_;
-  std::vector<member_status> news_;
+  std::vector<member_status> batch_;
   std::vector<process> newcomers_;
 };
 

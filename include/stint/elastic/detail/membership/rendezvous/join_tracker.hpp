@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -14,7 +13,8 @@
 
 namespace stint::detail {
 
-/// A claimant's account of who of the previous generation is still there, and who else is.
+/// A candidate's record of which previous members and which outsiders have joined, and its rules
+/// for how long to wait for the rest. An outsider is a spare or a newcomer.
 class join_tracker {
  public:
   join_tracker(job_shape shape, std::int64_t generation, member_list previous, instant now)
@@ -22,7 +22,7 @@ class join_tracker {
         generation_{generation},
         previous_{std::move(previous)},
         began_{now},
-        last_news_{now} {
+        last_reply_{now} {
     for (const auto& each : previous_.members) {
       ++count(entries_[each.who.id()] = {each.who, each.since});
     }
@@ -30,66 +30,66 @@ class join_tracker {
   }
 
   const member_list& previous() const { return previous_; }
-  int survivors() const { return counts_[1][here]; }
-  int present() const { return survivors() + counts_[0][here]; }
+  int survivors() const { return members(peer_state::joined); }
+  int present() const { return survivors() + outsiders(peer_state::joined); }
 
-  /// Of a process that is no member.
+  /// Adds an outsider, whose status can then be updated.
   void expect(const process& who) {
-    if (const auto [at, is_new] = entries_.emplace(who.id(), entry{who}); is_new)
-      ++count(at->second);
+    const auto [at, is_new] = entries_.emplace(who.id(), entry{who});
+    if (is_new) ++count(at->second);
   }
 
-  bool awaits(process_id id) const { return entries_.at(id).status == unheard; }
+  bool awaits(process_id id) const { return entries_.at(id).state == peer_state::unknown; }
 
-  /// The clock of a majority's wait starts again.
-  void prolong(instant now) { last_news_ = now; }
+  /// Starts the short wait of a majority again.
+  void extend_wait(instant now) { last_reply_ = now; }
 
-  void note(const member_status& news, instant now) {
-    const auto found = entries_.find(news.id);
+  void update(const member_status& status, instant now) {
+    const auto found = entries_.find(status.id);
     if (found == entries_.end()) return;
     auto& known = found->second;
-    if (known.since > 0 && news.state != presence::silent) prolong(now);
+    if (known.since > 0 && status.state != peer_state::silent) extend_wait(now);
     --count(known);
-    known.status = static_cast<std::size_t>(news.state);
+    known.state = status.state;
     ++count(known);
-    if (news.state == presence::here || news.state == presence::stuck) known.said = news;
-    if (news.state != presence::here) return;
+    if (status.state == peer_state::joined || status.state == peer_state::hung)
+      known.reported = status;
+    if (status.state != peer_state::joined) return;
     known.arrival = ++arrivals_;
     last_arrival_ = now;
   }
 
-  /// Whether there is nobody left who is worth waiting for.
+  /// Whether no process is left that is worth waiting for.
   bool is_complete(instant now) const {
-    const auto& members = counts_[1];
     if (now - began_ >= shape_.minority_wait()) return true;
-    if (members[stuck] > 0) return false;
-    const bool is_short_wait_over = now - last_news_ >= shape_.majority_wait();
+    if (members(peer_state::hung) > 0) return false;
+    const bool is_short_wait_over = now - last_reply_ >= shape_.majority_wait();
     // Where groups are confined, the spares that answer first may be in the wrong domains.
     const bool needs_more = present() < shape_.ranks || previous_.confined > 1;
-    if (counts_[0][unheard] > 0 && needs_more && !is_short_wait_over) return false;
-    if (members[unheard] + members[silent] == 0) return true;
+    if (outsiders(peer_state::unknown) > 0 && needs_more && !is_short_wait_over) return false;
+    if (members(peer_state::unknown) + members(peer_state::silent) == 0) return true;
     // Half or fewer may be the side that is cut off.
-    if (2 * survivors() <= previous_.size() - members[dead]) return false;
-    return members[unheard] == 0 || is_short_wait_over;
+    if (2 * survivors() <= previous_.size() - members(peer_state::dead)) return false;
+    return members(peer_state::unknown) == 0 || is_short_wait_over;
   }
 
-  /// The ranks of the previous generation that are not here, and why.
-  std::map<int, presence> absentees() const {
-    std::map<int, presence> ranks;
+  /// The ranks of the previous generation that have not joined, and why.
+  std::map<int, peer_state> missing_ranks() const {
+    std::map<int, peer_state> ranks;
     for (int rank = 0; rank < previous_.size(); ++rank) {
       const auto& known = entries_.at(previous_.at(rank).who.id());
-      if (known.status == here) continue;
-      ranks[rank] = known.status == dead ? presence::dead : presence::silent;
-      if (known.said.state == presence::stuck) ranks[rank] = presence::stuck;
+      if (known.state == peer_state::joined) continue;
+      ranks[rank] = known.state == peer_state::dead ? peer_state::dead : peer_state::silent;
+      if (known.reported.state == peer_state::hung) ranks[rank] = peer_state::hung;
     }
     return ranks;
   }
 
-  /// In the order of their arrival.
-  std::vector<process> attendance() const {
+  /// The processes that have joined, in the order of their arrival.
+  std::vector<process> joined() const {
     std::map<std::size_t, const process*> by_arrival;
     for (const auto& [id, known] : entries_) {
-      if (known.status == here) by_arrival[known.arrival] = &known.who;
+      if (known.state == peer_state::joined) by_arrival[known.arrival] = &known.who;
     }
     std::vector<process> all;
     all.reserve(by_arrival.size());
@@ -97,67 +97,64 @@ class join_tracker {
     return all;
   }
 
+  /// The smallest world to accept now. Without survivors, that is all ranks until the join timeout.
   int fewest_ranks(instant now) const {
     return survivors() > 0 ? shape_.min_ranks : fewest_at_cold_start(now);
   }
 
   int fewest_at_cold_start(instant now) const {
-    return is_join_over(now) ? shape_.min_ranks : shape_.ranks;
+    return has_timed_out(now) ? shape_.min_ranks : shape_.ranks;
   }
 
   /// A cold start chooses its ranks among all processes, and not just the first to come.
   bool awaits_spares(instant now) const {
     return survivors() == 0 && present() < shape_.ranks + shape_.spares && !is_quiet(now) &&
-           !is_join_over(now);
+           !has_timed_out(now);
   }
 
   /// Whether all processes have come, and there is no reason to expect more.
-  bool is_full_house(instant now) const {
+  bool have_all_arrived(instant now) const {
     return present() >= shape_.ranks + shape_.spares && is_quiet(now);
   }
 
-  /// A verdict counts only from a process that has been a member ever since it saw it.
-  std::optional<verdict> settlement() const {
+  /// The newest verdict that a survivor saw. It counts only if that process has been a member
+  /// since.
+  std::optional<verdict> newest_verdict() const {
     const verdict* newest = nullptr;
     for (const auto& [id, known] : entries_) {
-      const auto& seen = known.said.last_seen;
-      if (!seen || !known.vouches_for(seen->generation)) continue;
+      const auto& seen = known.reported.last_verdict;
+      if (!seen || !known.is_trusted_for(seen->generation)) continue;
       if (newest == nullptr || order_of(*seen) > order_of(*newest)) newest = &*seen;
     }
     return newest != nullptr ? std::optional{*newest} : std::nullopt;
   }
 
-  save_request salvage_order() const {
-    save_request order{generation_};
+  /// Names the newest step that a survivor has applied, and the survivors that hold it.
+  save_request make_save_request() const {
+    save_request request{generation_};
     step_mark newest;
     for (const auto& [id, known] : entries_) {
-      const auto& step = known.said.last_step;
-      if (!known.vouches_for(step.generation) || order_of(step) < order_of(newest)) continue;
-      if (order_of(step) > order_of(newest)) order = {generation_, step.generation};
+      const auto& step = known.reported.last_step;
+      if (!known.is_trusted_for(step.generation) || order_of(step) < order_of(newest)) continue;
+      if (order_of(step) > order_of(newest)) request = {generation_, step.generation};
       newest = step;
-      order.holders.push_back(step.rank);
-      order.holder_ids.push_back(id);
+      request.holders.push_back(step.rank);
+      request.holder_ids.push_back(id);
     }
-    return order;
+    return request;
   }
 
  private:
-  // A status is a `presence`, or this last one.
-  static constexpr auto here = static_cast<std::size_t>(presence::here);
-  static constexpr auto stuck = static_cast<std::size_t>(presence::stuck);
-  static constexpr auto silent = static_cast<std::size_t>(presence::silent);
-  static constexpr auto dead = static_cast<std::size_t>(presence::dead);
-  static constexpr auto unheard = dead + 1;
-
   struct entry {
     process who{};
-    std::int64_t since = 0;  ///< 0 if it is no member.
-    std::size_t status = unheard;
+    std::int64_t since = 0;  ///< 0 for an outsider.
+    peer_state state = peer_state::unknown;
     std::size_t arrival = 0;
-    member_status said{};
+    member_status reported{};
 
-    bool vouches_for(std::int64_t generation) const {
-      return status == here && since > 0 && generation >= since;
+    /// Whether what this process remembers of `generation` belongs to the job's present history.
+    bool is_trusted_for(std::int64_t generation) const {
+      return state == peer_state::joined && since > 0 && generation >= since;
     }
   };
 
@@ -165,19 +162,22 @@ class join_tracker {
     return {vote.generation, vote.round};
   }
 
-  bool is_join_over(instant now) const { return now - began_ > shape_.join_timeout; }
+  bool has_timed_out(instant now) const { return now - began_ > shape_.join_timeout; }
   bool is_quiet(instant now) const { return now - last_arrival_ >= shape_.spare_wait(); }
 
-  int& count(const entry& known) { return counts_[known.since > 0 ? 1 : 0].at(known.status); }
+  int outsiders(peer_state state) const { return counts_[0].at(std::size_t(state)); }
+  int members(peer_state state) const { return counts_[1].at(std::size_t(state)); }
+  int& count(const entry& of) { return counts_[of.since > 0 ? 1 : 0].at(std::size_t(of.state)); }
 
   job_shape shape_;
   std::int64_t generation_;
   member_list previous_;
   instant began_;
-  instant last_news_;
+  instant last_reply_;
   instant last_arrival_;
   std::map<process_id, entry> entries_;
-  std::array<std::array<int, unheard + 1>, 2> counts_{};  ///< Of outsiders, then of members.
+  /// How many processes are in each state: first the outsiders, then the previous members.
+  std::array<std::array<int, std::size_t(peer_state::unknown) + 1>, 2> counts_{};
   std::size_t arrivals_ = 0;
 };
 

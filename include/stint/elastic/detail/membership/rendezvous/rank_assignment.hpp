@@ -17,26 +17,28 @@ namespace stint::detail {
 
 inline topology::slot slot_of(const process& who) { return {who.host, who.where, who.local_rank}; }
 
-/// Gives ranks to the processes that are present, by `topology::place`.
+/// Chooses, for a candidate, the size of the next generation and who gets which rank. It turns the
+/// processes that have joined into a request for `topology::place`.
 class rank_assignment {
  public:
-  /// The first of those `present` coordinates, unless it is left without a rank.
+  /// The first process of `present` becomes the coordinator, unless it is left without a rank.
   rank_assignment(const job_shape& shape, const member_list& previous, std::vector<process> present)
       : shape_{&shape}, previous_{&previous}, present_{std::move(present)} {
     std::map<process_id, int> ranks;
     for (int rank = 0; rank < previous.size(); ++rank) ranks[previous.at(rank).who.id()] = rank;
     bool has_survivors = false;
     for (const auto& who : present_) {
-      auto& place = slots_.emplace_back(slot_of(who));
-      if (shape.placement == rank_order::hostname) place.where = {};
+      auto& slot = slots_.emplace_back(slot_of(who));
+      if (shape.placement == rank_order::hostname) slot.where = {};
       if (const auto found = ranks.find(who.id()); found != ranks.end()) {
-        place.previous_rank = found->second;
+        slot.previous_rank = found->second;
         has_survivors = true;
       }
     }
     // Confining more than before would move survivors, and confining less would never be undone.
-    least_confined_ = has_survivors ? previous.confined : must_confine();
-    request_ = {shape.axes, shape.overlays, fitting(slots_, least_confined_), least_confined_,
+    least_confined_ = has_survivors ? previous.confined : required_confinement();
+    const int fitting = shape.usable(std::size_t(topology::capacity(slots_, least_confined_)));
+    request_ = {shape.axes, shape.overlays, fitting, least_confined_,
                 has_survivors ? previous.size() : 0};
     request_.spares = std::min(shape.spares, count_of(slots_) - size());
     if (!has_survivors && size() > 0 && shape.confine.empty() && follows_nvlink()) {
@@ -44,15 +46,15 @@ class rank_assignment {
     }
   }
 
-  /// The largest legal world that they can form, or 0.
+  /// The largest legal world that the processes can form, or 0.
   int size() const { return request_.ranks; }
 
-  /// Why that is fewer than wanted.
+  /// Why `size` is less than the job wants, as text for the user.
   std::string shortfall() const try {
     topology::place(slots_, {shape_->axes, shape_->overlays, shape_->ranks, least_confined_});
     return {};
-  } catch (const config_error& misfit) {
-    return misfit.what() + std::string{"; STINT_CONFINE=none lets groups leave NVLink"};
+  } catch (const config_error& problem) {
+    return problem.what() + std::string{"; STINT_CONFINE=none lets groups leave NVLink"};
   }
 
   member_list assign(std::int64_t generation) const {
@@ -81,16 +83,12 @@ class rank_assignment {
   }
 
  private:
-  int fitting(const std::vector<topology::slot>& slots, int confined) const {
-    return shape_->usable(std::size_t(topology::capacity(slots, confined)));
-  }
-
   bool follows_nvlink() const {
     return shape_->placement == rank_order::topology &&
            std::ranges::any_of(present_, &process::has_nvlink);
   }
 
-  int must_confine() const {
+  int required_confinement() const {
     if (shape_->placement == rank_order::hostname) return 1;
     if (shape_->confine.empty() && !follows_nvlink()) return 1;
     return least_confinement({shape_->axes, shape_->overlays}, shape_->confine);

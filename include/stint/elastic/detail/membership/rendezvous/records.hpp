@@ -18,43 +18,43 @@
 
 namespace stint::detail {
 
-/// A run's generations as the store holds them. Records are created once and never deleted; each
-/// names its author's random id, so reading one back tells who won. Every call may block.
+/// Reads and writes the records under `generations/`, for the protocol, the launcher and operators'
+/// commands. Records are created once and never deleted. A claim or a seal holds its author's
+/// random id, so reading it back tells who won. Every call may block.
 class generation_records {
  public:
-  using death_test = std::function<bool(const process_mark&)>;
+  using death_check = std::function<bool(const process_mark&)>;
 
-  explicit generation_records(any_store run, death_test is_dead = &process_mark::provably_dead)
+  explicit generation_records(any_store run, death_check is_dead = &process_mark::provably_dead)
       : store_{std::move(run)}, is_dead_{std::move(is_dead)} {}
 
-  survey take_survey(const survey_request& asker) const {
+  survey take_survey(const survey_request& request) const {
     survey found;
     const auto claimed = generations_with("claim");
     if (claimed.empty()) return found;
     found.newest = read<claim>(key(claimed.front(), "claim"));
     if (!found.newest || found.newest->protocol != protocol_version) return found;
-    found.beat = read_beat();
-    follow_beat(found);
+    read_beat(found);
     found.coordinator_dead = is_dead_(found.newest->coordinator.mark);
     for (const auto generation : claimed) {
       const auto size = store_.size(key(generation, "seal"));
-      if (!size || *size == void_seal(generation).size()) continue;
+      if (!size || *size == empty_seal(generation).size()) continue;
       found.sealed = generation;
       found.finished = is_finished(generation);
-      relate(asker, found);
+      check_members(request, found);
       break;
     }
     return found;
   }
 
-  /// For the winner, the roster that its generation succeeds, which is empty if there is none.
-  /// The claims in between are sealed empty first, so that a slow coordinator cannot fork history.
+  /// If the claim wins, returns the members that its generation succeeds, which may be none. The
+  /// claims in between are first sealed empty, so that a slow candidate cannot fork history.
   std::optional<member_list> try_claim(const claim& mine) const {
     if (!create_own(store_, key(mine.generation, "claim"), write_json(mine))) return std::nullopt;
     for (const auto generation : generations_with("claim")) {
       if (generation >= mine.generation) continue;
       const auto seal_key = key(generation, "seal");
-      if (!store_.size(seal_key)) store_.create(seal_key, bytes_of(void_seal(generation)));
+      if (!store_.size(seal_key)) store_.create(seal_key, bytes_of(empty_seal(generation)));
       auto sealed = read<member_list>(seal_key);
       if (!sealed) throw storage_error{store_.locate(seal_key) + " has vanished"};
       if (!sealed->members.empty())
@@ -63,7 +63,7 @@ class generation_records {
     return member_list{};
   }
 
-  /// Empty if it cannot be read.
+  /// The members of a generation, or an empty list if its seal cannot be read.
   member_list try_to_read_seal(std::int64_t generation) const try {
     return read<member_list>(key(generation, "seal")).value_or(member_list{});
   } catch (const error&) {
@@ -78,12 +78,12 @@ class generation_records {
     if (!is_finished(generation)) store_.create(key(generation, "done"), bytes_of("{}"));
   }
 
-  void beat(beat_record sign) const {
-    sign.nonce = random_bits();
-    store_.replace(beat_key, bytes_of(write_json(sign)));
+  void beat(beat_record record) const {
+    record.nonce = random_bits();
+    store_.replace(beat_key, bytes_of(write_json(record)));
   }
 
-  /// For a generation that starts from an older state than its predecessors may have reached.
+  /// Records that `generation` starts from an older state than its predecessors may have reached.
   void record_fork(std::int64_t generation, version from) const {
     store_.create(key(generation, "fork"), bytes_of(write_json(from)));
   }
@@ -96,7 +96,7 @@ class generation_records {
     });
   }
 
-  /// Tells this run from any other, even one that had the same path and secret.
+  /// An id that tells this run from any other, even one that had the same path and secret.
   std::string run_id() const {
     if (!store_.size(id_key)) store_.create(id_key, bytes_of(random_token()));
     return read_text(store_, id_key).value_or("");
@@ -115,44 +115,40 @@ class generation_records {
   bool has_successor(std::int64_t generation) const { return newest_claim() > generation; }
 
  private:
-  /// It is replaced without a sync, so a crash can tear it, which an encrypting store notices.
-  std::string read_beat() const try {
-    return read_text(store_, beat_key).value_or("");
-  } catch (const damage_error&) {
-    return {};
-  }
-
   static constexpr const char* beat_key = "generations/beat";
   static constexpr const char* id_key = "generations/run";
 
-  static std::string void_seal(std::int64_t generation) {
+  static std::string empty_seal(std::int64_t generation) {
     return write_json(member_list{generation});
   }
 
-  /// A claimant that is left without a rank hands its generation over.
-  static void follow_beat(survey& run) try {
+  /// Reads the beat record, which names the present coordinator and the bootstrap relays. It is
+  /// replaced without a sync, so a crash can tear it. The claim alone then has to do.
+  void read_beat(survey& run) const try {
+    run.beat = read_text(store_, beat_key).value_or("");
     if (run.beat.empty()) return;
     const auto last = read_json<beat_record>(run.beat);
     if (last.generation != run.newest->generation) return;
     run.newest->coordinator = last.coordinator;
     run.bootstrap_relays = last.bootstrap_relays;
-  } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): beats are not durable.
+  } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): torn.
+  } catch (const damage_error&) {     // NOLINT(bugprone-empty-catch): torn, in an encrypting store.
   }
 
-  /// Thousands of processes survey at once, so the roster is read only if it can matter.
-  void relate(const survey_request& asker, survey& found) const {
-    found.is_member = asker.seated_in == found.sealed;
-    const bool might_act = asker.greeted >= found.sealed || found.coordinator_dead ||
-                           asker.restarts || found.newest->coordinator.id() == asker.self.id();
+  /// Thousands of processes survey at once, so the member list is read only if it can matter.
+  void check_members(const survey_request& request, survey& found) const {
+    found.is_member = request.ranked_in == found.sealed;
+    const bool might_act = request.greeted >= found.sealed || found.coordinator_dead ||
+                           request.restarts || found.newest->coordinator.id() == request.self.id();
     if (!found.finished && (found.is_member || !might_act)) return;
     const auto sealed = read<member_list>(key(found.sealed, "seal"));
     if (!sealed) return;
     const auto dead = [&](const member_entry& each) { return is_dead_(each.who.mark); };
-    found.is_member = sealed->has_member(asker.self.id());
+    found.is_member = sealed->has_member(request.self.id());
     found.same_launch = std::ranges::any_of(sealed->members, [&](const member_entry& each) {
-      return !asker.self.launch.empty() && each.who.launch == asker.self.launch;
+      return !request.self.launch.empty() && each.who.launch == request.self.launch;
     });
-    found.any_member_dead = asker.restarts && std::ranges::any_of(sealed->members, dead);
+    found.any_member_dead = request.restarts && std::ranges::any_of(sealed->members, dead);
     found.all_members_dead = std::ranges::all_of(sealed->members, dead);
   }
 
@@ -164,7 +160,7 @@ class generation_records {
     return store_.size(key(generation, "done")).has_value();
   }
 
-  /// Newest first.
+  /// The generations that have a record of this kind, newest first.
   std::vector<std::int64_t> generations_with(const std::string& record) const {
     const auto ending = "." + record + ".json";
     std::vector<std::int64_t> numbers;
@@ -189,7 +185,7 @@ class generation_records {
   }
 
   any_store store_;
-  death_test is_dead_;
+  death_check is_dead_;
 };
 
 }  // namespace stint::detail

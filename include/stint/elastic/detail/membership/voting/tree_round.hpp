@@ -1,77 +1,88 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <string>
+#include <set>
+#include <utility>
 
 #include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/detail/membership/protocol_io.hpp>
 #include <stint/elastic/detail/membership/voting/section_flags.hpp>
-#include <stint/elastic/detail/membership/voting/vote_aggregator.hpp>
 
 namespace stint::detail {
 
-/// A member's dealings with its neighbours in the tree, and what it remembers of votes from one
-/// generation to the next: the one that it is waiting on, and the last that it can vouch for.
+/// One member's part in the rounds of voting, for `protocol`: it merges its subtree's ballots on
+/// the way up and forwards the verdict down. It outlives generations, to remember the vote that the
+/// member still waits on and the last verdict that it saw.
 class tree_round {
  public:
-  tree_round(protocol_io& io, process_id self) : io_{&io}, memory_{self} {}
+  tree_round(protocol_io& io, process_id self) : io_{&io}, status_{self} {}
 
-  /// In the last generation in which it had a rank.
-  const local_view& place() const { return place_; }
-  const member_status& attendance() const { return memory_; }
+  /// The view of the last generation in which the process had a rank.
+  const local_view& view() const { return view_; }
+  const member_status& status() const { return status_; }
   bool is_waiting() const { return waiting_; }
   round_kind kind() const { return kind_; }
 
-  void begin(const view_update& answer, int fan_out) {
-    place_ = local_view::from(answer, fan_out);
-    box_ = vote_aggregator{place_};
-    for (const auto& [node, part] : place_.pass_on(answer)) io_->send(part.subtree[0].where, part);
-    sections_.forget_all_but(memory_.id);
-    spread_excuses();
-    io_->seated(place_);
+  /// Enters a generation, and forwards to each child its part of the update.
+  void begin(const view_update& update, int fan_out) {
+    view_ = local_view::from(update, fan_out);
+    subtree_ = {view_.generation};
+    voted_.clear();
+    for (const auto& [node, part] : view_.split_for_children(update))
+      io_->send(part.subtree[0].where, part);
+    sections_.forget_all_but(status_.id);
+    send_section_flags();
+    io_->seated(view_);
   }
 
-  /// The others hear first, so that they learn the cause before its effects.
-  void end(const fault& why, process_id informant) {
-    for (const auto& each : place_.neighbours()) {
-      if (why.kind == fault_kind::none || each.id == informant) continue;
-      io_->send(each, generation_ended{place_.generation, why});
+  /// Tells the neighbours first, so that they learn of the fault before they feel its effects.
+  void end(const fault& why, process_id sender) {
+    for (const auto& each : view_.neighbours()) {
+      if (why.kind == fault_kind::none || each.id == sender) continue;
+      io_->send(each, generation_ended{view_.generation, why});
     }
+    // The children of a lost member leave the report to its parent, or to node 1 if it had none.
     const bool defers =
-        why.culprit == place_.parent.where.id && why.culprit != 0 && place_.self.node != 1;
-    io_->ended(place_.generation, why, informant == 0 && !defers);
+        why.culprit == view_.parent.where.id && why.culprit != 0 && view_.self.node != 1;
+    io_->ended(view_.generation, why, sender == 0 && !defers);
   }
 
-  void tell_children(const message& content) {
-    for (const auto& [id, child] : place_.children) io_->send(child.where, content);
+  void send_to_children(const message& content) {
+    for (const auto& [id, child] : view_.children) io_->send(child.where, content);
   }
 
+  /// Starts the member's wait for a verdict, and returns its own ballot for `collect`.
   ballot cast(round_kind kind, const vote_set& answer) {
     kind_ = kind;
     waiting_ = true;
-    return {place_.generation, box_.round(), answer};
+    return {view_.generation, subtree_.round, answer};
   }
 
-  /// Passes a complete subtree's answers up. The coordinator gets everybody's back.
+  /// Adds a ballot. Once the subtree has voted, sends the sum up, or on the coordinator returns it.
   std::optional<ballot> collect(process_id from, const ballot& vote) {
-    auto subtree = box_.add(from, vote);
-    if (!subtree || place_.is_coordinator()) return subtree;
-    io_->send(place_.parent.where, *subtree);
+    if (vote.generation != subtree_.generation || vote.round != subtree_.round) return std::nullopt;
+    const bool may_vote = from == status_.id || view_.children.contains(from);
+    if (!may_vote || !voted_.insert(from).second) return std::nullopt;
+    subtree_.votes.merge(vote.votes);
+    if (voted_.size() <= view_.children.size()) return std::nullopt;
+    ballot all{vote.generation, vote.round, std::exchange(subtree_.votes, {})};
+    if (view_.is_coordinator()) return all;
+    io_->send(view_.parent.where, all);
     return std::nullopt;
   }
 
-  /// Whether this is the verdict that it was waiting for, which it then passes down.
+  /// If this is the verdict that the member waits for, forwards it and moves to the next round.
   bool accept(const verdict& result) {
     if (!remember(result)) return false;
-    tell_children(result);
-    box_.next_round();
+    send_to_children(result);
+    ++subtree_.round;
+    voted_.clear();
     return true;
   }
 
-  /// Ends a wait with what the survivors saw. Completing the job is left to its record, so those
-  /// who are still here vote on that again.
-  void settle(const std::optional<verdict>& seen) {
+  /// Decides a vote that a fault cut short, by the newest verdict that any survivor saw. Only its
+  /// record completes a job, so a vote to finish always fails here and is held again.
+  void resolve(const std::optional<verdict>& seen) {
     if (!waiting_) return;
     const bool decided = seen && kind_ != round_kind::finish && remember(*seen);
     waiting_ = false;
@@ -79,39 +90,41 @@ class tree_round {
   }
 
   heartbeat heartbeat_for(process_id peer) {
-    return {place_.is_neighbour(peer) && sections_.tell(peer)};
+    return {view_.is_neighbour(peer) && sections_.flag_to_send(peer)};
   }
 
-  void excuse(process_id source, bool excused, bool is_seated) {
-    if (sections_.note(source, excused) && is_seated) spread_excuses();
+  void set_in_section(process_id source, bool in_section, bool is_active) {
+    if (sections_.set(source, in_section) && is_active) send_section_flags();
   }
 
  private:
+  /// Ends the wait and returns true, if `result` answers the member's open vote.
   bool remember(const verdict& result) {
-    if (!waiting_ || result.generation != place_.generation || result.round != box_.round()) {
+    if (!waiting_ || result.generation != view_.generation || result.round != subtree_.round) {
       return false;
     }
     waiting_ = false;
-    memory_.last_seen = result;
-    memory_.last_seen->votes.counts.clear();  // Every member sends this to a roll call.
+    status_.last_verdict = result;
+    status_.last_verdict->votes.counts.clear();  // Every member sends this to a candidate.
     if (kind_ == round_kind::step) {
-      memory_.last_step = {result.generation, result.round, place_.rank()};
+      status_.last_step = {result.generation, result.round, view_.rank()};
     }
     return true;
   }
 
-  void spread_excuses() {
-    for (const auto& each : place_.neighbours()) {
-      if (sections_.is_news_to(each.id)) io_->send(each, heartbeat_for(each.id));
+  void send_section_flags() {
+    for (const auto& each : view_.neighbours()) {
+      if (sections_.has_changed_for(each.id)) io_->send(each, heartbeat_for(each.id));
     }
     io_->excused(sections_.any());
   }
 
   protocol_io* io_;
-  local_view place_;
-  vote_aggregator box_;
+  local_view view_;
+  ballot subtree_;  ///< The present round, and its votes so far.
+  std::set<process_id> voted_;
   section_flags sections_;
-  member_status memory_;
+  member_status status_;
   round_kind kind_ = round_kind::exchange;
   bool waiting_ = false;
 };

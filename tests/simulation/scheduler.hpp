@@ -14,10 +14,10 @@ namespace simulation {
 using namespace stint::detail;
 using stint::seconds;
 
-/// Simulated time and chance.
-class agenda {
+/// The simulation's clock, event queue and random numbers. One seed always gives one schedule.
+class scheduler {
  public:
-  explicit agenda(unsigned seed) : random_{seed * 2654435761U + 1} {}
+  explicit scheduler(unsigned seed) : random_{seed * 2654435761U + 1} {}
 
   instant now() const { return now_; }
   double elapsed() const { return seconds{now_ - start}.count(); }
