@@ -16,7 +16,7 @@
 
 namespace {
 
-struct noting_store : stint::directory_store {
+struct logging_store : stint::directory_store {
   stint::environment variables;
 
   std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
@@ -31,7 +31,7 @@ struct noting_store : stint::directory_store {
 };
 
 stint::any_store open_store(const std::string& path, const stint::environment& given) {
-  stint::any_store store = noting_store{stint::directory_store{path}, given};
+  stint::any_store store = logging_store{stint::directory_store{path}, given};
   if (const auto folder = given.text("CACHE")) {
     store = stint::cached_store{
         store,

@@ -59,10 +59,10 @@ struct folder : test::scratch_dir {
 
 /// A directory whose reads can be counted, failed and held up.
 struct watched_store : stint::directory_store {
-  enum class mood : std::uint8_t { answers, fails, stalls };
+  enum class behavior : std::uint8_t { answers, fails, stalls };
 
-  struct transport {
-    void set(mood next) {
+  struct controls {
+    void set(behavior next) {
       const std::scoped_lock lock{mutex};
       now = next;
       changed.notify_all();
@@ -75,26 +75,27 @@ struct watched_store : stint::directory_store {
 
     std::mutex mutex;
     std::condition_variable changed;
-    mood now = mood::answers;
+    behavior now = behavior::answers;
     int reads = 0;
     bool released = false;
   };
 
   std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
                                   std::span<std::byte> into) const {
-    std::unique_lock lock{board->mutex};
-    ++board->reads;
-    board->changed.notify_all();
-    if (board->now == mood::fails) throw stint::storage_error{"503 from the store"};
-    if (board->now == mood::stalls) board->changed.wait(lock, [&] { return board->released; });
+    std::unique_lock lock{control->mutex};
+    ++control->reads;
+    control->changed.notify_all();
+    if (control->now == behavior::fails) throw stint::storage_error{"503 from the store"};
+    if (control->now == behavior::stalls)
+      control->changed.wait(lock, [&] { return control->released; });
     lock.unlock();
     return directory_store::read(key, offset, into);
   }
 
-  std::shared_ptr<transport> board = std::make_shared<transport>();
+  std::shared_ptr<controls> control = std::make_shared<controls>();
 };
 
-using mood = watched_store::mood;
+using behavior = watched_store::behavior;
 
 /// A rank's loader and state, as one process has them.
 struct trainer {
@@ -323,9 +324,9 @@ TEST_CASE("guarding the data takes as many reads for a terabyte or for many file
   for (const char* files : {"many/*", "huge"}) {
     const watched_store watched{dir.store()};
     const token_dataset data{watched, {files}, {4}};
-    const int to_open = watched.board->reads;
+    const int to_open = watched.control->reads;
     const trainer rank{data};
-    CHECK(watched.board->reads - to_open == 64);
+    CHECK(watched.control->reads - to_open == 64);
   }
 }
 
@@ -369,7 +370,7 @@ TEST_CASE("opening reads each of many shards once") {
   for (int i = 0; i < 1000; ++i) dir.put(std::to_string(1000 + i) + ".bin", llmc(counting(i, 5)));
   const watched_store watched{dir.store()};
   const token_dataset data{watched, {"*.bin"}, {4}};
-  CHECK(watched.board->reads == 1000);
+  CHECK(watched.control->reads == 1000);
   CHECK(data.read({999}).inputs == counting(999, 4));
 }
 
@@ -467,13 +468,13 @@ TEST_CASE("batches are read ahead, and a store that fails leaves the cursor wher
   data_loader expected{dir.open("a.bin"), 7, 0};
   const auto check_next = [&] { CHECK(loader.next(5, {}).inputs == expected.next(5, {}).inputs); };
   check_next();
-  watched.board->await_reads(1 + 3 * 5);
-  watched.board->set(mood::fails);
+  watched.control->await_reads(1 + 3 * 5);
+  watched.control->set(behavior::fails);
   check_next();
   check_next();
   CHECK_FAILS(stint::storage_error, "503 from the store", loader.next(5, {}));
   CHECK(loader.cursor() == 15);
-  watched.board->set(mood::answers);
+  watched.control->set(behavior::answers);
   check_next();
 }
 
@@ -481,10 +482,10 @@ TEST_CASE("a store that stalls is given up on, and reading goes on when it answe
   const folder dir;
   dir.put("a.bin", packed(counting(0, 1000), 2));
   const watched_store watched{dir.store()};
-  const stint::detail::scope_exit release{[board = watched.board] {
-    const std::scoped_lock lock{board->mutex};
-    board->released = true;
-    board->changed.notify_all();
+  const stint::detail::scope_exit release{[control = watched.control] {
+    const std::scoped_lock lock{control->mutex};
+    control->released = true;
+    control->changed.notify_all();
   }};
   // A loaded machine can miss so short a timeout while the store is answering.
   const auto patiently = [](auto action) {
@@ -496,11 +497,11 @@ TEST_CASE("a store that stalls is given up on, and reading goes on when it answe
   const stint::dataset_options options{.context = 4, .threads = 2, .timeout = stint::seconds{0.2}};
   std::optional<data_loader> loader;
   patiently([&] { loader.emplace(token_dataset{watched, {"a.bin"}, options}, 7); });
-  watched.board->set(mood::stalls);
+  watched.control->set(behavior::stalls);
   const auto complaint = "has not answered for 0.2 s while reading " + dir.path("a.bin");
   CHECK_FAILS(stint::storage_error, complaint.c_str(), loader->next(5, {}));
   CHECK_FAILS(stint::storage_error, complaint.c_str(), token_dataset(watched, {"a.bin"}, options));
-  watched.board->set(mood::answers);
+  watched.control->set(behavior::answers);
   const auto expected = data_loader{dir.open("a.bin"), 7}.next(5, {}).inputs;
   patiently([&] { CHECK(loader->next(5, {}).inputs == expected); });
 }

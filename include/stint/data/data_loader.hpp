@@ -44,11 +44,11 @@ class data_loader {
                          std::to_string(rank.index) + " of " + std::to_string(rank.count)};
     }
     const auto begun = detail::clock::now();
-    auto coming = plan(batch, rank);
+    auto coming = prefetch(batch, rank);
     auto rows = data_.finish(*coming.front().rows);
     *waited_ += detail::elapsed_since(begun);
     coming.erase(coming.begin());
-    ahead_ = std::move(coming);
+    prefetched_ = std::move(coming);
     last_order_ = order_;
     last_batch_ = batch;
     order_.next(batch, rank);
@@ -73,17 +73,17 @@ class data_loader {
   };
 
   /// This batch and those after it, all under way. A read that failed early is tried again.
-  std::vector<request> plan(std::int64_t batch, position rank) {
+  std::vector<request> prefetch(std::int64_t batch, position rank) {
     std::vector<request> coming;
     for (auto future = order_; std::ssize(coming) <= depth_;) {
       coming.push_back({future.next(batch, rank)});
-      for (auto& old : ahead_) {
+      for (auto& old : prefetched_) {
         if (!old.rows || old.samples != coming.back().samples) continue;
         if (!data_.has_failed(*old.rows)) coming.back().rows = std::move(old.rows);
         break;
       }
     }
-    ahead_.clear();
+    prefetched_.clear();
     for (auto& each : coming) {
       if (!each.rows) each.rows = data_.begin(each.samples);
     }
@@ -96,7 +96,7 @@ class data_loader {
   std::int64_t last_batch_ = 0;
   std::uint64_t seed_;
   int depth_;
-  std::vector<request> ahead_;
+  std::vector<request> prefetched_;
   std::shared_ptr<seconds> waited_ = std::make_shared<seconds>();
 };
 

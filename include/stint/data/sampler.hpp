@@ -32,7 +32,7 @@ class sampler {
     std::vector<std::uint64_t> indices;
     const auto share = rank.share_of(batch);
     for (auto i = share.begin; i < share.end; ++i) {
-      indices.push_back(sample_at(cursor_.place_after(i)));
+      indices.push_back(sample_at(cursor_.position_after(i)));
     }
     cursor_.advance(batch);
     return indices;
@@ -57,12 +57,12 @@ class sampler {
   }
 
   /// A Feistel network permutes the next power of four; walking its cycles stays in range.
-  std::uint64_t sample_at(std::int64_t dealt) const {
-    const auto pass = static_cast<std::uint64_t>(dealt) / samples_;
+  std::uint64_t sample_at(std::int64_t ordinal) const {
+    const auto pass = static_cast<std::uint64_t>(ordinal) / samples_;
     const auto key = mix(mix(seed_ + 1) + pass);
     const auto half_bits = (static_cast<unsigned>(std::bit_width(samples_)) + 1) / 2;
     const auto mask = (std::uint64_t{1} << half_bits) - 1;
-    auto index = static_cast<std::uint64_t>(dealt) % samples_;
+    auto index = static_cast<std::uint64_t>(ordinal) % samples_;
     do {
       for (std::uint64_t round = 0; round < 6; ++round) {
         const auto low = index & mask;

@@ -13,7 +13,7 @@ struct batch_in_flight {
   read_pool::ticket reads;
 };
 
-inline dataset_options completed(dataset_options options) {
+inline dataset_options checked_dataset_options(dataset_options options) {
   const auto require = [](bool holds, const char* name, auto value, const char* rule) {
     if (holds) return;
     throw config_error{fmt::format("a data set's {} is {}; it must be {}", name, value, rule)};
@@ -33,10 +33,10 @@ inline dataset_options completed(dataset_options options) {
 
 token_dataset::token_dataset(const any_store& from, const std::vector<std::string>& keys,
                              const dataset_options& options) {
-  const auto setup = detail::completed(options);
+  const auto setup = detail::checked_dataset_options(options);
   readers_ = std::make_shared<detail::read_pool>(setup.threads, setup.timeout);
-  auto files =
-      detail::open_all(from, detail::expand_all(from, keys, *readers_), setup.format, *readers_);
+  auto files = detail::open_token_files(from, detail::expand_patterns(from, keys, *readers_),
+                                        setup.format, *readers_);
   shards_ = std::make_shared<detail::shard_table>(from, std::move(files), setup);
   range_ = {0, static_cast<std::int64_t>(shards_->samples())};
 }
@@ -58,7 +58,7 @@ std::string token_dataset::identity() const {
 }
 
 std::string token_dataset::identity_with_excerpts() const {
-  const auto excerpts = detail::choose_excerpts(shards_->files());
+  const auto excerpts = shards_->choose_excerpts();
   const auto hashes = std::make_shared<std::vector<std::uint64_t>>(excerpts.size());
   readers_->await(readers_->start(
       excerpts.size(),

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <memory>
 #include <set>
+#include <sstream>
 
 #include <stint/core/detail/random.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
@@ -15,6 +16,7 @@
 #include <stint/launch/detail/child.hpp>
 #include <stint/launch/detail/host_share.hpp>
 #include <stint/launch/launcher.hpp>
+#include <stint/metrics/detail/event_lines.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/store/open.hpp>
 
@@ -24,12 +26,12 @@ namespace detail {
 class supervisor {
  public:
   explicit supervisor(launch_options setup)
-      : setup_{completed(std::move(setup))},
+      : setup_{std::move(setup)},
         job_{options::from_environment(setup_.variables)},
         respawn_{setup_.variables.number<int>("STINT_NO_RESPAWN").value_or(0) == 0} {
     if (setup_.command.empty()) throw config_error{"there is no program to run; name it after --"};
     if (job_.snapshot_memory.empty() || shared_memory_pool::is_lent(job_.snapshot_memory))
-      own_snapshot_memory();
+      create_snapshot_memory();
     job_.confine.clear();  // Only the program knows its axes.
     job_.validate();
     if (job_.restart_processes && !respawn_) {
@@ -47,52 +49,48 @@ class supervisor {
 
   int run(const sigset_t& signals) {
     for (auto& each : slots_) start(each);
-    while (!status_ && (alive() > 0 || is_any_held_back())) {
+    while (!status_ && (alive() > 0 || any_awaits_fabric())) {
       const timespec pause{1, 0};
       const int signal = ::sigtimedwait(&signals, nullptr, &pause);
       if (signal > 0 && signal != SIGCHLD) on_signal(signal);
-      if (notice_ends_ && clock::now() > *notice_ends_) {
-        verdict_ = "the processes have not stopped within the hang timeout";
+      if (stop_deadline_ && clock::now() > *stop_deadline_) {
+        exit_message_ = "the processes have not stopped within the hang timeout";
         status_ = exit_status::requeue;
       }
       if (first_claim_ == 0) look_for_claim();
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
       }
-      restart_held_back();
+      restart_after_fabric();
     }
     stop_all(signals);
-    if (!verdict_.empty()) say_once(verdict_);
-    if (complete_ && !notice_ends_) await_reader(signals);
+    if (!exit_message_.empty()) notify_once(exit_message_);
+    if (complete_ && !stop_deadline_) await_reader(signals);
     return final_status();
   }
 
  private:
   int final_status() const {
     if (interrupt_ != 0 && !complete_) return 128 + interrupt_;
-    if (!status_ && !complete_ && (notice_ends_ || has_requeued_)) return exit_status::requeue;
-    return status_.value_or(complete_ && !failed_after_all_ ? exit_status::success : last_failure_);
+    if (!status_ && !complete_ && (stop_deadline_ || has_requeued_)) return exit_status::requeue;
+    return status_.value_or(complete_ && !failed_after_completion_ ? exit_status::success
+                                                                   : last_failure_);
   }
 
   static constexpr seconds grace{5};
   /// Of failures while the log's last step stays where it is.
-  static constexpr std::size_t strikes_per_process = 5;
+  static constexpr std::size_t max_failures_per_process = 5;
 
   struct slot {
     std::unique_ptr<child> process;
     instant started;
     bool is_replacement = false;
     bool is_on_second_try = false;
-    bool is_held_back = false;  ///< Its next process starts once the NVLink fabric has recovered.
+    bool awaits_fabric = false;  ///< Its next process starts once the NVLink fabric has recovered.
   };
 
-  static launch_options completed(launch_options given) {
-    given.variables = with_host_share(std::move(given.variables));
-    return given;
-  }
-
   /// Its processes open it through /proc, so it ends with the last of them and this launcher.
-  void own_snapshot_memory() {
+  void create_snapshot_memory() {
     snapshot_memory_ = shared_memory_pool::make_memory();
     if (!snapshot_memory_) throw error{"cannot make memory for snapshots: " + errno_text()};
     job_.snapshot_memory = fmt::format("/proc/{}/fd/{}", ::getpid(), snapshot_memory_.get());
@@ -104,14 +102,14 @@ class supervisor {
     const bool is_interrupt = signal == SIGINT || signal == SIGHUP;
     // A terminal that closes sends SIGHUP more than once.
     if (is_interrupt && std::exchange(interrupt_, signal) != 0 && signal == SIGINT) {
-      say_once("stopping at once");
+      notify_once("stopping at once");
       status_ = 128 + signal;
       return;
     }
-    say_once(
+    notify_once(
         fmt::format("leaving on SIG{}{}", ::sigabbrev_np(signal),
                     signal == SIGINT ? ", once the last step is safe; a second ends at once" : ""));
-    if (!notice_ends_) notice_ends_ = deadline_after(job_.hang_timeout + seconds{10});
+    if (!stop_deadline_) stop_deadline_ = deadline_after(job_.hang_timeout + seconds{10});
     for (const auto& each : slots_) {
       if (each.process) each.process->signal(is_interrupt ? SIGTERM : signal);
     }
@@ -121,14 +119,14 @@ class supervisor {
     return std::ranges::count_if(slots_, [](const slot& each) { return each.process != nullptr; });
   }
 
-  bool is_any_held_back() const {
-    return !complete_ && !notice_ends_ && std::ranges::any_of(slots_, &slot::is_held_back);
+  bool any_awaits_fabric() const {
+    return !complete_ && !stop_deadline_ && std::ranges::any_of(slots_, &slot::awaits_fabric);
   }
 
-  void restart_held_back() {
-    if (status_ || !is_any_held_back() || is_recovering(fabric_status::read())) return;
+  void restart_after_fabric() {
+    if (status_ || !any_awaits_fabric() || is_recovering(fabric_status::read())) return;
     for (auto& each : slots_) {
-      if (std::exchange(each.is_held_back, false)) restart(each);
+      if (std::exchange(each.awaits_fabric, false)) restart(each);
     }
   }
 
@@ -146,19 +144,19 @@ class supervisor {
   /// Whether the fabric is down, and still within its time to recover.
   bool is_recovering(const fabric_status& status) {
     if (!status.is_down()) {
-      fabric_due_.reset();
+      fabric_deadline_.reset();
       return false;
     }
-    if (!fabric_due_) {
-      fabric_due_ = deadline_after(job_.health.fabric_timeout);
+    if (!fabric_deadline_) {
+      fabric_deadline_ = deadline_after(job_.health.fabric_timeout);
       announce_wait(status);
     }
-    return clock::now() < *fabric_due_;
+    return clock::now() < *fabric_deadline_;
   }
 
   /// The other hosts must not give up the snapshots that are in this one's memory.
   void announce_wait(const fabric_status& status) try {
-    say("waiting: " + status.evidence);
+    notify("waiting: " + status.evidence);
     const auto machine = topology::discover(setup_.variables);
     const domain_findings domain{
         job_.rendezvous.empty() ? *run_ : open_store(job_.rendezvous, setup_.stores),
@@ -166,7 +164,7 @@ class supervisor {
         job_.health.fabric_timeout};
     domain.note(fabric_check);
   } catch (const error& problem) {
-    say_once(std::string{"warning: "} + problem.what());
+    notify_once(std::string{"warning: "} + problem.what());
   }
 
   void start(slot& place) {
@@ -176,43 +174,46 @@ class supervisor {
     place.process = std::make_unique<child>(setup_.command, std::move(variables), output_, errors_);
   }
 
-  void say(const std::string& notice) { errors_.call(std::bind_front(setup_.on_notice, notice)); }
+  void notify(const std::string& notice) {
+    errors_.call(std::bind_front(setup_.on_notice, notice));
+  }
 
-  void say_once(const std::string& notice) {
-    if (said_.insert(notice).second) say(notice);
+  void notify_once(const std::string& notice) {
+    if (notified_.insert(notice).second) notify(notice);
   }
 
   void check(slot& place) {
-    const auto end = place.process->poll(notice_ends_.has_value());
+    const auto end = place.process->poll(stop_deadline_.has_value());
     if (!end) return;
     const int pid = std::exchange(place.process, nullptr)->pid();
     if (end->succeeded()) return on_success();
     if (end->status == exit_status::requeue) {
       has_requeued_ = true;
-      if (verdict_.empty() || end->message.starts_with("preempted after")) verdict_ = end->message;
+      if (exit_message_.empty() || end->message.starts_with("preempted after"))
+        exit_message_ = end->message;
       return;
     }
-    if (notice_ends_ && end->status == exit_status::replace_me) return;
+    if (stop_deadline_ && end->status == exit_status::replace_me) return;
 
     const bool bad_input = end->status == exit_status::bad_input;
     last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
-    failed_after_all_ = failed_after_all_ || (complete_ && end->signal == 0);
+    failed_after_completion_ = failed_after_completion_ || (complete_ && end->signal == 0);
     const auto notice = describe(*end, pid);
     if (may_have_failed_for_fabric(place, end->status)) {
-      place.is_held_back = true;
-      return say_once(notice);
+      place.awaits_fabric = true;
+      return notify_once(notice);
     }
     // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
     const bool ends_job =
         end->status == exit_status::give_up ||
-        (bad_input && (!place.is_replacement || (alive() == 0 && !is_any_held_back())));
+        (bad_input && (!place.is_replacement || (alive() == 0 && !any_awaits_fabric())));
     if (ends_job && !complete_) {
       status_ = last_failure_;
-      verdict_ = notice;
+      exit_message_ = notice;
       return;
     }
-    say_once(notice);
-    if (!complete_ && !bad_input && respawn_ && !notice_ends_) replace(place, notice, pid);
+    notify_once(notice);
+    if (!complete_ && !bad_input && respawn_ && !stop_deadline_) replace(place, notice, pid);
   }
 
   std::string describe(const child_exit& end, int pid) const {
@@ -222,12 +223,12 @@ class supervisor {
   }
 
   /// What that process logged before it asked to be replaced, if it did.
-  std::string last_words_of(int pid) const try {
-    std::string words;
+  std::string fatal_cause_of(int pid) const try {
+    std::string cause;
     for (const auto& each : read_events(*run_).events) {
-      if (each.name == "fatal" && each.number("pid") == pid) words = ": " + each.text("cause");
+      if (each.name == "fatal" && each.number("pid") == pid) cause = ": " + each.text("cause");
     }
-    return words;
+    return cause;
   } catch (const error&) {
     return {};
   }
@@ -242,17 +243,19 @@ class supervisor {
 
   void replace(slot& place, const std::string& failure, int pid) {
     if (are_records_gone())
-      return say_once("the run's records have been deleted, so no process is replaced");
-    if (const auto step = logged_step(); step > furthest_step_ || has_new_rollback()) {
-      furthest_step_ = step;
-      strikes_ = 0;
-      fabric_due_.reset();
+      return notify_once("the run's records have been deleted, so no process is replaced");
+    if (const auto now = logged_step(); now.step > furthest_.step || has_new_rollback()) {
+      furthest_ = now;
+      failures_ = 0;
+      fabric_deadline_.reset();
     }
-    if (strikes_ == 0) first_failure_ = {failure, pid};
-    if (++strikes_ > strikes_per_process * slots_.size()) {
-      return give_up(
-          fmt::format("{} processes have failed without a step of progress. The first: {}{}",
-                      strikes_, first_failure_.first, last_words_of(first_failure_.second)));
+    if (failures_ == 0) first_failure_ = {failure, pid};
+    if (++failures_ > max_failures_per_process * slots_.size()) {
+      exit_message_ = fmt::format(
+          "giving up: {} processes have failed without a step of progress. The first: {}{}",
+          failures_, first_failure_.first, fatal_cause_of(first_failure_.second));
+      status_ = exit_status::failure;
+      return;
     }
     place.is_on_second_try = false;
     restart(place);
@@ -263,7 +266,7 @@ class supervisor {
     try {
       start(place);
     } catch (const error& problem) {
-      say_once(std::string{"error: "} + problem.what());
+      notify_once(std::string{"error: "} + problem.what());
     }
   }
 
@@ -279,25 +282,31 @@ class supervisor {
     return false;
   }
 
-  /// What is made again after one is progress.
+  /// Steps that are repeated after a rollback count as progress. A rollback ends its generation, so
+  /// its event lies at the end of its writer's last two pages, in a generation since `furthest_`.
   bool has_new_rollback() try {
-    const auto count = std::ranges::count_if(read_events(*run_).events, [](const event& each) {
-      return each.name == "command" && each.text("name") == "rollback";
-    });
-    return std::exchange(rollbacks_, count) < count;
+    constexpr std::uint64_t tail_bytes = 256 << 10;
+    const auto known = rollback_times_.size();
+    const auto names = run_->list("events");
+    const auto oldest = fmt::format("{:08}", furthest_.generation);
+    for (auto name = std::ranges::lower_bound(names, oldest); name != names.end(); ++name) {
+      if (names.end() - name > 2 && name[2].starts_with(name->substr(0, name->find('.')))) continue;
+      std::istringstream lines{read_text(*run_, "events/" + *name, tail_bytes).value_or("")};
+      for (std::string line; std::getline(lines, line);) {
+        const auto entry = parse_event(line).value_or(event{});
+        if (entry.name == "command" && entry.text("name") == "rollback")
+          rollback_times_.insert(entry.time);
+      }
+    }
+    return rollback_times_.size() > known;
   } catch (const error&) {
     return false;
   }
 
-  std::int64_t logged_step() const try {
-    return last_logged_step(*run_).value_or(version{}).step;
+  version logged_step() const try {
+    return last_logged_step(*run_).value_or(version{});
   } catch (const error&) {
-    return 0;
-  }
-
-  void give_up(const std::string& why) {
-    verdict_ = "giving up: " + why;
-    status_ = exit_status::failure;
+    return {};
   }
 
   /// A complete job's last lines may be its result. Only a signal gives up on a slow reader.
@@ -332,21 +341,22 @@ class supervisor {
   output_queue output_{STDOUT_FILENO};
   output_queue errors_{STDERR_FILENO};
   std::vector<slot> slots_;
-  std::set<std::string> said_;
+  std::set<std::string> notified_;
   std::int64_t first_claim_ = 0;  ///< That this launcher has seen in the run directory.
-  std::int64_t furthest_step_ = 0;
-  std::ptrdiff_t rollbacks_ = 0;
-  std::size_t strikes_ = 0;
+  version furthest_;              ///< The last logged step, when there last was progress.
+  std::set<double> rollback_times_;
+  std::size_t failures_ = 0;
   std::pair<std::string, int> first_failure_;
-  std::optional<instant> notice_ends_;
-  std::optional<instant> fabric_due_;
+  std::optional<instant> stop_deadline_;
+  std::optional<instant> fabric_deadline_;
   int interrupt_ = 0;  ///< SIGINT or SIGHUP, once one has come.
   bool has_requeued_ = false;
   bool complete_ = false;
-  bool failed_after_all_ = false;
+  bool failed_after_completion_ = false;
   int last_failure_ = exit_status::failure;
   std::optional<int> status_;
-  std::string verdict_;  ///< Why the job ends. It comes after all that the processes still print.
+  std::string
+      exit_message_;  ///< Why the job ends. It comes after all that the processes still print.
 };
 
 }  // namespace detail
@@ -365,7 +375,9 @@ int launch(const launch_options& setup) {
   }
   ::pthread_sigmask(SIG_BLOCK, &signals, &previous);
   const detail::scope_exit unblock{[&] { ::pthread_sigmask(SIG_SETMASK, &previous, nullptr); }};
-  return detail::supervisor{setup}.run(signals);
+  auto local = setup;
+  local.variables = detail::with_host_share(setup.variables);
+  return detail::supervisor{std::move(local)}.run(signals);
 }
 
 }  // namespace stint

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,7 +49,7 @@ struct cache_statistics {
 /// changed the object. All else goes straight to the inner store.
 ///
 /// If the inner store decrypts, a read throws `config_error`: the cache would hold plain text.
-class cached_store {
+class cached_store : public detail::erased::store_handle {
  public:
   /// Touches nothing.
   STINT_INLINE cached_store(any_store inner, cache_options options);
@@ -61,35 +60,9 @@ class cached_store {
   STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
                                                std::span<std::byte> into) const;
 
-  bool create(const std::string& key, std::span<const std::byte> bytes,
-              readers who = readers::anyone) const {
-    return inner_.create(key, bytes, who);
-  }
-  bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
-                        const arrival& await) const {
-    return inner_.create_streaming(key, bytes, await);
-  }
-  bool create_from(const std::string& key, std::uint64_t size, const piece_maker& produce,
-                   readers who = readers::anyone) const {
-    return inner_.create_from(key, size, produce, who);
-  }
-  void replace(const std::string& key, std::span<const std::byte> bytes) const {
-    inner_.replace(key, bytes);
-  }
-  void append(const std::string& key, std::span<const std::byte> bytes) const {
-    inner_.append(key, bytes);
-  }
-  std::optional<std::uint64_t> size(const std::string& key) const { return inner_.size(key); }
-  std::vector<std::string> list(const std::string& key) const { return inner_.list(key); }
-  void remove(const std::string& key) const { inner_.remove(key); }
-  std::string locate(const std::string& key) const { return inner_.locate(key); }
-
  private:
-  any_store inner_;
   std::shared_ptr<detail::cached_reader> reader_;
 };
-
-static_assert(streaming_store<cached_store> && piecewise_store<cached_store>);
 
 }  // namespace stint
 

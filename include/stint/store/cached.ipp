@@ -46,7 +46,7 @@ class cached_reader {
   /// False if the object changes meanwhile, or the cache fails.
   bool read_blocks(const std::string& key, const revision& version, std::uint64_t offset,
                    std::span<std::byte> into) try {
-    cache_folder folder{options_.folder, options_.capacity, patience()};
+    cache_folder folder{options_.folder, options_.capacity, lock_timeout()};
     const auto unit = options_.block_bytes;
     const auto object = name_of(key, version);
     const auto end = offset + into.size();
@@ -99,7 +99,7 @@ class cached_reader {
   }
 
   /// None for a while after it has run out, or a frozen process would cost every read that much.
-  seconds patience() const {
+  seconds lock_timeout() const {
     const std::scoped_lock lock{mutex_};
     return clock::now() < wait_again_at_ ? seconds{} : options_.patience;
   }
@@ -167,7 +167,7 @@ revision_source manifest_revisions(any_store run) {
   };
 }
 
-cached_store::cached_store(any_store inner, cache_options options) : inner_{std::move(inner)} {
+cached_store::cached_store(any_store inner, cache_options options) : store_handle{inner} {
   if (options.folder.empty()) throw config_error{"a cache needs a folder on a local disk"};
   if (options.block_bytes == 0 || options.block_bytes > options.capacity ||
       detail::cache_folder::space_for(options.block_bytes) > options.capacity) {
@@ -180,16 +180,16 @@ cached_store::cached_store(any_store inner, cache_options options) : inner_{std:
                                    options.patience.count())};
   }
   options.folder = std::filesystem::absolute(options.folder).string();
-  if (!options.revisions) options.revisions = inner_.revisions();
-  if (!options.revisions) options.revisions = file_revisions(inner_);
-  reader_ = std::make_shared<detail::cached_reader>(inner_, std::move(options));
+  if (!options.revisions) options.revisions = inner.revisions();
+  if (!options.revisions) options.revisions = file_revisions(inner);
+  reader_ = std::make_shared<detail::cached_reader>(std::move(inner), std::move(options));
 }
 
 cache_statistics cached_store::statistics() const { return reader_->statistics(); }
 
 void cached_store::require_writable() const {
   const detail::cache_scope scope;
-  inner_.require_writable();
+  store_handle::require_writable();
 }
 
 std::optional<std::size_t> cached_store::read(const std::string& key, std::uint64_t offset,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include <stint/core/config.hpp>
@@ -9,9 +8,6 @@
 #include <stint/store/store.hpp>
 
 namespace stint {
-namespace detail {
-class etcd_objects;
-}
 
 struct etcd_options {
   /// PEM files, for `etcds://`. Without a CA, the system's are trusted.
@@ -28,30 +24,13 @@ struct etcd_options {
 
 /// A store in an etcd cluster. It needs the component `stint::etcd`. Names that start with a dot
 /// are its own, and copies share their connections.
-class etcd_store {
+class etcd_store : public detail::erased::store_handle {
  public:
   /// `etcd://host:port[,host:port...]/prefix`, or `etcds://` for TLS. It does not connect yet. If
   /// every endpoint turns it away before any has answered, that call throws `config_error`.
   STINT_INLINE explicit etcd_store(const std::string& url,
                                    const etcd_options& options = etcd_options::from_environment());
-
-  /// Refuses `readers::owner`, which etcd cannot honour.
-  STINT_INLINE bool create(const std::string& key, std::span<const std::byte> bytes,
-                           readers who = readers::anyone) const;
-  STINT_INLINE void replace(const std::string& key, std::span<const std::byte> bytes) const;
-  STINT_INLINE void append(const std::string& key, std::span<const std::byte> bytes) const;
-  STINT_INLINE std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
-                                               std::span<std::byte> into) const;
-  STINT_INLINE std::optional<std::uint64_t> size(const std::string& key) const;
-  STINT_INLINE std::vector<std::string> list(const std::string& key) const;
-  STINT_INLINE void remove(const std::string& key) const;
-  STINT_INLINE std::string locate(const std::string& key) const;
-
- private:
-  std::shared_ptr<const detail::etcd_objects> objects_;
 };
-
-static_assert(store<etcd_store>);
 
 /// `add_etcd(options.stores)` lets a job's rendezvous be an `etcd://` or `etcds://` URL.
 inline void add_etcd(store_openers& stores,

@@ -88,117 +88,133 @@ concept checkable_store = store<S> && requires(const S& s) {
   s.require_writable();
 };
 
-/// Any store. Copies refer to the same one.
-class any_store {
- public:
-  template <class S>
-    requires(!std::same_as<S, any_store>) && store<S>
-  any_store(S wrapped) : self_{std::make_shared<model<S>>(std::move(wrapped))} {}
+// A namespace of its own, so that argument-dependent lookup on a store finds nothing of `detail`.
+namespace detail::erased {
 
+/// The store concepts as virtual functions. The optional members have their fallbacks here.
+struct store_backend {
+  using bytes_in = std::span<const std::byte>;
+  using key_in = const std::string&;
+
+  virtual ~store_backend() = default;
+  virtual bool create(key_in key, bytes_in bytes, readers who) const = 0;
+  virtual bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const {
+    await(bytes.size());
+    return create(key, bytes, readers::anyone);
+  }
+  virtual bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
+                           readers who) const {
+    std::vector<std::byte> whole(size);
+    produce(0, whole);
+    return create(key, whole, who);
+  }
+  virtual void replace(key_in key, bytes_in bytes) const = 0;
+  virtual void append(key_in key, bytes_in bytes) const = 0;
+  virtual std::optional<std::size_t> read(key_in key, std::uint64_t offset,
+                                          std::span<std::byte> into) const = 0;
+  virtual std::optional<std::uint64_t> size(key_in key) const = 0;
+  virtual std::vector<std::string> list(key_in key) const = 0;
+  virtual void remove(key_in key) const = 0;
+  virtual std::string locate(key_in key) const = 0;
+  virtual revision_source revisions() const { return {}; }
+  virtual void require_writable() const {}
+};
+
+/// Makes a backend of any type that models `store`.
+template <class S>
+struct store_adapter final : store_backend {
+  explicit store_adapter(S from) : wrapped{std::move(from)} {}
+  bool create(key_in key, bytes_in bytes, readers who) const override {
+    return wrapped.create(key, bytes, who);
+  }
+  bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const override {
+    if constexpr (streaming_store<S>) return wrapped.create_streaming(key, bytes, await);
+    return store_backend::create_streaming(key, bytes, await);
+  }
+  bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
+                   readers who) const override {
+    if constexpr (piecewise_store<S>) return wrapped.create_from(key, size, produce, who);
+    return store_backend::create_from(key, size, produce, who);
+  }
+  void replace(key_in key, bytes_in bytes) const override { wrapped.replace(key, bytes); }
+  void append(key_in key, bytes_in bytes) const override { wrapped.append(key, bytes); }
+  std::optional<std::size_t> read(key_in key, std::uint64_t offset,
+                                  std::span<std::byte> into) const override {
+    return wrapped.read(key, offset, into);
+  }
+  std::optional<std::uint64_t> size(key_in key) const override { return wrapped.size(key); }
+  std::vector<std::string> list(key_in key) const override { return wrapped.list(key); }
+  void remove(key_in key) const override { wrapped.remove(key); }
+  std::string locate(key_in key) const override { return wrapped.locate(key); }
+  revision_source revisions() const override {
+    if constexpr (revisioned_store<S>) return wrapped.revisions();
+    return {};
+  }
+  void require_writable() const override {
+    if constexpr (checkable_store<S>) wrapped.require_writable();
+  }
+
+  S wrapped;
+};
+
+/// The public members of `any_store` and of the library's S3, etcd, caching and encrypting stores.
+/// The concepts above say what each member promises. Copies share one backend.
+class store_handle {
+ public:
   bool create(const std::string& key, std::span<const std::byte> bytes,
               readers who = readers::anyone) const {
-    return self_->create(key, bytes, who);
+    return backend_->create(key, bytes, who);
   }
   /// With a store that cannot stream, it waits for all the bytes first.
   bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
                         const arrival& await) const {
-    return self_->create_streaming(key, bytes, await);
+    return backend_->create_streaming(key, bytes, await);
   }
   /// With a store that cannot take pieces, it gathers them in memory first.
   bool create_from(const std::string& key, std::uint64_t size, const piece_maker& produce,
                    readers who = readers::anyone) const {
-    return self_->create_from(key, size, produce, who);
+    return backend_->create_from(key, size, produce, who);
   }
   void replace(const std::string& key, std::span<const std::byte> bytes) const {
-    self_->replace(key, bytes);
+    backend_->replace(key, bytes);
   }
   void append(const std::string& key, std::span<const std::byte> bytes) const {
-    self_->append(key, bytes);
+    backend_->append(key, bytes);
   }
   std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
                                   std::span<std::byte> into) const {
-    return self_->read(key, offset, into);
+    return backend_->read(key, offset, into);
   }
-  std::optional<std::uint64_t> size(const std::string& key) const { return self_->size(key); }
-  std::vector<std::string> list(const std::string& key) const { return self_->list(key); }
-  void remove(const std::string& key) const { self_->remove(key); }
-  std::string locate(const std::string& key) const { return self_->locate(key); }
+  std::optional<std::uint64_t> size(const std::string& key) const { return backend_->size(key); }
+  std::vector<std::string> list(const std::string& key) const { return backend_->list(key); }
+  void remove(const std::string& key) const { backend_->remove(key); }
+  std::string locate(const std::string& key) const { return backend_->locate(key); }
   /// Empty for a store that has none.
-  revision_source revisions() const { return self_->revisions(); }
+  revision_source revisions() const { return backend_->revisions(); }
   /// Does nothing for a store that has no such check.
-  void require_writable() const { self_->require_writable(); }
+  void require_writable() const { backend_->require_writable(); }
+
+ protected:
+  explicit store_handle(std::shared_ptr<const store_backend> of) : backend_{std::move(of)} {}
+  const store_backend& backend() const { return *backend_; }
 
  private:
-  using bytes_in = std::span<const std::byte>;
-  using key_in = const std::string&;
-
-  struct interface {
-    virtual ~interface() = default;
-    virtual bool create(key_in key, bytes_in bytes, readers who) const = 0;
-    virtual bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const = 0;
-    virtual bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
-                             readers who) const = 0;
-    virtual void replace(key_in key, bytes_in bytes) const = 0;
-    virtual void append(key_in key, bytes_in bytes) const = 0;
-    virtual std::optional<std::size_t> read(key_in key, std::uint64_t offset,
-                                            std::span<std::byte> into) const = 0;
-    virtual std::optional<std::uint64_t> size(key_in key) const = 0;
-    virtual std::vector<std::string> list(key_in key) const = 0;
-    virtual void remove(key_in key) const = 0;
-    virtual std::string locate(key_in key) const = 0;
-    virtual revision_source revisions() const = 0;
-    virtual void require_writable() const = 0;
-  };
-
-  template <class S>
-  struct model final : interface {
-    explicit model(S wrapped) : backend{std::move(wrapped)} {}
-    bool create(key_in key, bytes_in bytes, readers who) const override {
-      return backend.create(key, bytes, who);
-    }
-    bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const override {
-      if constexpr (streaming_store<S>) {
-        return backend.create_streaming(key, bytes, await);
-      } else {
-        await(bytes.size());
-        return backend.create(key, bytes, readers::anyone);
-      }
-    }
-    bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
-                     readers who) const override {
-      if constexpr (piecewise_store<S>) {
-        return backend.create_from(key, size, produce, who);
-      } else {
-        std::vector<std::byte> whole(size);
-        produce(0, whole);
-        return backend.create(key, whole, who);
-      }
-    }
-    void replace(key_in key, bytes_in bytes) const override { backend.replace(key, bytes); }
-    void append(key_in key, bytes_in bytes) const override { backend.append(key, bytes); }
-    std::optional<std::size_t> read(key_in key, std::uint64_t offset,
-                                    std::span<std::byte> into) const override {
-      return backend.read(key, offset, into);
-    }
-    std::optional<std::uint64_t> size(key_in key) const override { return backend.size(key); }
-    std::vector<std::string> list(key_in key) const override { return backend.list(key); }
-    void remove(key_in key) const override { backend.remove(key); }
-    std::string locate(key_in key) const override { return backend.locate(key); }
-    revision_source revisions() const override {
-      if constexpr (revisioned_store<S>) return backend.revisions();
-      return {};
-    }
-    void require_writable() const override {
-      if constexpr (checkable_store<S>) backend.require_writable();
-    }
-
-    S backend;
-  };
-
-  std::shared_ptr<const interface> self_;
+  std::shared_ptr<const store_backend> backend_;
 };
 
-static_assert(streaming_store<any_store> && piecewise_store<any_store>);
+}  // namespace detail::erased
+
+/// Holds a store whose type is chosen at run time. Copies refer to the same store.
+class any_store : public detail::erased::store_handle {
+ public:
+  template <class S>
+    requires(!std::same_as<S, any_store>) && store<S>
+  any_store(S wrapped)
+      : store_handle{std::make_shared<detail::erased::store_adapter<S>>(std::move(wrapped))} {}
+};
+
+static_assert(streaming_store<any_store> && piecewise_store<any_store> &&
+              revisioned_store<any_store> && checkable_store<any_store>);
 
 /// What opens a store, by the scheme of its URL.
 using store_openers = std::map<std::string, std::function<any_store(const std::string& url)>>;

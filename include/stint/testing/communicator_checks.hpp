@@ -4,7 +4,7 @@
 #include <stop_token>
 #include <thread>
 
-#include <stint/testing/detail/communicator_trial.hpp>
+#include <stint/testing/detail/communicator_suite.hpp>
 
 // What every communicator must do. All ranks call these, and each throws `error` with the promise
 // that was broken. They suit any test framework.
@@ -13,7 +13,7 @@ namespace stint::testing {
 /// Every call against arithmetic, at many sizes and dtypes; bad arguments; splits; the reducer.
 template <communicator Communicator>
 void check_collectives(Communicator& comm) {
-  detail::communicator_trial{comm}.run();
+  detail::communicator_suite{comm}.run();
 }
 
 /// An abort from another thread ends a call that no peer answers, and later calls do nothing. It
@@ -27,11 +27,11 @@ void check_abort(Communicator& comm) {
     comm.abort();
   }};
   comm.receive(data, (comm.rank() + 1) % comm.size(), stream);
-  detail::require_kept(detail::throws<regroup>([&] { comm.wait(); }),
+  detail::require_that(detail::throws<regroup>([&] { comm.wait(); }),
                        "wait throws regroup after an abort");
-  detail::require_kept(!detail::throws<error>([&] { comm.barrier(stream); }),
+  detail::require_that(!detail::throws<error>([&] { comm.barrier(stream); }),
                        "a call after a failure does not throw");
-  detail::require_kept(detail::throws<regroup>([&] { comm.wait(); }), "a failure stays");
+  detail::require_that(detail::throws<regroup>([&] { comm.wait(); }), "a failure stays");
   stream.synchronize();
 }
 
@@ -54,9 +54,9 @@ void check_stop(bootstrap setup, const typename Communicator::device_type& devic
   auto waiting = std::async(std::launch::async, [&] { part.wait(); });
   const bool has_ended = waiting.wait_for(seconds{30}) == std::future_status::ready;
   part.abort();
-  detail::require_kept(detail::throws<regroup>([&] { waiting.get(); }) && has_ended,
+  detail::require_that(detail::throws<regroup>([&] { waiting.get(); }) && has_ended,
                        "a stop request aborts all that were split off");
-  detail::require_kept(is_busy, "is_busy is true while a call is pending");
+  detail::require_that(is_busy, "is_busy is true while a call is pending");
 }
 
 }  // namespace stint::testing

@@ -78,9 +78,9 @@ TEST_CASE_TEMPLATE_INVOKE(store_conformance, scratch_prefix);
 
 TEST_CASE("an object may be twenty times etcd's largest request") {
   const auto store = scratch_prefix{}.store();
-  const auto roster = test::noise(std::size_t{30} << 20U);
-  REQUIRE(store.create("seal", test::bytes_of(roster)));
-  CHECK(test::holds(store, "seal", roster));
+  const auto text = test::noise(std::size_t{30} << 20U);
+  REQUIRE(store.create("seal", test::bytes_of(text)));
+  CHECK(test::holds(store, "seal", text));
 }
 
 TEST_CASE("a store does not reach into a prefix that only starts like its own") {

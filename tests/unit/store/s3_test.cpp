@@ -261,10 +261,10 @@ TEST_CASE("a streaming create reads no byte before it has arrived") {
   const auto store = scratch_prefix{}.store();
   for (const std::size_t size : {1000U, 11'000'000U}) {
     const auto text = test::noise(size);
-    std::string landing(size, '\0');
+    std::string arriving(size, '\0');
     std::size_t arrived = 0;
-    CHECK(store.create_streaming(std::to_string(size), test::bytes_of(landing), [&](auto bytes) {
-      arrived += text.copy(&landing[arrived], bytes - arrived, arrived);
+    CHECK(store.create_streaming(std::to_string(size), test::bytes_of(arriving), [&](auto bytes) {
+      arrived += text.copy(&arriving[arrived], bytes - arrived, arrived);
     }));
     CHECK(test::holds(store, std::to_string(size), text));
   }

@@ -12,7 +12,7 @@
 
 namespace stint::detail {
 
-/// A sampler's place in its order of samples. A state refers to the count by its address, so the
+/// A sampler's result in its order of samples. A state refers to the count by its address, so the
 /// count is on the heap and follows the cursor through moves. A copy counts on its own.
 class data_cursor {
  public:
@@ -44,23 +44,23 @@ class data_cursor {
 
   std::int64_t count() const { return *count_; }
 
-  void advance(std::int64_t dealt) {
-    *count_ = place_after(dealt);
+  void advance(std::int64_t consumed) {
+    *count_ = position_after(consumed);
     if (is_in_state()) return;
     auto& thread = unsaved_cursors::of_this_thread();
-    if (std::exchange(dealt_at_, thread.commits) == thread.commits - 1) {
+    if (std::exchange(advanced_at_, thread.commits) == thread.commits - 1) {
       thread.last_seen = thread.commits;
     }
   }
 
-  /// The place that many samples from here, past the ranges that rollbacks have left out.
-  std::int64_t place_after(std::int64_t dealt) const {
-    auto place = count() + dealt;
-    if (!skipped_) return place;
+  /// The result that many samples from here, past the ranges that rollbacks have left out.
+  std::int64_t position_after(std::int64_t consumed) const {
+    auto result = count() + consumed;
+    if (!skipped_) return result;
     for (const auto& [begin, end] : *skipped_) {
-      if (end > count() && begin <= place) place += end - std::max(begin, count());
+      if (end > count() && begin <= result) result += end - std::max(begin, count());
     }
-    return place;
+    return result;
   }
 
  private:
@@ -68,7 +68,7 @@ class data_cursor {
 
   std::shared_ptr<std::int64_t> count_ = std::make_shared<std::int64_t>();
   std::shared_ptr<const std::vector<flat_range>> skipped_;
-  std::int64_t dealt_at_ = -2;  ///< The thread's commits when it last advanced.
+  std::int64_t advanced_at_ = -2;  ///< The thread's commits when it last advanced.
 };
 
 }  // namespace stint::detail

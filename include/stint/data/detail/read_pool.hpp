@@ -38,7 +38,9 @@ class read_pool {
   /// Once the last copy is gone, no more of its reads begin.
   using ticket = std::shared_ptr<read_list>;
 
-  read_pool(int threads, seconds timeout) : threads_{threads}, timeout_{timeout} { hire(); }
+  read_pool(int threads, seconds timeout) : threads_{threads}, timeout_{timeout} {
+    start_threads();
+  }
 
   read_pool(const read_pool&) = delete;
   read_pool& operator=(const read_pool&) = delete;
@@ -46,7 +48,7 @@ class read_pool {
   ~read_pool() {
     {
       const std::scoped_lock lock{shared_->mutex};
-      dismiss();
+      retire_threads();
     }
     running_.await(deadline_after(std::min(timeout_, seconds{5})));
   }
@@ -81,8 +83,8 @@ class read_pool {
       const auto moved = [&] { return list->is_over() || progress() != before; };
       if (shared_->advanced.wait_until(lock, deadline_after(timeout_), moved)) continue;
       const auto stuck = list->under_way.empty() ? list->begun : *list->under_way.begin();
-      dismiss();
-      hire();
+      retire_threads();
+      start_threads();
       throw storage_error{
           fmt::format("the store has not answered for {:g} s while reading {}; check it, or raise "
                       "the data set's timeout",
@@ -98,26 +100,26 @@ class read_pool {
     std::condition_variable advanced;
     std::deque<std::shared_ptr<read_list>> lists;
     std::size_t finished = 0;
-    int shift = 0;  ///< A thread works until its shift is over.
+    int epoch = 0;  ///< A thread exits once this differs from its value at the start.
   };
 
-  void hire() {
+  void start_threads() {
     for (int i = 0; i < threads_; ++i) {
       running_.start("stint-data",
-                     [shared = shared_, shift = shared_->shift] { serve(*shared, shift); });
+                     [shared = shared_, epoch = shared_->epoch] { serve(*shared, epoch); });
     }
   }
 
-  void dismiss() {
-    ++shared_->shift;
+  void retire_threads() {
+    ++shared_->epoch;
     shared_->filled.notify_all();
   }
 
-  static void serve(shared_state& shared, int shift) {
+  static void serve(shared_state& shared, int epoch) {
     std::unique_lock lock{shared.mutex};
     while (true) {
-      shared.filled.wait(lock, [&] { return shared.shift != shift || !shared.lists.empty(); });
-      if (shared.shift != shift) return;
+      shared.filled.wait(lock, [&] { return shared.epoch != epoch || !shared.lists.empty(); });
+      if (shared.epoch != epoch) return;
       const auto list = shared.lists.front();
       if (!list->has_more()) {
         shared.lists.pop_front();

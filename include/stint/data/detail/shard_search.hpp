@@ -15,18 +15,18 @@
 
 namespace stint::detail {
 
-/// `ask(from, key)` for all the keys, several at a time and under the pool's deadline.
-template <class Ask>
-auto ask_about(const any_store& from, const std::vector<std::string>& keys, read_pool& readers,
-               Ask ask) {
-  const auto answers = std::make_shared<std::vector<decltype(ask(from, keys[0]))>>(keys.size());
+/// `query(from, key)` for all the keys, several at a time and under the pool's deadline.
+template <class Query>
+auto query_each(const any_store& from, const std::vector<std::string>& keys, read_pool& readers,
+                Query query) {
+  const auto answers = std::make_shared<std::vector<decltype(query(from, keys[0]))>>(keys.size());
   readers.await(readers.start(
-      keys.size(), [=](std::size_t i) { (*answers)[i] = ask(from, keys[i]); },
+      keys.size(), [=](std::size_t i) { (*answers)[i] = query(from, keys[i]); },
       [=](std::size_t i) { return from.locate(keys[i]); }));
   return std::move(*answers);
 }
 
-inline std::vector<std::string> expand(const any_store& from, const std::string& key) {
+inline std::vector<std::string> expand_pattern(const any_store& from, const std::string& key) {
   const auto name_start = key.rfind('/') + 1;
   if (key.find_first_of("*?", name_start) == std::string::npos) return {key};
   std::vector<std::string> matches;
@@ -38,13 +38,13 @@ inline std::vector<std::string> expand(const any_store& from, const std::string&
   return matches;
 }
 
-inline std::vector<std::string> expand_all(const any_store& from,
-                                           const std::vector<std::string>& keys,
-                                           read_pool& readers) {
+inline std::vector<std::string> expand_patterns(const any_store& from,
+                                                const std::vector<std::string>& keys,
+                                                read_pool& readers) {
   if (keys.empty()) throw config_error{"a data set needs at least one file"};
   std::vector<std::string> all;
   std::set<std::string> seen;
-  for (const auto& matches : ask_about(from, keys, readers, expand)) {
+  for (const auto& matches : query_each(from, keys, readers, expand_pattern)) {
     for (const auto& key : matches) {
       if (!seen.insert(key).second) {
         throw config_error{"the data file " + from.locate(key) + " is named twice"};
@@ -79,13 +79,14 @@ inline token_file open_token_file(const any_store& from, const std::string& key,
 }
 
 /// Looks at every file before it complains, so that one start finds all that are bad.
-inline std::vector<token_file> open_all(const any_store& from, const std::vector<std::string>& keys,
-                                        token_format format, read_pool& readers) {
-  struct finding {
+inline std::vector<token_file> open_token_files(const any_store& from,
+                                                const std::vector<std::string>& keys,
+                                                token_format format, read_pool& readers) {
+  struct outcome {
     token_file file{};
     std::string problem{};
   };
-  const auto look = [format](const any_store& in, const std::string& key) -> finding {
+  const auto try_open = [format](const any_store& in, const std::string& key) -> outcome {
     try {
       return {open_token_file(in, key, format)};
     } catch (const config_error& problem) {
@@ -96,7 +97,7 @@ inline std::vector<token_file> open_all(const any_store& from, const std::vector
   std::vector<token_file> files;
   std::string problems;
   std::size_t bad = 0;
-  for (std::size_t i = 0; auto& [file, problem] : ask_about(from, keys, readers, look)) {
+  for (std::size_t i = 0; auto& [file, problem] : query_each(from, keys, readers, try_open)) {
     const auto& key = keys[i++];
     if (problem.empty() && !files.empty() && file.kind != files[0].kind) {
       problem = fmt::format("holds {}, but {} holds {}", file.kind, files[0].key, files[0].kind);

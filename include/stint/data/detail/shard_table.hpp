@@ -8,11 +8,18 @@
 #include <utility>
 #include <vector>
 
-#include <stint/data/detail/excerpts.hpp>
 #include <stint/data/detail/token_file.hpp>
+#include <stint/store/detail/bytes.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
+
+/// A range of bytes in one of a data set's files.
+struct excerpt {
+  std::size_t file = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
 
 /// Finds and reads a sample by its number.
 class shard_table {
@@ -37,7 +44,6 @@ class shard_table {
 
   std::uint64_t samples() const { return first_samples_.back(); }
   std::int64_t context() const { return static_cast<std::int64_t>(context_); }
-  const std::vector<token_file>& files() const { return files_; }
 
   std::string identity() const {
     std::uint64_t tokens = 0;
@@ -48,6 +54,29 @@ class shard_table {
     }
     return fmt::format("{} {} with hash {:016x}, context {}, stride {}", tokens, files_[0].kind,
                        hash, context_, stride_);
+  }
+
+  /// The parts of a data set that are hashed to notice a change beyond the files' heads. They are
+  /// spread evenly over the files and within each. One is at the end of each chosen file, where an
+  /// unfinished copy differs. Checkpoints hold the hash, so this choice is part of their format.
+  std::vector<excerpt> choose_excerpts() const {
+    constexpr std::size_t most = 64;
+    constexpr std::uint64_t longest = std::uint64_t{32} << 10U;
+    const auto chosen = std::min(files_.size(), most);
+    std::vector<excerpt> excerpts;
+    for (std::size_t i = 1; i <= chosen; ++i) {
+      const auto file = i * files_.size() / chosen - 1;
+      const auto parts = most / chosen;
+      std::uint64_t covered = head_bytes;
+      for (std::size_t part = 1; part <= parts; ++part) {
+        const auto end = files_[file].bytes() * part / parts;
+        if (end <= covered) continue;
+        const auto bytes = std::min(end - covered, longest);
+        excerpts.push_back({file, end - bytes, bytes});
+        covered = end;
+      }
+    }
+    return excerpts;
   }
 
   std::string path_of(std::uint64_t sample) const {
@@ -72,7 +101,7 @@ class shard_table {
     const auto bytes = read(
         {index, file.first_byte + first * file.token_bytes, (context_ + 1) * file.token_bytes});
     for (std::uint64_t i = 0; i <= context_; ++i) {
-      const auto token = token_at(&bytes[i * file.token_bytes], file.token_bytes);
+      const auto token = field{i * file.token_bytes, file.token_bytes}.number_in(bytes);
       if (token >= vocabulary_) {
         throw damage_error{
             fmt::format("token {} of the data file {} is {}, but the vocabulary has only {}",
@@ -84,12 +113,6 @@ class shard_table {
   }
 
  private:
-  static std::uint32_t token_at(const std::byte* place, std::size_t width) {
-    std::uint32_t token = 0;
-    while (width-- > 0) token = token << 8U | std::to_integer<std::uint32_t>(place[width]);
-    return token;
-  }
-
   std::size_t file_of(std::uint64_t sample) const {
     const auto after = std::ranges::upper_bound(first_samples_, sample);
     return static_cast<std::size_t>(after - first_samples_.begin()) - 1;

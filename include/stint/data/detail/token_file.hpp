@@ -78,25 +78,6 @@ inline token_file describe_llmc(std::string_view head, std::uint64_t size) {
       fmt::format("has the magic number {}, not that of llm.c's token files", word_at(head, 0))};
 }
 
-inline token_file describe_nanogpt(std::uint64_t size) {
-  if (size % 2 != 0) {
-    throw config_error{fmt::format("has {} bytes, an odd number for 16-bit tokens", size)};
-  }
-  return {{}, "nanoGPT tokens", 0, 2, size / 2};
-}
-
-inline token_file describe_uint32(std::uint64_t size) {
-  if (size % 4 != 0) {
-    throw config_error{fmt::format("has {} bytes, no multiple of 4 for 32-bit tokens", size)};
-  }
-  return {{}, "32-bit tokens", 0, 4, size / 4};
-}
-
-inline token_file describe_text(std::string_view head, std::uint64_t size) {
-  const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
-  return {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
-}
-
 /// Without a header anything could be read as tokens, so what is plainly something else is refused.
 inline token_format guess_format(std::string_view key, std::string_view head) {
   if (is_from_llmc(word_at(head, 0), word_at(head, 1))) return token_format::llmc;
@@ -133,11 +114,22 @@ inline token_file describe_token_file(const std::string& key, std::string_view h
                                       std::uint64_t size, token_format format) {
   if (size == 0) throw config_error{"is empty"};
   if (format == token_format::automatic) format = guess_format(key, head);
+  const auto bad_size = [&](const char* why) {
+    return config_error{fmt::format("has {} bytes, {}", size, why)};
+  };
   token_file file;
-  if (format == token_format::llmc) file = describe_llmc(head, size);
-  if (format == token_format::nanogpt) file = describe_nanogpt(size);
-  if (format == token_format::uint32) file = describe_uint32(size);
-  if (format == token_format::text) file = describe_text(head, size);
+  if (format == token_format::llmc) {
+    file = describe_llmc(head, size);
+  } else if (format == token_format::nanogpt) {
+    if (size % 2 != 0) throw bad_size("an odd number for 16-bit tokens");
+    file = {{}, "nanoGPT tokens", 0, 2, size / 2};
+  } else if (format == token_format::uint32) {
+    if (size % 4 != 0) throw bad_size("no multiple of 4 for 32-bit tokens");
+    file = {{}, "32-bit tokens", 0, 4, size / 4};
+  } else {
+    const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
+    file = {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
+  }
   file.key = key;
   file.head_hash = XXH3_64bits_withSeed(head.data(), head.size(), size);
   return file;

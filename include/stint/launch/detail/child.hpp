@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -13,6 +14,7 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/environment.hpp>
+#include <stint/launch/detail/output_queue.hpp>
 #include <stint/launch/detail/output_relay.hpp>
 
 namespace stint::detail {
@@ -32,14 +34,20 @@ class child {
   child(const std::vector<std::string>& command, environment variables, output_queue& output,
         output_queue& errors) {
     auto [errors_here, errors_there] = socket_pair();
-    auto [tether_there, tether_here] = make_pipe();
+    auto [liveness_there, liveness_here] = make_pipe();
     auto [exec_result, exec_failure] = make_pipe();
     variables.set("STINT_ERROR_FD", std::to_string(errors_there.get()));
     auto [relayed, standard_error] = make_pipe();
-    stderr_relay_.emplace(std::move(relayed), errors);
-    auto [printed, standard_output] = make_stand_in_for_stdout();
-    if (standard_output) stdout_relay_.emplace(std::move(printed), output);
-    variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(stderr_relay_->tail()));
+    if (!stderr_tail_) throw error{"cannot pass on a process's output: " + errno_text()};
+    stderr_relay_.emplace(std::move(relayed), [this, &errors](std::string text) {
+      keep_tail(text);
+      errors.write(std::move(text));
+    });
+    auto [printed, standard_output] = make_stdout_channel();
+    if (standard_output) {
+      stdout_relay_.emplace(std::move(printed), std::bind_front(&output_queue::write, &output));
+    }
+    variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(stderr_tail_.get()));
     exec_list words{command};
     exec_list assignments{variables};
     const auto arguments = words.pointers();
@@ -49,9 +57,9 @@ class child {
     pid_ = ::fork();
     if (pid_ < 0) throw error{"cannot start a process: " + errno_text()};
     if (pid_ == 0) {
-      bind_to_parent(parent, tether_there.get());
+      bind_to_parent(parent, liveness_there.get());
       ::fcntl(errors_there.get(), F_SETFD, 0);
-      ::fcntl(stderr_relay_->tail(), F_SETFD, 0);
+      ::fcntl(stderr_tail_.get(), F_SETFD, 0);
       ::dup2(standard_error.get(), STDERR_FILENO);
       if (standard_output) ::dup2(standard_output.get(), STDOUT_FILENO);
       ::execvpe(arguments[0], arguments.data(), assigned.data());
@@ -64,7 +72,7 @@ class child {
       throw config_error{"cannot run " + command[0] + ": " + errno_text(cause)};
     }
     errors_ = std::move(errors_here);
-    tether_ = std::move(tether_here);
+    liveness_pipe_ = std::move(liveness_here);
   }
 
   child(const child&) = delete;
@@ -82,22 +90,23 @@ class child {
 
   /// Nothing while it runs. A notice of preemption kills a wrapper script, but not the trainer that
   /// it has started, so after one the program runs for as long as any of its descendants does.
-  std::optional<child_exit> poll(bool has_had_notice = false) {
-    siginfo_t news{};
-    ::waitid(P_PID, static_cast<id_t>(pid_), &news, WEXITED | WNOHANG | WNOWAIT);
-    if (news.si_pid == 0) return std::nullopt;
-    const bool died_of_notice = has_had_notice && news.si_code == CLD_KILLED &&
-                                (news.si_status == SIGTERM || news.si_status == SIGUSR1);
-    // The tether reports an error once no process has its other end.
-    if (pollfd tether{tether_.get(), 0, 0}; died_of_notice && ::poll(&tether, 1, 0) == 0) {
+  std::optional<child_exit> poll(bool is_preempted = false) {
+    siginfo_t info{};
+    ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT);
+    if (info.si_pid == 0) return std::nullopt;
+    const bool killed_by_preemption = is_preempted && info.si_code == CLD_KILLED &&
+                                      (info.si_status == SIGTERM || info.si_status == SIGUSR1);
+    // The liveness pipe reports an error once no process has its other end.
+    if (pollfd liveness{liveness_pipe_.get(), 0, 0};
+        killed_by_preemption && ::poll(&liveness, 1, 0) == 0) {
       return std::nullopt;
     }
     reap();
     std::array<char, 4096> text{};
     ::recv(errors_.get(), text.data(), text.size() - 1, MSG_DONTWAIT);
-    if (died_of_notice) return child_exit{exit_status::requeue, 0, text.data()};
-    const bool exited = news.si_code == CLD_EXITED;
-    return child_exit{exited ? news.si_status : 0, exited ? 0 : news.si_status, text.data()};
+    if (killed_by_preemption) return child_exit{exit_status::requeue, 0, text.data()};
+    const bool exited = info.si_code == CLD_EXITED;
+    return child_exit{exited ? info.si_status : 0, exited ? 0 : info.si_status, text.data()};
   }
 
  private:
@@ -111,18 +120,28 @@ class child {
 
   /// Runs between fork and exec. The death signal reaches only this process, so a pipe covers its
   /// descendants: when the parent's end closes, the kernel sends the group its I/O signal, SIGKILL.
-  static void bind_to_parent(pid_t parent, int tether) {
+  static void bind_to_parent(pid_t parent, int liveness) {
     ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) ::_exit(exit_status::failure);
-    ::fcntl(tether, F_SETOWN, -::getpid());
-    ::fcntl(tether, F_SETSIG, SIGKILL);
-    ::fcntl(tether, F_SETFL, O_ASYNC);
-    ::fcntl(tether, F_SETFD, 0);
+    ::fcntl(liveness, F_SETOWN, -::getpid());
+    ::fcntl(liveness, F_SETSIG, SIGKILL);
+    ::fcntl(liveness, F_SETFL, O_ASYNC);
+    ::fcntl(liveness, F_SETFD, 0);
     std::signal(SIGINT, SIG_DFL);  // A shell ignores it in the background, and it ends the job.
     sigset_t none;
     sigemptyset(&none);
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  }
+
+  /// Keeps the end of standard error in a memory file, which the child's hang dumps quote. The text
+  /// never gets shorter, so the file needs no truncating.
+  void keep_tail(const std::string& text) {
+    constexpr std::size_t kept_bytes = 4096;
+    tail_.append(text);
+    if (tail_.size() > kept_bytes) tail_.erase(0, tail_.size() - kept_bytes);
+    [[maybe_unused]] const auto written =
+        ::pwrite(stderr_tail_.get(), tail_.data(), tail_.size(), 0);
   }
 
   /// The group is killed first, while the unreaped leader still keeps its id from being reused.
@@ -137,7 +156,9 @@ class child {
   pid_t pid_ = -1;
   bool reaped_ = false;
   unique_fd errors_;
-  unique_fd tether_;
+  unique_fd liveness_pipe_;
+  unique_fd stderr_tail_{::memfd_create("stint-relay", MFD_CLOEXEC)};
+  std::string tail_;
   std::optional<output_relay> stderr_relay_;
   std::optional<output_relay> stdout_relay_;
 };

@@ -24,7 +24,7 @@ class output_queue {
     if (is_dropping_.exchange(is_full) && is_full) return;
     if (is_full) text = "\nstint: output is left out here, since its reader is 64 MiB behind\n";
     *queued_bytes_ += text.size();
-    thread_.post([fd = fd_, queued = queued_bytes_, text = std::move(text)] {
+    executor_.post([fd = fd_, queued = queued_bytes_, text = std::move(text)] {
       for (std::string_view rest = text; !rest.empty();) {
         const auto written = ::write(fd, rest.data(), rest.size());
         if (written <= 0) break;
@@ -36,7 +36,7 @@ class output_queue {
 
   /// For a function that prints by itself, in its turn.
   void call(std::function<void()> print) {
-    thread_.post([print = std::move(print)] {
+    executor_.post([print = std::move(print)] {
       try {
         print();
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody would read of it.
@@ -45,7 +45,7 @@ class output_queue {
   }
 
   /// Whether all has been written in that time.
-  bool drain(seconds timeout) const { return thread_.drain(timeout); }
+  bool drain(seconds timeout) const { return executor_.drain(timeout); }
 
  private:
   static constexpr std::size_t most_bytes = std::size_t{64} << 20U;
@@ -54,7 +54,7 @@ class output_queue {
   std::atomic<bool> is_dropping_ = false;
   std::shared_ptr<std::atomic<std::size_t>> queued_bytes_ =
       std::make_shared<std::atomic<std::size_t>>();
-  serial_executor thread_{"stint-output", /*patience=*/seconds{10}};
+  serial_executor executor_{"stint-output", /*exit_timeout=*/seconds{10}};
 };
 
 }  // namespace stint::detail

@@ -3,29 +3,27 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdlib>
+#include <functional>
 #include <string>
-#include <string_view>
 #include <thread>
 #include <utility>
 
 #include <stint/core/detail/serial_executor.hpp>
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/error.hpp>
-#include <stint/launch/detail/output_queue.hpp>
 
 namespace stint::detail {
 
 /// What a child writes its standard output to, and where the launcher reads that: a terminal in
 /// place of a terminal, so that the child still flushes each line. Nothing for a file, which
 /// neither blocks nor breaks.
-inline std::array<unique_fd, 2> make_stand_in_for_stdout() {
+inline std::array<unique_fd, 2> make_stdout_channel() {
   struct stat status{};
   ::fstat(STDOUT_FILENO, &status);
   if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) return make_pipe();
@@ -46,12 +44,9 @@ inline std::array<unique_fd, 2> make_stand_in_for_stdout() {
 /// Passes what a child prints on as it comes, and keeps its end in a file for the child's dumps.
 class output_relay {
  public:
-  output_relay(unique_fd pipe, output_queue& to)
-      : pipe_{std::move(pipe)},
-        to_{&to},
-        tail_{::memfd_create("stint-relay", MFD_CLOEXEC)},
-        stop_{::eventfd(0, EFD_CLOEXEC)} {
-    if (!tail_ || !stop_) throw error{"cannot pass on a process's output: " + errno_text()};
+  output_relay(unique_fd pipe, std::function<void(std::string)> sink)
+      : pipe_{std::move(pipe)}, sink_{std::move(sink)} {
+    if (!stop_) throw error{"cannot pass on a process's output: " + errno_text()};
     thread_ = start_thread("stint-relay", [this] { relay(); });
   }
 
@@ -64,37 +59,23 @@ class output_relay {
     thread_.join();
   }
 
-  int tail() const { return tail_.get(); }
-
  private:
-  static constexpr std::size_t kept_bytes = 4096;
-
   void relay() {
     std::string piece(std::size_t{1} << 16U, '\0');
     // Once it is told to stop, it reads no more than a pipe or a terminal can hold.
     for (int last_reads = 32; last_reads > 0;) {
-      std::array<pollfd, 2> news{{{pipe_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-      if (::poll(news.data(), news.size(), -1) < 0) continue;
-      if (news[1].revents != 0) --last_reads;
-      const auto got = news[0].revents != 0 ? ::read(pipe_.get(), piece.data(), piece.size()) : 0;
+      std::array<pollfd, 2> events{{{pipe_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+      if (::poll(events.data(), events.size(), -1) < 0) continue;
+      if (events[1].revents != 0) --last_reads;
+      const auto got = events[0].revents != 0 ? ::read(pipe_.get(), piece.data(), piece.size()) : 0;
       if (got <= 0) return;
-      keep({piece.data(), static_cast<std::size_t>(got)});
-      to_->write(piece.substr(0, static_cast<std::size_t>(got)));
+      sink_(piece.substr(0, static_cast<std::size_t>(got)));
     }
   }
 
-  /// The text never gets shorter, so the file needs no truncating.
-  void keep(std::string_view text) {
-    end_.append(text);
-    if (end_.size() > kept_bytes) end_.erase(0, end_.size() - kept_bytes);
-    [[maybe_unused]] const auto written = ::pwrite(tail_.get(), end_.data(), end_.size(), 0);
-  }
-
   unique_fd pipe_;
-  output_queue* to_;
-  unique_fd tail_;
-  unique_fd stop_;
-  std::string end_;
+  std::function<void(std::string)> sink_;
+  unique_fd stop_{::eventfd(0, EFD_CLOEXEC)};
   std::thread thread_;
 };
 

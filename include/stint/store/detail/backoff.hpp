@@ -12,11 +12,11 @@ namespace stint::detail {
 /// Pauses that double from 50 ms to 2 s. Half of each is random, so that ranks drift apart.
 class backoff {
  public:
-  explicit backoff(seconds patience) : patience_{patience} {}
+  explicit backoff(seconds timeout) : timeout_{timeout} {}
 
-  /// False, at once, if the patience has run out since the first call.
+  /// False, at once, if the timeout has run out since the first call.
   bool pause() {
-    if (!deadline_) deadline_ = deadline_after(patience_);
+    if (!deadline_) deadline_ = deadline_after(timeout_);
     const seconds left = *deadline_ - clock::now();
     if (left <= seconds{0}) return false;
     const double share = 0.5 + static_cast<double>(random_bits() % 1024) / 2048;
@@ -26,7 +26,7 @@ class backoff {
   }
 
  private:
-  seconds patience_;
+  seconds timeout_;
   seconds longest_{0.05};
   std::optional<instant> deadline_;
 };

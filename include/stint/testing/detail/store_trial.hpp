@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <stint/store/store.hpp>
-#include <stint/testing/detail/promise.hpp>
+#include <stint/testing/detail/assertions.hpp>
 
 namespace stint::detail {
 
@@ -32,21 +32,21 @@ inline void on_threads(int count, const std::function<void(int)>& body) {
   for (auto& each : all) each.get();
 }
 
-class store_trial {
+class store_suite {
  public:
-  explicit store_trial(any_store empty) : store_{std::move(empty)} {}
+  explicit store_suite(any_store empty) : store_{std::move(empty)} {}
 
   void small_races() const { race_to_create(8); }
   void large_races() const { race_to_create(600'000); }
 
   void same_bytes_lose() const {
     create("key", "same");
-    require_kept(!store_.create("key", bytes_of("same")), "create is false for a key that exists");
+    require_that(!store_.create("key", bytes_of("same")), "create is false for a key that exists");
   }
 
   void absent_and_empty() const {
-    require_kept(!store_.size("a/key"), "an absent key has no size");
-    require_kept(!store_.read("a/key", 0, {}), "reading an absent key gives nothing");
+    require_that(!store_.size("a/key"), "an absent key has no size");
+    require_that(!store_.read("a/key", 0, {}), "reading an absent key gives nothing");
     require_list("a", {});
     store_.remove("a/key");
     create("a/key", "");
@@ -62,7 +62,7 @@ class store_trial {
     store_.replace("log", bytes_of("one "));
     store_.append("log", bytes_of("two"));
     require_contents("log", "one two");
-    require_kept(part("log", 4, 3) == "two", "what was appended can be read alone");
+    require_that(part("log", 4, 3) == "two", "what was appended can be read alone");
   }
 
   void replaces() const {
@@ -71,7 +71,7 @@ class store_trial {
     on_threads(3, [&](int writer) {
       for (int round = 0; round < 8; ++round) {
         store_.replace("beat", bytes_of(versions[static_cast<std::size_t>(writer + round) % 3]));
-        require_kept(std::ranges::count(versions, part("beat", 0, 800'000)) > 0,
+        require_that(std::ranges::count(versions, part("beat", 0, 800'000)) > 0,
                      "replace is atomic");
       }
     });
@@ -82,15 +82,15 @@ class store_trial {
   void partial_reads() const {
     const auto text = noise(3'000'001);
     create("large", text);
-    require_kept(store_.size("large") == text.size(), "size gives the bytes that were written");
+    require_that(store_.size("large") == text.size(), "size gives the bytes that were written");
     for (const std::size_t offset : {0U, 4095U, 4096U, 528'383U, 528'384U, 3'000'000U}) {
       for (const std::size_t count : {0U, 1U, 2U, 2'200'000U}) {
-        require_kept(part("large", offset, count) == text.substr(offset, count),
+        require_that(part("large", offset, count) == text.substr(offset, count),
                      std::to_string(count) + " bytes can be read at " + std::to_string(offset));
       }
     }
     for (const auto offset : {text.size(), text.size() + 7}) {
-      require_kept(part("large", offset, 1).empty(), "a read at or past the end gives 0 bytes");
+      require_that(part("large", offset, 1).empty(), "a read at or past the end gives 0 bytes");
     }
   }
 
@@ -135,22 +135,22 @@ class store_trial {
         ++winners;
         winner = seed;
       });
-      require_kept(winners == 1, "one create wins a race, not " + std::to_string(winners));
+      require_that(winners == 1, "one create wins a race, not " + std::to_string(winners));
       require_contents(key, noise(size, winner));
     }
     require_list("", {"deep"});
   }
 
   void create(const std::string& key, const std::string& text) const {
-    require_kept(store_.create(key, bytes_of(text)), "the absent key " + key + " can be created");
+    require_that(store_.create(key, bytes_of(text)), "the absent key " + key + " can be created");
   }
 
   void require_contents(const std::string& key, const std::string& text) const {
-    require_kept(read_text(store_, key) == text, key + " holds what was written to it");
+    require_that(read_text(store_, key) == text, key + " holds what was written to it");
   }
 
   void require_list(const std::string& key, const std::vector<std::string>& names) const {
-    require_kept(store_.list(key) == names, "list(\"" + key + "\") gives the " +
+    require_that(store_.list(key) == names, "list(\"" + key + "\") gives the " +
                                                 std::to_string(names.size()) +
                                                 " names directly below, sorted");
   }
@@ -158,7 +158,7 @@ class store_trial {
   std::string part(const std::string& key, std::uint64_t offset, std::size_t count) const {
     std::string text(count, '\0');
     const auto got = store_.read(key, offset, std::as_writable_bytes(std::span{text}));
-    require_kept(got.has_value(), key + " is there to be read");
+    require_that(got.has_value(), key + " is there to be read");
     text.resize(got.value_or(0));
     return text;
   }

@@ -13,7 +13,7 @@
 
 #include <stint/core/detail/hash.hpp>
 #include <stint/core/detail/posix.hpp>
-#include <stint/store/detail/fields.hpp>
+#include <stint/store/detail/bytes.hpp>
 
 namespace stint::detail {
 
@@ -33,10 +33,10 @@ struct cache_block {
 
   /// Fills what it has of `into`, which is the object from `offset` on. False if it cannot.
   bool read(int file, std::uint64_t offset, std::span<std::byte> into) const {
-    std::vector<std::byte> landing(page);
+    std::vector<std::byte> buffer(page);
     const auto end = std::min<std::uint64_t>(size, offset + into.size() - start);
     for (auto at = (std::max(offset, start) - start) / page * page; at < end; at += page) {
-      const auto bytes = std::span{landing}.first(std::min(page, size - at));
+      const auto bytes = std::span{buffer}.first(std::min(page, size - at));
       XXH64_hash_t expected = 0;
       if (!transfer(&::preadv, file, at, bytes, expected) || checksum(at, bytes) != expected) {
         return false;

@@ -33,10 +33,10 @@ struct cache_busy : cache_problem {
 /// is entered before it is taken, so a death leaves the sum too high, until the next recount.
 class cache_folder {
  public:
-  cache_folder(const std::string& parent, std::uint64_t capacity, seconds patience)
+  cache_folder(const std::string& parent, std::uint64_t capacity, seconds lock_timeout)
       : path_{fmt::format("{}/stint-{}", parent, ::geteuid())},
         capacity_{capacity},
-        patience_{patience},
+        lock_timeout_{lock_timeout},
         folder_{open_folder()} {
     if (!folder_) {
       std::error_code reported_below;
@@ -67,7 +67,7 @@ class cache_folder {
 
   /// An empty file for a claimed block, with its space taken.
   unique_fd allocate(const cache_block& block) {
-    const auto turn = lock(0);
+    const auto ledger_lock = lock(0);
     discard(block);
     const auto space = space_for(block.size);
     auto used = recorded_use();
@@ -114,7 +114,7 @@ class cache_folder {
   scope_exit<std::function<void()>> lock(off_t byte) {
     if (!ledger_) ledger_ = open(ledger_name, O_RDWR | O_CREAT);
     if (!ledger_) fail("open its ledger");
-    const auto deadline = deadline_after(patience_);
+    const auto deadline = deadline_after(lock_timeout_);
     for (seconds pause{100e-6}; !set_lock(byte, F_WRLCK);) {
       if (errno != EAGAIN && errno != EACCES) fail("lock its ledger");
       if (clock::now() >= deadline) {
@@ -171,7 +171,7 @@ class cache_folder {
 
   std::string path_;
   std::uint64_t capacity_;
-  seconds patience_;
+  seconds lock_timeout_;
   unique_fd folder_;
   unique_fd ledger_;
 };

@@ -14,22 +14,18 @@ class cache_scope {
   cache_scope() = default;
   cache_scope(const cache_scope&) = delete;
   cache_scope& operator=(const cache_scope&) = delete;
-  ~cache_scope() { is_open() = was_open_; }
+  ~cache_scope() { is_open_ = was_open_; }
 
   static void refuse_to_decrypt(const std::string& place) {
-    if (!is_open()) return;
+    if (!is_open_) return;
     throw config_error{"a cache around the encryption of " + place +
                        " would keep plain text on its disk; put the encrypted_store outside the "
                        "cached_store"};
   }
 
  private:
-  static bool& is_open() {
-    thread_local bool flag = false;
-    return flag;
-  }
-
-  bool was_open_ = std::exchange(is_open(), true);
+  static inline thread_local bool is_open_ = false;
+  bool was_open_ = std::exchange(is_open_, true);
 };
 
 }  // namespace stint::detail

@@ -15,8 +15,8 @@
 #include <vector>
 
 #include <stint/core/detail/posix.hpp>
+#include <stint/store/detail/bytes.hpp>
 #include <stint/store/detail/directory/files.hpp>
-#include <stint/store/detail/sectors.hpp>
 
 namespace stint::detail {
 
@@ -98,8 +98,8 @@ class file_reader {
   /// A large read is mostly one of a sequence, which the kernel cannot see when each opens the file
   /// anew. This keeps the disk busy while the caller checks or decrypts what it got.
   void advise_ahead(std::uint64_t offset, std::size_t bytes) const {
-    for (std::size_t at = 0; at < bytes + 4 * large;
-         at += large) {  // One call starts only so much.
+    // The kernel limits how much one call starts.
+    for (std::size_t at = 0; at < bytes + 4 * large; at += large) {
       ::posix_fadvise(file_.get(), static_cast<off_t>(offset + at), large, POSIX_FADV_WILLNEED);
     }
   }

@@ -4,19 +4,16 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstdint>
 #include <cstdio>
-#include <exception>
 #include <filesystem>
-#include <mutex>
 #include <span>
 #include <string>
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/random.hpp>
-#include <stint/core/detail/serial_executor.hpp>
-#include <stint/store/detail/sectors.hpp>
+#include <stint/core/detail/thread_pool.hpp>
+#include <stint/store/detail/bytes.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
@@ -80,37 +77,21 @@ class draft_file {
       return write({pages.get(), size});
     }
     direct_ = true;
-    const auto ring = map_huge_pages(ring_bytes);
-    std::mutex mutex;
-    std::condition_variable progress;
-    std::uint64_t written = 0;
-    std::exception_ptr failure;
-    const auto write_out = [&](std::span<const std::byte> part) {
-      std::exception_ptr problem;
-      try {
-        if (!failure) write_chunk(part, written + part.size() < size);
-      } catch (...) {
-        problem = std::current_exception();
-      }
-      const std::scoped_lock lock{mutex};
-      if (problem) failure = problem;
-      written += part.size();
-      progress.notify_one();
+    const auto ring = map_huge_pages(ring_chunks * chunk);
+    const auto count = (size + chunk - 1) / chunk;
+    const auto part = [&](std::size_t index) {
+      return std::span{ring.get() + index % ring_chunks * chunk,
+                       std::min(chunk, size - index * chunk)};
     };
-    const auto await_written = [&](std::uint64_t bytes) {
-      std::unique_lock lock{mutex};
-      progress.wait(lock, [&] { return written >= bytes; });
-      if (failure) std::rethrow_exception(failure);
-    };
-    serial_executor writer{"stint-write",
-                           std::chrono::years{1}};  // Never abandoned: it uses this frame.
-    for (std::uint64_t done = 0; done < size; done += chunk) {
-      if (done >= ring_bytes) await_written(done + chunk - ring_bytes);
-      const std::span part{ring.get() + done % ring_bytes, std::min(chunk, size - done)};
-      produce(done, part);
-      writer.post([&write_out, part] { write_out(part); });
+    thread_pool writer{"stint-write", 1,
+                       [&](std::size_t index) { write_chunk(part(index), index + 1 < count); }};
+    std::size_t written = 0;
+    for (std::size_t index = 0; index < count; ++index) {
+      if (index - written == ring_chunks) writer.await(written++);
+      produce(index * chunk, part(index));
+      writer.release();
     }
-    await_written(size);
+    while (written < count) writer.await(written++);
   }
 
   /// False if the name is taken.
@@ -136,7 +117,7 @@ class draft_file {
 
  private:
   static constexpr std::size_t chunk = std::size_t{8} << 20U;
-  static constexpr std::size_t ring_bytes = 4 * chunk;
+  static constexpr std::size_t ring_chunks = 4;
 
   /// False if the name is taken.
   bool link() const {

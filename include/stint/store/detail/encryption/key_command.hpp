@@ -11,7 +11,7 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/time.hpp>
-#include <stint/store/detail/encryption/key_wrapper.hpp>
+#include <stint/store/detail/encryption/key_record.hpp>
 
 namespace stint::detail {
 
@@ -60,7 +60,7 @@ class key_command {
     words.emplace_back(verb);
     subprocess program{words, environment::of_process(), input, /*keeps_errors=*/false};
     const int code = program.start_error();
-    if (code == EAGAIN || code == ENOMEM) fail("cannot be started", code);
+    if (code == EAGAIN || code == ENOMEM) fail("cannot be started: " + errno_text(code));
     if (code != 0) throw config_error{fmt::format("cannot run {}: {}", name(), errno_text(code))};
 
     secret answer{longest + 1};
@@ -84,9 +84,8 @@ class key_command {
     return *status;
   }
 
-  [[noreturn]] void fail(const std::string& what, int code = 0) const {
-    throw storage_error{code == 0 ? fmt::format("{} {}", name(), what)
-                                  : fmt::format("{} {}: {}", name(), what, errno_text(code))};
+  [[noreturn]] void fail(const std::string& what) const {
+    throw storage_error{name() + " " + what};
   }
 
   std::vector<std::string> words_;

@@ -10,7 +10,8 @@
 #include <string_view>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/store/detail/encryption/key_wrapper.hpp>
+#include <stint/store/detail/encryption/key_record.hpp>
+#include <stint/store/detail/text.hpp>
 
 namespace stint::detail {
 
@@ -61,23 +62,17 @@ inline std::optional<secret> key_from_base64(std::string_view text) {
 
 /// 256 bits: in hexadecimal, in base64 or as they are. No message quotes the contents.
 inline secret read_key_file(const std::string& path) {
-  constexpr std::string_view blanks = " \t\r\n";
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   auto contents = read_secret_file(path);
-  std::string_view text{reinterpret_cast<const char*>(contents.bytes().data()), contents.size()};
-  const auto is_control = [&](char each) {
-    return static_cast<unsigned char>(each) < ' ' && blanks.find(each) == std::string_view::npos;
+  auto text = text_of(contents.bytes());
+  const auto is_binary = [](unsigned char each) {
+    return each >= 0x80 || (each < ' ' && each != '\t' && each != '\r' && each != '\n');
   };
-  const auto is_ascii = [](char each) { return static_cast<unsigned char>(each) < 0x80; };
   // 32 letters are a password, or half a key in hexadecimal.
-  if (text.size() == key_bytes &&
-      (std::ranges::any_of(text, is_control) || !std::ranges::all_of(text, is_ascii))) {
-    return contents;
-  }
+  if (text.size() == key_bytes && std::ranges::any_of(text, is_binary)) return contents;
 
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  text = text.substr(0, text.find_last_not_of(blanks) + 1);
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  text = without_blanks(text);
   if (auto key = key_from_hex(text)) return std::move(*key);
   if (auto key = key_from_base64(text)) return std::move(*key);
   throw config_error{fmt::format(

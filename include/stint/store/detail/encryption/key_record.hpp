@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include <stint/store/detail/encryption/key_wrapper.hpp>
-#include <stint/store/detail/fields.hpp>
+#include <stint/store/detail/bytes.hpp>
+#include <stint/store/detail/encryption/cipher.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
@@ -21,6 +23,18 @@ inline void require_encryption_format(std::uint64_t found, const std::string& pl
       "{} is in encryption format {}, and this release reads format {}; use a newer one", place,
       found, encryption_format)};
 }
+
+/// What turns a data key into bytes that may be stored, and back. Any thread may call.
+struct key_wrapper {
+  /// The numbers are part of the format.
+  enum class method : std::uint8_t { file = 1, command = 2 };
+
+  method how;
+  std::string name;  ///< For messages.
+  std::function<byte_string(const secret& key)> wrap;
+  /// Nothing if another key wrapped it.
+  std::function<std::optional<secret>(std::span<const std::byte> wrapped)> unwrap;
+};
 
 struct data_key {
   data_key(secret material, const std::string& folder)

@@ -15,7 +15,7 @@
 
 #include <stint/store/detail/backoff.hpp>
 #include <stint/store/detail/encryption/key_record.hpp>
-#include <stint/store/detail/recent.hpp>
+#include <stint/store/detail/encryption/lru_cache.hpp>
 
 namespace stint::detail {
 
@@ -265,9 +265,8 @@ class keyring {
   any_store inner_;
   std::vector<key_wrapper> wrappers_;
   std::mutex wrapping_;  ///< Held while a command runs. Keys that are known do not wait for it.
-  recent<data_key> known_{64};
-  std::atomic<std::uint64_t> last_rotation_ =
-      0;  ///< The root's last record that was unwrapped anew.
+  lru_cache<data_key> known_{64};
+  std::atomic<std::uint64_t> last_rotation_ = 0;  ///< The root's last verified record.
 };
 
 }  // namespace stint::detail

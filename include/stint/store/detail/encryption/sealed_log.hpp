@@ -92,7 +92,7 @@ class reader {
     if ((length ^ inverted_length_field.number_in(start)) != 0xFFFFFFFFU || length == 0 ||
         length > cipher_chunk) {
       if (only_zeros_from(at)) return {};
-      refuse(at);
+      fail_at(at);
     }
     const auto record = bytes_at(at, overhead + length);
     return record.size() == overhead + length ? record : record.first(0);
@@ -109,16 +109,16 @@ class reader {
   }
 
   std::span<const std::byte> open(std::span<const std::byte> record, extent start) {
-    if (record.empty()) refuse(start.stored);
+    if (record.empty()) fail_at(start.stored);
     plain_.resize(record.size() - overhead);
     if (!cipher_.open(record.subspan<nonce_field.offset, nonce_bytes>(),
                       record.subspan(nonce_field.end()), plain_, associated_data(start.plain))) {
-      refuse(start.stored);
+      fail_at(start.stored);
     }
     return plain_;
   }
 
-  [[noreturn]] void refuse(std::uint64_t at) const {
+  [[noreturn]] void fail_at(std::uint64_t at) const {
     throw damage_error{fmt::format(
         "{} fails authentication in the record at byte {}: it was altered, or swapped for another",
         inner_->locate(*key_), at)};

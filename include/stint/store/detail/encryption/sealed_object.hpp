@@ -6,9 +6,9 @@
 #include <array>
 #include <string>
 
+#include <stint/store/detail/bytes.hpp>
+#include <stint/store/detail/encryption/buffer_pool.hpp>
 #include <stint/store/detail/encryption/envelope.hpp>
-#include <stint/store/detail/landing_pool.hpp>
-#include <stint/store/detail/sectors.hpp>
 
 // An object that is written whole: its header, then chunks with their tags. Chunk N has nonce N.
 namespace stint::detail::sealed_object {
@@ -61,71 +61,52 @@ inline void require_size(const envelope& object, std::uint64_t found, const std:
                                  found < expected ? "truncated" : "extended", expected, found)};
 }
 
-class reader {
- public:
-  reader(const any_store& inner, const std::string& key, const envelope& object,
-         landing_pool& landings)
-      : inner_{&inner},
-        key_{&key},
-        landing_{landings},
-        length_{object.header().length()},
-        cipher_{object.cipher()} {}
+/// Reads the stored form of the chunks from `first` up to `end` into `buffer`. Empty if the object
+/// has gone. The request is for whole sectors, which a disk gives in one transfer, and for one byte
+/// beyond the last chunk, which shows an object that was extended.
+inline std::span<const std::byte> fetch(const any_store& inner, const std::string& key,
+                                        std::uint64_t object_bytes, std::uint64_t first,
+                                        std::uint64_t end, std::byte* buffer) {
+  const auto from = start_of(first) / sector * sector;
+  const auto size = std::min(start_of(end), object_bytes) - from;
+  const auto got = inner.read(key, from, {buffer, size + 1 + to_next_sector(size + 1)});
+  if (!got) return {};
+  if (*got < size || from + *got > object_bytes) {
+    throw damage_error{fmt::format("{} is {}: {} bytes were written", inner.locate(key),
+                                   *got < size ? "truncated" : "extended", object_bytes)};
+  }
+  return std::span{buffer, size}.subspan(start_of(first) - from);
+}
 
-  /// False if the object has gone. `into` must lie within it.
-  bool read(std::uint64_t offset, std::span<std::byte> into) {
-    if (into.empty()) return true;
-    const auto first = offset / cipher_chunk;
-    const auto end = chunks_in(offset + into.size());
-    for (auto chunk = first; chunk < end;) {
-      auto stored = fetch(chunk, std::min(end, chunk + chunks_at_once));
+/// Decrypts a range, which must lie within the object. False if the object has gone.
+inline bool read(const any_store& inner, const std::string& key, const envelope& object,
+                 buffer_pool& buffers, std::uint64_t offset, std::span<std::byte> into) {
+  constexpr std::uint64_t chunks_at_once = (buffer_pool::capacity - 2 * sector) / stride;
+  if (into.empty()) return true;
+  const auto buffer = buffers.borrow();
+  auto cipher = object.cipher();
+  const auto end = chunks_in(offset + into.size());
+  std::span<const std::byte> stored;
+  for (auto chunk = offset / cipher_chunk; chunk < end; ++chunk) {
+    if (stored.empty()) {
+      stored = fetch(inner, key, stored_size(object.header().length()), chunk,
+                     std::min(end, chunk + chunks_at_once), buffer.get());
       if (stored.empty()) return false;
-      for (; !stored.empty(); ++chunk) {
-        const auto sealed = stored.first(std::min(stride, stored.size()));
-        open(chunk, sealed, offset, into);
-        stored = stored.subspan(sealed.size());
-      }
     }
-    return true;
-  }
-
- private:
-  static constexpr std::uint64_t chunks_at_once = (landing_pool::capacity - 2 * sector) / stride;
-
-  /// Empty if the object has gone. It asks for whole sectors, which a disk gives in one transfer,
-  /// and for a byte beyond the last chunk, which must not exist.
-  std::span<const std::byte> fetch(std::uint64_t first, std::uint64_t end) const {
-    const auto from = start_of(first) / sector * sector;
-    const auto size = std::min(start_of(end), stored_size(length_)) - from;
-    const auto landing = landing_.bytes().first(size + 1 + to_next_sector(size + 1));
-    const auto got = inner_->read(*key_, from, landing);
-    if (!got) return {};
-    if (*got < size || from + *got > stored_size(length_)) {
-      throw damage_error{fmt::format("{} is {}: {} bytes were written", inner_->locate(*key_),
-                                     *got < size ? "truncated" : "extended", stored_size(length_))};
-    }
-    return landing.first(size).subspan(start_of(first) - from);
-  }
-
-  void open(std::uint64_t chunk, std::span<const std::byte> sealed, std::uint64_t offset,
-            std::span<std::byte> into) {
+    const auto sealed = stored.first(std::min(stride, stored.size()));
+    stored = stored.subspan(sealed.size());
     const auto at = chunk * cipher_chunk;
     const auto size = sealed.size() - tag_bytes;
     const bool is_inside = at >= offset && at + size <= offset + into.size();
     byte_string edge(is_inside ? 0 : size);
-    if (!cipher_.open(nonce_of(chunk), sealed,
-                      is_inside ? into.subspan(at - offset, size) : edge)) {
+    if (!cipher.open(nonce_of(chunk), sealed, is_inside ? into.subspan(at - offset, size) : edge)) {
       throw damage_error{fmt::format(
           "{} fails authentication in chunk {}, at byte {}: it was altered, or swapped for another",
-          inner_->locate(*key_), chunk, start_of(chunk))};
+          inner.locate(key), chunk, start_of(chunk))};
     }
     copy_overlap(edge, at, into, offset);
   }
-
-  const any_store* inner_;
-  const std::string* key_;
-  landing_pool::loan landing_;
-  std::uint64_t length_;
-  gcm cipher_;
-};
+  return true;
+}
 
 }  // namespace stint::detail::sealed_object

@@ -24,32 +24,34 @@ class etcd_cluster {
   etcd_cluster(etcd_url url, http_credentials credentials, seconds timeout)
       : url_{std::move(url)}, timeout_{timeout}, http_{std::move(credentials)} {}
 
-  etcd::reply get(const etcd::range_request& request) const { return ask("range", request.text()); }
-  etcd::reply commit(const etcd::transaction& change) const { return ask("txn", change.text()); }
+  etcd::reply get(const etcd::range_request& request) const {
+    return send("range", request.text());
+  }
+  etcd::reply commit(const etcd::transaction& change) const { return send("txn", change.text()); }
 
  private:
   /// What went wrong at one endpoint.
-  struct setback {
+  struct endpoint_failure {
     std::string why;
-    bool lasting = false;  ///< Waiting will not cure it.
+    bool is_permanent = false;  ///< Waiting will not cure it.
   };
 
-  etcd::reply ask(const char* method, const std::string& body) const {
+  etcd::reply send(const char* method, const std::string& body) const {
     const auto count = url_.endpoints.size();
     const auto deadline = deadline_after(timeout_);
     const auto time_left = [&] { return seconds{deadline - clock::now()}; };
     // Short at first, to get past a frozen endpoint, and then longer, for a cluster that is slow.
-    auto patience = std::min(seconds{2}, timeout_ / static_cast<double>(count + 1));
+    auto attempt_timeout = std::min(seconds{2}, timeout_ / static_cast<double>(count + 1));
     seconds pause{0.02};
-    std::vector<setback> setbacks(count);
+    std::vector<endpoint_failure> failures(count);
     for (std::size_t at = preferred_, tries = 1; time_left() > seconds{}; ++tries) {
-      if (auto reply =
-              try_endpoint(at, method, body, std::min(patience, time_left()), setbacks[at])) {
+      if (auto reply = try_endpoint(at, method, body, std::min(attempt_timeout, time_left()),
+                                    failures[at])) {
         preferred_ = at;
         return std::move(*reply);
       }
-      if (std::ranges::all_of(setbacks, &setback::lasting)) {
-        const auto why = "etcd cannot be used" + describe(setbacks);
+      if (std::ranges::all_of(failures, &endpoint_failure::is_permanent)) {
+        const auto why = "etcd cannot be used" + describe(failures);
         if (has_answered()) throw storage_error{why};
         throw config_error{why};
       }
@@ -57,15 +59,15 @@ class etcd_cluster {
       if (tries % count != 0) continue;
       std::this_thread::sleep_for(std::min(pause, time_left()));
       pause = std::min(2 * pause, seconds{0.5});
-      patience = std::min(2 * patience, timeout_ / static_cast<double>(count));
+      attempt_timeout = std::min(2 * attempt_timeout, timeout_ / static_cast<double>(count));
     }
     throw storage_error{fmt::format("no etcd endpoint answered within {:g} s{}", timeout_.count(),
-                                    describe(setbacks))};
+                                    describe(failures))};
   }
 
   std::optional<etcd::reply> try_endpoint(std::size_t at, const char* method,
-                                          const std::string& body, seconds patience,
-                                          setback& last) const try {
+                                          const std::string& body, seconds attempt_timeout,
+                                          endpoint_failure& last) const try {
     const auto url =
         fmt::format("{}://{}/v3/kv/{}", url_.tls ? "https" : "http", url_.endpoints[at], method);
     // The second header makes a member that has no leader say so, instead of waiting for one.
@@ -74,20 +76,20 @@ class etcd_cluster {
                     url,
                     {"Content-Type: application/json", "Grpc-Metadata-Hasleader: true"},
                     body,
-                    patience});
+                    attempt_timeout});
     if (reply.status == 200) return accept(reply.body, last);
-    last = setback_of(reply);
+    last = failure_of(reply);
     return std::nullopt;
   } catch (const http_error& problem) {
     // A try that the deadline cut short says less than the one before it.
     const bool says_less = problem.kind == http_error::cause::timeout && !last.why.empty();
-    if (!says_less && !last.lasting) {
+    if (!says_less && !last.is_permanent) {
       last = {problem.what(), problem.kind == http_error::cause::certificate};
     }
     return std::nullopt;
   }
 
-  std::optional<etcd::reply> accept(const std::string& body, setback& last) const {
+  std::optional<etcd::reply> accept(const std::string& body, endpoint_failure& last) const {
     etcd::reply reply;
     try {
       reply = etcd::reply::parse(body);
@@ -102,24 +104,24 @@ class etcd_cluster {
     return std::nullopt;
   }
 
-  static setback setback_of(const http_reply& reply) {
-    const auto complaint = etcd::complaint_in(reply.body);
-    if (complaint.ends_with("database space exceeded")) {
+  static endpoint_failure failure_of(const http_reply& reply) {
+    const auto message = etcd::error_message_in(reply.body);
+    if (message.ends_with("database space exceeded")) {
       throw storage_error{
           "etcd's database is full: compact and defragment it, disarm its alarm, and run it with "
           "--auto-compaction-retention"};
     }
-    if (complaint.ends_with("no leader")) return {"it has no leader, so it is in no quorum"};
+    if (message.ends_with("no leader")) return {"it has no leader, so it is in no quorum"};
     if (reply.status == 404) return {"it has no v3 JSON gateway (--enable-grpc-gateway)", true};
-    return {fmt::format("HTTP {}, {}", reply.status, complaint),
+    return {fmt::format("HTTP {}, {}", reply.status, message),
             reply.status == 400 || reply.status == 401 || reply.status == 403};
   }
 
-  std::string describe(const std::vector<setback>& setbacks) const {
+  std::string describe(const std::vector<endpoint_failure>& failures) const {
     std::string text;
-    for (std::size_t at = 0; at < setbacks.size(); ++at) {
-      if (setbacks[at].why.empty()) continue;
-      text += fmt::format("; {}: {}", url_.endpoints[at], setbacks[at].why);
+    for (std::size_t at = 0; at < failures.size(); ++at) {
+      if (failures[at].why.empty()) continue;
+      text += fmt::format("; {}: {}", url_.endpoints[at], failures[at].why);
     }
     return text;
   }

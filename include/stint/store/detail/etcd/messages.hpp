@@ -1,40 +1,19 @@
 #pragma once
 
 #include <fmt/core.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
+#include <stint/store/detail/text.hpp>
 
 // The part of etcd's v3 API that the store uses, as its JSON gateway spells it: bytes in base64,
 // 64-bit numbers as strings, and no field that has its default value.
 namespace stint::detail::etcd {
-
-inline std::string to_base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                  reinterpret_cast<const unsigned char*>(bytes.data()),
-                  static_cast<int>(bytes.size()));
-  return text;
-}
-
-inline std::string from_base64(std::string_view text) {
-  std::string bytes(text.size() / 4 * 3, '\0');
-  if (text.size() % 4 != 0 || EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                              reinterpret_cast<const unsigned char*>(text.data()),
-                                              static_cast<int>(text.size())) < 0) {
-    throw std::invalid_argument{"not base64"};
-  }
-  if (text.ends_with("=")) bytes.pop_back();
-  if (text.ends_with("==")) bytes.pop_back();
-  return bytes;
-}
 
 /// From `first` up to but not including `end`.
 struct key_range {
@@ -154,7 +133,7 @@ struct reply {
 };
 
 /// The words of a reply that is an error, whether etcd or something in front of it sent it.
-inline std::string complaint_in(const std::string& text) {
+inline std::string error_message_in(const std::string& text) {
   const auto whole = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (const auto found = whole.find("message"); found != whole.end() && found->is_string()) {
     return found->get<std::string>();

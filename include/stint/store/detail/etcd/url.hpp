@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include <stint/core/error.hpp>
+#include <stint/store/detail/input_checks.hpp>
 
 namespace stint::detail {
 
@@ -28,9 +28,8 @@ struct etcd_url {
       throw config_error{"an etcd URL takes no user, password or query"};
     }
     const auto require = [&](bool holds, const std::string& otherwise) {
-      if (holds) return;
-      throw config_error{"the URL '" + url + "' " + otherwise +
-                         "; its form is etcd[s]://host:port[,host:port...]/prefix"};
+      require_setting(holds, "the URL '" + url + "' " + otherwise +
+                                 "; its form is etcd[s]://host:port[,host:port...]/prefix");
     };
     etcd_url result{url, url.starts_with("etcds://"), {}, {}};
     require(result.tls || url.starts_with("etcd://"), "is not etcd's");

@@ -11,10 +11,8 @@
 #include <utility>
 
 #include <stint/net/detail/http.hpp>
-#include <stint/store/detail/s3/aws_profile.hpp>
-#include <stint/store/detail/s3/aws_signature.hpp>
+#include <stint/store/detail/s3/location.hpp>
 #include <stint/store/detail/s3/xml.hpp>
-#include <stint/store/detail/web_address.hpp>
 
 // The services that issue temporary credentials. No error quotes a reply, or a URL's path.
 namespace stint::detail {
@@ -132,13 +130,13 @@ struct container_source {
   }
 
   s3_credentials operator()() const {
-    const auto proof = token_file.empty()
-                           ? token
+    const auto authorization =
+        token_file.empty() ? token
                            : read_token(token_file, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
-    if (proof.find_first_of("\r\n") != std::string::npos) {
+    if (authorization.find_first_of("\r\n") != std::string::npos) {
       throw config_error{"the container's authorization token has more than one line"};
     }
-    return agent.from_json(agent.ask("GET", "", {"Authorization: " + proof}));
+    return agent.from_json(agent.ask("GET", "", {"Authorization: " + authorization}));
   }
 };
 
@@ -152,10 +150,11 @@ struct instance_source {
     };
     const auto token =
         word(service.ask("PUT", "/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds: 60"}));
-    const std::vector proof{"X-aws-ec2-metadata-token: " + token};
+    const std::vector authorization{"X-aws-ec2-metadata-token: " + token};
     const std::string roles = "/latest/meta-data/iam/security-credentials/";
-    const auto role = word(service.ask("GET", roles, proof));
-    return service.from_json(service.ask("GET", roles + percent_encoded(role, "+=,@"), proof));
+    const auto role = word(service.ask("GET", roles, authorization));
+    return service.from_json(
+        service.ask("GET", roles + percent_encoded(role, "+=,@"), authorization));
   }
 };
 

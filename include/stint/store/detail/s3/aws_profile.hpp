@@ -12,7 +12,7 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/environment.hpp>
-#include <stint/store/detail/words.hpp>
+#include <stint/store/detail/text.hpp>
 
 namespace stint::detail {
 

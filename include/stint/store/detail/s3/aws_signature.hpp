@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include <stint/core/detail/random.hpp>
+#include <stint/store/detail/text.hpp>
 #include <stint/store/s3_credentials.hpp>
 
 // Signature Version 4. libcurl's own does not put a path or a query into canonical form before 8.3.
@@ -31,13 +32,6 @@ inline std::string digest_of(const EVP_MD* kind, std::string_view bytes) {
 inline std::string sha256_hex(std::string_view bytes) {
   const auto digest = digest_of(EVP_sha256(), bytes);
   return to_hex(std::as_bytes(std::span{digest}));
-}
-
-inline std::string md5_base64(std::string_view bytes) {
-  const auto digest = digest_of(EVP_md5(), bytes);
-  std::array<unsigned char, 25> text{};
-  EVP_EncodeBlock(text.data(), reinterpret_cast<const unsigned char*>(digest.data()), 16);
-  return {text.begin(), text.end() - 1};
 }
 
 inline std::string hmac_sha256(std::string_view key, std::string_view text) {
@@ -84,10 +78,8 @@ struct signable_request {
 /// Adds the date, the session's token, and the signature of the request with all its headers.
 inline void sign_for_s3(signable_request& request, const s3_credentials& key,
                         const std::string& region, std::time_t now) {
-  std::tm utc{};
-  ::gmtime_r(&now, &utc);
-  const auto day = fmt::format("{:04}{:02}{:02}", utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday);
-  const auto time = fmt::format("{}T{:02}{:02}{:02}Z", day, utc.tm_hour, utc.tm_min, utc.tm_sec);
+  const auto time = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(now));
+  const auto day = time.substr(0, 8);
   request.headers["x-amz-date"] = time;
   if (!key.session_token.empty()) request.headers["x-amz-security-token"] = key.session_token;
 

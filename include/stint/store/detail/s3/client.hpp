@@ -32,7 +32,7 @@ struct s3_request {
   bool once = false;
 
   bool is_write() const { return method[0] != 'G' && method[0] != 'H'; }
-  bool is_digested() const { return method == std::string_view{"PUT"} || query.contains("delete"); }
+  bool needs_md5() const { return method == std::string_view{"PUT"} || query.contains("delete"); }
   bool completes_upload() const {
     return method == std::string_view{"POST"} && query.contains("uploadId");
   }
@@ -79,45 +79,47 @@ class s3_client {
   /// The first reply that trying again would not change. Any attempt may have taken effect.
   s3_reply send(s3_request request) const {
     // Every server checks this digest. Some store a body that does not match its signed SHA-256.
-    if (request.is_digested()) request.headers["content-md5"] = md5_base64(request.body);
+    if (request.needs_md5())
+      request.headers["content-md5"] = to_base64(digest_of(EVP_md5(), request.body));
     const bool is_hashed = options_.sign_payloads || request.body.size() <= 1U << 20U;
     const auto hash = is_hashed ? sha256_hex(request.body) : "UNSIGNED-PAYLOAD";
-    const auto patience = request.once ? seconds{0} : options_.timeout;
-    std::string trouble;
+    const auto retry_timeout = request.once ? seconds{0} : options_.timeout;
+    std::string last_failure;
     int attempts = 0;
-    for (backoff retries{patience}; attempts == 0 || retries.pause(); ++attempts) {
+    for (backoff retries{retry_timeout}; attempts == 0 || retries.pause(); ++attempts) {
       try {
         const auto key = credentials_.current();
         auto reply = interpret(request, http_.send(prepare(request, hash, key)), key);
-        if (reply.ok() || reply.is({"NoSuchKey"})) granted(request) = true;
-        if (!may_pass(request, reply) &&
+        if (reply.ok() || reply.is({"NoSuchKey"})) has_succeeded(request) = true;
+        if (!is_transient(request, reply) &&
             !(is_rejected(reply) && credentials_.replace_rejected(key))) {
           return reply;
         }
-        trouble = reply.problem;
+        last_failure = reply.problem;
       } catch (const http_error& problem) {
-        if (problem.kind == http_error::cause::certificate) refuse(request, problem.what());
-        trouble = problem.what();
+        if (problem.kind == http_error::cause::certificate) fail(request, problem.what());
+        last_failure = problem.what();
       } catch (const storage_error& from_issuer) {
-        trouble = from_issuer.what();
+        last_failure = from_issuer.what();
       } catch (const config_error& from_issuer) {
-        refuse(request, from_issuer.what());
+        fail(request, from_issuer.what());
       }
     }
     throw storage_error{fmt::format("{} still fails after {} attempts in {:g} s: {}",
-                                    describe(request), attempts, patience.count(), trouble)};
+                                    describe(request), attempts, retry_timeout.count(),
+                                    last_failure)};
   }
 
   s3_reply require(const s3_request& request) const {
     auto reply = send(request);
-    if (!reply.ok()) refuse(request, reply.problem);
+    if (!reply.ok()) fail(request, reply.problem);
     return reply;
   }
 
   /// What has worked before is not the user's mistake.
-  [[noreturn]] void refuse(const s3_request& request, const std::string& why) const {
+  [[noreturn]] void fail(const s3_request& request, const std::string& why) const {
     const auto what = fmt::format("{} failed: {}", describe(request), why);
-    if (granted(request)) throw storage_error{what};
+    if (has_succeeded(request)) throw storage_error{what};
     throw config_error{what};
   }
 
@@ -159,13 +161,13 @@ class s3_client {
       if (request.result == nullptr || !reply.xml.child(request.result).empty()) return reply;
       reply.code = "IncompleteReply";
     }
-    std::string said = fmt::format("{} {}", reply.code, error.child_value("Message"));
+    std::string message = fmt::format("{} {}", reply.code, error.child_value("Message"));
     // Some servers quote the request.
     const auto quotes = [&](const std::string& secret) {
-      return !secret.empty() && said.find(secret.substr(0, 16)) != std::string::npos;
+      return !secret.empty() && message.find(secret.substr(0, 16)) != std::string::npos;
     };
-    if (key && (quotes(key->secret) || quotes(key->session_token))) said = reply.code;
-    reply.problem = without_blanks(fmt::format("HTTP {} {:.300}", reply.status, said));
+    if (key && (quotes(key->secret) || quotes(key->session_token))) message = reply.code;
+    reply.problem = without_blanks(fmt::format("HTTP {} {:.300}", reply.status, message));
     if (const auto region = reply.header("x-amz-bucket-region");
         !region.empty() && (reply.status / 100 == 3 || reply.status == 400)) {
       reply.problem += fmt::format(" (the bucket's AWS_REGION is {})", region);
@@ -173,7 +175,7 @@ class s3_client {
     return reply;
   }
 
-  static bool may_pass(const s3_request& request, const s3_reply& reply) {
+  static bool is_transient(const s3_request& request, const s3_reply& reply) {
     // After a conflict, a multipart upload has to begin again.
     if (reply.status == 409) return !request.completes_upload();
     // 501 is "not implemented", and 507 "full".
@@ -199,7 +201,7 @@ class s3_client {
         location_.authority());
   }
 
-  std::atomic<bool>& granted(const s3_request& request) const {
+  std::atomic<bool>& has_succeeded(const s3_request& request) const {
     return request.is_write() ? has_written_ : has_read_;
   }
 

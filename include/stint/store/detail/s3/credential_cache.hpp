@@ -7,7 +7,7 @@
 #include <utility>
 
 #include <stint/core/error.hpp>
-#include <stint/store/detail/words.hpp>
+#include <stint/store/detail/text.hpp>
 #include <stint/store/s3_credentials.hpp>
 
 namespace stint::detail {

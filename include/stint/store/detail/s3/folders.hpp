@@ -29,7 +29,7 @@ inline void for_each_page(const s3_client& client, const std::string& prefix, bo
     if (!page.child("IsTruncated").text().as_bool()) return;
     const std::string next = page.child_value("NextContinuationToken");
     if (next.empty() || std::exchange(request.query["continuation-token"], next) == next) {
-      client.refuse(request, "the listing is cut short, and does not say where to go on");
+      client.fail(request, "the listing is cut short, and does not say where to go on");
     }
   }
 }

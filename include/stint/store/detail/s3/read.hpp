@@ -33,7 +33,7 @@ inline s3_range read_range(const s3_client& client, const std::string& object, s
   // A missing bucket, or a web server that is not S3, also gives a 404.
   if (reply.is({"NoSuchKey"})) return {.exists = false};
   if (reply.status == 416) return {};
-  if (!reply.ok()) client.refuse(request, reply.problem);
+  if (!reply.ok()) client.fail(request, reply.problem);
 
   s3_range got{true, reply.delivered, reply.delivered, reply.header("etag")};
   if (reply.status == 200 && (offset == 0 || got.bytes == 0)) return got;
@@ -43,19 +43,13 @@ inline s3_range read_range(const s3_client& client, const std::string& object, s
     std::from_chars(range.data() + start.size(), range.data() + range.size(), got.object_bytes);
     if (got.bytes == into.size() || offset + got.bytes == got.object_bytes) return got;
   }
-  client.refuse(request, "the reply is not the range that was asked for");
+  client.fail(request, "the reply is not the range that was asked for");
 }
 
 /// By a GET, since the reply to a HEAD does not say what is missing: the key or the bucket.
 inline s3_range first_byte_of(const s3_client& client, const std::string& object) {
   std::array<std::byte, 1> first{};
   return read_range(client, object, 0, first);
-}
-
-inline std::optional<std::uint64_t> object_size(const s3_client& client,
-                                                const std::string& object) {
-  const auto got = first_byte_of(client, object);
-  return got.exists ? std::optional{got.object_bytes} : std::nullopt;
 }
 
 /// Whether the parts, read at different moments, are all of one version of the object.
@@ -73,7 +67,7 @@ inline bool are_of_one_version(const std::vector<s3_range>& parts, std::uint64_t
 inline std::optional<std::size_t> read_object(const s3_client& client, const std::string& object,
                                               std::uint64_t offset, std::span<std::byte> into) {
   if (into.empty() || offset > INT64_MAX - into.size()) {
-    return object_size(client, object) ? std::optional<std::size_t>{0} : std::nullopt;
+    return first_byte_of(client, object).exists ? std::optional<std::size_t>{0} : std::nullopt;
   }
   const auto part = client.part_size(into.size(), 1U << 20U);
   backoff retries{client.options().timeout};

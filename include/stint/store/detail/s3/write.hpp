@@ -27,13 +27,13 @@ class s3_body {
     if (await_) await_(std::min(end, size_));
   }
 
-  /// `room` holds the bytes if they have to be made.
-  std::string_view part(std::size_t offset, std::size_t most, std::string& room) const {
+  /// `buffer` holds the bytes if they have to be made.
+  std::string_view part(std::size_t offset, std::size_t most, std::string& buffer) const {
     const auto count = std::min(most, size_ - offset);
-    if (!produce_) return {reinterpret_cast<const char*>(bytes_.data()) + offset, count};
-    room.resize(count);
-    produce_(offset, std::as_writable_bytes(std::span{room}));
-    return room;
+    if (!produce_) return text_of(bytes_.subspan(offset, count));
+    buffer.resize(count);
+    produce_(offset, std::as_writable_bytes(std::span{buffer}));
+    return buffer;
   }
 
  private:
@@ -53,32 +53,32 @@ class s3_write {
       : client_{&client},
         object_{std::move(object)},
         body_{std::move(body)},
-        part_{client.part_size(body_.size(), usual_part,
-                               body_.is_produced() ? usual_part : SIZE_MAX)},
+        part_{client.part_size(body_.size(), default_part,
+                               body_.is_produced() ? default_part : SIZE_MAX)},
         mode_{how} {}
 
   /// False if it was to create an object, and another writer has.
   bool run() {
     if (body_.size() > part_) return run_in_parts();
     body_.await(part_);
-    std::string room;
+    std::string buffer;
     const s3_request request{.method = "PUT",
                              .object = object_,
                              .headers = conditional(properties()),
-                             .body = body_.part(0, part_, room)};
+                             .body = body_.part(0, part_, buffer)};
     const auto reply = client_->send(request);
     if (reply.ok()) return true;
-    if (reply.status != 412) client_->refuse(request, reply.problem);
+    if (reply.status != 412) client_->fail(request, reply.problem);
     return is_own().value_or(false);
   }
 
  private:
-  static constexpr std::size_t usual_part = std::size_t{16} << 20U;
+  static constexpr std::size_t default_part = std::size_t{16} << 20U;
   static constexpr const char* token_header = "x-amz-meta-stint-write";
 
-  /// The server has refused a step of the upload. Only reading back tells what that means.
-  struct upload_over : error {
-    upload_over(const char* of_method, long with_status, const std::string& problem)
+  /// The server has refused a send_or_throw of the upload. Only reading back tells what that means.
+  struct upload_refused : error {
+    upload_refused(const char* of_method, long with_status, const std::string& problem)
         : error{problem}, method{of_method}, status{with_status} {}
 
     const char* method;
@@ -112,7 +112,7 @@ class s3_write {
     const s3_request request{.method = "HEAD", .object = object_};
     const auto reply = client_->send(request);
     if (reply.status == 404) return std::nullopt;
-    if (!reply.ok()) client_->refuse(request, reply.problem);
+    if (!reply.ok()) client_->fail(request, reply.problem);
     return reply.header(token_header) == token_;
   }
 
@@ -120,7 +120,7 @@ class s3_write {
     client_->require(
         {.method = "PUT", .object = upload_marker_of(object_), .headers = encryption()});
     std::optional<bool> won;
-    const scope_exit tidy{[&] { tidy_up(won.has_value() && mode_ == mode::create); }};
+    const scope_exit cleanup{[&] { clean_up(won.has_value() && mode_ == mode::create); }};
     for (backoff retries{client_->options().timeout}; !won;) {
       const auto refusal = upload();
       if (!refusal) {
@@ -133,13 +133,13 @@ class s3_write {
       } else if (refusal->status == 409 && retries.pause()) {
         abort_upload(*client_, object_, std::exchange(upload_id_, {}));
       } else {
-        client_->refuse({.method = refusal->method, .object = object_}, refusal->what());
+        client_->fail({.method = refusal->method, .object = object_}, refusal->what());
       }
     }
     return *won;
   }
 
-  std::optional<upload_over> upload() {
+  std::optional<upload_refused> upload() {
     const auto begun = client_->require({.method = "POST",
                                          .object = object_,
                                          .query = {{"uploads", ""}},
@@ -149,11 +149,11 @@ class s3_write {
     std::vector<std::string> tags((body_.size() + part_ - 1) / part_);
     const auto send_part = [&](std::size_t index) {
       const named_values query{{"partNumber", std::to_string(index + 1)}, {"uploadId", upload_id_}};
-      std::string room;
-      tags[index] = step({.method = "PUT",
-                          .object = object_,
-                          .query = query,
-                          .body = body_.part(index * part_, part_, room)})
+      std::string buffer;
+      tags[index] = send_or_throw({.method = "PUT",
+                                   .object = object_,
+                                   .query = query,
+                                   .body = body_.part(index * part_, part_, buffer)})
                         .header("etag");
     };
     const auto await_part = [&](std::size_t index) { body_.await((index + 1) * part_); };
@@ -161,7 +161,7 @@ class s3_write {
       client_->for_each_part(tags.size(), send_part, await_part);
       complete(tags);
       return std::nullopt;
-    } catch (const upload_over& refusal) {
+    } catch (const upload_refused& refusal) {
       return refusal;
     }
   }
@@ -174,28 +174,28 @@ class s3_write {
       add_text(part, "PartNumber", std::to_string(index + 1));
       add_text(part, "ETag", tags[index]);
     }
-    step({.method = "POST",
-          .object = object_,
-          .query = {{"uploadId", upload_id_}},
-          .headers = conditional({{"content-type", "application/xml"}}),
-          .body = request_body(list),
-          .result = "CompleteMultipartUploadResult"});
+    send_or_throw({.method = "POST",
+                   .object = object_,
+                   .query = {{"uploadId", upload_id_}},
+                   .headers = conditional({{"content-type", "application/xml"}}),
+                   .body = request_body(list),
+                   .result = "CompleteMultipartUploadResult"});
   }
 
-  s3_reply step(const s3_request& request) const {
+  s3_reply send_or_throw(const s3_request& request) const {
     auto reply = client_->send(request);
     if (reply.ok()) return reply;
     const auto status = reply.is({"ConditionalRequestConflict"}) ? 409 : reply.status;
-    throw upload_over{request.method, status, reply.problem};
+    throw upload_refused{request.method, status, reply.problem};
   }
 
   /// Once an object is created, its other uploads can only lose: those of rivals, of dead writers,
   /// and any that this one began without hearing of it.
-  void tidy_up(bool is_settled) const noexcept try {
+  void clean_up(bool is_created) const noexcept try {
     constexpr bool once = true;
     if (!upload_id_.empty()) abort_upload(*client_, object_, upload_id_, once);
     for (const auto& id : unfinished_uploads(*client_, object_, once)) {
-      if (!is_settled) return;
+      if (!is_created) return;
       abort_upload(*client_, object_, id, once);
     }
     client_->send({.method = "DELETE", .object = upload_marker_of(object_), .once = once});

@@ -12,11 +12,11 @@ namespace stint::detail {
 
 /// The values that were used last, by name. Any thread may call.
 template <class Value>
-class recent {
+class lru_cache {
  public:
   using pointer = std::shared_ptr<const Value>;
 
-  explicit recent(std::size_t most) : most_{most} {}
+  explicit lru_cache(std::size_t capacity) : capacity_{capacity} {}
 
   pointer find(const std::string& name) {
     const std::scoped_lock lock{mutex_};
@@ -30,7 +30,7 @@ class recent {
     auto kept = std::make_shared<const Value>(std::move(value));
     const std::scoped_lock lock{mutex_};
     entries_[name] = {kept, ++uses_};
-    if (entries_.size() > most_) {
+    if (entries_.size() > capacity_) {
       entries_.erase(std::ranges::min_element(entries_, {},
                                               [](const auto& each) { return each.second.used; }));
     }
@@ -48,7 +48,7 @@ class recent {
     std::uint64_t used = 0;
   };
 
-  std::size_t most_;
+  std::size_t capacity_;
   std::mutex mutex_;
   std::map<std::string, entry> entries_;
   std::uint64_t uses_ = 0;

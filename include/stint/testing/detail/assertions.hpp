@@ -6,8 +6,8 @@
 
 namespace stint::detail {
 
-inline void require_kept(bool is_kept, const std::string& promise) {
-  if (!is_kept) throw error{"a promise is broken: " + promise};
+inline void require_that(bool holds, const std::string& promise) {
+  if (!holds) throw error{"a promise is broken: " + promise};
 }
 
 template <class Error, class Action>

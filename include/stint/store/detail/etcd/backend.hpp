@@ -11,8 +11,10 @@
 #include <vector>
 
 #include <stint/core/detail/random.hpp>
+#include <stint/store/detail/bytes.hpp>
 #include <stint/store/detail/etcd/cluster.hpp>
 #include <stint/store/detail/etcd/layout.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint::detail {
 
@@ -20,61 +22,64 @@ namespace stint::detail {
 /// that its writer saw, so a request that is repeated, or that arrives late, changes nothing,
 /// unless the key was absent then and is absent again. No old revision is read, so etcd may compact
 /// at any time.
-class etcd_objects {
+class etcd_backend final : public erased::store_backend {
  public:
-  etcd_objects(const etcd_url& url, http_credentials credentials, seconds timeout)
+  etcd_backend(const etcd_url& url, http_credentials credentials, seconds timeout)
       : url_{url}, cluster_{url, std::move(credentials), timeout} {}
 
-  bool create(const std::string& key, std::string_view bytes) const {
-    for (int tries = 0; tries < most_tries; ++tries) {
-      const auto id = random_token();
-      if (const auto now = write(key, bytes, id, std::nullopt)) return now->creator == id;
+  bool create(key_in key, bytes_in bytes, readers who) const override {
+    if (who == readers::owner) {
+      throw config_error{"a secret is never kept in etcd, so " + locate(key) + " cannot be made"};
     }
-    fail_to_settle(key);
+    for (int tries = 0; tries < max_attempts; ++tries) {
+      const auto id = random_token();
+      if (const auto now = write(key, text_of(bytes), id, std::nullopt)) return now->creator == id;
+    }
+    fail_on_contention(key);
   }
 
-  void replace(const std::string& key, std::string_view bytes) const {
+  void replace(key_in key, bytes_in bytes) const override {
     auto seen = head_of(key);
-    for (int tries = 0; tries < most_tries; ++tries) {
+    for (int tries = 0; tries < max_attempts; ++tries) {
       const auto id = random_token();
-      auto now = write(key, bytes, id, seen);
+      auto now = write(key, text_of(bytes), id, seen);
       if (now && now->body == id) return;
       // If another replace or a remove came in between, this one counts as made just before it.
       if (seen && (!now || now->body != seen->body)) return;
       seen = std::move(now);
     }
-    fail_to_settle(key);
+    fail_on_contention(key);
   }
 
-  void append(const std::string& key, std::string_view bytes) const {
+  void append(key_in key, bytes_in bytes) const override {
     auto seen = head_of(key);
     do {
-      seen = append_chunk(key, bytes.substr(0, chunk_size), std::move(seen));
-      bytes.remove_prefix(std::min(bytes.size(), chunk_size));
+      const auto chunk = bytes.first(std::min(bytes.size(), chunk_size));
+      seen = append_chunk(key, text_of(chunk), std::move(seen));
+      bytes = bytes.subspan(chunk.size());
     } while (!bytes.empty());
   }
 
-  std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
-                                  std::span<char> into) const {
+  std::optional<std::size_t> read(key_in key, std::uint64_t offset,
+                                  std::span<std::byte> into) const override {
     auto seen = head_of(key);
-    for (int tries = 0; tries < most_tries; ++tries) {
+    for (int tries = 0; tries < max_attempts; ++tries) {
       if (!seen) return std::nullopt;
-      const auto wanted =
-          std::min<std::uint64_t>(into.size(), seen->size - std::min(offset, seen->size));
-      if (copy_out(key, *seen, offset, into.first(wanted))) return wanted;
+      const auto wanted = clipped(into, offset, seen->size);
+      if (copy_out(key, *seen, offset, wanted)) return wanted.size();
       auto now = head_of(key);
       if (now && now->body == seen->body) throw damage_error{locate(key) + " has lost a chunk"};
       seen = std::move(now);
     }
-    fail_to_settle(key);
+    fail_on_contention(key);
   }
 
-  std::optional<std::uint64_t> size(const std::string& key) const {
+  std::optional<std::uint64_t> size(key_in key) const override {
     const auto head = head_of(key);
     return head ? std::optional{head->size} : std::nullopt;
   }
 
-  std::vector<std::string> list(const std::string& key) const {
+  std::vector<std::string> list(key_in key) const override {
     std::set<std::string> children;
     auto rest = names_of(key).heads_below();
     const auto folder = rest.first;
@@ -93,21 +98,21 @@ class etcd_objects {
   }
 
   /// The conditions keep a request that arrives late from removing what was made after the call.
-  void remove(const std::string& key) const {
+  void remove(key_in key) const override {
     const auto names = names_of(key);
     const auto head = etcd::key_range::only(names.head());
     const auto below = names.heads_below();
-    for (int tries = 0; tries < most_tries; ++tries) {
+    for (int tries = 0; tries < max_attempts; ++tries) {
       const auto now = cluster_.get({head, 1, /*keys_only=*/true}).revision;
       etcd::transaction change;
       change.if_none_newer(head, now).if_none_newer(below, now);
       change.erase(head).erase(below).erase(names.chunks_here_and_below());
       if (cluster_.commit(change).succeeded) return;
     }
-    fail_to_settle(key);
+    fail_on_contention(key);
   }
 
-  std::string locate(const std::string& key) const {
+  std::string locate(key_in key) const override {
     return key.empty() ? url_.text : url_.text + "/" + key;
   }
 
@@ -120,11 +125,11 @@ class etcd_objects {
   static constexpr std::size_t read_window = 4 * chunk_size;
   static constexpr int page_size = 512;
   /// Each further try means that somebody else has changed the key.
-  static constexpr int most_tries = 32;
+  static constexpr int max_attempts = 32;
 
   etcd_names names_of(const std::string& key) const { return {url_.prefix, key}; }
 
-  [[noreturn]] void fail_to_settle(const std::string& key) const {
+  [[noreturn]] void fail_on_contention(const std::string& key) const {
     throw storage_error{locate(key) + " keeps changing"};
   }
 
@@ -176,7 +181,7 @@ class etcd_objects {
   }
 
   etcd_head append_chunk(const std::string& key, std::string_view chunk, maybe_head seen) const {
-    for (int tries = 0; tries < most_tries; ++tries) {
+    for (int tries = 0; tries < max_attempts; ++tries) {
       const auto id = random_token();
       auto next = seen.value_or(etcd_head{id, id, id, 0, {}});
       next.writer = id;
@@ -186,15 +191,16 @@ class etcd_objects {
       seen = swap_head(key, seen, std::move(next), std::move(change));
       if (seen && seen->writer == id) return *seen;
     }
-    fail_to_settle(key);
+    fail_on_contention(key);
   }
 
   /// False if a chunk is missing, as it is when the object has been replaced meanwhile.
   bool copy_out(const std::string& key, const etcd_head& head, std::uint64_t offset,
-                std::span<char> into) const {
+                std::span<std::byte> into) const {
     const auto take = [&](std::string_view part, std::uint64_t start) {
       if (offset < start || offset - start >= part.size()) return false;
-      const auto copied = part.copy(into.data(), into.size(), offset - start);
+      const auto copied =
+          part.copy(reinterpret_cast<char*>(into.data()), into.size(), offset - start);
       offset += copied;
       into = into.subspan(copied);
       return true;

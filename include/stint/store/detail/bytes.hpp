@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,10 +34,7 @@ struct field {
   }
 
   void set(std::span<std::byte> record, std::uint64_t number) const {
-    for (auto& byte : record.subspan(offset, size)) {
-      byte = static_cast<std::byte>(number & 0xFFU);
-      number >>= 8U;
-    }
+    std::memcpy(&record[offset], &number, size);
   }
 };
 
@@ -53,6 +51,17 @@ inline void copy_overlap(std::span<const std::byte> from, std::uint64_t from_off
 inline std::span<std::byte> clipped(std::span<std::byte> into, std::uint64_t offset,
                                     std::uint64_t size) {
   return into.first(std::min<std::uint64_t>(into.size(), size - std::min(offset, size)));
+}
+
+/// O_DIRECT moves multiples of this, between multiples of it in a file and in memory.
+inline constexpr std::size_t sector = 4096;
+
+constexpr std::size_t to_next_sector(std::uint64_t offset) {
+  return (sector - offset % sector) % sector;
+}
+
+inline std::size_t to_next_sector(const std::byte* address) {
+  return to_next_sector(reinterpret_cast<std::uintptr_t>(address));
 }
 
 }  // namespace stint::detail

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
-#include <span>
 #include <utility>
 #include <vector>
 
@@ -13,25 +12,20 @@ namespace stint::detail {
 
 /// Memory for bytes on their way from a store. It is kept between reads, since new pages cost about
 /// as much as decrypting them. Any thread may borrow.
-class landing_pool {
+class buffer_pool {
  public:
   static constexpr std::size_t capacity = std::size_t{8} << 20U;
 
-  class loan {
-   public:
-    explicit loan(landing_pool& pool) : pool_{&pool}, pages_{pool.take()} {}
-    loan(const loan&) = delete;
-    loan& operator=(const loan&) = delete;
-    ~loan() { pool_->put_back(std::move(pages_)); }
+  buffer_pool() { idle_.reserve(most_kept); }
 
-    std::span<std::byte> bytes() const { return {pages_.get(), capacity}; }
-
-   private:
-    landing_pool* pool_;
-    std::shared_ptr<std::byte> pages_;
-  };
-
-  landing_pool() { idle_.reserve(most_kept); }
+  /// A buffer of `capacity` bytes, which returns to the pool when the result is destroyed.
+  std::shared_ptr<std::byte> borrow() {
+    const auto pages = take();
+    return {pages.get(), [this, pages](std::byte* /*same*/) {
+              const std::scoped_lock lock{mutex_};
+              if (idle_.size() < most_kept) idle_.push_back(pages);
+            }};
+  }
 
  private:
   static constexpr std::size_t most_kept = 8;
@@ -42,11 +36,6 @@ class landing_pool {
     auto pages = std::move(idle_.back());
     idle_.pop_back();
     return pages;
-  }
-
-  void put_back(std::shared_ptr<std::byte> pages) noexcept {
-    const std::scoped_lock lock{mutex_};
-    if (idle_.size() < most_kept) idle_.push_back(std::move(pages));
   }
 
   std::mutex mutex_;

@@ -6,16 +6,16 @@
 
 #include <stint/comm/reducer.hpp>
 #include <stint/device/buffer.hpp>
-#include <stint/testing/detail/promise.hpp>
+#include <stint/testing/detail/assertions.hpp>
 
 namespace stint::detail {
 
 /// Checks every call of a communicator against arithmetic. All ranks call `run`. It touches the
 /// buffers only through the device, so it suits any backend.
 template <communicator Communicator>
-class communicator_trial {
+class communicator_suite {
  public:
-  explicit communicator_trial(Communicator& comm) : comm_{&comm}, stream_{comm.device()} {}
+  explicit communicator_suite(Communicator& comm) : comm_{&comm}, stream_{comm.device()} {}
 
   void run() {
     // Empty, fewer elements than ranks, the direct path, the ring, and several uneven slices.
@@ -65,7 +65,7 @@ class communicator_trial {
     const bool is_right = std::ranges::all_of(values, [&](T value) {
       return static_cast<float>(value) == static_cast<float>(formula(i++));
     });
-    require_kept(is_right, what + " gives rank " + std::to_string(me()) + " the right " +
+    require_that(is_right, what + " gives rank " + std::to_string(me()) + " the right " +
                                std::to_string(data.size()) + " " +
                                std::string{stint::name_of(dtype_of<T>)});
   }
@@ -143,7 +143,7 @@ class communicator_trial {
     auto many = filled<float>(4 * ranks(), always(0));
     auto shorts = filled<std::int16_t>(2, always(0));
     const auto is_refused = [](const std::string& what, auto action) {
-      require_kept(throws<config_error>(action), what + " throws config_error at once");
+      require_that(throws<config_error>(action), what + " throws config_error at once");
     };
     is_refused("a buffer of the wrong size", [&] { comm_->all_gather(three, many, stream_); });
     is_refused("a root that is no rank", [&] { comm_->broadcast(three, comm_->size(), stream_); });
@@ -163,7 +163,7 @@ class communicator_trial {
     for (std::size_t step = 0, times = 1; step < 3; ++step, times *= ranks()) {
       // One gradient is never reported, and each rank has its own order.
       for (std::size_t i = 0; i < 4; ++i) sums.ready((i + me()) % 4, stream_);
-      require_kept(throws<config_error>([&] { sums.ready(0, stream_); }),
+      require_that(throws<config_error>([&] { sums.ready(0, stream_); }),
                    "a gradient is ready once in a step");
       sums.finish(stream_);
       expect("the reducer", flat, always(times * ranks() * (ranks() - 1) / 2));
@@ -187,9 +187,9 @@ class communicator_trial {
 
   void groups() {
     auto group = comm_->split(comm_->rank() % 2, -comm_->rank());
-    require_kept(group.size() == (comm_->size() + 1 - comm_->rank() % 2) / 2,
+    require_that(group.size() == (comm_->size() + 1 - comm_->rank() % 2) / 2,
                  "a split has the ranks of one color");
-    require_kept(group.rank() == group.size() - 1 - comm_->rank() / 2,
+    require_that(group.rank() == group.size() - 1 - comm_->rank() / 2,
                  "a split is in the order of its keys");
     auto highest = filled<std::int32_t>(1, [&](std::size_t /*i*/) { return me(); });
     group.broadcast(highest, 0, stream_);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/store/detail/cache/scope.hpp>
 #include <stint/store/detail/encryption/keyring.hpp>
 #include <stint/store/detail/encryption/sealed_log.hpp>
 #include <stint/store/detail/encryption/sealed_object.hpp>
@@ -16,45 +17,37 @@
 namespace stint::detail {
 
 /// What the copies of an `encrypted_store` share. Any thread may call.
-class encrypted_objects {
+class encrypted_backend final : public erased::store_backend {
  public:
-  encrypted_objects(any_store inner, std::vector<key_wrapper> wrappers)
+  encrypted_backend(any_store inner, std::vector<key_wrapper> wrappers)
       : inner_{std::move(inner)}, keys_{inner_, std::move(wrappers)} {}
 
-  const any_store& inner() const { return inner_; }
-  std::size_t rewrap() { return keys_.rewrap_all(); }
+  std::size_t rewrap() const { return keys_.rewrap_all(); }
 
-  void require_writable() {
+  void require_writable() const override {
+    cache_scope::refuse_to_decrypt(locate(""));
     inner_.require_writable();
     keys_.require_working_wrapper();
   }
 
-  bool create(const std::string& key, std::span<const std::byte> bytes, const arrival& await,
-              readers who) {
-    const auto object = new_envelope(key, object_kind::sealed, bytes.size());
-    // The inner store may produce on several threads, for which `await` need not be made.
-    std::mutex waiting;
-    std::size_t arrived = 0;
-    const arrival await_in_turn = [&](std::size_t count) {
-      const std::scoped_lock lock{waiting};
-      if (!await || count <= arrived) return;
-      await(count);
-      arrived = count;
-    };
-    const auto produce = [&](std::uint64_t offset, std::span<std::byte> into) {
-      sealed_object::produce(object, bytes, await_in_turn, offset, into);
-    };
-    return inner_.create_from(key, sealed_object::stored_size(bytes.size()), produce, who);
+  bool create(key_in key, bytes_in bytes, readers who) const override {
+    return create_sealed(key, bytes, {}, who);
   }
 
-  void replace(const std::string& key, std::span<const std::byte> bytes) {
+  bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const override {
+    return create_sealed(key, bytes, await, readers::anyone);
+  }
+
+  void replace(key_in key, bytes_in bytes) const override {
+    require_user_key(key);
     byte_string stored(sealed_object::stored_size(bytes.size()));
     sealed_object::produce(new_envelope(key, object_kind::sealed, bytes.size()), bytes, {}, 0,
                            stored);
     inner_.replace(key, stored);
   }
 
-  void append(const std::string& key, std::span<const std::byte> bytes) {
+  void append(key_in key, bytes_in bytes) const override {
+    require_user_key(key);
     const auto header = object_header::read(inner_, key);
     if (!header) return begin_log(key, bytes);
     const auto object = open(key, *header);
@@ -66,9 +59,11 @@ class encrypted_objects {
     log_ends_.keep(key, {*header, {end->plain + bytes.size(), end->stored + records.size()}});
   }
 
-  std::optional<std::size_t> read(const std::string& key, std::uint64_t offset,
-                                  std::span<std::byte> into) {
-    if (const auto got = read_as_before(key, offset, into)) return got;
+  std::optional<std::size_t> read(key_in key, std::uint64_t offset,
+                                  std::span<std::byte> into) const override {
+    cache_scope::refuse_to_decrypt(locate(""));
+    require_user_key(key);
+    if (const auto got = read_with_cached_header(key, offset, into)) return got;
     return with_header(key, [&](const object_header& header) -> std::optional<std::uint64_t> {
       auto object = open(key, header);
       if (header.is_log()) {
@@ -78,14 +73,14 @@ class encrypted_objects {
       if (!stored) return std::nullopt;
       sealed_object::require_size(object, *stored, inner_.locate(key));
       const auto part = clipped(into, offset, header.length());
-      if (!sealed_object::reader{inner_, key, object, landings_}.read(offset, part))
-        return std::nullopt;
+      if (!sealed_object::read(inner_, key, object, buffers_, offset, part)) return std::nullopt;
       opened_.keep(key, std::move(object));
       return part.size();
     });
   }
 
-  std::optional<std::uint64_t> size(const std::string& key) {
+  std::optional<std::uint64_t> size(key_in key) const override {
+    require_user_key(key);
     opened_.forget(key);
     std::uint64_t claimed = 0;
     try {
@@ -101,18 +96,56 @@ class encrypted_objects {
     }
   }
 
+  std::vector<std::string> list(key_in key) const override {
+    require_user_key(key);
+    auto names = inner_.list(key);
+    const auto folder = key.empty() ? key : key + '/';
+    std::erase_if(names, [&](key_in name) { return keyed_name{folder + name}.is_reserved(); });
+    return names;
+  }
+
+  void remove(key_in key) const override {
+    require_user_key(key);
+    inner_.remove(key);
+  }
+
+  std::string locate(key_in key) const override { return inner_.locate(key); }
+
  private:
   struct log_end {
     object_header header;
     sealed_log::extent end;
   };
 
-  envelope new_envelope(const std::string& key, object_kind kind, std::uint64_t length) {
+  void require_user_key(key_in key) const {
+    if (!keyed_name{key}.is_reserved()) return;
+    throw config_error{fmt::format("{} is where the data keys are kept", locate(key))};
+  }
+
+  bool create_sealed(key_in key, bytes_in bytes, const arrival& await, readers who) const {
+    require_user_key(key);
+    const auto object = new_envelope(key, object_kind::sealed, bytes.size());
+    // The inner store may produce on several threads, for which `await` need not be made.
+    std::mutex waiting;
+    std::size_t arrived = 0;
+    const arrival await_serially = [&](std::size_t count) {
+      const std::scoped_lock lock{waiting};
+      if (!await || count <= arrived) return;
+      await(count);
+      arrived = count;
+    };
+    const auto produce = [&](std::uint64_t offset, std::span<std::byte> into) {
+      sealed_object::produce(object, bytes, await_serially, offset, into);
+    };
+    return inner_.create_from(key, sealed_object::stored_size(bytes.size()), produce, who);
+  }
+
+  envelope new_envelope(key_in key, object_kind kind, std::uint64_t length) const {
     const keyed_name where{key};
     return envelope::make(*keys_.for_writing(where.folder), where.name, kind, length);
   }
 
-  envelope open(const std::string& key, const object_header& header) {
+  envelope open(key_in key, const object_header& header) const {
     const keyed_name where{key};
     const auto place = inner_.locate(key);
     if (!header.has_magic()) {
@@ -134,7 +167,7 @@ class encrypted_objects {
 
   /// An object that is replaced between two reads looks damaged, but then has another header.
   template <class Use>
-  std::optional<std::uint64_t> with_header(const std::string& key, Use use) {
+  std::optional<std::uint64_t> with_header(key_in key, Use use) const {
     auto header = object_header::read(inner_, key);
     for (int attempt = 0; header && attempt < 1000; ++attempt) {
       try {
@@ -149,13 +182,12 @@ class encrypted_objects {
   }
 
   /// Saves asking for the header: chunks that the last one's key opens are of the same version.
-  std::optional<std::size_t> read_as_before(const std::string& key, std::uint64_t offset,
-                                            std::span<std::byte> into) try {
+  std::optional<std::size_t> read_with_cached_header(key_in key, std::uint64_t offset,
+                                                     std::span<std::byte> into) const try {
     const auto object = opened_.find(key);
     if (!object) return std::nullopt;
     const auto part = clipped(into, offset, object->header().length());
-    if (part.empty() ||
-        !sealed_object::reader{inner_, key, *object, landings_}.read(offset, part)) {
+    if (part.empty() || !sealed_object::read(inner_, key, *object, buffers_, offset, part)) {
       return std::nullopt;
     }
     return part.size();
@@ -163,7 +195,7 @@ class encrypted_objects {
     return std::nullopt;
   }
 
-  sealed_log::extent read_log(const std::string& key, const envelope& log, std::uint64_t offset,
+  sealed_log::extent read_log(key_in key, const envelope& log, std::uint64_t offset,
                               std::span<std::byte> into) const {
     const auto end = sealed_log::reader{inner_, key, log}.read(offset, into);
     // Unlike a sealed object, a log that was replaced under its reader may just seem to end.
@@ -172,7 +204,7 @@ class encrypted_objects {
   }
 
   /// Nothing if a failed append has left part of a record.
-  std::optional<sealed_log::extent> clean_end(const std::string& key, const envelope& log) {
+  std::optional<sealed_log::extent> clean_end(key_in key, const envelope& log) const {
     const auto stored = inner_.size(key);
     const auto known = log_ends_.find(key);
     if (known && known->header == log.header() && known->end.stored == stored) return known->end;
@@ -180,7 +212,7 @@ class encrypted_objects {
     return end.stored == stored ? std::optional{end} : std::nullopt;
   }
 
-  byte_string new_log(const std::string& key, std::span<const std::byte> bytes) {
+  byte_string new_log(key_in key, bytes_in bytes) const {
     const auto log = new_envelope(key, object_kind::log, 0);
     byte_string stored(log.header().bytes.begin(), log.header().bytes.end());
     sealed_log::add_records(log, 0, bytes, stored);
@@ -189,12 +221,12 @@ class encrypted_objects {
   }
 
   /// By `create`, so that neither a reader nor a crash finds it without its header.
-  void begin_log(const std::string& key, std::span<const std::byte> bytes) {
+  void begin_log(key_in key, bytes_in bytes) const {
     const auto stored = new_log(key, bytes);
     if (!inner_.create(key, stored)) inner_.replace(key, stored);
   }
 
-  void rewrite_as_log(const std::string& key, std::span<const std::byte> more) {
+  void rewrite_as_log(key_in key, bytes_in more) const {
     byte_string all(size(key).value_or(0));
     all.resize(read(key, 0, all).value_or(0));
     all.insert(all.end(), more.begin(), more.end());
@@ -202,10 +234,10 @@ class encrypted_objects {
   }
 
   any_store inner_;
-  keyring keys_;
-  recent<envelope> opened_{256};
-  recent<log_end> log_ends_{64};
-  landing_pool landings_;
+  mutable keyring keys_;
+  mutable lru_cache<envelope> opened_{256};
+  mutable lru_cache<log_end> log_ends_{64};
+  mutable buffer_pool buffers_;
 };
 
 }  // namespace stint::detail
