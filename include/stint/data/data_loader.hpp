@@ -11,9 +11,9 @@
 
 namespace stint {
 
-/// Deals a data set in a `sampler`'s order, and reads the coming batches while the model computes.
-/// Its only state is the cursor: what was read ahead is used only if it is what the cursor, the
-/// batch size and the rank then ask for. One thread uses it at a time.
+/// Gives a training loop its batches: a data set's samples in a `sampler`'s order. It reads the
+/// next batches while the model computes. Its only state is the cursor: a prefetched batch is used
+/// only if the cursor, the batch size and the rank still ask for it. One thread uses it at a time.
 class data_loader {
  public:
   data_loader(token_dataset data, std::uint64_t seed, int batches_ahead = 2)
@@ -36,8 +36,8 @@ class data_loader {
   }
 
   /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
-  /// divide the loss by `batch`, not by the share. It throws as `token_dataset::read` does, and
-  /// then the cursor has not moved.
+  /// divide the loss by `batch`, not by the share. It blocks until the tokens are read. If it
+  /// throws, as `token_dataset::read` does, the cursor has not moved.
   token_batch next(std::int64_t batch, position rank) {
     if (batch < 1 || rank.index < 0 || rank.index >= rank.count) {
       throw config_error{"cannot deal a batch of " + std::to_string(batch) + " to rank " +
@@ -55,12 +55,12 @@ class data_loader {
     return rows;
   }
 
-  /// The samples of the batch that `next` has dealt last, for any rank.
+  /// The samples that any rank has in the batch that `next` returned last.
   std::vector<std::uint64_t> dealt_to(position rank) const {
     return sampler{last_order_}.next(last_batch_, rank);
   }
 
-  /// The number of samples dealt so far, over all ranks.
+  /// The number of samples consumed so far, over all ranks.
   std::int64_t cursor() const { return order_.cursor(); }
 
   /// The data set's `identity` and the seed.
@@ -72,7 +72,7 @@ class data_loader {
     std::shared_ptr<detail::batch_in_flight> rows{};
   };
 
-  /// This batch and those after it, all under way. A read that failed early is tried again.
+  /// Starts the reads of this batch and the next ones. It keeps prefetches that have not failed.
   std::vector<request> prefetch(std::int64_t batch, position rank) {
     std::vector<request> coming;
     for (auto future = order_; std::ssize(coming) <= depth_;) {

@@ -12,8 +12,8 @@
 
 namespace stint {
 
-/// Deals sample indices in an order that depends on the seed alone, never on the ranks. Each pass
-/// is a new shuffle in which every sample comes exactly once.
+/// Gives each rank its sample indices, in an order that depends on the seed alone and never on the
+/// ranks. Each pass is a new shuffle with every sample exactly once. One thread uses it at a time.
 class sampler {
  public:
   sampler(std::uint64_t samples, std::uint64_t seed) : samples_{samples}, seed_{seed} {
@@ -38,7 +38,7 @@ class sampler {
     return indices;
   }
 
-  /// The number of samples dealt so far, over all ranks, or skipped after a rollback.
+  /// The number of samples consumed so far, over all ranks, or skipped after a rollback.
   std::int64_t cursor() const { return cursor_.count(); }
 
  private:

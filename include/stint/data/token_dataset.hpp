@@ -25,8 +25,8 @@ struct token_batch {
   std::vector<std::int32_t> targets{};
 };
 
-/// Numbered windows of `context + 1` tokens in a list of files, none across two. It holds no tokens
-/// itself. Copies share their threads, and any thread may call.
+/// Cuts token files into numbered samples for a `data_loader`: windows of `context + 1` tokens,
+/// each within one file. It holds no tokens. Copies share their threads. Any thread may call.
 class token_dataset {
  public:
   /// A key's last part may have `*` and `?`, whose matches come in name order. Throws
@@ -37,15 +37,15 @@ class token_dataset {
   std::uint64_t samples() const { return static_cast<std::uint64_t>(range_.end - range_.begin); }
   STINT_INLINE std::int64_t context() const;
 
-  /// Those of its samples, numbered from 0 again: to hold some out for validation.
+  /// A range of the samples, numbered from 0 again, as for holding some out for validation.
   STINT_INLINE token_dataset subset(flat_range part) const;
 
   /// For a job's `fingerprint`. It depends on each file's length and first 4 KiB, on their order
   /// and on how they are cut into samples, but not on their names or their store.
   STINT_INLINE std::string identity() const;
 
-  /// Throws `storage_error` if the store fails or stalls, and `damage_error` if a file has shrunk,
-  /// has gone, or holds a token outside the vocabulary.
+  /// Blocks until those samples are read. Throws `storage_error` if the store fails or stalls, and
+  /// `damage_error` if a file has shrunk, has gone, or holds a token outside the vocabulary.
   token_batch read(std::vector<std::uint64_t> wanted) const {
     return finish(*begin(std::move(wanted)));
   }
@@ -56,7 +56,7 @@ class token_dataset {
   /// `identity`, and a hash of excerpts from all over the files.
   STINT_INLINE std::string identity_with_excerpts() const;
 
-  /// Dropping the result cancels the reads that have not begun.
+  /// Starts to read a batch. Dropping the result cancels the reads that have not begun.
   STINT_INLINE std::shared_ptr<detail::batch_in_flight> begin(
       std::vector<std::uint64_t> wanted) const;
   STINT_INLINE bool has_failed(const detail::batch_in_flight& batch) const;

@@ -23,6 +23,8 @@
 namespace stint {
 namespace detail {
 
+/// The loop behind `launch`. It keeps one process in each of the host's slots, and decides at each
+/// exit or signal whether to replace a process, wait, or end the job.
 class supervisor {
  public:
   explicit supervisor(launch_options setup)
@@ -78,7 +80,7 @@ class supervisor {
   }
 
   static constexpr seconds grace{5};
-  /// Of failures while the log's last step stays where it is.
+  /// The launcher gives up after this many, if the last logged step stays where it is.
   static constexpr std::size_t max_failures_per_process = 5;
 
   struct slot {
@@ -89,7 +91,7 @@ class supervisor {
     bool awaits_fabric = false;  ///< Its next process starts once the NVLink fabric has recovered.
   };
 
-  /// Its processes open it through /proc, so it ends with the last of them and this launcher.
+  /// The processes open this memory through /proc, so it lasts as long as they or the launcher do.
   void create_snapshot_memory() {
     snapshot_memory_ = shared_memory_pool::make_memory();
     if (!snapshot_memory_) throw error{"cannot make memory for snapshots: " + errno_text()};
@@ -97,7 +99,7 @@ class supervisor {
     setup_.variables.set("STINT_SNAPSHOT_MEMORY", job_.snapshot_memory);
   }
 
-  /// A notice of preemption is for the processes to act on, and an interrupt is passed on as one.
+  /// Passes a preemption signal on to the processes, and an interrupt as if it were one.
   void on_signal(int signal) {
     const bool is_interrupt = signal == SIGINT || signal == SIGHUP;
     // A terminal that closes sends SIGHUP more than once.
@@ -110,8 +112,12 @@ class supervisor {
         fmt::format("leaving on SIG{}{}", ::sigabbrev_np(signal),
                     signal == SIGINT ? ", once the last step is safe; a second ends at once" : ""));
     if (!stop_deadline_) stop_deadline_ = deadline_after(job_.hang_timeout + seconds{10});
+    signal_all(is_interrupt ? SIGTERM : signal);
+  }
+
+  void signal_all(int signal) const {
     for (const auto& each : slots_) {
-      if (each.process) each.process->signal(is_interrupt ? SIGTERM : signal);
+      if (each.process) each.process->signal(signal);
     }
   }
 
@@ -154,7 +160,7 @@ class supervisor {
     return clock::now() < *fabric_deadline_;
   }
 
-  /// The other hosts must not give up the snapshots that are in this one's memory.
+  /// Tells the other hosts to wait, so that they do not give up on this host's snapshots.
   void announce_wait(const fabric_status& status) try {
     notify("waiting: " + status.evidence);
     const auto machine = topology::discover(setup_.variables);
@@ -186,7 +192,11 @@ class supervisor {
     const auto end = place.process->poll(stop_deadline_.has_value());
     if (!end) return;
     const int pid = std::exchange(place.process, nullptr)->pid();
-    if (end->succeeded()) return on_success();
+    if (end->succeeded()) {
+      // Status 0 means that the job is complete. A stopped process must run to learn that.
+      complete_ = true;
+      return signal_all(SIGCONT);
+    }
     if (end->status == exit_status::requeue) {
       has_requeued_ = true;
       if (exit_message_.empty() || end->message.starts_with("preempted after"))
@@ -222,7 +232,7 @@ class supervisor {
     return fmt::format("{} exited with status {}", setup_.command[0], end.status);
   }
 
-  /// What that process logged before it asked to be replaced, if it did.
+  /// The cause in that process's `fatal` event, if it logged one before it asked to be replaced.
   std::string fatal_cause_of(int pid) const try {
     std::string cause;
     for (const auto& each : read_events(*run_).events) {
@@ -231,14 +241,6 @@ class supervisor {
     return cause;
   } catch (const error&) {
     return {};
-  }
-
-  /// A process exits with 0 only when the job is complete. One that is stopped has yet to hear.
-  void on_success() {
-    complete_ = true;
-    for (const auto& each : slots_) {
-      if (each.process) each.process->signal(SIGCONT);
-    }
   }
 
   void replace(slot& place, const std::string& failure, int pid) {
@@ -275,7 +277,7 @@ class supervisor {
   } catch (const error&) {  // NOLINT(bugprone-empty-catch): the next turn looks again.
   }
 
-  /// A replacement would then found a new run beside the survivors.
+  /// Whether the generation records were deleted. A replacement would then start a second run.
   bool are_records_gone() const try {
     return first_claim_ != 0 && !generation_records{*run_}.has_claim(first_claim_);
   } catch (const error&) {
@@ -309,7 +311,7 @@ class supervisor {
     return {};
   }
 
-  /// A complete job's last lines may be its result. Only a signal gives up on a slow reader.
+  /// Waits until the output is written, since it may be the job's result. A signal ends the wait.
   void await_reader(const sigset_t& signals) const {
     while (!output_.drain(seconds{0.1}) || !errors_.drain(seconds{0.1})) {
       const timespec at_once{};
@@ -319,9 +321,7 @@ class supervisor {
   }
 
   void stop_all(const sigset_t& signals) {
-    for (const auto& each : slots_) {
-      if (each.process) each.process->signal(SIGINT);
-    }
+    signal_all(SIGINT);
     for (const auto deadline = deadline_after(grace); clock::now() < deadline;) {
       for (auto& each : slots_) {
         if (each.process && each.process->poll()) each.process.reset();

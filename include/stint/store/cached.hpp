@@ -14,15 +14,15 @@ namespace detail {
 class cached_reader;
 }
 
-/// For a store that locates its objects as files: their inodes and times.
+/// Revisions for a store whose objects are files, taken from their inodes and times.
 STINT_INLINE revision_source file_revisions(any_store files);
 
-/// For any store, but only for the files of complete checkpoints: the start of their manifest,
-/// which is a checksum of them all. It misses a shard that is overwritten under the same manifest.
+/// Revisions for the files of complete checkpoints in any store, taken from the checksum at the
+/// start of their manifest. A shard that is overwritten under the same manifest is not noticed.
 STINT_INLINE revision_source manifest_revisions(any_store run);
 
 struct cache_options {
-  /// On a local disk. Any stores, processes and users may share it.
+  /// The cache's folder, on a local disk. Any stores, processes and users may share it.
   std::string folder{};
   /// The most bytes that one user's blocks take there.
   std::uint64_t capacity = std::uint64_t{16} << 30U;
@@ -36,7 +36,7 @@ struct cache_options {
   revision_source revisions{};
 };
 
-/// Of one store and its copies.
+/// What one `cached_store` and its copies have read.
 struct cache_statistics {
   std::uint64_t hit_bytes = 0;
   std::uint64_t fetched_bytes = 0;   ///< Into the cache.
@@ -44,14 +44,14 @@ struct cache_statistics {
   std::string last_problem{};        ///< With the cache's disk, which no call throws for.
 };
 
-/// Keeps what is read from another store on local disk, so that a host's processes fetch each
-/// block once between them. Every read asks for the object's revision, so none is stale, whoever
-/// changed the object. All else goes straight to the inner store.
+/// A store that keeps what is read from another on local disk, so that a host's processes fetch
+/// each block once between them. Every read asks for the object's revision, so no read is stale.
+/// All other calls go straight to the inner store. Any thread may call.
 ///
 /// If the inner store decrypts, a read throws `config_error`: the cache would hold plain text.
 class cached_store : public detail::erased::store_handle {
  public:
-  /// Touches nothing.
+  /// Checks the options, and touches neither the disk nor the inner store.
   STINT_INLINE cached_store(any_store inner, cache_options options);
 
   STINT_INLINE cache_statistics statistics() const;

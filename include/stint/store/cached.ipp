@@ -13,8 +13,8 @@
 namespace stint {
 namespace detail {
 
-/// Blocks are named for their object's place and revision, so nothing is ever invalidated: those
-/// of an old revision are no longer asked for, and age out.
+/// Serves the reads of a `cached_store` and its copies. A block is named for its object's location
+/// and revision, so nothing is invalidated: the blocks of an old revision just age out.
 class cached_reader {
  public:
   cached_reader(any_store inner, cache_options options)
@@ -98,7 +98,7 @@ class cached_reader {
     return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
   }
 
-  /// None for a while after it has run out, or a frozen process would cost every read that much.
+  /// Zero for a while after a lock has timed out, or a frozen process would delay every read.
   seconds lock_timeout() const {
     const std::scoped_lock lock{mutex_};
     return clock::now() < wait_again_at_ ? seconds{} : options_.patience;
@@ -116,8 +116,8 @@ class cached_reader {
   instant wait_again_at_;
 };
 
-/// A new file can get the inode of one just removed, within one tick of the file system's clock.
-/// The inode's generation tells them apart. Without one, a file has no tag until that tick is past.
+/// A file's revision tag. A new file can reuse an inode within one tick of the file system's clock,
+/// and only the inode's generation shows that. Without one, a file has no tag until the tick ends.
 inline std::optional<std::string> tag_of_file(const std::string& path) {
   constexpr double coarsest_tick = 2;
   const file_reader file{path};  // Unlike stat, this makes an NFS client ask the server.

@@ -7,16 +7,17 @@
 
 namespace stint {
 
-/// A store in a local or shared POSIX directory. Names that start with a dot are its own.
+/// The default store: a local or shared POSIX directory with hard links. Any thread may call. Names
+/// that start with a dot are reserved for files that are being written.
 ///
-/// Its root and the folders directly in it may be symbolic links. What a deeper link leads to is
-/// somebody else's: the store reads it, refuses to write there, and removes only the link.
+/// The root and the folders directly in it may be symbolic links. A deeper link leads out of the
+/// store, which reads through it, refuses to write there, and removes only the link.
 class directory_store {
  public:
-  /// Touches nothing. Folders are made by the first write below them.
+  /// Touches no file. A folder is made by the first write below it.
   STINT_INLINE explicit directory_store(const std::string& path);
 
-  /// Opens it and calls `require_writable`.
+  /// Opens the directory and calls `require_writable`.
   STINT_INLINE static directory_store writable(const std::string& path);
 
   /// Throws `config_error` unless the directory is there.

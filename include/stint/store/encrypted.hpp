@@ -14,7 +14,7 @@ namespace detail {
 struct key_wrapper;
 }
 
-/// What protects the data keys of an `encrypted_store`.
+/// The user's key, which encrypts ("wraps") the data keys of an `encrypted_store`.
 class wrapping_key {
  public:
   /// Reads 256 bits now: in hexadecimal, in base64 or raw.
@@ -33,19 +33,22 @@ class wrapping_key {
   std::shared_ptr<const detail::key_wrapper> wrapper_;
 };
 
-/// Encrypts and authenticates the objects of another store with AES-256-GCM. Each folder in
-/// `checkpoints` has a data key, and all else shares one. The name `stint-keys` is its own.
+/// A store that encrypts and authenticates the objects of another with AES-256-GCM. Each folder in
+/// `checkpoints` has a data key, and all other objects share one. The name `stint-keys` is
+/// reserved. Any thread may call, and copies share their keys.
 ///
-/// A wrong key throws `config_error`, a key command that fails `storage_error`, and bytes that are
-/// not the ones written `damage_error`. Copies share their keys.
+/// A wrong key throws `config_error`, a failing key command `storage_error`, and altered bytes
+/// `damage_error`; only `size` gives a guess for a damaged object. `require_writable` tries the
+/// key, and makes the store's data key if there is none. Unless the inner store is a
+/// `piecewise_store`, `create` holds an encrypted copy in memory.
 class encrypted_store : public detail::erased::store_handle {
  public:
-  /// Touches nothing. `former` keys only unwrap.
+  /// Makes no call to the inner store. `former` keys only unwrap.
   STINT_INLINE encrypted_store(any_store inner, const wrapping_key& key,
                                const std::vector<wrapping_key>& former = {});
 
-  /// Wraps every data key with the present key, so that the former ones can go, and says how many
-  /// there are. It is safe beside a running job, and to interrupt.
+  /// Wraps every data key with the present key, so that the former keys can go, and returns the
+  /// number of data keys. It is safe beside a running job, and safe to interrupt.
   STINT_INLINE std::size_t rewrap() const;
 };
 

@@ -22,8 +22,9 @@ struct etcd_options {
       const environment& variables = environment::of_process());
 };
 
-/// A store in an etcd cluster. It needs the component `stint::etcd`. Names that start with a dot
-/// are its own, and copies share their connections.
+/// A store in an etcd cluster, for a job's rendezvous. It needs the component `stint::etcd`. Any
+/// thread may call, and copies share their connections. Names that start with a dot are reserved,
+/// and `create` refuses `readers::owner`.
 class etcd_store : public detail::erased::store_handle {
  public:
   /// `etcd://host:port[,host:port...]/prefix`, or `etcds://` for TLS. It does not connect yet. If

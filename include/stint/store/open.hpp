@@ -11,13 +11,13 @@
 namespace stint {
 namespace detail {
 
-/// Empty for a path.
+/// The scheme of a URL, such as `s3`. Empty for a path.
 inline std::string scheme_of(const std::string& location) {
   const auto end = location.find("://");
   return end == std::string::npos ? std::string{} : location.substr(0, end);
 }
 
-/// A store that refuses throws `config_error`. One that is only failing may yet recover.
+/// Throws `config_error` if the store refuses writes. An outage is ignored, since it may end.
 inline void try_writing(const any_store& store) try {
   const auto key = "probe-" + random_token();
   store.create(key, {});
@@ -27,7 +27,7 @@ inline void try_writing(const any_store& store) try {
 
 }  // namespace detail
 
-/// What `open_store` makes sure of.
+/// What `open_store` verifies before it returns.
 enum class store_check : std::uint8_t {
   none,
   exists,    ///< Only of a directory: a prefix is there even if it is empty.

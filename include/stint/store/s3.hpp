@@ -8,8 +8,13 @@
 
 namespace stint {
 
-/// A store under a prefix of an S3 bucket. It needs the component `stint::s3`. Names that start
-/// with a dot are not listed, and copies share their connections and credentials.
+/// A store under a prefix of an S3 bucket. It needs the component `stint::s3`. Any thread may call,
+/// and copies share their connections and credentials. A failing request is retried until the
+/// timeout. Names that start with a dot are not listed, and `create` refuses `readers::owner`.
+///
+/// `create_streaming` calls `await` only on the calling thread. `create_from` holds one part of at
+/// most 16 MiB for each connection, or more above 156 GiB. `append` reads the object and writes it
+/// again, `remove` also aborts unfinished uploads, and `revisions` gives ETags.
 class s3_store : public detail::erased::store_handle {
  public:
   /// `s3://bucket[/prefix]`. It does not connect yet. A refusal throws `config_error` until the

@@ -38,20 +38,21 @@ class s3_backend final : public erased::store_backend {
       : client_{std::make_shared<s3_client>(url, checked_s3_options(options))} {}
 
   bool create(key_in key, bytes_in bytes, readers who) const override {
-    return create_once(key, {bytes}, who);
+    return create_once(key, {bytes.size(), bytes.data()}, who);
   }
 
   bool create_streaming(key_in key, bytes_in bytes, const arrival& await) const override {
-    return create_once(key, {bytes, await}, readers::anyone);
+    return create_once(key, {bytes.size(), bytes.data(), await}, readers::anyone);
   }
 
   bool create_from(key_in key, std::uint64_t size, const piece_maker& produce,
                    readers who) const override {
-    return create_once(key, {size, produce}, who);
+    return create_once(key, {.size = size, .produce = produce}, who);
   }
 
   void replace(key_in key, bytes_in bytes) const override {
-    s3_write{*client_, object(*client_, key), {bytes}, s3_write::mode::replace}.run();
+    s3_write{*client_, object(*client_, key), {bytes.size(), bytes.data()}, s3_write::mode::replace}
+        .run();
   }
 
   void append(key_in key, bytes_in bytes) const override {

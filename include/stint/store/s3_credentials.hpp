@@ -14,8 +14,8 @@ struct s3_credentials {
   std::optional<std::chrono::system_clock::time_point> expiry{};
 };
 
-/// Called before the first request, some time before the expiry, and when the server rejects a
-/// key. It throws `storage_error` if it is worth calling again, and otherwise `config_error`.
+/// Gives an `s3_store` its credentials: before the first request, ahead of their expiry, and when
+/// the server rejects them. It throws `storage_error` if a retry may work, or else `config_error`.
 using s3_credential_source = std::function<s3_credentials()>;
 
 }  // namespace stint

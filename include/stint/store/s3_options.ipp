@@ -9,13 +9,13 @@
 namespace stint {
 namespace detail {
 
-/// Variables take precedence over the profile, as in AWS's own tools.
+/// Looks up S3 settings and credentials as AWS's own tools do: variables first, then the profile.
 class aws_settings {
  public:
   explicit aws_settings(const environment& variables)
       : variables_{variables}, profile_{variables} {}
 
-  /// The first that is set, of variables (in capitals) and settings of the profile.
+  /// The first value that is set. A name in capitals is a variable, and any other the profile's.
   std::string first_of(std::initializer_list<const char*> names, const char* otherwise = "") const {
     for (const char* name : names) {
       const bool is_variable = name[0] >= 'A' && name[0] <= 'Z';

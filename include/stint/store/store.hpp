@@ -15,10 +15,12 @@
 
 namespace stint {
 
+/// Who may read a new object. `owner` marks a secret, which not every store can keep.
 enum class readers : std::uint8_t { anyone, owner };
 
-/// Named objects that all of a job's processes can reach. Keys are relative paths with `/`.
-/// Any thread may call; a call that fails throws `storage_error`, and never answers "absent".
+/// A store holds the named objects that all of a job's processes share: checkpoints, events and
+/// generation records. Keys are relative paths with `/`. Any thread may call, and calls block. A
+/// call that fails throws `storage_error`; it never answers "absent".
 template <class S>
 concept store = requires(const S& s, const std::string& key, std::span<const std::byte> bytes,
                          std::span<std::byte> into, std::uint64_t offset) {
@@ -39,7 +41,7 @@ concept store = requires(const S& s, const std::string& key, std::span<const std
   { s.locate(key) } -> std::same_as<std::string>;
 };
 
-/// Blocks until that many bytes at the start of a buffer have arrived, or throws.
+/// Blocks until that many bytes at the start of a buffer are filled, as by a GPU's copy, or throws.
 using arrival = std::function<void(std::size_t bytes)>;
 
 /// A store that can begin to write an object while its bytes are still arriving.
@@ -63,7 +65,7 @@ concept piecewise_store = store<S> && requires(const S& s, const std::string& ke
   { s.create_from(key, size, produce, readers::anyone) } -> std::same_as<bool>;
 };
 
-/// One version of an object. Versions of a key that have different bytes must differ here.
+/// Identifies one version of an object. Versions with different bytes must differ here.
 struct revision {
   std::uint64_t size = 0;
   std::string tag{};  ///< Such as an ETag.
@@ -165,12 +167,12 @@ class store_handle {
               readers who = readers::anyone) const {
     return backend_->create(key, bytes, who);
   }
-  /// With a store that cannot stream, it waits for all the bytes first.
+  /// A store that cannot stream waits for all the bytes first.
   bool create_streaming(const std::string& key, std::span<const std::byte> bytes,
                         const arrival& await) const {
     return backend_->create_streaming(key, bytes, await);
   }
-  /// With a store that cannot take pieces, it gathers them in memory first.
+  /// A store that cannot take pieces gathers them in memory first.
   bool create_from(const std::string& key, std::uint64_t size, const piece_maker& produce,
                    readers who = readers::anyone) const {
     return backend_->create_from(key, size, produce, who);
@@ -189,7 +191,7 @@ class store_handle {
   std::vector<std::string> list(const std::string& key) const { return backend_->list(key); }
   void remove(const std::string& key) const { backend_->remove(key); }
   std::string locate(const std::string& key) const { return backend_->locate(key); }
-  /// Empty for a store that has none.
+  /// Empty unless the store can tell its objects' revisions.
   revision_source revisions() const { return backend_->revisions(); }
   /// Does nothing for a store that has no such check.
   void require_writable() const { backend_->require_writable(); }
@@ -216,7 +218,7 @@ class any_store : public detail::erased::store_handle {
 static_assert(streaming_store<any_store> && piecewise_store<any_store> &&
               revisioned_store<any_store> && checkable_store<any_store>);
 
-/// What opens a store, by the scheme of its URL.
+/// For each URL scheme, the function that opens such a store. `open_store` looks here.
 using store_openers = std::map<std::string, std::function<any_store(const std::string& url)>>;
 
 namespace detail {
@@ -225,7 +227,7 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span{text});
 }
 
-/// The object, or at most its last `limit` bytes.
+/// Reads a whole object, or at most its last `limit` bytes. Nothing if the object is absent.
 inline std::optional<std::string> read_text(const any_store& from, const std::string& key,
                                             std::uint64_t limit = UINT64_MAX) {
   const auto size = from.size(key);
@@ -237,8 +239,8 @@ inline std::optional<std::string> read_text(const any_store& from, const std::st
   return text;
 }
 
-/// `create` for contents that no other caller could have written. A create that was retried
-/// below the store can tell the winner that it lost, so a loss is settled by reading back.
+/// `create` for contents that no other caller could have written. A store that retries a request
+/// can tell the winner that it lost, so a loss is checked by reading the object back.
 inline bool create_own(const any_store& in, const std::string& key, std::string_view unique) {
   return in.create(key, bytes_of(unique)) || read_text(in, key) == unique;
 }

@@ -17,8 +17,8 @@
 
 namespace stint {
 
-/// The cache and the encryption that the `STINT_CACHE_*` and `STINT_*KEY_*` variables ask for. Give
-/// it to `options.wrap_checkpoints`, or call it on any store.
+/// Wraps a store in the cache and the encryption that the `STINT_CACHE_*` and `STINT_*KEY_*`
+/// variables ask for. Give it to `options.wrap_checkpoints`, or call it on any store.
 class store_wrappers {
  public:
   /// Reads key files now.

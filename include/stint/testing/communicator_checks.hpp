@@ -6,8 +6,8 @@
 
 #include <stint/testing/detail/communicator_suite.hpp>
 
-// What every communicator must do. All ranks call these, and each throws `error` with the promise
-// that was broken. They suit any test framework.
+// Conformance checks for the author of a communicator. All ranks call them, and each throws `error`
+// with the promise that was broken, so they suit any test framework.
 namespace stint::testing {
 
 /// Every call against arithmetic, at many sizes and dtypes; bad arguments; splits; the reducer.

@@ -13,21 +13,18 @@ struct named_check {
   std::function<void(const any_store& empty)> run;
 };
 
-/// What every store must do. They suit any test framework.
+/// Conformance checks for the author of a store. They throw, and so suit any test framework.
 inline std::vector<named_check> store_checks() {
-  using suite = detail::store_suite;
-  const auto of = [](void (suite::*check)() const) {
-    return [check](const any_store& empty) { (suite{empty}.*check)(); };
-  };
-  return {{"of racing creates exactly one wins, and its bytes stay", of(&suite::small_races)},
-          {"so too if they are large", of(&suite::large_races)},
-          {"a second create loses, even with the same bytes", of(&suite::same_bytes_lose)},
-          {"an empty object is not an absent one", of(&suite::absent_and_empty)},
-          {"appends add up", of(&suite::appends)},
-          {"a reader never sees a part of a replace", of(&suite::replaces)},
-          {"any part of an object can be read", of(&suite::partial_reads)},
-          {"list and remove keep to what is below a key", of(&suite::lists_and_removes)},
-          {"a long list is whole", of(&suite::long_lists)}};
+  namespace suite = detail::store_suite;
+  return {{"of racing creates exactly one wins, and its bytes stay", suite::race_to_create<8>},
+          {"so too if they are large", suite::race_to_create<600'000>},
+          {"a second create loses, even with the same bytes", suite::same_bytes_lose},
+          {"an empty object is not an absent one", suite::absent_and_empty},
+          {"appends add up", suite::appends},
+          {"a reader never sees a part of a replace", suite::replaces},
+          {"any part of an object can be read", suite::partial_reads},
+          {"list and remove keep to what is below a key", suite::lists_and_removes},
+          {"a long list is whole", suite::long_lists}};
 }
 
 }  // namespace stint::testing

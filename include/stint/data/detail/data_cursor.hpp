@@ -12,8 +12,8 @@
 
 namespace stint::detail {
 
-/// A sampler's result in its order of samples. A state refers to the count by its address, so the
-/// count is on the heap and follows the cursor through moves. A copy counts on its own.
+/// A sampler's position in its order of samples. A `state` refers to the count by its address, so
+/// the count is on the heap and follows the cursor through moves. A copy counts on its own.
 class data_cursor {
  public:
   data_cursor() = default;
@@ -53,7 +53,7 @@ class data_cursor {
     }
   }
 
-  /// The result that many samples from here, past the ranges that rollbacks have left out.
+  /// The position that many samples from here, past the ranges that rollbacks have skipped.
   std::int64_t position_after(std::int64_t consumed) const {
     auto result = count() + consumed;
     if (!skipped_) return result;

@@ -18,8 +18,8 @@
 
 namespace stint::detail {
 
-/// Runs lists of numbered reads on a few threads, oldest list first, and lets a caller give up on
-/// them. A store call may never return, so a read must own all that it touches.
+/// The threads on which a data set reads its store. They run lists of numbered reads, oldest list
+/// first. A store call may hang and be abandoned, so a read must own all that it touches.
 class read_pool {
   struct read_list {
     std::size_t count;
@@ -35,7 +35,7 @@ class read_pool {
   };
 
  public:
-  /// Once the last copy is gone, no more of its reads begin.
+  /// A handle to a list. Once the last copy is gone, no more of the list's reads begin.
   using ticket = std::shared_ptr<read_list>;
 
   read_pool(int threads, seconds timeout) : threads_{threads}, timeout_{timeout} {

@@ -13,9 +13,10 @@
 #include <stint/data/detail/token_file.hpp>
 #include <stint/store/store.hpp>
 
+// Finds and opens a data set's files, for the constructor of `token_dataset`.
 namespace stint::detail {
 
-/// `query(from, key)` for all the keys, several at a time and under the pool's deadline.
+/// Returns `query(from, key)` for all the keys, run several at a time under the pool's timeout.
 template <class Query>
 auto query_each(const any_store& from, const std::vector<std::string>& keys, read_pool& readers,
                 Query query) {
@@ -61,7 +62,7 @@ inline bool is_folder(const any_store& from, const std::string& key) try {
   return false;
 }
 
-/// Two requests, or one for a file that is no longer than its head.
+/// Reads a file's first bytes and its size: two requests, or one for a very short file.
 inline token_file open_token_file(const any_store& from, const std::string& key,
                                   token_format format) {
   std::string head(head_bytes, '\0');
@@ -78,7 +79,7 @@ inline token_file open_token_file(const any_store& from, const std::string& key,
                                           : "does not exist"};
 }
 
-/// Looks at every file before it complains, so that one start finds all that are bad.
+/// Opens every file before it throws, so that one error names all the bad files.
 inline std::vector<token_file> open_token_files(const any_store& from,
                                                 const std::vector<std::string>& keys,
                                                 token_format format, read_pool& readers) {

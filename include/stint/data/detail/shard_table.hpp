@@ -21,7 +21,7 @@ struct excerpt {
   std::uint64_t bytes = 0;
 };
 
-/// Finds and reads a sample by its number.
+/// Maps a data set's sample numbers to ranges in its files, and reads them. Any thread may call.
 class shard_table {
  public:
   shard_table(any_store from, std::vector<token_file> files, const dataset_options& options)
@@ -93,7 +93,7 @@ class shard_table {
                                    got ? "shrunk" : "been removed")};
   }
 
-  /// One request to the store. It writes `context` tokens to each row.
+  /// Reads one sample with one request to the store, and writes `context` tokens to each row.
   void read(std::uint64_t sample, std::int32_t* inputs, std::int32_t* targets) const {
     const auto index = file_of(sample);
     const auto& file = files_[index];

@@ -14,7 +14,8 @@
 #include <stint/data/detail/token_width.hpp>
 #include <stint/data/options.hpp>
 
-// What is wrong with a file is thrown as a `config_error` that reads on from the file's name.
+// Recognises the format of a data set's file from its first bytes. A bad file throws a
+// `config_error` whose text is meant to follow the file's name.
 namespace stint::detail {
 
 /// How much of a file is read to open it.
@@ -44,7 +45,7 @@ inline constexpr std::array<llmc_layout, 2> llmc_layouts{{
     {20240801, 7, 4, "llm.c Llama 3 tokens"},
 }};
 
-/// 0 past the end.
+/// The 32-bit word with that index, or 0 past the end.
 inline std::uint32_t word_at(std::string_view head, std::size_t index) {
   std::uint32_t word = 0;
   if (head.size() >= (index + 1) * sizeof word) {

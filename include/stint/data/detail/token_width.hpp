@@ -8,8 +8,8 @@
 #include <optional>
 #include <string_view>
 
-// A file without a header does not say how wide its tokens are, but its bytes show it: a token's
-// high bytes are much smaller than its low ones.
+// Catches a file that would be misread as 16-bit tokens. A file without a header does not say how
+// wide its tokens are, but a token's high bytes are much smaller than its low ones.
 namespace stint::detail {
 
 /// The sums of a file's bytes, by their offset modulo 8.

@@ -27,8 +27,8 @@ struct child_exit {
   bool succeeded() const { return signal == 0 && status == exit_status::success; }
 };
 
-/// A program in a process group of its own. The whole group is killed when the program ends, when
-/// this object is destroyed, and when this process dies, even by SIGKILL.
+/// One of the launcher's processes, in a process group of its own. The whole group is killed when
+/// the program ends, when this object is destroyed, and when the launcher dies, even by SIGKILL.
 class child {
  public:
   child(const std::vector<std::string>& command, environment variables, output_queue& output,
@@ -88,8 +88,8 @@ class child {
     if (!reaped_) ::kill(-pid_, number);
   }
 
-  /// Nothing while it runs. A notice of preemption kills a wrapper script, but not the trainer that
-  /// it has started, so after one the program runs for as long as any of its descendants does.
+  /// How the program ended, or nothing while it runs. A preemption signal kills a wrapper script
+  /// but not the trainer below it, so after that signal the program runs while any descendant does.
   std::optional<child_exit> poll(bool is_preempted = false) {
     siginfo_t info{};
     ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT);

@@ -23,8 +23,8 @@ inline std::optional<int> processes_asked_by(const outer_launcher& outer,
                      ", but there is no GPU to count; give --processes"};
 }
 
-/// Under another launcher, which has started one of these on each host, works out what the user has
-/// not said: the ranks, this host's share of them, and its address.
+/// Fills in the settings that the user has left to an outer launcher, such as srun or torchrun,
+/// which runs `stint run` on each host: the ranks, this host's share of them, and its address.
 inline environment with_host_share(environment variables) {
   const auto outer = outer_launcher::of(variables);
   if (outer.local_copies > 1) {

@@ -13,8 +13,8 @@
 
 namespace stint::detail {
 
-/// Writes to the launcher's standard output or error on a thread of its own, so that a reader that
-/// has gone or stands still costs the job only its text. Any thread may call.
+/// Writes the launcher's standard output or error on a thread of its own, so that a reader that has
+/// gone or stalled can lose text but never block the job. Any thread may call.
 class output_queue {
  public:
   explicit output_queue(int fd) : fd_{fd} {}
@@ -34,7 +34,7 @@ class output_queue {
     });
   }
 
-  /// For a function that prints by itself, in its turn.
+  /// Queues a function that prints by itself, in order with the text.
   void call(std::function<void()> print) {
     executor_.post([print = std::move(print)] {
       try {
@@ -44,7 +44,7 @@ class output_queue {
     });
   }
 
-  /// Whether all has been written in that time.
+  /// Waits for the queue to empty. False at the timeout.
   bool drain(seconds timeout) const { return executor_.drain(timeout); }
 
  private:

@@ -20,9 +20,9 @@
 
 namespace stint::detail {
 
-/// What a child writes its standard output to, and where the launcher reads that: a terminal in
-/// place of a terminal, so that the child still flushes each line. Nothing for a file, which
-/// neither blocks nor breaks.
+/// The launcher's end and the child's end of the child's standard output. A terminal gets a
+/// pseudo-terminal, so that the child still flushes each line. A file, which neither blocks nor
+/// breaks, gets nothing: the child inherits it.
 inline std::array<unique_fd, 2> make_stdout_channel() {
   struct stat status{};
   ::fstat(STDOUT_FILENO, &status);
@@ -41,7 +41,7 @@ inline std::array<unique_fd, 2> make_stdout_channel() {
   return {std::move(ours), std::move(theirs)};
 }
 
-/// Passes what a child prints on as it comes, and keeps its end in a file for the child's dumps.
+/// Reads what a child prints, on a thread of its own, and hands each piece to `sink`.
 class output_relay {
  public:
   output_relay(unique_fd pipe, std::function<void(std::string)> sink)

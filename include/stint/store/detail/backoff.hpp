@@ -9,12 +9,12 @@
 
 namespace stint::detail {
 
-/// Pauses that double from 50 ms to 2 s. Half of each is random, so that ranks drift apart.
+/// Paces the retries of a request. Pauses double from 50 ms to 2 s, and half of each is random.
 class backoff {
  public:
   explicit backoff(seconds timeout) : timeout_{timeout} {}
 
-  /// False, at once, if the timeout has run out since the first call.
+  /// Sleeps before the next attempt. False, at once, when the timeout since the first call is over.
   bool pause() {
     if (!deadline_) deadline_ = deadline_after(timeout_);
     const seconds left = *deadline_ - clock::now();

@@ -8,9 +8,10 @@
 #include <string>
 #include <string_view>
 
-// The fields of binary formats. Numbers are little-endian, and as wide as their field.
+// Byte-level helpers for the stores' binary formats and read buffers.
 namespace stint::detail {
 
+/// The place of one field in a binary record. A number is little-endian, and as wide as its field.
 struct field {
   std::size_t offset;
   std::size_t size;
@@ -38,7 +39,7 @@ struct field {
   }
 };
 
-/// Copies whatever two windows onto one object, each given with its offset, have in common.
+/// Copies the bytes that two ranges of one object have in common. Each comes with its offset.
 inline void copy_overlap(std::span<const std::byte> from, std::uint64_t from_offset,
                          std::span<std::byte> to, std::uint64_t to_offset) {
   const auto begin = std::max(from_offset, to_offset);
@@ -47,13 +48,13 @@ inline void copy_overlap(std::span<const std::byte> from, std::uint64_t from_off
   std::copy_n(&from[begin - from_offset], end - begin, &to[begin - to_offset]);
 }
 
-/// As much of a read's buffer as an object of that size fills.
+/// The part of a read's buffer that an object of that size fills.
 inline std::span<std::byte> clipped(std::span<std::byte> into, std::uint64_t offset,
                                     std::uint64_t size) {
   return into.first(std::min<std::uint64_t>(into.size(), size - std::min(offset, size)));
 }
 
-/// O_DIRECT moves multiples of this, between multiples of it in a file and in memory.
+/// O_DIRECT needs sizes, file offsets and addresses that are multiples of this.
 inline constexpr std::size_t sector = 4096;
 
 constexpr std::size_t to_next_sector(std::uint64_t offset) {

@@ -9,8 +9,8 @@ namespace stint::detail {
 
 using numbered_task = std::function<void(std::size_t number)>;
 
-/// Runs `count` tasks, `width` at a time, each after the calling thread has run its `prepare`.
-/// It returns, or throws the earliest task's failure, only when none is running.
+/// Runs `count` store requests, `width` at a time, each after the calling thread has run `prepare`
+/// for it. It returns, or throws the earliest task's failure, only when no task is running.
 inline void in_parallel(std::size_t count, std::size_t width, const numbered_task& task,
                         const numbered_task& prepare = {}) {
   if (count == 1 && !prepare) return task(0);

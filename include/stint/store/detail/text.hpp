@@ -15,7 +15,7 @@ inline std::string_view without_blanks(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
-/// Whether it is printable ASCII without spaces, and so is safe in a header.
+/// Whether the text is printable ASCII without spaces, and so is safe in an HTTP header.
 inline bool is_one_word(std::string_view text) {
   return std::ranges::all_of(text, [](char each) { return each > ' ' && each <= '~'; });
 }

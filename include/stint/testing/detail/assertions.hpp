@@ -6,6 +6,7 @@
 
 namespace stint::detail {
 
+/// How the store and communicator checks fail, without depending on a test framework.
 inline void require_that(bool holds, const std::string& promise) {
   if (!holds) throw error{"a promise is broken: " + promise};
 }

@@ -10,8 +10,8 @@
 
 namespace stint::detail {
 
-/// Checks every call of a communicator against arithmetic. All ranks call `run`. It touches the
-/// buffers only through the device, so it suits any backend.
+/// The checks behind `testing::check_collectives`, which compare every call with arithmetic. All
+/// ranks call `run`. Buffers are touched only through the device, so any backend can be checked.
 template <communicator Communicator>
 class communicator_suite {
  public:

@@ -17,9 +17,9 @@
 
 namespace stint::detail {
 
-/// A block of an object, as a file of pages that each end in a checksum of their bytes and place.
-/// Every read checks them, so a file that is half written, stale or damaged is merely a miss, and
-/// nothing has to be synced or renamed.
+/// One cached block of an object. Its file is made of pages that each end in a checksum of their
+/// bytes and position. Every read verifies the pages, so a half-written, stale or damaged file is
+/// only a cache miss, and nothing has to be synced or renamed.
 struct cache_block {
   std::string name;
   std::uint64_t start = 0;  ///< In the object.
@@ -31,7 +31,7 @@ struct cache_block {
     return bytes + (bytes + page - 1) / page * sizeof(XXH64_hash_t);
   }
 
-  /// Fills what it has of `into`, which is the object from `offset` on. False if it cannot.
+  /// Copies this block's share of `into`, which is the object from `offset` on. False on a miss.
   bool read(int file, std::uint64_t offset, std::span<std::byte> into) const {
     std::vector<std::byte> buffer(page);
     const auto end = std::min<std::uint64_t>(size, offset + into.size() - start);
@@ -70,7 +70,7 @@ struct cache_block {
     return hash_of(bytes) ^ XXH3_64bits_withSeed(name.data(), name.size(), at);
   }
 
-  /// The kernel's own stamps are too coarse to order by.
+  /// Sets the time by which blocks are evicted. The kernel's own timestamps are too coarse.
   static void mark_used(int file) {
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME, &now);

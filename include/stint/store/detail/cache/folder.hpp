@@ -18,7 +18,7 @@
 
 namespace stint::detail {
 
-/// The cache cannot be used just now. It never leaves the cached store.
+/// The cache's disk cannot be used now. `cached_reader` catches this and reads past the cache.
 struct cache_problem : error {
   using error::error;
 };
@@ -28,9 +28,10 @@ struct cache_busy : cache_problem {
   using cache_problem::cache_problem;
 };
 
-/// One user's blocks on a host, opened for one read. Processes take turns by locking bytes of the
-/// file `ledger`, which the kernel undoes when they die. That file holds the space in use. Space
-/// is entered before it is taken, so a death leaves the sum too high, until the next recount.
+/// The folder with one user's cached blocks, opened for one read. Processes exclude each other by
+/// locking bytes of the file `ledger`, and the kernel unlocks those when a process dies. The ledger
+/// holds the space in use. Space is recorded before it is taken, so a crash can only leave the sum
+/// too high, until the next recount.
 class cache_folder {
  public:
   cache_folder(const std::string& parent, std::uint64_t capacity, seconds lock_timeout)
@@ -60,12 +61,12 @@ class cache_folder {
     return file && block.read(file.get(), offset, into);
   }
 
-  /// The right to fetch a block, until the result is destroyed.
+  /// Locks a block against other processes' fetches, until the result is destroyed.
   auto claim(const cache_block& block) {
     return lock(static_cast<off_t>(XXH3_64bits(block.name.data(), block.name.size()) / 4 + 1));
   }
 
-  /// An empty file for a claimed block, with its space taken.
+  /// Creates the file of a claimed block and reserves its space, evicting other blocks if need be.
   unique_fd allocate(const cache_block& block) {
     const auto ledger_lock = lock(0);
     discard(block);
@@ -110,7 +111,7 @@ class cache_folder {
     return ::fcntl(ledger_.get(), F_OFD_SETLK, &range) == 0;
   }
 
-  /// Polls, since the kernel's wait has no deadline.
+  /// Locks one byte of the ledger. It polls, since the kernel's wait has no deadline.
   scope_exit<std::function<void()>> lock(off_t byte) {
     if (!ledger_) ledger_ = open(ledger_name, O_RDWR | O_CREAT);
     if (!ledger_) fail("open its ledger");
@@ -126,7 +127,7 @@ class cache_folder {
     return scope_exit<std::function<void()>>{[this, byte] { set_lock(byte, F_UNLCK); }};
   }
 
-  /// More than any capacity if the ledger is new or damaged.
+  /// The bytes in use. More than any capacity if the ledger is new or damaged, to force a recount.
   std::uint64_t recorded_use() const {
     std::array<std::uint64_t, 2> entry{};
     const bool whole = ::pread(ledger_.get(), entry.data(), sizeof entry, 0) == sizeof entry;

@@ -20,8 +20,8 @@
 
 namespace stint::detail {
 
-/// Reads a large range that is not in the page cache with O_DIRECT, which saves a copy and evicts
-/// nothing, and all else through the cache.
+/// Reads one file of a `directory_store`. A large range that is not in the page cache is read with
+/// O_DIRECT, which saves a copy and evicts nothing. All other reads go through the page cache.
 class file_reader {
  public:
   explicit file_reader(std::filesystem::path path) : path_{std::move(path)}, file_{open()} {
@@ -41,7 +41,7 @@ class file_reader {
     return static_cast<std::uint64_t>(status.st_size);
   }
 
-  /// Less than all of `into` only at the end of the file.
+  /// Returns the bytes read, which are fewer than `into` holds only at the end of the file.
   std::size_t read(std::uint64_t offset, std::span<std::byte> into) const {
     if (into.size() >= large) {
       into = into.first(std::min(into.size(), std::max(size(), offset) - offset));
@@ -66,7 +66,7 @@ class file_reader {
 
   unique_fd open() const { return unique_fd{::open(path_.c_str(), O_RDONLY | O_CLOEXEC)}; }
 
-  /// Also where the kernel will not say.
+  /// Whether the page cache holds most of the range. True also if the kernel will not say.
   bool is_mostly_cached(std::uint64_t offset, std::size_t bytes) const {
     const auto page = page_size();
     const auto length = bytes / page * page;
@@ -82,8 +82,8 @@ class file_reader {
     return !is_known || 2 * cached > std::ssize(pages);
   }
 
-  /// As much of the start of `into` as the file system will give. The buffered path takes the
-  /// rest, and reports a real failure.
+  /// Reads as much of the start of `into` as O_DIRECT will give. The buffered path then reads the
+  /// rest, and reports any real failure.
   std::size_t read_direct(std::uint64_t offset, std::span<std::byte> into) const {
     const auto aligned = into.subspan(to_next_sector(into.data()));
     if (::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;

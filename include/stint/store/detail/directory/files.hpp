@@ -45,7 +45,7 @@ inline void write_all(int fd, std::span<const std::byte> bytes, const std::files
   }
 }
 
-/// A file under a hidden name, which takes its real one only when it is complete.
+/// Makes a `directory_store`'s writes atomic: a hidden file that gets its name once it is complete.
 class draft_file {
  public:
   draft_file(std::filesystem::path path, mode_t mode)
@@ -69,7 +69,7 @@ class draft_file {
     }
   }
 
-  /// This thread produces a few chunks ahead of one that writes, so that the disk never waits.
+  /// The caller's thread produces a few chunks ahead of a writer thread, so the disk never waits.
   void write(std::uint64_t size, const piece_maker& produce) {
     if (size <= chunk) {
       const auto pages = map_pages(size);
@@ -94,7 +94,7 @@ class draft_file {
     while (written < count) writer.await(written++);
   }
 
-  /// False if the name is taken.
+  /// Syncs the file and gives it its name. False if the name is taken.
   bool publish_durably() {
     sync();
     if (!link()) return false;
@@ -102,7 +102,7 @@ class draft_file {
     return true;
   }
 
-  /// Takes its name and gives it up again, to see that the file system can do so.
+  /// Links the file and removes the link again, to test that the file system has hard links.
   void try_linking() const {
     if (link()) ::unlinkat(directory_.get(), path_.filename().c_str(), 0);
   }

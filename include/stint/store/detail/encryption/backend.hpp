@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -16,7 +15,8 @@
 
 namespace stint::detail {
 
-/// What the copies of an `encrypted_store` share. Any thread may call.
+/// The operations of `encrypted_store`. An object that is written whole is a `sealed_object`, and
+/// one that is appended to is a `sealed_log`. Any thread may call.
 class encrypted_backend final : public erased::store_backend {
  public:
   encrypted_backend(any_store inner, std::vector<key_wrapper> wrappers)
@@ -165,7 +165,7 @@ class encrypted_backend final : public erased::store_backend {
     return envelope::open(*parent, where.name, header, place);
   }
 
-  /// An object that is replaced between two reads looks damaged, but then has another header.
+  /// Calls `use` with the header, and again if the object was replaced and so only looked damaged.
   template <class Use>
   std::optional<std::uint64_t> with_header(key_in key, Use use) const {
     auto header = object_header::read(inner_, key);
@@ -181,7 +181,7 @@ class encrypted_backend final : public erased::store_backend {
     throw storage_error{fmt::format("{} is replaced faster than it is read", inner_.locate(key))};
   }
 
-  /// Saves asking for the header: chunks that the last one's key opens are of the same version.
+  /// Saves the request for the header. Chunks that the cached key opens are of the cached version.
   std::optional<std::size_t> read_with_cached_header(key_in key, std::uint64_t offset,
                                                      std::span<std::byte> into) const try {
     const auto object = opened_.find(key);
@@ -203,7 +203,7 @@ class encrypted_backend final : public erased::store_backend {
     throw damage_error{fmt::format("{} changed while it was read", inner_.locate(key))};
   }
 
-  /// Nothing if a failed append has left part of a record.
+  /// Where the log ends. Nothing if a failed append has left part of a record.
   std::optional<sealed_log::extent> clean_end(key_in key, const envelope& log) const {
     const auto stored = inner_.size(key);
     const auto known = log_ends_.find(key);
@@ -220,7 +220,7 @@ class encrypted_backend final : public erased::store_backend {
     return stored;
   }
 
-  /// By `create`, so that neither a reader nor a crash finds it without its header.
+  /// Uses `create`, so that neither a reader nor a crash finds the log without its header.
   void begin_log(key_in key, bytes_in bytes) const {
     const auto stored = new_log(key, bytes);
     if (!inner_.create(key, stored)) inner_.replace(key, stored);

@@ -10,8 +10,8 @@
 
 namespace stint::detail {
 
-/// Memory for bytes on their way from a store. It is kept between reads, since new pages cost about
-/// as much as decrypting them. Any thread may borrow.
+/// Buffers for the ciphertext that an `encrypted_store` reads. They are reused, since new pages
+/// cost about as much as decrypting them. Any thread may borrow.
 class buffer_pool {
  public:
   static constexpr std::size_t capacity = std::size_t{8} << 20U;

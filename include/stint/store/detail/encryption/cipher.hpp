@@ -15,6 +15,7 @@
 
 #include <stint/core/error.hpp>
 
+// The OpenSSL primitives of the encrypted store.
 namespace stint::detail {
 
 using byte_string = std::vector<std::byte>;
@@ -39,7 +40,7 @@ inline void randomize(std::span<std::byte> bytes) {
   require_openssl(RAND_bytes(as_writable_uchars(bytes), static_cast<int>(bytes.size())) == 1);
 }
 
-/// Bytes that are never copied, and are wiped before their memory is given back.
+/// Key material: bytes that are never copied, and are wiped before their memory is freed.
 class secret {
  public:
   explicit secret(std::size_t size = key_bytes) : bytes_(size) {}
@@ -67,7 +68,7 @@ inline std::array<std::byte, SHA256_DIGEST_LENGTH> sha256(std::span<const std::b
   return digest;
 }
 
-/// HMAC-SHA-256.
+/// Derives a key for one purpose from another key, by HMAC-SHA-256.
 inline secret derive(const secret& key, std::span<const std::byte> purpose) {
   secret derived;
   require_openssl(HMAC(EVP_sha256(), key.bytes().data(), static_cast<int>(key.size()),
@@ -108,10 +109,6 @@ class gcm {
   }
 
  private:
-  struct free_context {
-    void operator()(EVP_CIPHER_CTX* context) const noexcept { EVP_CIPHER_CTX_free(context); }
-  };
-
   void transform(bool encrypt, nonce once, std::span<const std::byte> associated,
                  std::span<const std::byte> from, std::span<std::byte> to) {
     require_openssl(EVP_CipherInit_ex(context_.get(), nullptr, nullptr, nullptr, as_uchars(once),
@@ -132,7 +129,8 @@ class gcm {
     return EVP_CipherFinal_ex(context_.get(), &nothing, &count) == 1;
   }
 
-  std::unique_ptr<EVP_CIPHER_CTX, free_context> context_{EVP_CIPHER_CTX_new()};
+  std::unique_ptr<EVP_CIPHER_CTX, void (*)(EVP_CIPHER_CTX*)> context_{EVP_CIPHER_CTX_new(),
+                                                                      EVP_CIPHER_CTX_free};
 };
 
 }  // namespace stint::detail

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -18,7 +17,7 @@ inline constexpr std::size_t cipher_chunk = std::size_t{64} << 10U;
 /// The numbers are part of the format.
 enum class object_kind : std::uint8_t { sealed = 1, log = 2 };
 
-/// The start of every encrypted object. Nothing in it is secret, or to be trusted by itself.
+/// The first bytes of every encrypted object. They are public, and untrusted until authenticated.
 struct object_header {
   static constexpr std::string_view magic = "stintenc";
   static constexpr field magic_field{0, 8};
@@ -61,8 +60,8 @@ struct object_header {
   }
 };
 
-/// An authentic header, and the key that follows from it. A random salt gives each version of
-/// each object a key of its own, so writers need not agree on nonces, and no chunk fits elsewhere.
+/// An object's authenticated header, and the key derived from it. A random salt gives each version
+/// of each object its own key, so writers need not agree on nonces, and no chunk fits elsewhere.
 class envelope {
  public:
   static envelope make(const data_key& parent, const std::string& name, object_kind kind,

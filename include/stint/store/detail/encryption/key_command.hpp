@@ -15,8 +15,8 @@
 
 namespace stint::detail {
 
-/// A program that wraps and unwraps keys, from its standard input to its standard output. What it
-/// prints on standard error is discarded, and only its name is quoted: the rest may be secret.
+/// Runs the user's program, such as a KMS client, to wrap and unwrap data keys. Errors quote only
+/// the program's name, and its standard error is discarded: the rest may be secret.
 class key_command {
  public:
   key_command(std::vector<std::string> words, seconds timeout)
@@ -51,10 +51,10 @@ class key_command {
   }
 
  private:
-  /// So much fits into any pipe, so the input is written before there is a reader to wait for.
+  /// This much fits into any pipe, so the input can be written before the program starts.
   static constexpr std::size_t longest = PIPE_BUF;
 
-  /// Nothing if the program refuses.
+  /// Returns the program's output, or nothing if the program refuses the key.
   std::optional<secret> run(const char* verb, std::span<const std::byte> input) const {
     auto words = words_;
     words.emplace_back(verb);

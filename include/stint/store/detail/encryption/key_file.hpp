@@ -15,7 +15,7 @@
 
 namespace stint::detail {
 
-/// Without a stream, whose buffer would keep a copy.
+/// Reads the file of `wrapping_key::from_file`. It uses no stream, whose buffer would keep a copy.
 inline secret read_secret_file(const std::string& path) {
   const unique_fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   const auto failure = [&] {
@@ -60,7 +60,7 @@ inline std::optional<secret> key_from_base64(std::string_view text) {
   return key;
 }
 
-/// 256 bits: in hexadecimal, in base64 or as they are. No message quotes the contents.
+/// Decodes a 256-bit key that is in hexadecimal, in base64 or raw. No error quotes the contents.
 inline secret read_key_file(const std::string& path) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   auto contents = read_secret_file(path);

@@ -24,7 +24,7 @@ inline void require_encryption_format(std::uint64_t found, const std::string& pl
       found, encryption_format)};
 }
 
-/// What turns a data key into bytes that may be stored, and back. Any thread may call.
+/// A key file or command: turns a data key into storable bytes, and back. Any thread may call.
 struct key_wrapper {
   /// The numbers are part of the format.
   enum class method : std::uint8_t { file = 1, command = 2 };
@@ -36,6 +36,7 @@ struct key_wrapper {
   std::function<std::optional<secret>(std::span<const std::byte> wrapped)> unwrap;
 };
 
+/// The random key from which the keys of one folder's objects are derived.
 struct data_key {
   data_key(secret material, const std::string& folder)
       : key{std::move(material)},
@@ -43,7 +44,7 @@ struct data_key {
             derive(key, bytes_of(fmt::format("id:{}", folder))).bytes())} {}
 
   secret key;
-  /// No secret. It proves that an unwrapped key is the right one, and ties it to its folder.
+  /// Not secret. The id proves that an unwrapped key is the right one, and ties it to its folder.
   std::string id;
 };
 

@@ -21,8 +21,8 @@ namespace stint::detail {
 
 inline constexpr std::string_view data_keys_name = "stint-keys";
 
-/// A store's key, split into the folder whose data key it is under and the rest. The folder is
-/// `checkpoints/NAME/` or else the root, which is empty.
+/// A store's key, split into the folder whose data key encrypts it and the name within that folder.
+/// The folder is `checkpoints/NAME/`, or else empty for the root.
 struct keyed_name {
   static constexpr std::string_view checkpoints = "checkpoints/";
 
@@ -37,9 +37,9 @@ struct keyed_name {
   std::string name;
 };
 
-/// The data keys of a store's folders. A folder's is the highest-numbered record in its
-/// `stint-keys`: writers agree on one by creating number 1, and a new wrapping takes the next
-/// number, because only `create` is durable. Any thread may call.
+/// Finds, makes and rewraps the data keys of an `encrypted_store`. A folder's data key is the
+/// highest-numbered record in its `stint-keys`. Writers agree on a key by creating record 1, and a
+/// rewrap takes the next number, because only `create` is durable. Any thread may call.
 class keyring {
  public:
   using key_pointer = std::shared_ptr<const data_key>;
@@ -48,7 +48,7 @@ class keyring {
   keyring(any_store inner, std::vector<key_wrapper> wrappers)
       : inner_{std::move(inner)}, wrappers_{std::move(wrappers)} {}
 
-  /// Null if the folder has none.
+  /// The folder's data key, or null if it has none.
   key_pointer current(const std::string& folder) {
     const auto found = newest_record(folder);
     return found ? unwrapped(folder, *found) : nullptr;
@@ -68,8 +68,8 @@ class keyring {
     throw storage_error{fmt::format("{} has vanished", inner_.locate(records_of(folder)))};
   }
 
-  /// Does with the wrapping key all that a new checkpoint will. Writers with different keys find
-  /// that out here, since the root has only one data key.
+  /// Tries all that a new checkpoint will do with the wrapping key. Writers with different keys
+  /// find that out here, since the root has only one data key.
   void require_working_wrapper() {
     const bool has_worked = !numbers_in("").empty();
     for (backoff retries{seconds{3}};;) try {
@@ -120,7 +120,7 @@ class keyring {
     return names;
   }
 
-  /// A directory cannot list below a stray file, nor read a folder. If both fail, that is thrown.
+  /// Detects a stray file in `checkpoints`, below which a directory store cannot list.
   bool is_file(const std::string& in_checkpoints) const {
     const auto key = fmt::format("{}{}", keyed_name::checkpoints, in_checkpoints);
     try {
@@ -191,7 +191,7 @@ class keyring {
     return key;
   }
 
-  /// Tries the way back at once: data under a key that cannot be unwrapped would be lost.
+  /// Makes a key's record, and tests that it unwraps: otherwise the data would be lost.
   byte_string wrap(const data_key& key, const std::string& folder) const {
     const auto& wrapper = wrappers_.front();
     const key_record record{wrapper.how, key.id, folder, wrapper.wrap(key.key)};

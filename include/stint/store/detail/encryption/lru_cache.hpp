@@ -10,7 +10,7 @@
 
 namespace stint::detail {
 
-/// The values that were used last, by name. Any thread may call.
+/// Keeps the most recently used values by name, such as keys and headers. Any thread may call.
 template <class Value>
 class lru_cache {
  public:

@@ -4,13 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <string>
 
 #include <stint/store/detail/encryption/envelope.hpp>
 
-// An object that grows: its header, then records, each tied to its place in the plain bytes. An
-// append that failed is tried again with other bytes at the same place, so nonces are random.
+// The format of an encrypted object that is appended to: a header, then records that are bound to
+// their offset. A failed append may be retried with other bytes there, so nonces are random.
 namespace stint::detail::sealed_log {
 
 inline constexpr field length_field{0, 4};
@@ -46,8 +45,8 @@ inline void add_records(const envelope& log, std::uint64_t offset, std::span<con
   }
 }
 
-/// Walks a log from its start. A last record that is cut short, or zeros in its place, is an
-/// append that is under way or was lost, and is left out.
+/// Reads a log from its start. A last record that is cut short, or zeros in its place, belongs to
+/// an append that is under way or was lost, and is left out.
 class reader {
  public:
   reader(const any_store& inner, const std::string& key, const envelope& log)
@@ -73,7 +72,7 @@ class reader {
  private:
   static constexpr std::size_t window_bytes = std::size_t{1} << 20U;
 
-  /// Fewer at the end.
+  /// The stored bytes at an offset, read through a window. Fewer than `count` at the end.
   std::span<const std::byte> bytes_at(std::uint64_t at, std::size_t count) {
     if (at < window_start_ || at + count > window_start_ + window_.size()) {
       window_.resize(window_bytes);
@@ -84,7 +83,7 @@ class reader {
     return rest.first(std::min(count, rest.size()));
   }
 
-  /// Empty at the end.
+  /// The stored record that starts there. Empty at the end of the log.
   std::span<const std::byte> record_at(std::uint64_t at) {
     const auto start = bytes_at(at, inverted_length_field.end());
     if (start.size() < inverted_length_field.end()) return {};

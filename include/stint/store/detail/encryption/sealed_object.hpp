@@ -10,7 +10,7 @@
 #include <stint/store/detail/encryption/buffer_pool.hpp>
 #include <stint/store/detail/encryption/envelope.hpp>
 
-// An object that is written whole: its header, then chunks with their tags. Chunk N has nonce N.
+// The format of an encrypted object that is written whole: a header, then chunk N under nonce N.
 namespace stint::detail::sealed_object {
 
 inline constexpr std::size_t stride = cipher_chunk + tag_bytes;

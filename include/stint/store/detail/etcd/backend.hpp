@@ -18,10 +18,9 @@
 
 namespace stint::detail {
 
-/// The store's operations on heads and chunks. A head is only ever put in place of the revision
-/// that its writer saw, so a request that is repeated, or that arrives late, changes nothing,
-/// unless the key was absent then and is absent again. No old revision is read, so etcd may compact
-/// at any time.
+/// The operations of `etcd_store`, on the heads and chunks that layout.hpp describes. A head
+/// changes only by compare-and-swap, so a repeated or late request changes nothing, unless the key
+/// was absent then and is absent again. No old revision is read, so etcd may compact at any time.
 class etcd_backend final : public erased::store_backend {
  public:
   etcd_backend(const etcd_url& url, http_credentials credentials, seconds timeout)
@@ -155,7 +154,7 @@ class etcd_backend final : public erased::store_backend {
     return next;
   }
 
-  /// Offers a whole new body in the place of `seen`. Returns the head that is there afterwards.
+  /// Stores a whole new body, and swaps its head for `seen`. Returns the head that is there then.
   maybe_head write(const std::string& key, std::string_view bytes, const std::string& id,
                    const maybe_head& seen) const {
     const auto names = names_of(key);
@@ -194,7 +193,7 @@ class etcd_backend final : public erased::store_backend {
     fail_on_contention(key);
   }
 
-  /// False if a chunk is missing, as it is when the object has been replaced meanwhile.
+  /// Reads a range of a body. False if a chunk is missing, as after a concurrent replace.
   bool copy_out(const std::string& key, const etcd_head& head, std::uint64_t offset,
                 std::span<std::byte> into) const {
     const auto take = [&](std::string_view part, std::uint64_t start) {

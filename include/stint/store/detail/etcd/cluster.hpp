@@ -17,8 +17,8 @@
 
 namespace stint::detail {
 
-/// Sends a request to one endpoint after another until one answers. So a transaction may be applied
-/// twice, and even after the call has returned: each must be harmless when it is.
+/// The etcd store's client. It sends a request to one endpoint after another until one answers. A
+/// transaction may thus be applied twice, even after the call returns, and must then be harmless.
 class etcd_cluster {
  public:
   etcd_cluster(etcd_url url, http_credentials credentials, seconds timeout)
@@ -30,7 +30,7 @@ class etcd_cluster {
   etcd::reply commit(const etcd::transaction& change) const { return send("txn", change.text()); }
 
  private:
-  /// What went wrong at one endpoint.
+  /// Why one endpoint has not answered.
   struct endpoint_failure {
     std::string why;
     bool is_permanent = false;  ///< Waiting will not cure it.
@@ -52,7 +52,8 @@ class etcd_cluster {
       }
       if (std::ranges::all_of(failures, &endpoint_failure::is_permanent)) {
         const auto why = "etcd cannot be used" + describe(failures);
-        if (has_answered()) throw storage_error{why};
+        const std::scoped_lock lock{mutex_};
+        if (!cluster_.empty()) throw storage_error{why};
         throw config_error{why};
       }
       at = (at + 1) % count;
@@ -126,17 +127,12 @@ class etcd_cluster {
     return text;
   }
 
-  bool has_answered() const {
-    const std::scoped_lock lock{mutex_};
-    return !cluster_.empty();
-  }
-
   etcd_url url_;
   seconds timeout_;
   http_client http_;
   mutable std::atomic<std::size_t> preferred_ = 0;
   mutable std::mutex mutex_;
-  mutable std::string cluster_;
+  mutable std::string cluster_;  ///< The id in the first reply. Empty until there has been one.
 };
 
 }  // namespace stint::detail

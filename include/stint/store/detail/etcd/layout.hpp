@@ -11,14 +11,14 @@
 #include <stint/store/detail/etcd/messages.hpp>
 #include <stint/store/detail/etcd/url.hpp>
 
-// An object is a small head, and as many chunks as its other bytes need. It exists once its head
-// does. A chunk never changes, and is named after the offset at which it ends.
+// How the etcd store lays out an object: a small head, and chunks for the rest of its bytes. The
+// object exists once its head does. A chunk never changes, and is named for its end offset.
 //
 //   PREFIX/KEY                       a line of JSON, and then the object's first bytes
 //   PREFIX/.chunks/KEY/.BODY/END     the bytes before END
 namespace stint::detail {
 
-/// The ids are random. By them a write whose reply was lost recognises its own work.
+/// An object's metadata. By the random ids, a write whose reply was lost recognises its own work.
 struct etcd_head {
   std::string creator;  ///< The write that made the key.
   std::string body;     ///< The last create or replace.

@@ -15,7 +15,7 @@
 // 64-bit numbers as strings, and no field that has its default value.
 namespace stint::detail::etcd {
 
-/// From `first` up to but not including `end`.
+/// The etcd keys from `first` up to but not including `end`.
 struct key_range {
   std::string first;
   std::string end;
@@ -34,7 +34,7 @@ struct key_range {
   }
 };
 
-/// Linearizable, which is etcd's default.
+/// A read of a range of keys. It is linearizable, which is etcd's default.
 struct range_request {
   key_range keys;
   int limit = 0;
@@ -45,16 +45,17 @@ struct range_request {
   }
 };
 
+/// Builds an atomic request: conditions, changes to make if they hold, and reads if they do not.
 class transaction {
  public:
-  /// An absent key's revision is 0.
+  /// Requires that the key was last modified at that revision. An absent key's revision is 0.
   transaction& if_unchanged(const std::string& key, std::int64_t revision) {
     return add(conditions_,
                fmt::format(R"({{"key":"{}","target":"MOD","result":"EQUAL","mod_revision":"{}"}})",
                            to_base64(key), revision));
   }
 
-  /// Whether none of the keys has been made since that revision.
+  /// Requires that none of the keys has been created since that revision.
   transaction& if_none_newer(const key_range& keys, std::int64_t revision) {
     return add(conditions_,
                fmt::format(R"({{{},"target":"CREATE","result":"LESS","create_revision":"{}"}})",
@@ -97,7 +98,7 @@ struct entry {
   std::int64_t revision = 0;  ///< Of its last change.
 };
 
-/// To a range request or a transaction.
+/// The reply to a range request or a transaction.
 struct reply {
   std::string cluster;
   std::int64_t revision = 0;
@@ -132,7 +133,7 @@ struct reply {
   }
 };
 
-/// The words of a reply that is an error, whether etcd or something in front of it sent it.
+/// The message in an error reply, whether etcd or a proxy in front of it sent the reply.
 inline std::string error_message_in(const std::string& text) {
   const auto whole = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (const auto found = whole.find("message"); found != whole.end() && found->is_string()) {

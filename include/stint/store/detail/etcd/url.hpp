@@ -11,12 +11,13 @@
 
 namespace stint::detail {
 
-/// Whether it is names joined by `/`, of which none is empty or starts with a dot.
+/// Whether the path is names joined by `/`, of which none is empty or starts with a dot.
 inline bool is_plain_path(const std::string& path) {
   const auto enclosed = "/" + path + "/";
   return enclosed.find("//") == std::string::npos && enclosed.find("/.") == std::string::npos;
 }
 
+/// The parts of an `etcd_store`'s URL.
 struct etcd_url {
   std::string text;
   bool tls = false;

@@ -14,7 +14,8 @@
 #include <stint/store/detail/s3/location.hpp>
 #include <stint/store/detail/s3/xml.hpp>
 
-// The services that issue temporary credentials. No error quotes a reply, or a URL's path.
+// Clients of the services that issue temporary S3 credentials: STS, a container's agent and the
+// instance metadata service. No error quotes a reply, or a URL's path.
 namespace stint::detail {
 
 /// RFC 3339, as in 2030-01-02T03:04:05.678Z or with an offset.
@@ -31,7 +32,7 @@ inline std::optional<std::chrono::system_clock::time_point> parse_timestamp(
   return std::chrono::system_clock::from_time_t(::timegm(&time) - offset);
 }
 
-/// It is read for each request, since it rotates too.
+/// Reads a token's file. Callers do so for each request, since the token rotates.
 inline std::string read_token(const std::string& path, const char* variable) {
   std::ifstream in{path};
   // The path is left out, as it may be a token that was given in place of its file's name.
@@ -42,6 +43,7 @@ inline std::string read_token(const std::string& path, const char* variable) {
   return std::string{without_blanks(text)};
 }
 
+/// The HTTP client for one of the services. It tells transient failures from permanent ones.
 class credential_issuer {
  public:
   credential_issuer(const std::string& what, std::string url, const std::string& ca_file)
@@ -50,7 +52,7 @@ class credential_issuer {
                           web_address::parse(url_, "the URL of " + what).authority)},
         client_{std::make_shared<http_client>(http_credentials{ca_file, {}, {}})} {}
 
-  /// The body of a successful reply.
+  /// Sends one request, and returns the body of a successful reply.
   std::string ask(const char* method, const std::string& path, std::vector<std::string> headers,
                   std::string_view body = {}) const try {
     auto reply = client_->send({method, url_ + path, std::move(headers), body, seconds{10}});

@@ -16,8 +16,8 @@
 
 namespace stint::detail {
 
-/// One of AWS's INI files. A setting that is indented below `s3 =` is named `s3.NAME`. Errors give
-/// the number of a line and never its text.
+/// Parses AWS's config or credentials file. A setting that is indented below `s3 =` is named
+/// `s3.NAME`. Errors give the number of a line and never its text.
 class aws_ini {
  public:
   using settings = std::map<std::string, std::string>;

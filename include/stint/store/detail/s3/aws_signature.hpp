@@ -14,7 +14,7 @@
 #include <stint/store/detail/text.hpp>
 #include <stint/store/s3_credentials.hpp>
 
-// Signature Version 4. libcurl's own does not put a path or a query into canonical form before 8.3.
+// Signs S3 requests (SigV4). libcurl's own signer makes no canonical path or query before 8.3.
 namespace stint::detail {
 
 /// Headers, by names in lower case, or the parameters of a query.

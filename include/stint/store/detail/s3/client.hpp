@@ -28,7 +28,7 @@ struct s3_request {
   std::span<std::byte> into{};
   /// The root element of a successful reply. With any other, the reply was cut short.
   const char* result = nullptr;
-  /// Tidying up gets one attempt, so that it does not double the wait for a server that is down.
+  /// Cleanup gets one attempt, so that it does not double the wait for a server that is down.
   bool once = false;
 
   bool is_write() const { return method[0] != 'G' && method[0] != 'H'; }
@@ -49,7 +49,7 @@ struct s3_reply : http_reply {
   }
 };
 
-/// Signs requests to one bucket, and repeats them while they fail for reasons that may pass.
+/// Signs and sends the S3 store's requests, and retries transient failures. Any thread may call.
 class s3_client {
  public:
   s3_client(const std::string& url, s3_options options)
@@ -61,8 +61,8 @@ class s3_client {
   const s3_options& options() const { return options_; }
   const s3_location& location() const { return location_; }
 
-  /// Gives every connection a part, if none is then smaller than `least`. Only S3's limit on
-  /// their number makes them larger than `most`.
+  /// The part size for a transfer: one part for each connection, but no smaller than `least`. Only
+  /// S3's limit of 10,000 parts makes a part larger than `most`.
   std::size_t part_size(std::size_t bytes, std::size_t least, std::size_t most = SIZE_MAX) const {
     const auto share = [&](std::size_t parts) {
       return round_up((bytes + parts - 1) / parts, 1U << 20U);
@@ -76,7 +76,7 @@ class s3_client {
     in_parallel(count, static_cast<std::size_t>(options_.connections), task, await);
   }
 
-  /// The first reply that trying again would not change. Any attempt may have taken effect.
+  /// Returns the first reply that a retry would not change. Any attempt may have taken effect.
   s3_reply send(s3_request request) const {
     // Every server checks this digest. Some store a body that does not match its signed SHA-256.
     if (request.needs_md5())
@@ -116,7 +116,7 @@ class s3_client {
     return reply;
   }
 
-  /// What has worked before is not the user's mistake.
+  /// Throws `config_error`, or `storage_error` once a read or write like this has succeeded.
   [[noreturn]] void fail(const s3_request& request, const std::string& why) const {
     const auto what = fmt::format("{} failed: {}", describe(request), why);
     if (has_succeeded(request)) throw storage_error{what};

@@ -12,15 +12,15 @@
 
 namespace stint::detail {
 
-/// Renews credentials ahead of their expiry. One thread does it while the others go on with the old
-/// ones, and so does that thread if the issuer is down.
+/// Holds the S3 client's credentials, and renews them ahead of their expiry. One thread renews
+/// while the others use the old credentials, which also serve while the issuer is down.
 class credential_cache {
  public:
   using key = std::shared_ptr<const s3_credentials>;
 
   explicit credential_cache(s3_credential_source source) : source_{std::move(source)} {}
 
-  /// Null if there is no source. It throws what the source does.
+  /// The credentials to sign with, or null if there is no source. Throws what the source throws.
   key current() {
     if (!source_) return nullptr;
     auto seen = held();
@@ -37,7 +37,7 @@ class credential_cache {
     }
   }
 
-  /// Whether there are other credentials to try now.
+  /// Asks the source again after the server has rejected a key. True if there is another key.
   bool replace_rejected(const key& rejected) {
     if (!rejected) return false;
     const auto is_other = [&](const key& candidate) {

@@ -9,6 +9,7 @@
 
 #include <stint/store/detail/s3/uploads.hpp>
 
+// The S3 store's `list` and `remove`, which treat a prefix that ends in `/` as a folder.
 namespace stint::detail {
 
 /// Visits a listing's pages, which have the whole names of objects, and of folders if `delimited`.
@@ -67,7 +68,7 @@ inline void delete_objects(const s3_client& client, std::span<const std::string>
   }
 }
 
-/// The uploads go first, so that none is left without its marker.
+/// Aborts the uploads whose markers are among the names, and only then deletes the objects.
 inline void delete_with_uploads(const s3_client& client, const std::vector<std::string>& names) {
   for (const auto& each : names) {
     const auto object = object_marked_by(each);
@@ -77,7 +78,7 @@ inline void delete_with_uploads(const s3_client& client, const std::vector<std::
   delete_objects(client, names);
 }
 
-/// An object, all below it, and their unfinished uploads.
+/// Removes an object, all objects below it, and their unfinished uploads.
 inline void remove_tree(const s3_client& client, const std::string& root) {
   std::set<std::string> folders;
   for_each_page(client, prefix_below(root), false, [&](const std::vector<std::string>& names) {

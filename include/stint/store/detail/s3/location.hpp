@@ -19,6 +19,7 @@ inline std::string aws_endpoint(const char* service, const std::string& region) 
                      region.starts_with("cn-") ? ".cn" : "");
 }
 
+/// The parts of an endpoint's HTTP URL.
 struct web_address {
   std::string scheme;
   std::string host;
@@ -47,7 +48,7 @@ struct web_address {
   }
 };
 
-/// Where a store's keys lie in a bucket, and where the bucket is on the web.
+/// Maps an S3 store's keys to object names, and those to the host and path of a request.
 class s3_location {
  public:
   s3_location(const std::string& url, const s3_options& options) {
@@ -82,7 +83,7 @@ class s3_location {
   const std::string& scheme() const { return server_.scheme; }
   const std::string& authority() const { return server_.authority; }
 
-  /// That of the bucket for an empty `object`.
+  /// The path of a request for an object, or for the bucket if `object` is empty.
   std::string path_of(const std::string& object) const {
     if (object.empty() && !server_.path.empty()) return server_.path;
     return server_.path + "/" + percent_encoded(object, "/");

@@ -14,6 +14,7 @@
 
 namespace stint::detail {
 
+/// What one ranged GET of the S3 store has found.
 struct s3_range {
   bool exists = true;
   std::size_t bytes = 0;
@@ -22,7 +23,7 @@ struct s3_range {
   std::string etag{};
 };
 
-/// `into` must not be empty.
+/// Reads one range with one request. `into` must not be empty.
 inline s3_range read_range(const s3_client& client, const std::string& object, std::uint64_t offset,
                            std::span<std::byte> into) {
   const s3_request request{
@@ -46,7 +47,7 @@ inline s3_range read_range(const s3_client& client, const std::string& object, s
   client.fail(request, "the reply is not the range that was asked for");
 }
 
-/// By a GET, since the reply to a HEAD does not say what is missing: the key or the bucket.
+/// Gets an object's size and ETag. A HEAD would not say what is missing: the key or the bucket.
 inline s3_range first_byte_of(const s3_client& client, const std::string& object) {
   std::array<std::byte, 1> first{};
   return read_range(client, object, 0, first);
@@ -63,7 +64,7 @@ inline bool are_of_one_version(const std::vector<s3_range>& parts, std::uint64_t
   return true;
 }
 
-/// Reads ranges in parallel, each straight into its place.
+/// The S3 store's `read`. It gets ranges in parallel, each straight into its place in the buffer.
 inline std::optional<std::size_t> read_object(const s3_client& client, const std::string& object,
                                               std::uint64_t offset, std::span<std::byte> into) {
   if (into.empty() || offset > INT64_MAX - into.size()) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <optional>
 #include <string>
 #include <string_view>
@@ -50,7 +48,7 @@ inline std::vector<std::string> unfinished_uploads(const s3_client& client,
   }
 }
 
-/// It may be gone already, or the policy may not allow it.
+/// Ignores a refusal: the upload may be gone already, or the bucket's policy may not allow this.
 inline void abort_upload(const s3_client& client, const std::string& object, const std::string& id,
                          bool once = false) {
   client.send({.method = "DELETE", .object = object, .query = {{"uploadId", id}}, .once = once});

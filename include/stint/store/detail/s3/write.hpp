@@ -13,38 +13,30 @@
 
 namespace stint::detail {
 
-/// An object's bytes: in the caller's memory, where they may still be arriving, or made on demand.
-class s3_body {
- public:
-  s3_body(std::span<const std::byte> bytes = {}, arrival await = {})
-      : size_{bytes.size()}, bytes_{bytes}, await_{std::move(await)} {}
-  s3_body(std::uint64_t size, piece_maker produce) : size_{size}, produce_{std::move(produce)} {}
+/// The bytes of an object to upload. Either they are in the caller's memory, where `await` may have
+/// to wait for them, or `produce` makes them on demand.
+struct s3_body {
+  std::size_t size = 0;
+  const std::byte* data = nullptr;
+  arrival await{};
+  piece_maker produce{};
 
-  std::size_t size() const { return size_; }
-  bool is_produced() const { return produce_ != nullptr; }
-
-  void await(std::size_t end) const {
-    if (await_) await_(std::min(end, size_));
+  void await_first(std::size_t bytes) const {
+    if (await) await(std::min(bytes, size));
   }
 
-  /// `buffer` holds the bytes if they have to be made.
+  /// Up to `most` bytes from `offset` on. `buffer` holds them if they have to be made.
   std::string_view part(std::size_t offset, std::size_t most, std::string& buffer) const {
-    const auto count = std::min(most, size_ - offset);
-    if (!produce_) return text_of(bytes_.subspan(offset, count));
+    const auto count = std::min(most, size - offset);
+    if (!produce) return text_of({data + offset, count});
     buffer.resize(count);
-    produce_(offset, std::as_writable_bytes(std::span{buffer}));
+    produce(offset, std::as_writable_bytes(std::span{buffer}));
     return buffer;
   }
-
- private:
-  std::size_t size_;
-  std::span<const std::byte> bytes_;
-  arrival await_;
-  piece_maker produce_;
 };
 
-/// One object on its way. It carries a random token, so that after a lost reply its writer can tell
-/// its own object from a rival's with the same bytes.
+/// One write of an object, by a PUT or a multipart upload. The object carries a random token, so
+/// that after a lost reply the writer can tell its own object from another with the same bytes.
 class s3_write {
  public:
   enum class mode : std::uint8_t { create, replace };
@@ -53,14 +45,13 @@ class s3_write {
       : client_{&client},
         object_{std::move(object)},
         body_{std::move(body)},
-        part_{client.part_size(body_.size(), default_part,
-                               body_.is_produced() ? default_part : SIZE_MAX)},
+        part_{client.part_size(body_.size, default_part, body_.produce ? default_part : SIZE_MAX)},
         mode_{how} {}
 
-  /// False if it was to create an object, and another writer has.
+  /// False if the mode is `create` and another writer has created the object.
   bool run() {
-    if (body_.size() > part_) return run_in_parts();
-    body_.await(part_);
+    if (body_.size > part_) return run_in_parts();
+    body_.await_first(part_);
     std::string buffer;
     const s3_request request{.method = "PUT",
                              .object = object_,
@@ -107,7 +98,7 @@ class s3_write {
     return headers;
   }
 
-  /// Nothing if there is no object.
+  /// Whether the stored object has this write's token. Nothing if there is no object.
   std::optional<bool> is_own() const {
     const s3_request request{.method = "HEAD", .object = object_};
     const auto reply = client_->send(request);
@@ -146,7 +137,7 @@ class s3_write {
                                          .headers = properties(),
                                          .result = "InitiateMultipartUploadResult"});
     upload_id_ = begun.xml.document_element().child_value("UploadId");
-    std::vector<std::string> tags((body_.size() + part_ - 1) / part_);
+    std::vector<std::string> tags((body_.size + part_ - 1) / part_);
     const auto send_part = [&](std::size_t index) {
       const named_values query{{"partNumber", std::to_string(index + 1)}, {"uploadId", upload_id_}};
       std::string buffer;
@@ -156,7 +147,7 @@ class s3_write {
                                    .body = body_.part(index * part_, part_, buffer)})
                         .header("etag");
     };
-    const auto await_part = [&](std::size_t index) { body_.await((index + 1) * part_); };
+    const auto await_part = [&](std::size_t index) { body_.await_first((index + 1) * part_); };
     try {
       client_->for_each_part(tags.size(), send_part, await_part);
       complete(tags);
@@ -189,8 +180,8 @@ class s3_write {
     throw upload_refused{request.method, status, reply.problem};
   }
 
-  /// Once an object is created, its other uploads can only lose: those of rivals, of dead writers,
-  /// and any that this one began without hearing of it.
+  /// Aborts this upload and removes its marker. Once the object is created, its other uploads can
+  /// only lose, so they go too: other writers', and any that began without their reply arriving.
   void clean_up(bool is_created) const noexcept try {
     constexpr bool once = true;
     if (!upload_id_.empty()) abort_upload(*client_, object_, upload_id_, once);

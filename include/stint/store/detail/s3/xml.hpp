@@ -6,7 +6,7 @@
 
 namespace stint::detail {
 
-/// Empty unless the whole text is XML.
+/// Parses the body of an S3 or STS reply. The result is empty unless the whole text is XML.
 inline pugi::xml_document parse_reply(const std::string& text) {
   pugi::xml_document document;
   constexpr auto flags = pugi::parse_default | pugi::parse_ws_pcdata_single;
