@@ -13,8 +13,8 @@
 namespace stint {
 namespace detail {
 
-/// Blocks are named for their object's place and revision, so nothing is ever invalidated: those
-/// of an old revision are no longer asked for, and age out.
+/// Serves the reads of a `cached_store` and its copies. A block is named for its object's location
+/// and revision, so nothing is invalidated: the blocks of an old revision just age out.
 class cached_reader {
  public:
   cached_reader(any_store inner, cache_options options)
@@ -46,7 +46,7 @@ class cached_reader {
   /// False if the object changes meanwhile, or the cache fails.
   bool read_blocks(const std::string& key, const revision& version, std::uint64_t offset,
                    std::span<std::byte> into) try {
-    cache_folder folder{options_.folder, options_.capacity, patience()};
+    cache_folder folder{options_.folder, options_.capacity, lock_timeout()};
     const auto unit = options_.block_bytes;
     const auto object = name_of(key, version);
     const auto end = offset + into.size();
@@ -98,8 +98,8 @@ class cached_reader {
     return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
   }
 
-  /// None for a while after it has run out, or a frozen process would cost every read that much.
-  seconds patience() const {
+  /// Zero for a while after a lock has timed out, or a frozen process would delay every read.
+  seconds lock_timeout() const {
     const std::scoped_lock lock{mutex_};
     return clock::now() < wait_again_at_ ? seconds{} : options_.patience;
   }
@@ -116,8 +116,8 @@ class cached_reader {
   instant wait_again_at_;
 };
 
-/// A new file can get the inode of one just removed, within one tick of the file system's clock.
-/// The inode's generation tells them apart. Without one, a file has no tag until that tick is past.
+/// A file's revision tag. A new file can reuse an inode within one tick of the file system's clock,
+/// and only the inode's generation shows that. Without one, a file has no tag until the tick ends.
 inline std::optional<std::string> tag_of_file(const std::string& path) {
   constexpr double coarsest_tick = 2;
   const file_reader file{path};  // Unlike stat, this makes an NFS client ask the server.
@@ -167,7 +167,7 @@ revision_source manifest_revisions(any_store run) {
   };
 }
 
-cached_store::cached_store(any_store inner, cache_options options) : inner_{std::move(inner)} {
+cached_store::cached_store(any_store inner, cache_options options) : store_handle{inner} {
   if (options.folder.empty()) throw config_error{"a cache needs a folder on a local disk"};
   if (options.block_bytes == 0 || options.block_bytes > options.capacity ||
       detail::cache_folder::space_for(options.block_bytes) > options.capacity) {
@@ -180,16 +180,16 @@ cached_store::cached_store(any_store inner, cache_options options) : inner_{std:
                                    options.patience.count())};
   }
   options.folder = std::filesystem::absolute(options.folder).string();
-  if (!options.revisions) options.revisions = inner_.revisions();
-  if (!options.revisions) options.revisions = file_revisions(inner_);
-  reader_ = std::make_shared<detail::cached_reader>(inner_, std::move(options));
+  if (!options.revisions) options.revisions = inner.revisions();
+  if (!options.revisions) options.revisions = file_revisions(inner);
+  reader_ = std::make_shared<detail::cached_reader>(std::move(inner), std::move(options));
 }
 
 cache_statistics cached_store::statistics() const { return reader_->statistics(); }
 
 void cached_store::require_writable() const {
   const detail::cache_scope scope;
-  inner_.require_writable();
+  store_handle::require_writable();
 }
 
 std::optional<std::size_t> cached_store::read(const std::string& key, std::uint64_t offset,

@@ -14,7 +14,8 @@
 #include <stint/data/detail/token_width.hpp>
 #include <stint/data/options.hpp>
 
-// What is wrong with a file is thrown as a `config_error` that reads on from the file's name.
+// Recognises the format of a data set's file from its first bytes. A bad file throws a
+// `config_error` whose text is meant to follow the file's name.
 namespace stint::detail {
 
 /// How much of a file is read to open it.
@@ -44,7 +45,7 @@ inline constexpr std::array<llmc_layout, 2> llmc_layouts{{
     {20240801, 7, 4, "llm.c Llama 3 tokens"},
 }};
 
-/// 0 past the end.
+/// The 32-bit word with that index, or 0 past the end.
 inline std::uint32_t word_at(std::string_view head, std::size_t index) {
   std::uint32_t word = 0;
   if (head.size() >= (index + 1) * sizeof word) {
@@ -76,25 +77,6 @@ inline token_file describe_llmc(std::string_view head, std::uint64_t size) {
   }
   throw config_error{
       fmt::format("has the magic number {}, not that of llm.c's token files", word_at(head, 0))};
-}
-
-inline token_file describe_nanogpt(std::uint64_t size) {
-  if (size % 2 != 0) {
-    throw config_error{fmt::format("has {} bytes, an odd number for 16-bit tokens", size)};
-  }
-  return {{}, "nanoGPT tokens", 0, 2, size / 2};
-}
-
-inline token_file describe_uint32(std::uint64_t size) {
-  if (size % 4 != 0) {
-    throw config_error{fmt::format("has {} bytes, no multiple of 4 for 32-bit tokens", size)};
-  }
-  return {{}, "32-bit tokens", 0, 4, size / 4};
-}
-
-inline token_file describe_text(std::string_view head, std::uint64_t size) {
-  const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
-  return {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
 }
 
 /// Without a header anything could be read as tokens, so what is plainly something else is refused.
@@ -133,11 +115,22 @@ inline token_file describe_token_file(const std::string& key, std::string_view h
                                       std::uint64_t size, token_format format) {
   if (size == 0) throw config_error{"is empty"};
   if (format == token_format::automatic) format = guess_format(key, head);
+  const auto bad_size = [&](const char* why) {
+    return config_error{fmt::format("has {} bytes, {}", size, why)};
+  };
   token_file file;
-  if (format == token_format::llmc) file = describe_llmc(head, size);
-  if (format == token_format::nanogpt) file = describe_nanogpt(size);
-  if (format == token_format::uint32) file = describe_uint32(size);
-  if (format == token_format::text) file = describe_text(head, size);
+  if (format == token_format::llmc) {
+    file = describe_llmc(head, size);
+  } else if (format == token_format::nanogpt) {
+    if (size % 2 != 0) throw bad_size("an odd number for 16-bit tokens");
+    file = {{}, "nanoGPT tokens", 0, 2, size / 2};
+  } else if (format == token_format::uint32) {
+    if (size % 4 != 0) throw bad_size("no multiple of 4 for 32-bit tokens");
+    file = {{}, "32-bit tokens", 0, 4, size / 4};
+  } else {
+    const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
+    file = {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
+  }
   file.key = key;
   file.head_hash = XXH3_64bits_withSeed(head.data(), head.size(), size);
   return file;

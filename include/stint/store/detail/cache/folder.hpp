@@ -18,7 +18,7 @@
 
 namespace stint::detail {
 
-/// The cache cannot be used just now. It never leaves the cached store.
+/// The cache's disk cannot be used now. `cached_reader` catches this and reads past the cache.
 struct cache_problem : error {
   using error::error;
 };
@@ -28,15 +28,16 @@ struct cache_busy : cache_problem {
   using cache_problem::cache_problem;
 };
 
-/// One user's blocks on a host, opened for one read. Processes take turns by locking bytes of the
-/// file `ledger`, which the kernel undoes when they die. That file holds the space in use. Space
-/// is entered before it is taken, so a death leaves the sum too high, until the next recount.
+/// The folder with one user's cached blocks, opened for one read. Processes exclude each other by
+/// locking bytes of the file `ledger`, and the kernel unlocks those when a process dies. The ledger
+/// holds the space in use. Space is recorded before it is taken, so a crash can only leave the sum
+/// too high, until the next recount.
 class cache_folder {
  public:
-  cache_folder(const std::string& parent, std::uint64_t capacity, seconds patience)
+  cache_folder(const std::string& parent, std::uint64_t capacity, seconds lock_timeout)
       : path_{fmt::format("{}/stint-{}", parent, ::geteuid())},
         capacity_{capacity},
-        patience_{patience},
+        lock_timeout_{lock_timeout},
         folder_{open_folder()} {
     if (!folder_) {
       std::error_code reported_below;
@@ -60,14 +61,14 @@ class cache_folder {
     return file && block.read(file.get(), offset, into);
   }
 
-  /// The right to fetch a block, until the result is destroyed.
+  /// Locks a block against other processes' fetches, until the result is destroyed.
   auto claim(const cache_block& block) {
     return lock(static_cast<off_t>(XXH3_64bits(block.name.data(), block.name.size()) / 4 + 1));
   }
 
-  /// An empty file for a claimed block, with its space taken.
+  /// Creates the file of a claimed block and reserves its space, evicting other blocks if need be.
   unique_fd allocate(const cache_block& block) {
-    const auto turn = lock(0);
+    const auto ledger_lock = lock(0);
     discard(block);
     const auto space = space_for(block.size);
     auto used = recorded_use();
@@ -110,11 +111,11 @@ class cache_folder {
     return ::fcntl(ledger_.get(), F_OFD_SETLK, &range) == 0;
   }
 
-  /// Polls, since the kernel's wait has no deadline.
+  /// Locks one byte of the ledger. It polls, since the kernel's wait has no deadline.
   scope_exit<std::function<void()>> lock(off_t byte) {
     if (!ledger_) ledger_ = open(ledger_name, O_RDWR | O_CREAT);
     if (!ledger_) fail("open its ledger");
-    const auto deadline = deadline_after(patience_);
+    const auto deadline = deadline_after(lock_timeout_);
     for (seconds pause{100e-6}; !set_lock(byte, F_WRLCK);) {
       if (errno != EAGAIN && errno != EACCES) fail("lock its ledger");
       if (clock::now() >= deadline) {
@@ -126,7 +127,7 @@ class cache_folder {
     return scope_exit<std::function<void()>>{[this, byte] { set_lock(byte, F_UNLCK); }};
   }
 
-  /// More than any capacity if the ledger is new or damaged.
+  /// The bytes in use. More than any capacity if the ledger is new or damaged, to force a recount.
   std::uint64_t recorded_use() const {
     std::array<std::uint64_t, 2> entry{};
     const bool whole = ::pread(ledger_.get(), entry.data(), sizeof entry, 0) == sizeof entry;
@@ -171,7 +172,7 @@ class cache_folder {
 
   std::string path_;
   std::uint64_t capacity_;
-  seconds patience_;
+  seconds lock_timeout_;
   unique_fd folder_;
   unique_fd ledger_;
 };

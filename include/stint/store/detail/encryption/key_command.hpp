@@ -11,12 +11,12 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/time.hpp>
-#include <stint/store/detail/encryption/key_wrapper.hpp>
+#include <stint/store/detail/encryption/key_record.hpp>
 
 namespace stint::detail {
 
-/// A program that wraps and unwraps keys, from its standard input to its standard output. What it
-/// prints on standard error is discarded, and only its name is quoted: the rest may be secret.
+/// Runs the user's program, such as a KMS client, to wrap and unwrap data keys. Errors quote only
+/// the program's name, and its standard error is discarded: the rest may be secret.
 class key_command {
  public:
   key_command(std::vector<std::string> words, seconds timeout)
@@ -51,16 +51,16 @@ class key_command {
   }
 
  private:
-  /// So much fits into any pipe, so the input is written before there is a reader to wait for.
+  /// This much fits into any pipe, so the input can be written before the program starts.
   static constexpr std::size_t longest = PIPE_BUF;
 
-  /// Nothing if the program refuses.
+  /// Returns the program's output, or nothing if the program refuses the key.
   std::optional<secret> run(const char* verb, std::span<const std::byte> input) const {
     auto words = words_;
     words.emplace_back(verb);
     subprocess program{words, environment::of_process(), input, /*keeps_errors=*/false};
     const int code = program.start_error();
-    if (code == EAGAIN || code == ENOMEM) fail("cannot be started", code);
+    if (code == EAGAIN || code == ENOMEM) fail("cannot be started: " + errno_text(code));
     if (code != 0) throw config_error{fmt::format("cannot run {}: {}", name(), errno_text(code))};
 
     secret answer{longest + 1};
@@ -84,9 +84,8 @@ class key_command {
     return *status;
   }
 
-  [[noreturn]] void fail(const std::string& what, int code = 0) const {
-    throw storage_error{code == 0 ? fmt::format("{} {}", name(), what)
-                                  : fmt::format("{} {}: {}", name(), what, errno_text(code))};
+  [[noreturn]] void fail(const std::string& what) const {
+    throw storage_error{name() + " " + what};
   }
 
   std::vector<std::string> words_;

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include <stint/store/detail/encryption/key_wrapper.hpp>
-#include <stint/store/detail/fields.hpp>
+#include <stint/store/detail/bytes.hpp>
+#include <stint/store/detail/encryption/cipher.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
@@ -22,6 +24,19 @@ inline void require_encryption_format(std::uint64_t found, const std::string& pl
       found, encryption_format)};
 }
 
+/// A key file or command: turns a data key into storable bytes, and back. Any thread may call.
+struct key_wrapper {
+  /// The numbers are part of the format.
+  enum class method : std::uint8_t { file = 1, command = 2 };
+
+  method how;
+  std::string name;  ///< For messages.
+  std::function<byte_string(const secret& key)> wrap;
+  /// Nothing if another key wrapped it.
+  std::function<std::optional<secret>(std::span<const std::byte> wrapped)> unwrap;
+};
+
+/// The random key from which the keys of one folder's objects are derived.
 struct data_key {
   data_key(secret material, const std::string& folder)
       : key{std::move(material)},
@@ -29,7 +44,7 @@ struct data_key {
             derive(key, bytes_of(fmt::format("id:{}", folder))).bytes())} {}
 
   secret key;
-  /// No secret. It proves that an unwrapped key is the right one, and ties it to its folder.
+  /// Not secret. The id proves that an unwrapped key is the right one, and ties it to its folder.
   std::string id;
 };
 

@@ -1,42 +1,21 @@
 #pragma once
 
 #include <fmt/core.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
+#include <stint/store/detail/text.hpp>
 
 // The part of etcd's v3 API that the store uses, as its JSON gateway spells it: bytes in base64,
 // 64-bit numbers as strings, and no field that has its default value.
 namespace stint::detail::etcd {
 
-inline std::string to_base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                  reinterpret_cast<const unsigned char*>(bytes.data()),
-                  static_cast<int>(bytes.size()));
-  return text;
-}
-
-inline std::string from_base64(std::string_view text) {
-  std::string bytes(text.size() / 4 * 3, '\0');
-  if (text.size() % 4 != 0 || EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                              reinterpret_cast<const unsigned char*>(text.data()),
-                                              static_cast<int>(text.size())) < 0) {
-    throw std::invalid_argument{"not base64"};
-  }
-  if (text.ends_with("=")) bytes.pop_back();
-  if (text.ends_with("==")) bytes.pop_back();
-  return bytes;
-}
-
-/// From `first` up to but not including `end`.
+/// The etcd keys from `first` up to but not including `end`.
 struct key_range {
   std::string first;
   std::string end;
@@ -55,7 +34,7 @@ struct key_range {
   }
 };
 
-/// Linearizable, which is etcd's default.
+/// A read of a range of keys. It is linearizable, which is etcd's default.
 struct range_request {
   key_range keys;
   int limit = 0;
@@ -66,16 +45,17 @@ struct range_request {
   }
 };
 
+/// Builds an atomic request: conditions, changes to make if they hold, and reads if they do not.
 class transaction {
  public:
-  /// An absent key's revision is 0.
+  /// Requires that the key was last modified at that revision. An absent key's revision is 0.
   transaction& if_unchanged(const std::string& key, std::int64_t revision) {
     return add(conditions_,
                fmt::format(R"({{"key":"{}","target":"MOD","result":"EQUAL","mod_revision":"{}"}})",
                            to_base64(key), revision));
   }
 
-  /// Whether none of the keys has been made since that revision.
+  /// Requires that none of the keys has been created since that revision.
   transaction& if_none_newer(const key_range& keys, std::int64_t revision) {
     return add(conditions_,
                fmt::format(R"({{{},"target":"CREATE","result":"LESS","create_revision":"{}"}})",
@@ -118,7 +98,7 @@ struct entry {
   std::int64_t revision = 0;  ///< Of its last change.
 };
 
-/// To a range request or a transaction.
+/// The reply to a range request or a transaction.
 struct reply {
   std::string cluster;
   std::int64_t revision = 0;
@@ -153,8 +133,8 @@ struct reply {
   }
 };
 
-/// The words of a reply that is an error, whether etcd or something in front of it sent it.
-inline std::string complaint_in(const std::string& text) {
+/// The message in an error reply, whether etcd or a proxy in front of it sent the reply.
+inline std::string error_message_in(const std::string& text) {
   const auto whole = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (const auto found = whole.find("message"); found != whole.end() && found->is_string()) {
     return found->get<std::string>();

@@ -7,16 +7,17 @@
 #include <string_view>
 #include <vector>
 
-#include <stint/core/error.hpp>
+#include <stint/store/detail/input_checks.hpp>
 
 namespace stint::detail {
 
-/// Whether it is names joined by `/`, of which none is empty or starts with a dot.
+/// Whether the path is names joined by `/`, of which none is empty or starts with a dot.
 inline bool is_plain_path(const std::string& path) {
   const auto enclosed = "/" + path + "/";
   return enclosed.find("//") == std::string::npos && enclosed.find("/.") == std::string::npos;
 }
 
+/// The parts of an `etcd_store`'s URL.
 struct etcd_url {
   std::string text;
   bool tls = false;
@@ -28,9 +29,8 @@ struct etcd_url {
       throw config_error{"an etcd URL takes no user, password or query"};
     }
     const auto require = [&](bool holds, const std::string& otherwise) {
-      if (holds) return;
-      throw config_error{"the URL '" + url + "' " + otherwise +
-                         "; its form is etcd[s]://host:port[,host:port...]/prefix"};
+      require_setting(holds, "the URL '" + url + "' " + otherwise +
+                                 "; its form is etcd[s]://host:port[,host:port...]/prefix");
     };
     etcd_url result{url, url.starts_with("etcds://"), {}, {}};
     require(result.tls || url.starts_with("etcd://"), "is not etcd's");
