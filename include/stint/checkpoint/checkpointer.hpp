@@ -40,12 +40,14 @@ class checkpointer {
  public:
   explicit checkpointer(any_store run, const checkpointer_options& options = {},
                         const Device& where = Device{})
-      : run_{std::move(run)},
-        on_event_{options.on_event},
-        fingerprint_{options.fingerprint},
-        allowed_{.fingerprint = options.allow_change},
-        copier_{std::make_shared<detail::device_copier<Device>>(where)},
-        saver_{run_, copier_, {options}} {}
+      : copier_{std::make_shared<detail::device_copier<Device>>(where)},
+        loading_{.run = std::move(run),
+                 .device = copier_.get(),
+                 .exchange = {},
+                 .on_event = options.on_event,
+                 .identity = options.fingerprint,
+                 .allowed = {.fingerprint = options.allow_change}},
+        saver_{loading_.run, copier_, {options}} {}
 
   checkpointer(const checkpointer&) = delete;
   checkpointer& operator=(const checkpointer&) = delete;
@@ -59,7 +61,7 @@ class checkpointer {
   /// Allocates the staging area now, which takes seconds if it is large, not in the first save.
   /// Throws `config_error` for a store in which no save could work.
   void reserve(const state& whole, const mesh& ranks) {
-    run_.require_writable();
+    loading_.run.require_writable();
     saver_.prepare(detail::state_access::of(whole), ranks);
     saver_.flush();
   }
@@ -85,20 +87,16 @@ class checkpointer {
   std::optional<version> restore(state& whole, text_exchange exchange = {}) {
     auto& contents = detail::state_access::of(whole);
     saver_.await_copy();
-    detail::load_context context{run_, copier_.get(), std::move(exchange), on_event_};
-    context.identity = fingerprint_;
-    context.allowed = allowed_;
+    auto context = loading_;
+    context.exchange = std::move(exchange);
     const auto at = detail::load_newest(contents, context);
     if (at) contents.recall_small_values();
     return at;
   }
 
  private:
-  any_store run_;
-  event_sink on_event_;
-  fingerprint fingerprint_;
-  allowed_changes allowed_;
   std::shared_ptr<detail::device_copier<Device>> copier_;
+  detail::load_context loading_;
   detail::saver saver_;
 };
 

@@ -60,7 +60,7 @@ auto with_element_type(dtype type, Action action) {
     case dtype::f64:
       return action(double{});
     default:
-      throw config_error{"this dtype cannot be reduced"};
+      throw config_error{std::string{name_of(type)} + " elements cannot be reduced"};
   }
 }
 
@@ -74,13 +74,6 @@ inline std::string name_of(call_kind kind) {
 
 inline std::string name_of(reduction op) {
   return std::array{"sum", "min", "max"}.at(static_cast<std::size_t>(op));
-}
-
-/// The types that NCCL can reduce, so that a program behaves alike on every backend.
-constexpr bool is_reducible(dtype type) {
-  constexpr std::array others{dtype::u16, dtype::i16, dtype::f8_e4m3, dtype::f8_e5m2,
-                              dtype::boolean};
-  return std::ranges::count(others, type) == 0;
 }
 
 /// Lets a job see the calls on its communicators.
@@ -191,8 +184,7 @@ class collectives {
   }
 
   static void require_reducible(const_view data) {
-    if (detail::is_reducible(data.type())) return;
-    throw config_error{std::string{name_of(data.type())} + " elements cannot be reduced"};
+    with_element_type(data.type(), [](auto /*zero*/) {});
   }
 
   void require_slice(call_kind kind, const_view slice, const_view whole) const {

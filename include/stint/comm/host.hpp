@@ -19,8 +19,8 @@ class host : public collectives<host, cpu::stream> {
 
   STINT_INLINE explicit host(const bootstrap& setup, const cpu& device = {});
   host(host&&) noexcept = default;
-  STINT_INLINE host& operator=(host&& other) noexcept;
-  STINT_INLINE ~host();
+  host& operator=(host&&) noexcept = default;
+  ~host() = default;
 
   static cpu device() { return {}; }
 
@@ -36,7 +36,7 @@ class host : public collectives<host, cpu::stream> {
 
   STINT_INLINE void enqueue(const call& request, cpu::stream& stream);
 
-  std::shared_ptr<detail::host_engine> engine_;
+  std::shared_ptr<detail::host_engine> engine_;  // Never shared: it only hides the type.
 };
 
 static_assert(communicator<host>);

@@ -10,25 +10,13 @@ namespace stint {
 host::host(const bootstrap& setup, const cpu& /*device*/)
     : collectives{setup.rank, setup.size}, engine_{std::make_shared<detail::host_engine>(setup)} {}
 
-host& host::operator=(host&& other) noexcept {
-  const host previous{std::move(*this)};
-  engine_ = std::move(other.engine_);
-  collectives::operator=(other);
-  return *this;
-}
-
-host::~host() {
-  if (!engine_) return;
-  engine_->calls().abort();
-  engine_->calls().settle();
-}
-
 host host::split(int color, int key) {
   const auto gather = [this](std::string mine) {
     constexpr std::size_t width = 1024;
     mine.resize(width);
     std::string all(width * ranks(), '\0');
-    engine_->perform({call_kind::all_gather, mine, all}, engine_->calls().take_ticket());
+    engine_->calls().perform(engine_->calls().take_ticket(),
+                             [&] { engine_->perform({call_kind::all_gather, mine, all}); });
     wait();
     std::vector<std::string> texts;
     for (std::size_t at = 0; at < all.size(); at += width) texts.emplace_back(&all[at]);
@@ -60,18 +48,14 @@ host host::split(int color, int key) {
   return host{setup};
 }
 
-void host::wait() {
-  if (const auto failure = engine_->calls().settle()) std::rethrow_exception(failure);
-}
+void host::wait() { engine_->calls().wait(); }
 
 void host::abort() noexcept { engine_->calls().abort(); }
 
 bool host::is_busy() const { return engine_->calls().is_busy(); }
 
 void host::enqueue(const call& request, cpu::stream& stream) {
-  stream.enqueue([engine = engine_, request, ticket = engine_->calls().take_ticket()] {
-    engine->perform(request, ticket);
-  });
+  engine_->calls().enqueue(stream, [engine = engine_.get(), request] { engine->perform(request); });
 }
 
 }  // namespace stint

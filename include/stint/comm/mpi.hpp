@@ -35,21 +35,6 @@ class mpi : public collectives<mpi, cpu::stream> {
     return {limits, own};
   }
 
-  mpi(mpi&&) noexcept = default;
-
-  mpi& operator=(mpi&& other) noexcept {
-    const mpi previous{std::move(*this)};
-    engine_ = std::move(other.engine_);
-    collectives::operator=(other);
-    return *this;
-  }
-
-  ~mpi() {
-    if (!engine_) return;
-    abort();
-    engine_->calls().settle();
-  }
-
   static cpu device() { return {}; }
 
   /// For calls of your own, while none of this communicator's is pending.
@@ -64,9 +49,7 @@ class mpi : public collectives<mpi, cpu::stream> {
     return {engine_->limits(), part};
   }
 
-  void wait() {
-    if (const auto failure = engine_->calls().settle()) std::rethrow_exception(failure);
-  }
+  void wait() { engine_->calls().wait(); }
 
   void abort() noexcept { engine_->calls().abort(); }
 
@@ -78,7 +61,7 @@ class mpi : public collectives<mpi, cpu::stream> {
 
   mpi(const bootstrap& limits, MPI_Comm owned)
       : collectives{ask(MPI_Comm_rank, owned), ask(MPI_Comm_size, owned)},
-        engine_{std::make_shared<detail::mpi_engine>(owned, limits)} {}
+        engine_{std::make_unique<detail::mpi_engine>(owned, limits)} {}
 
   static int ask(int (*question)(MPI_Comm, int*), MPI_Comm comm) {
     int answer = 0;
@@ -120,12 +103,11 @@ class mpi : public collectives<mpi, cpu::stream> {
   }
 
   void enqueue(const call& request, cpu::stream& stream) {
-    stream.enqueue([engine = engine_, request, ticket = engine_->calls().take_ticket()] {
-      engine->perform(request, ticket);
-    });
+    engine_->calls().enqueue(stream,
+                             [engine = engine_.get(), request] { engine->perform(request); });
   }
 
-  std::shared_ptr<detail::mpi_engine> engine_;
+  std::unique_ptr<detail::mpi_engine> engine_;
 };
 
 static_assert(communicator<mpi>);

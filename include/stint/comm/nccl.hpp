@@ -194,16 +194,16 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   nccl(const bootstrap& setup, const cuda& gpu, nccl* predecessor)
       : collectives{setup.rank, setup.size}, stream_end_{gpu}, generation_{setup.generation} {
-    if (setup.tune_nccl) detail::nccl_settings{}.export_defaults(/*needs_aborts=*/true);
+    detail::nccl_settings settings;
+    if (setup.tune_nccl) settings.export_defaults(/*needs_aborts=*/true);
     detail::nccl_connector::parent before;
     if (predecessor != nullptr) before = predecessor->bequeath(setup.rank);
     family_ = std::make_shared<detail::nccl_family>(
-        gpu, setup, predecessor != nullptr ? predecessor->family_.get() : nullptr);
+        gpu, setup, settings, predecessor != nullptr ? predecessor->family_.get() : nullptr);
     detail::nccl_connector connector{*family_, setup, before};
     origin_ = connector.way();
     const auto made = std::move(connector).connect();
     hold(made.world);
-    const auto& settings = family_->settings();
     handle_->may_be_parent =
         generation_ != 0 && !settings.splits_share() && !settings.crashes_at_abort();
     for (const auto& each : setup.splits) planned_.emplace_back(each, made.splits[planned_.size()]);

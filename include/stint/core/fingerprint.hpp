@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace stint {
 
@@ -10,20 +11,29 @@ using fingerprint = std::map<std::string, std::string>;
 
 namespace detail {
 
-/// Such as "its seed is 2, not 1". Empty if they are equal.
+struct changed_entry {
+  std::string name;
+  std::string before;
+  std::string now;
+};
+
+/// The entries in which two fingerprints differ, by name. An absent entry reads "unset".
+inline std::vector<changed_entry> changed_entries(fingerprint before, fingerprint now) {
+  for (const auto& [name, value] : before) now.emplace(name, "unset");
+  std::vector<changed_entry> changes;
+  for (const auto& [name, value] : now) {
+    const auto& old = before.emplace(name, "unset").first->second;
+    if (old != value) changes.push_back({name, old, value});
+  }
+  return changes;
+}
+
+/// The same for an error message, such as "its seed is 2, not 1". Empty if they are equal.
 inline std::string differences(const fingerprint& theirs, const fingerprint& mine) {
-  const auto value_in = [](const fingerprint& values, const std::string& name) {
-    const auto found = values.find(name);
-    return found == values.end() ? "unset" : found->second;
-  };
-  auto either = mine;
-  either.insert(theirs.begin(), theirs.end());
   std::string text;
-  for (const auto& [name, unused] : either) {
-    if (value_in(theirs, name) == value_in(mine, name)) continue;
+  for (const auto& [name, their_value, my_value] : changed_entries(theirs, mine)) {
     text.append(text.empty() ? "its " : "; its ").append(name);
-    text.append(" is ").append(value_in(theirs, name));
-    text.append(", not ").append(value_in(mine, name));
+    text.append(" is ").append(their_value).append(", not ").append(my_value);
   }
   return text;
 }

@@ -5,20 +5,29 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <utility>
 
 #include <stint/core/error.hpp>
+#include <stint/device/cpu.hpp>
 
 namespace stint::detail {
 
 /// Runs a communicator's calls in the order that they were made, on whichever stream's thread each
 /// was queued, and keeps the first failure.
-class call_queue {
+class call_queue : public std::enable_shared_from_this<call_queue> {
  public:
   /// `on_failure` is called at a failure, and again once the call that was running has returned.
   explicit call_queue(std::function<void(bool is_idle)> on_failure = {})
       : on_failure_{std::move(on_failure)} {}
+
+  /// Runs `action` on the stream's thread, after all earlier calls. It is skipped after a failure.
+  void enqueue(cpu::stream& stream, std::function<void()> action) {
+    stream.enqueue([self = shared_from_this(), ticket = take_ticket(), task = std::move(action)] {
+      self->perform(ticket, task);
+    });
+  }
 
   std::uint64_t take_ticket() {
     const std::scoped_lock lock{mutex_};
@@ -44,11 +53,15 @@ class call_queue {
     changed_.notify_all();
   }
 
-  /// Returns once no call uses, or will use, the caller's buffers.
-  std::exception_ptr settle() noexcept {
-    std::unique_lock lock{mutex_};
-    changed_.wait(lock, [&] { return !running_ && (failure_ || completed_ == issued_); });
-    return failure_;
+  /// Blocks until no call uses, or will use, the caller's buffers, and throws the first failure.
+  void wait() {
+    if (const auto failure = drain()) std::rethrow_exception(failure);
+  }
+
+  /// Aborts, and blocks until no action is running. No action starts afterwards.
+  void close() noexcept {
+    abort();
+    drain();
   }
 
   bool is_busy() {
@@ -69,6 +82,12 @@ class call_queue {
 
  private:
   static constexpr const char* aborted = "the communicator was aborted";
+
+  std::exception_ptr drain() noexcept {
+    std::unique_lock lock{mutex_};
+    changed_.wait(lock, [&] { return !running_ && (failure_ || completed_ == issued_); });
+    return failure_;
+  }
 
   void fail(const std::exception_ptr& problem) {
     if (!failure_) failure_ = problem;

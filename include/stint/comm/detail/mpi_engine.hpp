@@ -34,7 +34,7 @@ inline void check_mpi(int status, const std::string& call) {
 class mpi_engine {
  public:
   mpi_engine(MPI_Comm owned, const bootstrap& limits)
-      : comm_{owned}, limits_{limits}, on_stop_{limits.stop, [this] { calls_.abort(); }} {
+      : comm_{owned}, limits_{limits}, on_stop_{limits.stop, [this] { calls_->abort(); }} {
     limits_.exchange = nullptr;
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
     MPI_Comm_size(comm_, &size_);
@@ -49,6 +49,7 @@ class mpi_engine {
   mpi_engine& operator=(const mpi_engine&) = delete;
 
   ~mpi_engine() {
+    calls_->close();
     int is_finalized = 0;
     MPI_Finalized(&is_finalized);
     if (is_in_flight_) {
@@ -61,12 +62,10 @@ class mpi_engine {
 
   MPI_Comm comm() const { return comm_; }
   const bootstrap& limits() const { return limits_; }
-  call_queue& calls() { return calls_; }
+  call_queue& calls() { return *calls_; }
 
-  void perform(const call& request, std::uint64_t ticket) noexcept {
-    calls_.perform(ticket, [&] {
-      request.kind == call_kind::send_receive ? exchange(request) : collective(request);
-    });
+  void perform(const call& request) {
+    request.kind == call_kind::send_receive ? exchange(request) : collective(request);
   }
 
  private:
@@ -143,7 +142,7 @@ class mpi_engine {
       check_mpi(MPI_Testall(2, pending_.data(), &is_done, MPI_STATUSES_IGNORE),
                 name_of(request.kind));
       if (is_done != 0) break;
-      calls_.throw_if_aborted();
+      calls_->throw_if_aborted();
       const auto waited = elapsed_since(begun);
       if (waited > limits_.timeout) throw regroup{name_of(request.kind) + " timed out"};
       waited < seconds{0.05} ? std::this_thread::yield()
@@ -204,7 +203,7 @@ class mpi_engine {
   std::array<MPI_Request, 2> pending_{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
   MPI_Op half_op_ = MPI_OP_NULL;
   bool is_in_flight_ = false;
-  call_queue calls_;
+  std::shared_ptr<call_queue> calls_ = std::make_shared<call_queue>();
   std::stop_callback<std::function<void()>> on_stop_;
 };
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include <stint/checkpoint/detail/format/checksum.hpp>
 #include <stint/checkpoint/detail/format/names.hpp>
 #include <stint/checkpoint/detail/load/restore_plan.hpp>
+#include <stint/core/detail/hash.hpp>
 #include <stint/core/detail/json.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/version.hpp>
@@ -17,6 +17,11 @@
 namespace stint::detail {
 
 inline constexpr int checkpoint_format = 1;
+
+/// The format's checksum: XXH3-64, spelled as `xxhsum -H3` prints it.
+inline std::string checksum(std::span<const std::byte> bytes) {
+  return fmt::format("{:016x}", hash_of(bytes));
+}
 
 struct stored_piece : piece {
   std::uint64_t file_offset = 0;

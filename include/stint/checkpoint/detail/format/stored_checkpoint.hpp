@@ -46,10 +46,6 @@ class stored_checkpoint {
   stored_checkpoint(const any_store& run, const std::string& folder)
       : stored_checkpoint{run, folder, read_manifest(run, folder)} {}
 
-  stored_checkpoint(const stored_checkpoint&) = delete;
-  stored_checkpoint& operator=(const stored_checkpoint&) = delete;
-  ~stored_checkpoint() = default;
-
   const manifest& contents() const { return contents_; }
   const source_index& sources() const { return sources_; }
   std::string path() const { return store_.locate(folder_); }

@@ -20,17 +20,17 @@ class stored_tensors {
   stored_tensors(any_store from, std::string key) : store_{std::move(from)}, key_{std::move(key)} {
     while (key_.ends_with('/')) key_.pop_back();
     if (!is_file(key_) && !is_index(key_)) key_ = choose_in(key_);
-    if (is_file(key_) || is_index(key_)) {
-      if (!store_.size(key_)) throw config_error{"there is no " + path()};
-      is_file(key_) ? open_file() : open_index();
+    if ((is_file(key_) || is_index(key_)) && !store_.size(key_))
+      throw config_error{"there is no " + path()};
+    if (is_file(key_)) {
+      for (const auto& [name, entry] : read_safetensors_header(store_, key_))
+        add(key_, name, entry);
+    } else if (is_index(key_)) {
+      open_index();
     } else {
       forms_ = forms_of(checkpoint_.emplace(store_, key_).whole_tensors());
     }
   }
-
-  stored_tensors(const stored_tensors&) = delete;
-  stored_tensors& operator=(const stored_tensors&) = delete;
-  ~stored_tensors() = default;
 
   const tensor_forms& forms() const { return forms_; }
   /// Has nothing for a tensor whose type is not a `dtype`.
@@ -61,10 +61,6 @@ class stored_tensors {
     if (choice.size() == 1) return key_below(folder, choice[0]);
     throw config_error{fmt::format("{} has {}; name one{}", path(), name_some(choice),
                                    indexes.empty() ? ", or add the index that joins them" : "")};
-  }
-
-  void open_file() {
-    for (const auto& [name, entry] : read_safetensors_header(store_, key_)) add(key_, name, entry);
   }
 
   void open_index() {

@@ -28,10 +28,9 @@ class checkpoint_loader {
       require_that_all_fall_back(damage);
       damaged_[*at] = damage;
       if (first_damage.empty()) first_damage = damage;
-      event news{"damage", at->generation};
-      news.fields["step"] = at->step;
-      news.fields["cause"] = damage;
-      if (context_->on_event) context_->on_event(news);
+      if (context_->on_event) {
+        context_->on_event({"damage", at->generation, {{"step", at->step}, {"cause", damage}}});
+      }
     }
     if (first_damage.empty()) return std::nullopt;
     throw damage_error{"no checkpoint is sound, and a run that has one never starts afresh: " +
@@ -118,19 +117,14 @@ class checkpoint_loader {
     for (const auto& text : context_->exchange(pack(seen.changes()))) {
       for (auto& each : unpack<std::vector<std::string>>(text)) changes.insert(std::move(each));
     }
-    const auto compare = [&](fingerprint before, fingerprint now) {
-      if (before.empty()) return;
-      for (const auto& [name, value] : before) now.emplace(name, "unset");
-      for (const auto& [name, value] : now) {
-        const auto& old = before.emplace(name, "unset").first->second;
-        if (old != value) changes.insert(fmt::format("{} from {} to {}", name, old, value));
+    const auto add = [&](const std::vector<changed_entry>& entries) {
+      for (const auto& [name, before, now] : entries) {
+        changes.insert(fmt::format("{} from {} to {}", name, before, now));
       }
     };
-    compare(stored.identity, context_->identity);
-    compare(stored.settings, context_->settings);
-    for (const auto& [name, before, now] : changes_of_order(stored, *whole_)) {
-      changes.insert(fmt::format("{} from {} to {}", name, before, now));
-    }
+    if (!stored.identity.empty()) add(changed_entries(stored.identity, context_->identity));
+    if (!stored.settings.empty()) add(changed_entries(stored.settings, context_->settings));
+    add(changes_of_order(stored, *whole_));
     if (changes.empty()) return;
     std::string text;
     for (const auto& each : changes) text += (text.empty() ? "" : "; ") + each;

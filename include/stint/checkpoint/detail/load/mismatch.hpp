@@ -37,26 +37,13 @@ struct mismatch {
         missing.push_back(name);
       } else if (found->second != form) {
         misshapen.push_back(name);
-        details_.push_back(
-            fmt::format("'{}' is {} here but {}", name, form.text(), found->second.text()));
+        details_[name] =
+            fmt::format("'{}' is {} here but {}", name, form.text(), found->second.text());
       }
     }
     for (const auto& [name, form] : stored) {
       if (!wanted.contains(name)) extra.push_back(name);
     }
-  }
-
-  /// Takes them off the list, and gives them.
-  template <class Test>
-  std::vector<std::string> forgive_misshapen(Test may_change) {
-    std::vector<std::string> forgiven;
-    for (auto i = std::ssize(misshapen); i-- > 0;) {
-      if (!may_change(misshapen.begin()[i])) continue;
-      forgiven.insert(forgiven.begin(), misshapen.begin()[i]);
-      misshapen.erase(misshapen.begin() + i);
-      details_.erase(details_.begin() + i);
-    }
-    return forgiven;
   }
 
   /// Throws `config_error` for whatever has not been taken off the lists.
@@ -65,7 +52,9 @@ struct mismatch {
     const auto add = [&](const std::string& part) {
       text.append(text.empty() ? "" : "; ").append(part);
     };
-    if (!misshapen.empty()) add(fmt::format("{} in {}", list_some(details_, shown), origin));
+    auto details = misshapen;
+    for (auto& name : details) name = details_.at(name);
+    if (!details.empty()) add(fmt::format("{} in {}", list_some(details, shown), origin));
     if (!missing.empty()) add(fmt::format("{} lacks {}", origin, name_some(missing, shown)));
     if (!extra.empty()) {
       add(fmt::format("{} has {}, which this state lacks", origin, name_some(extra, shown)));
@@ -80,7 +69,7 @@ struct mismatch {
  private:
   static constexpr std::size_t shown = 20;
 
-  std::vector<std::string> details_;
+  std::map<std::string, std::string> details_;  ///< For each tensor that was misshapen.
 };
 
 }  // namespace stint::detail

@@ -42,22 +42,14 @@ inline void require_own(const manifest& stored, const std::string& path, const f
       path, others)};
 }
 
-/// An entry of the data's order that differs between a checkpoint and a state.
-struct change_of_order {
-  std::string name;
-  std::string before;
-  std::string now;
-};
-
 /// Compares the entries that both have, so a new cursor and a checkpoint of release 0.1 pass.
-inline std::vector<change_of_order> changes_of_order(const manifest& stored,
-                                                     const state_contents& whole) {
-  std::vector<change_of_order> changes;
-  for (const auto& [name, now] : whole.data_order()) {
-    const auto before = stored.data_order.find(name);
-    if (before == stored.data_order.end() || before->second == now) continue;
-    changes.push_back({name, before->second, now});
-  }
+inline std::vector<changed_entry> changes_of_order(const manifest& stored,
+                                                   const state_contents& whole) {
+  const auto now = whole.data_order();
+  auto changes = changed_entries(stored.data_order, now);
+  std::erase_if(changes, [&](const changed_entry& each) {
+    return !stored.data_order.contains(each.name) || !now.contains(each.name);
+  });
   return changes;
 }
 
@@ -88,21 +80,23 @@ class upgrade {
   /// `config_error` for a difference that is not allowed.
   upgrade(const stored_checkpoint& stored, const std::vector<block>& blocks,
           const std::set<std::string>* names, const allowed_changes& allowed)
-      : allowed_{&allowed}, sources_{stored.sources()} {
+      : sources_{stored.sources()} {
     auto forms = forms_of(stored.whole_tensors());
-    if (names != nullptr) rename(forms, *names);
+    if (names != nullptr) rename(forms, *names, allowed);
     mismatch found{forms_of(blocks), forms};
     std::erase_if(found.extra, [&](auto& name) { return !names || names->contains(name); });
-    take_out(found.extra, allowed.dropped_tensors, "dropped");
-    take_out(found.missing, allowed.new_tensors, "new");
+    const auto is_new = [&](const auto& name) { return matches_any(allowed.new_tensors, name); };
+    const auto is_dropped = [&](const auto& name) {
+      return matches_any(allowed.dropped_tensors, name);
+    };
     // The library's own entries come and go with its releases and with the user's tensors.
-    take_out(found.extra, {"stint.*"}, "dropped");
-    take_out(found.missing, {"stint.*"}, "new");
-    const auto reshaped = found.forgive_misshapen([&](const std::string& name) {
-      return matches_any(allowed.new_tensors, name) && matches_any(allowed.dropped_tensors, name);
-    });
-    for (const auto& name : reshaped) sources_.erase(name);
-    note("reshaped", reshaped);
+    const auto is_reserved = [](const std::string& name) { return name.starts_with("stint."); };
+    const auto is_reshaped = [&](const auto& name) { return is_new(name) && is_dropped(name); };
+    allow(found.extra, is_dropped, "dropped");
+    allow(found.missing, is_new, "new");
+    allow(found.extra, is_reserved, "dropped");
+    allow(found.missing, is_reserved, "new");
+    for (const auto& name : allow(found.misshapen, is_reshaped, "reshaped")) sources_.erase(name);
     found.refuse("checkpoint " + stored.path());
   }
 
@@ -119,11 +113,12 @@ class upgrade {
 
  private:
   /// Only where that mends a mismatch, so a rename can stay in force for later checkpoints.
-  void rename(tensor_forms& forms, const std::set<std::string>& names) {
+  void rename(tensor_forms& forms, const std::set<std::string>& names,
+              const allowed_changes& allowed) {
     std::vector<std::string> done;
     for (const auto& [old_name, form] : tensor_forms{forms}) {
       auto name = old_name;
-      for (const auto& [from, to] : allowed_->renamed) {
+      for (const auto& [from, to] : allowed.renamed) {
         if (const auto at = name.find(from); at != std::string::npos)
           name.replace(at, from.size(), to);
       }
@@ -136,21 +131,20 @@ class upgrade {
     note("renamed", done);
   }
 
-  void take_out(std::vector<std::string>& names, const std::vector<std::string>& patterns,
-                const char* what) {
+  /// Takes the names that pass the test off the list, notes them as changes, and returns them.
+  std::vector<std::string> allow(std::vector<std::string>& names, auto is_allowed,
+                                 const char* what) {
     std::vector<std::string> taken;
-    std::erase_if(names, [&](const std::string& name) {
-      if (matches_any(patterns, name)) taken.push_back(name);
-      return !taken.empty() && taken.back() == name;
-    });
+    std::ranges::copy_if(names, std::back_inserter(taken), is_allowed);
+    std::erase_if(names, is_allowed);
     note(what, taken);
+    return taken;
   }
 
   void note(const char* what, const std::vector<std::string>& names) {
     if (!names.empty()) changes_.push_back(fmt::format("{} {}", what, name_some(names, 20)));
   }
 
-  const allowed_changes* allowed_;
   source_index sources_;
   std::vector<std::string> changes_;
 };

@@ -31,21 +31,6 @@ class saver::pipeline {
     }
   }
 
-  std::atomic<std::int64_t> sound_step = -1;
-  std::atomic<bool> is_urgent = false;
-
-  const saver_options& options() const { return options_; }
-  std::string path() const { return run_.locate(checkpoints_folder); }
-  bool busy() const { return busy_; }
-  bool has_failed() const { return !busy_ && failure_; }
-  std::exception_ptr take_failure() { return std::exchange(failure_, nullptr); }
-  void throw_if_layout_is_wrong() const {
-    if (has_wrong_layout_ && has_failed()) std::rethrow_exception(failure_);
-  }
-  void reserve(const std::vector<tensor_file>& files, std::size_t held) {
-    area_.reserve(files, held);
-  }
-
   /// `write` must follow, unless it returns false because the save has failed already.
   bool begin(const state_contents& whole, const mesh& ranks, version at,
              const std::vector<int>& writers, instant asked) {
@@ -107,6 +92,8 @@ class saver::pipeline {
   }
 
  private:
+  friend saver;
+
   template <class Visit>
   void for_each_image(Visit visit) const {
     const auto* image = area_.data();
@@ -146,7 +133,7 @@ class saver::pipeline {
   /// A store that spoils what it is given must be found before as many checkpoints as are kept have
   /// been completed, or retention would delete the last sound one. Those that are there count.
   void read_back_if_due() {
-    if (is_urgent) return;
+    if (is_urgent_) return;
     if (!saves_until_read_back_) {
       const auto others = std::ranges::count_if(begun_checkpoints(run_),
                                                 [&](version at) { return at < receipt_.at; });
@@ -172,10 +159,10 @@ class saver::pipeline {
       if (options_.on_durable) options_.on_durable(info_of(run_, at));
     });
     attempt(at, [&] {
-      if (is_urgent || (options_.superseded && options_.superseded(at.generation))) return;
+      if (is_urgent_ || (options_.superseded && options_.superseded(at.generation))) return;
       remove_older(
           run_, at,
-          {.newest = options_.keep, .every = options_.keep_every, .sound_step = sound_step});
+          {.newest = options_.keep, .every = options_.keep_every, .sound_step = sound_step_});
     });
   }
 
@@ -214,6 +201,8 @@ class saver::pipeline {
   instant begun_;
   std::string not_finite_;  ///< A tensor of this save that is.
   bool has_warned_ = false;
+  std::atomic<std::int64_t> sound_step_ = -1;
+  std::atomic<bool> is_urgent_ = false;
   std::optional<std::int64_t> saves_until_read_back_;
   std::atomic<bool> has_wrong_layout_ = false;
   std::exception_ptr checksum_failure_;
@@ -234,7 +223,7 @@ void saver::prepare(const state_contents& whole, const mesh& ranks) {
   await_copy();
   writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks), held = whole.bytes()] {
     try {
-      saves->reserve(files, held);
+      saves->area_.reserve(files, held);
     } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and fails.
     }
   });
@@ -251,26 +240,28 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
 
 void saver::await_copy() noexcept { pipeline_->await_copy(); }
 
-void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step = step; }
+void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step_ = step; }
 
-void saver::make_urgent() { pipeline_->is_urgent = true; }
+void saver::make_urgent() { pipeline_->is_urgent_ = true; }
 
-bool saver::busy() const { return pipeline_->busy(); }
+bool saver::busy() const { return pipeline_->busy_; }
 
-bool saver::has_failed() const { return pipeline_->has_failed(); }
+bool saver::has_failed() const { return !busy() && pipeline_->failure_; }
 
-void saver::throw_if_layout_is_wrong() const { pipeline_->throw_if_layout_is_wrong(); }
+void saver::throw_if_layout_is_wrong() const {
+  if (pipeline_->has_wrong_layout_ && has_failed()) std::rethrow_exception(pipeline_->failure_);
+}
 
 void saver::flush() {
   drain();
-  if (const auto failure = pipeline_->take_failure()) std::rethrow_exception(failure);
+  if (pipeline_->failure_) std::rethrow_exception(std::exchange(pipeline_->failure_, nullptr));
 }
 
 void saver::drain() const {
-  const auto timeout = pipeline_->options().timeout;
+  const auto timeout = pipeline_->options_.timeout;
   if (writer_.drain(timeout)) return;
-  throw storage_error{
-      fmt::format("a write to {} has not finished in {:g} s", pipeline_->path(), timeout.count())};
+  throw storage_error{fmt::format("a write to {} has not finished in {:g} s",
+                                  pipeline_->run_.locate(checkpoints_folder), timeout.count())};
 }
 
 }  // namespace stint::detail

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stop_token>
 
@@ -21,17 +22,18 @@ class host_engine {
       : setup_{setup},
         pipes_{std::in_place, reactor_, setup},
         algorithms_{{setup.rank, pipes_->layout()}, [this](const schedule& plan) { run(plan); }},
-        on_stop_{setup.stop, [this] { calls_.abort(); }} {
+        on_stop_{setup.stop, [this] { calls_->abort(); }} {
     setup_.exchange = nullptr;
   }
 
+  host_engine(const host_engine&) = delete;
+  host_engine& operator=(const host_engine&) = delete;
+  ~host_engine() { calls_->close(); }
+
   const bootstrap& setup() const { return setup_; }
+  call_queue& calls() { return *calls_; }
 
-  call_queue& calls() { return calls_; }
-
-  void perform(const call& request, std::uint64_t ticket) noexcept {
-    calls_.perform(ticket, [&] { algorithms_.perform(request); });
-  }
+  void perform(const call& request) { algorithms_.perform(request); }
 
  private:
   /// A sleep and a wake-up cost about this much, so it is worth polling for as long.
@@ -48,7 +50,7 @@ class host_engine {
     progress_engine transfer{plan, pipes_.value()};
     auto last_moved = clock::now();
     while (!transfer.finished()) {
-      calls_.throw_if_aborted();
+      calls_->throw_if_aborted();
       const bool sleepy = elapsed_since(last_moved) > spin_time;
       if (transfer.advance(sleepy)) {
         last_moved = clock::now();
@@ -67,7 +69,8 @@ class host_engine {
   asio::executor_work_guard<asio::io_context::executor_type> keep_open_{reactor_.get_executor()};
   std::optional<pipe_network> pipes_;
   host_algorithms algorithms_;
-  call_queue calls_{[this](bool is_idle) { shut_down(is_idle); }};
+  std::shared_ptr<call_queue> calls_ =
+      std::make_shared<call_queue>([this](bool is_idle) { shut_down(is_idle); });
   std::stop_callback<std::function<void()>> on_stop_;
 };
 

@@ -50,12 +50,7 @@ class pipe_network {
     }
   }
 
-  std::vector<whereabouts> layout() const {
-    std::vector<whereabouts> ranks;
-    ranks.reserve(peers_.size());
-    for (const auto& each : peers_) ranks.push_back({each.host, each.domain});
-    return ranks;
-  }
+  std::vector<whereabouts> layout() const { return {peers_.begin(), peers_.end()}; }
 
   pipe_writer& writer_to(int rank) {
     auto& target = peer_at(rank);
@@ -67,12 +62,12 @@ class pipe_network {
       return *target.writer;
     }
     auto socket = dial(socket_address::local(target.local_name));
-    const auto memory = shared_ring::make_memory();
+    const auto memory = shared_pipe::make_memory();
     envelope letter{hello.bytes()};
     letter.enclose(memory.get());
     if (::sendmsg(socket.get(), letter.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
-    target.writer =
-        std::make_unique<shared_writer>(memory, watched_socket{*reactor_, std::move(socket)});
+    target.writer = std::make_unique<shared_pipe>(
+        memory, watched_socket{*reactor_, std::move(socket)}, /*writing=*/true);
     return *target.writer;
   }
 
@@ -95,13 +90,11 @@ class pipe_network {
 
   using secret_token = std::array<std::uint64_t, 2>;
 
-  struct peer {
+  struct peer : whereabouts {
     secret_token token{};  ///< Known only to those who took part in the exchange.
     std::string ip;
     int port = 0;
     std::string local_name;
-    std::string domain;
-    std::string host;
     std::unique_ptr<pipe_writer> writer;
     std::unique_ptr<pipe_reader> reader;
   };
@@ -201,7 +194,7 @@ class pipe_network {
     }
     auto& reader = peer_at(who.hello.rank).reader;
     if (who.memory) {
-      reader = std::make_unique<shared_reader>(who.memory, std::move(who.socket));
+      reader = std::make_unique<shared_pipe>(who.memory, std::move(who.socket), /*writing=*/false);
     } else {
       reader = std::make_unique<tcp_reader>(std::move(who.socket));
     }

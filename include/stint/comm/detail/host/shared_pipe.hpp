@@ -17,15 +17,8 @@ namespace stint::detail {
 ///
 /// The memory has no name, so it cannot outlive them. Beside it runs a Unix socket, on which one
 /// end wakes the other and which closes when either dies.
-class shared_ring {
+class shared_pipe final : public pipe_writer, public pipe_reader {
  public:
-  static constexpr std::size_t capacity = std::size_t{1} << 20U;
-
-  struct alignas(128) end_state {
-    std::atomic<std::uint64_t> position;
-    std::atomic<bool> asleep;
-  };
-
   static unique_fd make_memory() {
     unique_fd memory{::memfd_create("stint-ring", MFD_CLOEXEC)};
     if (!memory || ::ftruncate(memory.get(), static_cast<off_t>(capacity + page_size())) != 0) {
@@ -35,7 +28,7 @@ class shared_ring {
   }
 
   /// The data is mapped twice in a row, so that no span has to wrap.
-  shared_ring(const unique_fd& memory, watched_socket doorbell, bool writing)
+  shared_pipe(const unique_fd& memory, watched_socket doorbell, bool writing)
       : pages_{map_pages(2 * capacity + page_size(), PROT_NONE)}, doorbell_{std::move(doorbell)} {
     const auto map = [&](std::size_t at, std::size_t bytes) {
       if (::mmap(pages_.get() + at, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
@@ -51,15 +44,23 @@ class shared_ring {
     head_start_ = writing ? capacity : 0;
   }
 
-  /// The room to write, or the bytes to read.
-  std::span<std::byte> available(std::size_t limit) const {
-    const auto position = mine_->position.load(std::memory_order_relaxed);
-    const auto bytes = theirs_->position.load() + head_start_ - position;
-    if (bytes < std::min(limit, largest_element) && peer_gone_) throw regroup{"connection closed"};
-    return {pages_.get() + position % capacity, std::min<std::size_t>(bytes, limit)};
+  std::size_t write_some(std::span<const std::byte> bytes, bool /*more_follows*/) override {
+    const auto room = available(bytes.size());
+    std::memcpy(room.data(), bytes.data(), room.size());
+    consume(room.size());
+    return room.size();
   }
 
-  void advance(std::size_t bytes) {
+  std::size_t read_some(std::span<std::byte> into) override {
+    const auto bytes = available(into.size());
+    std::memcpy(into.data(), bytes.data(), bytes.size());
+    consume(bytes.size());
+    return bytes.size();
+  }
+
+  std::span<const std::byte> peek(std::size_t limit) override { return available(limit); }
+
+  void consume(std::size_t bytes) override {
     if (bytes == 0) return;
     // Sequentially consistent, like the flag: of this store and the peer's request for a wake-up,
     // at least one sees the other.
@@ -69,17 +70,31 @@ class shared_ring {
     }
   }
 
-  void request_wakeup() {
-    std::array<char, 64> rings{};
-    const auto got = ::recv(doorbell_.fd(), rings.data(), rings.size(), 0);
+  void request_wakeup() override {
+    std::array<char, 64> wakeups{};
+    const auto got = ::recv(doorbell_.fd(), wakeups.data(), wakeups.size(), 0);
     if (got == 0 || (got < 0 && !would_block())) peer_gone_ = true;
     mine_->asleep.store(true);
     doorbell_.notify_when(readiness::readable);
   }
 
  private:
+  static constexpr std::size_t capacity = std::size_t{1} << 20U;
   static constexpr std::size_t largest_element = 8;
   static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
+
+  struct alignas(128) end_state {
+    std::atomic<std::uint64_t> position;
+    std::atomic<bool> asleep;
+  };
+
+  /// The room to write, or the bytes to read.
+  std::span<std::byte> available(std::size_t limit) const {
+    const auto position = mine_->position.load(std::memory_order_relaxed);
+    const auto bytes = theirs_->position.load() + head_start_ - position;
+    if (bytes < std::min(limit, largest_element) && peer_gone_) throw regroup{"connection closed"};
+    return {pages_.get() + position % capacity, std::min<std::size_t>(bytes, limit)};
+  }
 
   std::shared_ptr<std::byte> pages_;
   watched_socket doorbell_;
@@ -87,44 +102,6 @@ class shared_ring {
   end_state* theirs_ = nullptr;
   std::size_t head_start_ = 0;
   bool peer_gone_ = false;
-};
-
-class shared_writer final : public pipe_writer {
- public:
-  shared_writer(const unique_fd& memory, watched_socket doorbell)
-      : ring_{memory, std::move(doorbell), true} {}
-
-  std::size_t write_some(std::span<const std::byte> bytes, bool /*more_follows*/) override {
-    const auto room = ring_.available(bytes.size());
-    std::memcpy(room.data(), bytes.data(), room.size());
-    ring_.advance(room.size());
-    return room.size();
-  }
-
-  void request_wakeup() override { ring_.request_wakeup(); }
-
- private:
-  shared_ring ring_;
-};
-
-class shared_reader final : public pipe_reader {
- public:
-  shared_reader(const unique_fd& memory, watched_socket doorbell)
-      : ring_{memory, std::move(doorbell), false} {}
-
-  std::size_t read_some(std::span<std::byte> into) override {
-    const auto bytes = peek(into.size());
-    std::memcpy(into.data(), bytes.data(), bytes.size());
-    consume(bytes.size());
-    return bytes.size();
-  }
-
-  std::span<const std::byte> peek(std::size_t limit) override { return ring_.available(limit); }
-  void consume(std::size_t bytes) override { ring_.advance(bytes); }
-  void request_wakeup() override { ring_.request_wakeup(); }
-
- private:
-  shared_ring ring_;
 };
 
 }  // namespace stint::detail

@@ -11,13 +11,6 @@
 
 namespace stint::detail {
 
-inline std::size_t receive_some(int socket, std::span<std::byte> into) {
-  const auto got = ::recv(socket, into.data(), into.size(), 0);
-  if (got > 0) return static_cast<std::size_t>(got);
-  if (got < 0 && would_block()) return 0;
-  throw regroup{got == 0 ? "connection closed" : errno_text()};
-}
-
 class tcp_writer final : public pipe_writer {
  public:
   tcp_writer(asio::io_context& reactor, unique_fd socket, std::span<const std::byte> greeting)
@@ -50,7 +43,10 @@ class tcp_reader final : public pipe_reader {
   explicit tcp_reader(watched_socket socket) : socket_{std::move(socket)} {}
 
   std::size_t read_some(std::span<std::byte> into) override {
-    return receive_some(socket_.fd(), into);
+    const auto got = ::recv(socket_.fd(), into.data(), into.size(), 0);
+    if (got > 0) return static_cast<std::size_t>(got);
+    if (got < 0 && would_block()) return 0;
+    throw regroup{got == 0 ? "connection closed" : errno_text()};
   }
 
   std::span<const std::byte> peek(std::size_t limit) override {

@@ -39,8 +39,10 @@ class nccl_family {
   static constexpr std::size_t scratch_bytes = 3;
 
   /// A `predecessor` has failed, and this family takes over what it has yet to free.
-  nccl_family(const cuda& gpu, const bootstrap& setup, nccl_family* predecessor = nullptr)
-      : gpu_{gpu},
+  nccl_family(const cuda& gpu, const bootstrap& setup, nccl_settings settings = {},
+              nccl_family* predecessor = nullptr)
+      : settings_{std::move(settings)},
+        gpu_{gpu},
         timeout_{setup.timeout},
         abort_timeout_{setup.abort_timeout},
         on_failure_{setup.on_failure},

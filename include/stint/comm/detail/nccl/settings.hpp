@@ -69,8 +69,11 @@ class nccl_settings {
           ? wanted.set("NCCL_WIN_ENABLE", "0")
           : wanted.set("NCCL_SYM_CE_THRESHOLD", std::to_string(INT64_MAX));
     }
-    export_variables(left_unset_by(variables_, wanted));
-    variables_ = with_nccl_files(environment::of_process());
+    for (const auto& [name, value] : wanted.variables()) {
+      if (variables_.variables().contains(name)) continue;
+      variables_.set(name, value);
+      export_variables({{name, value}});
+    }
   }
 
   /// What all ranks must share. If they differ, they take different steps inside NCCL and wait for
