@@ -4,8 +4,8 @@
 
 #include "graph.hpp"
 #include "raw_nccl.hpp"
+#include "resizing.hpp"
 #include "spin.hpp"
-#include "succession.hpp"
 
 using stint::fatal_error;
 using stint::nccl;
@@ -111,8 +111,7 @@ TEST_CASE("each version is asked only for what it has") {
     CAPTURE(each.first);
     on_processes(3, [&](rank_process& self) {
       set_variable("DOUBLES_NCCL_VERSION", each.first);
-      test::check_succession(self, {{0, 1, 2}, {0, 1}, {0, 1, 2}},
-                             {"created", "shrunk", each.second});
+      test::check_resizes(self, {{0, 1, 2}, {0, 1}, {0, 1, 2}}, {"created", "shrunk", each.second});
     });
   }
 }
@@ -176,14 +175,14 @@ TEST_CASE("no thread makes a context on another GPU") {
 TEST_CASE("a newcomer with an older NCCL prevents a grow") {
   on_processes(3, [](rank_process& self) {
     if (self.rank() == 2) set_variable("DOUBLES_NCCL_VERSION", "22809");
-    test::check_succession(self, {{0, 1}, {0, 1, 2}}, {"created", "created"});
+    test::check_resizes(self, {{0, 1}, {0, 1, 2}}, {"created", "created"});
   });
 }
 
 TEST_CASE("a world that shares its abort flag with its splits is never reused") {
   on_processes(3, [](rank_process& self) {
     set_variable("NCCL_COMM_SPLIT_SHARE_RESOURCES", "1");
-    test::check_succession(self, {{0, 1, 2}, {0, 1}}, {"created", "created"});
+    test::check_resizes(self, {{0, 1, 2}, {0, 1}}, {"created", "created"});
   });
 }
 

@@ -1,7 +1,7 @@
 #include <thread>
 
 #include <stint/testing/communicator_checks.hpp>
-#include "succession.hpp"
+#include "resizing.hpp"
 #include "unit/support.hpp"
 
 template class stint::job<stint::nccl>;
@@ -111,16 +111,14 @@ TEST_CASE("a collective times out even while its caller is blocked on the stream
 TEST_CASE("a successor is shrunk or grown only if that gives everybody the right rank") {
   on_processes(4, [](rank_process& self) {
     const auto* grown = test::nccl_is_at_least(NCCL_VERSION(2, 29, 2)) ? "grown" : "created";
-    test::check_succession(self,
-                           {{0, 1, 2, 3}, {0, 2, 3}, {0, 2, 3, 1}, {0, 1, 3}, {0, 2, 3}, {0, 3}},
-                           {"created", "shrunk", grown, "created", "created", "shrunk"});
+    test::check_resizes(self, {{0, 1, 2, 3}, {0, 2, 3}, {0, 2, 3, 1}, {0, 1, 3}, {0, 2, 3}, {0, 3}},
+                        {"created", "shrunk", grown, "created", "created", "shrunk"});
   });
 }
 
 TEST_CASE("a communicator that was stopped in a collective is not shrunk") {
   on_processes(3, [](rank_process& self) {
-    test::check_succession(self, {{0, 1, 2}, {0, 1}}, {"created", "created"},
-                           test::leave_one_waiting);
+    test::check_resizes(self, {{0, 1, 2}, {0, 1}}, {"created", "created"}, test::leave_one_waiting);
   });
 }
 

@@ -126,8 +126,8 @@ TEST_CASE("a checkpointer refuses another fingerprint, unless it has none") {
   saver.flush();
   weights.fill(8);
 
-  checkpointer stranger{dir.store(), {.fingerprint = {{"seed", "2"}}}};
-  CHECK_FAILS(stint::config_error, "belongs to another job", stranger.restore(state));
+  checkpointer other_job{dir.store(), {.fingerprint = {{"seed", "2"}}}};
+  CHECK_FAILS(stint::config_error, "belongs to another job", other_job.restore(state));
   CHECK(weights.is_all(8));
   CHECK(checkpointer{dir.store()}.restore(state) == stint::version{1, 1});
   CHECK(saver.restore(state) == stint::version{1, 1});

@@ -11,16 +11,15 @@
 #include <stint/core/time.hpp>
 #include <stint/store/store.hpp>
 
+// Lists, pins, forks, verifies and exports a run's checkpoints. Other programs, such as an
+// evaluation job, may call these: none joins a job or needs its secret. A `key` is that of a
+// `checkpoint_info`. To verify or export, it may be empty for the store's root.
 namespace stint {
-
-// For other programs too, such as an evaluation job: none of this joins a job or needs its secret.
-// A `key` is that of a `checkpoint_info`. To verify or export, it may be empty for the store's
-// root.
 
 /// A run's complete checkpoints, oldest first, without those that were rolled back.
 STINT_INLINE std::vector<checkpoint_info> list_checkpoints(const any_store& run);
 
-/// The newest checkpoint, once there is one that is newer than `after`. It only reads.
+/// Blocks until a checkpoint is newer than `after`, and returns the newest; nothing at the timeout.
 STINT_INLINE std::optional<checkpoint_info> await_checkpoint(const any_store& run, version after,
                                                              seconds timeout);
 
@@ -29,7 +28,7 @@ STINT_INLINE std::optional<checkpoint_info> await_checkpoint(const any_store& ru
 [[nodiscard]] STINT_INLINE bool pin_checkpoint(const any_store& run, const std::string& key,
                                                const std::string& label = "default");
 
-/// False if it had no such pin.
+/// Removes a pin. False if the checkpoint had none with that label.
 STINT_INLINE bool unpin_checkpoint(const any_store& run, const std::string& key,
                                    const std::string& label = "default");
 

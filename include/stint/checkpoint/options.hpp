@@ -12,10 +12,11 @@
 
 namespace stint {
 
+/// How a `checkpointer` keeps, reports and accepts checkpoints.
 struct checkpointer_options {
   /// How many intact checkpoints stay. At least 2, so that a damaged one has a predecessor.
   int keep = 3;
-  /// How long to wait for a write when something has to.
+  /// How long `save` and `flush` wait for a write.
   seconds timeout{600};
   event_sink on_event{};
   /// Recorded in each manifest. Unless it is empty, `restore` refuses a checkpoint with another.

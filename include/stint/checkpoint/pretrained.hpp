@@ -10,8 +10,8 @@
 #include <stint/device/detail/copier.hpp>
 #include <stint/store/store.hpp>
 
-// Starting from tensors that another run or another program wrote. A `key` names a checkpoint's
-// folder, a safetensors file, an index, or a folder with one such file or index.
+// Initialises a state from tensors that another run or another program wrote. A `key` names a
+// checkpoint's folder, a safetensors file, an index, or a folder with one such file or index.
 namespace stint {
 
 struct load_options {
@@ -41,7 +41,7 @@ struct tensor_info {
   dims shape;
 };
 
-/// In name order. It reads only headers.
+/// Lists the stored tensors in name order. It reads only headers.
 STINT_INLINE std::vector<tensor_info> list_tensors(const any_store& from, const std::string& key);
 
 namespace detail {

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <map>
 
 #include <stint/checkpoint/detail/format/stored_tensors.hpp>
 #include <stint/checkpoint/detail/load/converter.hpp>
@@ -9,11 +7,11 @@ namespace stint {
 namespace detail {
 
 /// Stored tensors under the names, and in the dtypes, that a state has for them.
-class translation {
+class tensor_mapping {
  public:
-  translation(const state_contents& whole, const stored_tensors& stored,
-              const load_options& options)
-      : stored_{&stored}, options_{&options}, unclaimed_{stored.forms()} {
+  tensor_mapping(const state_contents& whole, const stored_tensors& stored,
+                 const load_options& options)
+      : stored_{&stored}, options_{&options}, unused_{stored.forms()} {
     for (auto each : whole.blocks) {
       const auto there = options.stored_name ? options.stored_name(each.name) : each.name;
       if (there.empty()) continue;
@@ -28,7 +26,7 @@ class translation {
 
   mismatch compare() const {
     mismatch found{wanted_, offered_};
-    for (const auto& [name, form] : unclaimed_) found.extra.push_back(name);
+    for (const auto& [name, form] : unused_) found.extra.push_back(name);
     return found;
   }
 
@@ -44,7 +42,7 @@ class translation {
   void offer(const std::string& there, const piece& here) {
     const auto found = stored_->forms().find(there);
     if (found == stored_->forms().end()) return;
-    unclaimed_.erase(there);
+    unused_.erase(there);
     const auto type = dtype_named(found->second.type);
     const bool converts = options_->convert_floats && type && converter::handles(*type) &&
                           converter::handles(here.type);
@@ -59,7 +57,7 @@ class translation {
 
   const stored_tensors* stored_;
   const load_options* options_;
-  tensor_forms unclaimed_;
+  tensor_forms unused_;
   tensor_forms wanted_;
   tensor_forms offered_;
   converter converter_;
@@ -70,7 +68,7 @@ class translation {
 load_report load_pretrained(const state_contents& whole, const any_store& from,
                             const std::string& key, const load_options& options, copier& device) {
   const stored_tensors stored{from, key};
-  translation tensors{whole, stored, options};  // Its converter changes as it is read from.
+  tensor_mapping tensors{whole, stored, options};  // Its converter changes as it is read from.
   auto found = tensors.compare();
   load_report report;
   if (options.allow_missing) report.missing.swap(found.missing);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -10,6 +9,7 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/core/error.hpp>
 
+// What every communicator backend shares: the public calls, and the checks of their arguments.
 namespace stint {
 
 enum class call_kind : std::uint8_t {
@@ -76,7 +76,7 @@ inline std::string name_of(reduction op) {
   return std::array{"sum", "min", "max"}.at(static_cast<std::size_t>(op));
 }
 
-/// Lets a job see the calls on its communicators.
+/// Gives a job access to a communicator's hooks, for its flight recorder and its timing of waits.
 struct call_tap {
   template <class Communicator, class Timer>
   static void attach(Communicator& group, std::function<void(const call&)> observer, Timer timer) {
@@ -84,7 +84,7 @@ struct call_tap {
     group.timer_ = std::move(timer);
   }
 
-  /// What `queue` puts on the stream counts as a wait for that group.
+  /// Calls `queue`, and counts what it puts on the stream as time spent waiting for `group`.
   template <class Communicator, class Stream, class Queue>
   static void timed(Communicator& group, [[maybe_unused]] Stream& stream, Queue queue) {
     if constexpr (requires { group.timer_; }) {

@@ -15,6 +15,7 @@
 #include <stint/core/view.hpp>
 #include <stint/device/device.hpp>
 
+// The contract of a communicator, which `host`, `nccl`, `mpi` and a user's own backend all model.
 namespace stint {
 
 enum class reduction : std::uint8_t { sum, min, max };
@@ -27,7 +28,8 @@ struct planned_split {
   bool sends = true;  ///< Whether it is likely to be used for sends and receives.
 };
 
-/// What ranks need in order to find each other.
+/// What a communicator needs in order to find its peers. A job fills it in for each generation;
+/// without a job, `bootstrap_through` does.
 struct bootstrap {
   int rank = 0;
   int size = 1;
@@ -45,15 +47,16 @@ struct bootstrap {
   seconds abort_timeout{60};
   /// A stop request aborts the communicator and all that were split from it.
   std::stop_token stop{};
-  /// A backend that finds failures in the background tells these, on a thread of its own: the first
-  /// of one that it is about to abort for, the second of one that the process cannot cure.
+  /// For a backend that finds failures in the background, and calls these on a thread of its own:
+  /// `on_failure` just before it aborts, and `on_fatal` if the process cannot recover.
   std::function<void(const std::string& cause)> on_failure{};
   std::function<void(const std::string& cause)> on_fatal{};
-  /// Hears of connections that were turned away.
+  /// Called for each connection that is refused because it is not from a peer.
   std::function<void(const std::string& ip, const std::string& why)> on_stranger{};
   /// NCCL starts a larger communicator from several roots.
   int ranks_per_root = 128;
-  /// If not 0, it names this membership, and lets a `resizable` backend keep what the next needs.
+  /// The number of this membership, or 0. With a number, a `resizable` backend keeps what the next
+  /// generation's communicator can be derived from.
   std::int64_t generation = 0;
   /// NCCL cannot abort a grow, so a rank that dies during one can cost the others their processes.
   bool may_grow = false;
@@ -73,7 +76,8 @@ struct backend_facts {
   std::string abort_hazard{};
 };
 
-/// A job calls it before it starts any thread. A backend that rests on a library specialises it.
+/// Configures the process for a backend, before the job starts any thread. A backend that rests on
+/// a library specialises this function.
 template <class Communicator>
 backend_facts prepare_process(bool /*tune_nccl*/, bool /*restarts*/) {
   return {};
@@ -118,7 +122,7 @@ concept communicator =
     };
 
 /// A communicator that can be derived from an aborted predecessor, on those ranks that have one.
-/// `origin` says whether it was.
+/// `origin` says how the communicator was made.
 template <class C>
 concept resizable = communicator<C> &&
                     std::constructible_from<C, const bootstrap&, const typename C::device_type&,

@@ -15,7 +15,7 @@ namespace stint {
 /// which. Encode each term, add the integers in any way, locally and with any collective, and
 /// decode the total. Copies of it work in CUDA kernels.
 ///
-/// A term that is out of range or not finite spoils its sum, whatever the other terms are.
+/// A term that is out of range or not finite marks its sum as overflowed, whatever the other terms.
 class fixed_point {
  public:
   static constexpr std::int64_t most_terms = std::int64_t{1} << 24U;
@@ -32,7 +32,7 @@ class fixed_point {
       throw config_error{"the bound of a fixed-point sum must be between 2^-256 and 2^256"};
     }
     bound_bits_ = (bits + mantissa_mask) & ~mantissa_mask;
-    // The count takes its bits twice: all terms may be at the bound, or all may be spoilt.
+    // The count takes its bits twice: all terms may be at the bound, or all out of range.
     const auto count_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(terms - 1)));
     largest_sum_ = std::int64_t{1} << (61 - count_bits);
     resolution_ = std::ldexp(from_bits(bound_bits_), 2 * count_bits - 61);
@@ -52,7 +52,7 @@ class fixed_point {
   /// Whether any of the terms of `sum` was out of range or not finite.
   STINT_HOST_DEVICE bool overflowed(std::int64_t sum) const { return sum > largest_sum_; }
 
-  /// NaN if it overflowed.
+  /// The value of a sum, or NaN if the sum overflowed.
   STINT_HOST_DEVICE double decode(std::int64_t sum) const {
     const double value = static_cast<double>(sum) * resolution_;
     return from_bits(overflowed(sum) ? nan_bits : bits_of(value));

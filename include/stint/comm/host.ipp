@@ -23,11 +23,11 @@ host host::split(int color, int key) {
     return texts;
   };
   const auto my_color = std::to_string(color) + " ";
-  const auto wishes = gather(my_color + std::to_string(key));
+  const auto requests = gather(my_color + std::to_string(key));
   std::multimap<int, std::size_t> group;
   for (std::size_t peer = 0; peer < ranks(); ++peer) {
-    if (!wishes[peer].starts_with(my_color)) continue;
-    group.emplace(std::stoi(wishes[peer].substr(my_color.size())), peer);
+    if (!requests[peer].starts_with(my_color)) continue;
+    group.emplace(std::stoi(requests[peer].substr(my_color.size())), peer);
   }
 
   auto setup = engine_->setup();

@@ -22,7 +22,8 @@ class mpi : public collectives<mpi, cpu::stream> {
  public:
   using device_type = cpu;
 
-  /// Of any processes of `MPI_COMM_WORLD`, in the order of `setup`.
+  /// Collective. The ranks may be any processes of `MPI_COMM_WORLD`, in the order that `setup`
+  /// gives.
   explicit mpi(const bootstrap& setup, const cpu& /*device*/ = {}) : mpi{setup, connect(setup)} {}
 
   /// Collective. It works on a duplicate, so `existing` stays the caller's and their messages never
@@ -60,13 +61,13 @@ class mpi : public collectives<mpi, cpu::stream> {
   friend collectives;
 
   mpi(const bootstrap& limits, MPI_Comm owned)
-      : collectives{ask(MPI_Comm_rank, owned), ask(MPI_Comm_size, owned)},
+      : collectives{query(MPI_Comm_rank, owned), query(MPI_Comm_size, owned)},
         engine_{std::make_unique<detail::mpi_engine>(owned, limits)} {}
 
-  static int ask(int (*question)(MPI_Comm, int*), MPI_Comm comm) {
-    int answer = 0;
-    question(comm, &answer);
-    return answer;
+  static int query(int (*function)(MPI_Comm, int*), MPI_Comm comm) {
+    int value = 0;
+    function(comm, &value);
+    return value;
   }
 
   static void require_threads() {
@@ -80,8 +81,8 @@ class mpi : public collectives<mpi, cpu::stream> {
 
   static MPI_Comm connect(const bootstrap& setup) {
     require_threads();
-    std::vector<int> members{ask(MPI_Comm_rank, MPI_COMM_WORLD)};
-    if (const int world = ask(MPI_Comm_size, MPI_COMM_WORLD); world < setup.size) {
+    std::vector<int> members{query(MPI_Comm_rank, MPI_COMM_WORLD)};
+    if (const int world = query(MPI_Comm_size, MPI_COMM_WORLD); world < setup.size) {
       throw config_error{"MPI_COMM_WORLD has " + std::to_string(world) + " of the " +
                          std::to_string(setup.size) + " ranks; start them all with one mpirun"};
     }
@@ -90,14 +91,14 @@ class mpi : public collectives<mpi, cpu::stream> {
       members.clear();
       for (const auto& each : all) members.push_back(std::stoi(each));
     }
-    MPI_Group everybody = MPI_GROUP_NULL;
+    MPI_Group world_group = MPI_GROUP_NULL;
     MPI_Group chosen = MPI_GROUP_NULL;
     MPI_Comm made = MPI_COMM_NULL;
-    MPI_Comm_group(MPI_COMM_WORLD, &everybody);
-    MPI_Group_incl(everybody, setup.size, members.data(), &chosen);
+    MPI_Comm_group(MPI_COMM_WORLD, &world_group);
+    MPI_Group_incl(world_group, setup.size, members.data(), &chosen);
     const int status = MPI_Comm_create_group(MPI_COMM_WORLD, chosen, 0, &made);
     MPI_Group_free(&chosen);
-    MPI_Group_free(&everybody);
+    MPI_Group_free(&world_group);
     detail::check_mpi(status, "MPI_Comm_create_group");
     return made;
   }

@@ -37,21 +37,21 @@ class nccl : public collectives<nccl, cuda::stream> {
   nccl(ncclComm_t own, const cuda& gpu, const bootstrap& limits = {})
       : nccl{std::make_shared<detail::nccl_family>(gpu, limits), own} {}
 
-  /// The same, into this communicator's family.
+  /// Takes over a framework's communicator in the same way, as a member of this family.
   nccl adopt(ncclComm_t own) const { return nccl{family_, own}; }
 
   /// Waits, and hands the communicator over. Only the destructor may follow.
   [[nodiscard]] ncclComm_t release() {
     wait();
     ncclComm_t own = nullptr;
-    family_->inside([&] { std::swap(own, handle_->comm); });
+    family_->with_lock([&] { std::swap(own, handle_->comm); });
     if (own == nullptr) family_->throw_if_failed();
     return own;
   }
 
   const cuda& device() const { return family_->gpu(); }
 
-  /// "created", "shrunk" or "grown".
+  /// How the communicator was made: "created", "shrunk" or "grown".
   std::string origin() const {
     return std::array{"created", "shrunk", "grown"}.at(static_cast<std::size_t>(origin_));
   }
@@ -94,7 +94,7 @@ class nccl : public collectives<nccl, cuda::stream> {
   void close() {
     wait();
     family_->call(*handle_, "ncclCommFinalize", [&] { return ncclCommFinalize(handle_->comm); });
-    family_->inside([&] { family_->discard(handle_, ncclCommDestroy); });
+    family_->with_lock([&] { family_->discard(handle_, ncclCommDestroy); });
     family_->await_discarded();
     family_->throw_if_failed();
   }
@@ -130,11 +130,11 @@ class nccl : public collectives<nccl, cuda::stream> {
     family_->attempt([&] { handle_->calls.note("a graph's replay", device(), stream); });
   }
 
-  /// For a library that keeps the pointer. Another thread polls it, and frees it at a failure, so
-  /// use it only inside `call_native`. Null after a failure.
+  /// The `ncclComm_t`, for a library that keeps the pointer. Another thread polls the communicator
+  /// and frees it at a failure, so use it only inside `call_native`. Null after a failure.
   ncclComm_t native_handle() {
     ncclComm_t raw = nullptr;
-    family_->inside([&] {
+    family_->with_lock([&] {
       handle_->exposed = true;
       raw = handle_->comm;
     });
@@ -178,7 +178,7 @@ class nccl : public collectives<nccl, cuda::stream> {
         --member->registered;
         return member->comm != nullptr ? ncclCommDeregister(member->comm, key) : ncclSuccess;
       });
-      family->settle_if_failed();
+      family->quiesce_if_failed();
     }};
   }
 
@@ -197,7 +197,7 @@ class nccl : public collectives<nccl, cuda::stream> {
     detail::nccl_settings settings;
     if (setup.tune_nccl) settings.export_defaults(/*needs_aborts=*/true);
     detail::nccl_connector::parent before;
-    if (predecessor != nullptr) before = predecessor->bequeath(setup.rank);
+    if (predecessor != nullptr) before = predecessor->release_as_parent(setup.rank);
     family_ = std::make_shared<detail::nccl_family>(
         gpu, setup, settings, predecessor != nullptr ? predecessor->family_.get() : nullptr);
     detail::nccl_connector connector{*family_, setup, before};
@@ -209,7 +209,7 @@ class nccl : public collectives<nccl, cuda::stream> {
     for (const auto& each : setup.splits) planned_.emplace_back(each, made.splits[planned_.size()]);
   }
 
-  nccl(const family_pointer& family, ncclComm_t own) : nccl{family, admit_foreign(*family, own)} {
+  nccl(const family_pointer& family, ncclComm_t own) : nccl{family, add_foreign(*family, own)} {
     is_adopted_ = true;
   }
 
@@ -230,9 +230,9 @@ class nccl : public collectives<nccl, cuda::stream> {
     }
   }
 
-  static detail::nccl_family::handle admit_foreign(detail::nccl_family& family, ncclComm_t own) {
+  static detail::nccl_family::handle add_foreign(detail::nccl_family& family, ncclComm_t own) {
     if (own == nullptr) throw config_error{"a null ncclComm_t cannot be adopted"};
-    auto member = family.admit(own);
+    auto member = family.add_member(own);
     family.call(*member, "a framework's communicator", [&] {
       member->exposed = true;
       return ncclSuccess;
@@ -242,7 +242,7 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   void hold(detail::nccl_family::handle member) {
     handle_ = std::move(member);
-    membership_ = registration{[family = family_, held = handle_] { family->dismiss(*held); }};
+    membership_ = registration{[family = family_, held = handle_] { family->detach(*held); }};
   }
 
   nccl take_planned_split(int color, int key) {
@@ -254,9 +254,9 @@ class nccl : public collectives<nccl, cuda::stream> {
     return {family_, member};
   }
 
-  detail::nccl_connector::parent bequeath(int new_rank) {
+  detail::nccl_connector::parent release_as_parent(int new_rank) {
     abort();
-    auto* comm = family_->bequeath(*handle_);
+    auto* comm = family_->release_as_parent(*handle_);
     if (comm == nullptr) return {};
     return {comm, {generation_, size(), rank() - new_rank}};
   }

@@ -31,7 +31,7 @@ class reducer {
       : group_{&group},
         gradients_{std::move(gradients)},
         ready_(gradients_.size()),
-        handover_{group.device()},
+        ordering_event_{group.device()},
         side_{group.device()} {
     for (std::size_t first = 0; first < gradients_.size(); first = buckets_.back().end) {
       buckets_.push_back(bucket_from(first, bucket_bytes));
@@ -91,8 +91,8 @@ class reducer {
   }
 
   void order(stream& earlier, stream& later) {
-    handover_.record(earlier);
-    later.wait(handover_);
+    ordering_event_.record(earlier);
+    later.wait(ordering_event_);
   }
 
   void launch_finished_buckets() {
@@ -120,7 +120,7 @@ class reducer {
   std::vector<bool> ready_;
   std::size_t finished_ = 0;  ///< Gradients before this one are all ready.
   std::size_t launched_ = 0;
-  typename device_type::event handover_;
+  typename device_type::event ordering_event_;
   stream side_;
 };
 

@@ -11,27 +11,29 @@
 
 namespace stint {
 
-/// Lets ranks meet without a `job`. Every start of the ranks needs an empty store of its own, or
-/// a `name` of its own in it, so that nobody reads a dead process's address.
-inline bootstrap bootstrap_through(const any_store& meeting_place, int rank, int size,
+/// Makes a `bootstrap` whose exchange goes through a store, for ranks that have no `job`. Every
+/// start of the ranks needs an empty store, or a new `name` in it, so that no rank reads a dead
+/// process's address. An exchange blocks until all ranks have come, or throws `regroup` at the
+/// timeout.
+inline bootstrap bootstrap_through(const any_store& rendezvous, int rank, int size,
                                    seconds timeout = seconds{600},
                                    const std::string& name = "exchange") {
   auto exchange = [=, rounds = std::make_shared<int>()](const std::string& mine) {
     const auto key = [folder = name + "-" + std::to_string(++*rounds)](int of) {
       return folder + "/" + std::to_string(of);
     };
-    if (!meeting_place.create(key(rank), detail::bytes_of(mine), readers::owner)) {
-      throw config_error{meeting_place.locate(key(rank)) +
+    if (!rendezvous.create(key(rank), detail::bytes_of(mine), readers::owner)) {
+      throw config_error{rendezvous.locate(key(rank)) +
                          " exists already; give each start of the ranks an empty store"};
     }
     const auto deadline = detail::deadline_after(timeout);
     std::vector<std::string> all;
     for (seconds pause{0.001}; static_cast<int>(all.size()) < size;) {
-      if (auto next = detail::read_text(meeting_place, key(static_cast<int>(all.size())))) {
+      if (auto next = detail::read_text(rendezvous, key(static_cast<int>(all.size())))) {
         all.push_back(std::move(*next));
       } else if (detail::clock::now() > deadline) {
         throw regroup{"rank " + std::to_string(all.size()) + " did not come to " +
-                      meeting_place.locate("")};
+                      rendezvous.locate("")};
       } else {
         std::this_thread::sleep_for(pause);
         pause = std::min(pause * 1.5, seconds{0.1});

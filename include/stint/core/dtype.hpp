@@ -15,6 +15,7 @@ namespace stint {
 
 static_assert(std::endian::native == std::endian::little, "stint's formats are little-endian");
 
+/// The element type of a tensor or a view.
 enum class dtype : std::uint8_t {
   u8,
   u16,

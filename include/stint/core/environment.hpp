@@ -14,7 +14,7 @@
 
 namespace stint {
 
-/// A copy of environment variables. An empty variable counts as unset.
+/// A copy of environment variables, from which options are read. An empty variable counts as unset.
 class environment {
  public:
   environment() = default;
@@ -61,7 +61,8 @@ class environment {
 
 namespace detail {
 
-/// For a variable whose absence is dangerous, as a script's unset `$KEY` makes it look.
+/// Throws if a variable is set but empty, as a script's unset `$KEY` leaves it. It is for variables
+/// whose absence is dangerous.
 inline void refuse_empty(const environment& given, const std::string& name) {
   if (!given.variables().contains(name) || given.text(name)) return;
   throw config_error{name + " is set, but empty"};

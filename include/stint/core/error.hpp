@@ -45,7 +45,7 @@ struct preempted : error {
   using error::error;
 };
 
-/// What a process tells its launcher.
+/// The exit statuses by which a process tells its launcher what to do next.
 namespace exit_status {
 inline constexpr int success = 0;
 inline constexpr int failure = 1;

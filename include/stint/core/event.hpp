@@ -11,6 +11,7 @@
 
 namespace stint {
 
+/// A process of a generation, as events list it.
 struct member {
   int rank = 0;
   std::string host{};

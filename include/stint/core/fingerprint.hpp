@@ -6,7 +6,8 @@
 
 namespace stint {
 
-/// Named values that tell one job from another.
+/// Named values, such as a seed, that tell one job from another. Ranks and checkpoints whose
+/// fingerprints differ are kept apart.
 using fingerprint = std::map<std::string, std::string>;
 
 namespace detail {

@@ -3,8 +3,9 @@
 #include <bit>
 #include <cstdint>
 
-// The conversions are free of branches, so that loops over them vectorise, and never make a
-// subnormal float, so that flush-to-zero modes do not change them. Both round to nearest even.
+// The 16-bit floating-point types. Their conversions round to nearest even, have no branches, so
+// that loops over them vectorise, and never make a subnormal float, so that flush-to-zero modes do
+// not change them.
 namespace stint {
 namespace detail {
 

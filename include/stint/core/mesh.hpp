@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include <stint/core/box.hpp>
@@ -13,6 +12,7 @@
 
 namespace stint {
 
+/// A named dimension of a `mesh`, such as "data" or "tensor".
 struct axis {
   /// The size of the one axis that takes whatever ranks the others leave.
   static constexpr int elastic = 0;
@@ -56,7 +56,8 @@ inline int fixed_size(const std::vector<axis>& axes) {
 
 }  // namespace detail
 
-/// Ranks arranged on named axes, outermost first, as seen from one of them.
+/// The ranks of a job arranged on named axes, outermost first, as seen from one rank. Layouts and
+/// communicator groups refer to its axes.
 class mesh {
  public:
   mesh() : mesh{0, 1} {}
@@ -67,12 +68,12 @@ class mesh {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  /// Those of the overlays come last.
+  /// All axes, with those of the overlays last.
   const std::vector<axis>& axes() const { return axes_; }
 
   STINT_INLINE position along(std::string_view name) const;
 
-  /// Whether its size follows the world's.
+  /// Whether the axis's size follows the world's.
   STINT_INLINE bool is_elastic(std::string_view name) const;
 
   /// Whether rank `other` is where this one is on all the `named` axes.

@@ -45,8 +45,8 @@ position mesh::across_others(const std::vector<std::string>& named) const {
 
 void mesh::arrange(const std::vector<axis>& axes, int arrangement) {
   const int fixed = detail::fixed_size(axes);
-  const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
-  if (stretches ? size_ % fixed != 0 : size_ != fixed) {
+  const bool has_elastic_axis = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
+  if (has_elastic_axis ? size_ % fixed != 0 : size_ != fixed) {
     throw config_error{std::to_string(size_) + " ranks do not fill a mesh whose fixed axes take " +
                        std::to_string(fixed)};
   }

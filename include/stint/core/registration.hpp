@@ -5,7 +5,8 @@
 
 namespace stint {
 
-/// Keeps something registered until it is destroyed or reset. Declare it after what it refers to.
+/// Keeps something, such as a hook or pinned memory, registered until it is destroyed or reset.
+/// Declare it after what it refers to.
 class registration {
  public:
   registration() = default;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+// The library's unit of time, and helpers for deadlines on the monotonic clock.
 namespace stint {
 
 using seconds = std::chrono::duration<double>;

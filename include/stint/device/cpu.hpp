@@ -6,7 +6,6 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <utility>
 
 #include <stint/core/config.hpp>
 #include <stint/core/detail/serial_executor.hpp>
@@ -14,7 +13,9 @@
 
 namespace stint {
 
-/// The host as a device. Each stream is a thread, which marks and waits do not wake if it is idle.
+/// The host as a `device`, for training and testing without a GPU. Each stream is a thread.
+/// Recording an event on an idle stream, or waiting for one that has passed, does not wake the
+/// thread.
 class cpu {
  public:
   class stream;

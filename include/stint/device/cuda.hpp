@@ -21,7 +21,7 @@ namespace detail {
 class digest_terms;
 }
 
-/// One GPU. Part of the `nccl` component.
+/// One NVIDIA GPU as a `device`. Part of the `nccl` component.
 ///
 /// Calls make it the calling thread's current device. They throw `fatal_error` once a sticky error
 /// has ruined the process's CUDA context.
@@ -36,7 +36,7 @@ class cuda {
   explicit cuda(int ordinal, digest_kernel kernel = nullptr)
       : ordinal_{ordinal}, digests_{kernel} {}
 
-  /// The visible GPU of that number, or the only one, as when a scheduler deals them out. Throws
+  /// The visible GPU of that number, or the only one, as when a scheduler assigns them. Throws
   /// `config_error` if there is none. Only processes that set NCCL_HOSTID may share GPUs.
   static cuda for_local_rank(int local_rank) {
     int count = 0;
@@ -191,7 +191,7 @@ class cuda::stream {
   std::unique_ptr<std::remove_pointer_t<cudaStream_t>, deleter<cudaStreamDestroy>> owned_;
 };
 
-/// A thread that waits for one sleeps.
+/// A CUDA event without timing. A thread that waits for it sleeps.
 class cuda::event {
  public:
   explicit event(const cuda& gpu) : event{gpu, cudaEventDisableTiming | cudaEventBlockingSync} {}

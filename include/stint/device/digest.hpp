@@ -31,7 +31,7 @@ class digester {
   explicit digester(const Device& where)
       : device_{where},
         sum_{where, 1},
-        landing_{where.allocate_host(sizeof(std::uint64_t))},
+        sum_on_host_{where.allocate_host(sizeof(std::uint64_t))},
         done_{where} {}
 
   digester(const digester&) = delete;
@@ -41,7 +41,8 @@ class digester {
     return;  // A device that has failed no longer uses the buffers.
   }
 
-  /// Of the tensors as they are once `on` gets here, and of the small values as they are now.
+  /// Starts a digest of the tensors as they are once `on` gets here, and of the small values as
+  /// they are now.
   void start(const state& whole, typename Device::stream& on) {
     done_.synchronize();
     const auto& contents = detail::state_access::of(whole);
@@ -50,13 +51,13 @@ class digester {
       if (!each.on_host) continue;
       small_values += detail::sum_on_host({each, contents.small_values.at(each.name).live});
     }
-    std::memcpy(landing_.get(), &small_values, sizeof small_values);
-    device_.copy(sum_.data(), landing_.get(), sizeof small_values, on);
+    std::memcpy(sum_on_host_.get(), &small_values, sizeof small_values);
+    device_.copy(sum_.data(), sum_on_host_.get(), sizeof small_values, on);
     for (const auto& each : contents.blocks) {
       if (each.on_host || each.bytes() == 0) continue;
       add_terms(detail::digest_terms{each, each.data}, sum_.data(), on);
     }
-    device_.copy(landing_.get(), sum_.data(), sizeof small_values, on);
+    device_.copy(sum_on_host_.get(), sum_.data(), sizeof small_values, on);
     done_.record(on);
   }
 
@@ -64,14 +65,14 @@ class digester {
   std::uint64_t result() {
     done_.synchronize();
     std::uint64_t sum = 0;
-    std::memcpy(&sum, landing_.get(), sizeof sum);
+    std::memcpy(&sum, sum_on_host_.get(), sizeof sum);
     return sum;
   }
 
  private:
   Device device_;
   buffer<std::uint64_t> sum_;
-  std::shared_ptr<std::byte> landing_;
+  std::shared_ptr<std::byte> sum_on_host_;
   typename Device::event done_;
 };
 

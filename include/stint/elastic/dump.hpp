@@ -13,7 +13,7 @@ struct thread_stack {
   std::vector<std::string> frames{};  ///< Functions, innermost first.
 };
 
-/// What one rank was doing.
+/// What one rank was doing when a hang or an operator caused a dump.
 struct rank_dump {
   int rank = 0;
   std::string host{};
@@ -22,7 +22,7 @@ struct rank_dump {
   std::string phase{};
   std::vector<std::string> collectives{};  ///< The last few on each group, oldest first.
   std::vector<thread_stack> threads{};     ///< The training thread first.
-  std::string standard_error{};            ///< Its end.
+  std::string standard_error{};            ///< The last part of it.
 };
 
 /// Groups the ranks by their phase and their training thread's stack, the smallest group first.

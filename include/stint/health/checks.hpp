@@ -11,12 +11,14 @@
 
 namespace stint {
 
-/// Tries this host and all of its GPUs, as `stint check` does. It starts CUDA if there is any.
+/// Checks this host and all of its GPUs, as `stint check` does. It blocks, and starts CUDA if it
+/// can.
 STINT_INLINE std::vector<check_result> check_host(const check_options& setup,
                                                   const std::optional<any_store>& storage = {});
 
 namespace detail {
 
+/// Runs the same checks on a target, as a job does for each rank before it trains.
 STINT_INLINE std::vector<check_result> examine(const check_target& target,
                                                const check_options& setup);
 

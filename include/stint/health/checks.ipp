@@ -73,7 +73,7 @@ std::vector<check_result> examine(const check_target& target, const check_option
   run("partition_keys", [&](auto& result) { check_partition_keys(result, ports, wanted); });
   if (!is_full) return results;
   run("rdma_write", [&](auto& result) { check_rdma_write(result, target.nics); });
-  if (!target.speaks_for_host) return results;
+  if (!target.is_host_leader) return results;
   run("kernel_log", [&](auto& result) { check_kernel_log(result, setup.kernel_log); });
   run("dcgm", check_dcgm);
   run("storage", [&](auto& result) { check_storage(result, target.storage, wanted); });

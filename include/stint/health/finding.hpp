@@ -5,13 +5,14 @@
 
 namespace stint {
 
+/// What a job does about a finding.
 enum class remedy : std::uint8_t {
   ignore,   ///< The finding is only logged.
   restart,  ///< The process hands its state over, and exits to be replaced.
-  evict,    ///< So do all on its host, which is put in quarantine.
+  evict,    ///< All processes of the host do so, and the host is put in quarantine.
 };
 
-/// A sign that this process or its host is sick.
+/// Evidence that this process or its host is faulty, from the monitor or a check of the user's.
 struct finding {
   std::string check{};
   std::string evidence{};
@@ -21,8 +22,9 @@ struct finding {
 };
 
 /// Follows the advice, but a node gets only two restarts.
-inline remedy default_policy(const finding& sign) {
-  return sign.advice == remedy::restart && sign.earlier_restarts >= 2 ? remedy::evict : sign.advice;
+inline remedy default_policy(const finding& found) {
+  return found.advice == remedy::restart && found.earlier_restarts >= 2 ? remedy::evict
+                                                                        : found.advice;
 }
 
 }  // namespace stint

@@ -13,7 +13,7 @@
 namespace stint {
 namespace detail {
 
-/// Gives bytes a second, and throws unless the sums are right.
+/// Runs all-reduces with one partner. Gives bytes a second, and throws unless the sums are right.
 template <communicator Communicator>
 double try_pair(const bootstrap& pair, const typename Communicator::device_type& device) {
   constexpr std::size_t count = 1 << 19;
@@ -39,16 +39,17 @@ double try_pair(const bootstrap& pair, const typename Communicator::device_type&
 
 }  // namespace detail
 
-/// Collective. Each rank does all-reduces with up to three partners, each pair on a communicator of
-/// its own. A rank fails if all of its pairs are broken or slow, and is warned of one that is.
+/// Checks the network between ranks. Each rank does all-reduces with up to three partners, each
+/// pair on a communicator of its own. A rank fails if all of its pairs are broken or slow, and is
+/// warned if one is. The call is collective, and blocks.
 ///
-/// Of `self` it uses the rank, size, host, domain, address and timeout. `meeting_place` must be
+/// Of `self` it uses the rank, size, host, domain, address and timeout. `rendezvous` must be
 /// empty, and every rank reads every other's results there.
 template <communicator Communicator>
-check_result check_pairs(const any_store& meeting_place, const bootstrap& self,
+check_result check_pairs(const any_store& rendezvous, const bootstrap& self,
                          const typename Communicator::device_type& device) {
   // Twice the timeout for a broken pair's connection and calls, and once more for a late start.
-  const auto all = bootstrap_through(meeting_place, self.rank, self.size, 3 * self.timeout);
+  const auto all = bootstrap_through(rendezvous, self.rank, self.size, 3 * self.timeout);
   detail::pair_results results{all.exchange(self.host + "\n" + self.domain)};
   for (int round = 0; round < results.rounds(); ++round) {
     const int partner = results.partner_of(self.rank, round);
@@ -60,7 +61,7 @@ check_result check_pairs(const any_store& meeting_place, const bootstrap& self,
         const auto name =
             std::to_string(round) + "-" + std::to_string(std::min(self.rank, partner));
         pair.exchange =
-            bootstrap_through(meeting_place, pair.rank, 2, self.timeout, "pair-" + name).exchange;
+            bootstrap_through(rendezvous, pair.rank, 2, self.timeout, "pair-" + name).exchange;
         outcome =
             std::to_string(static_cast<std::int64_t>(detail::try_pair<Communicator>(pair, device)));
       } catch (const error& problem) {

@@ -218,7 +218,7 @@ TEST_CASE("a ring enters each domain once") {
 }
 
 TEST_CASE("among a thousand hosts, a rank has few peers and an all-reduce few rounds") {
-  std::vector<stint::detail::whereabouts> layout;
+  std::vector<stint::detail::rank_location> layout;
   while (layout.size() < 1000) layout.push_back({std::to_string(layout.size())});
   const stint::detail::rank_tree tree{0, layout};
   std::set<int> peers;

@@ -14,7 +14,7 @@
 
 namespace test {
 
-using layout = std::vector<stint::detail::whereabouts>;
+using layout = std::vector<stint::detail::rank_location>;
 
 /// A letter is a rank on that host. A digit after it names the rank's domain.
 inline layout layout_of(const std::string& text) {
@@ -44,10 +44,10 @@ inline std::string random_layout(std::mt19937& random, std::size_t most_ranks) {
 }
 
 /// Names the side of a boundary that a rank is on.
-using boundary = std::string (*)(const stint::detail::whereabouts&);
+using boundary = std::string (*)(const stint::detail::rank_location&);
 
-inline constexpr boundary hosts = [](const stint::detail::whereabouts& at) { return at.host; };
-inline constexpr boundary domains = [](const stint::detail::whereabouts& at) {
+inline constexpr boundary hosts = [](const stint::detail::rank_location& at) { return at.host; };
+inline constexpr boundary domains = [](const stint::detail::rank_location& at) {
   return at.domain.empty() ? at.host : at.domain;
 };
 
@@ -133,15 +133,15 @@ class traffic {
   /// What a rank sends waits for its sources, and for all that earlier schedules `received`.
   void add(std::size_t rank, const schedule& plan, std::vector<std::size_t>& received) {
     const auto earlier = received;
-    for (const auto& flow : plan.inflows) {
+    for (const auto& flow : plan.receives) {
       received.push_back(next_transfer(static_cast<std::size_t>(flow.peer), rank, &pipe::read));
     }
-    for (const auto& flow : plan.outflows) {
+    for (const auto& flow : plan.sends) {
       const auto number = next_transfer(rank, static_cast<std::size_t>(flow.peer), &pipe::written);
       auto& sent = transfers_[number];
       sent.bytes = flow.bytes.size();
       sent.awaits = earlier;
-      for (auto source = flow.source; source; source = plan.inflows[*source].source) {
+      for (auto source = flow.source; source; source = plan.receives[*source].source) {
         sent.awaits.push_back(received[earlier.size() + *source]);
       }
     }

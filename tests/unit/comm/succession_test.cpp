@@ -9,7 +9,7 @@ TEST_CASE("a communicator is derived only from one parent, with its ranks in ord
   using way = stint::detail::resize_plan::way;
   const auto plan = [](std::vector<parent_offer> offers) {
     for (auto& each : offers) each = parent_offer::from(each.text());
-    return stint::detail::plan_succession(offers);
+    return stint::detail::plan_resize(offers);
   };
   CHECK(plan({{7, 5, 1}, {7, 5, 2}}).excluded == std::vector{0, 2, 4});
   CHECK(plan({{7, 3, 0}, {7, 3, 1}}).by == way::shrink);

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -13,8 +12,8 @@
 
 namespace stint::detail {
 
-/// The collectives that a rank has called on one communicator in the current step. Any thread may
-/// use it.
+/// The flight recorder's log for one communicator: the last few calls, for dumps, and a digest of
+/// this step's collectives, by which ranks find that their calls differ. Any thread may use it.
 class call_log {
  public:
   void note(const call& request) {
@@ -24,7 +23,7 @@ class call_log {
     if (request.kind != call_kind::send_receive) append(made.text());
   }
 
-  /// For `commit` and `finish`, which are collective on every communicator.
+  /// Records `commit` or `finish`, which count as a collective on every communicator.
   void close_with(const std::string& name) {
     const std::scoped_lock lock{mutex_};
     append(name);
@@ -37,7 +36,7 @@ class call_log {
   }
 
   struct summary {
-    std::uint64_t total;  ///< Ever, with sends and receives.
+    std::uint64_t total;  ///< All calls so far, including sends and receives.
     std::uint64_t digest;
     signature last;
   };
@@ -47,7 +46,7 @@ class call_log {
     return {total_, digest_, recent_[(total_ - 1) % recent_.size()]};
   }
 
-  /// Oldest first, each with its number on this communicator.
+  /// The last few calls, oldest first, each with its number on this communicator.
   std::vector<std::string> recent_calls() const {
     const std::scoped_lock lock{mutex_};
     std::vector<std::string> calls;

@@ -14,8 +14,8 @@
 
 namespace stint::detail {
 
-/// Runs a communicator's calls in the order that they were made, on whichever stream's thread each
-/// was queued, and keeps the first failure.
+/// Orders the calls of a `host` or `mpi` communicator. Each call runs on the thread of the stream
+/// that it was queued on, but only after all earlier calls. The first failure cancels the rest.
 class call_queue : public std::enable_shared_from_this<call_queue> {
  public:
   /// `on_failure` is called at a failure, and again once the call that was running has returned.
@@ -75,7 +75,7 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
     changed_.notify_all();
   }
 
-  /// For the call that is running.
+  /// Lets the running call notice an abort while it waits for a peer.
   void throw_if_aborted() const {
     if (failed_) throw regroup{aborted};
   }

@@ -27,7 +27,7 @@ inline void check_mpi(int status, const std::string& call) {
   throw regroup{call + ": " + text.data()};
 }
 
-/// Carries out the calls of an MPI communicator, which it owns.
+/// The implementation behind `stint::mpi`. It owns the `MPI_Comm`, and runs each call to its end.
 ///
 /// MPI cannot cancel a collective, and a peer may write to its buffers at any later time. So data
 /// passes in slices through memory of the engine's own, which is never freed after a failure.
@@ -134,7 +134,7 @@ class mpi_engine {
     }
   }
 
-  /// MPI makes progress only while it is asked.
+  /// Polls the pending requests, since MPI makes progress only while it is called.
   void await(const call& request) {
     is_in_flight_ = true;
     for (const auto begun = clock::now();;) {

@@ -8,7 +8,8 @@
 
 namespace stint::detail {
 
-/// What ranks must agree on in a call.
+/// The arguments that all ranks must agree on in a call. The host backend sends them ahead of the
+/// data, and the flight recorder logs them.
 struct signature {
   std::uint64_t count = 0;
   std::int32_t root = call::nobody;

@@ -9,6 +9,8 @@
 
 #include <stint/core/box.hpp>
 
+// Arithmetic on shapes and boxes, with which saves and restores cut tensors and piece them
+// together.
 namespace stint::detail {
 
 inline std::int64_t volume(const dims& extents) {
@@ -17,7 +19,7 @@ inline std::int64_t volume(const dims& extents) {
   return product;
 }
 
-/// No negative extent, and a size in bytes that cannot overflow.
+/// Whether a shape has no negative extent, and a size in bytes that cannot overflow.
 inline bool is_valid_shape(const dims& shape) {
   std::int64_t room = std::int64_t{1} << 56U;
   for (const auto extent : shape) {

@@ -8,6 +8,8 @@
 
 #include <stint/core/time.hpp>
 
+// Histograms that ranks merge in a vote, so that each can compare its step times and digests with
+// the others'.
 namespace stint::detail {
 
 /// How many ranks gave each value. Its size does not grow with the ranks.

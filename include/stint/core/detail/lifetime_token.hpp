@@ -4,7 +4,8 @@
 
 namespace stint::detail {
 
-/// Tells whether the object that contains it still exists. It stays behind in a move.
+/// A member by which others can tell whether its object, such as a state, still exists. A move
+/// leaves it with the old object.
 class lifetime_token {
  public:
   lifetime_token() = default;

@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+// Reads the NUMA layout and sets memory policies, so that host buffers lie near their GPU.
 namespace stint::detail {
 
 inline constexpr const char* node_sysfs = "/sys/devices/system/node";
@@ -75,8 +76,8 @@ class node_mask {
   std::vector<unsigned long> words_;
 };
 
-/// Has pages that do not exist yet come only from nodes with processors, and from `home` first.
-/// A mere preference would spill into a GPU's memory. If the pages map a file in memory, the file
+/// Makes pages that do not exist yet come only from nodes with processors, and from `home` first. A
+/// mere preference would spill into a GPU's memory. If the pages map a file in memory, the file
 /// keeps the policy, and `fallocate` and `write` follow it. A container may forbid all this.
 inline void bind_to_cpu_nodes(std::span<std::byte> pages, std::optional<int> home = {}) {
   const node_mask mask{read_node_list(std::string{node_sysfs} + "/has_cpu")};

@@ -10,8 +10,8 @@
 
 namespace stint::detail {
 
-/// Runs each task at once on a thread of its own. That suits aborts, which can wait for each other
-/// or never return. Nothing joins the threads, so a task must own all that it touches.
+/// Runs each task at once on a thread of its own, for work that may never return, such as an NCCL
+/// abort or a read from a store. Nothing joins the threads, so a task must own all that it touches.
 class parallel_tasks {
  public:
   void start(const char* name, std::function<void()> task) {
@@ -25,7 +25,7 @@ class parallel_tasks {
     ++count_->running;
   }
 
-  /// Whether none is running by then.
+  /// Waits for all tasks. False if one is still running at the deadline.
   bool await(instant deadline) const {
     std::unique_lock lock{count_->mutex};
     return count_->changed.wait_until(lock, deadline, [&] { return count_->running == 0; });

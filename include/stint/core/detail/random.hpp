@@ -9,6 +9,7 @@
 
 #include <stint/core/detail/posix.hpp>
 
+// Random tokens, and bytes as hexadecimal text.
 namespace stint::detail {
 
 inline std::string to_hex(std::span<const std::byte> bytes) {
@@ -26,7 +27,7 @@ inline void from_hex(const std::string& text, std::span<std::byte> bytes) {
   }
 }
 
-/// Good enough for secrets.
+/// Bits from the kernel's generator, which are good enough for secrets.
 inline std::uint64_t random_bits() {
   std::uint64_t bits = 0;
   if (::getentropy(&bits, sizeof bits) != 0) throw error{"no randomness: " + errno_text()};

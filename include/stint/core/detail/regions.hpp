@@ -12,6 +12,7 @@
 #include <stint/core/error.hpp>
 #include <stint/core/layout.hpp>
 
+// Checks the `layout` that a user gives `state::add`, and turns it into boxes.
 namespace stint::detail {
 
 inline bool lies_within(flat_range range, std::int64_t count) {
@@ -33,7 +34,7 @@ inline bool any_overlap(const std::vector<box>& boxes) {
   return false;
 }
 
-/// `range` counts through the boxes, one after another.
+/// The boxes that hold `range`, which counts through the elements of `boxes` one after another.
 inline std::vector<box> slice_of(const std::vector<box>& boxes, flat_range range) {
   std::vector<box> parts;
   for (const auto& outer : boxes) {

@@ -16,7 +16,7 @@
 
 namespace stint::detail {
 
-/// Asks a thread for its stack.
+/// The signal by which a dump asks a thread for its stack.
 inline int stack_signal() { return SIGRTMAX - 3; }
 
 /// Starts a thread that takes none of the application's signals, and that SIGPIPE and SIGXFSZ

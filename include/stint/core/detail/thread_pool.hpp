@@ -14,11 +14,11 @@
 
 namespace stint::detail {
 
-/// Threads that take numbered tasks in order, each its next as soon as it is free. The destructor
-/// waits for the tasks under way, and drops the rest.
+/// Runs numbered tasks in order on a few threads, for parallel reads and writes. The owner releases
+/// the tasks one by one. The destructor waits for the running tasks, and drops the rest.
 class thread_pool {
  public:
-  /// Of size 0, it runs each task in `await`.
+  /// A pool of size 0 runs each task in `await`.
   thread_pool(const char* name, std::size_t size, std::function<void(std::size_t)> task)
       : name_{name}, size_{size}, task_{std::move(task)} {}
 
@@ -28,7 +28,7 @@ class thread_pool {
   ~thread_pool() {
     {
       const std::scoped_lock lock{mutex_};
-      is_dismissed_ = true;
+      is_stopped_ = true;
     }
     released_.notify_all();
   }
@@ -37,7 +37,7 @@ class thread_pool {
   bool release() {
     {
       const std::scoped_lock lock{mutex_};
-      if (is_dismissed_) return false;
+      if (is_stopped_) return false;
       ++allowed_;
     }
     released_.notify_one();
@@ -46,7 +46,7 @@ class thread_pool {
     return true;
   }
 
-  /// Throws what that task threw. Call it once for each released task, in order.
+  /// Waits for a task, and throws what it threw. Call it once for each released task, in order.
   void await(std::size_t number) {
     if (size_ == 0) return task_(number);
     std::unique_lock lock{mutex_};
@@ -59,14 +59,14 @@ class thread_pool {
   void serve() {
     std::unique_lock lock{mutex_};
     while (true) {
-      released_.wait(lock, [&] { return is_dismissed_ || begun_ < allowed_; });
-      if (is_dismissed_) return;
+      released_.wait(lock, [&] { return is_stopped_ || begun_ < allowed_; });
+      if (is_stopped_) return;
       const auto number = begun_++;
       lock.unlock();
       const auto failure = attempt(number);
       lock.lock();
       outcomes_[number] = failure;
-      if (failure) is_dismissed_ = true;  // Nobody will ask for a later one.
+      if (failure) is_stopped_ = true;  // Nobody will ask for a later one.
       finished_.notify_one();
     }
   }
@@ -87,8 +87,8 @@ class thread_pool {
   std::size_t allowed_ = 0;
   std::size_t begun_ = 0;
   std::map<std::size_t, std::exception_ptr> outcomes_;
-  bool is_dismissed_ = false;
-  std::vector<std::jthread> threads_;  // They end before the rest goes.
+  bool is_stopped_ = false;
+  std::vector<std::jthread> threads_;  // Last, so that they end before the other members.
 };
 
 }  // namespace stint::detail

@@ -8,7 +8,7 @@ namespace stint::detail {
 /// else connects the two, so each thread keeps a count of its commits for samplers to look at.
 struct unsaved_cursors {
   std::int64_t commits = 0;
-  /// The last value of `commits` at which such a sampler dealt, having dealt in the step before.
+  /// The last value of `commits` at which such a sampler gave a batch in two steps running.
   std::int64_t last_seen = -1;
 
   static unsaved_cursors& of_this_thread() {

@@ -12,26 +12,28 @@
 
 namespace stint::detail {
 
-/// Tells whether a `std::vector` has outgrown or exchanged the memory that a state refers to.
+/// Lets a job notice that a `std::vector` in the state has outgrown or exchanged its memory.
 ///
 /// The vector object may have been moved or destroyed, which does its elements no harm, and then
-/// anything can be at its address. So it is only ever read through the kernel, as the three
-/// pointers that it consists of, and other pointers count only with a sign that they are its own.
+/// anything can be at its address. So the object's three pointers are only ever read through the
+/// kernel, and changed pointers count only with evidence that they are still the vector's.
 class vector_watch {
  public:
   vector_watch(const void* vector, const_view elements)
       : vector_{vector},
         bytes_{elements.bytes()},
-        added_{look()},
+        added_{read_pointers()},
         first_bytes_{first_bytes_at(added_.begin)} {}
 
   /// Call at a restore. A vector that is in place then is not a temporary of the program's set-up.
-  void note_if_in_place() { is_lasting_ = is_lasting_ || (bytes_ > 0 && look() == added_); }
+  void note_if_in_place() {
+    is_lasting_ = is_lasting_ || (bytes_ > 0 && read_pointers() == added_);
+  }
   bool is_lasting() const { return is_lasting_; }
 
   /// The vector's elements if they are no longer the ones that were added, and otherwise null.
   const void* other_memory() const {
-    const auto now = look();
+    const auto now = read_pointers();
     if (bytes_ == 0 || now.end <= now.begin || now.limit < now.end) return nullptr;
     const auto* memory = std::bit_cast<const void*>(now.begin);
     const auto bytes = now.end - now.begin;
@@ -60,7 +62,7 @@ class vector_watch {
     return ::process_vm_readv(::getpid(), &into, 1, &from, 1, 0) > 0;
   }
 
-  pointers look() const {
+  pointers read_pointers() const {
     pointers found;
     return read(vector_, &found, sizeof found) ? found : pointers{};
   }

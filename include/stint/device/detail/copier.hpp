@@ -16,10 +16,10 @@ namespace stint::detail {
 /// that saving and restoring are compiled once.
 class copier {
  public:
-  /// A point among the copies. It must not outlive its copier.
+  /// An event on the side stream. It must not outlive its copier.
   struct mark {
     virtual ~mark() = default;
-    /// Moves it behind the copies that have been queued.
+    /// Records the event after the copies that have been queued.
     virtual void place() = 0;
     virtual void await() = 0;
   };
@@ -39,27 +39,28 @@ class copier {
   virtual bool holds(const void* address) = 0;
   /// Whether any thread can write the device's memory.
   virtual bool is_host() const = 0;
-  /// Of the blocks in the device's memory, behind the copies that have been queued. Nothing if the
-  /// device has no kernel for it. One thread at a time.
+  /// The digest of blocks in the device's memory, after the queued copies. Nothing if the device
+  /// has no digest kernel. One thread at a time.
   virtual std::optional<std::uint64_t> digest(const std::vector<block>& blocks) = 0;
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
 
-  /// Host memory for the restore or digest that is under way. It is allocated once, since pinning
-  /// is slow and unpinning waits for the whole device.
+  /// A bounce buffer in host memory for the restore or digest that is under way. It is kept, since
+  /// pinning is slow and unpinning waits for the whole device.
   std::byte* landing(std::size_t bytes) {
-    if (bytes > landing_bytes_) {
-      landing_ = allocate_host(bytes);
-      landing_bytes_ = bytes;
+    if (bytes > bounce_bytes_) {
+      bounce_buffer_ = allocate_host(bytes);
+      bounce_bytes_ = bytes;
     }
-    return landing_.get();
+    return bounce_buffer_.get();
   }
 
  private:
-  std::shared_ptr<std::byte> landing_;
-  std::size_t landing_bytes_ = 0;
+  std::shared_ptr<std::byte> bounce_buffer_;
+  std::size_t bounce_bytes_ = 0;
 };
 
+/// The `copier` for a `Device`.
 template <device Device>
 class device_copier final : public copier {
  public:

@@ -10,6 +10,8 @@
 
 static_assert(CUDART_VERSION >= 12020, "stint needs CUDA 12.2 or later");
 
+// Helpers for calling the CUDA runtime from the library's threads, and for turning its errors into
+// exceptions.
 namespace stint::detail {
 
 /// Whether the process has lost its CUDA context for good.
@@ -32,9 +34,9 @@ inline void check_cuda(cudaError_t status, const char* call) {
   throw error{problem};
 }
 
-/// While any thread captures a graph in CUDA's default mode, a query, a wait or an allocation by
-/// another ruins the capture, unless that thread has declared itself unrelated. The GPU is chosen
-/// first: a new thread would otherwise make a context on GPU 0, and take 500 MiB of its memory.
+/// Lets this thread call CUDA, for a scope, without ruining another thread's graph capture, as a
+/// query, a wait or an allocation would in the default mode. It sets the GPU first: a new thread
+/// would otherwise make a context on GPU 0, and take 500 MiB of its memory.
 class outside_capture {
  public:
   explicit outside_capture(int ordinal) {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 
 #include <stint/core/config.hpp>
 #include <stint/core/detail/block.hpp>
@@ -17,7 +16,8 @@ STINT_HOST_DEVICE constexpr std::uint64_t scramble(std::uint64_t x) {
   return x ^ (x >> 31U);
 }
 
-/// The terms whose sum is a block's digest, one for each element. It is a kernel's argument.
+/// The hashes of a block's elements, whose sum is the block's digest. The CPU loop and the CUDA
+/// kernel both use it, so it is copied as a kernel's argument.
 class digest_terms {
  public:
   digest_terms(const piece& part, const void* data)

@@ -14,7 +14,9 @@ namespace stint::detail {
 template <class Device>
 concept has_stamps = device<Device> && requires { typename Device::stamp; };
 
-/// For a device without stamps, nothing is known.
+/// Measures how long the compute stream spends in communication or waiting for it, so that a job
+/// can tell a slow rank from those that wait. This version, for a device without stamps, measures
+/// nothing.
 template <device Device>
 class wait_timer {
  public:
@@ -24,7 +26,6 @@ class wait_timer {
   static std::optional<seconds> take(typename Device::stream& /*on*/) { return std::nullopt; }
 };
 
-/// Adds up how long the stream that computes spends in communication, or waiting for it.
 template <has_stamps Device>
 class wait_timer<Device> {
   using stream = typename Device::stream;
@@ -37,7 +38,7 @@ class wait_timer<Device> {
     followed_ = nullptr;
   }
 
-  /// Before and after such a stretch is queued. Any thread may call.
+  /// Called before and after communication is queued on a stream. Any thread may call.
   void mark(stream& on, bool begins) noexcept {
     const std::scoped_lock lock{mutex_};
     if (&on != followed_ || !is_complete_ || begins != (used_ % 2 == 0)) return;
@@ -52,7 +53,7 @@ class wait_timer<Device> {
     }
   }
 
-  /// Since the last call, if that named the same stream, which must now be idle.
+  /// The time since the last call, if that named the same stream. The stream must be idle.
   std::optional<seconds> take(stream& on) {
     const std::scoped_lock lock{mutex_};
     const bool is_same = std::exchange(followed_, &on) == &on;

@@ -14,6 +14,7 @@
 #include <stint/core/version.hpp>
 #include <stint/store/store.hpp>
 
+// A checkpoint's manifest.json: where each piece of each tensor is stored, and its checksums.
 namespace stint::detail {
 
 inline constexpr int checkpoint_format = 1;
@@ -36,7 +37,8 @@ struct stored_file {
   std::vector<stored_piece> pieces{};
 };
 
-/// Describes a checkpoint or, as a receipt, one rank's files. `docs/checkpoints.md` has the format.
+/// Describes a checkpoint or, as a rank's receipt, only that rank's files. `docs/checkpoints.md`
+/// has the format.
 struct manifest {
   version at{};
   int ranks = 0;
@@ -77,13 +79,13 @@ void fields(Io io, manifest& whole) {
 }
 
 /// The checksum comes first and covers the raw bytes after it, in every format version.
-inline std::string envelope_for(std::string_view covered) {
+inline std::string checksum_prefix(std::string_view covered) {
   return fmt::format(R"({{"xxh3":"{}",)", checksum(bytes_of(covered)));
 }
 
 inline std::string encode_manifest(const manifest& whole) {
   const auto covered = write_json(whole).substr(1) + "\n";
-  return envelope_for(covered) + covered;
+  return checksum_prefix(covered) + covered;
 }
 
 inline void require_consistent(const stored_file& file) {
@@ -105,9 +107,9 @@ inline manifest decode_manifest(const std::string& text, const std::string& path
   refuse_ciphertext(text, path);
   manifest whole;
   try {
-    const auto envelope_bytes = envelope_for("").size();
-    if (text.size() < envelope_bytes ||
-        !text.starts_with(envelope_for(std::string_view{text}.substr(envelope_bytes)))) {
+    const auto prefix_bytes = checksum_prefix("").size();
+    if (text.size() < prefix_bytes ||
+        !text.starts_with(checksum_prefix(std::string_view{text}.substr(prefix_bytes)))) {
       throw damage_error{"it does not match its checksum"};
     }
     whole = read_json<manifest>(text);

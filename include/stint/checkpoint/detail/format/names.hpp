@@ -13,11 +13,12 @@
 #include <stint/core/version.hpp>
 #include <stint/store/store.hpp>
 
+// The keys of checkpoints in a run's store, and how to list them.
 namespace stint::detail {
 
 inline constexpr const char* checkpoints_folder = "checkpoints";
 
-/// Sorts as versions do.
+/// The name of a checkpoint's folder. Names sort as versions do.
 inline std::string checkpoint_name(version at) {
   return fmt::format("gen-{:08}-step-{:012}", at.generation, at.step);
 }
@@ -34,7 +35,7 @@ inline std::string key_below(const std::string& folder, const std::string& name)
   return folder.empty() ? name : folder + "/" + name;
 }
 
-/// For a name that a manifest or an index gives: it must be that of a file beside it.
+/// Refuses a file name from a manifest or an index unless it names a file in the same folder.
 inline void require_plain_name(const std::string& name) {
   const auto is_special = [](unsigned char c) { return c < ' ' || c == '/' || c == '\\'; };
   if (name.empty() || name.starts_with('.') || std::ranges::any_of(name, is_special)) {

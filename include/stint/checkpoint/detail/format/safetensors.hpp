@@ -12,7 +12,8 @@
 
 namespace stint::detail {
 
-/// The layout of one safetensors file: its header, then its blocks one after another.
+/// The layout of a safetensors file that a save, a snapshot or an export writes: the header, and
+/// then the blocks one after another.
 struct tensor_file {
   static constexpr std::size_t alignment = 4096;
 

@@ -14,8 +14,8 @@
 #include <stint/core/detail/json.hpp>
 #include <stint/store/store.hpp>
 
-// Files that other programs wrote. Nothing in them is trusted, and whatever is wrong with one
-// throws `damage_error` with its name.
+// Parses the safetensors headers and indexes that other programs wrote, for `stored_tensors`.
+// Nothing in them is trusted, and any defect throws `damage_error` with the file's name.
 namespace stint::detail {
 
 /// The format's own limit for a header. It serves for an index too.
@@ -42,7 +42,7 @@ inline json read_json_object(const any_store& from, const std::string& key, std:
   return parsed;
 }
 
-/// Calls `read` with the file's size, and puts the file's name on its complaints.
+/// Calls `read` with the file's size, and adds the file's name to the errors that it throws.
 template <class Read>
 auto read_foreign(const any_store& from, const std::string& key, const char* kind, Read read) {
   const auto size = from.size(key);

@@ -28,8 +28,8 @@ inline manifest read_manifest(const any_store& run, const std::string& folder) {
   return decode_manifest(*text, run.locate(key));
 }
 
-/// A checkpoint's pieces as verified sources. Whatever does not match the manifest throws
-/// `damage_error` with the file's name.
+/// An open checkpoint, whose pieces are the sources for a `restore_plan`. Every read is verified,
+/// and whatever does not match the manifest throws `damage_error` with the file's name.
 class stored_checkpoint {
  public:
   stored_checkpoint(any_store run, std::string folder, manifest contents)
@@ -80,17 +80,17 @@ class stored_checkpoint {
   }
 
   void verify(const stored_file& file) {
-    check_frame(file);
+    check_size_and_header(file);
     std::vector<std::pair<const stored_piece*, std::size_t>> chunks;
     for (const auto& each : file.pieces) {
       for (std::size_t i = 0; i < each.checksums.size(); ++i) chunks.emplace_back(&each, i);
     }
     const auto threads = std::clamp<std::size_t>(file.bytes / (4 * chunk_bytes), 1, 5);
     in_parallel(threads, threads, [&](std::size_t first) {
-      const auto landing = map_pages(chunk_bytes);
+      const auto scratch = map_pages(chunk_bytes);
       for (auto i = first; i < chunks.size(); i += threads) {
         const auto [part, chunk] = chunks[i];
-        read(file, *part, chunk, {landing.get(), size_of_chunk(chunk, part->bytes())});
+        read(file, *part, chunk, {scratch.get(), size_of_chunk(chunk, part->bytes())});
       }
     });
   }
@@ -107,9 +107,9 @@ class stored_checkpoint {
     return *got == into.size() && checksum(into) == expected;
   }
 
-  /// The size and the header. A restore needs neither, but other readers of the file do.
-  void check_frame(const stored_file& file) {
-    if (const std::scoped_lock lock{framed_mutex_}; !framed_.insert(&file).second) return;
+  /// Checks a file's size and header, once. A restore needs neither, but other readers of it do.
+  void check_size_and_header(const stored_file& file) {
+    if (const std::scoped_lock lock{checked_mutex_}; !checked_.insert(&file).second) return;
     const auto size = store_.size(key_below(folder_, file.name));
     if (!size) report(file, "missing");
     if (*size != file.bytes) {
@@ -123,7 +123,7 @@ class stored_checkpoint {
 
   void read(const stored_file& file, const stored_piece& part, std::size_t chunk,
             std::span<std::byte> into) {
-    check_frame(file);
+    check_size_and_header(file);
     if (!matches(file, part.file_offset + chunk * chunk_bytes, into, part.checksums[chunk])) {
       report(file, "damaged: tensor '" + part.name + "' does not match its checksum");
     }
@@ -133,8 +133,8 @@ class stored_checkpoint {
   std::string folder_;
   manifest contents_;
   source_index sources_;
-  std::mutex framed_mutex_;
-  std::set<const stored_file*> framed_;
+  std::mutex checked_mutex_;
+  std::set<const stored_file*> checked_;
 };
 
 }  // namespace stint::detail

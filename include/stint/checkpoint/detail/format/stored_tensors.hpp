@@ -13,7 +13,8 @@
 
 namespace stint::detail {
 
-/// The tensors of a checkpoint, a safetensors file or an index, as sources.
+/// Opens a checkpoint, a safetensors file or an index for `load_pretrained`, and presents its
+/// tensors as sources.
 class stored_tensors {
  public:
   /// `key` is the file or the index, or the folder that holds one of the three.
@@ -41,7 +42,8 @@ class stored_tensors {
   static bool is_file(const std::string& key) { return key.ends_with(".safetensors"); }
   static bool is_index(const std::string& key) { return key.ends_with(".safetensors.index.json"); }
 
-  /// The folder itself if it is a checkpoint.
+  /// Finds what to open in a folder: the folder itself if it is a checkpoint, or its one index or
+  /// file.
   std::string choose_in(const std::string& folder) const {
     if (store_.size(manifest_key(folder))) return folder;
     std::vector<std::string> files;

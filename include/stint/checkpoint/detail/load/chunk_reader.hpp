@@ -28,7 +28,7 @@ constexpr std::size_t size_of_chunk(std::size_t index, std::size_t piece_bytes) 
   return std::min(chunk_bytes, piece_bytes - index * chunk_bytes);
 }
 
-/// A piece that can be had from somewhere.
+/// A piece that a restore can read: from a file, from another rank, or in this process already.
 struct source {
   const piece* part;
   /// Fills `into` with verified bytes, or throws. Empty if the piece is this process's own.
@@ -37,7 +37,7 @@ struct source {
   std::size_t index = 0;  ///< Among the donor's blocks.
 };
 
-/// Only for sources that any thread may read.
+/// Whether chunks are read ahead on several threads, which the sources must then allow.
 enum class read_ahead : std::uint8_t { off, on };
 
 struct chunk_id {
@@ -51,8 +51,8 @@ struct planned_chunk : chunk_id {
   std::byte* target = nullptr;  ///< If all of it goes to one place in host memory.
 };
 
-/// Brings bytes from sources to blocks through a ring of chunks in host memory, so that some chunks
-/// are read and verified while the device still takes in those before them.
+/// Moves the bytes of a `restore_plan` from its sources to its blocks. Chunks pass through a ring
+/// in host memory, so that some are read and verified while the device still copies earlier ones.
 class chunk_reader {
  public:
   /// `copy` will need the chunks in this `order`. `device` may be null if all targets are on the
@@ -61,14 +61,14 @@ class chunk_reader {
       : device_{device},
         order_{std::move(order)},
         window_{mode == read_ahead::on ? slots - 1 : 1},
-        fillers_{"stint-restore", mode == read_ahead::on ? window_ : 0,
-                 [this](std::size_t turn) { fill(turn); }} {
+        readers_{"stint-restore", mode == read_ahead::on ? window_ : 0,
+                 [this](std::size_t index) { fill(index); }} {
     for (auto& each : ring_) each.emptied = device != nullptr ? device->make_mark() : nullptr;
     // A new process takes as long to get the ring's pages as to copy several times their size.
     if (std::ranges::all_of(order_, [](const auto& each) { return each.target != nullptr; }))
       return;
-    if (device == nullptr) plain_ = map_pages(slots * chunk_bytes);
-    auto* ring = device != nullptr ? device->landing(slots * chunk_bytes) : plain_.get();
+    if (device == nullptr) own_ring_ = map_pages(slots * chunk_bytes);
+    auto* ring = device != nullptr ? device->landing(slots * chunk_bytes) : own_ring_.get();
     for (auto& each : ring_) each.bytes = std::exchange(ring, ring + chunk_bytes);
   }
 
@@ -84,7 +84,7 @@ class chunk_reader {
   }
 
   /// Returns once nothing more will be written to any target.
-  void settle() const {
+  void synchronize() const {
     if (device_ != nullptr) device_->synchronize();
   }
 
@@ -96,46 +96,46 @@ class chunk_reader {
     std::unique_ptr<copier::mark> emptied;
   };
 
-  slot& slot_of(std::size_t turn) { return ring_[turn % slots]; }
+  slot& slot_of(std::size_t index) { return ring_[index % slots]; }
 
-  std::byte* place_of(std::size_t turn) {
-    return order_[turn].target != nullptr ? order_[turn].target : slot_of(turn).bytes;
+  std::byte* place_of(std::size_t index) {
+    return order_[index].target != nullptr ? order_[index].target : slot_of(index).bytes;
   }
 
   const std::byte* load(chunk_id wanted) {
     if (taken_ > 0 && order_[taken_ - 1] == wanted) return place_of(taken_ - 1);
     if (taken_ > 0 && device_ != nullptr) slot_of(taken_ - 1).emptied->place();
-    release_turns();
-    fillers_.await(taken_);
+    start_reads();
+    readers_.await(taken_);
     return place_of(taken_++);
   }
 
-  /// A chunk that needs no slot does not wait for those before it. Otherwise the threads fall into
-  /// step, and the disk idles while they all decrypt.
-  void release_turns() {
+  /// Lets the readers start on as many chunks as the ring allows. A chunk that needs no slot does
+  /// not wait for earlier chunks, or the threads would all decrypt at once while the disk idles.
+  void start_reads() {
     for (; released_ < order_.size(); ++released_) {
       if (order_[released_].target == nullptr) {
         if (released_ >= taken_ + window_) return;
         if (device_ != nullptr) slot_of(released_).emptied->await();
       }
-      fillers_.release();
+      readers_.release();
     }
   }
 
-  void fill(std::size_t turn) {
-    const auto& chunk = order_[turn];
+  void fill(std::size_t index) {
+    const auto& chunk = order_[index];
     const auto size = size_of_chunk(chunk.number, chunk.from->part->bytes());
-    chunk.from->read_chunk(chunk.number, {place_of(turn), size});
+    chunk.from->read_chunk(chunk.number, {place_of(index), size});
   }
 
   copier* device_;
   std::vector<planned_chunk> order_;
   std::size_t window_;
-  std::shared_ptr<std::byte> plain_;
+  std::shared_ptr<std::byte> own_ring_;
   std::size_t released_ = 0;
   std::size_t taken_ = 0;
   std::array<slot, slots> ring_;
-  thread_pool fillers_;  // They end before the memory goes.
+  thread_pool readers_;  // Last, so that its threads end before the memory is freed.
 };
 
 }  // namespace stint::detail

@@ -9,7 +9,7 @@
 
 namespace stint::detail {
 
-/// Offers sources of F32, F16 or BF16 as another of those types.
+/// Presents a source of F32, F16 or BF16 as another of those types, for `load_pretrained`.
 class converter {
  public:
   converter() = default;
@@ -21,7 +21,7 @@ class converter {
     return type == dtype::f32 || type == dtype::f16 || type == dtype::bf16;
   }
 
-  /// Valid as long as this and `original` are.
+  /// The converted source, which is valid as long as this converter and `original` are.
   source as(dtype type, const source& original) {
     if (original.part->type == type) return original;
     pieces_.emplace_back(*original.part).type = type;
@@ -36,7 +36,8 @@ class converter {
   }
 
  private:
-  /// The range is half of a stored chunk, whose other half is likely to be next, or up to two.
+  /// Reads stored bytes: up to two chunks, or half of one, whose other half is kept for the next
+  /// call.
   const std::byte* load(const source& from, std::size_t offset, std::size_t bytes) {
     const chunk_id first{&from, offset / chunk_bytes};
     if (loaded_ != first) {

@@ -5,7 +5,8 @@
 
 namespace stint::detail {
 
-/// Bytes that lie in one run both in a donor's device memory and in this rank's.
+/// Bytes that are contiguous both in a donor rank's device memory and in this rank's, so that
+/// recovery can move them as one message of the communicator.
 struct direct_run {
   int donor = 0;
   std::size_t index = 0;   ///< Among the donor's blocks.

@@ -19,24 +19,25 @@ namespace stint::detail {
 
 struct history;
 
+/// What a job or a `checkpointer` gives `load_newest`: where to read, and what to accept.
 struct load_context {
   any_store run;
   copier* device;
-  /// May leave out texts that repeat. Empty for a rank that decides alone.
+  /// An all-gather, which may leave out texts that repeat. Empty for a rank that decides alone.
   text_exchange exchange;
   event_sink on_event;
   /// If set, a checkpoint with any other tensor is refused.
   const std::set<std::string>* known_names = nullptr;
-  /// What it must have been saved with, if that is not empty, and what is only compared for the
-  /// log.
+  /// Unless it is empty, `identity` must match the checkpoint's. `settings` may differ, which is
+  /// logged.
   fingerprint identity{};
   fingerprint settings{};
   allowed_changes allowed{};
   /// Gives all tensors their initial values. It is called on all ranks if any has a new one.
   std::function<void()> initialise{};
-  /// Null for a caller that has not read it.
+  /// The run's rollbacks. If null, they are read from the store.
   const history* past = nullptr;
-  /// Collective. Such a checkpoint is used only if no other is left.
+  /// Collective. An abandoned checkpoint is used only if no other is left.
   std::function<bool(version)> is_abandoned{};
   /// If set, the only parts of the state that this rank reads.
   std::optional<std::vector<const block*>> share{};

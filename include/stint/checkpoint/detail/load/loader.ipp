@@ -9,6 +9,8 @@
 
 namespace stint::detail {
 
+/// The implementation of `load_newest`. It tries checkpoints from the newest back, and all ranks
+/// move on to the next together if any rank finds damage.
 class checkpoint_loader {
  public:
   checkpoint_loader(state_contents& whole, const load_context& context)
@@ -21,7 +23,7 @@ class checkpoint_loader {
     while (const auto at = next_candidate()) {
       const auto damage = try_to_load(*at);
       if (damage.empty()) {
-        tell_retention();
+        mark_damaged();
         *whole_->skipped_samples = past_.skipped_in(INT64_MAX);
         return at;
       }
@@ -60,7 +62,7 @@ class checkpoint_loader {
     return abandoned_.extract(*abandoned_.rbegin()).value();
   }
 
-  /// Lists anew each time: retention may have replaced what was there.
+  /// Lists the checkpoints anew each time, since retention may have replaced them.
   std::string newest_untried() const {
     for (auto begun = begun_checkpoints(context_->run); !begun.empty(); begun.pop_back()) {
       const auto at = begun.back();
@@ -83,7 +85,7 @@ class checkpoint_loader {
 
   std::string try_to_load(version at) const {
     std::unique_ptr<stored_checkpoint> stored;
-    std::unique_ptr<upgrade> seen;
+    std::unique_ptr<upgrade> upgraded;
     std::unique_ptr<restore_plan> plan;
     bool has_new_tensors = false;
     auto damage = damage_in([&] {
@@ -93,13 +95,13 @@ class checkpoint_loader {
         require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
       }
       require_same_data(stored->contents(), origin, *whole_, context_->allowed);
-      seen = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
-                                       context_->allowed);
-      const auto wanted = seen->stored_among(addresses_of(whole_->blocks));
+      upgraded = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
+                                           context_->allowed);
+      const auto wanted = upgraded->stored_among(addresses_of(whole_->blocks));
       has_new_tensors = wanted.size() < whole_->blocks.size();
-      plan = std::make_unique<restore_plan>(wanted, seen->sources(), origin);
+      plan = std::make_unique<restore_plan>(wanted, upgraded->sources(), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
-      if (context_->share) *plan = restore_plan{*context_->share, seen->sources(), origin};
+      if (context_->share) *plan = restore_plan{*context_->share, upgraded->sources(), origin};
     });
     if (!damage.empty()) return damage;
     if (!context_->allowed.new_tensors.empty() &&
@@ -108,13 +110,14 @@ class checkpoint_loader {
     }
     whole_->invalidate();
     damage = damage_in([&] { plan->execute(context_->device, read_ahead::on); });
-    if (damage.empty() && context_->known_names != nullptr) log_changes(stored->contents(), *seen);
+    if (damage.empty() && context_->known_names != nullptr)
+      log_changes(stored->contents(), *upgraded);
     return damage;
   }
 
-  void log_changes(const manifest& stored, const upgrade& seen) const {
+  void log_changes(const manifest& stored, const upgrade& upgraded) const {
     std::set<std::string> changes;
-    for (const auto& text : context_->exchange(pack(seen.changes()))) {
+    for (const auto& text : context_->exchange(pack(upgraded.changes()))) {
       for (auto& each : unpack<std::vector<std::string>>(text)) changes.insert(std::move(each));
     }
     const auto add = [&](const std::vector<changed_entry>& entries) {
@@ -132,8 +135,9 @@ class checkpoint_loader {
         {"upgrade", stored.at.generation, {{"step", stored.at.step}, {"changes", text}}});
   }
 
-  /// Only after a restore has worked, so that a fault of this process is not blamed on the files.
-  void tell_retention() const {
+  /// Marks the damaged checkpoints for retention. It is called only after a restore has worked, so
+  /// that a fault of this process is not blamed on the files.
+  void mark_damaged() const {
     for (const auto& [at, cause] : damaged_) {
       try {
         if (!is_complete(context_->run, at) || context_->run.size(damage_note_key(at))) continue;

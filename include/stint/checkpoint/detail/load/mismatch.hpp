@@ -10,7 +10,8 @@
 
 namespace stint::detail {
 
-/// The dtype is as safetensors spells it, which has some that `dtype` lacks.
+/// A tensor's dtype and global shape. The dtype is a safetensors name, since files may have types
+/// that `dtype` lacks.
 struct tensor_form {
   std::string type{};
   dims shape{};
@@ -28,7 +29,8 @@ inline tensor_forms forms_of(const std::vector<block>& blocks) {
   return forms;
 }
 
-/// All the ways in which stored tensors differ from those that are wanted.
+/// How stored tensors differ from those that a state wants. A loader takes the differences that it
+/// allows off the lists, and then calls `refuse`.
 struct mismatch {
   mismatch(const tensor_forms& wanted, const tensor_forms& stored) {
     for (const auto& [name, form] : wanted) {

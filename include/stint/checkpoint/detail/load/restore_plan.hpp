@@ -11,12 +11,13 @@
 #include <stint/checkpoint/detail/load/direct_run.hpp>
 #include <stint/core/error.hpp>
 
-// Healing from peers, resharding, loading and exporting a checkpoint are all this one plan.
 namespace stint::detail {
 
 /// Each tensor's sources, the most preferred first.
 using source_index = std::multimap<std::string, source>;
 
+/// Works out which source supplies each part of the wanted blocks, and then copies. Healing from
+/// peers, resharding, loading a checkpoint and exporting one all use this plan.
 class restore_plan {
  public:
   /// Writes nothing. Throws `config_error` if a source, described by `origin`, has another dtype
@@ -55,10 +56,10 @@ class restore_plan {
         });
       }
     } catch (...) {
-      reader.settle();
+      reader.synchronize();
       throw;
     }
-    reader.settle();
+    reader.synchronize();
   }
 
  private:
@@ -135,7 +136,7 @@ class restore_plan {
   std::vector<std::string> gaps_;
 };
 
-/// The first few, for a message.
+/// Joins the first few items for a message, and counts the rest.
 inline std::string list_some(const std::vector<std::string>& items, std::size_t shown,
                              const char* quote = "") {
   std::string text;

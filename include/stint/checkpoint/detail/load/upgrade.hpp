@@ -13,6 +13,7 @@
 #include <stint/checkpoint/detail/load/mismatch.hpp>
 #include <stint/core/state.hpp>
 
+// Decides whether a job may resume a checkpoint that differs from it, by its `allowed_changes`.
 namespace stint::detail {
 
 inline bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
@@ -20,7 +21,8 @@ inline bool matches_any(const std::vector<std::string>& patterns, const std::str
       patterns, [&](const auto& each) { return ::fnmatch(each.c_str(), name.c_str(), 0) == 0; });
 }
 
-/// Those that are not allowed. What was saved without a fingerprint suits any job.
+/// Describes the differences that are not allowed. A checkpoint without a fingerprint suits any
+/// job.
 inline std::string forbidden_differences(fingerprint theirs, fingerprint mine,
                                          const allowed_changes& allowed) {
   if (theirs.empty()) return {};
@@ -32,6 +34,7 @@ inline std::string forbidden_differences(fingerprint theirs, fingerprint mine,
   return differences(theirs, mine);
 }
 
+/// Throws `config_error` if the checkpoint's fingerprint is that of another job.
 inline void require_own(const manifest& stored, const std::string& path, const fingerprint& mine,
                         const allowed_changes& allowed) {
   const auto others = forbidden_differences(stored.identity, mine, allowed);
@@ -42,7 +45,8 @@ inline void require_own(const manifest& stored, const std::string& path, const f
       path, others)};
 }
 
-/// Compares the entries that both have, so a new cursor and a checkpoint of release 0.1 pass.
+/// How the data's order has changed. Only entries that both have count, so a new cursor and a
+/// checkpoint of release 0.1 pass.
 inline std::vector<changed_entry> changes_of_order(const manifest& stored,
                                                    const state_contents& whole) {
   const auto now = whole.data_order();
@@ -73,7 +77,7 @@ inline void require_same_data(const manifest& stored, const std::string& origin,
                   origin, causes, names)};
 }
 
-/// A checkpoint's tensors as a state that has changed since sees them.
+/// Maps a checkpoint's tensors onto a state that has since added, dropped or renamed some.
 class upgrade {
  public:
   /// `names` are those of all ranks. If null, the checkpoint may have any further tensors. Throws
@@ -102,17 +106,17 @@ class upgrade {
 
   const source_index& sources() const { return sources_; }
 
-  /// Leaves out those that get their initial values.
+  /// The wanted blocks that the checkpoint supplies. The others get their initial values.
   std::vector<const block*> stored_among(std::vector<const block*> wanted) const {
     std::erase_if(wanted, [&](const block* each) { return !sources_.contains(each->name); });
     return wanted;
   }
 
-  /// Of this rank's tensors.
+  /// Describes the changes to this rank's tensors, for the `upgrade` event.
   const std::vector<std::string>& changes() const { return changes_; }
 
  private:
-  /// Only where that mends a mismatch, so a rename can stay in force for later checkpoints.
+  /// Renames only where that mends a mismatch, so a rename can stay in force for later checkpoints.
   void rename(tensor_forms& forms, const std::set<std::string>& names,
               const allowed_changes& allowed) {
     std::vector<std::string> done;

@@ -17,7 +17,7 @@ namespace stint::detail {
 struct rollback_point {
   std::int64_t through = 0;
   version to{};
-  std::vector<flat_range> skipped{};  ///< All that the new line leaves out of the data, in order.
+  std::vector<flat_range> skipped{};  ///< The samples that are skipped from here on, in order.
   int replaces = 0;                   ///< How many of the points before it no longer hold.
   int format = 1;
 };
@@ -32,7 +32,7 @@ void fields(Io io, rollback_point& point) {
   io("replaces", point.replaces);
 }
 
-/// Sorted, and with those that touch joined.
+/// Adds a range to sorted ranges, and joins those that touch.
 inline std::vector<flat_range> with_range(std::vector<flat_range> ranges, flat_range more) {
   if (more.begin < 0 || more.end < more.begin || more.end > INT64_MAX / 2) {
     throw config_error{fmt::format("{} to {} is no range of samples", more.begin, more.end)};
@@ -47,9 +47,10 @@ inline std::vector<flat_range> with_range(std::vector<flat_range> ranges, flat_r
   return ranges;
 }
 
-/// A run's turning points. They lie beside its checkpoints, and are never changed or deleted.
+/// A run's rollbacks and forks, from which loading and retention learn which checkpoints still
+/// count. Each is a file beside the checkpoints, and is never changed or deleted.
 struct history {
-  std::vector<rollback_point> points{};  ///< Those that hold.
+  std::vector<rollback_point> points{};  ///< Without those that were replaced.
   int files = 0;
 
   static history of(const any_store& run) {
@@ -76,7 +77,7 @@ struct history {
 
   std::int64_t last_generation() const { return points.empty() ? 0 : points.back().through; }
 
-  /// Durable once it returns.
+  /// Records a point, which is durable once this returns.
   void add(const any_store& run, rollback_point point) {
     if (!create_own(run, next_key(), write_json(point))) {
       throw storage_error{"another rollback has come first: " + run.locate(next_key())};

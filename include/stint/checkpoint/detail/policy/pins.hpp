@@ -8,12 +8,13 @@
 
 #include <stint/checkpoint/detail/format/names.hpp>
 
-// A reader and retention each leave their mark and then look for the other's, so at least one of
-// them gives way. Marks are empty and only listed, so they need no key.
+// Pins keep a checkpoint from retention while another program reads it. The reader and retention
+// each create a marker file and then look for the other's, so at least one of them gives way.
+// Markers are empty and only listed, so they need no encryption key.
 namespace stint::detail {
 
 inline constexpr std::string_view pin_prefix = "pin.";
-inline constexpr const char* leaving_mark = "leaving";
+inline constexpr const char* deletion_marker = "leaving";
 
 inline std::string pin_key(const std::string& folder, const std::string& label) {
   const auto is_plain = [](unsigned char c) {
@@ -33,30 +34,30 @@ inline std::vector<std::string> pins_on(const any_store& run, const std::string&
   return labels;
 }
 
-/// False if the checkpoint has gone or is going.
+/// Pins a checkpoint. False if it has been deleted, or is being deleted.
 inline bool try_to_pin(const any_store& run, const std::string& folder, const std::string& label) {
   const auto key = pin_key(folder, label);
-  const auto is_staying = [&] {
+  const auto is_pinnable = [&] {
     const auto names = run.list(folder);
-    return std::ranges::count(names, leaving_mark) == 0 &&
+    return std::ranges::count(names, deletion_marker) == 0 &&
            std::ranges::count(names, manifest_key("")) > 0;
   };
-  if (!is_staying()) return false;
+  if (!is_pinnable()) return false;
   const bool is_new = run.create(key, {});
-  if (is_staying()) return true;
+  if (is_pinnable()) return true;
   if (is_new) run.remove(key);
   return false;
 }
 
-/// Whether a complete checkpoint may be deleted. From then on it cannot be pinned.
+/// Marks a complete checkpoint for deletion, so that it cannot be pinned. False if it is pinned.
 inline bool try_to_condemn(const any_store& run, const std::string& folder) {
   if (!pins_on(run, folder).empty()) return false;
   try {
-    run.create(key_below(folder, leaving_mark), {});
+    run.create(key_below(folder, deletion_marker), {});
   } catch (const error&) {  // NOLINT(bugprone-empty-catch): a full disk must still be emptied.
   }
   if (pins_on(run, folder).empty()) return true;
-  run.remove(key_below(folder, leaving_mark));
+  run.remove(key_below(folder, deletion_marker));
   return false;
 }
 

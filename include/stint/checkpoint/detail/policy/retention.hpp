@@ -11,15 +11,16 @@
 #include <stint/checkpoint/detail/policy/pins.hpp>
 #include <stint/checkpoint/detail/save/finite.hpp>
 
+// Retention: which old checkpoints the rank that completes a new one deletes.
 namespace stint::detail {
 
-/// Where a restore that found damage says so, since only reading every byte can find it again.
+/// The file in which a restore records damage, since only reading every byte would find it again.
 inline std::string damage_note_key(version at) {
   return key_below(checkpoint_key(at), "damaged.txt");
 }
 
-/// All that can be known without reading a shard: no restore has found damage, the manifest matches
-/// its checksum, and every file has its size.
+/// Checks all that can be known without reading a shard: no restore has found damage, the manifest
+/// matches its checksum, and every file has its size.
 inline bool looks_intact(const any_store& run, version at) try {
   if (run.size(damage_note_key(at))) return false;
   const auto folder = checkpoint_key(at);
@@ -32,7 +33,7 @@ inline bool looks_intact(const any_store& run, version at) try {
   return false;  // Of a format that this release could not fall back to.
 }
 
-/// Leaves out those whose steps a later generation has taken again.
+/// The checkpoints without those whose steps a later generation has taken again.
 inline std::vector<version> lineage_of(const std::vector<version>& complete) {
   std::vector<version> lineage;
   for (const auto at : complete) {
@@ -42,23 +43,23 @@ inline std::vector<version> lineage_of(const std::vector<version>& complete) {
   return lineage;
 }
 
-/// Which checkpoints stay. One that is rolled back or does not look intact fills no place, but
-/// stays as long as it would have otherwise: a suspicion never deletes anything. The newest
-/// whose values are all finite stays too.
+/// Chooses the checkpoints to keep. One that is rolled back or does not look intact does not count
+/// towards `newest`, but stays as long as it would have otherwise: a suspicion never deletes
+/// anything. The newest checkpoint whose values are all finite stays too.
 struct retention {
   int newest = 2;
   std::int64_t every = 0;
   bool (*is_intact)(const any_store&, version) = looks_intact;
-  std::int64_t sound_step = -1;  ///< The newest that is not beyond it stays too.
+  std::int64_t sound_step = -1;  ///< The newest checkpoint up to this step stays too.
 
   /// `complete` is oldest first, and ends with the one that has just been written.
   std::set<version> choose(const any_store& run, std::vector<version> complete,
                            const history& past = {}) const {
     std::set<version> kept{complete.back()};
-    int places = newest - 1;
-    for (auto at = complete.rbegin() + 1; at != complete.rend() && places > 0; ++at) {
+    int still_needed = newest - 1;
+    for (auto at = complete.rbegin() + 1; at != complete.rend() && still_needed > 0; ++at) {
       kept.insert(*at);
-      if (!past.abandons(*at) && is_intact(run, *at)) --places;
+      if (!past.abandons(*at) && is_intact(run, *at)) --still_needed;
     }
     std::erase_if(complete, [&](version at) { return past.abandons(at); });
     const auto lineage = lineage_of(complete);
@@ -73,16 +74,17 @@ struct retention {
   }
 
  private:
-  /// The first at or after each multiple of `every`, so that a skipped save loses no milestone.
+  /// Keeps the first checkpoint at or after each multiple of `every`, even if a save was skipped.
   void add_milestones(const any_store& run, const std::vector<version>& lineage,
                       std::set<version>& kept) const {
-    std::int64_t settled = 0;
+    std::int64_t last_covered = 0;
     for (std::size_t i = 0; i < lineage.size(); ++i) {
       const auto multiple = lineage[i].step / every;
-      if (multiple <= settled) continue;
+      if (multiple <= last_covered) continue;
       kept.insert(lineage[i]);
-      const bool has_stand_in = i + 1 < lineage.size() && lineage[i + 1].step / every == multiple;
-      if (has_stand_in && is_intact(run, lineage[i])) settled = multiple;
+      const bool has_alternative =
+          i + 1 < lineage.size() && lineage[i + 1].step / every == multiple;
+      if (has_alternative && is_intact(run, lineage[i])) last_covered = multiple;
     }
   }
 };

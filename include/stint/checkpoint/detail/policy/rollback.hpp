@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include <cstdint>
-#include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,16 +11,16 @@
 
 namespace stint::detail {
 
-/// Complete, and on the present line. Oldest first.
+/// The complete checkpoints that no rollback has abandoned, oldest first.
 inline std::vector<version> live_checkpoints(const any_store& run, const history& past) {
   auto all = begun_checkpoints(run);
   std::erase_if(all, [&](version at) { return past.abandons(at) || !is_complete(run, at); });
   return all;
 }
 
-/// Plans to abandon all that the generations up to `through` made after that step. With `may_undo`,
-/// it replaces the rollbacks that no checkpoint has followed. It throws `config_error`, with the
-/// steps that would do, and writes nothing.
+/// Plans an operator's rollback, which abandons all that the generations up to `through` made after
+/// `step`. With `may_undo`, it replaces the rollbacks that no checkpoint has followed. It writes
+/// nothing, and throws `config_error` with the possible steps if `step` has no checkpoint.
 inline rollback_point plan_rollback(const any_store& run, history past, std::int64_t through,
                                     std::int64_t step, flat_range skip, bool may_undo = true) {
   const auto saved = live_checkpoints(run, past);

@@ -8,9 +8,11 @@
 #include <stint/checkpoint/detail/format/names.hpp>
 #include <stint/core/dtype.hpp>
 
+// Finds infinities and NaNs in a save, so that retention keeps a checkpoint from before a
+// divergence.
 namespace stint::detail {
 
-/// Where a rank that has saved an infinity or a NaN names its tensor, for retention.
+/// The file in which a rank names a saved tensor that is not finite.
 inline std::string not_finite_note_key(version at) {
   return key_below(checkpoint_key(at), "not-finite.txt");
 }

@@ -10,8 +10,8 @@
 #include <stint/checkpoint/detail/format/stored_checkpoint.hpp>
 #include <stint/core/mesh.hpp>
 
-// Each rank stores its shards and then a receipt. Whoever finds all the receipts there creates the
-// manifest, so no rank waits for another and none is special.
+// How the ranks' shards become a checkpoint. Each rank stores its shards and then a receipt that
+// lists them. The rank that finds all receipts creates the manifest, so no rank waits for another.
 namespace stint::detail {
 
 inline void create_new(const any_store& run, const std::string& key,
@@ -42,7 +42,7 @@ inline std::string receipt_key(version at, int rank) {
   return fmt::format("{}/receipts/{:05}.json", checkpoint_key(at), rank);
 }
 
-/// Whether this call made the checkpoint complete.
+/// Stores this rank's receipt. True if this call also completed the checkpoint.
 inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
   const auto folder = checkpoint_key(receipt.at);
   const auto key_of = [&](int owner) { return receipt_key(receipt.at, owner); };

@@ -13,16 +13,16 @@
 
 namespace stint::detail {
 
-/// With what only a job knows.
+/// A checkpointer's options, and those that only a job sets.
 struct saver_options : checkpointer_options {
-  /// Whether a generation has a successor. If so, it deletes nothing.
+  /// Whether a later generation exists. If so, a save of this generation deletes nothing.
   std::function<bool(std::int64_t generation)> superseded{};
   /// Recorded in each manifest, so that a job can log how its settings have changed.
   stint::fingerprint live_fingerprint{};
 };
 
-/// Copies this rank's share of a state into one staging area and writes it from there, both in
-/// the background. One thread uses it at a time.
+/// Saves this rank's share of a checkpoint, for a job or a `checkpointer`. It copies the share into
+/// a staging area and writes it from there, both in the background. One thread uses it at a time.
 class saver {
  public:
   STINT_INLINE saver(any_store run, std::shared_ptr<copier> device, saver_options options);
@@ -47,7 +47,7 @@ class saver {
   /// Whether the staging area is still being written out.
   STINT_INLINE bool busy() const;
 
-  /// Of the last save that was begun.
+  /// The version of the last save that was begun.
   version newest() const { return newest_; }
 
   /// Whether the last save has ended in a failure that `flush` has not thrown.
@@ -59,7 +59,7 @@ class saver {
   /// Waits for this rank's writes, up to the timeout.
   STINT_INLINE void drain() const;
 
-  /// Also throws the failure of the last save if it had one.
+  /// Like `drain`, but also throws the last save's failure.
   STINT_INLINE void flush();
 
  private:

@@ -13,8 +13,9 @@
 
 namespace stint::detail {
 
-/// What the writer thread needs, kept alive by it if it has to be abandoned. A save's three stages
-/// overlap: the device copies, one thread checksums what has arrived, and another writes it.
+/// The state of a save, which the writer thread keeps alive if a store hangs and the thread is
+/// abandoned. Three stages overlap: the device copies, one thread checksums what has arrived, and
+/// another writes it.
 class saver::pipeline {
  public:
   pipeline(any_store run, std::shared_ptr<copier> device, saver_options options)
@@ -33,7 +34,7 @@ class saver::pipeline {
 
   /// `write` must follow, unless it returns false because the save has failed already.
   bool begin(const state_contents& whole, const mesh& ranks, version at,
-             const std::vector<int>& writers, instant asked) {
+             const std::vector<int>& writers, instant requested) {
     const auto range = device_->trace("stint: snapshot");
     files_ = plan_shards(whole.blocks, ranks, writers);
     receipt_ = {at, ranks.size(), {}, options_.fingerprint, options_.live_fingerprint};
@@ -44,7 +45,7 @@ class saver::pipeline {
       rank_ = place.index;
       receipt_.ranks = place.count;
     }
-    begun_ = asked;
+    begun_ = requested;
     failure_ = checksum_failure_ = nullptr;
     not_finite_.clear();
     try {
@@ -58,7 +59,7 @@ class saver::pipeline {
     }
     area_.begin(files_);
     busy_ = copying_ = true;
-    blocked_ = elapsed_since(asked);
+    blocked_ = elapsed_since(requested);
     checksummer_.post([this] { copy_and_checksum(); });
     return true;
   }
@@ -130,8 +131,9 @@ class saver::pipeline {
     });
   }
 
-  /// A store that spoils what it is given must be found before as many checkpoints as are kept have
-  /// been completed, or retention would delete the last sound one. Those that are there count.
+  /// Reads this rank's shards back now and then. A store that corrupts data must be found within
+  /// `keep` saves, counting those already there, or retention would delete the last sound
+  /// checkpoint.
   void read_back_if_due() {
     if (is_urgent_) return;
     if (!saves_until_read_back_) {
@@ -150,15 +152,15 @@ class saver::pipeline {
     if (!not_finite_.empty()) run_.create(not_finite_note_key(at), bytes_of(not_finite_));
     if (!hand_in(run_, receipt_, rank_)) return;
     report("durable");
-    attempt(at, [&] {
+    warn_on_failure(at, [&] {
       const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));
       has_warned_ = has_warned_ || name;
       if (name) throw error{fmt::format("at step {}, '{}' is not finite", at.step, *name)};
     });
-    attempt(at, [&] {
+    warn_on_failure(at, [&] {
       if (options_.on_durable) options_.on_durable(info_of(run_, at));
     });
-    attempt(at, [&] {
+    warn_on_failure(at, [&] {
       if (is_urgent_ || (options_.superseded && options_.superseded(at.generation))) return;
       remove_older(
           run_, at,
@@ -166,28 +168,28 @@ class saver::pipeline {
     });
   }
 
-  /// The checkpoint is durable, whatever follows.
-  void attempt(version at, const std::function<void()>& action) const try {
+  /// Runs a step that follows a durable checkpoint, so its failure is only a warning.
+  void warn_on_failure(version at, const std::function<void()>& action) const try {
     action();
   } catch (const std::exception& problem) {
     emit({"warning", at.generation, {{"cause", std::string{problem.what()}}}});
   }
 
   void report(const std::string& status, const std::string& cause = {}) {
-    event news{"checkpoint", receipt_.at.generation};
-    news.fields["step"] = receipt_.at.step;
-    news.fields["status"] = status;
-    news.fields["seconds"] = elapsed_since(begun_).count();
-    if (!cause.empty()) news.fields["cause"] = cause;
+    event entry{"checkpoint", receipt_.at.generation};
+    entry.fields["step"] = receipt_.at.step;
+    entry.fields["status"] = status;
+    entry.fields["seconds"] = elapsed_since(begun_).count();
+    if (!cause.empty()) entry.fields["cause"] = cause;
     {
       const std::scoped_lock lock{blocked_mutex_};
-      news.fields["blocked_s"] = blocked_.count();
+      entry.fields["blocked_s"] = blocked_.count();
     }
-    emit(news);
+    emit(entry);
   }
 
-  void emit(const event& news) const {
-    if (options_.on_event) options_.on_event(news);
+  void emit(const event& entry) const {
+    if (options_.on_event) options_.on_event(entry);
   }
 
   any_store run_;
@@ -199,7 +201,7 @@ class saver::pipeline {
   manifest receipt_;
   int rank_ = 0;
   instant begun_;
-  std::string not_finite_;  ///< A tensor of this save that is.
+  std::string not_finite_;  ///< The name of such a tensor in this save, if any.
   bool has_warned_ = false;
   std::atomic<std::int64_t> sound_step_ = -1;
   std::atomic<bool> is_urgent_ = false;
@@ -231,10 +233,10 @@ void saver::prepare(const state_contents& whole, const mesh& ranks) {
 
 void saver::save(const state_contents& whole, const mesh& ranks, version at,
                  const std::vector<int>& writers) {
-  const auto asked = clock::now();
+  const auto requested = clock::now();
   drain();
   newest_ = at;
-  if (!pipeline_->begin(whole, ranks, at, writers, asked)) return;
+  if (!pipeline_->begin(whole, ranks, at, writers, requested)) return;
   writer_.post([saves = pipeline_] { saves->write(); });
 }
 

@@ -11,6 +11,7 @@
 #include <stint/checkpoint/detail/format/safetensors.hpp>
 #include <stint/core/mesh.hpp>
 
+// Divides a state among the ranks that save it, and lays out this rank's shard files.
 namespace stint::detail {
 
 /// The rows of `whole` that begin within the bytes `share`, counted from the block's start.
@@ -34,7 +35,7 @@ inline std::optional<block> rows_within(block whole, flat_range share) {
   return whole;
 }
 
-/// The place of `ranks`' own among those of the `writers` that hold the same blocks.
+/// This rank's position among the `writers` that hold the same blocks.
 inline position place_among(const std::vector<int>& writers, const mesh& ranks,
                             const std::vector<std::string>& axes) {
   position place{0, 0};

@@ -17,8 +17,9 @@
 
 namespace stint::detail {
 
-/// Host memory that holds a rank's shard files exactly as they are stored, one after another.
-/// It fills chunk by chunk, and any thread can follow that.
+/// The host memory into which a save or a snapshot copies the device's state. It holds a rank's
+/// shard files exactly as they are stored. It fills chunk by chunk, and any thread can wait for a
+/// part.
 class staging_area {
  public:
   /// Where the memory lies in a file, if it is to outlive this process.
@@ -36,19 +37,20 @@ class staging_area {
 
   const std::byte* data() const { return memory_.get(); }
 
-  /// A rank's share grows when others are lost. Pinning takes seconds and unpinning waits for the
-  /// whole device, so the area then extends in place, into addresses that were set aside. They
-  /// suffice unless the rank comes to hold four times the `held` bytes of its first call.
+  /// Makes room for the files. A rank's share grows when other ranks are lost. Pinning takes
+  /// seconds and unpinning waits for the whole device, so the area extends in place, into reserved
+  /// addresses. They suffice unless the rank comes to hold four times the `held` bytes of the first
+  /// call.
   void reserve(const std::vector<tensor_file>& files, std::size_t held) {
     std::size_t bytes = 0;
     for (const auto& file : files) bytes += footprint(file);
     bytes = round_up(bytes, chunk_);
-    if (bytes > addresses_) {
+    if (bytes > reserved_) {
       pins_.clear();
-      capacity_ = addresses_ = 0;
+      capacity_ = reserved_ = 0;
       memory_ = backing_ ? map_file(backing_->fd, backing_->offset, bytes + 4 * held, PROT_NONE)
                          : map_huge_pages(bytes + 4 * held, PROT_NONE);
-      addresses_ = bytes + 4 * held;
+      reserved_ = bytes + 4 * held;
     }
     if (bytes <= capacity_) return;
     const std::span more{memory_.get() + capacity_, bytes - capacity_};
@@ -84,7 +86,7 @@ class staging_area {
     failure_ = nullptr;
   }
 
-  /// A call for each tensor and chunk takes milliseconds, so this is not for the training thread.
+  /// Queues the tensors' copies. That takes milliseconds, so it is not for the training thread.
   void queue_copies() noexcept {
     std::exception_ptr problem;
     try {
@@ -139,7 +141,7 @@ class staging_area {
   std::vector<std::unique_ptr<copier::mark>> marks_;
   std::shared_ptr<std::byte> memory_;
   std::vector<registration> pins_;  ///< Of whole chunks, which no copy crosses.
-  std::size_t addresses_ = 0;
+  std::size_t reserved_ = 0;
   std::size_t capacity_ = 0;
   std::size_t used_ = 0;
   std::vector<copy> copies_;

@@ -13,8 +13,9 @@
 
 namespace stint::detail {
 
-/// Turns calls into schedules. The order of every sum depends only on the layout and the element
-/// count, never on timing, and all ranks end with the same bits.
+/// The host backend's collective algorithms, which turn each call into schedules for this rank. The
+/// order of every sum depends only on the layout and the element count, never on timing, and all
+/// ranks end with the same bits.
 class host_algorithms {
  public:
   using runner = std::function<void(const schedule&)>;
@@ -25,7 +26,7 @@ class host_algorithms {
         size_{static_cast<int>(tree_.ring().size())},
         place_{place_among(tree_.ring())},
         run_{std::move(run)},
-        has_met_(tree_.ring().size()) {}
+        is_connected_(tree_.ring().size()) {}
 
   void perform(const call& request) {
     if (size_ == 1) return copy(request.in, request.out);
@@ -56,7 +57,7 @@ class host_algorithms {
   static constexpr std::size_t segment_bytes = std::size_t{256} << 10U;
   /// Up to here, one hop to every rank beats the ring's 2(n - 1) hops.
   static constexpr std::size_t direct_bytes = std::size_t{16} << 10U;
-  static constexpr std::size_t direct_ranks = rank_tree::widest;
+  static constexpr std::size_t direct_ranks = rank_tree::most_parts;
 
   template <class Byte>
   static std::span<Byte> span_of(basic_view<Byte> data) {
@@ -109,11 +110,11 @@ class host_algorithms {
     const auto slice_count = ranks() * segment_bytes / size_of(data.type());
     for (std::size_t first = 0; first < data.count(); first += slice_count) {
       const auto slice = data.slice(first, std::min(slice_count, data.count() - first));
-      plan.outflows.push_back({neighbour(1), span_of(share(slice, rank_))});
+      plan.sends.push_back({neighbour(1), span_of(share(slice, rank_))});
       for (int hop = 1; hop <= 2 * (size_ - 1); ++hop) {
-        if (hop > 1) plan.forward_last_inflow(neighbour(1));
+        if (hop > 1) plan.forward_last_receive(neighbour(1));
         const auto segment = span_of(share(slice, neighbour(-hop)));
-        plan.inflows.push_back({neighbour(-1), segment, hop < size_ ? segment.data() : nullptr});
+        plan.receives.push_back({neighbour(-1), segment, hop < size_ ? segment.data() : nullptr});
       }
     }
     run_(plan);
@@ -128,8 +129,8 @@ class host_algorithms {
     copy(data, term(mine));
     for (std::size_t hop = 1; hop < count; ++hop) {
       const auto behind = (mine + count - hop) % count;
-      plan.outflows.push_back({members[(mine + hop) % count], span_of(data)});
-      plan.inflows.push_back({members[behind], span_of(term(behind))});
+      plan.sends.push_back({members[(mine + hop) % count], span_of(data)});
+      plan.receives.push_back({members[behind], span_of(term(behind))});
     }
     run_(plan);
     for (std::size_t i = 1; i < count; ++i) {
@@ -137,7 +138,7 @@ class host_algorithms {
     }
   }
 
-  /// The slowest boundary takes two rounds, or one if the data is small.
+  /// Crosses the outermost boundary in two rounds, or in one if the data is small.
   void reduce_over_tree(view data, schedule& plan) {
     tree_passes passes{plan, plan};
     std::vector<int> leaders;
@@ -148,27 +149,27 @@ class host_algorithms {
     } else {
       passes.add_in_pieces(span_of(data), tree_);
     }
-    meet(leaders, passes.up, plan);
+    open_pipes(leaders, passes.up, plan);
     run_(passes.up);
     if (!leaders.empty()) reduce_directly(data, leaders, plan);
     run_(passes.down);
   }
 
-  /// Opens the pipes to and from new peers. Only an open pipe tells that its writer has failed,
-  /// and a parent would otherwise open none until it had the result.
-  void meet(const std::vector<int>& leaders, const schedule& up, schedule plan) {
-    std::byte said{};
-    std::byte heard{};
-    const auto greet = [&](int peer) {
-      if (peer == rank_ || has_met_[static_cast<std::size_t>(peer)]) return;
-      has_met_[static_cast<std::size_t>(peer)] = true;
-      plan.outflows.push_back({peer, {&said, 1}});
-      plan.inflows.push_back({peer, {&heard, 1}});
+  /// Opens the pipes to and from new peers by exchanging a byte. A rank sees a peer fail only
+  /// through an open pipe, and a parent would otherwise open none until it had the result.
+  void open_pipes(const std::vector<int>& leaders, const schedule& up, schedule plan) {
+    std::byte sent{};
+    std::byte received{};
+    const auto open = [&](int peer) {
+      if (peer == rank_ || is_connected_[static_cast<std::size_t>(peer)]) return;
+      is_connected_[static_cast<std::size_t>(peer)] = true;
+      plan.sends.push_back({peer, {&sent, 1}});
+      plan.receives.push_back({peer, {&received, 1}});
     };
-    for (const auto& each : up.inflows) greet(each.peer);
-    for (const auto& each : up.outflows) greet(each.peer);
-    for (const int peer : leaders) greet(peer);
-    if (!plan.inflows.empty()) run_(plan);
+    for (const auto& each : up.receives) open(each.peer);
+    for (const auto& each : up.sends) open(each.peer);
+    for (const int peer : leaders) open(peer);
+    if (!plan.receives.empty()) run_(plan);
   }
 
   void reduce_scatter(const_view in, view out, const schedule& empty_plan) {
@@ -178,12 +179,12 @@ class host_algorithms {
       const auto mine_for = [&](int rank) { return share(in, rank).slice(first, count); };
       const auto partial_sums = scratch(count * ranks(), in.type());
       auto plan = empty_plan;
-      plan.outflows.push_back({neighbour(1), span_of(mine_for(neighbour(-1)))});
+      plan.sends.push_back({neighbour(1), span_of(mine_for(neighbour(-1)))});
       for (int hop = 2; hop <= size_; ++hop) {
-        if (hop > 2) plan.forward_last_inflow(neighbour(1));
+        if (hop > 2) plan.forward_last_receive(neighbour(1));
         const int owner = neighbour(-hop);
         const auto sum = owner == rank_ ? out.slice(first, count) : share(partial_sums, owner);
-        plan.inflows.push_back({neighbour(-1), span_of(sum), mine_for(owner).data()});
+        plan.receives.push_back({neighbour(-1), span_of(sum), mine_for(owner).data()});
       }
       run_(plan);
     }
@@ -191,20 +192,20 @@ class host_algorithms {
 
   void all_gather(const_view in, view out, schedule& plan) {
     copy(in, share(out, rank_));
-    plan.outflows.push_back({neighbour(1), span_of(in)});
+    plan.sends.push_back({neighbour(1), span_of(in)});
     for (int hop = 1; hop < size_; ++hop) {
-      if (hop > 1) plan.forward_last_inflow(neighbour(1));
-      plan.inflows.push_back({neighbour(-1), span_of(share(out, neighbour(-hop)))});
+      if (hop > 1) plan.forward_last_receive(neighbour(1));
+      plan.receives.push_back({neighbour(-1), span_of(share(out, neighbour(-hop)))});
     }
     run_(plan);
   }
 
   void broadcast(view data, int root, schedule& plan) {
     if (rank_ == root) {
-      plan.outflows.push_back({neighbour(1), span_of(data)});
+      plan.sends.push_back({neighbour(1), span_of(data)});
     } else {
-      plan.inflows.push_back({neighbour(-1), span_of(data)});
-      if (neighbour(1) != root) plan.forward_last_inflow(neighbour(1));
+      plan.receives.push_back({neighbour(-1), span_of(data)});
+      if (neighbour(1) != root) plan.forward_last_receive(neighbour(1));
     }
     run_(plan);
   }
@@ -212,8 +213,8 @@ class host_algorithms {
   void all_to_all(const_view in, view out, schedule& plan) {
     copy(share(in, rank_), share(out, rank_));
     for (int hop = 1; hop < size_; ++hop) {
-      plan.outflows.push_back({neighbour(hop), span_of(share(in, neighbour(hop)))});
-      plan.inflows.push_back({neighbour(-hop), span_of(share(out, neighbour(-hop)))});
+      plan.sends.push_back({neighbour(hop), span_of(share(in, neighbour(hop)))});
+      plan.receives.push_back({neighbour(-hop), span_of(share(out, neighbour(-hop)))});
     }
     run_(plan);
   }
@@ -221,8 +222,8 @@ class host_algorithms {
   void send_receive(const call& request, schedule& plan) {
     if (request.to == rank_) return copy(request.in, request.out);
     plan.expecting = signature::of(request, request.out);
-    if (request.to != call::nobody) plan.outflows.push_back({request.to, span_of(request.in)});
-    if (request.from != call::nobody) plan.inflows.push_back({request.from, span_of(request.out)});
+    if (request.to != call::nobody) plan.sends.push_back({request.to, span_of(request.in)});
+    if (request.from != call::nobody) plan.receives.push_back({request.from, span_of(request.out)});
     run_(plan);
   }
 
@@ -237,7 +238,7 @@ class host_algorithms {
   int size_;
   int place_;
   runner run_;
-  std::vector<bool> has_met_;
+  std::vector<bool> is_connected_;
   std::vector<std::byte> scratch_;
 };
 

@@ -15,7 +15,8 @@
 
 namespace stint::detail {
 
-/// Carries out the calls of a host communicator.
+/// The implementation behind `stint::host`. It owns the pipes, and runs each call's schedules to
+/// their end. Its destructor aborts, and waits until the running call has returned.
 class host_engine {
  public:
   explicit host_engine(const bootstrap& setup)
@@ -46,15 +47,15 @@ class host_engine {
   }
 
   void run(const schedule& plan) {
-    pipes_.value().turn_strangers_away();
+    pipes_.value().refuse_unknown_connections();
     progress_engine transfer{plan, pipes_.value()};
     auto last_moved = clock::now();
     while (!transfer.finished()) {
       calls_->throw_if_aborted();
-      const bool sleepy = elapsed_since(last_moved) > spin_time;
-      if (transfer.advance(sleepy)) {
+      const bool may_sleep = elapsed_since(last_moved) > spin_time;
+      if (transfer.advance(may_sleep)) {
         last_moved = clock::now();
-      } else if (!sleepy) {
+      } else if (!may_sleep) {
         ::sched_yield();
       } else if (const auto deadline = deadline_after(setup_.timeout, last_moved);
                  reactor_.run_one_until(deadline) == 0 && clock::now() >= deadline) {

@@ -9,11 +9,11 @@ namespace stint::detail {
 /// faster when its source and destination are aligned alike.
 inline constexpr std::size_t pipe_alignment = 64;
 
-/// The most that moves at a time, so that the next rank can start on it meanwhile.
-inline constexpr std::size_t turn_bytes = std::size_t{256} << 10U;
+/// The most bytes that move in one read or write, so that the next rank can start on them early.
+inline constexpr std::size_t max_transfer_bytes = std::size_t{256} << 10U;
 
-/// The two ends of a one-way byte stream between ranks. No call blocks: one that can do nothing
-/// returns zero bytes, or throws `regroup` if it never will.
+/// One end of a pipe: a one-way byte stream between two ranks of a host communicator. No call
+/// blocks. A call that can do nothing returns zero bytes, or throws `regroup` if the peer is gone.
 class pipe_end {
  public:
   pipe_end() = default;
@@ -35,7 +35,8 @@ class pipe_writer : public pipe_end {
 class pipe_reader : public pipe_end {
  public:
   virtual std::size_t read_some(std::span<std::byte> into) = 0;
-  /// Up to `limit` bytes, at most a turn, where they lie: they can be reduced without a copy.
+  /// Up to `limit` bytes, at most `max_transfer_bytes`, in place, so that they can be reduced
+  /// without a copy.
   virtual std::span<const std::byte> peek(std::size_t limit) = 0;
   virtual void consume(std::size_t bytes) = 0;
 };

@@ -19,8 +19,8 @@
 
 namespace stint::detail {
 
-/// A rank's pipes to and from its peers: shared memory within a host, TCP between hosts. A pipe
-/// is opened by its writer, at the first use.
+/// A host communicator's pipes to and from its peers: shared memory within a host, TCP between
+/// hosts. The writer opens a pipe at its first use, and proves with a token that it is a peer.
 class pipe_network {
  public:
   pipe_network(asio::io_context& reactor, const bootstrap& setup)
@@ -50,12 +50,12 @@ class pipe_network {
     }
   }
 
-  std::vector<whereabouts> layout() const { return {peers_.begin(), peers_.end()}; }
+  std::vector<rank_location> layout() const { return {peers_.begin(), peers_.end()}; }
 
   pipe_writer& writer_to(int rank) {
     auto& target = peer_at(rank);
     if (target.writer) return *target.writer;
-    greeting hello{target.token, rank_};
+    handshake hello{target.token, rank_};
     if (target.host != peer_at(rank_).host) {
       target.writer = std::make_unique<tcp_writer>(
           *reactor_, dial(socket_address::resolve(target.ip, target.port)), hello.bytes());
@@ -63,34 +63,35 @@ class pipe_network {
     }
     auto socket = dial(socket_address::local(target.local_name));
     const auto memory = shared_pipe::make_memory();
-    envelope letter{hello.bytes()};
-    letter.enclose(memory.get());
-    if (::sendmsg(socket.get(), letter.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
+    fd_message message{hello.bytes()};
+    message.attach(memory.get());
+    if (::sendmsg(socket.get(), message.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
     target.writer = std::make_unique<shared_pipe>(
         memory, watched_socket{*reactor_, std::move(socket)}, /*writing=*/true);
     return *target.writer;
   }
 
-  /// Null until that rank has connected; the reactor then wakes when somebody does.
+  /// Null until that rank has connected. The reactor wakes at the next connection.
   pipe_reader* reader_from(int rank) {
-    if (!peer_at(rank).reader) admit_callers();
+    if (!peer_at(rank).reader) accept_connections();
     return peer_at(rank).reader.get();
   }
 
-  /// Peers are admitted when they are needed. This sees to everybody else, now and then.
-  void turn_strangers_away() {
+  /// Accepts connections now and then, so that those from other programs are refused even while
+  /// this rank waits for no new peer.
+  void refuse_unknown_connections() {
     if (clock::now() < next_sweep_) return;
     next_sweep_ = deadline_after(seconds{0.5});
-    admit_callers();
+    accept_connections();
   }
 
  private:
-  static constexpr std::size_t most_strangers = 64;
-  static constexpr seconds greeting_timeout{10};
+  static constexpr std::size_t most_unknown_connections = 64;
+  static constexpr seconds handshake_timeout{10};
 
   using secret_token = std::array<std::uint64_t, 2>;
 
-  struct peer : whereabouts {
+  struct peer : rank_location {
     secret_token token{};  ///< Known only to those who took part in the exchange.
     std::string ip;
     int port = 0;
@@ -99,7 +100,7 @@ class pipe_network {
     std::unique_ptr<pipe_reader> reader;
   };
 
-  struct greeting {
+  struct handshake {
     secret_token token{};
     std::int64_t rank = 0;
     std::array<char, pipe_alignment - sizeof token - sizeof rank> padding{};
@@ -107,19 +108,19 @@ class pipe_network {
     std::span<std::byte> bytes() { return std::as_writable_bytes(std::span{this, 1}); }
   };
 
-  struct caller {
+  struct pending_connection {
     watched_socket socket;
     std::string ip;
-    instant arrived = clock::now();
-    greeting hello{};
-    std::size_t heard = 0;
+    instant accepted = clock::now();
+    handshake hello{};
+    std::size_t received = 0;
     unique_fd memory{};
   };
 
   /// A socket message with room for one file descriptor.
-  class envelope {
+  class fd_message {
    public:
-    explicit envelope(std::span<std::byte> bytes) : body_{bytes.data(), bytes.size()} {
+    explicit fd_message(std::span<std::byte> bytes) : body_{bytes.data(), bytes.size()} {
       header_.msg_iov = &body_;
       header_.msg_iovlen = 1;
       header_.msg_control = control_.data();
@@ -128,7 +129,7 @@ class pipe_network {
 
     msghdr* get() { return &header_; }
 
-    void enclose(int fd) {
+    void attach(int fd) {
       auto* rights = reinterpret_cast<cmsghdr*>(control_.data());
       rights->cmsg_level = SOL_SOCKET;
       rights->cmsg_type = SCM_RIGHTS;
@@ -136,7 +137,7 @@ class pipe_network {
       std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
     }
 
-    unique_fd enclosed() {
+    unique_fd attached() {
       int fd = -1;
       const auto* rights = CMSG_FIRSTHDR(&header_);
       if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
@@ -153,50 +154,53 @@ class pipe_network {
 
   peer& peer_at(std::int64_t rank) { return peers_[static_cast<std::size_t>(rank)]; }
 
-  void admit_callers() {
+  void accept_connections() {
     for (auto& listener : listeners_) {
       socket_address from;
       while (auto socket = accept_from(listener.fd(), from)) {
-        callers_.push_back({{*reactor_, std::move(socket)}, from.ip()});
+        pending_.push_back({{*reactor_, std::move(socket)}, from.ip()});
         from = {};
-        if (settle(callers_.back())) callers_.pop_back();
-        if (callers_.size() <= most_strangers + 2 * peers_.size()) continue;
-        if (!settle(callers_.front())) refuse(callers_.front(), "it said nothing");
-        callers_.pop_front();
+        if (try_handshake(pending_.back())) pending_.pop_back();
+        if (pending_.size() <= most_unknown_connections + 2 * peers_.size()) continue;
+        if (!try_handshake(pending_.front())) refuse(pending_.front(), "it said nothing");
+        pending_.pop_front();
       }
       listener.notify_when(readiness::readable);
     }
-    callers_.remove_if([this](caller& each) { return settle(each); });
+    pending_.remove_if([this](pending_connection& each) { return try_handshake(each); });
   }
 
-  bool refuse(const caller& who, const std::string& why) const {
-    if (on_stranger_) on_stranger_(who.ip, why);
+  bool refuse(const pending_connection& connection, const std::string& why) const {
+    if (on_stranger_) on_stranger_(connection.ip, why);
     return true;
   }
 
-  /// Whether the caller has become a pipe or been turned away.
-  bool settle(caller& who) {
-    envelope letter{who.hello.bytes().subspan(who.heard)};
-    const auto got = ::recvmsg(who.socket.fd(), letter.get(), MSG_CMSG_CLOEXEC);
+  /// Reads the handshake. True once the connection has become a pipe, or has been refused or
+  /// closed.
+  bool try_handshake(pending_connection& connection) {
+    fd_message message{connection.hello.bytes().subspan(connection.received)};
+    const auto got = ::recvmsg(connection.socket.fd(), message.get(), MSG_CMSG_CLOEXEC);
     if (got == 0 || (got < 0 && !would_block())) return true;
     if (got > 0) {
-      who.heard += static_cast<std::size_t>(got);
-      who.memory = letter.enclosed();
+      connection.received += static_cast<std::size_t>(got);
+      connection.memory = message.attached();
     }
-    if (who.heard < sizeof(greeting)) {
-      if (elapsed_since(who.arrived) > greeting_timeout) return refuse(who, "it said nothing");
-      who.socket.notify_when(readiness::readable);
+    if (connection.received < sizeof(handshake)) {
+      if (elapsed_since(connection.accepted) > handshake_timeout)
+        return refuse(connection, "it said nothing");
+      connection.socket.notify_when(readiness::readable);
       return false;
     }
-    if (who.hello.token != peer_at(rank_).token || who.hello.rank < 0 ||
-        who.hello.rank >= std::ssize(peers_)) {
-      return refuse(who, "it does not have the communicator's token");
+    if (connection.hello.token != peer_at(rank_).token || connection.hello.rank < 0 ||
+        connection.hello.rank >= std::ssize(peers_)) {
+      return refuse(connection, "it does not have the communicator's token");
     }
-    auto& reader = peer_at(who.hello.rank).reader;
-    if (who.memory) {
-      reader = std::make_unique<shared_pipe>(who.memory, std::move(who.socket), /*writing=*/false);
+    auto& reader = peer_at(connection.hello.rank).reader;
+    if (connection.memory) {
+      reader = std::make_unique<shared_pipe>(connection.memory, std::move(connection.socket),
+                                             /*writing=*/false);
     } else {
-      reader = std::make_unique<tcp_reader>(std::move(who.socket));
+      reader = std::make_unique<tcp_reader>(std::move(connection.socket));
     }
     return true;
   }
@@ -206,7 +210,7 @@ class pipe_network {
   decltype(bootstrap::on_stranger) on_stranger_;
   instant next_sweep_;
   std::vector<watched_socket> listeners_;
-  std::list<caller> callers_;
+  std::list<pending_connection> pending_;
   std::vector<peer> peers_;
 };
 

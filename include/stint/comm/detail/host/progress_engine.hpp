@@ -9,15 +9,16 @@
 
 namespace stint::detail {
 
-/// Moves one schedule's bytes through the pipes, a little on each at a time.
+/// Runs one schedule for `host_engine`. It never blocks: each `advance` moves a little on every
+/// pipe.
 class progress_engine {
  public:
   progress_engine(const schedule& plan, pipe_network& pipes)
       : plan_{&plan},
         pipes_{&pipes},
-        received_(plan.inflows.size()),
-        inbound_{lanes_of(plan.inflows, &schedule::inflow::into)},
-        outbound_{lanes_of(plan.outflows, &schedule::outflow::bytes)} {}
+        received_(plan.receives.size()),
+        inbound_{queues_of(plan.receives, &schedule::receive_op::into)},
+        outbound_{queues_of(plan.sends, &schedule::send_op::bytes)} {}
 
   bool finished() const { return inbound_.empty() && outbound_.empty(); }
 
@@ -28,57 +29,61 @@ class progress_engine {
     return advance(inbound_, &progress_engine::receive, request_wakeups) || sent;
   }
 
-  /// The peer of the earliest flow that is left, since later ones may be waiting for that.
+  /// The rank to name in a timeout: the peer of the earliest unfinished transfer, since later
+  /// transfers may only be waiting for that.
   int awaited_rank() const {
-    const auto& lanes = inbound_.empty() ? outbound_ : inbound_;
-    const lane* earliest = &lanes.front();
-    for (const auto& each : lanes) {
-      if (each.flows[each.current] < earliest->flows[earliest->current]) earliest = &each;
+    const auto& queues = inbound_.empty() ? outbound_ : inbound_;
+    const peer_queue* earliest = &queues.front();
+    for (const auto& each : queues) {
+      if (each.transfers[each.current] < earliest->transfers[earliest->current]) earliest = &each;
     }
     return earliest->peer;
   }
 
  private:
-  struct lane {
+  /// The schedule's transfers with one peer in one direction, in order.
+  struct peer_queue {
     int peer;
-    std::vector<std::size_t> flows{};
+    std::vector<std::size_t> transfers{};
     std::size_t current = 0;
-    std::size_t sent = 0;  ///< Of the current outflow.
+    std::size_t sent = 0;  ///< Bytes of the current send.
     signature header{};
     std::size_t header_done = 0;
   };
 
-  template <class Flow, class Span>
-  static std::vector<lane> lanes_of(const std::vector<Flow>& flows, Span Flow::* bytes) {
-    std::vector<lane> lanes;
-    for (std::size_t i = 0; i < flows.size(); ++i) {
-      if ((flows[i].*bytes).empty()) continue;
+  template <class Transfer, class Span>
+  static std::vector<peer_queue> queues_of(const std::vector<Transfer>& transfers,
+                                           Span Transfer::* bytes) {
+    std::vector<peer_queue> queues;
+    for (std::size_t i = 0; i < transfers.size(); ++i) {
+      if ((transfers[i].*bytes).empty()) continue;
       std::size_t at = 0;
-      while (at < lanes.size() && lanes[at].peer != flows[i].peer) ++at;
-      if (at == lanes.size()) lanes.push_back({flows[i].peer});
-      lanes[at].flows.push_back(i);
+      while (at < queues.size() && queues[at].peer != transfers[i].peer) ++at;
+      if (at == queues.size()) queues.push_back({transfers[i].peer});
+      queues[at].transfers.push_back(i);
     }
-    return lanes;
+    return queues;
   }
 
-  bool advance(std::vector<lane>& lanes, std::size_t (progress_engine::*turn)(lane&, bool),
-               bool wake) {
+  bool advance(std::vector<peer_queue>& queues,
+               std::size_t (progress_engine::*step)(peer_queue&, bool), bool wake) {
     std::size_t moved = 0;
-    for (auto& each : lanes) {
+    for (auto& each : queues) {
       try {
-        moved += (this->*turn)(each, wake);
+        moved += (this->*step)(each, wake);
       } catch (const regroup& problem) {
         throw regroup{"lost rank " + std::to_string(each.peer) + " in " + plan_->sending.text() +
                       ": " + problem.what()};
       }
     }
-    std::erase_if(lanes, [](const lane& each) { return each.current == each.flows.size(); });
+    std::erase_if(queues,
+                  [](const peer_queue& each) { return each.current == each.transfers.size(); });
     return moved > 0;
   }
 
-  std::size_t send(lane& to, bool wake) {
-    const auto& flow = plan_->outflows[to.flows[to.current]];
-    const auto ready = flow.source ? received_[*flow.source] : flow.bytes.size();
+  std::size_t send(peer_queue& to, bool wake) {
+    const auto& transfer = plan_->sends[to.transfers[to.current]];
+    const auto ready = transfer.source ? received_[*transfer.source] : transfer.bytes.size();
     if (ready == to.sent) return 0;
     auto& pipe = pipes_->writer_to(to.peer);
     if (wake) pipe.request_wakeup();
@@ -88,42 +93,42 @@ class progress_engine {
       to.header_done += moved = pipe.write_some(header.subspan(to.header_done), true);
       if (to.header_done < sizeof(signature)) return moved;
     }
-    const auto written =
-        pipe.write_some(flow.bytes.subspan(to.sent, std::min(turn_bytes, ready - to.sent)), false);
+    const auto written = pipe.write_some(
+        transfer.bytes.subspan(to.sent, std::min(max_transfer_bytes, ready - to.sent)), false);
     to.sent += written;
-    if (to.sent == flow.bytes.size()) {
+    if (to.sent == transfer.bytes.size()) {
       ++to.current;
       to.sent = 0;
     }
     return moved + written;
   }
 
-  std::size_t receive(lane& from, bool wake) {
-    const auto& flow = plan_->inflows[from.flows[from.current]];
-    auto& done = received_[from.flows[from.current]];
-    const auto ready = flow.source ? received_[*flow.source] : flow.into.size();
+  std::size_t receive(peer_queue& from, bool wake) {
+    const auto& transfer = plan_->receives[from.transfers[from.current]];
+    auto& done = received_[from.transfers[from.current]];
+    const auto ready = transfer.source ? received_[*transfer.source] : transfer.into.size();
     if (ready == done) return 0;
     auto* pipe = pipes_->reader_from(from.peer);
     if (pipe == nullptr) return 0;
     if (wake) pipe->request_wakeup();
     if (from.header_done < sizeof(signature)) return receive_header(from, *pipe);
 
-    const auto target = flow.into.subspan(done, std::min(turn_bytes, ready - done));
+    const auto target = transfer.into.subspan(done, std::min(max_transfer_bytes, ready - done));
     std::size_t moved = 0;
-    if (flow.operand == nullptr) {
+    if (transfer.operand == nullptr) {
       moved = pipe->read_some(target);
     } else {
       const auto arrived = pipe->peek(target.size());
       moved = arrived.size() - arrived.size() % size_of(plan_->expecting.type);
-      plan_->kernel(target.data(), flow.operand + done, arrived.data(), moved);
+      plan_->kernel(target.data(), transfer.operand + done, arrived.data(), moved);
       pipe->consume(moved);
     }
     done += moved;
-    if (done == flow.into.size()) ++from.current;
+    if (done == transfer.into.size()) ++from.current;
     return moved;
   }
 
-  std::size_t receive_header(lane& from, pipe_reader& pipe) const {
+  std::size_t receive_header(peer_queue& from, pipe_reader& pipe) const {
     const auto header = std::as_writable_bytes(std::span{&from.header, 1});
     const auto moved = pipe.read_some(header.subspan(from.header_done));
     from.header_done += moved;
@@ -137,8 +142,8 @@ class progress_engine {
   const schedule* plan_;
   pipe_network* pipes_;
   std::vector<std::size_t> received_;
-  std::vector<lane> inbound_;
-  std::vector<lane> outbound_;
+  std::vector<peer_queue> inbound_;
+  std::vector<peer_queue> outbound_;
 };
 
 }  // namespace stint::detail

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -15,29 +14,30 @@
 namespace stint::detail {
 
 /// Where a rank runs. A host is in the domain that its lowest rank names.
-struct whereabouts {
+struct rank_location {
   std::string host;
   /// Empty if unknown. Such hosts do not make one domain.
   std::string domain{};
 };
 
-/// Ranks grouped by host and hosts by domain, as seen from one rank.
+/// The hierarchy for the host backend's all-reduce, as seen from one rank: ranks are grouped by
+/// host, and hosts by domain.
 ///
-/// Data is reduced in numbered pieces. In each group one rank, the piece's keeper there, collects
-/// the sums of the group's parts, so a piece leaves a group once and comes back once. The parts
-/// take turns at keeping, which spreads the load over their links whatever their sizes.
+/// Data is reduced in numbered pieces. In each group one rank, the piece's owner there, collects
+/// the sums of the group's parts, so a piece leaves a group once and comes back once. Ownership
+/// rotates among the parts, which spreads the load over their links whatever their sizes.
 class rank_tree {
  public:
   /// The most parts in a group. Larger groups are divided, which bounds a rank's connections.
-  static constexpr std::size_t widest = 8;
+  static constexpr std::size_t most_parts = 8;
 
-  /// A rank adds its children's sums of a piece to its own, in this order, and tells its parent.
+  /// A rank adds its children's sums of a piece to its own, in this order, and sends to its parent.
   struct role {
     std::vector<int> children{};
     std::optional<int> parent{};
   };
 
-  rank_tree(int rank, const std::vector<whereabouts>& ranks) : rank_{rank} {
+  rank_tree(int rank, const std::vector<rank_location>& ranks) : rank_{rank} {
     grouping by_host;
     for (int each = 0; const auto& at : ranks) by_host.add(at.host, {.first = each++});
     grouping by_domain;
@@ -53,7 +53,7 @@ class rank_tree {
     has_tiers_ = spans_hosts_ && (by_host.groups.size() < ranks.size() ||
                                   (domains.size() > 1 && domains.size() < ranks.size()));
     root_ = join(std::move(domains));
-    survey(root_);
+    append_to_ring(root_);
   }
 
   int rank() const { return rank_; }
@@ -86,19 +86,19 @@ class rank_tree {
   /// No message has more pieces that are worth balancing.
   static constexpr std::size_t longest_period = std::size_t{1} << 16U;
 
-  /// One without parts is a single rank.
+  /// A group without parts is a single rank.
   struct group {
     int first = 0;  ///< Its lowest rank.
     std::vector<group> parts{};
     std::size_t period = 1;
     std::size_t own_part = 0;  ///< If this rank is in the group.
 
-    int keeper(std::size_t turn) const {
-      return parts.empty() ? first : parts[turn % parts.size()].keeper(turn / parts.size());
+    int owner(std::size_t turn) const {
+      return parts.empty() ? first : parts[turn % parts.size()].owner(turn / parts.size());
     }
   };
 
-  /// Sorts parts by name, in the order in which the names first come. A nameless one stays alone.
+  /// Sorts parts by name, in the order in which the names first come. Unnamed parts stay alone.
   struct grouping {
     std::map<std::string, std::size_t> places;
     std::vector<std::vector<group>> groups;
@@ -113,7 +113,7 @@ class rank_tree {
 
   static group join(std::vector<group> parts) {
     if (parts.size() == 1) return std::move(parts.front());
-    if (parts.size() > widest) return join(bundles_of(std::move(parts)));
+    if (parts.size() > most_parts) return join(subgroups_of(std::move(parts)));
     std::size_t period = 1;
     for (const auto& part : parts) period = std::min(std::lcm(period, part.period), longest_period);
     period *= parts.size();
@@ -121,22 +121,22 @@ class rank_tree {
     return {first, std::move(parts), period};
   }
 
-  static std::vector<group> bundles_of(std::vector<group> parts) {
-    std::vector<group> bundles;
-    const auto count = static_cast<int>(std::min(widest, (parts.size() - 1) / widest + 1));
+  static std::vector<group> subgroups_of(std::vector<group> parts) {
+    std::vector<group> subgroups;
+    const auto count = static_cast<int>(std::min(most_parts, (parts.size() - 1) / most_parts + 1));
     for (int index = 0; index < count; ++index) {
       const auto [begin, end] = position{index, count}.share_of(std::ssize(parts));
-      bundles.push_back(join({parts.begin() + begin, parts.begin() + end}));
+      subgroups.push_back(join({parts.begin() + begin, parts.begin() + end}));
     }
-    return bundles;
+    return subgroups;
   }
 
   /// Puts a group's ranks on the ring, and says whether this rank is among them.
-  bool survey(group& whole) {
+  bool append_to_ring(group& whole) {
     if (whole.parts.empty()) return ring_.emplace_back(whole.first) == rank_;
     bool is_here = false;
     for (std::size_t i = 0; i < whole.parts.size(); ++i) {
-      if (!survey(whole.parts[i])) continue;
+      if (!append_to_ring(whole.parts[i])) continue;
       is_here = true;
       whole.own_part = i;
     }
@@ -149,11 +149,11 @@ class rank_tree {
     auto mine = role_in(whole.parts[whole.own_part], turn / count);
     if (mine.parent) return mine;
     if (turn % count != whole.own_part) {
-      mine.parent = whole.keeper(turn);
+      mine.parent = whole.owner(turn);
       return mine;
     }
     for (std::size_t i = 0; i < count; ++i) {
-      if (i != whole.own_part) mine.children.push_back(whole.parts[i].keeper(turn / count));
+      if (i != whole.own_part) mine.children.push_back(whole.parts[i].owner(turn / count));
     }
     return mine;
   }

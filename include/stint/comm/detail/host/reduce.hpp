@@ -8,6 +8,7 @@
 #include <stint/comm/collectives.hpp>
 #include <stint/core/error.hpp>
 
+// The element-wise reductions of the host and MPI backends.
 namespace stint::detail {
 
 inline constexpr std::size_t vector_bytes = 32;

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include <stint/comm/detail/host/pipe.hpp>
@@ -14,37 +11,38 @@
 
 namespace stint::detail {
 
-// One goes ahead of a call's data on each pipe, so that ranks which disagree get an error instead
-// of each other's bytes.
+// A signature precedes a call's data on each pipe, so that ranks which disagree get an error
+// instead of each other's bytes.
 static_assert(sizeof(signature) == pipe_alignment);
 
-/// The transfers of a call, or of a part of one. Those with one peer and direction happen in
-/// order; all else overlaps.
+/// The sends and receives of one rank for a call, or for a part of a call. `host_algorithms` makes
+/// schedules and `progress_engine` runs them. Transfers with the same peer and direction happen in
+/// order, and all others overlap.
 struct schedule {
-  struct inflow {
+  struct receive_op {
     int peer;
     std::span<std::byte> into;
     /// If set, `into` gets this combined with what arrives.
     const std::byte* operand = nullptr;
-    /// The inflow that produces the operand. This one keeps behind it, which fixes a sum's order.
+    /// The receive that produces the operand. Never overtaking it fixes the order of a sum.
     std::optional<std::size_t> source{};
   };
 
-  struct outflow {
+  struct send_op {
     int peer;
     std::span<const std::byte> bytes;
-    /// The inflow that produces these bytes. Each is forwarded as soon as it is there.
+    /// The receive that produces these bytes. Each is forwarded as soon as it is there.
     std::optional<std::size_t> source{};
   };
 
   signature sending;
   signature expecting;
   reduce_kernel kernel{};
-  std::vector<inflow> inflows{};
-  std::vector<outflow> outflows{};
+  std::vector<receive_op> receives{};
+  std::vector<send_op> sends{};
 
-  void forward_last_inflow(int peer) {
-    outflows.push_back({peer, inflows.back().into, inflows.size() - 1});
+  void forward_last_receive(int peer) {
+    sends.push_back({peer, receives.back().into, receives.size() - 1});
   }
 };
 

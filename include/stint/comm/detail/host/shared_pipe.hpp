@@ -13,10 +13,10 @@
 
 namespace stint::detail {
 
-/// One end's view of a ring buffer that two processes share.
+/// Either end of a pipe within a host: a ring buffer that two processes share.
 ///
 /// The memory has no name, so it cannot outlive them. Beside it runs a Unix socket, on which one
-/// end wakes the other and which closes when either dies.
+/// end wakes the other and which closes when either process dies.
 class shared_pipe final : public pipe_writer, public pipe_reader {
  public:
   static unique_fd make_memory() {
@@ -28,8 +28,8 @@ class shared_pipe final : public pipe_writer, public pipe_reader {
   }
 
   /// The data is mapped twice in a row, so that no span has to wrap.
-  shared_pipe(const unique_fd& memory, watched_socket doorbell, bool writing)
-      : pages_{map_pages(2 * capacity + page_size(), PROT_NONE)}, doorbell_{std::move(doorbell)} {
+  shared_pipe(const unique_fd& memory, watched_socket socket, bool writing)
+      : pages_{map_pages(2 * capacity + page_size(), PROT_NONE)}, socket_{std::move(socket)} {
     const auto map = [&](std::size_t at, std::size_t bytes) {
       if (::mmap(pages_.get() + at, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                  memory.get(), 0) == MAP_FAILED) {
@@ -41,7 +41,7 @@ class shared_pipe final : public pipe_writer, public pipe_reader {
     auto* ends = reinterpret_cast<end_state*>(pages_.get() + 2 * capacity);
     mine_ = &ends[writing ? 0 : 1];
     theirs_ = &ends[writing ? 1 : 0];
-    head_start_ = writing ? capacity : 0;
+    initial_room_ = writing ? capacity : 0;
   }
 
   std::size_t write_some(std::span<const std::byte> bytes, bool /*more_follows*/) override {
@@ -66,16 +66,16 @@ class shared_pipe final : public pipe_writer, public pipe_reader {
     // at least one sees the other.
     mine_->position.fetch_add(bytes);
     if (theirs_->asleep.load() && theirs_->asleep.exchange(false)) {
-      ::send(doorbell_.fd(), "!", 1, MSG_NOSIGNAL);
+      ::send(socket_.fd(), "!", 1, MSG_NOSIGNAL);
     }
   }
 
   void request_wakeup() override {
     std::array<char, 64> wakeups{};
-    const auto got = ::recv(doorbell_.fd(), wakeups.data(), wakeups.size(), 0);
+    const auto got = ::recv(socket_.fd(), wakeups.data(), wakeups.size(), 0);
     if (got == 0 || (got < 0 && !would_block())) peer_gone_ = true;
     mine_->asleep.store(true);
-    doorbell_.notify_when(readiness::readable);
+    socket_.notify_when(readiness::readable);
   }
 
  private:
@@ -91,16 +91,16 @@ class shared_pipe final : public pipe_writer, public pipe_reader {
   /// The room to write, or the bytes to read.
   std::span<std::byte> available(std::size_t limit) const {
     const auto position = mine_->position.load(std::memory_order_relaxed);
-    const auto bytes = theirs_->position.load() + head_start_ - position;
+    const auto bytes = theirs_->position.load() + initial_room_ - position;
     if (bytes < std::min(limit, largest_element) && peer_gone_) throw regroup{"connection closed"};
     return {pages_.get() + position % capacity, std::min<std::size_t>(bytes, limit)};
   }
 
   std::shared_ptr<std::byte> pages_;
-  watched_socket doorbell_;
+  watched_socket socket_;
   end_state* mine_ = nullptr;
   end_state* theirs_ = nullptr;
-  std::size_t head_start_ = 0;
+  std::size_t initial_room_ = 0;
   bool peer_gone_ = false;
 };
 

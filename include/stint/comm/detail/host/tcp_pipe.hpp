@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <cstring>
-#include <string>
 #include <vector>
 
 #include <stint/comm/detail/host/pipe.hpp>
@@ -11,16 +10,17 @@
 
 namespace stint::detail {
 
+/// The writing end of a pipe between hosts. It sends the handshake ahead of the first data.
 class tcp_writer final : public pipe_writer {
  public:
-  tcp_writer(asio::io_context& reactor, unique_fd socket, std::span<const std::byte> greeting)
-      : socket_{reactor, std::move(socket)}, greeting_{greeting.begin(), greeting.end()} {}
+  tcp_writer(asio::io_context& reactor, unique_fd socket, std::span<const std::byte> handshake)
+      : socket_{reactor, std::move(socket)}, handshake_{handshake.begin(), handshake.end()} {}
 
   std::size_t write_some(std::span<const std::byte> bytes, bool more_follows) override {
-    if (greeted_ < greeting_.size()) {
-      greeted_ += transmit(std::span{greeting_}.subspan(greeted_), true);
+    if (handshake_sent_ < handshake_.size()) {
+      handshake_sent_ += transmit(std::span{handshake_}.subspan(handshake_sent_), true);
     }
-    return greeted_ < greeting_.size() ? 0 : transmit(bytes, more_follows);
+    return handshake_sent_ < handshake_.size() ? 0 : transmit(bytes, more_follows);
   }
 
   void request_wakeup() override { socket_.notify_when(readiness::writable); }
@@ -34,10 +34,11 @@ class tcp_writer final : public pipe_writer {
   }
 
   watched_socket socket_;
-  std::vector<std::byte> greeting_;
-  std::size_t greeted_ = 0;
+  std::vector<std::byte> handshake_;
+  std::size_t handshake_sent_ = 0;
 };
 
+/// The reading end of a pipe between hosts. `peek` receives into a buffer of the reader's own.
 class tcp_reader final : public pipe_reader {
  public:
   explicit tcp_reader(watched_socket socket) : socket_{std::move(socket)} {}
@@ -50,22 +51,22 @@ class tcp_reader final : public pipe_reader {
   }
 
   std::span<const std::byte> peek(std::size_t limit) override {
-    held_ += read_some({landing_.get() + held_, limit - held_});
-    return {landing_.get(), held_};
+    buffered_ += read_some({buffer_.get() + buffered_, limit - buffered_});
+    return {buffer_.get(), buffered_};
   }
 
   /// At most part of one element stays behind.
   void consume(std::size_t bytes) override {
-    held_ -= bytes;
-    std::memmove(landing_.get(), landing_.get() + bytes, held_);
+    buffered_ -= bytes;
+    std::memmove(buffer_.get(), buffer_.get() + bytes, buffered_);
   }
 
   void request_wakeup() override { socket_.notify_when(readiness::readable); }
 
  private:
   watched_socket socket_;
-  std::shared_ptr<std::byte> landing_ = map_pages(turn_bytes);
-  std::size_t held_ = 0;
+  std::shared_ptr<std::byte> buffer_ = map_pages(max_transfer_bytes);
+  std::size_t buffered_ = 0;
 };
 
 }  // namespace stint::detail

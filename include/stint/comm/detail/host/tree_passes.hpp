@@ -10,8 +10,9 @@
 
 namespace stint::detail {
 
-/// An all-reduce over a `rank_tree`: sums go `up` to their keepers, and results come `down` by the
-/// same links. All ranks list the pieces in one order, so no pipe holds back what another awaits.
+/// The two schedules of an all-reduce over a `rank_tree`: partial sums go `up` to each piece's
+/// owner, and results come `down` by the same links. All ranks list the pieces in one order, so no
+/// pipe holds back what another pipe waits for.
 struct tree_passes {
   schedule up;
   schedule down;
@@ -19,16 +20,16 @@ struct tree_passes {
   void add(std::span<std::byte> piece, const rank_tree::role& role) {
     std::optional<std::size_t> sum;
     for (const int child : role.children) {
-      up.inflows.push_back({child, piece, piece.data(), sum});
-      sum = up.inflows.size() - 1;
+      up.receives.push_back({child, piece, piece.data(), sum});
+      sum = up.receives.size() - 1;
     }
     std::optional<std::size_t> result;
     if (role.parent) {
-      up.outflows.push_back({*role.parent, piece, sum});
-      down.inflows.push_back({*role.parent, piece});
-      result = down.inflows.size() - 1;
+      up.sends.push_back({*role.parent, piece, sum});
+      down.receives.push_back({*role.parent, piece});
+      result = down.receives.size() - 1;
     }
-    for (const int child : role.children) down.outflows.push_back({child, piece, result});
+    for (const int child : role.children) down.sends.push_back({child, piece, result});
   }
 
   /// A reduce-scatter and an all-gather in each group. Small data is cut less finely, which evens
@@ -39,8 +40,8 @@ struct tree_passes {
     const auto count_for = [&](std::size_t piece_bytes, std::size_t multiple) {
       return needed(data.size(), piece_bytes * multiple) * multiple;
     };
-    const auto count =
-        std::min(count_for(turn_bytes, tree.period()), count_for(least_bytes, tree.width()));
+    const auto count = std::min(count_for(max_transfer_bytes, tree.period()),
+                                count_for(least_bytes, tree.width()));
     const auto edge = [&, lines = needed(data.size(), pipe_alignment)](std::size_t piece) {
       return std::min(lines * piece / count * pipe_alignment, data.size());
     };

@@ -4,7 +4,7 @@
 
 #include <stint/comm/collectives.hpp>
 
-// From stint's calls to NCCL's.
+// Translates a `stint::call` into the NCCL function that performs it.
 namespace stint::detail {
 
 inline ncclDataType_t to_nccl(dtype type) {
@@ -57,7 +57,7 @@ inline ncclResult_t call_point_to_point(const call& request, int ranks, ncclComm
   return ncclGroupEnd();
 }
 
-/// What is only moved is moved as bytes, which suits every dtype. A barrier reduces one byte.
+/// Calls that only move data move it as bytes, which suits every dtype. A barrier reduces one byte.
 inline ncclResult_t call_nccl(const call& request, int ranks, std::byte* scratch, ncclComm_t comm,
                               cudaStream_t stream) {
   const auto& [kind, in, out, op, to, from] = request;

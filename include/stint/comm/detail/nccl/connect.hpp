@@ -11,7 +11,8 @@
 #include <stint/comm/detail/nccl/launch.hpp>
 #include <stint/comm/detail/nccl/resize_plan.hpp>
 
-// The ways to make an NCCL communicator. All are collective, and block under the timeout.
+// The ways in which `stint::nccl` makes a communicator. All are collective, and block under the
+// timeout.
 namespace stint::detail {
 
 /// For `ncclCommSplit` and `ncclCommShrink`, which report their progress on the parent.
@@ -22,12 +23,12 @@ inline nccl_family::handle make_child(
   family.call(parent, name, [&] { return start(&parent.partner, &config); });
   ncclComm_t made = nullptr;
   family.poll(name, [&] {
-    family.inside([&] {
+    family.with_lock([&] {
       if (std::atomic_ref{parent.partner}.load() != nullptr) std::swap(made, parent.partner);
     });
     return made != nullptr;
   });
-  auto child = family.admit(made);
+  auto child = family.add_member(made);
   family.call(*child, name, [] { return ncclSuccess; });
   family.throw_if_failed();
   return child;
@@ -66,7 +67,7 @@ inline void connect_neighbours(nccl_family& family,
   });
 }
 
-/// Makes a family's first communicator, from a parent if all ranks agree that that will do.
+/// Makes a family's first communicator: from a parent if the resize plan allows, or else afresh.
 ///
 /// It creates the planned splits at the same time, from ids of their own. `ncclCommSplit` would
 /// take as long for each as for the whole, one after another.
@@ -83,14 +84,14 @@ class nccl_connector {
   };
 
   nccl_connector(nccl_family& family, const bootstrap& setup, parent before)
-      : family_{&family}, setup_{&setup}, made_{family.admit(before.comm), {}} {
+      : family_{&family}, setup_{&setup}, made_{family.add_member(before.comm), {}} {
     if (setup.generation == 0 || setup.size == 1) return;
     before.offer.can_grow = setup.may_grow && growth_.grow != nullptr;
     std::vector<parent_offer> offers;
     for (const auto& text : setup.exchange(before.offer.text())) {
       offers.push_back(parent_offer::from(text));
     }
-    plan_ = plan_succession(offers);
+    plan_ = plan_resize(offers);
   }
 
   resize_plan::way way() const { return plan_.by; }
@@ -112,12 +113,12 @@ class nccl_connector {
   void make_all() {
     if (plan_.by == resize_plan::way::create || setup_->rank >= plan_.parent_size) {
       // By an abort, since `ncclCommDestroy` would wait for the ranks that are gone.
-      family_->discard(std::exchange(made_.world, family_->admit(nullptr)));
+      family_->discard(std::exchange(made_.world, family_->add_member(nullptr)));
     }
     auto ids = share_ids();
     std::vector<std::pair<nccl_handle*, position>> senders;
     for (const auto& each : setup_->splits) {
-      auto& member = *made_.splits.emplace_back(family_->admit(nullptr));
+      auto& member = *made_.splits.emplace_back(family_->add_member(nullptr));
       begin_creating(member, each.place, ids.at(made_.splits.size()));
       if (each.sends) senders.emplace_back(&member, each.place);
     }
@@ -189,8 +190,8 @@ class nccl_connector {
     });
     family_->end_call(world, "ncclCommGrow");
     ncclComm_t replaced = nullptr;
-    family_->inside([&] { std::swap(replaced, world.partner); });
-    family_->discard(family_->admit(replaced));
+    family_->with_lock([&] { std::swap(replaced, world.partner); });
+    family_->discard(family_->add_member(replaced));
   }
 
   /// For the calls that hand out their communicator at once, and report their progress on it.
@@ -198,8 +199,8 @@ class nccl_connector {
              const std::function<ncclResult_t(ncclComm_t*, ncclConfig_t*)>& call) {
     auto config = non_blocking();
     family_->begin_call(member, name, [&] {
-      const auto status = call(&member.newborn, &config);
-      if (auto* made = std::atomic_ref{member.newborn}.load()) {
+      const auto status = call(&member.init_output, &config);
+      if (auto* made = std::atomic_ref{member.init_output}.load()) {
         member.partner = std::exchange(member.comm, made);
       }
       return status;

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
-#include <stint/comm/detail/first_failure.hpp>
+#include <stint/comm/detail/nccl/first_failure.hpp>
 #include <stint/comm/detail/nccl/graph_hooks.hpp>
 #include <stint/comm/detail/nccl/reclaimer.hpp>
 #include <stint/comm/detail/nccl/settings.hpp>
@@ -21,16 +21,16 @@
 
 namespace stint::detail {
 
-/// Communicators that fail and end together. Freeing one waits for the kernels of all, so aborting
-/// them one after another can deadlock. They may also share an abort flag, so aborting one alone
-/// can silently break the others.
+/// The NCCL communicators behind a `stint::nccl` and its splits, which fail and end together.
+/// Freeing one waits for the kernels of all, so aborting them one after another can deadlock. They
+/// may also share an abort flag, so aborting one alone can silently break the others.
 ///
-/// The user's threads may be blocked on the GPU, so one thread follows its progress and another,
-/// the keeper, polls NCCL and keeps the deadlines. At a failure the keeper *halts* the family: it
+/// The user's threads may be blocked on the GPU, so the family has two of its own: one polls the
+/// GPU's progress, and the monitor polls NCCL and enforces the deadlines. At a failure the monitor
 /// starts the aborts, which end the kernels at once and then take up to a second to free the
-/// communicators. The next user's thread to wait *settles* it: it releases graphs, and waits until
-/// the family is *quiet*, which means that nothing uses the user's memory. The freeing goes on
-/// while the next family is created.
+/// communicators. The next user's thread to wait releases the CUDA graphs, and blocks until the
+/// family has quiesced: nothing uses the user's memory. Freeing goes on while the next family is
+/// made.
 class nccl_family {
  public:
   using handle = std::shared_ptr<nccl_handle>;
@@ -61,11 +61,11 @@ class nccl_family {
 
   // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~nccl_family() {
-    ending_in_order_ = true;
+    is_closing_ = true;
     abort();
-    settle_if_failed();
+    quiesce_if_failed();
     for (const auto& each : members()) discard(each);
-    if (!has_successor_) await_keeper([&] { return reclaimer_->is_idle(); });
+    if (!has_successor_) await_monitor([&] { return reclaimer_->is_idle(); });
     // Left alone after a fatal failure, since freeing it would wait for a GPU that may be stuck.
     if (!failure_.is_fatal()) delete scratch_;
   }
@@ -76,34 +76,35 @@ class nccl_family {
   graph_hooks& graphs() { return graphs_; }
   bool has_failed() const { return static_cast<bool>(failure_); }
 
-  /// A communicator that comes after a failure is aborted too.
-  handle admit(ncclComm_t comm) {
-    const std::scoped_lock lock{inside_};
+  /// Takes ownership of a communicator. One that is added after a failure is aborted too.
+  handle add_member(ncclComm_t comm) {
+    const std::scoped_lock lock{nccl_mutex_};
     members_.push_back(std::make_shared<nccl_handle>());
     members_.back()->comm = comm;
     return members_.back();
   }
 
-  /// Its owner is gone. It stays until the family ends, which is now if its calls use buffers.
-  void dismiss(nccl_handle& member) noexcept {
+  /// Called when a member's `stint::nccl` is destroyed. The member stays until the family ends. If
+  /// its calls still use buffers, the family is aborted now.
+  void detach(nccl_handle& member) noexcept {
     member.may_be_parent = false;
     attempt([&] {
       if (!member.calls.refresh()) abort();
     });
-    settle_if_failed();
+    quiesce_if_failed();
   }
 
   /// Starts to free a member that shares nothing with the others, or has been finalized.
-  void discard(const handle& member, nccl_reclaimer::ending end = ncclCommAbort) {
-    const std::scoped_lock lock{inside_};
-    reclaim(member, end);
+  void discard(const handle& member, nccl_reclaimer::free_function free_comm = ncclCommAbort) {
+    const std::scoped_lock lock{nccl_mutex_};
+    reclaim(member, free_comm);
     std::erase(members_, member);
   }
 
   /// Freeing a communicator can hold up launches until the GPU is idle, and so deadlock with a
   /// kernel that waits for them. Hence no kernel is launched before this returns.
   void await_discarded() {
-    await_keeper([&] { return failure_ || reclaimer_->is_idle(); });
+    await_monitor([&] { return failure_ || reclaimer_->is_idle(); });
   }
 
   /// Unless the family has failed, runs `action`. What it throws fails the family.
@@ -113,28 +114,28 @@ class nccl_family {
     fail(std::current_exception());
   }
 
-  /// The same, while no other thread is inside NCCL.
-  void inside(const std::function<void()>& action) noexcept {
-    const std::scoped_lock lock{inside_};
+  /// Like `attempt`, under the lock that keeps other threads out of NCCL.
+  void with_lock(const std::function<void()>& action) noexcept {
+    const std::scoped_lock lock{nccl_mutex_};
     attempt(action);
   }
 
-  /// Makes a call in that way, which NCCL goes on with in a thread of its own.
+  /// Starts a non-blocking NCCL call under that lock. NCCL continues it on a thread of its own.
   void begin_call(nccl_handle& member, const std::string& name,
                   const std::function<ncclResult_t()>& action) {
     attempt([&] { gpu_.make_current(); });
-    inside([&] {
+    with_lock([&] {
       member.in_call = true;
       check_nccl(action(), name);
     });
   }
 
-  /// Polls until NCCL has taken the call in, whatever it returned: a split says `ncclSuccess` while
-  /// it is still in progress. Other members are free meanwhile, since a call may wait for a peer.
+  /// Polls until NCCL has accepted the call, whatever it returned: a split says `ncclSuccess` while
+  /// it is still in progress. The lock is free between polls, since a call may wait for a peer.
   void end_call(nccl_handle& member, const std::string& name) {
     poll(name, [&] {
       auto state = ncclInProgress;
-      inside([&] { check_nccl(state = state_of(member.comm), name); });
+      with_lock([&] { check_nccl(state = state_of(member.comm), name); });
       if (state == ncclSuccess) member.in_call = false;
       return state == ncclSuccess;
     });
@@ -146,13 +147,13 @@ class nccl_family {
     end_call(member, name);
   }
 
-  /// A failure has cut a launch short, but NCCL's thread may still make it, behind whatever the
-  /// caller puts on the stream next. That ends with the abort, which living graphs hold up.
+  /// Waits after a failure has cut a launch short. NCCL's thread may still make the launch, behind
+  /// whatever the caller queues next, until the abort ends. Live graphs hold up the abort.
   void await_cancelled_launch() {
-    await_keeper([&] { return quiet_ || (halted_ && graphs_.any()); });
+    await_monitor([&] { return quiesced_ || (aborts_started_ && graphs_.any()); });
   }
 
-  /// Until `done`, or a failure, or the timeout.
+  /// Polls until `done`, a failure or the timeout.
   void poll(const std::string& name, const std::function<bool()>& done) noexcept {
     attempt([&] {
       for (const auto begun = clock::now(); !failure_ && !done();) {
@@ -169,7 +170,7 @@ class nccl_family {
   void wait(const std::string& name, const std::function<bool()>& done) {
     poll(name, [&] {
       const bool finished = done();
-      inside([&] { inspect(); });  // Afterwards, since an error may be why the work ended.
+      with_lock([&] { check_members(); });  // Afterwards, since an error may be why the work ended.
       return finished;
     });
     throw_if_failed();
@@ -183,83 +184,86 @@ class nccl_family {
   }
 
   void throw_if_failed() {
-    settle_if_failed();
+    quiesce_if_failed();
     failure_.throw_if_set();
   }
 
+  /// After a failure: releases the user's graphs, and blocks until the family has quiesced.
   // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
-  void settle_if_failed() noexcept {
+  void quiesce_if_failed() noexcept {
     if (!failure_) return;
-    const std::scoped_lock alone{settling_};
-    if (await_keeper([&] { return halted_.load(); })) graphs_.call_all();
-    await_keeper([&] { return quiet_.load(); });
+    const std::scoped_lock lock{quiesce_mutex_};
+    if (await_monitor([&] { return aborts_started_.load(); })) graphs_.call_all();
+    await_monitor([&] { return quiesced_.load(); });
   }
 
   void abort() noexcept { fail(std::make_exception_ptr(regroup{"the communicator was aborted"})); }
 
-  /// After a failure: gives up a communicator that is fit to be shrunk or grown, or null.
-  ncclComm_t bequeath(nccl_handle& member) {
-    settle_if_failed();
-    const std::scoped_lock lock{inside_};
-    const bool fit = halted_ && !failure_.is_fatal() && member.is_fit_parent();
-    return fit ? std::exchange(member.comm, nullptr) : nullptr;
+  /// After a failure: hands over the member's communicator if it can be shrunk or grown, or null.
+  ncclComm_t release_as_parent(nccl_handle& member) {
+    quiesce_if_failed();
+    const std::scoped_lock lock{nccl_mutex_};
+    const bool is_reusable = aborts_started_ && !failure_.is_fatal() && member.is_reusable();
+    return is_reusable ? std::exchange(member.comm, nullptr) : nullptr;
   }
 
  private:
-  static constexpr seconds tick{0.01};
-  static constexpr seconds moment{1e-4};
+  static constexpr seconds poll_interval{0.01};
+  static constexpr seconds wait_interval{1e-4};
   static constexpr seconds launch_grace{0.1};
 
   std::vector<handle> members() {
-    const std::scoped_lock lock{inside_};
+    const std::scoped_lock lock{nccl_mutex_};
     return members_;
   }
 
   void fail(const std::exception_ptr& problem) noexcept {
     failure_.set(problem);
-    keeper_.wake();
+    monitor_.wake();
   }
 
-  /// Waits for what the keeper has a deadline on. False if that has passed.
-  bool await_keeper(const std::function<bool()>& done) const {
-    while (!failure_.is_fatal() && !done()) std::this_thread::sleep_for(moment);
+  /// Waits for something that the monitor has a deadline on. False if that deadline has passed.
+  bool await_monitor(const std::function<bool()>& done) const {
+    while (!failure_.is_fatal() && !done()) std::this_thread::sleep_for(wait_interval);
     return !failure_.is_fatal();
   }
 
-  /// Throws what has gone wrong.
-  void inspect() const {
+  /// Throws any member's asynchronous error or timeout.
+  void check_members() const {
     for (const auto& each : members_) {
       check_nccl(state_of(each->comm), "NCCL");
       if (const auto late = each->calls.older_than(timeout_)) throw regroup{*late + " timed out"};
     }
   }
 
-  /// The time to either thread's next turn.
-  seconds pause() const { return failure_ && !quiet_ && !failure_.is_fatal() ? tick / 20 : tick; }
-
-  seconds follow_gpu() try {
-    if (!quiet_ && !failure_.is_fatal()) refresh();
-    return pause();
-  } catch (...) {
-    fail(std::current_exception());
-    return tick;
+  /// The interval between polls, for both threads.
+  seconds next_poll() const {
+    return failure_ && !quiesced_ && !failure_.is_fatal() ? poll_interval / 20 : poll_interval;
   }
 
-  /// It makes no CUDA call and only ever tries the lock, so that nothing can hold it up.
-  seconds keep() {
+  seconds poll_gpu() try {
+    if (!quiesced_ && !failure_.is_fatal()) refresh();
+    return next_poll();
+  } catch (...) {
+    fail(std::current_exception());
+    return poll_interval;
+  }
+
+  /// One poll of the monitor. It makes no CUDA call and only tries the lock, so it cannot block.
+  seconds monitor() {
     if (!failed_at_ && failure_) {
       failed_at_ = clock::now();
-      if (on_failure_ && !ending_in_order_) on_failure_(failure_.cause());
+      if (on_failure_ && !is_closing_) on_failure_(failure_.cause());
     }
-    if (const std::unique_lock lock{inside_, std::try_to_lock}; lock) {
-      attempt([&] { inspect(); });
-      if (failed_at_ && (halted_ || !awaits_launch())) halt();
+    if (const std::unique_lock lock{nccl_mutex_, std::try_to_lock}; lock) {
+      attempt([&] { check_members(); });
+      if (failed_at_ && (aborts_started_ || !awaits_launch())) start_aborts();
     }
-    if (!failure_.is_fatal() && is_stuck()) give_up();
+    if (!failure_.is_fatal() && is_stuck()) fail_fatally();
     if (failure_.is_fatal() && failed_at_ && on_fatal_) {
       std::exchange(on_fatal_, nullptr)(failure_.cause());
     }
-    return pause();
+    return next_poll();
   }
 
   /// A launch that NCCL's thread is about to make gets a moment to end before the abort.
@@ -272,39 +276,40 @@ class nccl_family {
                });
   }
 
-  void halt() {
+  void start_aborts() {
     bool is_any_left = false;
     for (const auto& each : members_) {
       if (each->awaits_abort_of_group()) {
         is_any_left = true;
-      } else if (graphs_.any() || !each->is_fit_parent()) {
+      } else if (graphs_.any() || !each->is_reusable()) {
         reclaim(each, ncclCommAbort);
       }
     }
-    halted_ = true;
+    aborts_started_ = true;
     if (is_any_left) return;
-    quiet_ = quiet_ ||
-             (settings_.crashes_at_abort()
-                  ? std::ranges::none_of(members_, &nccl_handle::has_pending_calls)
-                  : reclaimer_->is_idle() || std::ranges::all_of(members_, &nccl_handle::is_idle));
+    quiesced_ = quiesced_ || (settings_.crashes_at_abort()
+                                  ? std::ranges::none_of(members_, &nccl_handle::has_pending_calls)
+                                  : reclaimer_->is_idle() ||
+                                        std::ranges::all_of(members_, &nccl_handle::is_idle));
   }
 
-  void reclaim(const handle& member, nccl_reclaimer::ending end) {
+  void reclaim(const handle& member, nccl_reclaimer::free_function free_comm) {
     member->may_be_parent = false;
     if (member->comm == nullptr) return;
-    const bool would_crash = end == ncclCommAbort && settings_.crashes_at_abort();
-    would_crash ? reclaimer_->leak(member) : reclaimer_->start(member, end);
+    const bool would_crash = free_comm == ncclCommAbort && settings_.crashes_at_abort();
+    would_crash ? reclaimer_->leak(member) : reclaimer_->start(member, free_comm);
   }
 
   bool is_stuck() {
     if (has_successor_) return false;
-    if (failed_at_ && !halted_) return elapsed_since(*failed_at_) > abort_timeout_;
+    if (failed_at_ && !aborts_started_) return elapsed_since(*failed_at_) > abort_timeout_;
     // While graphs live an abort cannot end, and releasing them is up to the user's thread.
-    if (halted_ && graphs_.any()) reclaimer_->extend_deadline();
-    return ((halted_ && !quiet_) || !reclaimer_->is_idle()) && reclaimer_->is_past_deadline();
+    if (aborts_started_ && graphs_.any()) reclaimer_->extend_deadline();
+    return ((aborts_started_ && !quiesced_) || !reclaimer_->is_idle()) &&
+           reclaimer_->is_past_deadline();
   }
 
-  void give_up() {
+  void fail_fatally() {
     std::string cause = "an NCCL abort did not return";
     if (graphs_.ever()) cause += "; did on_release destroy every graph?";
     if (settings_.crashes_at_abort()) cause = "a collective hangs, and " + settings_.abort_hazard();
@@ -320,20 +325,20 @@ class nccl_family {
   std::shared_ptr<std::byte>* scratch_;
   std::shared_ptr<nccl_reclaimer> reclaimer_;
 
-  std::recursive_mutex inside_;
+  std::recursive_mutex nccl_mutex_;
   std::vector<handle> members_;
   graph_hooks graphs_;
 
   first_failure failure_;
-  std::optional<instant> failed_at_;  ///< When the keeper learnt of it.
-  std::atomic<bool> halted_ = false;
-  std::atomic<bool> quiet_ = false;
-  std::recursive_mutex settling_;  ///< A hook may destroy a communicator.
-  std::atomic<bool> ending_in_order_ = false;
+  std::optional<instant> failed_at_;  ///< When the monitor learnt of the failure.
+  std::atomic<bool> aborts_started_ = false;
+  std::atomic<bool> quiesced_ = false;
+  std::recursive_mutex quiesce_mutex_;  ///< A hook may destroy a communicator.
+  std::atomic<bool> is_closing_ = false;
   std::atomic<bool> has_successor_ = false;
 
-  periodic_timer keeper_{"stint-nccl", [this] { return keep(); }};
-  periodic_timer follower_{"stint-gpu", [this] { return follow_gpu(); }};
+  periodic_timer monitor_{"stint-nccl", [this] { return monitor(); }};
+  periodic_timer gpu_poller_{"stint-gpu", [this] { return poll_gpu(); }};
   std::stop_callback<std::function<void()>> on_stop_;
 };
 

@@ -12,8 +12,8 @@
 
 namespace stint::detail {
 
-/// The user's functions that destroy CUDA graphs. Each is called once: by `call_all`, or when
-/// its registration ends.
+/// The functions given to `nccl::on_release`, which destroy the user's CUDA graphs. Each is called
+/// once: by `call_all`, or when its registration ends.
 class graph_hooks {
  public:
   registration add(std::function<void()> hook) {

@@ -18,8 +18,9 @@ namespace stint::detail {
 struct nccl_id : ncclUniqueId {};
 static_assert(sizeof(nccl_id) == sizeof(ncclUniqueId));
 
-/// Shares the ids of several communicators in one exchange among the ranks. An id is the address of
-/// a *root*, at which its share of a communicator's ranks meet. The first of them makes it.
+/// Distributes the unique ids of several NCCL communicators in one exchange, for `nccl_connector`.
+/// An id is the address of a bootstrap root, which serves a share of a communicator's ranks. The
+/// first rank of each share makes the id.
 class nccl_ids {
  public:
   /// All ranks add their communicators in one order. Those that give the same `color` share one.
@@ -36,7 +37,7 @@ class nccl_ids {
     }
   }
 
-  /// What this rank tells the others.
+  /// This rank's text for the exchange.
   const std::string& offer() const { return offer_; }
 
   /// Each communicator's ids, from all ranks' offers.

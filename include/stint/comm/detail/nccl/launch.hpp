@@ -7,7 +7,7 @@
 
 #include <stint/comm/detail/nccl/family.hpp>
 
-// Puts NCCL's calls onto streams, and notes where each ends.
+// Launches the calls of `stint::nccl` on their streams, and records where each call ends.
 namespace stint::detail {
 
 /// An NCCL call that queues work on a stream.

@@ -9,6 +9,7 @@
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0), "stint needs NCCL 2.27 or later");
 
+// Helpers for calling NCCL in its non-blocking mode, and for turning its errors into exceptions.
 namespace stint::detail {
 
 /// The calls that grow a communicator, or null before NCCL 2.29.2. The library that is loaded

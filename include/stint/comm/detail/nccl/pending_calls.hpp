@@ -13,13 +13,14 @@
 
 namespace stint::detail {
 
-/// Follows the last call that a communicator has put on each stream.
+/// Tracks whether an NCCL communicator's calls have finished, by an event after the last call on
+/// each stream.
 ///
-/// Any CUDA call can block behind a hung kernel. So none is made under the lock, and whoever is to
-/// end that kernel asks only what is already known.
+/// Any CUDA call can block behind a hung kernel. So no CUDA call is made under the lock, and the
+/// thread that must abort that kernel uses only the queries that do not ask the GPU.
 class pending_calls {
  public:
-  /// One thread at a time.
+  /// Records a call that has just been put on `stream`. One thread at a time.
   void note(const std::string& name, const cuda& gpu, cuda::stream& stream) {
     std::unique_lock lock{mutex_};
     auto found = streams_.find(stream.native_handle());
@@ -54,7 +55,7 @@ class pending_calls {
     return known_to_be_none();
   }
 
-  /// The name of such a call that is not known to have finished.
+  /// The name of a call older than `age` that is not known to have finished.
   std::optional<std::string> older_than(seconds age) const {
     const std::scoped_lock lock{mutex_};
     for (const auto& [stream, last] : streams_) {

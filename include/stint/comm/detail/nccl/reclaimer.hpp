@@ -9,26 +9,27 @@
 
 namespace stint::detail {
 
-/// Aborts or destroys communicators in the background, each on a thread of its own, since one can
-/// wait for another or never return. A family hands it on to its successor. Any thread may call.
+/// Aborts or destroys a family's communicators in the background. Each gets a thread of its own,
+/// since one abort can wait for another or never return. The next family inherits the reclaimer.
+/// Any thread may call.
 class nccl_reclaimer {
  public:
-  using ending = ncclResult_t (*)(ncclComm_t);
+  using free_function = ncclResult_t (*)(ncclComm_t);
 
   nccl_reclaimer(int gpu, seconds timeout) : gpu_{gpu}, timeout_{timeout} {}
 
   /// Takes the member's communicator, under its family's lock.
-  void start(const std::shared_ptr<nccl_handle>& member, ending end) {
+  void start(const std::shared_ptr<nccl_handle>& member, free_function free_comm) {
     extend_deadline();
     tasks_.start("stint-abort",
-                 [member, end, gpu = gpu_, doomed = std::exchange(member->comm, {})] {
+                 [member, free_comm, gpu = gpu_, comm = std::exchange(member->comm, {})] {
                    const outside_capture unrelated{gpu};
-                   end(doomed);
+                   free_comm(comm);
                    if (member->partner != nullptr) ncclCommAbort(member->partner);
                  });
   }
 
-  /// Takes it too, but leaves it to the end of the process. NCCL's thread may write to the member.
+  /// Takes the communicator but never frees it, nor the member, which NCCL's thread may write to.
   void leak(const std::shared_ptr<nccl_handle>& member) {
     extend_deadline();
     member->comm = nullptr;
@@ -37,13 +38,13 @@ class nccl_reclaimer {
 
   bool is_idle() const { return tasks_.idle(); }
 
-  void extend_deadline() { due_ = deadline_after(timeout_); }
-  bool is_past_deadline() const { return clock::now() > due_.load(); }
+  void extend_deadline() { deadline_ = deadline_after(timeout_); }
+  bool is_past_deadline() const { return clock::now() > deadline_.load(); }
 
  private:
   int gpu_;
   seconds timeout_;
-  std::atomic<instant> due_ = instant::max();
+  std::atomic<instant> deadline_ = instant::max();
   parallel_tasks tasks_;
 };
 

@@ -6,14 +6,15 @@
 #include <string>
 #include <vector>
 
-// Whether a new communicator can be derived from the last. All ranks decide from the same offers.
+// Decides whether a generation's NCCL communicator can be shrunk or grown from the last one, its
+// parent. `nccl_connector` gathers every rank's offer, so all ranks decide alike.
 namespace stint::detail {
 
-/// What one rank has. Most ranks' offers are equal, so a vote merges them.
+/// The parent that one rank has. Most ranks' offers are equal, so the exchange can merge them.
 struct parent_offer {
   std::int64_t generation = 0;  ///< Of a healthy communicator, or 0 if it has none.
   int size = 0;
-  int rank_shift = 0;  ///< Its rank there, less its new one.
+  int rank_shift = 0;  ///< The rank in the parent, less the new rank.
   bool can_grow = false;
 
   std::string text() const {
@@ -39,7 +40,7 @@ struct resize_plan {
 
 /// NCCL chooses the ranks of a derived communicator: a shrink closes the gaps, and a grow appends.
 /// So either will do only if that gives every member the rank that it has been assigned.
-inline resize_plan plan_succession(const std::vector<parent_offer>& offers) {
+inline resize_plan plan_resize(const std::vector<parent_offer>& offers) {
   const auto& first = offers.front();
   const auto size = static_cast<int>(offers.size());
   if (first.generation == 0 || first.size == size) return {};

@@ -12,7 +12,8 @@
 
 namespace stint::detail {
 
-/// What the loaded NCCL's version and variables mean for recovering from a fault.
+/// The loaded NCCL's version and variables, read once, and what they mean for recovering from a
+/// fault. The constructor refuses a configuration that stint cannot work with.
 class nccl_settings {
  public:
   nccl_settings() {
@@ -30,7 +31,7 @@ class nccl_settings {
 
   int version() const { return version_; }
 
-  /// Then aborting a split aborts its parent too.
+  /// Whether splits share their parent's resources, so that aborting one aborts the parent too.
   bool splits_share() const { return number("NCCL_COMM_SPLIT_SHARE_RESOURCES") == 1; }
 
   /// NVIDIA's resiliency extension reports segmentation faults with these versions.
@@ -76,8 +77,8 @@ class nccl_settings {
     }
   }
 
-  /// What all ranks must share. If they differ, they take different steps inside NCCL and wait for
-  /// each other with no rank to blame.
+  /// The settings that all ranks must share. Ranks that differ take different steps inside NCCL,
+  /// and wait for each other with no rank to blame.
   fingerprint shared_by_ranks() const {
     fingerprint values{{"NCCL version", version_text()}};
     for (const auto& [name, nccls_default] : {std::pair{"NCCL_MNNVL_ENABLE", 2},

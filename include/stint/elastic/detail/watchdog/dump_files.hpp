@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,7 +31,8 @@ void fields(Io io, rank_dump& dump) {
 
 namespace detail {
 
-/// One occasion's folder below `dumps`: a file for each rank, and their summary.
+/// The folder of one dump in the run's store: a file from each rank, and their summary. The hang
+/// dumper writes it, and the operator's command reads it.
 class dump_folder {
  public:
   dump_folder(any_store run, std::int64_t generation, const std::string& occasion)
@@ -43,7 +43,7 @@ class dump_folder {
 
   void write(const rank_dump& dump) const { store(key_of(dump.rank), write_json(dump) + "\n"); }
 
-  /// A rank without a file is there with a phase that says so.
+  /// A rank's dump. If its file is missing or damaged, the phase says so.
   rank_dump read(int rank) const try {
     return read_json<rank_dump>(read_text(run_, key_of(rank)).value_or(""));
   } catch (const json::exception&) {
@@ -58,7 +58,7 @@ class dump_folder {
   }
 
  private:
-  /// A program may print anything on standard error, a token too.
+  /// Only the owner may read a dump, since a program may print a token on standard error.
   void store(const std::string& key, const std::string& text) const {
     run_.remove(key);
     run_.create(key, bytes_of(text), readers::owner);

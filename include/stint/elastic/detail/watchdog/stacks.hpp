@@ -23,13 +23,13 @@
 
 namespace stint::detail {
 
-/// Has other threads of this process unwind their own stacks, in a handler of `stack_signal`. The
-/// handler is installed at the first use, unless the application has one.
+/// Collects the stacks of this process's threads for a dump. Each thread unwinds its own, in a
+/// handler of `stack_signal`, which is installed at the first use unless the application has one.
 class stack_taker {
  public:
-  /// That thread first, and then the others that can run the application's code.
+  /// The stack of thread `first`, and then those of the others that can run the application's code.
   static std::vector<thread_stack> take_all(int first) {
-    const std::scoped_lock lock{turn};
+    const std::scoped_lock lock{mutex};
     std::vector<thread_stack> stacks{take(first)};
     const std::unique_ptr<DIR, int (*)(DIR*)> threads{::opendir("/proc/self/task"), ::closedir};
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the stream is this thread's own.
@@ -63,7 +63,7 @@ class stack_taker {
 
   static void unwind(int /*signal*/) {
     const int saved = errno;
-    if (int self = ::gettid(); asked.compare_exchange_strong(self, 0)) {
+    if (int self = ::gettid(); target_thread.compare_exchange_strong(self, 0)) {
       depth = ::backtrace(frames.data(), static_cast<int>(frames.size()));
     }
     errno = saved;
@@ -85,16 +85,16 @@ class stack_taker {
     return depth >= 0;
   }
 
-  /// Why there is no stack, or null.
+  /// Has a thread unwind into `frames`. Gives the reason if it did not, and otherwise null.
   static const char* interrupt(int thread) {
     if (depth < 0) return "no stack: another thread is stuck in the unwinder";
     if (!has_handler()) return "no stack: the application handles SIGRTMAX-3";
     if (blocks_signal(thread)) return "no stack: the thread blocks SIGRTMAX-3";
     depth = -1;
-    asked = thread;
+    target_thread = thread;
     ::syscall(SYS_tgkill, ::getpid(), thread, stack_signal());
     if (has_answered_within(seconds{0.5})) return nullptr;
-    if (asked.exchange(0) == 0) {
+    if (target_thread.exchange(0) == 0) {
       return has_answered_within(seconds{1}) ? nullptr : "no stack: the unwinder is stuck";
     }
     depth = 0;
@@ -115,8 +115,8 @@ class stack_taker {
     return stack;
   }
 
-  inline static std::mutex turn;
-  inline static std::atomic<int> asked = 0;
+  inline static std::mutex mutex;
+  inline static std::atomic<int> target_thread = 0;
   inline static std::atomic<int> depth = 0;  ///< Negative while a thread has yet to answer.
   inline static std::array<void*, 64> frames{};
 };

@@ -10,16 +10,16 @@
 
 #include <cstdint>
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include <stint/core/detail/posix.hpp>
 
+// Names the functions in a dump's stacks, from the symbol tables of the program and its libraries.
 namespace stint::detail {
 
-/// Demangled, and without the arguments that would fill a screen.
+/// Demangles a symbol, and leaves out the arguments that would fill a screen.
 inline std::string short_name(const std::string& symbol) {
   const std::unique_ptr<char, void (*)(void*)> plain{
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free};

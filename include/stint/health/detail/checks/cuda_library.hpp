@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <string>
 
@@ -9,8 +8,8 @@
 
 namespace stint::detail {
 
-/// The little of the CUDA runtime and cuBLAS that the checks use, so that a program which is built
-/// without them can still try a GPU. Those that the process has loaded come first.
+/// The CUDA runtime's functions that `gpu_load` uses, loaded at run time so that a program built
+/// without CUDA can still check a GPU. A library that the process has already loaded is preferred.
 struct cuda_library {
   static constexpr int out_of_memory = 2;
   static constexpr int stub_library = 34;

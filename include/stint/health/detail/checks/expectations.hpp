@@ -17,12 +17,13 @@
 
 namespace stint::detail {
 
-inline check_status status_of(const finding& sign) {
-  return sign.advice == remedy::evict ? check_status::fail : check_status::warn;
+inline check_status status_of(const finding& found) {
+  return found.advice == remedy::evict ? check_status::fail : check_status::warn;
 }
 
-/// The least that the user wants of a host. A rate or a count fails only against one of these,
-/// since only the user knows which ports are cabled and which GPUs are granted.
+/// The minimums that the user gives in `check_options::expect`. A rate or a count fails only
+/// against one of these, since only the user knows which ports are cabled and which GPUs are
+/// granted.
 class expectations {
  public:
   explicit expectations(const std::string& text) {
@@ -53,8 +54,8 @@ class expectations {
   }
 
   /// Notes `text` as a pass, or as a failure if `value` is too little.
-  void judge(check_result& result, const std::string& name, double value,
-             const std::string& text) const {
+  void note_measured(check_result& result, const std::string& name, double value,
+                     const std::string& text) const {
     if (value >= of(name).value_or(0)) return result.note(check_status::pass, text);
     result.note(check_status::fail,
                 fmt::format("{}, but {}={:g} is expected", text, name, *of(name)));

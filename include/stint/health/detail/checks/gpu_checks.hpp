@@ -10,6 +10,7 @@
 #include <stint/health/detail/monitor/fabric_status.hpp>
 #include <stint/health/detail/monitor/gpu_sensor.hpp>
 
+// The checks of what the driver reports on GPUs and NVLinks, for `check_host`. They run no kernel.
 namespace stint::detail {
 
 inline void check_gpu_state(check_result& result, const check_target& target,
@@ -17,7 +18,7 @@ inline void check_gpu_state(check_result& result, const check_target& target,
   const auto answers = [](const topology::gpu& each) { return !each.uuid.empty(); };
   const auto count = std::ranges::count_if(target.machine.gpus, answers);
   if (count > 0 || wanted.of("gpus")) {
-    wanted.judge(result, "gpus", double(count), fmt::format("{} GPUs answer", count));
+    wanted.note_measured(result, "gpus", double(count), fmt::format("{} GPUs answer", count));
   }
   for (const auto& each : target.machine.unknowns) {
     if (!each.starts_with("NVML")) continue;
@@ -45,7 +46,8 @@ inline void check_nvlink(check_result& result, const check_target& target,
   for (const auto& gpu : target.gpus) {
     const auto name = "GPU " + gpu.pci.address;
     if (const int links = gpu.nvlinks.value_or(0); gpu.nvlinks || wanted.of("nvlinks")) {
-      wanted.judge(result, "nvlinks", links, fmt::format("{} has {} links up", name, links));
+      wanted.note_measured(result, "nvlinks", links,
+                           fmt::format("{} has {} links up", name, links));
       if (links < most) result.note(warn, fmt::format("another has {}", most));
     }
     if (!gpu.fabric) continue;

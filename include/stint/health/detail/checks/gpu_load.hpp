@@ -20,10 +20,10 @@
 
 namespace stint::detail {
 
-/// The checks that make GPUs work, on the default stream.
+/// The checks that run work on each GPU's default stream: a known product, and copies.
 ///
-/// Only large products and copies reach a GPU's real rates, but they take the host a good part of
-/// a second to prepare and verify. So the quick checks use them only where a rate is expected.
+/// Only large products and copies reach a GPU's real rates, but they take the host a good part of a
+/// second to prepare and verify. So the quick checks use them only where a rate is expected.
 class gpu_load {
  public:
   gpu_load(const check_target& target, bool is_full, const expectations& wanted)
@@ -32,9 +32,9 @@ class gpu_load {
   void check_gemm(check_result& result) const {
     on_each_gpu(result, [&](int ordinal) {
       const cublas_library blas;
-      if (blas.multiply == nullptr) throw no_means{"cuBLAS is not installed"};
+      if (blas.multiply == nullptr) throw cannot_run{"cuBLAS is not installed"};
       void* handle = nullptr;
-      if (blas.create(&handle) != 0) throw no_means{"cuBLAS cannot start"};
+      if (blas.create(&handle) != 0) throw cannot_run{"cuBLAS cannot start"};
       const scope_exit destroy{[&] { blas.destroy(handle); }};
       double rate = 0;
       const std::size_t largest = is_full_ || wanted_->of("gpu_tflops") ? 4096 : 1024;
@@ -44,7 +44,7 @@ class gpu_load {
         rate = known_product{n}.flops() / time;
         if (time > 1e-3 && n > 64) break;
       }
-      wanted_->judge(
+      wanted_->note_measured(
           result, "gpu_tflops", rate / 1e12,
           fmt::format("GPU {} is right at {:.3g} TFLOP/s in BF16", ordinal, rate / 1e12));
       if (const auto peak = peak_flops(model_of(ordinal)); is_full_ && peak && rate < *peak / 4) {
@@ -58,7 +58,7 @@ class gpu_load {
       const bool is_large = is_full_ || wanted_->of("hbm_gbyte") || wanted_->of("copy_gbyte");
       const std::size_t bytes = is_large ? 256 << 20 : 4 << 20;
       const auto source = pinned(bytes);
-      const auto landing = pinned(bytes);
+      const auto returned = pinned(bytes);
       const auto first = on_device(bytes);
       const auto second = on_device(bytes);
       fill_pattern({source.get(), bytes});
@@ -67,20 +67,21 @@ class gpu_load {
       };
       const double up = rate(first, source);
       const double within = rate(second, first);
-      const double down = rate(landing, second);
-      if (std::memcmp(source.get(), landing.get(), bytes) != 0) {
+      const double down = rate(returned, second);
+      if (std::memcmp(source.get(), returned.get(), bytes) != 0) {
         throw error{"data came back from its memory changed"};
       }
-      wanted_->judge(result, "copy_gbyte", std::min(up, down),
-                     fmt::format("GPU {} takes {:.3g} GB/s and gives {:.3g}", ordinal, up, down));
-      wanted_->judge(result, "hbm_gbyte", within,
-                     fmt::format("it copies {:.3g} GB/s within its memory", within));
+      wanted_->note_measured(
+          result, "copy_gbyte", std::min(up, down),
+          fmt::format("GPU {} takes {:.3g} GB/s and gives {:.3g}", ordinal, up, down));
+      wanted_->note_measured(result, "hbm_gbyte", within,
+                             fmt::format("it copies {:.3g} GB/s within its memory", within));
     });
   }
 
  private:
   /// The check cannot run, which says nothing against the GPU.
-  struct no_means : error {
+  struct cannot_run : error {
     using error::error;
   };
 
@@ -102,7 +103,7 @@ class gpu_load {
         if (target_->ordinal.value_or(ordinal) != ordinal) continue;
         require(cuda_.choose(ordinal), "cudaSetDevice");
         check(ordinal);
-      } catch (const no_means& obstacle) {
+      } catch (const cannot_run& obstacle) {
         result.note(check_status::skipped, fmt::format("GPU {}: {}", ordinal, obstacle.what()));
       } catch (const error& problem) {
         result.note(check_status::fail, fmt::format("GPU {}: {}", ordinal, problem.what()));
@@ -112,7 +113,7 @@ class gpu_load {
   void require(int status, const char* call) const {
     if (status == 0) return;
     cuda_.take_error();
-    if (status == cuda_library::out_of_memory) throw no_means{"its memory is in use"};
+    if (status == cuda_library::out_of_memory) throw cannot_run{"its memory is in use"};
     throw error{fmt::format("{}: {}", call, cuda_.explain(status))};
   }
 
@@ -154,7 +155,7 @@ class gpu_load {
     return std::max(milliseconds / 1e3 / launches, 1e-9);
   }
 
-  /// In seconds, from as many launches as fit into a few milliseconds.
+  /// The seconds for one launch, measured over as many as fit into a few milliseconds.
   double time_of(const std::function<void()>& launch) const {
     const double once = mean_time_of(launch, 1);
     const auto launches = static_cast<int>(std::min((is_full_ ? 50e-3 : 5e-3) / once, 100.0));
@@ -182,7 +183,7 @@ class gpu_load {
                         size, 0, operands.get(), use::bf16, size, 0, &zero, product.get(),
                         use::fp32, size, 0, 1, use::sum_in_fp32, use::any_algorithm) != 0) {
         synchronize();
-        throw no_means{"cuBLAS refuses a product in BF16"};
+        throw cannot_run{"cuBLAS refuses a product in BF16"};
       }
     });
     copy(staged.get(), product.get(), count * sizeof(float));

@@ -13,6 +13,7 @@
 #include <stint/health/detail/checks/known_product.hpp>
 #include <stint/store/store.hpp>
 
+// The active checks of a host's processor, memory and storage, for `check_host`.
 namespace stint::detail {
 
 /// The rate is of plain loops on one core, so it serves to compare hosts and is no peak.
@@ -37,7 +38,7 @@ inline void check_cpu_gemm(check_result& result, bool is_full, const expectation
   });
   if (fault) return result.note(check_status::fail, *fault);
   const double rate = problem.flops() / time / 1e9;
-  wanted.judge(result, "cpu_gflops", rate, fmt::format("right at {:.3g} GFLOP/s", rate));
+  wanted.note_measured(result, "cpu_gflops", rate, fmt::format("right at {:.3g} GFLOP/s", rate));
 }
 
 inline void check_host_memory(check_result& result, bool is_full, const expectations& wanted) {
@@ -50,8 +51,8 @@ inline void check_host_memory(check_result& result, bool is_full, const expectat
     return result.note(check_status::fail, "a copy differs from its source");
   }
   const double rate = double(bytes) / time / 1e9;
-  wanted.judge(result, "memory_gbyte", rate,
-               fmt::format("one core copies {} MiB at {:.3g} GB/s", bytes >> 20U, rate));
+  wanted.note_measured(result, "memory_gbyte", rate,
+                       fmt::format("one core copies {} MiB at {:.3g} GB/s", bytes >> 20U, rate));
 }
 
 inline void check_storage(check_result& result, const std::optional<any_store>& storage,
@@ -68,9 +69,10 @@ inline void check_storage(check_result& result, const std::optional<any_store>& 
     return result.note(check_status::fail, storage->locate(key) + " came back changed");
   }
   const double megabytes = double(written.size()) / 1e6;
-  wanted.judge(result, "storage_mbyte", megabytes / writing,
-               fmt::format("{} writes {:.0f} MB/s durably, and reads it back at {:.0f} MB/s",
-                           storage->locate(""), megabytes / writing, megabytes / reading));
+  wanted.note_measured(
+      result, "storage_mbyte", megabytes / writing,
+      fmt::format("{} writes {:.0f} MB/s durably, and reads it back at {:.0f} MB/s",
+                  storage->locate(""), megabytes / writing, megabytes / reading));
 }
 
 }  // namespace stint::detail

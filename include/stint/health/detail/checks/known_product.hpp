@@ -12,6 +12,7 @@
 #include <stint/core/time.hpp>
 #include <stint/device/detail/digest_terms.hpp>
 
+// Test data and timing for the active checks.
 namespace stint::detail {
 
 /// Two square matrices whose product can be checked without computing it. Each element is the sum
@@ -65,13 +66,13 @@ class known_product {
   std::vector<int> terms_;
 };
 
-/// Memory in which every word depends on its place, so that a misplaced one shows too.
+/// Fills memory with words that depend on their place, so that a misplaced word shows too.
 inline void fill_pattern(std::span<std::byte> memory) {
   auto* words = reinterpret_cast<std::uint64_t*>(memory.data());
   for (std::size_t i = 0; i < memory.size() / 8; ++i) words[i] = (i + 1) * 0x9e3779b97f4a7c15;
 }
 
-/// In seconds. Noise only ever adds time.
+/// The shortest time of several tries, in seconds. Noise only ever adds time.
 inline double best_of(int tries, const std::function<void()>& action) {
   auto best = time_taken(std::cref(action));
   while (--tries > 0) best = std::min(best, time_taken(std::cref(action)));

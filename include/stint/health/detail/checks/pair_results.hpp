@@ -10,7 +10,7 @@
 
 namespace stint::detail {
 
-/// Who is paired with whom, and what follows from the outcomes.
+/// The bookkeeping of `check_pairs`: each round's partners, and which rank the outcomes blame.
 class pair_results {
  public:
   /// Each rank's host and domain, with a line break between them.
@@ -23,7 +23,7 @@ class pair_results {
 
   int rounds() const { return size() < 2 ? 0 : std::min(3, circle()); }
 
-  /// As in a round-robin tournament. `size()` means that it sits the round out.
+  /// The partner in a round-robin tournament. `size()` means none in this round.
   int partner_of(int rank, int round) const {
     const int sum = round * circle() / rounds();
     const int single = sum * (circle() + 1) / 2 % circle();  // Half the sum, around the circle.
@@ -31,7 +31,7 @@ class pair_results {
     return rank == single ? circle() : (sum + circle() - rank) % circle();
   }
 
-  /// Each rank's bytes a second, or `!` and what went wrong.
+  /// Takes each rank's outcome: its bytes a second, or `!` and what went wrong.
   void add(int round, const std::vector<std::string>& outcomes) {
     for (int rank = 0; rank < size(); ++rank) {
       const int partner = partner_of(rank, round);
@@ -55,9 +55,9 @@ class pair_results {
                   (each.failure.empty() ? megabytes(each.rate) : each.failure);
       if (!is_bad(each)) {
         result.note(check_status::pass, text);
-      } else if (is_culprit(rank) || is_culprit(other)) {
-        result.note(is_culprit(rank) ? check_status::fail : check_status::pass,
-                    text + (is_culprit(rank) ? "" : ", for which that rank is to blame"));
+      } else if (is_at_fault(rank) || is_at_fault(other)) {
+        result.note(is_at_fault(rank) ? check_status::fail : check_status::pass,
+                    text + (is_at_fault(rank) ? "" : ", for which that rank is to blame"));
       } else {
         result.note(check_status::warn, text + ", so the link between the two is bad");
       }
@@ -81,7 +81,7 @@ class pair_results {
   };
 
   int size() const { return static_cast<int>(ranks_.size()); }
-  /// An odd number of seats. With an even number of ranks, the last stands in the middle.
+  /// The odd number of ranks that rotate. With an even number of ranks, the last one stays fixed.
   int circle() const { return size() - 1 + size() % 2; }
   const place& at(int rank) const { return ranks_.at(static_cast<std::size_t>(rank)); }
 
@@ -94,7 +94,8 @@ class pair_results {
     return !at(a).domain.empty() && at(a).domain == at(b).domain ? 1 : 2;
   }
 
-  /// Against the upper quartile of the pairs that are as far apart.
+  /// Whether a pair failed, or got under a fifth of the upper quartile of pairs that are as far
+  /// apart.
   bool is_bad(const pair& tried) const {
     std::vector<double> rates;
     for (const auto& each : pairs_) {
@@ -104,8 +105,8 @@ class pair_results {
     return !tried.failure.empty() || tried.rate < rates[rates.size() * 3 / 4] / 5;
   }
 
-  /// All of its pairs with other hosts are bad, and some pair of others is not.
-  bool is_culprit(int rank) const {
+  /// Whether all of the rank's pairs with other hosts are bad, while some other pair is not.
+  bool is_at_fault(int rank) const {
     int bad = 0;
     for (const auto& each : pairs_) {
       if ((each.low != rank && each.high != rank) || each.distance == 0) continue;

@@ -10,6 +10,7 @@
 #include <stint/health/detail/checks/expectations.hpp>
 #include <stint/health/detail/monitor/rdma_ports.hpp>
 
+// The checks of RDMA ports as sysfs shows them, for `check_host`.
 namespace stint::detail {
 
 inline constexpr const char* no_port = "there is no RDMA port";
@@ -38,10 +39,10 @@ inline void check_ports(check_result& result, const std::vector<rdma_port>& port
   const auto rate = wanted.of("port_gbit");
   const auto text = fmt::format("{} of {} ports are active{}", good, ports.size(),
                                 rate ? fmt::format(" at {:g} Gb/s or more", *rate) : "");
-  rate&& good == 0 ? result.note(fail, text) : wanted.judge(result, "ports", good, text);
+  rate&& good == 0 ? result.note(fail, text) : wanted.note_measured(result, "ports", good, text);
 }
 
-/// They count from the last reset, which may be long ago, so they never fail a host.
+/// Only ever warns, since the counters run from the last reset, which may be long ago.
 inline void check_port_counters(check_result& result, const std::vector<rdma_port>& ports) {
   if (ports.empty()) return result.note(check_status::skipped, no_port);
   for (const auto& port : ports) {

@@ -4,7 +4,6 @@
 
 #include <cstring>
 #include <memory>
-#include <string>
 #include <thread>
 #include <vector>
 
@@ -16,7 +15,7 @@
 
 namespace stint::detail {
 
-/// A reliable connection from a port to itself, over which it writes to its own memory.
+/// Tests an RDMA port for the `rdma_write` check, by a write over a reliable connection to itself.
 class rdma_loopback {
  public:
   static constexpr std::size_t bytes = 1 << 20;
@@ -86,7 +85,7 @@ class rdma_loopback {
     return {made, destroy};
   }
 
-  /// On Ethernet the last one, since that of an IP address under RoCE v2 comes after the others.
+  /// Chooses the GID. On Ethernet it is the last, since that of RoCE v2 comes after the others.
   ibv_global_route route_to_self(const ibv_port_attr& port) const {
     ibv_global_route route{};
     route.hop_limit = 1;

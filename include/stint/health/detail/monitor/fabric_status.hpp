@@ -22,7 +22,7 @@ inline constexpr const char* fabric_check = "nvlink";
 /// After an NVLink fault the driver asks for peer traffic to end, probes the fabric again, and then
 /// waits for new routes. Healthy GPUs of the domain go through those states too.
 struct fabric_status {
-  /// From the best to the worst. Those from `rerouting` on pass by themselves, if all goes well.
+  /// From the best to the worst. The states from `rerouting` on are transient, if all goes well.
   enum class condition : std::uint8_t {
     absent,  ///< There is no fabric, or no driver to ask.
     ready,
@@ -36,7 +36,7 @@ struct fabric_status {
   condition state = condition::absent;
   std::string evidence{};
 
-  bool may_pass() const { return state >= condition::rerouting; }
+  bool is_transient() const { return state >= condition::rerouting; }
   bool is_down() const { return state >= condition::down; }
   bool is_usable() const { return !is_down() && state != condition::excluded; }
 
@@ -96,15 +96,15 @@ struct fabric_status {
   }
 };
 
-/// Looks at the fabric of that GPU, or of all, until it is in no passing state or `timeout` is
-/// over. `goes_on` gets each passing state and the time waited so far, and can end the wait.
+/// Polls the fabric of that GPU, or of all, until its state is not transient or `timeout` is over.
+/// `goes_on` gets each transient state and the time waited so far, and can end the wait.
 inline fabric_status await_fabric(
     const std::string& uuid, seconds timeout,
     const std::function<bool(const fabric_status&, seconds waited)>& goes_on) {
   const auto start = clock::now();
   for (seconds waited{};; waited = elapsed_since(start)) {
     auto status = fabric_status::read(uuid);
-    if (!status.may_pass() || waited >= timeout || !goes_on(status, waited)) return status;
+    if (!status.is_transient() || waited >= timeout || !goes_on(status, waited)) return status;
     std::this_thread::sleep_for(seconds{0.25});
   }
 }

@@ -13,8 +13,8 @@
 
 namespace stint::detail {
 
-/// Reports the changes of one GPU's fabric. A fabric that goes down is given `timeout` to recover
-/// before the host is suspected.
+/// Reports the changes of one GPU's NVLink fabric to the monitor. A fabric that goes down gets
+/// `timeout` to recover before the host is suspected.
 class fabric_watch {
  public:
   fabric_watch(std::string uuid, seconds timeout)
@@ -26,7 +26,7 @@ class fabric_watch {
     if (!last_.is_down()) deadline_.reset();
     if (last_.is_down() && !before.is_down()) deadline_ = deadline_after(timeout_);
 
-    if (last_.state != before.state && (last_.may_pass() || last_.state == degraded)) {
+    if (last_.state != before.state && (last_.is_transient() || last_.state == degraded)) {
       return {{last_.state == degraded ? "throttling" : fabric_check, last_.evidence,
                last_.state == draining ? remedy::restart : remedy::ignore}};
     }

@@ -15,7 +15,7 @@
 
 namespace stint::detail {
 
-/// What NVML knows of one GPU's health.
+/// Reports what NVML knows of one GPU's health, for the monitor and the `gpu_state` check.
 class gpu_sensor {
  public:
   /// `takes_xids` is for a process that cannot read the kernel's log, which says more.
@@ -40,8 +40,8 @@ class gpu_sensor {
     if (!is_started_) return found;
     const auto report = [&](bool holds, const char* check, const std::string& what, remedy advice) {
       if (!holds) {
-        standing_.erase(what);
-      } else if (standing_.insert(what).second) {
+        reported_.erase(what);
+      } else if (reported_.insert(what).second) {
         found.push_back({check, fmt::format("GPU {} {}", gpu_.pci.address, what), advice});
       }
     };
@@ -61,7 +61,7 @@ class gpu_sensor {
     report(needs_reset(action) && !needs_reboot, "gpu_recovery", "needs a reset", remedy::evict);
 
     // Old errors were contained, or else a remapping is pending.
-    const bool is_first = !std::exchange(has_looked_, true);
+    const bool is_first = !std::exchange(has_polled_, true);
     report(errors > 0, "ecc", fmt::format("has had {} uncorrectable ECC errors", errors),
            is_first ? remedy::ignore : remedy::restart);
     unsigned rows = 0;
@@ -97,10 +97,10 @@ class gpu_sensor {
   topology::gpu gpu_;
   nvml::library nvml_;
   bool is_started_;
-  bool has_looked_ = false;
+  bool has_polled_ = false;
   nvml::device device_ = nullptr;
   nvml::event_set events_ = nullptr;
-  std::set<std::string> standing_;
+  std::set<std::string> reported_;
 };
 
 }  // namespace stint::detail

@@ -16,7 +16,8 @@
 
 namespace stint::detail {
 
-/// Says when the host's memory or a disk is nearly full, and again only after it has had room.
+/// Reports to the monitor when the host's memory or a disk is nearly full, and again only after
+/// there has been room.
 class resource_watch {
  public:
   explicit resource_watch(std::vector<std::string> folders, std::string meminfo = "/proc/meminfo",
@@ -25,19 +26,19 @@ class resource_watch {
 
   std::vector<finding> news() {
     std::vector<finding> found;
-    const auto look = [&](const char* check, const std::string& what, double free, double total) {
-      if (free > 2 * least_share * total) scarce_.erase(what);
-      if (free >= least_share * total || !scarce_.insert(what).second) return;
+    const auto report = [&](const char* check, const std::string& what, double free, double total) {
+      if (free > 2 * least_share * total) reported_.erase(what);
+      if (free >= least_share * total || !reported_.insert(what).second) return;
       found.push_back({check, fmt::format("{} has {:.0f} of {:.0f} MiB left", what,
                                           free / (1 << 20), total / (1 << 20))});
     };
     const auto [available, installed] = host_memory();
-    look("host_memory", "the host's memory", available, installed);
+    report("host_memory", "the host's memory", available, installed);
     for (const auto& folder : folders_) {
       struct statvfs disk{};
       if (::statvfs(folder.c_str(), &disk) != 0) continue;
       const auto block = static_cast<double>(disk.f_frsize);
-      look("disk", folder, block * double(disk.f_bavail), block * double(disk.f_blocks));
+      report("disk", folder, block * double(disk.f_bavail), block * double(disk.f_blocks));
     }
     return found;
   }
@@ -71,7 +72,7 @@ class resource_watch {
   std::vector<std::string> folders_;
   std::string meminfo_;
   std::string nodes_;
-  std::set<std::string> scarce_;
+  std::set<std::string> reported_;
 };
 
 }  // namespace stint::detail

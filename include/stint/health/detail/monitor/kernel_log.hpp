@@ -6,10 +6,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <cstdlib>
 #include <ctime>
-#include <functional>
 #include <map>
 #include <string>
 #include <tuple>
@@ -21,7 +19,8 @@
 
 namespace stint::detail {
 
-/// `/dev/kmsg`, or a file of the kernel's messages in any of their formats. It never blocks.
+/// Reads the kernel's messages, for the monitor and the `kernel_log` check: from `/dev/kmsg`, or
+/// from a file in any of their formats. It never blocks.
 class kernel_log {
  public:
   explicit kernel_log(std::string path) : path_{std::move(path)} { open(); }
@@ -31,7 +30,7 @@ class kernel_log {
 
   void skip_to_end() const { ::lseek(file_.get(), 0, SEEK_END); }
 
-  /// Those that have been completed since the last call. It follows a file that is rotated.
+  /// The lines completed since the last call. It follows a file that is rotated.
   std::vector<std::string> new_lines() {
     std::vector<std::string> lines;
     read_into(lines);
@@ -91,15 +90,15 @@ class kernel_log {
   std::string partial_;
 };
 
-/// What a process watches of the log. The default is everything.
-struct log_interest {
-  std::string gpu{};  ///< The PCI address of the only one whose Xids count.
-  bool is_of_host = true;
+/// Which messages concern a process. The default is all of them.
+struct log_filter {
+  std::string gpu{};  ///< The PCI address of the only GPU whose Xids count.
+  bool includes_host = true;
 };
 
-/// One for each kind of message, however often it comes.
+/// Gives one finding for each kind of message, however often the message comes.
 inline std::vector<finding> findings_in_kernel_log(const std::vector<std::string>& lines,
-                                                   const log_interest& interest) {
+                                                   const log_filter& filter) {
   constexpr std::array others{std::pair{"SXid (", "nvswitch"},
                               std::pair{"PCIe Bus Error", "pcie"},
                               std::pair{"[Hardware Error]", "host_hardware"},
@@ -111,13 +110,13 @@ inline std::vector<finding> findings_in_kernel_log(const std::vector<std::string
   std::map<std::string, std::pair<std::string, int>> messages;
   for (const auto& line : lines) {
     if (const auto report = xid::in_line(line)) {
-      if (interest.gpu.empty() ? !interest.is_of_host : !interest.gpu.starts_with(report->gpu))
+      if (filter.gpu.empty() ? !filter.includes_host : !filter.gpu.starts_with(report->gpu))
         continue;
-      const std::tuple kind{report->gpu, report->code, report->judge().first};
+      const std::tuple kind{report->gpu, report->code, report->classify().first};
       ++xids.try_emplace(kind, *report, 0).first->second.second;
     }
     for (const auto& [words, check] : others) {
-      const auto start = interest.is_of_host ? line.find(words) : std::string::npos;
+      const auto start = filter.includes_host ? line.find(words) : std::string::npos;
       if (start == std::string::npos) continue;
       ++messages.try_emplace(check, line.substr(start), 0).first->second.second;
     }

@@ -18,12 +18,14 @@
 
 namespace stint::detail {
 
-/// The passive checks of one process. What happened before it began does not count.
+/// The passive checks of one process, which the job's health monitor polls during training: the
+/// GPUs, the kernel's log, the RDMA ports, memory and disks. Faults from before its start do not
+/// count.
 class monitor {
  public:
   monitor(const check_target& target, const health_options& rules, std::vector<std::string> folders)
       : log_{rules.checks.kernel_log},
-        interest_{target.gpus.empty() ? "" : target.gpus[0].pci.address, target.speaks_for_host} {
+        filter_{target.gpus.empty() ? "" : target.gpus[0].pci.address, target.is_host_leader} {
     log_.skip_to_end();
     for (const auto& each : target.gpus) {
       gpus_.emplace_back(each, !log_.problem().empty()).news();
@@ -36,31 +38,31 @@ class monitor {
       devices.push_back(each.name);
       adapters_.emplace_back(each.name);
     }
-    if (!devices.empty() || target.speaks_for_host)
+    if (!devices.empty() || target.is_host_leader)
       ports_.emplace(rules.checks.infiniband_sysfs, devices);
-    if (target.speaks_for_host) resources_.emplace(std::move(folders));
+    if (target.is_host_leader) resources_.emplace(std::move(folders));
   }
 
-  /// It can block for as long as a driver or a file system does.
+  /// The findings since the last call. It can block for as long as a driver or a file system does.
   std::vector<finding> news() {
     std::vector<finding> found;
-    const auto ask = [&](auto& source) {
+    const auto collect = [&](auto& source) {
       for (auto& each : source.news()) found.push_back(std::move(each));
     };
     // A GPU's state comes before its Xids, which it may make needless to compare with other hosts'.
-    for (auto& each : gpus_) ask(each);
-    for (auto& each : findings_in_kernel_log(log_.new_lines(), interest_))
+    for (auto& each : gpus_) collect(each);
+    for (auto& each : findings_in_kernel_log(log_.new_lines(), filter_))
       found.push_back(std::move(each));
-    for (auto& each : fabrics_) ask(each);
-    for (auto& each : adapters_) ask(each);
-    if (ports_) ask(*ports_);
-    if (resources_) ask(*resources_);
+    for (auto& each : fabrics_) collect(each);
+    for (auto& each : adapters_) collect(each);
+    if (ports_) collect(*ports_);
+    if (resources_) collect(*resources_);
     return found;
   }
 
  private:
   kernel_log log_;
-  log_interest interest_;
+  log_filter filter_;
   std::list<gpu_sensor> gpus_;
   std::vector<fabric_watch> fabrics_;
   std::list<rdma_events> adapters_;

@@ -5,7 +5,6 @@
 
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <stint/health/finding.hpp>
@@ -13,7 +12,8 @@
 
 namespace stint::detail {
 
-/// An adapter's asynchronous events, which also tell of what is over before its port is looked at.
+/// Reports an RDMA adapter's asynchronous events to the monitor. They also show faults that are
+/// over before the next poll of the port.
 class rdma_events {
  public:
   explicit rdma_events(const std::string& device) : context_{verbs_.open_named(device)} {}
@@ -22,14 +22,16 @@ class rdma_events {
     std::vector<finding> found;
     if (!context_ || next_ == nullptr || acknowledge_ == nullptr) return found;
     pollfd pending{context_->async_fd, POLLIN, 0};
-    for (ibv_async_event news{}; ::poll(&pending, 1, 0) > 0 && next_(context_.get(), &news) == 0;) {
-      acknowledge_(&news);
+    for (ibv_async_event raised{};
+         ::poll(&pending, 1, 0) > 0 && next_(context_.get(), &raised) == 0;) {
+      acknowledge_(&raised);
       const auto report = [&](const char* what, remedy advice) {
         found.push_back({"rdma_event", fmt::format("{} {}", context_->device->name, what), advice});
       };
-      if (news.event_type == IBV_EVENT_DEVICE_FATAL) report("has failed", remedy::evict);
-      if (news.event_type == IBV_EVENT_PORT_ERR) report("lost the link of a port", remedy::ignore);
-      if (news.event_type == IBV_EVENT_PKEY_CHANGE)
+      if (raised.event_type == IBV_EVENT_DEVICE_FATAL) report("has failed", remedy::evict);
+      if (raised.event_type == IBV_EVENT_PORT_ERR)
+        report("lost the link of a port", remedy::ignore);
+      if (raised.event_type == IBV_EVENT_PKEY_CHANGE)
         report("got other partition keys", remedy::ignore);
     }
     return found;

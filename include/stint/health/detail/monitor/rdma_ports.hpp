@@ -14,6 +14,7 @@
 #include <stint/health/finding.hpp>
 #include <stint/topology/detail/discovery/verbs_probe.hpp>
 
+// Reads RDMA ports from sysfs, for the port checks and the monitor.
 namespace stint::detail {
 
 inline std::vector<std::string> names_in(const std::string& folder) {
@@ -39,7 +40,7 @@ struct rdma_port {
   std::string name() const { return number == 1 ? device : fmt::format("{}:{}", device, number); }
   bool is_active() const { return state == "ACTIVE"; }
 
-  /// Those that point at a cable, a port or a switch, rather than at congestion.
+  /// The counters that point at a cable, a port or a switch, rather than at congestion.
   std::map<std::string, std::uint64_t> error_counters() const {
     std::map<std::string, std::uint64_t> counters;
     for (const std::string each :
@@ -85,7 +86,7 @@ inline std::vector<rdma_port> read_ports(const std::string& sysfs) {
 /// Follows the state and the error counters of ports that were active when it began.
 class port_watch {
  public:
-  /// Of those devices, or with none named, of all.
+  /// Watches the ports of those devices, or of all if none is named.
   port_watch(std::string sysfs, const std::vector<std::string>& devices)
       : sysfs_{std::move(sysfs)} {
     for (const auto& port : read_ports(sysfs_)) {
@@ -102,9 +103,9 @@ class port_watch {
     for (auto& [name, known] : watched_) {
       const auto port = std::ranges::find(ports, name, &rdma_port::name);
       const bool is_down = port == ports.end() || !port->is_active();
-      known.looks_down = is_down ? known.looks_down + 1 : 0;
-      // A flap is over within one look, and the link's own retries may carry traffic across it.
-      if (known.looks_down == 2) {
+      known.polls_down = is_down ? known.polls_down + 1 : 0;
+      // A flap is over within one poll, and the link's own retries may carry traffic across it.
+      if (known.polls_down == 2) {
         const auto state = port == ports.end() ? "gone" : port->state;
         found.push_back({"rdma_port", fmt::format("{} is {}", name, state), remedy::evict});
       }
@@ -119,7 +120,7 @@ class port_watch {
   struct history {
     std::map<std::string, std::uint64_t> counters;
     std::uint64_t flaps = 0;
-    int looks_down = 0;
+    int polls_down = 0;
   };
 
   static void compare(const std::string& name, const std::map<std::string, std::uint64_t>& now,

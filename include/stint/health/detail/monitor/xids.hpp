@@ -15,7 +15,7 @@
 
 namespace stint::detail {
 
-/// One report of NVIDIA's driver.
+/// An Xid, which is an error report of NVIDIA's driver, and the remedy that it calls for.
 struct xid {
   int code = 0;
   std::string gpu{};   ///< Its PCI address, without the function.
@@ -38,15 +38,15 @@ struct xid {
     return found;
   }
 
-  /// After NVIDIA's catalog of Xids.
-  std::pair<remedy, const char*> judge() const {
+  /// The remedy and its reason, after NVIDIA's catalog of Xids.
+  std::pair<remedy, const char*> classify() const {
     using enum remedy;
-    if (code == 154) return judge_recovery();
+    if (code == 154) return classify_recovery();
     if (code == 79) return {evict, "reboot the node"};
     if (code == 151) return {evict, "restart the virtual machine"};
     if (is_one_of({54, 74})) return {evict, "inspect the hardware"};
     // NVML's events do not say which are fatal, but then the recovery action does.
-    const bool is_fatal_link = is_one_of({144, 145, 146, 149}) && says(" Fatal ");
+    const bool is_fatal_link = is_one_of({144, 145, 146, 149}) && mentions(" Fatal ");
     if (is_fatal_link ||
         is_one_of({46, 48, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 150, 155, 156, 158})) {
       return {evict, "reset the GPU"};
@@ -59,7 +59,7 @@ struct xid {
   }
 
   finding as_finding(int times) const {
-    const auto [advice, action] = judge();
+    const auto [advice, action] = classify();
     return {"xid",
             fmt::format("Xid {} x{} on {} ({}){}{:.160}", code, times, gpu, action,
                         text.empty() ? "" : ": ", text),
@@ -67,7 +67,7 @@ struct xid {
   }
 
  private:
-  bool says(const char* words) const { return text.find(words) != std::string::npos; }
+  bool mentions(const char* words) const { return text.find(words) != std::string::npos; }
 
   bool is_one_of(std::initializer_list<int> codes) const {
     return std::ranges::count(codes, code) > 0;
@@ -80,7 +80,7 @@ struct xid {
 
   /// The driver says what recovery it now needs: "changed from 0x0 (None) to 0x2 (...)". Without
   /// that text, `gpu_sensor` asks NVML.
-  std::pair<remedy, const char*> judge_recovery() const {
+  std::pair<remedy, const char*> classify_recovery() const {
     constexpr std::string_view before_action = " to 0x";
     const auto start = text.find(before_action);
     if (start == std::string::npos) return {remedy::ignore, "the recovery action has changed"};

@@ -9,7 +9,8 @@
 
 namespace stint::detail {
 
-/// Keeps the first failure, unless a fatal one follows. Any thread may call.
+/// The failure of an NCCL family: the first exception, unless a `fatal_error` follows it. Any
+/// thread may call.
 class first_failure {
  public:
   explicit operator bool() const { return failed_; }

@@ -11,10 +11,9 @@ namespace test {
 
 /// Takes processes through memberships, each a list of processes in rank order, and gives each
 /// communicator to the next. `before_abort` runs on all members but the last membership's.
-inline void check_succession(
-    rank_process& self, const std::vector<std::vector<int>>& memberships,
-    const std::vector<std::string>& origins,
-    const std::function<void(stint::nccl&, gpu_number&)>& before_abort = {}) {
+inline void check_resizes(rank_process& self, const std::vector<std::vector<int>>& memberships,
+                          const std::vector<std::string>& origins,
+                          const std::function<void(stint::nccl&, gpu_number&)>& before_abort = {}) {
   gpu_number number{self.gpu()};
   std::optional<stint::nccl> previous;
   for (std::size_t i = 0; i < memberships.size(); ++i) {
