@@ -36,7 +36,7 @@ class host : public collectives<host, cpu::stream> {
 
   STINT_INLINE void enqueue(const call& request, cpu::stream& stream);
 
-  std::shared_ptr<detail::host_engine> engine_;  // Never shared: it only hides the type.
+  std::shared_ptr<detail::host_engine> engine_;  // Sole owner; the type is incomplete here.
 };
 
 static_assert(communicator<host>);

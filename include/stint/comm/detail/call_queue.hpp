@@ -23,9 +23,9 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
       : on_failure_{std::move(on_failure)} {}
 
   /// Runs `action` on the stream's thread, after all earlier calls. It is skipped after a failure.
-  void enqueue(cpu::stream& stream, std::function<void()> action) {
+  void enqueue(cpu::stream& stream, auto action) {
     stream.enqueue([self = shared_from_this(), ticket = take_ticket(), task = std::move(action)] {
-      self->perform(ticket, task);
+      self->perform(ticket, std::cref(task));
     });
   }
 
