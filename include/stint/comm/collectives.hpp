@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -10,6 +9,7 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/core/error.hpp>
 
+// What every communicator backend shares: the public calls, and the checks of their arguments.
 namespace stint {
 
 enum class call_kind : std::uint8_t {
@@ -60,7 +60,7 @@ auto with_element_type(dtype type, Action action) {
     case dtype::f64:
       return action(double{});
     default:
-      throw config_error{"this dtype cannot be reduced"};
+      throw config_error{std::string{name_of(type)} + " elements cannot be reduced"};
   }
 }
 
@@ -76,14 +76,7 @@ inline std::string name_of(reduction op) {
   return std::array{"sum", "min", "max"}.at(static_cast<std::size_t>(op));
 }
 
-/// The types that NCCL can reduce, so that a program behaves alike on every backend.
-constexpr bool is_reducible(dtype type) {
-  constexpr std::array others{dtype::u16, dtype::i16, dtype::f8_e4m3, dtype::f8_e5m2,
-                              dtype::boolean};
-  return std::ranges::count(others, type) == 0;
-}
-
-/// Lets a job see the calls on its communicators.
+/// Gives a job access to a communicator's hooks, for its flight recorder and its timing of waits.
 struct call_tap {
   template <class Communicator, class Timer>
   static void attach(Communicator& group, std::function<void(const call&)> observer, Timer timer) {
@@ -91,7 +84,7 @@ struct call_tap {
     group.timer_ = std::move(timer);
   }
 
-  /// What `queue` puts on the stream counts as a wait for that group.
+  /// Calls `queue`, and counts what it puts on the stream as time spent waiting for `group`.
   template <class Communicator, class Stream, class Queue>
   static void timed(Communicator& group, [[maybe_unused]] Stream& stream, Queue queue) {
     if constexpr (requires { group.timer_; }) {
@@ -191,8 +184,7 @@ class collectives {
   }
 
   static void require_reducible(const_view data) {
-    if (detail::is_reducible(data.type())) return;
-    throw config_error{std::string{name_of(data.type())} + " elements cannot be reduced"};
+    with_element_type(data.type(), [](auto /*zero*/) {});
   }
 
   void require_slice(call_kind kind, const_view slice, const_view whole) const {

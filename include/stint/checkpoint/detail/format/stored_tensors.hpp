@@ -13,24 +13,25 @@
 
 namespace stint::detail {
 
-/// The tensors of a checkpoint, a safetensors file or an index, as sources.
+/// Opens a checkpoint, a safetensors file or an index for `load_pretrained`, and presents its
+/// tensors as sources.
 class stored_tensors {
  public:
   /// `key` is the file or the index, or the folder that holds one of the three.
   stored_tensors(any_store from, std::string key) : store_{std::move(from)}, key_{std::move(key)} {
     while (key_.ends_with('/')) key_.pop_back();
     if (!is_file(key_) && !is_index(key_)) key_ = choose_in(key_);
-    if (is_file(key_) || is_index(key_)) {
-      if (!store_.size(key_)) throw config_error{"there is no " + path()};
-      is_file(key_) ? open_file() : open_index();
+    if ((is_file(key_) || is_index(key_)) && !store_.size(key_))
+      throw config_error{"there is no " + path()};
+    if (is_file(key_)) {
+      for (const auto& [name, entry] : read_safetensors_header(store_, key_))
+        add(key_, name, entry);
+    } else if (is_index(key_)) {
+      open_index();
     } else {
       forms_ = forms_of(checkpoint_.emplace(store_, key_).whole_tensors());
     }
   }
-
-  stored_tensors(const stored_tensors&) = delete;
-  stored_tensors& operator=(const stored_tensors&) = delete;
-  ~stored_tensors() = default;
 
   const tensor_forms& forms() const { return forms_; }
   /// Has nothing for a tensor whose type is not a `dtype`.
@@ -41,7 +42,8 @@ class stored_tensors {
   static bool is_file(const std::string& key) { return key.ends_with(".safetensors"); }
   static bool is_index(const std::string& key) { return key.ends_with(".safetensors.index.json"); }
 
-  /// The folder itself if it is a checkpoint.
+  /// Finds what to open in a folder: the folder itself if it is a checkpoint, or its one index or
+  /// file.
   std::string choose_in(const std::string& folder) const {
     if (store_.size(manifest_key(folder))) return folder;
     std::vector<std::string> files;
@@ -61,10 +63,6 @@ class stored_tensors {
     if (choice.size() == 1) return key_below(folder, choice[0]);
     throw config_error{fmt::format("{} has {}; name one{}", path(), name_some(choice),
                                    indexes.empty() ? ", or add the index that joins them" : "")};
-  }
-
-  void open_file() {
-    for (const auto& [name, entry] : read_safetensors_header(store_, key_)) add(key_, name, entry);
   }
 
   void open_index() {

@@ -9,6 +9,8 @@
 
 namespace stint::detail {
 
+/// The implementation of `load_newest`. It tries checkpoints from the newest back, and all ranks
+/// move on to the next together if any rank finds damage.
 class checkpoint_loader {
  public:
   checkpoint_loader(state_contents& whole, const load_context& context)
@@ -21,17 +23,16 @@ class checkpoint_loader {
     while (const auto at = next_candidate()) {
       const auto damage = try_to_load(*at);
       if (damage.empty()) {
-        tell_retention();
+        mark_damaged();
         *whole_->skipped_samples = past_.skipped_in(INT64_MAX);
         return at;
       }
       require_that_all_fall_back(damage);
       damaged_[*at] = damage;
       if (first_damage.empty()) first_damage = damage;
-      event news{"damage", at->generation};
-      news.fields["step"] = at->step;
-      news.fields["cause"] = damage;
-      if (context_->on_event) context_->on_event(news);
+      if (context_->on_event) {
+        context_->on_event({"damage", at->generation, {{"step", at->step}, {"cause", damage}}});
+      }
     }
     if (first_damage.empty()) return std::nullopt;
     throw damage_error{"no checkpoint is sound, and a run that has one never starts afresh: " +
@@ -61,7 +62,7 @@ class checkpoint_loader {
     return abandoned_.extract(*abandoned_.rbegin()).value();
   }
 
-  /// Lists anew each time: retention may have replaced what was there.
+  /// Lists the checkpoints anew each time, since retention may have replaced them.
   std::string newest_untried() const {
     for (auto begun = begun_checkpoints(context_->run); !begun.empty(); begun.pop_back()) {
       const auto at = begun.back();
@@ -84,7 +85,7 @@ class checkpoint_loader {
 
   std::string try_to_load(version at) const {
     std::unique_ptr<stored_checkpoint> stored;
-    std::unique_ptr<upgrade> seen;
+    std::unique_ptr<upgrade> upgraded;
     std::unique_ptr<restore_plan> plan;
     bool has_new_tensors = false;
     auto damage = damage_in([&] {
@@ -94,13 +95,13 @@ class checkpoint_loader {
         require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
       }
       require_same_data(stored->contents(), origin, *whole_, context_->allowed);
-      seen = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
-                                       context_->allowed);
-      const auto wanted = seen->stored_among(addresses_of(whole_->blocks));
+      upgraded = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
+                                           context_->allowed);
+      const auto wanted = upgraded->stored_among(addresses_of(whole_->blocks));
       has_new_tensors = wanted.size() < whole_->blocks.size();
-      plan = std::make_unique<restore_plan>(wanted, seen->sources(), origin);
+      plan = std::make_unique<restore_plan>(wanted, upgraded->sources(), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
-      if (context_->share) *plan = restore_plan{*context_->share, seen->sources(), origin};
+      if (context_->share) *plan = restore_plan{*context_->share, upgraded->sources(), origin};
     });
     if (!damage.empty()) return damage;
     if (!context_->allowed.new_tensors.empty() &&
@@ -109,28 +110,24 @@ class checkpoint_loader {
     }
     whole_->invalidate();
     damage = damage_in([&] { plan->execute(context_->device, read_ahead::on); });
-    if (damage.empty() && context_->known_names != nullptr) log_changes(stored->contents(), *seen);
+    if (damage.empty() && context_->known_names != nullptr)
+      log_changes(stored->contents(), *upgraded);
     return damage;
   }
 
-  void log_changes(const manifest& stored, const upgrade& seen) const {
+  void log_changes(const manifest& stored, const upgrade& upgraded) const {
     std::set<std::string> changes;
-    for (const auto& text : context_->exchange(pack(seen.changes()))) {
+    for (const auto& text : context_->exchange(pack(upgraded.changes()))) {
       for (auto& each : unpack<std::vector<std::string>>(text)) changes.insert(std::move(each));
     }
-    const auto compare = [&](fingerprint before, fingerprint now) {
-      if (before.empty()) return;
-      for (const auto& [name, value] : before) now.emplace(name, "unset");
-      for (const auto& [name, value] : now) {
-        const auto& old = before.emplace(name, "unset").first->second;
-        if (old != value) changes.insert(fmt::format("{} from {} to {}", name, old, value));
+    const auto add = [&](const std::vector<changed_entry>& entries) {
+      for (const auto& [name, before, now] : entries) {
+        changes.insert(fmt::format("{} from {} to {}", name, before, now));
       }
     };
-    compare(stored.identity, context_->identity);
-    compare(stored.settings, context_->settings);
-    for (const auto& [name, before, now] : changes_of_order(stored, *whole_)) {
-      changes.insert(fmt::format("{} from {} to {}", name, before, now));
-    }
+    if (!stored.identity.empty()) add(changed_entries(stored.identity, context_->identity));
+    if (!stored.settings.empty()) add(changed_entries(stored.settings, context_->settings));
+    add(changes_of_order(stored, *whole_));
     if (changes.empty()) return;
     std::string text;
     for (const auto& each : changes) text += (text.empty() ? "" : "; ") + each;
@@ -138,8 +135,9 @@ class checkpoint_loader {
         {"upgrade", stored.at.generation, {{"step", stored.at.step}, {"changes", text}}});
   }
 
-  /// Only after a restore has worked, so that a fault of this process is not blamed on the files.
-  void tell_retention() const {
+  /// Marks the damaged checkpoints for retention. It is called only after a restore has worked, so
+  /// that a fault of this process is not blamed on the files.
+  void mark_damaged() const {
     for (const auto& [at, cause] : damaged_) {
       try {
         if (!is_complete(context_->run, at) || context_->run.size(damage_note_key(at))) continue;
