@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/asio/ip/host_name.hpp>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,9 +9,7 @@
 #include <vector>
 
 #include <stint/comm/host.hpp>
-#include <stint/core/detail/json.hpp>
-#include <stint/core/detail/printable.hpp>
-#include <stint/core/detail/system.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/health/checks.hpp>
 #include <stint/health/detail/remediation.hpp>
 #include <stint/health/pairs.hpp>
@@ -19,6 +18,7 @@
 #include <stint/topology/discovery.hpp>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "stores.hpp"
 
 namespace {
@@ -43,11 +43,12 @@ check_result check_with_peers(const check_arguments& given, const stint::options
   if (given.pairs.empty()) return {"pairs", stint::check_status::skipped, "--pairs was not given"};
   const auto outer = stint::detail::outer_launcher::of(given.variables);
   const bool needs_address = outer.spans_hosts && !given.variables.text("STINT_ADDRESS");
-  const stint::bootstrap self{.rank = outer.index,
-                              .size = outer.copies > 0 ? outer.copies : setup.ranks,
-                              .host = setup.host,
-                              .address = needs_address ? stint::detail::host_name() : setup.address,
-                              .timeout = stint::seconds{given.timeout}};
+  const stint::bootstrap self{
+      .rank = outer.index,
+      .size = outer.copies > 0 ? outer.copies : setup.ranks,
+      .host = setup.host,
+      .address = needs_address ? boost::asio::ip::host_name() : setup.address,
+      .timeout = stint::seconds{given.timeout}};
   if (self.rank >= self.size) throw stint::config_error{"--pairs needs STINT_RANKS in this pod"};
   return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
 }
@@ -70,13 +71,13 @@ void admit_to_run(const check_arguments& given, const stint::options& setup,
 }
 
 void print(const std::vector<check_result>& results, bool as_json) {
-  auto rows = stint::detail::json::array();
+  auto rows = json::array();
   for (const auto& [name, status, detail] : results) {
     rows.push_back({{"name", name}, {"status", name_of(status)}, {"detail", detail}});
     if (as_json) continue;
-    fmt::print("{:<15} {:<8} {}\n", name, name_of(status), stint::detail::printable(detail));
+    fmt::print("{:<15} {:<8} {}\n", name, name_of(status), stint::printable(detail));
   }
-  if (as_json) fmt::print("{}\n", stint::detail::to_line(rows));
+  if (as_json) print_json(rows);
 }
 
 bool is_fit(const check_arguments& given) {

@@ -4,17 +4,14 @@
 #include <string>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/core/detail/json.hpp>
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/store/wrappers.hpp>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "stores.hpp"
 
 namespace {
-
-using stint::detail::json;
-using stint::detail::to_line;
 
 struct checkpoint_arguments {
   std::string path;
@@ -38,7 +35,7 @@ void list(const checkpoint_arguments& given) {
                pins.empty() ? "" : "  pinned: ", fmt::join(pins, ", "));
   }
   if (given.as_json) {
-    fmt::print("{}\n", to_line(rows));
+    print_json(rows);
   } else if (rows.empty()) {
     fmt::print(stderr, "there is no complete checkpoint in {}/checkpoints\n", given.path);
   }
@@ -47,11 +44,11 @@ void list(const checkpoint_arguments& given) {
 int verify(const checkpoint_arguments& given) {
   const auto damage = stint::verify_checkpoint(given.open(), "");
   if (given.as_json) {
-    fmt::print("{}\n", to_line({{"ok", damage.empty()}, {"damage", damage}}));
+    print_json({{"ok", damage.empty()}, {"damage", damage}});
   } else if (damage.empty()) {
     fmt::print("{} matches its checksums\n", given.path);
   } else {
-    for (const auto& each : damage) fmt::print("{}\n", stint::detail::printable(each));
+    for (const auto& each : damage) fmt::print("{}\n", stint::printable(each));
   }
   return damage.empty() ? stint::exit_status::success : stint::exit_status::failure;
 }
@@ -59,7 +56,7 @@ int verify(const checkpoint_arguments& given) {
 void export_whole_tensors(const checkpoint_arguments& given) {
   const auto checkpoint = given.open();
   stint::export_checkpoint(checkpoint, "", stint::open_store(given.out, known_stores()));
-  fmt::print("{}\n", given.as_json ? to_line({{"path", given.out}}) : "wrote " + given.out);
+  fmt::print("{}\n", given.as_json ? json_text({{"path", given.out}}) : "wrote " + given.out);
 }
 
 void set_pin(const checkpoint_arguments& given, bool is_pinned) {
@@ -72,12 +69,12 @@ void set_pin(const checkpoint_arguments& given, bool is_pinned) {
   }
   const auto pins = stint::list_pins(run, key);
   const auto text = fmt::format("pins: {}{}", fmt::join(pins, ", "), pins.empty() ? "none" : "");
-  fmt::print("{}\n", given.as_json ? to_line({{"pins", pins}}) : text);
+  fmt::print("{}\n", given.as_json ? json_text({{"pins", pins}}) : text);
 }
 
 void rewrap(const checkpoint_arguments& given) {
   const auto keys = stint::store_wrappers{given.variables}.rewrap(open_existing(given.path));
-  fmt::print("{}\n", given.as_json ? to_line({{"keys", keys}})
+  fmt::print("{}\n", given.as_json ? json_text({{"keys", keys}})
                                    : fmt::format("{} data keys are under the present key", keys));
 }
 

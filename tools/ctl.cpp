@@ -6,18 +6,18 @@
 #include <string>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/job/control.hpp>
 #include <stint/store/wrappers.hpp>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "stores.hpp"
 
 namespace {
 
 using stint::config_error;
-using stint::detail::json;
 
 /// CLI11 would read the zeros in a checkpoint's name as octal.
 std::optional<std::int64_t> decimal(const std::string& text) {
@@ -58,8 +58,8 @@ struct steering_arguments {
   }
 
   void say(const json& value, const std::string& text) const {
-    fmt::print("{}\n", as_json ? stint::detail::to_line(value)
-                               : stint::detail::printable(text, action == "dump" ? "\n\t" : ""));
+    fmt::print("{}\n",
+               as_json ? json_text(value) : stint::printable(text, action == "dump" ? "\n\t" : ""));
   }
 };
 

@@ -5,10 +5,11 @@
 #include <optional>
 #include <string>
 
-#include <stint/core/detail/printable.hpp>
-#include <stint/core/detail/within_cap.hpp>
+#include <stint/core/printable.hpp>
+#include <stint/core/within_cap.hpp>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "nodes/kubernetes_node.hpp"
 #include "nodes/slurm_node.hpp"
 
@@ -26,17 +27,17 @@ template <class Node>
 void withdraw(const node_arguments& given) {
   if (given.node.empty()) throw stint::config_error{"no node is named; see --help"};
   const Node node{given.node};
-  const auto reason = stint::detail::printable(given.reason).substr(0, 200);
+  const auto reason = stint::printable(given.reason).substr(0, 200);
   const bool was_out = node.is_withdrawn();
   const int most = given.most.value_or(std::max(1, node.cluster_size() / 20));
-  if (!was_out && !stint::detail::change_within_cap(
+  if (!was_out && !stint::change_within_cap(
                       most, [&] { return node.withdrawn_by_stint(); },
                       [&] { node.withdraw(reason); }, [&] { node.give_back(); })) {
     throw stint::error{fmt::format("{} is not {}, since stint takes out at most {}; see --max",
                                    given.node, Node::state, most)};
   }
   if (given.as_json) {
-    fmt::print("{}\n", stint::detail::to_line({{"node", given.node}, {"changed", !was_out}}));
+    print_json({{"node", given.node}, {"changed", !was_out}});
   } else {
     fmt::print("{} is {}{}\n", given.node, Node::state, was_out ? " already" : "");
   }

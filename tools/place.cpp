@@ -1,20 +1,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <charconv>
-#include <fstream>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include <stint/topology/detail/placement/least_confinement.hpp>
-#include <stint/topology/detail/separated.hpp>
 #include <stint/topology/files.hpp>
 #include <stint/topology/hostlist.hpp>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "place/picture.hpp"
 #include "place/record.hpp"
 #include "place/table.hpp"
@@ -55,7 +56,10 @@ stint::axis axis_of(const std::string& text) {
 
 std::vector<stint::axis> axes_of(const std::string& text) {
   std::vector<stint::axis> axes;
-  for (const auto& part : stint::detail::separated_by(',', text)) axes.push_back(axis_of(part));
+  std::vector<std::string> parts;
+  boost::split(parts, text, boost::is_any_of(","));
+  axes.reserve(parts.size());
+  for (const auto& part : parts) axes.push_back(axis_of(boost::trim_copy(part)));
   return axes;
 }
 
@@ -77,7 +81,7 @@ std::vector<slot> slots_of(const place_options& options) {
   std::vector<slot> slots;
   for (const auto& each : whole.hosts) {
     if (excluded.contains(each.name) || (options.hosts && !included.contains(each.name))) continue;
-    int gpus = each.gpus.empty() ? options.gpus_per_host : count_of(each.gpus);
+    int gpus = each.gpus.empty() ? options.gpus_per_host : static_cast<int>(each.gpus.size());
     if (options.gpus_per_host > 0) gpus = std::min(gpus, options.gpus_per_host);
     if (gpus == 0) {
       throw config_error{fmt::format(
@@ -92,23 +96,21 @@ request request_of(const place_options& options, std::vector<slot>& slots) {
   request wanted{.axes = axes_of(options.mesh), .ranks = options.ranks, .spares = options.spares};
   for (const auto& each : options.overlays) wanted.overlays.push_back(axes_of(each));
   if (!options.previous.empty()) wanted.spares = 0;  // After a fault they are there to be used.
-  const stint::detail::mesh_fit fit{slots, wanted};
   if (!options.previous.empty()) recall(options.previous, slots, wanted);
   if (!options.confine.empty()) {
-    wanted.confined = stint::detail::least_confinement(wanted, options.confine);
+    wanted.confined = least_confinement(wanted, options.confine);
   } else if (options.previous.empty()) {
     wanted.confined = confinement(slots, wanted);
   }
   // After a fault the spares are there to replace ranks, not to add some.
-  if (wanted.ranks == 0)
-    wanted.ranks = std::min(wanted.previous_size, fit.world_size(wanted.confined));
+  if (wanted.ranks == 0) wanted.ranks = std::min(wanted.previous_size, world_size(slots, wanted));
   return wanted;
 }
 
 std::string hostfile_of(const plan& chosen) {
   std::string lines;
   for (const int each : chosen.placed.ranks)
-    lines += stint::detail::printable(chosen.slots[each].host) + '\n';
+    lines += stint::printable(chosen.slots[each].host) + '\n';
   return lines;
 }
 
@@ -118,8 +120,7 @@ void run_place(const place_options& options) {
   const plan chosen{std::move(slots), std::move(wanted)};
   if (!options.hostfile.empty()) write_file(options.hostfile, hostfile_of(chosen));
   if (!options.svg.empty()) write_file(options.svg, picture::of(chosen));
-  options.as_json ? fmt::print("{}\n", stint::detail::to_line(json_of(chosen)))
-                  : print_table(chosen);
+  options.as_json ? print_json(json_of(chosen)) : print_table(chosen);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "plan/measured_costs.hpp"
 #include "plan/replay.hpp"
 #include "report/terminal.hpp"
@@ -111,16 +112,16 @@ void plan(const arguments& given) {
   const auto result = replay{history, shape, costs_of(given, said)}.run();
   const double with_spares = result.goodput * shape.hosts / (shape.hosts + result.spares);
   if (given.as_json) {
-    return fmt::print("{}\n", stint::detail::to_line({{"simulated", true},
-                                                      {"goodput", result.goodput},
-                                                      {"goodput_with_spares", with_spares},
-                                                      {"checkpoint_interval_s", result.interval},
-                                                      {"spares", result.spares},
-                                                      {"days", history.horizon / day},
-                                                      {"faults", result.faults},
-                                                      {"fallbacks", result.fallbacks},
-                                                      {"badput", result.badput},
-                                                      {"assumptions", said}}));
+    return print_json({{"simulated", true},
+                       {"goodput", result.goodput},
+                       {"goodput_with_spares", with_spares},
+                       {"checkpoint_interval_s", result.interval},
+                       {"spares", result.spares},
+                       {"days", history.horizon / day},
+                       {"faults", result.faults},
+                       {"fallbacks", result.fallbacks},
+                       {"badput", result.badput},
+                       {"assumptions", said}});
   }
   using report::percent;
   using report::print_line;

@@ -1,14 +1,17 @@
 #include <fmt/core.h>
 
+#include <chrono>
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <stop_token>
 #include <string>
+#include <thread>
 #include <vector>
 
-#include <stint/core/detail/periodic_timer.hpp>
-
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "report/as_json.hpp"
 #include "report/page.hpp"
 #include "report/prometheus.hpp"
@@ -20,8 +23,6 @@
 
 namespace report {
 namespace {
-
-using stint::detail::to_line;
 
 struct arguments {
   std::string directory;
@@ -59,7 +60,7 @@ bool show_report(const arguments& given) {
   const auto run = read_run(given);
   if (!run.unreadable.empty()) {
     fmt::print(stderr, "warning: skipped {} lines that are not events, the first at {}\n",
-               run.unreadable.size(), stint::detail::printable(run.unreadable.front()));
+               run.unreadable.size(), stint::printable(run.unreadable.front()));
   }
   run.require_generation();
   auto summary = summary_as_json(run);
@@ -68,10 +69,10 @@ bool show_report(const arguments& given) {
     if (const auto breach = each.breach_in(summary)) breaches.push_back(*breach);
   }
   if (!given.page_file.empty()) write_file(given.page_file, as_page(run));
-  if (!given.trace_file.empty()) write_file(given.trace_file, to_line(as_trace(run)));
+  if (!given.trace_file.empty()) write_file(given.trace_file, json_text(as_trace(run)));
   if (given.has_series) summary["series"] = series_as_json(run);
   if (given.as_json) {
-    fmt::print("{}\n", to_line(summary));
+    print_json(summary);
   } else if (given.as_prometheus) {
     fmt::print("{}", exposition{run}.text());
   } else {
@@ -87,7 +88,15 @@ void show_status(const arguments& given) {
   if (given.only_state) return fmt::print("{} in generation {}\n", found.state, found.generation);
   const run_record run{given.directory, [&] { return found.state == "running"; }};
   const auto now = brought_up_to_date(found, run);
-  given.as_json ? fmt::print("{}\n", to_line(status_as_json(now, run))) : print_status(now, run);
+  given.as_json ? print_json(status_as_json(now, run)) : print_status(now, run);
+}
+
+/// Returns false at once when a stop is requested.
+bool sleep_unless_stopped(stint::seconds pause, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock{mutex};
+  std::condition_variable_any{}.wait_for(lock, stop, pause, [] { return false; });
+  return !stop.stop_requested();
 }
 
 /// A long log takes longer to read than Prometheus waits, so requests get the last reading.
@@ -101,22 +110,25 @@ void serve_run(const arguments& given) {
   std::mutex mutex;
   auto latest = read();
   std::string problem;
-  const stint::detail::periodic_timer reader{"stint-reader", [&, is_first = true]() mutable {
-                                               if (std::exchange(is_first, false))
-                                                 return stint::seconds{1};
-                                               const auto begun = stint::detail::clock::now();
-                                               try {
-                                                 auto next = read();
-                                                 const std::scoped_lock lock{mutex};
-                                                 latest = std::move(next);
-                                                 problem.clear();
-                                               } catch (const std::exception& failure) {
-                                                 const std::scoped_lock lock{mutex};
-                                                 problem = failure.what();
-                                               }
-                                               return stint::seconds{1} +
-                                                      2 * stint::detail::elapsed_since(begun);
-                                             }};
+  const auto refresh = [&] {
+    try {
+      auto next = read();
+      const std::scoped_lock lock{mutex};
+      latest = std::move(next);
+      problem.clear();
+    } catch (const std::exception& failure) {
+      const std::scoped_lock lock{mutex};
+      problem = failure.what();
+    }
+  };
+  const std::jthread reader{[&](const std::stop_token& stop) {
+    stint::seconds took{};
+    while (sleep_unless_stopped(stint::seconds{1} + 2 * took, stop)) {
+      const auto begun = std::chrono::steady_clock::now();
+      refresh();
+      took = std::chrono::steady_clock::now() - begun;
+    }
+  }};
   serve(given.listen, [&](const std::string& path) {
     const std::scoped_lock lock{mutex};
     if (!problem.empty()) throw stint::error{problem};

@@ -22,7 +22,7 @@ inline stint::any_store open_existing(const std::string& location) {
 
 /// The store that holds a file or a folder, and its key there.
 inline std::pair<stint::any_store, std::string> open_parent(std::string location) {
-  if (stint::detail::scheme_of(location).empty()) {
+  if (location.find("://") == std::string::npos) {
     location = std::filesystem::absolute(location.empty() ? "." : location).lexically_normal();
   }
   while (location.size() > 1 && location.ends_with('/')) location.pop_back();

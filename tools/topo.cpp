@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/topology/describe.hpp>
-#include <stint/topology/detail/path_switches.hpp>
 #include <stint/topology/discovery.hpp>
 #include <stint/topology/files.hpp>
+#include <stint/topology/switches.hpp>
 
 #include "commands.hpp"
 
@@ -16,7 +16,7 @@ namespace {
 
 stint::topology::cluster this_host() {
   stint::topology::cluster whole{{stint::topology::discover()}};
-  whole.switches = stint::detail::switches_on_paths(whole.hosts);
+  whole.switches = stint::topology::switches_on_paths(whole.hosts);
   return whole;
 }
 
@@ -25,7 +25,7 @@ void show(const std::vector<std::string>& files, bool as_json) {
   if (as_json) {
     fmt::print("{}\n", stint::topology::as_json(whole));
   } else {
-    fmt::print("{}", stint::detail::printable(stint::topology::as_tree(whole), "\n"));
+    fmt::print("{}", stint::printable(stint::topology::as_tree(whole), "\n"));
   }
 }
 

@@ -4,19 +4,18 @@
 
 #include <string>
 
-#include <stint/core/detail/json.hpp>
-#include <stint/topology/detail/discovery/kubernetes_api.hpp>
+#include <stint/topology/kubernetes.hpp>
+
+#include "json_output.hpp"
 
 /// A Node of the cluster that this pod runs in.
 class kubernetes_node {
-  using json = stint::detail::json;
-  using api = stint::detail::kubernetes_api;
+  using api = stint::topology::kubernetes_api;
 
  public:
   static constexpr const char* state = "cordoned";
 
-  explicit kubernetes_node(const std::string& name)
-      : path_{api::path_of_node(name, "the node")}, api_{connect()} {}
+  explicit kubernetes_node(const std::string& name) : path_{api::path_of_node(name, "the node")} {}
 
   int cluster_size() const {
     const auto first = accepted(api_.get("/api/v1/nodes?limit=1"));
@@ -38,13 +37,7 @@ class kubernetes_node {
   void give_back() const { change(nullptr, nullptr, nullptr); }
 
  private:
-  static api connect() {
-    const auto variables = stint::environment::of_process();
-    if (const auto server = variables.text("KUBERNETES_SERVICE_HOST")) return {*server, variables};
-    throw stint::config_error{"this is no pod: KUBERNETES_SERVICE_HOST is not set"};
-  }
-
-  static json accepted(const stint::detail::http_reply& reply) {
+  static json accepted(const api::reply& reply) {
     auto body = json::parse(reply.body, nullptr, false);
     if (reply.status == 200 && body.is_object()) return body;
     throw stint::error{fmt::format("Kubernetes answered with status {}: {}", reply.status,
@@ -56,7 +49,7 @@ class kubernetes_node {
     changes["spec"]["unschedulable"] = is_cordoned;
     changes["metadata"]["labels"]["stint/cordoned"] = label;
     changes["metadata"]["annotations"]["stint/reason"] = reason;
-    accepted(api_.patch(path_, stint::detail::to_line(changes)));
+    accepted(api_.patch(path_, json_text(changes)));
   }
 
   std::string path_;

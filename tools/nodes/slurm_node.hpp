@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/subprocess.hpp>
-#include <stint/topology/detail/separated.hpp>
+#include <stint/core/run_program.hpp>
 
 /// A node of the Slurm cluster that `sinfo` and `scontrol` reach.
 class slurm_node {
@@ -38,7 +38,7 @@ class slurm_node {
   static constexpr const char* mark = "stint: ";
 
   static std::string ask(const std::vector<std::string>& words) {
-    const auto run = stint::detail::run_program(words, stint::seconds{20});
+    const auto run = stint::run_program(words, stint::seconds{20});
     if (!run.was_found) throw stint::config_error{words[0] + " is not on the PATH"};
     if (!run.failure.empty()) throw stint::error{run.failure + ": " + run.output};
     return run.output;
@@ -47,8 +47,8 @@ class slurm_node {
   /// Each node, with `STATE|REASON`.
   static std::map<std::string, std::string> survey() {
     std::map<std::string, std::string> nodes;
-    const auto table = ask({"sinfo", "--all", "--Node", "--noheader", "--format=%N|%T|%E"});
-    for (const auto& line : stint::detail::separated_by('\n', table)) {
+    std::istringstream table{ask({"sinfo", "--all", "--Node", "--noheader", "--format=%N|%T|%E"})};
+    for (std::string line; std::getline(table, line);) {
       const auto bar = line.find('|');
       if (bar != std::string::npos) nodes[line.substr(0, bar)] = line.substr(bar + 1);
     }

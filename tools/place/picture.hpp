@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,11 +21,13 @@ class picture {
   static std::string of(const plan& chosen) { return picture{chosen}.draw(); }
 
  private:
-  static constexpr int margin = 16;
-  static constexpr int row_height = 18;
-  static constexpr int letter_width = 7;
-  static constexpr int heading = 40;
-  static constexpr int page_width = 1400;
+  using pixels = std::ptrdiff_t;
+
+  static constexpr pixels margin = 16;
+  static constexpr pixels row_height = 18;
+  static constexpr pixels letter_width = 7;
+  static constexpr pixels heading = 40;
+  static constexpr pixels page_width = 1400;
   /// Their number is prime, so that racks of any usual size do not repeat a pattern.
   static constexpr std::array<std::string_view, 11> colours{
       "#8ec1e8", "#f7b26a", "#93d39a", "#f2969a", "#c3aee6", "#f0dd7a",
@@ -37,19 +40,20 @@ class picture {
         if (each.stride == 1 && each.size > 1) group_ = each.size;
       }
     }
-    cell_width_ = letter_width * (1 + std::max(2, count_of(fmt::to_string(chosen.size()))));
+    cell_width_ =
+        letter_width * (1 + std::max<pixels>(2, std::ssize(fmt::to_string(chosen.size()))));
     for (const auto& each : chosen.slots)
-      name_width_ = std::max(name_width_, letter_width * (1 + count_of(each.host)));
+      name_width_ = std::max(name_width_, letter_width * (1 + std::ssize(each.host)));
     for (const auto& rack : racks_) {
-      box_width_ = std::max(box_width_, letter_width * count_of(label_of(rack)));
+      box_width_ = std::max(box_width_, letter_width * std::ssize(label_of(rack)));
       for (const auto& host : rack.hosts)
-        box_width_ = std::max(box_width_, name_width_ + cell_width_ * count_of(host));
+        box_width_ = std::max(box_width_, name_width_ + cell_width_ * std::ssize(host));
     }
     box_width_ += margin;
   }
 
   /// Names come from files, so they may hold anything.
-  void write(int x, int y, const std::string& text, std::string_view style = "") {
+  void write(pixels x, pixels y, const std::string& text, std::string_view style = "") {
     body_ += fmt::format("<text x='{}' y='{}'{}>{}</text>\n", x, y, style, as_markup(text));
   }
 
@@ -60,10 +64,10 @@ class picture {
                                     plan_.moved ? " Moved ranks have a frame." : "");
     write(margin, margin + 8, title, " font-weight='bold'");
     write(margin, margin + 8 + row_height, legend);
-    int width = 2 * margin + letter_width * std::max(count_of(title), count_of(legend));
-    int x = margin;
-    int y = margin + heading;
-    int bottom = y;
+    pixels width = 2 * margin + letter_width * std::max(std::ssize(title), std::ssize(legend));
+    pixels x = margin;
+    pixels y = margin + heading;
+    pixels bottom = y;
     for (const auto& each : racks_) {
       if (x > margin && x + box_width_ > page_width) {
         x = margin;
@@ -80,8 +84,8 @@ class picture {
   }
 
   /// Returns its height.
-  int draw_rack(const plan::rack& rack, int x, int y) {
-    const int height = row_height * (count_of(rack.hosts) + 1) + margin;
+  pixels draw_rack(const plan::rack& rack, pixels x, pixels y) {
+    const pixels height = row_height * (std::ssize(rack.hosts) + 1) + margin;
     body_ += fmt::format(
         "<rect x='{}' y='{}' width='{}' height='{}' rx='4' fill='#f4f4f4' stroke='#777'{}/>\n", x,
         y, box_width_, height, rack.is_domain ? "" : " stroke-dasharray='4'");
@@ -97,7 +101,7 @@ class picture {
     return height;
   }
 
-  void draw_slot(int number, int x, int y) {
+  void draw_slot(int number, pixels x, pixels y) {
     const int rank = plan_.rank_of[number];
     const bool has_moved = plan_.moved && std::ranges::binary_search(*plan_.moved, rank);
     std::string_view stroke = rank < 0 ? "#bbb" : "none";
@@ -114,9 +118,9 @@ class picture {
   std::vector<plan::rack> racks_;
   std::string body_;
   int group_;
-  int cell_width_ = 0;
-  int name_width_ = 0;
-  int box_width_ = 0;
+  pixels cell_width_ = 0;
+  pixels name_width_ = 0;
+  pixels box_width_ = 0;
 };
 
 }  // namespace placing

@@ -5,14 +5,11 @@
 #include <utility>
 #include <vector>
 
-#include <stint/topology/detail/natural_order.hpp>
-#include <stint/topology/detail/placement/slot_tree.hpp>
 #include <stint/topology/placement.hpp>
 #include <stint/topology/traffic.hpp>
 
 namespace placing {
 
-using stint::detail::count_of;
 using stint::topology::request;
 using stint::topology::slot;
 
@@ -39,7 +36,7 @@ struct plan {
   plan(const plan&) = delete;
   plan& operator=(const plan&) = delete;
 
-  int size() const { return count_of(placed.ranks); }
+  int size() const { return static_cast<int>(placed.ranks.size()); }
 
   /// The axes whose groups each lie in one confined run.
   std::vector<std::string> confined_axes() const {
@@ -52,23 +49,22 @@ struct plan {
   }
 
   /// The slots that no confined run can use.
-  int stranded() const { return count_of(slots) - capacity(slots, wanted.confined); }
+  int stranded() const { return static_cast<int>(slots.size()) - capacity(slots, wanted.confined); }
 
   /// What a scheduler that goes by name would give.
   std::vector<int> hostname_order() const {
-    auto order = stint::detail::sorted_indices(slots.size(), [&](int one, int other) {
-      return stint::detail::naturally_before(slots[one].host, slots[other].host);
-    });
+    auto unlocated = slots;
+    for (auto& each : unlocated) each.where = {};
+    auto order = tree_order(unlocated);
     order.resize(placed.ranks.size());
     return order;
   }
 
   /// In the order of the switch tree.
   std::vector<rack> racks() const {
-    const stint::detail::slot_tree tree{slots};
     std::vector<rack> found;
-    for (int position = 0; position < tree.size(); ++position) {
-      const auto& [domain, switches] = tree.slot_at(position).where;
+    for (const int number : tree_order(slots)) {
+      const auto& [domain, switches] = slots[number].where;
       const bool is_domain = !domain.empty();
       auto name = domain;
       if (!is_domain && !switches.empty()) name = switches.back();
@@ -76,9 +72,10 @@ struct plan {
         found.push_back({name, is_domain});
       }
       auto& last = found.back();
-      if (tree.at(tree.host_at(position)).first == position) last.hosts.emplace_back();
-      last.hosts.back().push_back(tree.slot_number(position));
-      last.ranks += rank_of[tree.slot_number(position)] >= 0 ? 1 : 0;
+      if (last.hosts.empty() || slots[last.hosts.back().front()].host != slots[number].host)
+        last.hosts.emplace_back();
+      last.hosts.back().push_back(number);
+      last.ranks += rank_of[number] >= 0 ? 1 : 0;
       ++last.slots;
     }
     return found;

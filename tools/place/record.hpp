@@ -2,21 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <fstream>
 #include <map>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/json.hpp>
-#include <stint/core/detail/posix.hpp>
-
+#include "json_output.hpp"
 #include "plan.hpp"
 
 // A plan as JSON, and back.
 namespace placing {
-
-using stint::detail::json;
 
 /// As on the command line.
 inline std::string text_of(const std::vector<stint::axis>& axes) {
@@ -73,7 +71,8 @@ inline json json_of(const plan& chosen) {
 /// Gives the slots their ranks from the plan at `path`, and the request its size and confinement.
 inline void recall(const std::string& path, std::vector<slot>& slots, request& wanted) try {
   std::ifstream file{path};
-  if (!file) throw stint::config_error{fmt::format("{}: {}", path, stint::detail::errno_text())};
+  if (!file)
+    throw stint::config_error{fmt::format("{}: {}", path, std::generic_category().message(errno))};
   const auto previous = json::parse(file);
   if (const std::string mesh = previous.at("mesh"); mesh != text_of(wanted.axes)) {
     throw stint::config_error{
@@ -87,7 +86,7 @@ inline void recall(const std::string& path, std::vector<slot>& slots, request& w
     if (const auto found = ranks.find({each.host, each.index}); found != ranks.end())
       each.previous_rank = found->second;
   }
-  wanted.previous_size = count_of(previous.at("ranks"));
+  wanted.previous_size = static_cast<int>(previous.at("ranks").size());
   wanted.confined = previous.at("confined").at("run");
 } catch (const json::exception& problem) {
   throw stint::config_error{

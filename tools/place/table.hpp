@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/topology/hostlist.hpp>
 
 #include "plan.hpp"
@@ -16,8 +16,8 @@ namespace placing {
 /// Such as `0-3,8`. Takes them in order.
 inline std::string ranges_of(const std::vector<int>& numbers) {
   std::vector<std::string> parts;
-  for (int first = 0, last = 0; first < count_of(numbers); first = ++last) {
-    while (last + 1 < count_of(numbers) && numbers[last + 1] == numbers[last] + 1) ++last;
+  for (int first = 0, last = 0; first < std::ssize(numbers); first = ++last) {
+    while (last + 1 < std::ssize(numbers) && numbers[last + 1] == numbers[last] + 1) ++last;
     parts.push_back(first == last ? fmt::to_string(numbers[first])
                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
   }
@@ -48,7 +48,7 @@ inline void print_columns(const std::vector<cells>& rows, const std::string& ali
       line += alignment[at] == '<' ? fmt::format("{:<{}}  ", row[at], widths[at])
                                    : fmt::format("{:>{}}  ", row[at], widths[at]);
     }
-    fmt::print("{}\n", stint::detail::printable(line.substr(0, line.find_last_not_of(' ') + 1)));
+    fmt::print("{}\n", stint::printable(line.substr(0, line.find_last_not_of(' ') + 1)));
   }
 }
 
@@ -78,7 +78,7 @@ inline void print_traffic(const plan& chosen) {
   const auto placed = chosen.model.predict(chosen.placed.ranks);
   const auto by_name = chosen.model.predict(chosen.hostname_order());
   std::vector<cells> rows{{"axis", "buffers sent within", "placed", "in hostname order"}};
-  for (int axis = 0; axis < count_of(placed); ++axis) {
+  for (int axis = 0; axis < std::ssize(placed); ++axis) {
     const auto add = [&](const std::string& where, double one, double other) {
       if (one + other == 0) return;
       rows.push_back(

@@ -11,7 +11,9 @@
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/json.hpp>
+#include <stint/core/error.hpp>
+
+#include "json_output.hpp"
 
 namespace planning {
 
@@ -53,7 +55,6 @@ inline fault_history at_rate(int hosts, double between_faults, double repair, do
 class fault_trace {
  public:
   explicit fault_trace(const std::string& path) {
-    using stint::detail::json;
     std::ifstream file{path};
     if (!file) throw stint::config_error{"cannot read " + path};
     std::multimap<double, std::pair<std::string, bool>> changes;
@@ -63,7 +64,7 @@ class fault_trace {
         const auto type = each.at("event_type").get<std::string>();
         const auto time = each.at("event_time").get<double>();
         if ((type != "fault_start" && type != "fault_end") || time < 0 || time > 1e6) {
-          throw stint::config_error{"an event is " + stint::detail::to_line(each).substr(0, 200)};
+          throw stint::config_error{"an event is " + json_text(each).substr(0, 200)};
         }
         changes.insert({time * day, {each.at("node_id").dump(), type == "fault_start"}});
       }

@@ -20,7 +20,7 @@ inline double added_by_save(const stint::event& durable, const std::vector<repor
                             double usual) {
   double added = 0;
   auto step =
-      std::ranges::upper_bound(steps, report::count_in(durable, "step"), {}, &report::sample::step);
+      std::ranges::upper_bound(steps, stint::count_in(durable, "step"), {}, &report::sample::step);
   for (; step != steps.end() && step->time - step->value < durable.time; ++step)
     added += step->value - usual;
   return std::max(added, durable.number("blocked_s"));

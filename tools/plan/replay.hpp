@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/metrics/detail/young.hpp>
+#include <stint/metrics/young_interval.hpp>
 
 #include "faults.hpp"
 
@@ -66,9 +66,9 @@ class replay {
     const int spares = shape_.spares.value_or(spares_for(0.99));
     // The faults that need a checkpoint do not depend on the interval.
     const int fallbacks = run(spares, horizon_).fallbacks;
-    const auto best = stint::detail::best_interval(
-        stint::seconds{price_.save}, stint::seconds{horizon_ / std::max(fallbacks, 1)},
-        stint::seconds{price_.write});
+    const auto best = stint::young_interval(stint::seconds{price_.save},
+                                            stint::seconds{horizon_ / std::max(fallbacks, 1)},
+                                            stint::seconds{price_.write});
     return run(spares, shape_.interval.value_or(std::max(best.count(), 1e-3)));
   }
 

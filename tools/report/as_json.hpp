@@ -2,14 +2,11 @@
 
 #include <cmath>
 
-#include <stint/core/detail/json.hpp>
-
 #include "advice.hpp"
+#include "json_output.hpp"
 #include "run_record.hpp"
 
 namespace report {
-
-using stint::detail::json;
 
 inline json summary_as_json(const run_record& record) {
   const auto& run = record.summary;
@@ -32,7 +29,7 @@ inline json summary_as_json(const run_record& record) {
   }
   return {{"goodput", run.goodput()},
           {"goodput_with_spares", run.goodput_with_spares()},
-          {"mfu", stint::detail::json_writer::write(run.mfu)},
+          {"mfu", number_or_null(run.mfu)},
           {"badput", run.badput},
           {"allocated", run.allocated},
           {"productive", run.productive},

@@ -85,7 +85,7 @@ class timeline_chart {
           each.name == "generation" ? each.find<std::vector<stint::member>>("members") : nullptr;
       if (members == nullptr) continue;
       ranks_[each.generation] = std::ssize(*members);
-      most = std::max({most, std::ssize(*members), count_in(each, "wanted")});
+      most = std::max({most, std::ssize(*members), stint::count_in(each, "wanted")});
     }
     ranks_per_lane_ = (most + most_lanes - 1) / most_lanes;
     lanes_ = (most + ranks_per_lane_ - 1) / ranks_per_lane_;

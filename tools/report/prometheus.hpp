@@ -5,9 +5,9 @@
 #include <map>
 #include <string>
 
-#include <stint/core/detail/json.hpp>
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 
+#include "json_output.hpp"
 #include "run_record.hpp"
 
 namespace report {
@@ -55,9 +55,7 @@ class exposition {
 
  private:
   /// Without control characters, JSON's strings are Prometheus's too, and are valid UTF-8.
-  static std::string quoted(const std::string& text) {
-    return stint::detail::to_line(stint::detail::printable(text));
-  }
+  static std::string quoted(const std::string& text) { return json_text(stint::printable(text)); }
 
   void declare(const char* name, const char* help) {
     text_ += fmt::format("# HELP stint_{0} {1}\n# TYPE stint_{0} gauge\n", name, help);

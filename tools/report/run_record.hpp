@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <chrono>
 #include <functional>
 #include <map>
 #include <optional>
@@ -12,16 +12,17 @@
 #include <string_view>
 #include <vector>
 
-#include <stint/metrics/detail/clock_alignment.hpp>
-#include <stint/metrics/detail/goodput_accounting.hpp>
 #include <stint/metrics/event_log.hpp>
+#include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/ledger.hpp>
 
 #include "stores.hpp"
 
 namespace report {
 
-using stint::detail::count_in;
+inline double unix_now() {
+  return stint::seconds{std::chrono::system_clock::now().time_since_epoch()}.count();
+}
 
 struct sample {
   std::int64_t step;
@@ -45,14 +46,14 @@ class run_record {
       : name{location} {
     const auto history = stint::read_events(open_existing(location));
     unreadable = history.unreadable;
-    for (const auto& [time, news] : stint::detail::on_one_clock(history.events)) {
+    for (const auto& [time, news] : stint::align_clocks(history.events)) {
       if (news->name == "step" && !events.empty() && events.back().name == "step")
         events.pop_back();
       events.push_back(*news);
       events.back().time = time;
       follow(events.back());
     }
-    const double now = stint::detail::unix_time();
+    const double now = unix_now();
     const bool is_overdue = now - last_step_.time > 5 + 3 * newest_value("step_s").value_or(0);
     const bool counts = is_overdue && owns_ranks && owns_ranks();
     summary = stint::summarise(history.events, counts ? std::optional{now} : std::nullopt);
@@ -105,28 +106,20 @@ class run_record {
   std::map<std::string, std::vector<sample>> series;
 
  private:
-  static bool is_users(const stint::event& news) {
-    static constexpr std::array<std::string_view, 24> own{
-        "generation", "restore",    "step",       "checkpoint", "lag",          "fault",
-        "snapshots",  "fatal",      "damage",     "waiting",    "warning",      "rejected",
-        "command",    "dump",       "upgrade",    "finish",     "communicator", "admission",
-        "finding",    "quarantine", "preemption", "departure",  "action",       "interval"};
-    return std::ranges::count(own, news.name) == 0;
-  }
-
   void follow(const stint::event& news) {
     if (restore_ && news.generation < restore_->generation) return;
     if (news.name == "restore") {
       restore_ = news;
-      last_step_ = {count_in(news, "step"), news.time, 0};
+      last_step_ = {stint::count_in(news, "step"), news.time, 0};
     }
-    if (news.name == "restore" || stint::detail::is_rollback(news))
-      abandon_after(count_in(news, "step"));
+    if (news.name == "restore" || stint::is_rollback(news))
+      abandon_after(stint::count_in(news, "step"));
     if (news.name == "checkpoint" && news.text("status") == "durable")
-      saved_steps.insert(count_in(news, "step"));
+      saved_steps.insert(stint::count_in(news, "step"));
     if (news.name == "step" && restore_) follow_step(news);
-    if (!is_users(news)) return;
-    const auto step = news.fields.contains("step") ? count_in(news, "step") : last_step_.step;
+    if (stint::is_reserved_event(news.name)) return;
+    const auto step =
+        news.fields.contains("step") ? stint::count_in(news, "step") : last_step_.step;
     for (const auto& [field, value] : news.fields) {
       if (field == "step" || !(news.find<double>(field) || news.find<std::int64_t>(field)))
         continue;
@@ -143,7 +136,7 @@ class run_record {
 
   void follow_step(const stint::event& news) {
     const double took = news.time - last_step_.time;
-    last_step_ = {count_in(news, "step"), news.time, 0};
+    last_step_ = {stint::count_in(news, "step"), news.time, 0};
     const auto add = [&](const char* of, double value) {
       series[of].push_back({last_step_.step, news.time, value});
     };

@@ -8,6 +8,7 @@
 #include <stint/job/control.hpp>
 
 #include "as_json.hpp"
+#include "json_output.hpp"
 #include "terminal.hpp"
 
 namespace report {
@@ -19,7 +20,8 @@ inline stint::job_control::run_status brought_up_to_date(stint::job_control::run
     const auto* news = run.newest(kind);
     return news != nullptr && news->generation == now.generation ? news : nullptr;
   };
-  if (const auto* step = of_this("step")) now.spares = static_cast<int>(count_in(*step, "spares"));
+  if (const auto* step = of_this("step"))
+    now.spares = static_cast<int>(stint::count_in(*step, "spares"));
   const auto* fault = of_this("fault");
   if (fault == nullptr || now.state != "running") return now;
   now.state = "regrouping";
@@ -32,7 +34,6 @@ inline stint::job_control::run_status brought_up_to_date(stint::job_control::run
 }
 
 inline json status_as_json(const stint::job_control::run_status& now, const run_record& run) {
-  using stint::detail::json_writer;
   auto members = json::array();
   for (const auto& [rank, host, pid] : now.members) {
     members.push_back({{"rank", rank}, {"host", host}, {"pid", pid}});
@@ -43,11 +44,11 @@ inline json status_as_json(const stint::job_control::run_status& now, const run_
           {"spares", now.spares},
           {"quarantined", now.quarantined},
           {"step", run.summary.steps},
-          {"step_s", json_writer::write(run.newest_value("step_s"))},
-          {"loss", json_writer::write(run.newest_value("loss"))},
+          {"step_s", number_or_null(run.newest_value("step_s"))},
+          {"loss", number_or_null(run.newest_value("loss"))},
           {"checkpoint_step", run.saved_steps.empty() ? json() : json(*run.saved_steps.rbegin())},
           {"goodput", run.summary.goodput()},
-          {"mfu", json_writer::write(run.summary.mfu)},
+          {"mfu", number_or_null(run.summary.mfu)},
           {"faults", run.summary.faults}};
 }
 
@@ -56,13 +57,14 @@ inline void print_status(const stint::job_control::run_status& now, const run_re
   std::set<std::string> hosts;
   for (const auto& each : now.members) hosts.insert(each.host);
   const auto* opening = run.newest("generation");
-  print_line("ranks", fmt::format("{} of {} on {} hosts, with {} spares, in generation {}",
-                                  now.members.size(), opening ? count_in(*opening, "wanted") : 0,
-                                  hosts.size(), now.spares, now.generation));
+  print_line("ranks",
+             fmt::format("{} of {} on {} hosts, with {} spares, in generation {}",
+                         now.members.size(), opening ? stint::count_in(*opening, "wanted") : 0,
+                         hosts.size(), now.spares, now.generation));
   if (const auto* step = run.newest("step")) {
     print_line("step", fmt::format("{}, which took {:.3g} s and was {:.0f} s ago",
                                    run.summary.steps, run.newest_value("step_s").value_or(0),
-                                   std::max(0.0, stint::detail::unix_time() - step->time)));
+                                   std::max(0.0, unix_now() - step->time)));
   }
   if (const auto loss = run.newest_value("loss")) print_line("loss", fmt::format("{:.5g}", *loss));
   print_line("checkpoint",

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string>
 
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 
 #include "advice.hpp"
 #include "run_record.hpp"
@@ -13,7 +13,7 @@
 namespace report {
 
 inline void print_line(const char* label, const std::string& text) {
-  fmt::print("{:<12} {}\n", label, stint::detail::printable(text));
+  fmt::print("{:<12} {}\n", label, stint::printable(text));
 }
 
 inline std::string percent(std::optional<double> share) {
@@ -28,7 +28,7 @@ inline std::string describe_step(const stint::run_summary::step_split& step) {
 inline void print_ledger(const run_record& record) {
   fmt::print("\n{:<24} {:>12} {:>7}\n", "time went to", "rank-seconds", "share");
   const auto row = [&](const std::string& cause, double rank_seconds) {
-    fmt::print("{:<24} {:>12.2f} {:>7}\n", stint::detail::printable(label_of(cause)), rank_seconds,
+    fmt::print("{:<24} {:>12.2f} {:>7}\n", stint::printable(label_of(cause)), rank_seconds,
                percent(record.share_of(rank_seconds)));
   };
   row("training", record.summary.productive);
@@ -67,7 +67,7 @@ inline void print_summary(const run_record& record) {
   }
   const auto advice = advice_on(record);
   if (!advice.empty()) fmt::print("\nwhat to change first\n");
-  for (const auto& each : advice) fmt::print("  {}\n", stint::detail::printable(each));
+  for (const auto& each : advice) fmt::print("  {}\n", stint::printable(each));
 }
 
 }  // namespace report

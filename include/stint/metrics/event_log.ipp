@@ -228,7 +228,7 @@ std::optional<std::string> notice_of(const event& news) {
     return fmt::format("the checkpoint of step {} failed: {}", step, cause);
   }
   // Ever more rarely, while the store stays behind.
-  if (const auto missed = static_cast<std::uint64_t>(std::clamp(news.number("missed"), 0.0, 1e18));
+  if (const auto missed = static_cast<std::uint64_t>(count_in(news, "missed"));
       news.name == "lag" && missed > 1 && std::has_single_bit(missed)) {
     return fmt::format(
         "{} saves in a row were late or failed; the newest checkpoint is {:.0f} steps behind",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <string>
 #include <vector>
 
 #include <stint/topology/detail/placement/keeper_choice.hpp>
@@ -18,12 +19,36 @@ STINT_INLINE int confinement(const std::vector<slot>& slots, const request& want
   return detail::mesh_fit{slots, wanted}.default_confinement();
 }
 
+STINT_INLINE int least_confinement(const request& wanted, const std::string& name) {
+  if (name == "none") return 1;
+  const auto meshes = detail::meshes_of(wanted);
+  detail::size_step_of(meshes);  // Refuses axes whose spans would overflow.
+  int confined = 1;
+  bool is_known = name.empty();
+  std::string choices;
+  for (const auto& axes : meshes) {
+    auto inner = axes.rbegin();
+    for (const int span : detail::inner_spans(axes)) {
+      if (inner == axes.rbegin() || inner->name == name) confined = std::lcm(confined, span);
+      is_known = is_known || inner->name == name;
+      choices += (inner++)->name + ", ";
+    }
+  }
+  if (is_known) return confined;
+  throw config_error{"'" + name + "' is no inner axis to confine; choose from: " + choices +
+                     "none"};
+}
+
 STINT_INLINE int capacity(const std::vector<slot>& slots, int confined) {
   return detail::whole_runs(detail::domain_sizes(slots), confined);
 }
 
+STINT_INLINE int world_size(const std::vector<slot>& slots, const request& wanted) {
+  return detail::mesh_fit{slots, wanted}.world_size(wanted.confined);
+}
+
 STINT_INLINE placement place(const std::vector<slot>& slots, const request& wanted) {
-  const int size = detail::mesh_fit{slots, wanted}.world_size(wanted.confined);
+  const int size = world_size(slots, wanted);
   const detail::slot_tree tree{slots};
   const bool has_past =
       std::ranges::any_of(slots, [](const slot& each) { return each.previous_rank.has_value(); });
@@ -42,6 +67,10 @@ STINT_INLINE std::vector<int> moved_ranks(const std::vector<slot>& slots, const 
   before.reserve(placed.ranks.size());
   for (const int each : placed.ranks) before.push_back(slots[each].previous_rank.value_or(-1));
   return layout.moved(before);
+}
+
+STINT_INLINE std::vector<int> tree_order(const std::vector<slot>& slots) {
+  return detail::slot_tree{slots}.slot_numbers();
 }
 
 STINT_INLINE std::vector<int> choose_keepers(const std::vector<slot>& by_rank) {

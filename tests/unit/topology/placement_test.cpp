@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <stint/topology/detail/natural_order.hpp>
 #include <stint/topology/placement.hpp>
 #include <stint/topology/traffic.hpp>
 
@@ -102,9 +101,7 @@ std::vector<request> meshes() {
 }
 
 bool fits(const slots_t& slots, const request& wanted) {
-  return test::message_of<config_error>([&] {
-           stint::detail::mesh_fit{slots, wanted}.world_size(wanted.confined);
-         }) == "nothing was thrown";
+  return test::message_of<config_error>([&] { world_size(slots, wanted); }) == "nothing was thrown";
 }
 
 /// Each slot occurs once, runs are confined, and the order of the slots does not matter.
@@ -158,8 +155,10 @@ TEST_CASE("names are in natural order") {
   const std::vector<std::string> names{
       "", "n", "n02", "n2", "n2a", "n10", "n10-9", "n10-10", "n99999999999999999999", "na"};
   for (std::size_t i = 0; i < names.size(); ++i) {
-    for (std::size_t j = 0; j < names.size(); ++j)
-      CHECK(stint::detail::naturally_before(names[i], names[j]) == (i < j));
+    for (std::size_t j = i + 1; j < names.size(); ++j) {
+      CHECK(tree_order({{names[i]}, {names[j]}}) == std::vector{0, 1});
+      CHECK(tree_order({{names[j]}, {names[i]}}) == std::vector{1, 0});
+    }
   }
 }
 

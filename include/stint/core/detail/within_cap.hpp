@@ -1,21 +1,7 @@
 #pragma once
 
-#include <functional>
+#include <stint/core/within_cap.hpp>
 
 namespace stint::detail {
-
-/// Makes a change unless `count` of them would then exceed `cap`, and says whether it did.
-///
-/// It needs no lock, although many may try at once. Each counts again after its change and takes it
-/// back if there are too many, and the last to keep one has seen all the others.
-inline bool change_within_cap(int cap, const std::function<int()>& count,
-                              const std::function<void()>& change,
-                              const std::function<void()>& undo) {
-  if (count() >= cap) return false;
-  change();
-  if (count() <= cap) return true;
-  undo();
-  return false;
-}
-
+using stint::change_within_cap;
 }  // namespace stint::detail

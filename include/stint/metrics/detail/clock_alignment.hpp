@@ -16,8 +16,6 @@
 
 namespace stint::detail {
 
-using timed_events = std::multimap<double, const event*>;
-
 /// Puts a run's events on the clock of its first coordinator.
 ///
 /// A step says how long after its restore it came, and a restore how long after an earlier one,
@@ -42,8 +40,8 @@ class clock_aligner {
     for (auto& [number, term] : terms_) anchor(term);
   }
 
-  timed_events events() const {
-    timed_events all;
+  std::multimap<double, const event*> events() const {
+    std::multimap<double, const event*> all;
     for (auto term = terms_.begin(); term != terms_.end(); ++term) {
       const auto next = std::next(term);
       const auto* successor =
@@ -153,9 +151,5 @@ class clock_aligner {
   std::map<std::string, double> offsets_;
   const generation_log* last_ = nullptr;
 };
-
-inline timed_events on_one_clock(const std::vector<event>& events) {
-  return clock_aligner{events}.events();
-}
 
 }  // namespace stint::detail

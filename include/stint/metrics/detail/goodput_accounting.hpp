@@ -7,19 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/event.hpp>
+#include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/run_summary.hpp>
 
 namespace stint::detail {
-
-/// The whole number in a field, whatever a damaged log holds there.
-inline std::int64_t count_in(const event& news, const char* field) {
-  return static_cast<std::int64_t>(std::clamp(news.number(field), 0.0, 1e18));
-}
-
-inline bool is_rollback(const event& news) {
-  return news.name == "command" && news.text("name") == "rollback" && news.text("refused").empty();
-}
 
 /// Walks a run's events in order, and books the time before each to a cause.
 class goodput_accounting {

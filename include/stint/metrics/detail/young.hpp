@@ -1,16 +1,7 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
-#include <stint/core/time.hpp>
+#include <stint/metrics/young_interval.hpp>
 
 namespace stint::detail {
-
-/// Young's interval between checkpoints, at which saving costs as much as repeating does. A save
-/// must also have been written before the next is due.
-inline seconds best_interval(seconds cost, seconds between_losses, seconds writing) {
-  return std::max(seconds{std::sqrt(2 * cost.count() * between_losses.count())}, 1.5 * writing);
-}
-
+inline constexpr auto& best_interval = young_interval;
 }  // namespace stint::detail

@@ -10,7 +10,7 @@
 #include <stint/topology/detail/files/fragment.hpp>
 #include <stint/topology/detail/files/json_lists.hpp>
 #include <stint/topology/detail/files/merge/switch_levels.hpp>
-#include <stint/topology/detail/path_switches.hpp>
+#include <stint/topology/switches.hpp>
 
 namespace stint::detail::files {
 
@@ -53,7 +53,8 @@ class json_file_reader {
     // Anything that is left in a list was not an object.
     if (const auto& items = member(rest, "items"); !items.empty()) add_node(items.front());
     checked_reader::read("the file", rest, whole);
-    if (result_.from == origin::kubernetes) whole.switches = switches_on_paths(whole.hosts);
+    if (result_.from == origin::kubernetes)
+      whole.switches = topology::switches_on_paths(whole.hosts);
   }
 
   static const json& member(const json& object, const char* key) {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/topology/detail/files/host_lines.hpp>
 #include <stint/topology/hostlist.hpp>
 

@@ -37,6 +37,20 @@ inline std::vector<int> inner_spans(const std::vector<axis>& axes) {
   return spans;
 }
 
+/// The number of which every world size that fills all the meshes is a multiple.
+inline std::int64_t size_step_of(const std::vector<std::vector<axis>>& meshes) {
+  std::int64_t step = 1;
+  for (const auto& axes : meshes) {
+    double product = 1;
+    for (const auto& each : axes) product *= std::max(each.size, 1);
+    if (product * static_cast<double>(step) > 1e18 || product > std::numeric_limits<int>::max()) {
+      throw config_error{"the fixed axes take more ranks than a job can have; make them smaller"};
+    }
+    step = std::lcm(step, fixed_size(axes));
+  }
+  return step;
+}
+
 /// Whether a request fits the domains, by their sizes alone.
 class mesh_fit {
  public:
@@ -50,17 +64,10 @@ class mesh_fit {
       throw config_error{"cannot place " + std::to_string(ranks_) + " ranks and " +
                          std::to_string(spares_) + " spares; neither may be negative"};
     }
+    granule_ = size_step_of(meshes_);
     for (const auto& axes : meshes_) {
-      double product = 1;
-      for (const auto& each : axes) product *= std::max(each.size, 1);
-      if (product * static_cast<double>(granule_) > 1e18 ||
-          product > std::numeric_limits<int>::max()) {
-        throw config_error{"the fixed axes take more ranks than a job can have; make them smaller"};
-      }
-      const int fixed = fixed_size(axes);
-      granule_ = std::lcm(granule_, fixed);
       const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
-      if (!stretches && ranks_ == 0) ranks_ = fixed;
+      if (!stretches && ranks_ == 0) ranks_ = fixed_size(axes);
     }
     // A mesh knows what else can be wrong with its axes.
     if (const auto size = ranks_ > 0 ? ranks_ : granule_; size <= std::numeric_limits<int>::max()) {

@@ -61,6 +61,7 @@ class slot_tree {
   int node_count() const { return count_of(nodes_); }
   const node& at(int number) const { return nodes_[number]; }
 
+  const std::vector<int>& slot_numbers() const { return order_; }
   int slot_number(int position) const { return order_[position]; }
   const topology::slot& slot_at(int position) const { return (*slots_)[order_[position]]; }
   int host_at(int position) const { return hosts_[position]; }
