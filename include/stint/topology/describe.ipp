@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include <stint/topology/describe.hpp>
-#include <stint/topology/detail/cluster_json.hpp>
+#include <stint/topology/detail/files/json_writing.hpp>
 #include <stint/topology/detail/files/outline.hpp>
 
 namespace stint::detail::files {
@@ -50,8 +50,8 @@ STINT_INLINE std::string as_json(const cluster& whole) {
   auto text = fmt::format(
       R"({{"summary":{{"hosts":{},"gpus":{},"nics":{},"switches":{},"nvlink_domains":{}}})",
       whole.hosts.size(), all.gpus, all.nics, whole.switches.size(), all.domains.size());
-  detail::cluster_writer writer{text};
-  detail::json_form(writer, const_cast<cluster&>(whole));  // A writer changes nothing.
+  fields(detail::files::cluster_writer{text},
+         const_cast<cluster&>(whole));  // A writer changes nothing.
   text += '}';
   return text;
 }

@@ -8,7 +8,6 @@
 #include <stint/core/half.hpp>
 #include <stint/net/detail/http.hpp>
 #include <stint/topology/detail/discovery/node_labels.hpp>
-#include <stint/topology/detail/node_object.hpp>
 #include <stint/topology/kubernetes.hpp>
 
 namespace stint {

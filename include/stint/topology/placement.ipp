@@ -13,6 +13,23 @@
 #include <stint/topology/detail/placement/slot_tree.hpp>
 #include <stint/topology/placement.hpp>
 
+namespace stint::detail {
+
+/// Places a job of which no slot had a rank before. The result is in positions of the tree.
+inline topology::placement place_afresh(const slot_tree& tree, const topology::request& wanted,
+                                        int size) {
+  topology::placement placed{run_builder::place(tree, wanted, size)};
+  refine(tree, wanted, placed.ranks);
+  std::vector<int> has_rank(tree.size());
+  for (const int each : placed.ranks) has_rank[each] = 1;
+  for (int each = 0; each < tree.size(); ++each) {
+    if (has_rank[each] == 0) placed.spares.push_back(each);
+  }
+  return placed;
+}
+
+}  // namespace stint::detail
+
 namespace stint::topology {
 
 STINT_INLINE int confinement(const std::vector<slot>& slots, const request& wanted) {
@@ -53,8 +70,7 @@ STINT_INLINE placement place(const std::vector<slot>& slots, const request& want
   const bool has_past =
       std::ranges::any_of(slots, [](const slot& each) { return each.previous_rank.has_value(); });
   auto placed = has_past ? detail::reseating::place(tree, wanted, size)
-                         : detail::run_builder::place(tree, wanted, size);
-  if (!has_past) detail::refine(tree, wanted, placed);
+                         : detail::place_afresh(tree, wanted, size);
   for (int& each : placed.ranks) each = tree.slot_number(each);
   for (int& each : placed.spares) each = tree.slot_number(each);
   return placed;

@@ -2,7 +2,8 @@
 
 #include <stint/topology/cluster.hpp>
 
-// The lists by which a host is packed.
+// The members of the cluster graph's types, for packing a host into a message and for the JSON
+// that docs/topology-files.md describes. A device's PCI keys are among its own.
 namespace stint::topology {
 
 template <class Io>
@@ -15,7 +16,7 @@ void fields(Io io, numa_node& node) {
 
 template <class Io>
 void fields(Io io, pci_place& place) {
-  io("address", place.address);
+  io("pci", place.address);
   io("numa_node", place.numa_node);
   io("bridges", place.bridges);
 }
@@ -30,7 +31,7 @@ void fields(Io io, nvlink_fabric& fabric) {
 
 template <class Io>
 void fields(Io io, gpu& device) {
-  io("pci", device.pci);
+  fields(io, device.pci);
   io("model", device.model);
   io("uuid", device.uuid);
   io("memory_bytes", device.memory_bytes);
@@ -45,7 +46,7 @@ void fields(Io io, gpu& device) {
 
 template <class Io>
 void fields(Io io, nic& port) {
-  io("pci", port.pci);
+  fields(io, port.pci);
   io("name", port.name);
   io("port", port.port);
   io("layer", port.layer);
@@ -72,6 +73,22 @@ void fields(Io io, host& machine) {
   io("imex_channels", machine.imex_channels);
   io("unknowns", machine.unknowns);
   io("unclassified", machine.unclassified);
+}
+
+template <class Io>
+void fields(Io io, network_switch& each) {
+  io("name", each.name);
+  io("neighbours", each.neighbours);
+  io("gbit_per_s", each.gbit_per_s);
+  io("aggregates", each.aggregates);
+}
+
+template <class Io>
+void fields(Io io, cluster& whole) {
+  io("hosts", whole.hosts);
+  io("switches", whole.switches);
+  io("stray_nics", whole.stray_nics);
+  io("block_sizes", whole.block_sizes);
 }
 
 }  // namespace stint::topology

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include <stint/topology/cluster.hpp>
+#include <stint/topology/detail/binding/compute_ports.hpp>
 #include <stint/topology/detail/binding/nearness.hpp>
-#include <stint/topology/detail/compute_ports.hpp>
 
 namespace stint::detail {
 
@@ -95,11 +95,7 @@ class nic_choice {
       const int away = distance(gpu, port);
       return std::array{std::max(away, 0), load_of(port), away};
     };
-    const auto* best = ports_.front();
-    for (const auto* port : ports_) {
-      if (cost_of(port) < cost_of(best)) best = port;
-    }
-    hands_[gpu].push_back(best);
+    hands_[gpu].push_back(std::ranges::min(ports_, {}, cost_of));
   }
 
   void give_away(const topology::nic* port) {

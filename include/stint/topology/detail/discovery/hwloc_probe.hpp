@@ -14,16 +14,11 @@
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/system.hpp>
 #include <stint/core/environment.hpp>
-#include <stint/topology/cluster.hpp>
+#include <stint/topology/detail/pci_identity.hpp>
 
 static_assert(HWLOC_API_VERSION >= 0x20100, "stint needs hwloc 2.1 or later");
 
 namespace stint::detail {
-
-inline std::string spell_pci_address(unsigned domain, unsigned bus, unsigned device,
-                                     unsigned function) {
-  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
-}
 
 /// Processors, memory and the PCI tree. It lists devices that this process may not use, too, so
 /// that a host's processes share them out alike.
@@ -44,10 +39,6 @@ class hwloc_probe {
   }
 
  private:
-  static constexpr unsigned nvidia = 0x10de;
-  static constexpr unsigned mellanox = 0x15b3;
-  static constexpr unsigned amazon = 0x1d0f;
-
   hwloc_probe(hwloc_topology_t machine, topology::host& host) : machine_{machine}, host_{&host} {}
 
   bool load(const environment& variables) const {
@@ -102,12 +93,10 @@ class hwloc_probe {
     return own;
   }
 
-  /// The size of the list if there is no such node.
   std::size_t index_of_node(unsigned id) const {
     const auto& nodes = host_->numa_nodes;
-    std::size_t index = 0;
-    while (index < nodes.size() && std::cmp_not_equal(nodes[index].id, id)) ++index;
-    return index;
+    const auto found = std::ranges::find(nodes, static_cast<int>(id), &topology::numa_node::id);
+    return static_cast<std::size_t>(found - nodes.begin());
   }
 
   void add_numa_nodes() const {
@@ -192,20 +181,13 @@ class hwloc_probe {
   }
 
   /// The state of an RDMA port is left to libibverbs, which lists only those that can be used.
-  topology::nic nic_of(hwloc_obj_t device) const {
+  topology::nic nic_of(hwloc_obj_t device, pci_identity identity) const {
     using enum topology::link_layer;
-    const auto& pci = device->attr->pcidev;
     topology::nic nic{.pci = place_of(device),
                       .name = name_below(device, HWLOC_OBJ_OSDEV_OPENFABRICS)};
-    if (pci.class_id == 0x0207 || pci.class_id == 0x0c06) {
-      nic.layer = infiniband;
-    } else if (pci.vendor_id == amazon && pci.device_id >> 4 == 0xefa) {
-      nic.layer = efa;
-    } else if (pci.class_id == 0x0200 && nic.name.empty()) {
-      nic.layer = ethernet;
-    } else if (pci.class_id == 0x0200 && pci.vendor_id == mellanox) {
-      nic.layer = roce;
-    }
+    nic.layer = identity.layer(!nic.name.empty());
+    // Another vendor's Ethernet with verbs may be iWARP.
+    if (nic.layer == roce && identity.vendor != pci_identity::mellanox) nic.layer = unknown;
     if (nic.name.empty()) nic.name = name_below(device, HWLOC_OBJ_OSDEV_NETWORK);
     if (is_live() && nic.layer == ethernet && !nic.name.empty()) read_interface(nic);
     return nic;
@@ -224,12 +206,13 @@ class hwloc_probe {
     for (auto* device = hwloc_get_next_pcidev(machine_, nullptr); device != nullptr;
          device = hwloc_get_next_pcidev(machine_, device)) {
       const auto& pci = device->attr->pcidev;
-      if (pci.vendor_id == nvidia && pci.class_id >> 8 == 0x03) {
+      const pci_identity identity{pci.class_id, pci.vendor_id, pci.device_id};
+      if (identity.is_gpu() && identity.vendor == pci_identity::nvidia) {
         host_->gpus.push_back({.pci = place_of(device)});
-      } else if (pci.vendor_id == nvidia && pci.class_id == 0x0680) {
+      } else if (identity.is_nvswitch()) {
         host_->nvswitches = host_->nvswitches.value_or(0) + 1;
-      } else if (pci.class_id >> 8 == 0x02 || pci.class_id == 0x0c06) {
-        host_->nics.push_back(nic_of(device));
+      } else if (identity.is_nic()) {
+        host_->nics.push_back(nic_of(device, identity));
       }
     }
   }

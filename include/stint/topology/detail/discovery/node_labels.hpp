@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <initializer_list>
 #include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -97,6 +99,20 @@ class node_labels {
 inline topology::location location_of_labels(const std::map<std::string, std::string>& labels) {
   const node_labels node{labels};
   return {.nvlink_domain = node.nvlink_domain(), .switches = node.switches()};
+}
+
+/// The labels in the JSON of one Kubernetes Node. No value for any other text.
+inline std::optional<std::map<std::string, std::string>> labels_of_node_object(
+    const std::string& text) {
+  const auto node = nlohmann::json::parse(text, nullptr, false);
+  if (!node.contains("metadata") || node.contains("items")) return std::nullopt;
+  const auto& metadata = node["metadata"];
+  std::map<std::string, std::string> labels;
+  if (!metadata.contains("labels") || !metadata["labels"].is_object()) return labels;
+  for (const auto& [key, value] : metadata["labels"].get_ref<const nlohmann::json::object_t&>()) {
+    if (value.is_string()) labels[key] = value.get_ref<const std::string&>();
+  }
+  return labels;
 }
 
 }  // namespace stint::detail

@@ -12,7 +12,6 @@
 #include <stint/core/environment.hpp>
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/discovery/node_labels.hpp>
-#include <stint/topology/detail/node_object.hpp>
 #include <stint/topology/detail/separated.hpp>
 
 namespace stint::detail {

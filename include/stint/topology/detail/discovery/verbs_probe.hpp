@@ -8,11 +8,10 @@
 #include <fstream>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/discovery/verbs_library.hpp>
+#include <stint/topology/detail/pci_identity.hpp>
 
 namespace stint::detail {
 
@@ -101,7 +100,7 @@ class verbs_probe {
     if (const int status = verbs_.query_port(&context, number, &port); status != 0) {
       return note(fmt::format("cannot query {}:{}: {}", nic.name, nic.port, errno_text(status)));
     }
-    if (constexpr unsigned amazon = 0x1d0f; adapter.vendor_id == amazon) {
+    if (adapter.vendor_id == pci_identity::amazon) {
       nic.layer = efa;
     } else if (context.device->transport_type == IBV_TRANSPORT_IB) {
       nic.layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? roce : infiniband;

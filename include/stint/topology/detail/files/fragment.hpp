@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -28,6 +29,12 @@ struct fragment {
   /// The user's word on whose file this is.
   std::vector<std::string> owners{};
 };
+
+/// Keeps the lower of two measurements, of which either may be unknown.
+template <class T>
+void keep_least(std::optional<T>& into, const std::optional<T>& from) {
+  if (!into || (from && *from < *into)) into = from;
+}
 
 inline void sort_devices(topology::host& host) {
   const auto by_address = [](const topology::pci_place& place) {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/link_layer_names.hpp>
+#include <stint/topology/detail/files/link_layer_names.hpp>
 
 // A host's hardware in words. They leave out serial numbers, so that hosts of one make read alike.
 namespace stint::detail::files {

@@ -75,9 +75,7 @@ class fabric_reader {
       if (peer.is == fabric::kind::aggregation_node) added.aggregates = true;
       if (peer.is != fabric::kind::a_switch || &peer == &node) continue;
       added.neighbours.emplace_back(peer.name);
-      if (!added.gbit_per_s || (cable.gbit_per_s && cable.gbit_per_s < added.gbit_per_s)) {
-        added.gbit_per_s = cable.gbit_per_s;
-      }
+      keep_least(added.gbit_per_s, cable.gbit_per_s);
     }
     result_.content.switches.push_back(std::move(added));
   }

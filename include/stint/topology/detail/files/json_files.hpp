@@ -5,7 +5,6 @@
 #include <unordered_set>
 #include <utility>
 
-#include <stint/topology/detail/cluster_json.hpp>
 #include <stint/topology/detail/discovery/node_labels.hpp>
 #include <stint/topology/detail/files/fragment.hpp>
 #include <stint/topology/detail/files/json_lists.hpp>

@@ -8,8 +8,10 @@
 #include <string>
 #include <string_view>
 
-#include <stint/topology/detail/cluster_json.hpp>
+#include <stint/core/detail/json.hpp>
+#include <stint/topology/detail/files/link_layer_names.hpp>
 #include <stint/topology/detail/files/source.hpp>
+#include <stint/topology/detail/host_fields.hpp>
 
 namespace stint::detail::files {
 
@@ -96,8 +98,7 @@ struct checked_reader {
       }
     } else {
       expect(key, from, from.is_object());
-      checked_reader members{&from};
-      json_form(members, value);
+      fields(checked_reader{&from}, value);
     }
   }
 

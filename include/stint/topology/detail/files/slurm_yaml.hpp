@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <initializer_list>
 #include <map>
@@ -69,9 +71,8 @@ class slurm_yaml_reader {
       const auto key = text_in(entry.first);
       const auto* const known = std::ranges::find(keys, squeezed(key), squeezed);
       if (known == keys.end()) {
-        std::string all;
-        for (const auto each : keys) all.append(all.empty() ? "" : ", ").append(each);
-        fail(entry.first, fmt::format("{} is none of the keys here: {}", quote(key), all));
+        fail(entry.first,
+             fmt::format("{} is none of the keys here: {}", quote(key), fmt::join(keys, ", ")));
       }
       if (!found.emplace(*known, entry.second).second) fail(entry.first, key + " is given twice");
     }

@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
+#include <boost/locale/utf.hpp>
+#include <cstring>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -96,33 +99,19 @@ class source {
   }
 
  private:
-  /// Not by iconv, whose tables many container images leave out.
+  /// Uses Boost's decoder and not iconv, whose tables many container images leave out.
   void convert_from_utf16() {
-    const auto wide = std::exchange(text_, {});
-    const std::size_t high = wide[0] == '\xfe' ? 0 : 1;
-    std::size_t at = 2;
-    const auto next = [&] {
-      if (at + 2 > wide.size()) fail_at(text_.size(), "is not valid UTF-16");
-      const auto* unit = reinterpret_cast<const unsigned char*>(&wide[std::exchange(at, at + 2)]);
-      return unit[high] * 256U + unit[1 - high];
-    };
-    while (at < wide.size()) {
-      auto point = next();
-      if (point >> 11U == 0x1bU) {
-        const auto low = next();
-        if (point >> 10U != 0x36U || low >> 10U != 0x37U)
-          fail_at(text_.size(), "is not valid UTF-16");
-        point = 0x10000U + ((point & 0x3ffU) << 10U) + (low & 0x3ffU);
-      }
-      append_as_utf8(point);
+    namespace utf = boost::locale::utf;
+    const auto bytes = std::exchange(text_, {});
+    std::u16string units(bytes.size() / 2, 0);
+    std::memcpy(units.data(), bytes.data(), 2 * units.size());
+    if (units.front() != 0xfeff) ::swab(bytes.data(), units.data(), 2 * std::ssize(units));
+    for (auto at = units.begin() + 1; at != units.end();) {
+      const auto point = utf::utf_traits<char16_t>::decode(at, units.end());
+      if (!utf::is_valid_codepoint(point)) fail_at(text_.size(), "is not valid UTF-16");
+      utf::utf_traits<char>::encode(point, std::back_inserter(text_));
     }
-  }
-
-  void append_as_utf8(unsigned point) {
-    unsigned more = 0;
-    for (const auto limit : {0x80U, 0x800U, 0x10000U}) more += point >= limit ? 1 : 0;
-    text_ += static_cast<char>((more == 0 ? 0U : 0xff80U >> more) | point >> (6 * more));
-    while (more-- > 0) text_ += static_cast<char>(0x80U | (point >> (6 * more) & 0x3fU));
+    if (bytes.size() % 2 != 0) fail_at(text_.size(), "is not valid UTF-16");
   }
 
   void replace(std::string_view old_text, std::string_view new_text) {

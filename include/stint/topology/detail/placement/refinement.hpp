@@ -10,14 +10,14 @@ namespace stint::detail {
 
 /// Replaces a small placement, in positions, if a search finds one with less traffic.
 inline void refine(const slot_tree& tree, const topology::request& wanted,
-                   topology::placement& placed) {
+                   std::vector<int>& ranks) {
   constexpr int most_slots = 128;
-  const int size = count_of(placed.ranks);
+  const int size = count_of(ranks);
   if (size > traffic_search::most_ranks || tree.size() > most_slots) return;
   const auto is_on_first_host = [&](int each) {
-    return tree.host_at(each) == tree.host_at(placed.ranks[0]);
+    return tree.host_at(each) == tree.host_at(ranks[0]);
   };
-  if (std::ranges::all_of(placed.ranks, is_on_first_host) || !hop_table::can_hold(tree)) return;
+  if (std::ranges::all_of(ranks, is_on_first_host) || !hop_table::can_hold(tree)) return;
   const hop_table table{tree};
   const auto axes = rings_by_priority(wanted, size);
   // For a single free ring in a tree, the knapsack is exact.
@@ -25,7 +25,7 @@ inline void refine(const slot_tree& tree, const topology::request& wanted,
 
   std::vector<int> hosts;
   hosts.reserve(size);
-  for (const int each : placed.ranks) hosts.push_back(table.host_at(each));
+  for (const int each : ranks) hosts.push_back(table.host_at(each));
   // Spares that were asked for outweigh traffic, so each domain keeps its number of them.
   hop_table::by_host quotas{};
   if (wanted.spares > 0) {
@@ -35,12 +35,8 @@ inline void refine(const slot_tree& tree, const topology::request& wanted,
       quotas[table.at(each).domain] += table.at(each).size;
   }
   const auto better = traffic_search{table, axes, wanted.confined, quotas}.improve(hosts);
-  if (better == hosts) return;
-
-  placed = {tie_breaking{tree, table, axes, wanted.confined, quotas}.seat(better)};
-  for (int each = 0; each < tree.size(); ++each) {
-    if (std::ranges::count(placed.ranks, each) == 0) placed.spares.push_back(each);
-  }
+  if (better != hosts)
+    ranks = tie_breaking{tree, table, axes, wanted.confined, quotas}.seat(better);
 }
 
 }  // namespace stint::detail

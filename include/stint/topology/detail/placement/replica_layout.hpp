@@ -7,7 +7,7 @@
 
 #include <stint/core/error.hpp>
 #include <stint/topology/detail/placement/located_hosts.hpp>
-#include <stint/topology/detail/sorting.hpp>
+#include <stint/topology/detail/placement/sorting.hpp>
 
 namespace stint::detail {
 

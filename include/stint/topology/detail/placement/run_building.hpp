@@ -35,18 +35,10 @@ inline std::vector<int> run_lengths(const topology::request& wanted, int size) {
 class run_builder {
  public:
   /// In positions.
-  static topology::placement place(const slot_tree& tree, const topology::request& wanted,
-                                   int size) {
+  static std::vector<int> place(const slot_tree& tree, const topology::request& wanted, int size) {
     run_builder builder{tree, wanted, size};
     for (const int length : run_lengths(wanted, size)) builder.lengthen(length);
-
-    topology::placement placed{builder.join(builder.whole_world()).positions};
-    std::vector<int> has_rank(tree.size());
-    for (const int each : placed.ranks) has_rank[each] = 1;
-    for (int each = 0; each < tree.size(); ++each) {
-      if (has_rank[each] == 0) placed.spares.push_back(each);
-    }
-    return placed;
+    return builder.join(builder.whole_world()).positions;
   }
 
  private:

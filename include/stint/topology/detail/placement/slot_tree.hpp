@@ -6,9 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include <stint/topology/detail/natural_order.hpp>
 #include <stint/topology/detail/placement/located_hosts.hpp>
-#include <stint/topology/detail/sorting.hpp>
+#include <stint/topology/detail/placement/sorting.hpp>
 
 namespace stint::detail {
 
@@ -98,9 +97,7 @@ class slot_tree {
   using path = std::vector<std::string>;
 
   static std::size_t shared_length(const path& one, const path& other) {
-    std::size_t length = 0;
-    while (length < one.size() && length < other.size() && one[length] == other[length]) ++length;
-    return length;
+    return static_cast<std::size_t>(std::ranges::mismatch(one, other).in1 - one.begin());
   }
 
   /// A longer path comes before its beginnings, so hosts of unknown place come last.

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include <stint/topology/detail/files/fragment.hpp>
+#include <stint/topology/detail/files/link_layer_names.hpp>
 #include <stint/topology/detail/files/pci.hpp>
 #include <stint/topology/detail/files/text.hpp>
-#include <stint/topology/detail/link_layer_names.hpp>
 
 namespace stint::detail::files {
 
@@ -48,11 +48,6 @@ class host_merge {
   template <class T>
   static void add_once(std::vector<T>& values, const T& value) {
     if (std::ranges::find(values, value) == values.end()) values.push_back(value);
-  }
-
-  template <class T>
-  static void keep_least(std::optional<T>& into, const std::optional<T>& from) {
-    if (!into || (from && *from < *into)) into = from;
   }
 
   static std::string text_of(const std::string& value) { return value; }

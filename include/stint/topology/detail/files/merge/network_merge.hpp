@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>
@@ -31,9 +31,7 @@ inline void merge_switch(switches_by_name& all, topology::network_switch from) {
   std::vector<std::string> neighbours;
   std::ranges::set_union(into.neighbours, from.neighbours, std::back_inserter(neighbours));
   into.neighbours = std::move(neighbours);
-  if (!into.gbit_per_s || (from.gbit_per_s && from.gbit_per_s < into.gbit_per_s)) {
-    into.gbit_per_s = from.gbit_per_s;
-  }
+  keep_least(into.gbit_per_s, from.gbit_per_s);
   into.aggregates = std::max(into.aggregates, from.aggregates);
 }
 
@@ -75,9 +73,7 @@ class network_view {
   }
 
   static std::string listed(const std::vector<std::string>& names) {
-    std::string list;
-    for (const auto& each : names) list.append(list.empty() ? "" : ",").append(each);
-    return quote(list);
+    return quote(fmt::to_string(fmt::join(names, ",")));
   }
 
   /// Its leaves, from Slurm or the fabric; its whole path, from the others.

@@ -13,9 +13,8 @@ using port_list = std::vector<const topology::nic*>;
 inline bool is_down(const topology::nic& port) { return !port.is_active.value_or(true); }
 
 inline std::size_t count_up(const port_list& ports) {
-  std::size_t up = 0;
-  for (const auto* port : ports) up += is_down(*port) ? 0U : 1U;
-  return up;
+  return static_cast<std::size_t>(
+      std::ranges::count_if(ports, [](auto* port) { return !is_down(*port); }));
 }
 
 /// Where the state of some is known, the others are not the process's to open.
@@ -55,12 +54,11 @@ inline port_list compute_ports(const topology::host& host) {
   auto ports = ports_of_best_layer(host);
   const auto gpus = host.gpus.size();
 
-  port_list beside_gpus;
-  for (const auto* port : ports) {
-    bool is_beside = false;
-    for (const auto& gpu : host.gpus) is_beside |= shared_bridges(gpu.pci, port->pci) > 0;
-    if (is_beside) beside_gpus.push_back(port);
-  }
+  auto beside_gpus = ports;
+  std::erase_if(beside_gpus, [&](const auto* port) {
+    return std::ranges::none_of(host.gpus,
+                                [&](auto& gpu) { return shared_bridges(gpu.pci, port->pci) > 0; });
+  });
   if (beside_gpus.size() >= gpus && count_up(beside_gpus) > 0) ports = beside_gpus;
 
   double fastest = 0;

@@ -7,7 +7,7 @@
 #include <stint/core/error.hpp>
 #include <stint/topology/cluster.hpp>
 
-namespace stint::detail {
+namespace stint::detail::files {
 
 inline constexpr std::array link_layer_names{"unknown", "infiniband", "roce", "efa", "ethernet"};
 
@@ -22,4 +22,4 @@ inline topology::link_layer link_layer_named(const std::string& name) {
   throw config_error{"a link layer is infiniband, roce, efa, ethernet or unknown, not " + name};
 }
 
-}  // namespace stint::detail
+}  // namespace stint::detail::files

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+#include <stint/topology/cluster.hpp>
+
+namespace stint::detail {
+
+/// What a PCI function is. Zero stands for what a file leaves out.
+struct pci_identity {
+  unsigned kind = 0;  ///< Class and subclass.
+  unsigned vendor = 0;
+  unsigned device = 0;
+
+  static constexpr unsigned nvidia = 0x10de;
+  static constexpr unsigned mellanox = 0x15b3;
+  static constexpr unsigned amazon = 0x1d0f;
+
+  /// A server's display adapter has a class close to a GPU's.
+  bool is_gpu() const { return kind == 0x0302 || (kind >> 8U == 0x03 && vendor == nvidia); }
+  bool is_nic() const { return kind >> 8U == 0x02 || kind == 0x0c06; }
+  bool is_nvswitch() const { return kind == 0x0680 && vendor == nvidia; }
+
+  topology::link_layer layer(bool has_verbs) const {
+    using enum topology::link_layer;
+    if (vendor == amazon && device >> 4U == 0xefa) return efa;
+    if (kind == 0x0207 || kind == 0x0c06) return infiniband;
+    if (kind != 0x0200) return unknown;
+    return has_verbs ? roce : ethernet;
+  }
+};
+
+inline std::string spell_pci_address(unsigned domain, unsigned bus, unsigned device,
+                                     unsigned function) {
+  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
+}
+
+}  // namespace stint::detail
