@@ -1,3 +1,4 @@
+// `stint check`: tests the hardware of this host.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -61,7 +62,7 @@ void admit_to_run(const check_arguments& given, const stint::options& setup,
   stint::event_log log{run};
   remediation desk{setup, stint::topology::discover(given.variables).where.nvlink_domain,
                    command_log{setup.rendezvous.empty() ? run : open_writable(setup.rendezvous)},
-                   [&](const stint::event& news) { log.record(news); }};
+                   [&](const stint::event& entry) { log.record(entry); }};
   await_fabric("", setup.health.fabric_timeout, [&](const auto& status, stint::seconds waited) {
     if (waited == stint::seconds{0}) desk.announce_wait(status);
     return true;
@@ -81,7 +82,7 @@ void print(const std::vector<check_result>& results, bool as_json) {
 }
 
 bool is_fit(const check_arguments& given) {
-  auto setup = options_of_bystander(given.variables);
+  auto setup = options_outside_job(given.variables);
   if (setup.host.empty()) setup.host = stint::topology::discover(given.variables).name;
   setup.health.checks.depth = given.is_quick ? stint::check_depth::quick : stint::check_depth::full;
   const auto storage =
@@ -130,7 +131,7 @@ void add_check_command(CLI::App& app, int& status) {
   command
       ->add_option("--run-dir", given->run_dir, "Log the results there, and quarantine a sick node")
       ->type_name("DIR");
-  add_flags(*command, std::span{meeting_flags}.first(1), given->variables);
+  add_flags(*command, std::span{rendezvous_flags}.first(1), given->variables);
   command->add_flag("--json", given->as_json, "Print one JSON value");
   command->callback([given, &status] {
     if (!is_fit(*given)) status = stint::exit_status::failure;

@@ -1,3 +1,4 @@
+// `stint checkpoint`: lists, verifies, exports, pins and rewraps checkpoints.
 #include <fmt/format.h>
 
 #include <memory>

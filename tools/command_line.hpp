@@ -6,7 +6,7 @@
 
 #include <stint/core/error.hpp>
 
-/// False if help was asked for and has been printed. A bad flag throws `config_error`.
+/// Parses the arguments. Returns false after printing help. A bad flag throws `config_error`.
 inline bool parse_command_line(CLI::App& app, int argc, char** argv) try {
   app.parse(argc, argv);
   return true;

@@ -9,6 +9,7 @@
 #include <stint/core/environment.hpp>
 #include <stint/job/options.hpp>
 
+/// A flag that only sets one of the library's environment variables.
 struct forwarded_flag {
   const char* name;
   const char* variable;
@@ -23,7 +24,7 @@ inline constexpr std::array<forwarded_flag, 4> key_flags{{
     {"--former-key-command", "STINT_FORMER_KEY_COMMAND", "PROGRAM", "Or a program that does"},
 }};
 
-inline constexpr std::array<forwarded_flag, 2> meeting_flags{{
+inline constexpr std::array<forwarded_flag, 2> rendezvous_flags{{
     {"--rendezvous", "STINT_RENDEZVOUS", "URL",
      "A directory or an etcd:// URL for generations [the run dir]"},
     {"--secret-file", "STINT_SECRET_FILE", "FILE", "The job's secret [made in the run dir]"},
@@ -41,8 +42,8 @@ inline constexpr std::array<forwarded_flag, 2> health_flags{{
      "Run for a node that is put in quarantine, such as 'stint drain'"},
 }};
 
-/// For a command that is no rank, whatever a batch script's variables say.
-inline stint::options options_of_bystander(stint::environment variables) {
+/// The options for a command that is no rank of the job, whatever a batch script's variables say.
+inline stint::options options_outside_job(stint::environment variables) {
   variables.set("STINT_LOCAL_RANK", "0");
   if (!variables.text("STINT_RANKS")) variables.set("STINT_RANKS", "1");
   return stint::options::from_environment(variables);
@@ -64,7 +65,7 @@ inline void add_flags(CLI::App& command, std::span<const forwarded_flag> flags,
 // Each adds a subcommand, whose callback sets `status` or throws.
 void add_run_command(CLI::App& app, std::vector<std::string> program, int& status);
 void add_checkpoint_commands(CLI::App& app, int& status);
-void add_steering_commands(CLI::App& app);
+void add_control_commands(CLI::App& app);
 void add_report_commands(CLI::App& app, int& status);
 void add_plan_command(CLI::App& app);
 void add_check_command(CLI::App& app, int& status);

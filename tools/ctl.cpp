@@ -1,3 +1,4 @@
+// `stint ctl`, `stint rollback` and `stint fork`: an operator's commands for a run.
 #include <fmt/core.h>
 
 #include <charconv>
@@ -19,7 +20,7 @@ namespace {
 
 using stint::config_error;
 
-/// CLI11 would read the zeros in a checkpoint's name as octal.
+/// Parses a step or a position. CLI11 would read the zeros in a checkpoint's name as octal.
 std::optional<std::int64_t> decimal(const std::string& text) {
   std::int64_t number = 0;
   const auto* end = text.data() + text.size();
@@ -28,7 +29,7 @@ std::optional<std::int64_t> decimal(const std::string& text) {
                                                               : std::nullopt;
 }
 
-struct steering_arguments {
+struct control_arguments {
   std::string path;
   std::string action;
   std::string host;
@@ -41,7 +42,7 @@ struct steering_arguments {
   stint::environment variables = stint::environment::of_process();
 
   stint::job_control control() const {
-    auto setup = options_of_bystander(variables);
+    auto setup = options_outside_job(variables);
     setup.run_dir = path;
     setup.stores = known_stores();
     setup.wrap_checkpoints = stint::store_wrappers{variables};
@@ -63,7 +64,7 @@ struct steering_arguments {
   }
 };
 
-void control(const steering_arguments& given) {
+void control(const control_arguments& given) {
   const bool takes_host = given.action == "evict" || given.action == "unquarantine";
   if (takes_host == given.host.empty()) {
     throw config_error{given.action + (takes_host ? " needs a HOST" : " takes no HOST")};
@@ -84,14 +85,14 @@ void control(const steering_arguments& given) {
             stint::describe(ranks) + "saved in " + path);
 }
 
-void roll_back(const steering_arguments& given) {
+void roll_back(const control_arguments& given) {
   const auto step = decimal(given.step);
   if (!step) throw config_error{"--to is '" + given.step + "', which is no step"};
   given.control().roll_back(*step, given.skipped(), given.is_stopped);
   given.say({{"step", *step}}, fmt::format("the run goes on from step {}", *step));
 }
 
-void fork_run(const steering_arguments& given) {
+void fork_run(const control_arguments& given) {
   const stint::store_wrappers wrap{given.variables};
   const auto [run, key] = open_checkpoint(given.path);
   const auto made = stint::fork_checkpoint(
@@ -102,10 +103,10 @@ void fork_run(const steering_arguments& given) {
 
 }  // namespace
 
-void add_steering_commands(CLI::App& app) {
-  const auto given = std::make_shared<steering_arguments>();
+void add_control_commands(CLI::App& app) {
+  const auto given = std::make_shared<control_arguments>();
   const auto add = [&](const char* name, const char* help,
-                       void (*action)(const steering_arguments&)) {
+                       void (*action)(const control_arguments&)) {
     auto* command = app.add_subcommand(name, help);
     command->add_flag("--json", given->as_json, "Print one JSON value");
     command->callback([given, action] { action(*given); });
@@ -116,7 +117,7 @@ void add_steering_commands(CLI::App& app) {
     command->add_option("--timeout", given->timeout, "Seconds to wait for the job")
         ->check(CLI::Range(0.1, 1e7))
         ->capture_default_str();
-    add_flags(*command, meeting_flags, given->variables);
+    add_flags(*command, rendezvous_flags, given->variables);
   };
   const auto skip_data = [&](CLI::App* command) {
     command

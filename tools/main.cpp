@@ -1,3 +1,4 @@
+// The `stint` command. Each group of subcommands has a file of its own.
 #include <algorithm>
 #include <string_view>
 
@@ -18,7 +19,7 @@ int main(int argc, char** argv) {
     char** const dashes = std::find(argv, end, std::string_view{"--"});
     add_run_command(app, {std::min(dashes + 1, end), end}, status);
     add_checkpoint_commands(app, status);
-    add_steering_commands(app);
+    add_control_commands(app);
     add_report_commands(app, status);
     add_plan_command(app);
     add_check_command(app, status);

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-/// Any bytes as text for HTML or SVG, in an element or in an attribute.
+/// Escapes any bytes for HTML or SVG, in an element or in an attribute.
 inline std::string as_markup(std::string_view text) {
   std::string safe;
   for (const char each : text) {

@@ -1,3 +1,4 @@
+// `stint drain` and `stint cordon`: take a faulty node away from its scheduler.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -32,7 +33,7 @@ void withdraw(const node_arguments& given) {
   const int most = given.most.value_or(std::max(1, node.cluster_size() / 20));
   if (!was_out && !stint::change_within_cap(
                       most, [&] { return node.withdrawn_by_stint(); },
-                      [&] { node.withdraw(reason); }, [&] { node.give_back(); })) {
+                      [&] { node.withdraw(reason); }, [&] { node.restore(); })) {
     throw stint::error{fmt::format("{} is not {}, since stint takes out at most {}; see --max",
                                    given.node, Node::state, most)};
   }

@@ -1,3 +1,4 @@
+// `stint place`: plans which GPU of a cluster gets which rank.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -96,7 +97,7 @@ request request_of(const place_options& options, std::vector<slot>& slots) {
   request wanted{.axes = axes_of(options.mesh), .ranks = options.ranks, .spares = options.spares};
   for (const auto& each : options.overlays) wanted.overlays.push_back(axes_of(each));
   if (!options.previous.empty()) wanted.spares = 0;  // After a fault they are there to be used.
-  if (!options.previous.empty()) recall(options.previous, slots, wanted);
+  if (!options.previous.empty()) read_previous(options.previous, slots, wanted);
   if (!options.confine.empty()) {
     wanted.confined = least_confinement(wanted, options.confine);
   } else if (options.previous.empty()) {

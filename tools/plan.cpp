@@ -1,3 +1,4 @@
+// `stint plan`: simulates a job's goodput under a history of faults.
 #include <fmt/core.h>
 
 #include <array>

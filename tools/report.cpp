@@ -1,3 +1,4 @@
+// `stint report`, `stint status` and `stint serve`: show what a run's event log tells.
 #include <fmt/core.h>
 
 #include <chrono>
@@ -39,7 +40,7 @@ struct arguments {
 };
 
 stint::job_control::run_status status_of(const arguments& given) {
-  auto setup = options_of_bystander(given.variables);
+  auto setup = options_outside_job(given.variables);
   setup.run_dir = given.directory;
   setup.stores = known_stores();
   return stint::job_control{setup}.status();
@@ -99,7 +100,7 @@ bool sleep_unless_stopped(stint::seconds pause, const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
-/// A long log takes longer to read than Prometheus waits, so requests get the last reading.
+/// Serves the last reading of the log, since a long log takes longer to read than Prometheus waits.
 void serve_run(const arguments& given) {
   using documents = std::map<std::string, document>;
   const auto read = [&] {
@@ -144,7 +145,7 @@ void add_report_commands(CLI::App& app, int& status) {
   const auto add = [&](const char* name, const char* help) {
     auto* command = app.add_subcommand(name, help);
     command->add_option("DIR", given->directory, "The run directory, or its URL")->required();
-    add_flags(*command, std::span{meeting_flags}.first(1), given->variables);
+    add_flags(*command, std::span{rendezvous_flags}.first(1), given->variables);
     return command;
   };
 

@@ -1,3 +1,4 @@
+// `stint run`: turns its flags into the library's variables, and launches a job.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -87,7 +88,7 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   forward("--hang-timeout", "STINT_HANG_TIMEOUT", "S",
           "The most seconds that a live rank may go without progress [600]")
       ->check(real);
-  add_flags(*run, meeting_flags, setup->variables);
+  add_flags(*run, rendezvous_flags, setup->variables);
   forward("--placement", "STINT_PLACEMENT", "ORDER", "topology, or hostname to compare [topology]");
   forward("--confine", "STINT_CONFINE", "AXIS",
           "The outermost axis to keep inside an NVLink domain, or none [the inner axes]");

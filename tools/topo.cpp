@@ -1,3 +1,4 @@
+// `stint topo`: shows the topology of this host, or that in files.
 #include <fmt/core.h>
 
 #include <memory>

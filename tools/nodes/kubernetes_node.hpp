@@ -8,7 +8,7 @@
 
 #include "json_output.hpp"
 
-/// A Node of the cluster that this pod runs in.
+/// Cordons a Node of the cluster that this pod runs in.
 class kubernetes_node {
   using api = stint::topology::kubernetes_api;
 
@@ -26,7 +26,8 @@ class kubernetes_node {
     return accepted(api_.get(path_)).value("/spec/unschedulable"_json_pointer, false);
   }
 
-  /// `kubectl uncordon` leaves the label.
+  /// Counts the Nodes that have stint's label and are cordoned: `kubectl uncordon` leaves the
+  /// label.
   int withdrawn_by_stint() const {
     const auto* query = "?labelSelector=stint%2Fcordoned&fieldSelector=spec.unschedulable%3Dtrue";
     return static_cast<int>(
@@ -34,7 +35,7 @@ class kubernetes_node {
   }
 
   void withdraw(const std::string& reason) const { change(true, "true", reason); }
-  void give_back() const { change(nullptr, nullptr, nullptr); }
+  void restore() const { change(nullptr, nullptr, nullptr); }
 
  private:
   static json accepted(const api::reply& reply) {

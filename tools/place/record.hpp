@@ -16,7 +16,7 @@
 // A plan as JSON, and back.
 namespace placing {
 
-/// As on the command line.
+/// Writes a mesh as on the command line.
 inline std::string text_of(const std::vector<stint::axis>& axes) {
   std::vector<std::string> parts;
   parts.reserve(axes.size());
@@ -69,7 +69,7 @@ inline json json_of(const plan& chosen) {
 }
 
 /// Gives the slots their ranks from the plan at `path`, and the request its size and confinement.
-inline void recall(const std::string& path, std::vector<slot>& slots, request& wanted) try {
+inline void read_previous(const std::string& path, std::vector<slot>& slots, request& wanted) try {
   std::ifstream file{path};
   if (!file)
     throw stint::config_error{fmt::format("{}: {}", path, std::generic_category().message(errno))};

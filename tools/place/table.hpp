@@ -11,9 +11,10 @@
 
 #include "plan.hpp"
 
+// A plan as tables for the terminal.
 namespace placing {
 
-/// Such as `0-3,8`. Takes them in order.
+/// Writes ascending numbers as in `0-3,8`.
 inline std::string ranges_of(const std::vector<int>& numbers) {
   std::vector<std::string> parts;
   for (int first = 0, last = 0; first < std::ssize(numbers); first = ++last) {

@@ -20,7 +20,7 @@ namespace planning {
 inline constexpr double day = 86'400;
 inline constexpr double most_outages = 1e6;
 
-/// One host's, in seconds.
+/// A time during which one host is down, in seconds.
 struct outage {
   double begin;
   double length;
@@ -51,7 +51,7 @@ inline fault_history at_rate(int hosts, double between_faults, double repair, do
   return made;
 }
 
-/// A JSON list of `{node_id, event_time, event_type}`, with times in days.
+/// Reads recorded faults: a JSON list of `{node_id, event_time, event_type}`, with times in days.
 class fault_trace {
  public:
   explicit fault_trace(const std::string& path) {

@@ -15,7 +15,7 @@ inline double median_of(std::vector<report::sample> steps) {
   return steps.empty() ? 0 : steps[steps.size() / 2].value;
 }
 
-/// How much longer the steps took that it overlapped.
+/// How much longer than `usual` the steps took that a save overlapped.
 inline double added_by_save(const stint::event& durable, const std::vector<report::sample>& steps,
                             double usual) {
   double added = 0;

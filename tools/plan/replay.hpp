@@ -13,7 +13,7 @@
 
 namespace planning {
 
-/// In seconds.
+/// What each part of a recovery or a save takes, in seconds.
 struct costs {
   double detection = 15;  ///< With the step that the fault breaks.
   double regrouping = 2;
@@ -78,7 +78,7 @@ class replay {
     int hosts_down;
   };
 
-  /// The fewest that keep the job at its size for that share of the time.
+  /// The fewest spares that keep the job at its size for that share of the time.
   int spares_for(double share) const {
     std::map<int, double> time_at;
     int down = down_at_start_;

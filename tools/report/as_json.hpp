@@ -57,7 +57,7 @@ inline json series_as_json(const run_record& run) {
   return all;
 }
 
-/// In Chrome's trace format, which Perfetto opens.
+/// The run in Chrome's trace format, which Perfetto opens.
 inline json as_trace(const run_record& run) {
   auto entries = json::array();
   const auto ticks = [&](double time) -> std::int64_t {
@@ -79,8 +79,8 @@ inline json as_trace(const run_record& run) {
   }
   for (const auto& each : run.summary.timeline)
     add_slice(1, label_of(each.cause), each.begin, each.end);
-  for (const auto& [news, sentence] : run.incidents()) {
-    add("i", 3, news->name, news->time)["args"]["what"] = sentence;
+  for (const auto& [entry, sentence] : run.incidents()) {
+    add("i", 3, entry->name, entry->time)["args"]["what"] = sentence;
   }
   for (const auto& [name, samples] : run.series) {
     for (const auto& [step, time, value] : samples) {

@@ -104,8 +104,8 @@ class timeline_chart {
           left - 6, y_of(first) + lane - 4, "end",
           first == last ? fmt::format("rank {}", first) : fmt::format("{}-{}", first, last));
     }
-    for (const auto& [news, sentence] : run_->incidents()) {
-      if (news->name == "fault") svg += mark(*news, sentence);
+    for (const auto& [entry, sentence] : run_->incidents()) {
+      if (entry->name == "fault") svg += mark(*entry, sentence);
     }
     for (int tick = 0; tick <= 4; ++tick) {
       svg += text_at(left + width * tick / 4, bottom + 16, tick == 4 ? "end" : "middle",

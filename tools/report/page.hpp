@@ -67,15 +67,16 @@ inline std::string incidents_of(const run_record& run) {
   if (all.empty()) return "<p>None.</p>\n";
   auto table = all.size() > most ? fmt::format("<p>The last {} of {}.</p>", most, all.size()) : "";
   table += "<table id='incidents'>";
-  for (const auto& [news, sentence] : std::span{all}.last(std::min(most, all.size()))) {
+  for (const auto& [entry, sentence] : std::span{all}.last(std::min(most, all.size()))) {
     table += fmt::format(
-        "\n<tr><td class='number'>{}<td>{}", duration_text(std::max(0.0, news->time - run.begin())),
+        "\n<tr><td class='number'>{}<td>{}",
+        duration_text(std::max(0.0, entry->time - run.begin())),
         as_markup(sentence.substr(0, std::min<std::size_t>(600, sentence.find("\n\n")))));
   }
   return table + "</table>\n";
 }
 
-/// It has no script, and loads nothing.
+/// The report as one HTML page, which has no script and loads nothing.
 inline std::string as_page(const run_record& run) {
   auto page =
       page_head + fmt::format("<title>stint: {0}</title>\n<h1>{0}</h1>\n", as_markup(run.name));

@@ -12,7 +12,7 @@
 
 namespace report {
 
-/// Prometheus's text format. All are gauges, since a rollback takes from any of them.
+/// A run in Prometheus's text format. All metrics are gauges, since a rollback can lower any.
 class exposition {
  public:
   explicit exposition(const run_record& record) {

@@ -11,7 +11,7 @@
 
 namespace report {
 
-/// Such as `goodput>=0.96`, about any number of the summary's JSON.
+/// A bound from `--require`, such as `goodput>=0.96`, on any number of the summary's JSON.
 class requirement {
  public:
   explicit requirement(std::string text) : text_{text} {

@@ -46,10 +46,10 @@ class run_record {
       : name{location} {
     const auto history = stint::read_events(open_existing(location));
     unreadable = history.unreadable;
-    for (const auto& [time, news] : stint::align_clocks(history.events)) {
-      if (news->name == "step" && !events.empty() && events.back().name == "step")
+    for (const auto& [time, entry] : stint::align_clocks(history.events)) {
+      if (entry->name == "step" && !events.empty() && events.back().name == "step")
         events.pop_back();
-      events.push_back(*news);
+      events.push_back(*entry);
       events.back().time = time;
       follow(events.back());
     }
@@ -106,24 +106,24 @@ class run_record {
   std::map<std::string, std::vector<sample>> series;
 
  private:
-  void follow(const stint::event& news) {
-    if (restore_ && news.generation < restore_->generation) return;
-    if (news.name == "restore") {
-      restore_ = news;
-      last_step_ = {stint::count_in(news, "step"), news.time, 0};
+  void follow(const stint::event& entry) {
+    if (restore_ && entry.generation < restore_->generation) return;
+    if (entry.name == "restore") {
+      restore_ = entry;
+      last_step_ = {stint::count_in(entry, "step"), entry.time, 0};
     }
-    if (news.name == "restore" || stint::is_rollback(news))
-      abandon_after(stint::count_in(news, "step"));
-    if (news.name == "checkpoint" && news.text("status") == "durable")
-      saved_steps.insert(stint::count_in(news, "step"));
-    if (news.name == "step" && restore_) follow_step(news);
-    if (stint::is_reserved_event(news.name)) return;
+    if (entry.name == "restore" || stint::is_rollback(entry))
+      abandon_after(stint::count_in(entry, "step"));
+    if (entry.name == "checkpoint" && entry.text("status") == "durable")
+      saved_steps.insert(stint::count_in(entry, "step"));
+    if (entry.name == "step" && restore_) follow_step(entry);
+    if (stint::is_reserved_event(entry.name)) return;
     const auto step =
-        news.fields.contains("step") ? stint::count_in(news, "step") : last_step_.step;
-    for (const auto& [field, value] : news.fields) {
-      if (field == "step" || !(news.find<double>(field) || news.find<std::int64_t>(field)))
+        entry.fields.contains("step") ? stint::count_in(entry, "step") : last_step_.step;
+    for (const auto& [field, value] : entry.fields) {
+      if (field == "step" || !(entry.find<double>(field) || entry.find<std::int64_t>(field)))
         continue;
-      series[news.name + "." + field].push_back({step, news.time, news.number(field)});
+      series[entry.name + "." + field].push_back({step, entry.time, entry.number(field)});
     }
   }
 
@@ -134,17 +134,17 @@ class run_record {
     }
   }
 
-  void follow_step(const stint::event& news) {
-    const double took = news.time - last_step_.time;
-    last_step_ = {stint::count_in(news, "step"), news.time, 0};
+  void follow_step(const stint::event& entry) {
+    const double took = entry.time - last_step_.time;
+    last_step_ = {stint::count_in(entry, "step"), entry.time, 0};
     const auto add = [&](const char* of, double value) {
-      series[of].push_back({last_step_.step, news.time, value});
+      series[of].push_back({last_step_.step, entry.time, value});
     };
-    if (news.fields.contains("loss")) add("loss", news.number("loss"));
+    if (entry.fields.contains("loss")) add("loss", entry.number("loss"));
     add("step_s", took);
     add("ranks", restore_->number("ranks"));
     const double peak = took * restore_->number("ranks") * restore_->number("peak_flops");
-    if (peak > 0 && news.number("flops") > 0) add("mfu", news.number("flops") / peak);
+    if (peak > 0 && entry.number("flops") > 0) add("mfu", entry.number("flops") / peak);
   }
 
   std::optional<stint::event> restore_;

@@ -31,7 +31,7 @@ class exchange : public std::enable_shared_from_this<exchange> {
   exchange(tcp::socket socket, const finder& find) : stream_{std::move(socket)}, find_{&find} {}
 
   void start() {
-    stream_.expires_after(patience);
+    stream_.expires_after(timeout);
     http::async_read(stream_, buffer_, request_,
                      [self = shared_from_this()](error_code problem, std::size_t) {
                        if (!problem) self->answer();
@@ -39,7 +39,7 @@ class exchange : public std::enable_shared_from_this<exchange> {
   }
 
  private:
-  static constexpr std::chrono::seconds patience{30};
+  static constexpr std::chrono::seconds timeout{30};
 
   std::pair<http::status, document> look_up() const try {
     const std::string target{request_.target()};
@@ -58,7 +58,7 @@ class exchange : public std::enable_shared_from_this<exchange> {
     response_.set(http::field::content_type, found.type);
     response_.keep_alive(false);
     response_.prepare_payload();
-    stream_.expires_after(patience);
+    stream_.expires_after(timeout);
     http::async_write(stream_, response_, [self = shared_from_this()](error_code, std::size_t) {});
   }
 
@@ -86,16 +86,16 @@ tcp::endpoint endpoint_at(const std::string& where) {
 
 void serve(const std::string& where, const finder& find) try {
   boost::asio::io_context loop;
-  tcp::acceptor door{loop, endpoint_at(where)};
-  std::function<void()> admit_next = [&] {
-    door.async_accept([&](error_code problem, tcp::socket socket) {
+  tcp::acceptor acceptor{loop, endpoint_at(where)};
+  std::function<void()> accept_next = [&] {
+    acceptor.async_accept([&](error_code problem, tcp::socket socket) {
       if (!problem) std::make_shared<exchange>(std::move(socket), find)->start();
-      admit_next();
+      accept_next();
     });
   };
-  admit_next();
+  accept_next();
   fmt::print("serving http://{}:{}/metrics\n", where.substr(0, where.rfind(':')),
-             door.local_endpoint().port());
+             acceptor.local_endpoint().port());
   std::fflush(stdout);
   loop.run();
 } catch (const boost::system::system_error& problem) {

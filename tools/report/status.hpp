@@ -13,12 +13,12 @@
 
 namespace report {
 
-/// The records tell of a generation as it began, and the log of what has happened since.
+/// Updates a status, which tells of a generation as it began, with the events since then.
 inline stint::job_control::run_status brought_up_to_date(stint::job_control::run_status now,
                                                          const run_record& run) {
   const auto of_this = [&](const char* kind) {
-    const auto* news = run.newest(kind);
-    return news != nullptr && news->generation == now.generation ? news : nullptr;
+    const auto* entry = run.newest(kind);
+    return entry != nullptr && entry->generation == now.generation ? entry : nullptr;
   };
   if (const auto* step = of_this("step"))
     now.spares = static_cast<int>(stint::count_in(*step, "spares"));
@@ -74,7 +74,7 @@ inline void print_status(const stint::job_control::run_status& now, const run_re
   if (!now.quarantined.empty())
     print_line("quarantine", fmt::format("{}", fmt::join(now.quarantined, " ")));
   const auto incidents = run.incidents();
-  for (const auto& [news, sentence] :
+  for (const auto& [entry, sentence] :
        std::span{incidents}.last(std::min<std::size_t>(5, incidents.size()))) {
     print_line("lately", sentence.substr(0, sentence.find("\n\n")));
   }

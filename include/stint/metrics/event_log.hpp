@@ -16,8 +16,8 @@ class event_log;
 
 namespace detail {
 
-/// Records those of the `step` events, oldest first, that the end of the run's log lacks: the ones
-/// that died with the process whose task it was to record them.
+/// Records each of `steps`, oldest first, that the end of the run's log lacks because the process
+/// that should have recorded it died.
 STINT_INLINE void record_missing(event_log& log, std::vector<event> steps);
 
 /// The newest `step` event. It reads only the end of the log.
@@ -32,7 +32,7 @@ class event_log {
  public:
   STINT_INLINE explicit event_log(any_store run);
 
-  STINT_INLINE void record(event news);
+  STINT_INLINE void record(event entry);
 
   /// Whether everything was handed to the store in time.
   STINT_INLINE bool flush(seconds timeout) const;
@@ -54,7 +54,7 @@ struct event_history {
 STINT_INLINE event_history read_events(const any_store& run);
 
 /// A sentence for the events that a person watching the job wants to see.
-STINT_INLINE std::optional<std::string> notice_of(const event& news);
+STINT_INLINE std::optional<std::string> notice_of(const event& entry);
 
 }  // namespace stint
 

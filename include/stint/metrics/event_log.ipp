@@ -34,57 +34,59 @@ inline std::set<version> recent_steps(const any_store& run,
     if (pages_of_stem > 2) continue;
     std::istringstream lines{read_text(run, "events/" + names.back(), tail_bytes).value_or("")};
     for (std::string line; std::getline(lines, line);) {
-      const auto news = parse_event(line);
-      if (news && news->name == "step") steps.insert(step_of(*news));
+      const auto entry = parse_event(line);
+      if (entry && entry->name == "step") steps.insert(step_of(*entry));
     }
   }
   return steps;
 }
 
-inline std::optional<std::string> notice_of_steering(const event& news) {
-  const auto step = step_of(news).step;
-  if (news.name == "upgrade") {
-    return fmt::format("resuming from step {} with changes: {}", step, news.text("changes"));
+inline std::optional<std::string> notice_of_control(const event& entry) {
+  const auto step = step_of(entry).step;
+  if (entry.name == "upgrade") {
+    return fmt::format("resuming from step {} with changes: {}", step, entry.text("changes"));
   }
-  if (news.name == "command") {
-    const auto refusal = news.text("refused");
-    const auto host = news.text("host");
-    auto notice = fmt::format("{}{}, ordered by {}", news.text("name"),
-                              host.empty() ? "" : " " + host, news.text("by"));
+  if (entry.name == "command") {
+    const auto refusal = entry.text("refused");
+    const auto host = entry.text("host");
+    auto notice = fmt::format("{}{}, ordered by {}", entry.text("name"),
+                              host.empty() ? "" : " " + host, entry.text("by"));
     if (!refusal.empty()) return notice + ": refused, as " + refusal;
-    if (news.fields.contains("step")) notice += fmt::format(": step {}", step);
+    if (entry.fields.contains("step")) notice += fmt::format(": step {}", step);
     return notice;
   }
-  if (news.name == "preemption" || news.name == "departure") {
-    return fmt::format("{} after step {}: {}", news.name, step, news.text("cause"));
+  if (entry.name == "preemption" || entry.name == "departure") {
+    return fmt::format("{} after step {}: {}", entry.name, step, entry.text("cause"));
   }
-  if (news.name == "dump") {
-    return fmt::format("generation {} hung\n\n{}saved in {}", news.generation, news.text("summary"),
-                       news.text("path"));
+  if (entry.name == "dump") {
+    return fmt::format("generation {} hung\n\n{}saved in {}", entry.generation,
+                       entry.text("summary"), entry.text("path"));
   }
   return std::nullopt;
 }
 
-inline std::optional<std::string> notice_of_health(const event& news) {
-  const auto node = news.text("node");
-  if (news.name == "finding") {
-    const auto rank = news.fields.contains("rank") ? fmt::format("rank {:.0f}", news.number("rank"))
-                                                   : std::string{"a process"};
-    return fmt::format("{} on {}, {}: {} ({})", rank, news.text("host"), news.text("check"),
-                       news.text("evidence"), news.text("remedy"));
+inline std::optional<std::string> notice_of_health(const event& entry) {
+  const auto node = entry.text("node");
+  if (entry.name == "finding") {
+    const auto rank = entry.fields.contains("rank")
+                          ? fmt::format("rank {:.0f}", entry.number("rank"))
+                          : std::string{"a process"};
+    return fmt::format("{} on {}, {}: {} ({})", rank, entry.text("host"), entry.text("check"),
+                       entry.text("evidence"), entry.text("remedy"));
   }
-  if (news.name == "quarantine")
-    return fmt::format("quarantine of {}: {}", node, news.text("status"));
-  if (news.name == "action") {
-    const auto output = news.text("output");
-    return fmt::format("`{}` for {}: {}{}{}", news.text("command"), node, news.text("status"),
+  if (entry.name == "quarantine")
+    return fmt::format("quarantine of {}: {}", node, entry.text("status"));
+  if (entry.name == "action") {
+    const auto output = entry.text("output");
+    return fmt::format("`{}` for {}: {}{}{}", entry.text("command"), node, entry.text("status"),
                        output.empty() ? "" : ": ", output);
   }
-  return notice_of_steering(news);
+  return notice_of_control(entry);
 }
 
 }  // namespace detail
 
+/// The queue of events and the file that they go to. The writing thread shares its ownership.
 class event_log::appender {
  public:
   explicit appender(any_store run) : run_{std::move(run)} {
@@ -92,23 +94,23 @@ class event_log::appender {
   }
 
   /// Whether a `write_queued` has to be scheduled.
-  bool enqueue(event news) {
+  bool enqueue(event entry) {
     const std::scoped_lock lock{mutex_};
-    urgent_ = urgent_ || news.name != "step" || queued_.size() >= most_gathered;
-    if (urgent_) hurried_.notify_one();
-    if (queued_.size() < most_queued) queued_.push_back(std::move(news));
+    urgent_ = urgent_ || entry.name != "step" || queued_.size() >= most_gathered;
+    if (urgent_) expedited_.notify_one();
+    if (queued_.size() < most_queued) queued_.push_back(std::move(entry));
     return !std::exchange(scheduled_, true);
   }
 
-  void hurry() {
+  void expedite() {
     const std::scoped_lock lock{mutex_};
     urgent_ = true;
-    hurried_.notify_one();
+    expedited_.notify_one();
   }
 
   void write_queued() {
     std::unique_lock lock{mutex_};
-    if (pages_) hurried_.wait_for(lock, std::chrono::seconds{1}, [&] { return urgent_; });
+    if (pages_) expedited_.wait_for(lock, std::chrono::seconds{1}, [&] { return urgent_; });
     const auto batch = std::exchange(queued_, {});
     scheduled_ = urgent_ = false;
     lock.unlock();
@@ -151,7 +153,7 @@ class event_log::appender {
   bool torn_ = false;
   std::optional<detail::event_pages> pages_;
   std::mutex mutex_;
-  std::condition_variable hurried_;
+  std::condition_variable expedited_;
   std::vector<event> queued_;
   bool scheduled_ = false;
   bool urgent_ = false;
@@ -159,8 +161,8 @@ class event_log::appender {
 
 event_log::event_log(any_store run) : appender_{std::make_shared<appender>(std::move(run))} {}
 
-void event_log::record(event news) {
-  if (appender_->enqueue(std::move(news))) thread_.post([to = appender_] { to->write_queued(); });
+void event_log::record(event entry) {
+  if (appender_->enqueue(std::move(entry))) thread_.post([to = appender_] { to->write_queued(); });
 }
 
 void detail::record_missing(event_log& log, std::vector<event> steps) {
@@ -169,7 +171,7 @@ void detail::record_missing(event_log& log, std::vector<event> steps) {
 }
 
 bool event_log::flush(seconds timeout) const {
-  appender_->hurry();
+  appender_->expedite();
   return thread_.drain(timeout);
 }
 
@@ -181,8 +183,8 @@ event_history read_events(const any_store& run) {
     std::istringstream lines{detail::read_text(run, "events/" + name).value_or("")};
     int number = 1;
     for (std::string line; std::getline(lines, line); ++number) {
-      if (auto news = detail::parse_event(line)) {
-        by_time.emplace(news->time, std::move(*news));
+      if (auto entry = detail::parse_event(line)) {
+        by_time.emplace(entry->time, std::move(*entry));
       } else if (line.find_first_not_of(" \t\r") != std::string::npos) {
         history.unreadable.push_back(fmt::format("{}:{}", run.locate("events/" + name), number));
       }
@@ -198,48 +200,48 @@ std::optional<version> detail::last_logged_step(const any_store& run) {
   return steps.empty() ? std::nullopt : std::optional{*steps.rbegin()};
 }
 
-std::optional<std::string> notice_of(const event& news) {
-  const auto cause = news.text("cause");
-  const auto step = detail::step_of(news).step;
-  if (const auto* culprits = news.find<std::vector<member>>("culprits")) {
+std::optional<std::string> notice_of(const event& entry) {
+  const auto cause = entry.text("cause");
+  const auto step = detail::step_of(entry).step;
+  if (const auto* culprits = entry.find<std::vector<member>>("culprits")) {
     std::string who;
     for (const auto& each : *culprits) {
       who += fmt::format("{} rank {} (pid {} on {})", who.empty() ? ":" : ",", each.rank, each.pid,
                          each.host);
     }
-    return fmt::format("fault in generation {}: {}{}", news.generation, cause, who);
+    return fmt::format("fault in generation {}: {}{}", entry.generation, cause, who);
   }
-  if (news.name == "restore") {
+  if (entry.name == "restore") {
     return fmt::format("generation {}: {:g} of {:g} ranks at step {}, state from {}",
-                       news.generation, news.number("ranks"), news.number("wanted"), step,
-                       news.text("source"));
+                       entry.generation, entry.number("ranks"), entry.number("wanted"), step,
+                       entry.text("source"));
   }
-  if (news.name == "snapshots") {
-    const auto replicas = news.text("replicas");
+  if (entry.name == "snapshots") {
+    const auto replicas = entry.text("replicas");
     return fmt::format("snapshots take {:.1f} MiB on a host, in memory owned by {}{}",
-                       news.number("bytes_per_host") / (1 << 20), news.text("owner"),
+                       entry.number("bytes_per_host") / (1 << 20), entry.text("owner"),
                        replicas == "none" ? "" : ", with copies in " + replicas);
   }
-  if (news.name == "damage") {
-    const auto* what = news.text("tier") == "snapshot" ? "a snapshot" : "the checkpoint";
+  if (entry.name == "damage") {
+    const auto* what = entry.text("tier") == "snapshot" ? "a snapshot" : "the checkpoint";
     return fmt::format("skipping {} of step {}: {}", what, step, cause);
   }
-  if (news.name == "checkpoint" && news.text("status") == "failed") {
+  if (entry.name == "checkpoint" && entry.text("status") == "failed") {
     return fmt::format("the checkpoint of step {} failed: {}", step, cause);
   }
   // Ever more rarely, while the store stays behind.
-  if (const auto missed = static_cast<std::uint64_t>(count_in(news, "missed"));
-      news.name == "lag" && missed > 1 && std::has_single_bit(missed)) {
+  if (const auto missed = static_cast<std::uint64_t>(count_in(entry, "missed"));
+      entry.name == "lag" && missed > 1 && std::has_single_bit(missed)) {
     return fmt::format(
         "{} saves in a row were late or failed; the newest checkpoint is {:.0f} steps behind",
-        missed, news.number("steps"));
+        missed, entry.number("steps"));
   }
-  if (news.name == "fatal") {
-    return fmt::format("process {:.0f} on {} cannot go on: {}", news.number("pid"),
-                       news.text("host"), cause);
+  if (entry.name == "fatal") {
+    return fmt::format("process {:.0f} on {} cannot go on: {}", entry.number("pid"),
+                       entry.text("host"), cause);
   }
-  if (news.name == "waiting" || news.name == "warning") return news.name + ": " + cause;
-  return detail::notice_of_health(news);
+  if (entry.name == "waiting" || entry.name == "warning") return entry.name + ": " + cause;
+  return detail::notice_of_health(entry);
 }
 
 }  // namespace stint

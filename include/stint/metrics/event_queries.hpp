@@ -23,13 +23,14 @@ inline bool is_reserved_event(std::string_view name) {
 
 /// A field that counts something, such as `step`. The result is never negative and never overflows,
 /// whatever a damaged log holds, and is 0 if the field is missing.
-inline std::int64_t count_in(const event& news, const char* field) {
-  return static_cast<std::int64_t>(std::clamp(news.number(field), 0.0, 1e18));
+inline std::int64_t count_in(const event& entry, const char* field) {
+  return static_cast<std::int64_t>(std::clamp(entry.number(field), 0.0, 1e18));
 }
 
 /// Whether the event is a rollback that was carried out, which abandons the steps after its `step`.
-inline bool is_rollback(const event& news) {
-  return news.name == "command" && news.text("name") == "rollback" && news.text("refused").empty();
+inline bool is_rollback(const event& entry) {
+  return entry.name == "command" && entry.text("name") == "rollback" &&
+         entry.text("refused").empty();
 }
 
 }  // namespace stint

@@ -9,9 +9,9 @@ std::multimap<double, const event*> align_clocks(const std::vector<event>& event
 }
 
 run_summary summarise(const std::vector<event>& events, std::optional<double> until) {
-  detail::goodput_accounting books;
-  for (const auto& [time, news] : align_clocks(events)) books.add(time, *news);
-  return std::move(books).close(until);
+  detail::goodput_accounting accounting;
+  for (const auto& [time, entry] : align_clocks(events)) accounting.add(time, *entry);
+  return std::move(accounting).close(until);
 }
 
 }  // namespace stint

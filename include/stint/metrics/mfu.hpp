@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+// The two terms of model FLOPs utilisation (MFU): a model's FLOPs, and the hardware's peak.
 namespace stint {
 
 struct transformer {
@@ -24,8 +25,8 @@ struct transformer {
   std::int64_t experts_per_token = 1;
 };
 
-/// Forward and backward, as appendix B of the PaLM paper counts them, over the parameters that a
-/// token meets. Recomputation is left out.
+/// The FLOPs of a forward and a backward pass, as appendix B of the PaLM paper counts them, over
+/// the parameters that a token meets. Recomputation is left out.
 constexpr double flops_per_token(const transformer& model) {
   const auto real = [](std::int64_t count) { return static_cast<double>(count); };
   const double idle = 1 - real(model.experts_per_token) / real(model.experts);
@@ -33,7 +34,7 @@ constexpr double flops_per_token(const transformer& model) {
          12 * real(model.layers) * real(model.width) * real(model.context);
 }
 
-/// Of a matrix product's operands. `bf16` also stands for FP16.
+/// The type of a matrix product's operands. `bf16` also stands for FP16.
 enum class precision : std::uint8_t { bf16, fp8, fp4 };
 
 /// The published dense FLOP/s of a GPU, by the name that NVML or CUDA gives it. Nothing for another

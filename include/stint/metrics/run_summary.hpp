@@ -11,7 +11,7 @@ namespace stint {
 /// The seconds that one change of membership took.
 struct recovery_time {
   std::int64_t generation = 0;
-  double detection = 0;  ///< From the last step until the roll call had named the culprits.
+  double detection = 0;  ///< From the last step until the failed ranks were known.
   double regrouping = 0;
   double restore = 0;
   bool follows_fault = false;
@@ -53,7 +53,7 @@ struct run_summary {
   std::int64_t generations = 0;
   std::int64_t faults = 0;
   std::int64_t checkpoints = 0;
-  std::int64_t missed_saves = 0;  ///< Those that were due while the one before was late or lost.
+  std::int64_t missed_saves = 0;  ///< Saves that were due while an earlier was late or lost.
   std::int64_t worst_lag = 0;     ///< The most steps that the newest checkpoint was then behind.
   std::vector<recovery_time> recoveries{};
   std::vector<period> timeline{};

@@ -20,9 +20,9 @@ struct binding {
   bool operator==(const binding&) const = default;
 };
 
-/// A pure function, whose choices fit together although each of a host's processes makes its own.
-/// `local_size` is 0 if it is unknown. Of the variables it reads `CUDA_VISIBLE_DEVICES`, which a
-/// job without GPUs sets to nothing, and `SLURM_GPUS_PER_TASK`.
+/// Picks the GPU, NICs, CPUs and memory of one process. It is a pure function, and the choices of a
+/// host's processes fit together. `local_size` is 0 if it is unknown. Of the variables it reads
+/// `CUDA_VISIBLE_DEVICES`, which a job without GPUs sets to nothing, and `SLURM_GPUS_PER_TASK`.
 STINT_INLINE binding choose_binding(const host& machine, int local_rank, int local_size,
                                     const environment& variables = environment::of_process());
 

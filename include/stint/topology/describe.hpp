@@ -8,10 +8,10 @@
 // These need the component `stint::topology_files`.
 namespace stint::topology {
 
-/// For people: the switches, then the NVLink domains, then the hosts. What is alike is shown once.
+/// Draws a cluster as text: switches, NVLink domains, then hosts. What is alike is shown once.
 STINT_INLINE std::string as_tree(const cluster& whole);
 
-/// One line, with a summary and all that is known. `read_text` reads it back.
+/// Writes a cluster as one line of JSON, with a summary. `read_text` reads it back.
 STINT_INLINE std::string as_json(const cluster& whole);
 
 }  // namespace stint::topology

@@ -13,8 +13,8 @@
 namespace stint {
 namespace detail {
 
-/// The user's word counts most, then the driver's, then the scheduler's. A driver that denies a
-/// domain is believed too: NCCL would not use NVLink, whatever rack the host stands in.
+/// Overrides the scheduler's location with the driver's, and both with the user's variables. A
+/// driver that denies a domain is believed too: NCCL would not use NVLink there in any case.
 inline void settle_location(topology::host& host, const std::optional<std::string>& drivers_domain,
                             const environment& variables) {
   auto& [domain, switches] = host.where;

@@ -16,7 +16,7 @@ namespace stint::topology {
 /// line and cause, or with the two files that contradict each other.
 STINT_INLINE cluster read_files(const std::vector<std::string>& paths);
 
-/// As for one file called `name`, with these contents.
+/// Reads `text` as `read_files` would read one file called `name`.
 STINT_INLINE cluster read_text(std::string_view text, const std::string& name);
 
 }  // namespace stint::topology

@@ -7,8 +7,8 @@
 
 #include <stint/topology/detail/placement/keeper_choice.hpp>
 #include <stint/topology/detail/placement/mesh_fit.hpp>
+#include <stint/topology/detail/placement/reassignment.hpp>
 #include <stint/topology/detail/placement/refinement.hpp>
-#include <stint/topology/detail/placement/reseating.hpp>
 #include <stint/topology/detail/placement/run_building.hpp>
 #include <stint/topology/detail/placement/slot_tree.hpp>
 #include <stint/topology/placement.hpp>
@@ -67,10 +67,10 @@ STINT_INLINE int world_size(const std::vector<slot>& slots, const request& wante
 STINT_INLINE placement place(const std::vector<slot>& slots, const request& wanted) {
   const int size = world_size(slots, wanted);
   const detail::slot_tree tree{slots};
-  const bool has_past =
+  const bool has_survivors =
       std::ranges::any_of(slots, [](const slot& each) { return each.previous_rank.has_value(); });
-  auto placed = has_past ? detail::reseating::place(tree, wanted, size)
-                         : detail::place_afresh(tree, wanted, size);
+  auto placed = has_survivors ? detail::reassignment::place(tree, wanted, size)
+                              : detail::place_afresh(tree, wanted, size);
   for (int& each : placed.ranks) each = tree.slot_number(each);
   for (int& each : placed.spares) each = tree.slot_number(each);
   return placed;

@@ -29,7 +29,7 @@ struct request {
   int spares = 0;
 };
 
-/// Each slot occurs once, as its index.
+/// The slot of each rank, and the slots left over, as indices of the slots.
 struct placement {
   std::vector<int> ranks{};
   std::vector<int> spares{};

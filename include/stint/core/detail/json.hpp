@@ -8,13 +8,13 @@
 #include <stint/core/error.hpp>
 #include <stint/core/version.hpp>
 
-// A struct is written and read through one list: `template <class Io> void fields(Io io, T&)`,
-// which calls `io(key, member)` for each member. It also compiles faster than `to_json` pairs.
+// Reads and writes structs as JSON. A struct has one list, `template <class Io> void fields(Io io,
+// T&)`, which calls `io(key, member)` for each member. That compiles faster than `to_json` pairs.
 namespace stint::detail {
 
 using json = nlohmann::json;
 
-/// One line. Bytes that are not UTF-8, as in a host name or a path, are replaced.
+/// Writes a value as one line. Bytes that are not UTF-8, as in a host's name, are replaced.
 inline std::string to_line(const json& value) {
   return value.dump(-1, ' ', false, json::error_handler_t::replace);
 }

@@ -14,6 +14,7 @@
 
 #include <stint/core/error.hpp>
 
+// Owners of file descriptors and mapped memory, and other thin wrappers of POSIX.
 namespace stint::detail {
 
 inline std::string errno_text(int code = errno) { return std::generic_category().message(code); }
@@ -41,7 +42,7 @@ class unique_fd {
   int fd_ = -1;
 };
 
-/// Opens those that are closed, or the next file to be opened would get what is printed.
+/// Opens any closed standard stream, or the next file to be opened would get what is printed.
 inline void occupy_standard_descriptors() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
@@ -54,7 +55,7 @@ constexpr std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit * unit;
 }
 
-/// Takes what `mmap` gave.
+/// Takes ownership of what `mmap` returned, or throws if that is a failure.
 inline std::shared_ptr<std::byte> own_pages(void* start, std::size_t bytes) {
   if (start == nullptr) return nullptr;
   if (start == MAP_FAILED) {
@@ -77,7 +78,7 @@ inline std::shared_ptr<std::byte> map_huge_pages(std::size_t bytes,
   return pages;
 }
 
-/// Shared with whoever else maps the file.
+/// Maps part of a file, shared with whoever else maps it.
 inline std::shared_ptr<std::byte> map_file(int fd, off_t offset, std::size_t bytes, int access) {
   return own_pages(bytes == 0 ? nullptr : ::mmap(nullptr, bytes, access, MAP_SHARED, fd, offset),
                    bytes);

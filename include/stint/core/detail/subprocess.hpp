@@ -20,7 +20,7 @@
 
 namespace stint::detail {
 
-/// The end to read, and the end to write.
+/// Returns the end to read, and the end to write.
 inline std::array<unique_fd, 2> make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw error{"cannot make a pipe: " + errno_text()};
@@ -50,7 +50,7 @@ class exec_list {
   std::vector<std::string> texts_;
 };
 
-/// A helper program, in a process group of its own so that all it starts can be stopped.
+/// A child process, in a process group of its own so that all that it starts can be stopped.
 class subprocess {
  public:
   /// `input` must fit into a pipe. Standard error joins the output, or is discarded.
@@ -97,9 +97,9 @@ class subprocess {
   /// An `errno`, or 0 if it has started.
   int start_error() const { return start_error_; }
 
-  /// Its wait status, which is 0 where SIGCHLD is ignored; nothing at the timeout. It waits for the
-  /// program and not for the pipe, since an agent may be left running. `read_from` takes some
-  /// output from a descriptor, and gives what `read` gave.
+  /// Returns the wait status, which is 0 where SIGCHLD is ignored, or nothing at the timeout. It
+  /// waits for the program and not for the pipe, which a daemon may keep open. `read_from` takes
+  /// some output from a descriptor, and returns what `read` returned.
   std::optional<int> await(seconds timeout, const std::function<ssize_t(int)>& read_from) {
     const auto deadline = deadline_after(timeout);
     int status = 0;

@@ -12,6 +12,7 @@
 
 #include <stint/core/time.hpp>
 
+// What Linux tells about this host and its processes.
 namespace stint::detail {
 
 inline std::string host_name() {
@@ -65,7 +66,7 @@ inline seconds process_age() {
          seconds{started};
 }
 
-/// Enough to tell later that a process is gone, although pids are reused.
+/// Identifies a process well enough to tell later that it is gone, although pids are reused.
 struct process_mark {
   int pid = 0;
   std::string pid_namespace{};

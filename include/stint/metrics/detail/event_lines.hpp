@@ -10,6 +10,7 @@
 #include <stint/core/version.hpp>
 #include <stint/metrics/detail/reserved_names.hpp>
 
+// The format of the event log: one JSON object on each line.
 namespace stint::detail {
 
 template <class Io>
@@ -20,45 +21,45 @@ void fields(Io io, member& who) {
 }
 
 template <class Io>
-void fields(Io io, event& news) {
-  io("time", news.time);
-  io("event", news.name);
-  io("generation", news.generation);
+void fields(Io io, event& entry) {
+  io("time", entry.time);
+  io("event", entry.name);
+  io("generation", entry.generation);
 }
 
-inline std::string event_line(const event& news) {
-  auto line = json_writer::write(news);
-  for (const auto& field : news.fields) {
+inline std::string event_line(const event& entry) {
+  auto line = json_writer::write(entry);
+  for (const auto& field : entry.fields) {
     if (is_reserved_field(field.first)) continue;
     std::visit([&](const auto& value) { json_writer{&line}(field.first, value); }, field.second);
   }
   return to_line(line) + "\n";
 }
 
-/// Fields of a type that events do not have are left out.
+/// Nothing if the line is no event. Fields of a type that events do not have are left out.
 inline std::optional<event> parse_event(const std::string& text) try {
   const auto line = json::parse(text);
-  event news;
-  json_reader::read(line, news);
+  event entry;
+  json_reader::read(line, entry);
   for (const auto& [name, value] : line.get_ref<const json::object_t&>()) {
     if (is_reserved_field(name)) continue;
     if (value.is_number_integer()) {
-      json_reader::read(value, news.fields[name].emplace<std::int64_t>());
+      json_reader::read(value, entry.fields[name].emplace<std::int64_t>());
     } else if (value.is_number_float()) {
-      json_reader::read(value, news.fields[name].emplace<double>());
+      json_reader::read(value, entry.fields[name].emplace<double>());
     } else if (value.is_string()) {
-      json_reader::read(value, news.fields[name].emplace<std::string>());
+      json_reader::read(value, entry.fields[name].emplace<std::string>());
     } else if (value.is_array() && (value.empty() || value[0].is_object())) {
-      json_reader::read(value, news.fields[name].emplace<std::vector<member>>());
+      json_reader::read(value, entry.fields[name].emplace<std::vector<member>>());
     }
   }
-  return news;
+  return entry;
 } catch (const json::exception&) {
   return std::nullopt;
 }
 
-inline version step_of(const event& news) {
-  return {news.generation, static_cast<std::int64_t>(news.number("step"))};
+inline version step_of(const event& entry) {
+  return {entry.generation, static_cast<std::int64_t>(entry.number("step"))};
 }
 
 }  // namespace stint::detail

@@ -12,8 +12,8 @@
 
 namespace stint::detail {
 
-/// One writer's log in a store that cannot append. The last page is uploaded again as it grows,
-/// and a full one is never touched, so the bytes uploaded are linear in the length of the log.
+/// Writes a log to a store that cannot append, such as S3. The last page is uploaded again as it
+/// grows and a full page never is, so the bytes uploaded are linear in the length of the log.
 class event_pages {
  public:
   static constexpr std::size_t page_bytes = 256 << 10;

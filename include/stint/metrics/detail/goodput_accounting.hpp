@@ -12,7 +12,8 @@
 
 namespace stint::detail {
 
-/// Walks a run's events in order, and books the time before each to a cause.
+/// Builds a `run_summary` from a run's events in order. The time before each event is charged to
+/// training or to one cause of badput, as docs/metrics.md defines them.
 class goodput_accounting {
  public:
   goodput_accounting() {
@@ -23,29 +24,30 @@ class goodput_accounting {
     }
   }
 
-  void add(double time, const event& news) {
-    if (news.name == "generation") begin_generation(time, news);
-    if (news.name == "restore") restore(time, news);
-    if (news.name == "step") step(time, news);
-    if (news.name == "finish") finish(time, news);
-    if (news.name == "checkpoint" && news.text("status") == "durable") ++summary_.checkpoints;
-    if (is_rollback(news)) rolled_back_to_ = count_in(news, "step");
-    if (news.name == "lag") {
+  void add(double time, const event& entry) {
+    if (entry.name == "generation") begin_generation(time, entry);
+    if (entry.name == "restore") restore(time, entry);
+    if (entry.name == "step") step(time, entry);
+    if (entry.name == "finish") finish(time, entry);
+    if (entry.name == "checkpoint" && entry.text("status") == "durable") ++summary_.checkpoints;
+    if (is_rollback(entry)) rolled_back_to_ = count_in(entry, "step");
+    if (entry.name == "lag") {
       ++summary_.missed_saves;
-      summary_.worst_lag = std::max(summary_.worst_lag, count_in(news, "steps"));
+      summary_.worst_lag = std::max(summary_.worst_lag, count_in(entry, "steps"));
     }
-    if (news.name == "fault") {
+    if (entry.name == "fault") {
       ++summary_.faults;
       fault_time_ = time;
     }
-    if (news.name == "fault" || news.name == "waiting" || news.name == "dump") last_trouble_ = time;
+    if (entry.name == "fault" || entry.name == "waiting" || entry.name == "dump")
+      last_trouble_ = time;
   }
 
   run_summary close(std::optional<double> until) && {
     if (const double end = std::max(last_trouble_, until.value_or(0)); !is_idle_ && end > clock_) {
-      if (fault_time_) book("detection", *fault_time_);
-      if (is_starting_) book("between_restarts", end);
-      book(fault_time_ ? "missing_ranks" : "other", end);
+      if (fault_time_) charge("detection", *fault_time_);
+      if (is_starting_) charge("between_restarts", end);
+      charge(fault_time_ ? "missing_ranks" : "other", end);
     }
     if (rolled_back_to_) abandon_after(*rolled_back_to_);
     double flops = 0;
@@ -88,40 +90,40 @@ class goodput_accounting {
     clock_ += passed;
     summary_.wall_seconds += passed;
     summary_.allocated += passed * wanted_;
-    // Those that are parked for want of a whole replica count as missing ranks.
+    // Spares that wait only for want of a whole replica count as missing ranks.
     summary_.idle_spares += passed * std::max(0.0, spares_ - (wanted_ - ranks_));
     return passed;
   }
 
-  double book(const std::string& cause, double time) {
+  double charge(const std::string& cause, double time) {
     const double passed = advance(cause, time);
     summary_.badput[cause] += passed * wanted_;
     return passed;
   }
 
-  void begin_generation(double time, const event& news) {
-    if (news.generation < generation_) return;
-    const auto* members = news.find<std::vector<member>>("members");
-    const double started = time - (news.time - news.number("started", news.time));
+  void begin_generation(double time, const event& entry) {
+    if (entry.generation < generation_) return;
+    const auto* members = entry.find<std::vector<member>>("members");
+    const double started = time - (entry.time - entry.number("started", entry.time));
     if (is_idle_) clock_ = summary_.generations == 0 ? started : std::max(clock_, started);
-    const bool goes_on = has_survivor(members) || news.fields.contains("previous");
+    const bool goes_on = has_survivor(members) || entry.fields.contains("previous");
     if (!std::exchange(is_idle_, false) && started > clock_ && !goes_on) {
       spares_ = 0;
-      book("between_restarts", started);
+      charge("between_restarts", started);
       is_starting_ = true;
     }
     const auto fault = std::exchange(fault_time_, std::nullopt);
     if (!is_starting_) {
-      const double detection = fault ? book("detection", *fault) : 0;
+      const double detection = fault ? charge("detection", *fault) : 0;
       summary_.recoveries.push_back(
-          {news.generation, detection, book("regrouping", time), 0, fault.has_value()});
+          {entry.generation, detection, charge("regrouping", time), 0, fault.has_value()});
     }
-    generation_ = news.generation;
+    generation_ = entry.generation;
     members_ = members;
     ranks_ = members != nullptr ? static_cast<double>(members->size()) : 0;
-    wanted_ = std::max(ranks_, news.number("wanted"));
-    spares_ = news.number("spares");
-    if (is_starting_) book("startup", time);
+    wanted_ = std::max(ranks_, entry.number("wanted"));
+    spares_ = entry.number("spares");
+    if (is_starting_) charge("startup", time);
     ++summary_.generations;
     steps_made_ = 0;
   }
@@ -135,20 +137,20 @@ class goodput_accounting {
     });
   }
 
-  void restore(double time, const event& news) {
-    if (news.generation < generation_) return;
-    if (is_idle_ || news.generation > generation_) {  // Its `generation` event is lost.
-      begin_generation(time - news.number("seated_s"), news);
-      ranks_ = news.number("ranks");
+  void restore(double time, const event& entry) {
+    if (entry.generation < generation_) return;
+    if (is_idle_ || entry.generation > generation_) {  // Its `generation` event is lost.
+      begin_generation(time - entry.number("seated_s"), entry);
+      ranks_ = entry.number("ranks");
     }
     warm_up_ = std::exchange(is_starting_, false) ? "startup" : "restore";
-    const double took = book(warm_up_, time);
+    const double took = charge(warm_up_, time);
     if (auto& all = summary_.recoveries; !all.empty() && all.back().generation == generation_) {
       all.back().restore = took;
     }
-    peak_ = news.number("peak_flops");
+    peak_ = entry.number("peak_flops");
     rolled_back_to_.reset();
-    abandon_after(count_in(news, "step"));
+    abandon_after(count_in(entry, "step"));
   }
 
   void abandon_after(std::int64_t step) {
@@ -174,72 +176,73 @@ class goodput_accounting {
     }
   }
 
-  /// What the event says it has lost, up to all of the time since the last.
-  std::vector<std::pair<std::string, double>> delays_in(const event& news, double time) const {
+  /// The stalls that an event reports, by cause, capped at the time since the previous event.
+  std::vector<std::pair<std::string, double>> delays_in(const event& entry, double time) const {
     std::vector<std::pair<std::string, double>> delays;
     double left = std::max(0.0, time - clock_);
-    for (const auto& [field, value] : news.fields) {
+    for (const auto& [field, value] : entry.fields) {
       auto cause = field.starts_with("section.") ? field : "";
       if (field == "blocked_s") cause = "checkpoint_stall";
       if (field == "data_wait_s") cause = "data_wait";
       if (cause.empty()) continue;
-      left -= delays.emplace_back(cause, std::clamp(news.number(field), 0.0, left)).second;
+      left -= delays.emplace_back(cause, std::clamp(entry.number(field), 0.0, left)).second;
     }
     return delays;
   }
 
-  void step(double time, const event& news) {
+  void step(double time, const event& entry) {
     // A frozen coordinator can wake and log a step that the others have long since redone.
-    if (is_idle_ || news.generation < generation_) return;
-    const auto number = count_in(news, "step");
+    if (is_idle_ || entry.generation < generation_) return;
+    const auto number = count_in(entry, "step");
     if (steps_made_ == 0) abandon_after(number - 1);
     if (steps_made_ > 0 && !steps_.empty() && steps_.back().number == number) return;
     is_starting_ = false;
-    spares_ = news.number("spares");
+    spares_ = entry.number("spares");
     const double begin = clock_;
-    const auto delays = delays_in(news, time);
+    const auto delays = delays_in(entry, time);
     double working = advance(training, time);
     for (const auto& [cause, lost] : delays) {
       summary_.badput[cause] += lost * wanted_;
       working -= lost;
     }
     summary_.badput["missing_ranks"] += working * (wanted_ - ranks_);
-    if (++steps_made_ == 2) book_warm_up(working * ranks_);
+    if (++steps_made_ == 2) charge_warm_up(working * ranks_);
     steps_.push_back(
-        {number, begin, working * ranks_, news.number("flops"), working * ranks_ * peak_});
-    if (steps_made_ > 1 && news.fields.contains("compute_s")) split(working, news);
+        {number, begin, working * ranks_, entry.number("flops"), working * ranks_ * peak_});
+    if (steps_made_ > 1 && entry.fields.contains("compute_s")) split(working, entry);
   }
 
-  /// A generation's first step also opens links and touches memory. Its second shows by how much.
-  void book_warm_up(double usual) {
+  /// A generation's first step also opens links and touches memory. What it took beyond the second
+  /// step, which took `usual` rank-seconds, is charged to start-up or restore.
+  void charge_warm_up(double usual) {
     if (steps_.empty() || steps_.back().rank_seconds < 1.5 * usual) return;
     auto& first = steps_.back();
     summary_.badput[warm_up_] += std::exchange(first.rank_seconds, usual) - usual;
     first.peak_flops = usual * peak_;
   }
 
-  void split(double working, const event& news) {
-    const double compute = std::min(news.number("compute_s"), working);
-    const double waiting = std::min(news.number("waiting_s"), working - compute);
+  void split(double working, const event& entry) {
+    const double compute = std::min(entry.number("compute_s"), working);
+    const double waiting = std::min(entry.number("waiting_s"), working - compute);
     split_.compute += compute;
     split_.waiting += waiting;
     split_.communication += working - compute - waiting;
     ++split_steps_;
   }
 
-  /// The pause between a finished run and its continuation belongs to neither. One that a scheduler
-  /// has imposed is lost time.
-  void finish(double time, const event& news) {
-    if (is_idle_ || news.generation < generation_) return;
-    auto delays = delays_in(news, time);
+  /// The pause between a finished run and its continuation is not counted, unless a scheduler
+  /// preempted the run.
+  void finish(double time, const event& entry) {
+    if (is_idle_ || entry.generation < generation_) return;
+    auto delays = delays_in(entry, time);
     std::ranges::reverse(delays);  // The last checkpoint comes last.
     for (const auto& [cause, lost] : delays) {
-      if (cause == "checkpoint_stall") book("other", time - lost);
-      book(cause, clock_ + lost);
+      if (cause == "checkpoint_stall") charge("other", time - lost);
+      charge(cause, clock_ + lost);
     }
-    book("other", time);
+    charge("other", time);
     is_starting_ = true;
-    is_idle_ = news.text("status") != "preempted";
+    is_idle_ = entry.text("status") != "preempted";
     members_ = nullptr;
   }
 

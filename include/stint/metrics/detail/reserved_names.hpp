@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include <stint/core/error.hpp>
@@ -13,14 +12,14 @@ inline bool is_reserved_field(std::string_view name) {
 }
 
 /// Refuses an event of the user's that readers of the log would take for one of the library's.
-inline void require_unreserved(const event& news) {
-  if (is_reserved_event(news.name)) {
-    throw config_error{"the event name '" + news.name + "' is stint's own; choose another"};
+inline void require_unreserved(const event& entry) {
+  if (is_reserved_event(entry.name)) {
+    throw config_error{"the event name '" + entry.name + "' is stint's own; choose another"};
   }
-  for (const auto& field : news.fields) {
+  for (const auto& field : entry.fields) {
     if (!is_reserved_field(field.first)) continue;
-    throw config_error{"every event has a field '" + field.first + "'; give that of '" + news.name +
-                       "' another name"};
+    throw config_error{"every event has a field '" + field.first + "'; give that of '" +
+                       entry.name + "' another name"};
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace stint::detail {
 
-/// What a PCI function is. Zero stands for what a file leaves out.
+/// Tells GPUs, NICs and NVSwitches apart by their PCI ids. Zero stands for an unknown id.
 struct pci_identity {
   unsigned kind = 0;  ///< Class and subclass.
   unsigned vendor = 0;

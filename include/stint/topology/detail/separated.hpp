@@ -7,7 +7,7 @@
 
 namespace stint::detail {
 
-/// What stands between the separators, without blanks around it. Empty items are kept.
+/// Splits text at a separator, and trims the blanks around each item. Empty items are kept.
 inline std::vector<std::string> separated_by(char separator, std::string_view text) {
   std::vector<std::string> items;
   for (std::size_t start = 0; start <= text.size();) {

@@ -9,7 +9,8 @@
 
 namespace stint::detail {
 
-/// Whether that changed anything. A thread that has none of the CPUs keeps its own.
+/// Restricts a thread to those of `cpus` that it may use already, if there are any. Returns whether
+/// its affinity changed.
 inline bool narrow_thread_to(pid_t thread, const std::vector<int>& cpus) {
   using cpu_mask = std::array<cpu_set_t, 8>;  // For the 8192 CPUs that Linux can have.
   constexpr auto size = sizeof(cpu_mask);
@@ -28,7 +29,7 @@ inline bool narrow_thread_to(pid_t thread, const std::vector<int>& cpus) {
 inline void narrow_process_to(const std::vector<int>& cpus) {
   if (cpus.empty()) return;
   narrow_thread_to(0, cpus);
-  // A thread that is still wide can start another behind the walk.
+  // A thread that is not yet restricted can start another, which this pass would miss.
   bool has_changed = true;
   for (int walk = 0; has_changed && walk < 8; ++walk) {
     has_changed = false;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/binding/nearness.hpp>
+#include <stint/topology/detail/binding/distances.hpp>
 
 namespace stint::detail {
 
@@ -17,7 +17,8 @@ inline std::size_t count_up(const port_list& ports) {
       std::ranges::count_if(ports, [](auto* port) { return !is_down(*port); }));
 }
 
-/// Where the state of some is known, the others are not the process's to open.
+/// The ports of one link layer. If the state of some RDMA port is known, those without a state are
+/// withheld from this process, and are left out.
 inline port_list ports_of_layer(const topology::host& host, topology::link_layer layer) {
   bool is_rdma_known = false;
   for (const auto& port : host.nics) {
@@ -31,7 +32,7 @@ inline port_list ports_of_layer(const topology::host& host, topology::link_layer
   return ports;
 }
 
-/// The kind of RDMA with the most bandwidth, and failing that whatever else is up.
+/// The ports of the kind of RDMA with the most bandwidth or, without RDMA, of whatever else is up.
 inline port_list ports_of_best_layer(const topology::host& host) {
   using enum topology::link_layer;
   port_list best;

@@ -6,19 +6,19 @@
 #include <vector>
 
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/binding/nearness.hpp>
+#include <stint/topology/detail/binding/distances.hpp>
 
 namespace stint::detail {
 
-/// Empty if the process stays as it is.
+/// The CPUs and memory of one rank. Empty if the process stays as it is.
 struct numa_share {
   std::vector<int> cpus{};
   std::optional<int> memory_node{};
   std::size_t turn = 0;  ///< Its place among the ranks with the same share.
 };
 
-/// Ranks get whole NUMA nodes and share their cores. That needs no agreement between processes,
-/// and a process that is bound already chooses the same again.
+/// Chooses a rank's CPUs and memory. Ranks get whole NUMA nodes and share their cores. That needs
+/// no agreement between processes, and a process that is bound already chooses the same again.
 class cpu_choice {
  public:
   explicit cpu_choice(const topology::host& host) : host_{&host} {
@@ -41,7 +41,7 @@ class cpu_choice {
       least = distance;
       nearest = index;
     }
-    // A cpuset that only touches the node would leave the rank a sliver.
+    // A cpuset that barely overlaps the node would leave the rank too few CPUs.
     if (least == INT_MAX || 2 * usable_.size() * usable_[nearest]->cpus.size() < allowed_)
       return {};
     return share_of(nearest, nearest + 1);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include <stint/core/environment.hpp>
@@ -12,8 +11,8 @@
 
 namespace stint::detail {
 
-/// Those that the driver grants the process, as indices of the host's. The others have no UUID,
-/// unless no driver was asked.
+/// The GPUs that the driver grants this process, as indices of the host's. The others have no UUID.
+/// If no GPU has a UUID, no driver was asked, and all count.
 inline std::vector<std::size_t> granted_gpus(const topology::host& host) {
   bool has_uuids = false;
   for (const auto& gpu : host.gpus) has_uuids |= !gpu.uuid.empty();
@@ -24,8 +23,8 @@ inline std::vector<std::size_t> granted_gpus(const topology::host& host) {
   return granted;
 }
 
-/// As CUDA numbers them: each entry is an index or the unique start of a UUID, and the first that
-/// is neither ends the list.
+/// The GPUs in CUDA's order. Each entry of `CUDA_VISIBLE_DEVICES` is an index or the unique start
+/// of a UUID, and the first entry that is neither ends the list.
 inline std::vector<std::size_t> visible_gpus(const topology::host& host,
                                              const environment& variables) {
   auto granted = granted_gpus(host);
@@ -53,7 +52,7 @@ struct gpu_choice {
   std::size_t ordinal;  ///< Among the visible.
 };
 
-/// By local rank alone, so that it is the same place on every host, whatever CPUs a process has.
+/// Picks a GPU by local rank alone, so that a local rank has the same GPU and rail on every host.
 inline std::optional<gpu_choice> choose_gpu(const topology::host& host, std::size_t local_rank,
                                             const environment& variables) {
   const auto visible = visible_gpus(host, variables);

@@ -14,7 +14,7 @@
 // NCCL's variables, read as NCCL reads them, and set where it looks for them.
 namespace stint::detail {
 
-/// As NCCL finds it, which is not by `HOME`.
+/// The home folder as NCCL finds it, which is not by `HOME`.
 inline std::string home_of_user() {
   passwd entry{};
   passwd* found = nullptr;

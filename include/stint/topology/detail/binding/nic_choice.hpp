@@ -8,34 +8,34 @@
 
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/binding/compute_ports.hpp>
-#include <stint/topology/detail/binding/nearness.hpp>
+#include <stint/topology/detail/binding/distances.hpp>
 
 namespace stint::detail {
 
-/// Deals the compute ports to all of a host's GPUs. It looks at neither the CPUs nor the GPUs that
-/// a process may use, so every process deals alike.
+/// Assigns the compute ports to all of a host's GPUs. It looks at neither the CPUs nor the GPUs
+/// that a process may use, so every process of the host finds the same assignment.
 class nic_choice {
  public:
   explicit nic_choice(const topology::host& host)
-      : host_{&host}, ports_{compute_ports(host)}, hands_(host.gpus.size()) {
-    if (ports_.empty() || hands_.empty()) return;
-    // Dealing a failed port too keeps the other GPUs on their rails.
-    const auto gpus = hands_.size();
+      : host_{&host}, ports_{compute_ports(host)}, assigned_(host.gpus.size()) {
+    if (ports_.empty() || assigned_.empty()) return;
+    // Assigning a failed port too keeps the other GPUs on their rails.
+    const auto gpus = assigned_.size();
     if (count_up(ports_) % gpus == 0 || ports_.size() % gpus != 0) drop_down(ports_);
-    deal_evenly();
+    assign_evenly();
     drop_down(ports_);
-    for (auto& hand : hands_) drop_down(hand);
+    for (auto& ports : assigned_) drop_down(ports);
     for (std::size_t gpu = 0; gpu < gpus; ++gpu) {
-      if (hands_[gpu].empty()) share_a_port(gpu);
+      if (assigned_[gpu].empty()) share_a_port(gpu);
     }
     for (const auto* port : ports_) {
-      if (load_of(port) == 0) give_away(port);
+      if (load_of(port) == 0) assign_to_nearest_gpu(port);
     }
   }
 
   std::vector<topology::nic> for_gpu(std::size_t gpu) const {
     std::vector<topology::nic> nics;
-    for (const auto* port : hands_[gpu]) nics.push_back(*port);
+    for (const auto* port : assigned_[gpu]) nics.push_back(*port);
     return nics;
   }
 
@@ -46,7 +46,7 @@ class nic_choice {
     port_list nearest;
     int least = INT_MAX;
     for (const auto* port : ports_) {
-      const int distance = remoteness(*host_, {.numa_node = node}, port->pci);
+      const int distance = device_distance(*host_, {.numa_node = node}, port->pci);
       if (is_down(*port) || distance > least) continue;
       if (distance < least) nearest.clear();
       least = distance;
@@ -62,26 +62,26 @@ class nic_choice {
   }
 
   int distance(std::size_t gpu, const topology::nic* port) const {
-    return remoteness(*host_, host_->gpus[gpu].pci, port->pci);
+    return device_distance(*host_, host_->gpus[gpu].pci, port->pci);
   }
 
   int load_of(const topology::nic* port) const {
     std::ptrdiff_t gpus = 0;
-    for (const auto& hand : hands_) gpus += std::ranges::count(hand, port);
+    for (const auto& ports : assigned_) gpus += std::ranges::count(ports, port);
     return static_cast<int>(gpus);
   }
 
-  /// The nearest pairs first. Equals go in PCI order, which keeps an adapter's ports together.
-  void deal_evenly() {
-    const auto ports_each = std::max<std::size_t>(ports_.size() / hands_.size(), 1);
+  /// Takes the nearest pairs first, and ties in PCI order, which keeps an adapter's ports together.
+  void assign_evenly() {
+    const auto ports_each = std::max<std::size_t>(ports_.size() / assigned_.size(), 1);
     for (int level = INT_MIN; level != INT_MAX;) {
       int next = INT_MAX;
-      for (std::size_t gpu = 0; gpu < hands_.size(); ++gpu) {
+      for (std::size_t gpu = 0; gpu < assigned_.size(); ++gpu) {
         for (const auto* port : ports_) {
           const int away = distance(gpu, port);
           if (away > level) next = std::min(next, away);
-          if (away == level && hands_[gpu].size() < ports_each && load_of(port) == 0) {
-            hands_[gpu].push_back(port);
+          if (away == level && assigned_[gpu].size() < ports_each && load_of(port) == 0) {
+            assigned_[gpu].push_back(port);
           }
         }
       }
@@ -89,29 +89,29 @@ class nic_choice {
     }
   }
 
-  /// The least busy on the GPU's own NUMA node, where a bridge or bus in common only breaks a tie.
+  /// Takes the least busy port on the GPU's NUMA node. A common bridge or bus only breaks a tie.
   void share_a_port(std::size_t gpu) {
     const auto cost_of = [&](const topology::nic* port) {
       const int away = distance(gpu, port);
       return std::array{std::max(away, 0), load_of(port), away};
     };
-    hands_[gpu].push_back(std::ranges::min(ports_, {}, cost_of));
+    assigned_[gpu].push_back(std::ranges::min(ports_, {}, cost_of));
   }
 
-  void give_away(const topology::nic* port) {
+  void assign_to_nearest_gpu(const topology::nic* port) {
     const auto cost_of = [&](std::size_t gpu) {
-      return std::array{distance(gpu, port), static_cast<int>(hands_[gpu].size())};
+      return std::array{distance(gpu, port), static_cast<int>(assigned_[gpu].size())};
     };
     std::size_t best = 0;
-    for (std::size_t gpu = 1; gpu < hands_.size(); ++gpu) {
+    for (std::size_t gpu = 1; gpu < assigned_.size(); ++gpu) {
       if (cost_of(gpu) < cost_of(best)) best = gpu;
     }
-    hands_[best].push_back(port);
+    assigned_[best].push_back(port);
   }
 
   const topology::host* host_;
   port_list ports_;
-  std::vector<port_list> hands_;  ///< For each GPU.
+  std::vector<port_list> assigned_;  ///< The ports of each GPU.
 };
 
 }  // namespace stint::detail

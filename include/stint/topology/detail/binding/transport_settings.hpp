@@ -10,7 +10,7 @@ namespace stint::detail {
 
 /// The compute ports that are up, as `NCCL_IB_HCA` takes them. They are the whole host's, since
 /// NCCL also sends through the NICs of other GPUs. Empty if the list would leave nothing out, or
-/// cannot be vouched for.
+/// might be wrong.
 inline std::string compute_port_filter(const topology::host& host) {
   using enum topology::link_layer;
   const auto is_verbs_port = [](const topology::nic& port) {

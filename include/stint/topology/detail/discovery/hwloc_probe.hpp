@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <memory>
 #include <new>
 #include <optional>
 #include <string>
@@ -20,8 +19,8 @@ static_assert(HWLOC_API_VERSION >= 0x20100, "stint needs hwloc 2.1 or later");
 
 namespace stint::detail {
 
-/// Processors, memory and the PCI tree. It lists devices that this process may not use, too, so
-/// that a host's processes share them out alike.
+/// Asks hwloc for a host's processors, memory and PCI tree. It also lists devices that this process
+/// may not use, so that all processes of the host see the same.
 class hwloc_probe {
  public:
   static void add_to(topology::host& host, const environment& variables) {

@@ -13,7 +13,7 @@
 
 namespace stint::detail {
 
-/// What operators and clouds write on a Kubernetes node about its place.
+/// Reads a host's location from the labels that operators and clouds put on a Kubernetes Node.
 class node_labels {
  public:
   explicit node_labels(const std::map<std::string, std::string>& labels) : labels_{&labels} {}
@@ -34,7 +34,7 @@ class node_labels {
     return {};
   }
 
-  /// From one family of labels, since two would name the same switch twice.
+  /// Takes one family of labels only, since two families would name the same switch twice.
   std::vector<std::string> switches() const {
     auto path = numbered("fabric.topograph.run/tier-", 0);
     std::ranges::reverse(path);
@@ -73,7 +73,7 @@ class node_labels {
     }
   }
 
-  /// For names that are unique only under their parent.
+  /// Prefixes each name with its parent's, for names that are unique only under their parent.
   static std::vector<std::string> qualified(std::vector<std::string> path) {
     for (std::size_t i = 1; i < path.size(); ++i) path[i] = path[i - 1] + '/' + path[i];
     return path;

@@ -89,7 +89,7 @@ enum class recovery_action : unsigned {  // NOLINT(performance-enum-size): it is
   recover_imex,
 };
 
-/// The other actions end without an operator's hand on this host.
+/// Whether an operator has to reset the GPU or reboot the host.
 constexpr bool needs_reset(recovery_action action) {
   using enum recovery_action;
   return action != none && action != drain_p2p && action != recover_imex;
@@ -166,7 +166,7 @@ struct library {
   call<event_set> free_events = file.find("nvmlEventSetFree");
   call<device, int, field_value*> fields = file.find("nvmlDeviceGetFieldValues");
 
-  /// By the newest version that the driver has. What an older one lacks stays zero.
+  /// Asks with the newest version of the call that the driver has. Missing fields stay zero.
   status query_fabric(device gpu, fabric_info& info) const {
     auto result = function_not_found;
     for (const unsigned version : {fabric_info::v3, fabric_info::v2}) {

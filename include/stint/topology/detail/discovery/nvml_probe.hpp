@@ -17,7 +17,7 @@
 
 namespace stint::detail {
 
-/// Those that this process may open.
+/// The IMEX channels that this process may open.
 inline std::vector<int> imex_channels_in(const std::string& folder) {
   constexpr std::string_view prefix = "channel";
   std::vector<int> channels;
@@ -35,11 +35,12 @@ inline std::vector<int> imex_channels_in(const std::string& folder) {
   return channels;
 }
 
-/// The GPUs that this process may use, which are those that get a UUID. It starts no CUDA context.
+/// Asks NVML about the GPUs that this process may use, which thereby get a UUID. It starts no CUDA
+/// context.
 class nvml_probe {
  public:
-  /// The host's NVLink domain: empty if the driver says that it has none, and no value if the
-  /// driver does not say.
+  /// Returns the host's NVLink domain: empty if the driver says that it has none, and no value if
+  /// the driver does not say.
   static std::optional<std::string> add_to(topology::host& host) {
     nvml_probe probe{host};
     const auto& nvml = probe.nvml_;

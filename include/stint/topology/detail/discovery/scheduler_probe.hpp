@@ -16,7 +16,7 @@
 
 namespace stint::detail {
 
-/// From `SLURM_TOPOLOGY_ADDR`, such as `spine.leaf1.n2` with the pattern `switch.switch.node`.
+/// Parses `SLURM_TOPOLOGY_ADDR`, such as `spine.leaf1.n2` with the pattern `switch.switch.node`.
 inline topology::location location_in_slurm(const environment& variables,
                                             std::vector<std::string>& unknowns) {
   const auto address = variables.text("SLURM_TOPOLOGY_ADDR");
@@ -57,7 +57,7 @@ inline topology::location location_in_slurm(const environment& variables,
   return where;
 }
 
-/// From a Node's JSON, or from lines of `key="value"` as the downward API writes them. `note` gives
+/// Parses a Node's JSON, or lines of `key="value"` as the downward API writes them. `note` gives
 /// the result for a text that is neither.
 template <class Note>
 topology::location location_in_labels(std::string text, Note note) {

@@ -6,7 +6,7 @@
 
 namespace stint::detail {
 
-/// A library that a host may lack. It is never unloaded, since drivers leave threads and
+/// Loads a library that a host may lack. It is never unloaded, since drivers leave threads and
 /// callbacks behind.
 class shared_library {
  public:

@@ -10,7 +10,7 @@
 
 namespace stint::detail {
 
-/// libibverbs, where a host has it.
+/// The functions of libibverbs that stint uses, loaded at run time.
 struct verbs_library {
   shared_library file{"libibverbs.so.1"};
   decltype(&ibv_get_device_list) list = file.find("ibv_get_device_list");

@@ -15,7 +15,7 @@
 
 namespace stint::detail {
 
-/// From the kernel's `800 Gb/sec (4X XDR)`. The speed field of verbs ends at NDR.
+/// A port's Gb/s, from the kernel's `800 Gb/sec (4X XDR)`. The speed field of verbs ends at NDR.
 inline std::optional<double> rate_of_port(const std::string& device_folder, int port) {
   std::ifstream file{fmt::format("{}/ports/{}/rate", device_folder, port)};
   file.imbue(std::locale::classic());
@@ -37,7 +37,8 @@ inline std::string pci_address_above(const std::string& device_folder) {
   return address;
 }
 
-/// The RDMA ports that this process can open. They replace what PCI told of their adapters.
+/// Asks libibverbs for the RDMA ports that this process can open. They replace the entries that
+/// hwloc made for their adapters.
 class verbs_probe {
  public:
   static void add_to(topology::host& host) {

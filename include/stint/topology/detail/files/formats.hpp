@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include <stint/topology/detail/files/hwloc_xml.hpp>
@@ -22,7 +21,7 @@ inline fragment read_xml(const source& in) {
   xml.fail(xml.root(), quote(root) + " is not the root of hwloc's, NCCL's or nvidia-smi's XML");
 }
 
-/// The first line of content decides.
+/// Recognises a file's format by its first line of content, and calls that format's reader.
 inline fragment read_by_first_line(const source& in) {
   const auto text = trimmed(in.text());
   if (text.empty()) in.fail(1, "is empty, apart from any comments");
@@ -33,7 +32,7 @@ inline fragment read_by_first_line(const source& in) {
   }
   if (line.starts_with('-') || line.starts_with("%YAML")) return slurm_yaml_reader::read(in);
   auto words = line;
-  if (fabric::is_aside(line) || fabric::kind_named(take_word(words)))
+  if (fabric::is_ignored(line) || fabric::kind_named(take_word(words)))
     return fabric_reader::read(in);
   if (contains(line, "=") && !line.starts_with('=')) return read_slurm_conf(in);
   if (line.starts_with('[')) return slurm_yaml_reader::read(in);

@@ -12,12 +12,12 @@
 
 namespace stint::detail::files {
 
-/// Who wrote a file. Each has names of its own for switches and NVLink domains. Where several name
-/// one host or domain, the first of them here is followed.
+/// The tool that wrote a file. Each tool has its own names for switches and NVLink domains. Where
+/// several name one host or domain, the earliest in this list is followed.
 enum class origin : std::uint8_t { slurm, kubernetes, graph, fabric, smi, hwloc, nccl };
 inline constexpr std::size_t origin_count = 7;
 
-/// What one file says.
+/// The part of the cluster graph that one file describes.
 struct fragment {
   std::string file;
   origin from = origin::graph;
@@ -26,7 +26,7 @@ struct fragment {
   topology::cluster content{};
   /// From Slurm: for each host, the switches that list it.
   std::vector<std::vector<std::string>> leaves{};
-  /// The user's word on whose file this is.
+  /// The hosts that the user gave as `HOSTLIST=FILE`.
   std::vector<std::string> owners{};
 };
 

@@ -14,7 +14,8 @@
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/files/link_layer_names.hpp>
 
-// A host's hardware in words. They leave out serial numbers, so that hosts of one make read alike.
+// Describes a host's hardware for `as_tree`. Serial numbers are left out, so equal hosts read
+// alike.
 namespace stint::detail::files {
 
 /// A line of the tree, and those indented under it.
@@ -94,7 +95,7 @@ inline void add_numa_lines(const topology::host& host, std::vector<branch>& line
   }
 }
 
-/// If so, the two have the same lines. It is much cheaper than writing them.
+/// Whether two hosts are sure to have the same lines. It is much cheaper than writing them.
 inline bool read_alike(const topology::host& a, const topology::host& b) {
   const auto of_host = [](const topology::host& x) {
     return std::tie(x.packages, x.cores, x.hardware_threads, x.numa_nodes, x.nvswitches, x.unknowns,

@@ -16,7 +16,7 @@ inline std::string_view info(pugi::xml_node object, const std::string& name) {
   return object.find_child_by_attribute("info", "name", name.c_str()).attribute("value").value();
 }
 
-/// From `0302 [10de:2330] [10de:16c0] a1`.
+/// Parses a `pci_type` such as `0302 [10de:2330] [10de:16c0] a1`.
 inline pci_identity identity_of(const xml_file& xml, pugi::xml_node device) {
   std::string_view type = device.attribute("pci_type").value();
   const auto next = [&](char end) {
@@ -26,7 +26,7 @@ inline pci_identity identity_of(const xml_file& xml, pugi::xml_node device) {
   return {next('['), next(':'), next(']')};
 }
 
-/// What the operating system makes of a PCI device.
+/// The operating system's devices for one PCI function, such as `cuda0`, `mlx5_0` and `eth0`.
 struct os_devices {
   std::vector<pugi::xml_node> compute, verbs, interfaces;
 
@@ -86,7 +86,7 @@ inline topology::nic port_of(const xml_file& xml, pugi::xml_node verbs, int port
   // Only InfiniBand has LIDs, and some of its adapters have Ethernet's class.
   const auto lid = xml.number<unsigned>(verbs, "a port's LID", fact("LID"), 16);
   if (lid > 0U) nic.layer = topology::link_layer::infiniband;
-  if (const auto gid = squeezed(fact("GID0")); gid.size() == 32) nic.guid = gid.substr(16);
+  if (const auto gid = normalised(fact("GID0")); gid.size() == 32) nic.guid = gid.substr(16);
   if (nic.guid.find_first_not_of('0') == npos) nic.guid = "";
   return nic;
 }

@@ -15,7 +15,7 @@
 
 namespace stint::detail::files {
 
-/// `lstopo --of xml`, in versions 1 to 3. libhwloc refuses any version newer than itself.
+/// Reads `lstopo --of xml`, versions 1 to 3. libhwloc would refuse any version newer than itself.
 class hwloc_reader {
  public:
   static fragment read(xml_file& xml) {

@@ -13,7 +13,7 @@
 
 namespace stint::detail::files {
 
-/// Hosts and switches are known only by the descriptions that their owners have given them.
+/// Reads the output of `ibnetdiscover`, which names hosts and switches only in their descriptions.
 class fabric_reader {
  public:
   static fragment read(const source& in) {

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -43,8 +40,8 @@ inline std::optional<kind> kind_named(std::string_view word) {
   return std::nullopt;
 }
 
-/// What the records' lines repeat, the headings of `--grouping`, and warnings from standard error.
-inline bool is_aside(std::string_view line) {
+/// Lines to skip: repeats of a record's facts, the headings of `--grouping`, and warnings.
+inline bool is_ignored(std::string_view line) {
   const auto start = lowered(line.substr(0, 12));
   for (const char* word :
        {"#", "vendid=", "devid=", "sysimgguid=", "switchguid=", "caguid=", "rtguid=", "chassis",
@@ -54,7 +51,7 @@ inline bool is_aside(std::string_view line) {
   return line.empty() || is_prompt(line);
 }
 
-/// From the word such as `4xNDR`, as `ibstat` would give it.
+/// A link's Gb/s as `ibstat` would give it, from a word such as `4xNDR`.
 inline std::optional<double> rate_in(std::string_view words) {
   static constexpr std::array<std::pair<std::string_view, double>, 9> lanes{{{"sdr", 2.5},
                                                                              {"ddr", 5},
@@ -112,7 +109,7 @@ inline std::vector<node> nodes_in(const source& in) {
       const auto description = words.substr(0, words.rfind('"'));
       const bool aggregates = is == kind::adapter && contains(description, "Aggregation Node");
       nodes.push_back({aggregates ? kind::aggregation_node : *is, id, description});
-    } else if (!is_aside(line)) {
+    } else if (!is_ignored(line)) {
       in.fail_at(line, "expected a Switch, a Ca or a [port], but found " + quote(line));
     }
   }

@@ -15,7 +15,7 @@ namespace stint::detail::files {
 
 inline constexpr std::size_t max_gpus_in_a_file = 2'000'000;
 
-/// `kubectl get nodes -o json`, or `stint topo --json`.
+/// Reads the output of `kubectl get nodes -o json` or of `stint topo --json`.
 class json_file_reader {
  public:
   static fragment read(const source& in) {

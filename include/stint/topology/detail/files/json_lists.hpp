@@ -26,7 +26,7 @@ class text_buffer : public std::streambuf {
   std::size_t offset() const { return static_cast<std::size_t>(gptr() - eback()); }
 };
 
-/// Without the library's prefix and position.
+/// The parser's message, without its prefix and position.
 inline std::string cause_of(const json::exception& problem) {
   std::string_view text = problem.what();
   take_until(text, ' ');
@@ -69,8 +69,8 @@ inline json parse_json_lists(const source& in,
   }
 }
 
-/// Reads through a `json_form` list what a person may have edited: a key may be missing or null,
-/// and a value of the wrong type or range is named.
+/// Reads the members that `fields` lists from JSON that a person may have edited. A key may be
+/// missing or null, and a value of the wrong type or range is named in the error.
 struct checked_reader {
   const json* in;
 

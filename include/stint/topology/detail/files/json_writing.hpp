@@ -12,8 +12,8 @@
 
 namespace stint::detail::files {
 
-/// Writes straight to text: JSON values for a large cluster would take seconds and gigabytes.
-/// Empty text is unknown, and becomes null.
+/// Writes the members that `fields` lists straight to JSON text: a tree of JSON values would take
+/// seconds and gigabytes for a large cluster. An empty string is unknown, and becomes null.
 class cluster_writer {
  public:
   /// Adds members to an object that `out` has opened.

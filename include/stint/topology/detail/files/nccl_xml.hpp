@@ -11,7 +11,7 @@
 
 namespace stint::detail::files {
 
-/// What `NCCL_TOPO_FILE` takes and `NCCL_TOPO_DUMP_FILE` gives.
+/// Reads NCCL's XML, which `NCCL_TOPO_FILE` takes and `NCCL_TOPO_DUMP_FILE` gives.
 class nccl_reader {
  public:
   static fragment read(xml_file& xml) {

@@ -17,7 +17,7 @@ namespace stint::detail::files {
 
 inline constexpr std::size_t max_names_in_a_file = 4'000'000;
 
-/// Gathers Slurm's switches and blocks, in whichever syntax they came.
+/// Builds a fragment from Slurm's switches and blocks, for the readers of both of its syntaxes.
 class slurm_topology {
  public:
   explicit slurm_topology(const source& in) : in_{&in}, result_{in.name(), origin::slurm} {}
@@ -174,7 +174,7 @@ inline void read_slurm_record(const source& in, std::size_t line, std::string_vi
   }
 }
 
-/// `topology.conf`, or what `scontrol show topology` prints.
+/// Reads `topology.conf`, or what `scontrol show topology` prints.
 inline fragment read_slurm_conf(const source& in) {
   slurm_topology topology{in};
   std::string record;

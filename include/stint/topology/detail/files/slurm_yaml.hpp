@@ -16,8 +16,8 @@
 
 namespace stint::detail::files {
 
-/// `topology.yaml` may hold several trees and several sets of blocks, for different partitions. Of
-/// those that share a host, the cluster's default is followed, or else the first.
+/// Reads Slurm's `topology.yaml`, which may hold several trees and sets of blocks for different
+/// partitions. Of those that share a host, the cluster's default is followed, or else the first.
 class slurm_yaml_reader {
  public:
   static fragment read(const source& in) {
@@ -69,7 +69,7 @@ class slurm_yaml_reader {
     settings found;
     for (const auto& entry : node) {
       const auto key = text_in(entry.first);
-      const auto* const known = std::ranges::find(keys, squeezed(key), squeezed);
+      const auto* const known = std::ranges::find(keys, normalised(key), normalised);
       if (known == keys.end()) {
         fail(entry.first,
              fmt::format("{} is none of the keys here: {}", quote(key), fmt::join(keys, ", ")));

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -11,7 +10,7 @@
 
 namespace stint::detail::files {
 
-/// `nvidia-smi -q -x`
+/// Reads the output of `nvidia-smi -q -x`.
 class smi_reader {
  public:
   static fragment read(xml_file& xml) {
@@ -33,15 +32,15 @@ class smi_reader {
 
   /// Drivers differ in how they spell a name, so `key` is its letters in lower case.
   static pugi::xml_node child(pugi::xml_node parent, std::string_view key) {
-    return parent.find_child([&](pugi::xml_node each) { return squeezed(each.name()) == key; });
+    return parent.find_child([&](pugi::xml_node each) { return normalised(each.name()) == key; });
   }
 
   /// Empty for each way in which nvidia-smi says that it does not know.
   static std::string_view text(pugi::xml_node parent, std::string_view key) {
     const auto value = trimmed(child(parent, key).child_value());
-    for (const char* excuse : {"N/A", "Not Supported", "Unknown", "Insufficient Permissions",
-                               "GPU is lost", "requires reset", "deprecated"}) {
-      if (contains(value, excuse)) return {};
+    for (const char* placeholder : {"N/A", "Not Supported", "Unknown", "Insufficient Permissions",
+                                    "GPU is lost", "requires reset", "deprecated"}) {
+      if (contains(value, placeholder)) return {};
     }
     return value;
   }
@@ -69,7 +68,7 @@ class smi_reader {
       xml_->fail(child(fabric, "clusteruuid"), quote(uuid) + " is not a UUID");
     }
     result.clique = number<std::uint32_t>(fabric, "cliqueid").value_or(0);
-    const auto status = squeezed(text(fabric, "status"));
+    const auto status = normalised(text(fabric, "status"));
     result.is_complete = *is_completed && (status == "success" || status == "nvmlsuccess");
     result.is_healthy = is(child(fabric, "health"), "summary", "healthy");
     return result;

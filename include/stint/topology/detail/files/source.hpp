@@ -30,7 +30,7 @@ inline void limit_size(const std::string& name, std::size_t bytes, std::size_t m
       fmt::format("{}: is over the limit of {} MiB for {}", name, mebibytes, format)};
 }
 
-/// It may be a pipe.
+/// Reads a whole file, which may be a pipe.
 inline std::string bytes_of_file(const std::string& path) {
   const auto check = [&](bool succeeded) {
     if (!succeeded) throw config_error{fmt::format("cannot read {}: {}", path, errno_text())};
@@ -50,7 +50,7 @@ inline std::string bytes_of_file(const std::string& path) {
   }
 }
 
-/// Such as `$ cat topology.conf`, `[root@head ~]#` or `PS C:\> kubectl get nodes -o json`.
+/// Recognises a shell's prompt, as in `$ cat topology.conf`, `[root@head ~]#` or `PS C:\> kubectl`.
 inline bool is_prompt(std::string_view line) {
   auto mark = line.find_first_of("$#>%");
   while (mark != npos && mark + 1 < line.size() && line[mark + 1] != ' ') {
@@ -63,8 +63,8 @@ inline bool is_prompt(std::string_view line) {
          start.starts_with("bash-") || start.starts_with("sh-") || start.starts_with('(');
 }
 
-/// A file as UTF-8 with plain line ends. What was pasted along, before and after its content, is
-/// blanked, so that lines keep their numbers.
+/// The text of a topology file, as UTF-8 with plain line ends, and errors that name its lines.
+/// Prompts and fences that were pasted around the content are blanked, so lines keep their numbers.
 class source {
  public:
   source(std::string name, std::string bytes) : name_{std::move(name)}, text_{std::move(bytes)} {
@@ -124,7 +124,7 @@ class source {
     if (done > 0) text_ = std::move(result.append(text_, done));
   }
 
-  /// A terminal's log has them.
+  /// Removes the escape sequences that a terminal's log has.
   void drop_colours() {
     std::string result;
     std::size_t done = 0;

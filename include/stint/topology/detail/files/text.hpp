@@ -26,7 +26,7 @@ inline std::string lowered(std::string_view text) {
 }
 
 /// The letters and digits alone, in lower case, so that `cliqueId` equals `clique_id`.
-inline std::string squeezed(std::string_view text) {
+inline std::string normalised(std::string_view text) {
   std::string result;
   for (const char c : text) {
     if (is_alphanumeric(c)) result += lower(c);

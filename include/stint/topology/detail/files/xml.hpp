@@ -17,7 +17,7 @@ namespace stint::detail::files {
 inline constexpr std::size_t max_xml_mebibytes = 64;
 inline constexpr std::size_t max_devices_of_a_host = 4096;
 
-/// A parsed file that describes one host. What reads its values fails with the element's line.
+/// A parsed XML file that describes one host. Its accessors report a bad value with its line.
 class xml_file {
  public:
   explicit xml_file(const source& in) : in_{&in} {
@@ -71,7 +71,7 @@ class xml_file {
     fail(at, fmt::format("{} is {}, not a PCI address such as 0000:3b:00.0", key, quote(text)));
   }
 
-  /// For each device, port and NUMA node of the host.
+  /// Registers a device, port or NUMA node, and refuses one that is listed twice or is too many.
   void declare(pugi::xml_node at, const std::string& what) {
     if (!declared_.insert(what).second) fail(at, what + " is listed twice");
     if (declared_.size() <= max_devices_of_a_host) return;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-
 #include <limits>
 #include <utility>
 #include <vector>
@@ -18,7 +17,8 @@ namespace stint::detail {
 /// cost of every number of items.
 class compact_choice {
  public:
-  /// `count` indices of `homes`, in order. The ring passes the nodes in `visited` anyway.
+  /// Chooses `count` items, and returns their indices in order. `homes` has the node of each item.
+  /// The ring passes the nodes in `visited` anyway.
   static std::vector<int> of(const slot_tree& tree, const std::vector<int>& homes, int count,
                              const std::vector<int>& visited = {}) {
     std::vector<int> chosen;
@@ -27,9 +27,9 @@ class compact_choice {
       return chosen;
     }
     compact_choice choice{tree, homes, count, visited};
-    for (std::vector<int> pending{choice.offers_of(slot_tree::root).offers.back().recipe};
+    for (std::vector<int> pending{choice.offers_of(slot_tree::root).offers.back().trace};
          !pending.empty();) {
-      const auto [one, other] = choice.recipes_[pending.back()];
+      const auto [one, other] = choice.traces_[pending.back()];
       pending.pop_back();
       if (one == single_item)
         chosen.push_back(other);
@@ -47,7 +47,7 @@ class compact_choice {
   }
 
  private:
-  // A recipe is a pair of recipes, or one of these marks and what it applies to.
+  /// A trace tells which items an offer takes: two earlier traces, or a mark and its operand.
   static constexpr int nothing = -1;
   static constexpr int single_item = -2;
   static constexpr int whole_host = -3;
@@ -56,14 +56,14 @@ class compact_choice {
     int items = 0;
     int entered = 0;  ///< The children that it adds to the ring.
     double cost = 0;
-    int recipe = 0;
+    int trace = 0;
   };
 
   struct branch {
     std::vector<offer> offers;  ///< Rising in items and in cost.
     int items = 0;
     bool is_visited = false;
-    int outdone_by = 0;  ///< So many siblings are at least as good for every number of items.
+    int dominated_by = 0;  ///< So many siblings are at least as good for every number of items.
   };
 
   compact_choice(const slot_tree& tree, const std::vector<int>& homes, int count,
@@ -94,9 +94,9 @@ class compact_choice {
     return costs;
   }
 
-  int recipe(int one, int other) {
-    recipes_.emplace_back(one, other);
-    return count_of(recipes_) - 1;
+  int trace(int one, int other) {
+    traces_.emplace_back(one, other);
+    return count_of(traces_) - 1;
   }
 
   branch offers_of(int node) {
@@ -104,7 +104,7 @@ class compact_choice {
     branch all{{offer{}}, 0, is_visited_[node] != 0};
     if (level == slot_tree::host_level) {
       all.items = count_of(items_[node]);
-      all.offers = {{std::min(all.items, wanted_), 0, 0, recipe(whole_host, node)}};
+      all.offers = {{std::min(all.items, wanted_), 0, 0, trace(whole_host, node)}};
       return all;
     }
     for (const auto& each : branches_of(node)) {
@@ -125,8 +125,7 @@ class compact_choice {
     for (const int child : tree_.at(node).children) {
       if (auto each = offers_of(child); each.items > 0) found.push_back(std::move(each));
     }
-    for (const int item : items_[node])
-      found.push_back({{{1, 0, 0, recipe(single_item, item)}}, 1});
+    for (const int item : items_[node]) found.push_back({{{1, 0, 0, trace(single_item, item)}}, 1});
     sort_stably(found, [](const branch& one, const branch& other) {
       return one.is_visited != other.is_visited ? one.is_visited : one.items > other.items;
     });
@@ -137,14 +136,14 @@ class compact_choice {
       if (each.is_visited) continue;
       for (auto& price : each.offers) price.cost += hop_costs_[tree_.at(node).level];
       for (int rival = at - 1; rival >= std::max(0, at - look_back); --rival) {
-        if (found[rival].is_visited || found[rival].outdone_by < each.outdone_by) continue;
-        if (outdoes(found[rival], each)) each.outdone_by = found[rival].outdone_by + 1;
+        if (found[rival].is_visited || found[rival].dominated_by < each.dominated_by) continue;
+        if (dominates(found[rival], each)) each.dominated_by = found[rival].dominated_by + 1;
       }
     }
     return found;
   }
 
-  static bool outdoes(const branch& one, const branch& other) {
+  static bool dominates(const branch& one, const branch& other) {
     auto match = one.offers.begin();
     for (const auto& each : other.offers) {
       while (match != one.offers.end() && match->items < each.items) ++match;
@@ -153,12 +152,12 @@ class compact_choice {
     return true;
   }
 
-  /// A branch is worth entering only after those that outdo it, which makes like siblings cheap.
+  /// A branch is worth entering only after those that dominate it, which prunes equal siblings.
   void add(branch& all, const branch& next) {
     auto& offers = all.offers;
     const int least = all.items - surplus_;
     int start = count_of(offers);
-    while (start > 0 && offers[start - 1].entered >= next.outdone_by &&
+    while (start > 0 && offers[start - 1].entered >= next.dominated_by &&
            offers[start - 1].items + next.items >= least) {
       --start;
     }
@@ -194,7 +193,7 @@ class compact_choice {
       falling.push_back(offers[old]);
       if (added < 0) continue;
       falling.back() = {items, offers[old].entered + (next.is_visited ? 0 : 1), cost,
-                        recipe(offers[old].recipe, next.offers[added].recipe)};
+                        trace(offers[old].trace, next.offers[added].trace)};
     }
     offers.resize(start);
     offers.insert(offers.end(), falling.rbegin(), falling.rend());
@@ -204,7 +203,7 @@ class compact_choice {
   std::vector<double> hop_costs_;
   std::vector<std::vector<int>> items_;  ///< By node.
   std::vector<int> is_visited_;
-  std::vector<std::pair<int, int>> recipes_{{nothing, 0}};
+  std::vector<std::pair<int, int>> traces_{{nothing, 0}};
   int wanted_;
   int surplus_;
 };

@@ -7,8 +7,9 @@
 
 namespace stint::detail {
 
-/// The fewest hops that unfinished rings must still make. An *island* of a level is the hosts that
-/// lower hops connect: a ring that visits k > 1 of them makes at least k hops there or higher.
+/// The lower bound of `traffic_search`: the fewest hops that unfinished rings must still make. A
+/// *component* of a level is a set of hosts that lower hops connect. A ring that visits k > 1
+/// components makes at least k hops at that level or higher.
 class hop_bound {
  public:
   using by_host = hop_table::by_host;
@@ -16,15 +17,15 @@ class hop_bound {
   explicit hop_bound(const hop_table& table) : hosts_{table.size()} {
     for (int level = slot_tree::domain_level; level <= hop_table::most_levels; ++level) {
       if (!table.occurs(level)) continue;
-      by_host islands{};
+      by_host components{};
       for (int one = 0; one < hosts_; ++one) {
-        islands[one] = one;
+        components[one] = one;
         for (int other = 0; other < one; ++other) {
           if (table.level(one, other) < level)
-            std::ranges::replace(islands, int{islands[one]}, int{islands[other]});
+            std::ranges::replace(components, int{components[one]}, int{components[other]});
         }
       }
-      layers_.push_back({hop_table::unit(level), islands});
+      layers_.push_back({hop_table::unit(level), components});
     }
   }
 
@@ -35,32 +36,33 @@ class hop_bound {
     int missing;
   };
 
-  /// `open` has those that miss the fewest first. `unopened` more rings have `size` ranks each.
+  /// `open` is ordered by the ranks missing. `unopened` more rings have `size` ranks each.
   hop_counts of(const std::vector<open_ring>& open, int unopened, int size,
                 const by_host& free) const {
     hop_counts least = 0;
-    for (const auto& [unit, islands] : layers_) {
+    for (const auto& [unit, components] : layers_) {
       by_host room{};
-      for (int host = 0; host < hosts_; ++host) room[islands[host]] += free[host];
+      for (int host = 0; host < hosts_; ++host) room[components[host]] += free[host];
       by_host unclaimed = room;
       int hops = 0;
       for (const auto& [first, last, missing] : open) {
-        const int from = islands[last];
-        const int to = islands[first];
+        const int from = components[last];
+        const int to = components[first];
         if (from == to && unclaimed[from] >= missing) {
           unclaimed[from] -= missing;
           continue;
         }
         by_host others = room;
         others[from] = others[to] = 0;
-        const int detours = islands_for(missing - room[from] - (from == to ? 0 : room[to]), others);
+        const int detours =
+            components_for(missing - room[from] - (from == to ? 0 : room[to]), others);
         hops += std::max(from == to ? 2 : 1, 1 + detours);
       }
       int broken = unopened;
       for (int each = 0; each < hosts_ && broken > 0; ++each) {
         if (unclaimed[each] >= size) broken -= unclaimed[each] / size;
       }
-      if (broken > 0) hops += broken * std::max(2, islands_for(size, room));
+      if (broken > 0) hops += broken * std::max(2, components_for(size, room));
       least += unit * static_cast<hop_counts>(hops);
     }
     return least;
@@ -69,11 +71,11 @@ class hop_bound {
  private:
   struct layer {
     hop_counts unit;
-    by_host islands;
+    by_host components;
   };
 
-  /// Uses up `room`.
-  int islands_for(int ranks, by_host& room) const {
+  /// How many components it takes to hold `ranks`. Uses up `room`.
+  int components_for(int ranks, by_host& room) const {
     int count = 0;
     for (; ranks > 0; ++count) {
       int& largest = *std::max_element(room.begin(), room.begin() + hosts_);

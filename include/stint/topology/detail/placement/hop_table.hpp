@@ -11,8 +11,8 @@
 
 namespace stint::detail {
 
-/// A byte for each level above the host, which counts the hops at that level or higher. So less is
-/// better, in the order of the objective.
+/// The cost of a small placement: a byte for each level above the host, which counts the hops at
+/// that level or higher. Comparing two as integers follows the objective in docs/placement.md.
 using hop_counts = std::uint64_t;
 
 /// The rings of one axis.
@@ -21,8 +21,8 @@ struct ring_set {
   int stride = 1;
 
   int span() const { return size * stride; }
-  int turn_of(int rank) const { return rank / stride % size; }
-  int next(int rank) const { return rank + (turn_of(rank) + 1 < size ? 1 : 1 - size) * stride; }
+  int index_of(int rank) const { return rank / stride % size; }
+  int next(int rank) const { return rank + (index_of(rank) + 1 < size ? 1 : 1 - size) * stride; }
   bool operator==(const ring_set&) const = default;
 };
 
@@ -50,7 +50,7 @@ class hop_table {
   using by_host = std::array<int, most_hosts>;
 
   struct host {
-    int first;  ///< Position.
+    int first;  ///< The position of its first slot.
     int size;
     int domain;  ///< The number of its first host.
   };

@@ -8,11 +8,11 @@
 
 namespace stint::detail {
 
-/// Pairs each slot with one that a fault of its domain, or of its host, would spare. The pairs stay
-/// below the lowest switches at which each slot can keep exactly one replica.
+/// Chooses the keeper of each slot's snapshot replica: a slot that a fault of its domain, or of its
+/// host, would spare. Pairs stay below the lowest switch at which each slot keeps exactly one.
 class keeper_choice {
  public:
-  /// By slot.
+  /// Returns the index of each slot's keeper.
   static std::vector<int> of(const slot_tree& tree) {
     const int last = tree.size() - 1;
     if (last < 0 || tree.host_at(0) == tree.host_at(last)) return {};

@@ -14,7 +14,7 @@ int count_of(const Range& range) {
   return static_cast<int>(range.size());
 }
 
-/// Numbers names from 0, in the order of their first use. They must outlive it.
+/// Numbers names from 0, in the order of their first use. The names must outlive this object.
 class name_numbers {
  public:
   int operator()(std::string_view name) {
@@ -32,7 +32,7 @@ struct located_host {
   int domain = 0;  ///< Numbered from 0, in the order of the hosts.
 };
 
-/// In the order of the slots. Where those of a host disagree, one that knows a domain is believed.
+/// Groups slots by host. Where a host's slots disagree, a slot that knows a domain is believed.
 inline std::vector<located_host> hosts_of(const std::vector<topology::slot>& slots) {
   std::vector<located_host> hosts;
   name_numbers host_numbers;
@@ -60,7 +60,7 @@ inline std::vector<located_host> hosts_of(const std::vector<topology::slot>& slo
   return hosts;
 }
 
-/// In slots.
+/// The number of slots in each NVLink domain.
 inline std::vector<int> domain_sizes(const std::vector<topology::slot>& slots) {
   std::vector<int> sizes;
   for (const auto& each : hosts_of(slots)) {

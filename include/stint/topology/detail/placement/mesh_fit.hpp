@@ -51,7 +51,7 @@ inline std::int64_t size_step_of(const std::vector<std::vector<axis>>& meshes) {
   return step;
 }
 
-/// Whether a request fits the domains, by their sizes alone.
+/// Validates a request, and finds how many ranks fit the NVLink domains, by their sizes alone.
 class mesh_fit {
  public:
   mesh_fit(const std::vector<topology::slot>& slots, const topology::request& wanted)
@@ -64,18 +64,19 @@ class mesh_fit {
       throw config_error{"cannot place " + std::to_string(ranks_) + " ranks and " +
                          std::to_string(spares_) + " spares; neither may be negative"};
     }
-    granule_ = size_step_of(meshes_);
+    size_step_ = size_step_of(meshes_);
     for (const auto& axes : meshes_) {
       const bool stretches = std::ranges::count(axes, axis::elastic, &axis::size) > 0;
       if (!stretches && ranks_ == 0) ranks_ = fixed_size(axes);
     }
     // A mesh knows what else can be wrong with its axes.
-    if (const auto size = ranks_ > 0 ? ranks_ : granule_; size <= std::numeric_limits<int>::max()) {
+    if (const auto size = ranks_ > 0 ? ranks_ : size_step_;
+        size <= std::numeric_limits<int>::max()) {
       mesh{0, static_cast<int>(size), wanted.axes, wanted.overlays};
     }
   }
 
-  /// Throws `config_error` if there is none.
+  /// The largest world that fits. Throws `config_error` if there is none.
   int world_size(std::int64_t confined) const {
     const int size = fitting_size(confined);
     if (size == 0) throw config_error{refusal(confined)};
@@ -101,15 +102,16 @@ class mesh_fit {
  private:
   int fitting_size(std::int64_t confined) const {
     const int room = std::min(whole_runs(domains_, confined), slots_ - spares_);
-    if (room < granule_) return 0;
+    if (room < size_step_) return 0;
     if (ranks_ > 0) return ranks_ <= room && ranks_ % confined == 0 ? ranks_ : 0;
-    const auto step = std::lcm(granule_, confined);
+    const auto step = std::lcm(size_step_, confined);
     return static_cast<int>(room / step * step);
   }
 
   std::string refusal(std::int64_t confined) const {
     using std::to_string;
-    const auto least = ranks_ > 0 ? ranks_ : std::lcm(granule_, granule_ > slots_ ? 1 : confined);
+    const auto least =
+        ranks_ > 0 ? ranks_ : std::lcm(size_step_, size_step_ > slots_ ? 1 : confined);
     std::string text = ranks_ > 0 ? "the mesh needs " : "the mesh needs at least ";
     text += to_string(least) + " ranks";
     if (spares_ > 0) text += " beside " + to_string(spares_) + " spares";
@@ -120,11 +122,11 @@ class mesh_fit {
       return text + "; add hosts or ask for fewer";
     }
     return text + " and only " + to_string(whole_runs(domains_, confined)) +
-           " of them in whole runs (domains: " + census() +
+           " of them in whole runs (domains: " + describe_domains() +
            "); add hosts, make the inner axes smaller, or confine fewer of them";
   }
 
-  std::string census() const {
+  std::string describe_domains() const {
     std::vector<int> by_size(slots_ + 1);
     for (const int each : domains_) ++by_size[each];
     std::string text;
@@ -140,8 +142,8 @@ class mesh_fit {
   std::vector<int> domains_;
   int slots_;
   int spares_;
-  int ranks_;                 ///< 0 for as many as fit.
-  std::int64_t granule_ = 1;  ///< Every world size is a multiple of it.
+  int ranks_;                   ///< 0 for as many as fit.
+  std::int64_t size_step_ = 1;  ///< Every world size is a multiple of it.
 };
 
 }  // namespace stint::detail

@@ -8,7 +8,7 @@
 
 namespace stint::detail {
 
-/// Replaces a small placement, in positions, if a search finds one with less traffic.
+/// Replaces the positions of a small job's ranks, if a search finds some with less traffic.
 inline void refine(const slot_tree& tree, const topology::request& wanted,
                    std::vector<int>& ranks) {
   constexpr int most_slots = 128;
@@ -36,7 +36,7 @@ inline void refine(const slot_tree& tree, const topology::request& wanted,
   }
   const auto better = traffic_search{table, axes, wanted.confined, quotas}.improve(hosts);
   if (better != hosts)
-    ranks = tie_breaking{tree, table, axes, wanted.confined, quotas}.seat(better);
+    ranks = tie_breaking{tree, table, axes, wanted.confined, quotas}.assign(better);
 }
 
 }  // namespace stint::detail

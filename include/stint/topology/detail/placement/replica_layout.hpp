@@ -11,11 +11,11 @@
 
 namespace stint::detail {
 
-/// How the ranks of the last world and the next divide into replicas: those that share a
-/// coordinate on the elastic axis. Replicas that share a confined run count as one.
+/// Maps the ranks of the previous world and of the next to replicas. A replica is the ranks that
+/// share a coordinate on the elastic axis. Replicas that share a confined run count as one.
 class replica_layout {
  public:
-  struct seat {
+  struct coordinate {
     int replica;
     int place;  ///< Negative if the next world has no such place.
   };
@@ -43,11 +43,11 @@ class replica_layout {
   }
   int replica_size() const { return stages_ * width_; }
 
-  int rank_of(seat where) const {
+  int rank_of(coordinate where) const {
     return (where.place / width_ * replicas() + where.replica) * width_ + where.place % width_;
   }
 
-  seat previous_seat(int rank) const {
+  coordinate previous_coordinate(int rank) const {
     if (rank < 0 || rank >= previous_size_) {
       throw config_error{"a slot had rank " + std::to_string(rank) + ", but the previous size is " +
                          std::to_string(previous_size_) + "; ranks count from 0"};
@@ -58,32 +58,33 @@ class replica_layout {
     return {along / width_, stage * width_ + along % width_};
   }
 
-  /// Takes each rank's previous one, or -1. A replica carries on the previous one from which it has
-  /// the most ranks in their places.
+  /// The ranks that have moved, given the previous rank of each, or -1. A replica continues the
+  /// previous replica from which it has the most ranks in their places.
   std::vector<int> moved(const std::vector<int>& previous_ranks) const {
     std::vector<int> origins(size_, -1);
     std::vector<int> votes(previous_replicas());
-    struct heir {
+    struct overlap {
       int ranks, source, replica;
     };
-    std::vector<heir> claims;
+    std::vector<overlap> overlaps;
     for (int replica = 0; replica < replicas(); ++replica) {
       std::vector<int> sources;
       for (int place = 0; place < replica_size(); ++place) {
         const int rank = rank_of({replica, place});
         if (previous_ranks[rank] < 0) continue;
-        const auto before = previous_seat(previous_ranks[rank]);
+        const auto before = previous_coordinate(previous_ranks[rank]);
         if (before.place != place) continue;
         origins[rank] = before.replica;
         if (votes[before.replica]++ == 0) sources.push_back(before.replica);
       }
       for (const int each : sources)
-        claims.push_back({std::exchange(votes[each], 0), each, replica});
+        overlaps.push_back({std::exchange(votes[each], 0), each, replica});
     }
-    sort_stably(claims, [](const heir& one, const heir& other) { return one.ranks > other.ranks; });
+    sort_stably(overlaps,
+                [](const overlap& one, const overlap& other) { return one.ranks > other.ranks; });
 
     std::vector<int> sources(replicas(), -2);
-    for (const auto& [kept, source, replica] : claims) {
+    for (const auto& [kept, source, replica] : overlaps) {
       if (sources[replica] < 0 && votes[source]++ == 0) sources[replica] = source;
     }
     std::vector<int> ranks;

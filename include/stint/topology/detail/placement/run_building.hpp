@@ -29,12 +29,12 @@ inline std::vector<int> run_lengths(const topology::request& wanted, int size) {
   return lengths;
 }
 
-/// Places a mesh from the inside out: slots join into the runs of the innermost axis, the best of
-/// those into the runs of the next, and so on. Runs that are equally good all stay in the race, so
-/// that the outer axes decide among them.
+/// Makes a fresh placement from the inside out: slots join into the runs of the innermost axis, the
+/// best of those into the runs of the next axis, and so on. Runs that are equally good all remain
+/// candidates, so that the outer axes decide among them.
 class run_builder {
  public:
-  /// In positions.
+  /// Returns the position of each rank.
   static std::vector<int> place(const slot_tree& tree, const topology::request& wanted, int size) {
     run_builder builder{tree, wanted, size};
     for (const int length : run_lengths(wanted, size)) builder.lengthen(length);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <set>
 #include <utility>
 #include <vector>
@@ -20,8 +19,8 @@ struct slot_run {
 /// Indices of runs, in order.
 using run_group = std::vector<int>;
 
-/// Makes as many groups of runs as it can, each as low in the tree as can be: what a node cannot
-/// use goes to its parent.
+/// Makes as many groups of runs as possible, each as low in the tree as it fits. The runs that a
+/// node cannot group go to its parent.
 class run_grouping {
  public:
   static std::vector<run_group> of(const slot_tree& tree, const std::vector<slot_run>& runs,

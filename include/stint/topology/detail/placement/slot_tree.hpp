@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include <stint/topology/detail/placement/located_hosts.hpp>
@@ -11,9 +10,9 @@
 
 namespace stint::detail {
 
-/// Switches, then domains, then hosts. A slot's *position* is its turn in a walk of the tree, so
-/// the slots below a node are a range of positions. A domain hangs from the lowest switch that is
-/// above all its hosts. The slots must outlive the tree.
+/// The tree that placement works on: switches, then NVLink domains, then hosts. A slot's *position*
+/// is its index in a depth-first walk, so the slots below a node are a range of positions. A domain
+/// hangs from the lowest switch above all its hosts. The slots must outlive the tree.
 class slot_tree {
  public:
   static constexpr int root = 0;
@@ -74,7 +73,7 @@ class slot_tree {
     return one;
   }
 
-  /// Of a hop between two hosts. It goes by their own switches, wherever their domains hang.
+  /// The level of a hop between two hosts, by their own switches, wherever their domains hang.
   int level_between(int one, int other) const {
     if (at(one).parent == at(other).parent) return one == other ? host_level : domain_level;
     return at(root).level - static_cast<int>(shared_length(*at(one).switches, *at(other).switches));

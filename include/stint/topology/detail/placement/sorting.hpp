@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-// One sort serves every type and order here, since each instantiation is slow to compile.
+// Sorting for placement. One sort serves every type, since each instantiation is slow to compile.
 namespace stint::detail {
 
 /// The numbers below `count`, in a stable order.
@@ -32,7 +32,7 @@ void sort_stably(std::vector<T>& all, Before before = {}) {
   all = std::move(sorted);
 }
 
-/// Runs of digits count as numbers, so n2 comes before n10. Only equal names tie.
+/// Orders names with runs of digits as numbers, so n2 comes before n10. Only equal names tie.
 inline bool naturally_before(std::string_view left, std::string_view right) {
   const auto is_digit = [](char each) { return each >= '0' && each <= '9'; };
   const auto take_number = [&](std::string_view text, std::size_t& at) {

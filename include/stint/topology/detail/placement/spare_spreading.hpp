@@ -1,17 +1,15 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <set>
-#include <utility>
 #include <vector>
 
 #include <stint/topology/detail/placement/run_grouping.hpp>
 
 namespace stint::detail {
 
-/// Shares out a group's runs anew among the domains that it visits, so that those have equal
-/// numbers of spare slots, in whole hosts. Its ring makes no more hops at any level than before.
+/// Spreads the spares evenly, as whole hosts, over the domains that a group of runs visits. The
+/// group's ring makes no more hops at any level than before.
 class spare_spreading {
  public:
   spare_spreading(const slot_tree& tree, const std::vector<slot_run>& runs,

@@ -8,7 +8,7 @@
 
 namespace stint::detail {
 
-/// Gives slots to ranks that have hosts. It then trades the ranks of two slots, or of two hosts,
+/// Gives slots to ranks that have hosts. It then swaps the ranks of two slots, or of two hosts,
 /// while that costs no traffic and leaves more hosts whole, spreads the spares or keeps more rails.
 class tie_breaking {
  public:
@@ -17,39 +17,39 @@ class tie_breaking {
       : tree_{tree}, table_{table}, axes_{axes}, quotas_{quotas}, confined_{confined} {}
 
   /// Takes each rank's host, and returns its position.
-  std::vector<int> seat(const std::vector<int>& hosts) {
+  std::vector<int> assign(const std::vector<int>& hosts) {
     hop_table::by_host used{};
     for (const int each : hosts) ranks_.push_back(table_.at(each).first + used[each]++);
     rate(ranks_, score_);
-    while (trade_hosts() || trade_slots()) {
+    while (swap_hosts() || swap_slots()) {
     }
     return ranks_;
   }
 
  private:
-  bool trade_hosts() {
+  bool swap_hosts() {
     bool has_gained = false;
     for (int one = 0; one < table_.size(); ++one) {
       for (int other = 0; other < one; ++other) {
         const auto& from = table_.at(one);
         const auto& to = table_.at(other);
-        has_gained |= trade(from.first, to.first, std::min(from.size, to.size));
+        has_gained |= try_swap(from.first, to.first, std::min(from.size, to.size));
       }
     }
     return has_gained;
   }
 
-  bool trade_slots() {
+  bool swap_slots() {
     bool has_gained = false;
     for (int rank = 0; rank < count_of(ranks_); ++rank) {
       for (int other = 0; other < tree_.size(); ++other)
-        has_gained |= trade(ranks_[rank], other, 1);
+        has_gained |= try_swap(ranks_[rank], other, 1);
     }
     return has_gained;
   }
 
-  /// Takes two ranges of positions.
-  bool trade(int one, int other, int length) {
+  /// Swaps the ranks in two ranges of positions, if that improves the score.
+  bool try_swap(int one, int other, int length) {
     trial_ = ranks_;
     for (int& each : trial_) {
       if (each >= one && each < one + length)
@@ -63,7 +63,7 @@ class tie_breaking {
     return true;
   }
 
-  /// Less is better. False if the ranks break a rule.
+  /// Computes a score, of which less is better. Returns false if the ranks break a constraint.
   bool rate(const std::vector<int>& ranks, std::vector<hop_counts>& score) const {
     const auto host_of = [&](int rank) { return table_.host_at(ranks[rank]); };
     hop_table::by_host on_host{};

@@ -9,9 +9,9 @@
 
 namespace stint::detail {
 
-/// A branch and bound over the host of each rank. It settles one axis after another, innermost
-/// first, and holds the settled ones at their least traffic. Of assignments that a symmetry makes
-/// equal, it tries the one whose hosts come first.
+/// Finds the least traffic for a small job, by branch and bound over the host of each rank. It
+/// settles one axis after another, innermost first, and holds the settled axes at their least
+/// traffic. Of assignments that a symmetry makes equal, it tries only the first.
 class traffic_search {
  public:
   using by_host = hop_table::by_host;
@@ -23,8 +23,8 @@ class traffic_search {
       : table_{table}, axes_{axes}, bound_{table}, quotas_{quotas}, confined_{confined} {
     for (int host = 0; host < table.size(); ++host) {
       free_[host] = std::min(table.at(host).size, quotas[table.at(host).domain]);
-      twins_[host] = host - 1;
-      while (twins_[host] >= 0 && !are_alike(host, twins_[host])) --twins_[host];
+      equivalent_[host] = host - 1;
+      while (equivalent_[host] >= 0 && !are_alike(host, equivalent_[host])) --equivalent_[host];
     }
   }
 
@@ -43,7 +43,7 @@ class traffic_search {
   }
 
  private:
-  /// Steps and not time, so that every machine finds the same.
+  /// The search is bounded in steps, not in time, so every machine finds the same.
   static constexpr int budget = 100'000;
 
   bool are_alike(int one, int other) const {
@@ -83,7 +83,7 @@ class traffic_search {
 
   bool admits(int rank, int host) const {
     const int domain = table_.at(host).domain;
-    if (free_[host] == 0 || (twins_[host] >= 0 && used_[twins_[host]] == 0)) return false;
+    if (free_[host] == 0 || (equivalent_[host] >= 0 && used_[equivalent_[host]] == 0)) return false;
     if (rank % confined_ == 0) return quotas_[domain] >= confined_;
     return domain == table_.at(hosts_[rank - 1]).domain;
   }
@@ -155,14 +155,14 @@ class traffic_search {
   by_host quotas_;
   by_host free_{};
   by_host used_{};
-  by_host twins_{};  ///< The last earlier host that nothing tells apart from it, or -1.
+  by_host equivalent_{};  ///< The last earlier host that nothing tells apart from it, or -1.
   std::vector<int> hosts_;
   std::vector<int> best_;
   std::vector<hop_counts> least_;  ///< Of `best_`, by axis.
   std::vector<hop_bound::open_ring> open_;
   int confined_;
   int axis_ = 0;
-  int block_ = 1;          ///< Aligned blocks of so many ranks can trade places.
+  int block_ = 1;          ///< Aligned blocks of so many ranks can be swapped.
   bool is_torus_ = false;  ///< A block can also be turned and mirrored along each axis.
   int steps_left_ = budget;
 };

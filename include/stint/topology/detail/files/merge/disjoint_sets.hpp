@@ -6,6 +6,7 @@
 
 namespace stint::detail::files {
 
+/// Union-find over the numbers from 0.
 class disjoint_sets {
  public:
   explicit disjoint_sets(std::size_t count = 0) : parents_(count) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <optional>
 #include <string>
-#include <type_traits>
 #include <vector>
 
 #include <stint/topology/detail/files/fragment.hpp>
@@ -19,8 +18,8 @@ struct contradiction {
   std::string subject, first, second;
 };
 
-/// Adds what one description of a host says to another, apart from its name and location. Facts of
-/// identity must agree. Tools measure the rest in different ways, so there a rule decides.
+/// Merges one description of a host into another, apart from its name and location. Identities,
+/// such as UUIDs, must agree. Tools measure the rest in different ways, so there a rule decides.
 class host_merge {
  public:
   static std::optional<contradiction> apply(topology::host& into, const topology::host& from) {
@@ -109,7 +108,8 @@ class host_merge {
   /// The driver's name is best. Kubernetes spells it with dashes.
   void merge_model(std::string& into, const std::string& from) {
     if (from.empty() || (is_from_pci_ids(from) && !into.empty())) return;
-    if (!is_from_pci_ids(into) && squeezed(into) != squeezed(from)) agree("the model", into, from);
+    if (!is_from_pci_ids(into) && normalised(into) != normalised(from))
+      agree("the model", into, from);
     if (is_from_pci_ids(into) || contains(from, " ")) into = from;
   }
 

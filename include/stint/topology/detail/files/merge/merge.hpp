@@ -1,21 +1,20 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include <stint/topology/detail/files/merge/domain_merge.hpp>
-#include <stint/topology/detail/files/merge/nameless.hpp>
+#include <stint/topology/detail/files/merge/host_index.hpp>
 #include <stint/topology/detail/files/merge/network_merge.hpp>
-#include <stint/topology/detail/files/merge/roster.hpp>
+#include <stint/topology/detail/files/merge/unnamed_files.hpp>
 
 namespace stint::detail::files {
 
-/// A port that only the fabric has shown, and one that only a PCI tree has, may well be the same.
-inline void drop_unpaired_ports(machine& host) {
+/// Avoids counting a port twice, where nothing pairs the fabric's ports with the PCI tree's.
+inline void drop_unpaired_ports(merged_host& host) {
   auto& nics = host.whole.nics;
   const auto has_no_address = [](const topology::nic& nic) { return nic.pci.address.empty(); };
   if (!host.has(origin::fabric) || std::ranges::none_of(nics, has_no_address)) return;
@@ -28,9 +27,9 @@ inline void drop_unpaired_ports(machine& host) {
       "no GUID or name pairs its InfiniBand ports on the fabric with those in its PCI tree");
 }
 
-/// Those that no host has turned out to own.
+/// Gives the fabric's unowned ports to the hosts that show their GUIDs, and returns the rest.
 inline std::vector<topology::nic> stray_nics_of(const std::vector<fragment>& files,
-                                                std::vector<machine>& hosts) {
+                                                std::vector<merged_host>& hosts) {
   std::vector<topology::nic> strays;
   std::unordered_map<std::string, std::size_t> by_guid;
   for (const auto& file : files) {
@@ -53,30 +52,30 @@ inline std::vector<topology::nic> stray_nics_of(const std::vector<fragment>& fil
   return strays;
 }
 
-inline std::vector<machine> machines_in(const std::vector<fragment>& files) {
-  const auto is_nameless = [](const fragment& file) {
+inline std::vector<merged_host> hosts_in(const std::vector<fragment>& files) {
+  const auto is_unnamed = [](const fragment& file) {
     const auto& hosts = file.content.hosts;
     return file.owners.empty() && hosts.size() == 1 && hosts[0].name.empty();
   };
-  roster hosts;
+  host_index named;
   for (const auto& file : files) {
-    if (!is_nameless(file)) hosts.add(file);
+    if (!is_unnamed(file)) named.add(file);
   }
-  if (std::ranges::any_of(files, is_nameless)) {
-    nameless_files nameless{hosts};
+  if (std::ranges::any_of(files, is_unnamed)) {
+    unnamed_files unnamed{named};
     for (const auto& file : files) {
-      if (is_nameless(file)) nameless.add(file);
+      if (is_unnamed(file)) unnamed.add(file);
     }
-    nameless.finish();
+    unnamed.finish();
   }
-  return std::move(hosts.machines);
+  return std::move(named.hosts);
 }
 
-/// The order of the files makes no difference.
+/// Merges files into one cluster, by the rules in docs/topology-files.md, whatever their order.
 inline topology::cluster merge(std::vector<fragment> files) {
   std::ranges::sort(
       files, {}, [](const fragment& each) { return std::tie(each.from, each.file, each.owners); });
-  auto hosts = machines_in(files);
+  auto hosts = hosts_in(files);
   topology::cluster whole{.stray_nics = stray_nics_of(files, hosts)};
   domain_merge::apply(hosts);
   whole.switches = merge_networks(files, hosts);

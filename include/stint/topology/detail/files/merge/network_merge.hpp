@@ -12,14 +12,14 @@
 #include <utility>
 #include <vector>
 
-#include <stint/topology/detail/files/merge/machine.hpp>
+#include <stint/topology/detail/files/merge/merged_host.hpp>
 #include <stint/topology/detail/files/merge/switch_tree.hpp>
 
 namespace stint::detail::files {
 
 using switches_by_name = std::map<std::string, topology::network_switch>;
 
-/// A cable that both have seen counts once.
+/// Adds a switch, or merges it with its namesake. A cable that both list counts once.
 inline void merge_switch(switches_by_name& all, topology::network_switch from) {
   std::ranges::sort(from.neighbours);
   const auto [entry, is_new] = all.try_emplace(from.name);
@@ -41,7 +41,8 @@ class network_view {
   switches_by_name switches;
   std::vector<std::vector<std::string>> paths;
 
-  network_view(origin from, const std::vector<fragment>& files, const std::vector<machine>& hosts)
+  network_view(origin from, const std::vector<fragment>& files,
+               const std::vector<merged_host>& hosts)
       : from_{from} {
     for (const auto& file : files) {
       if (file.from == from) add_switches(file);
@@ -64,8 +65,9 @@ class network_view {
       if (from_ == origin::slurm && first != &file) {
         const auto& children = switches.at(each.name).neighbours;
         if (children != each.neighbours) {
-          refuse(first->file, file.file,
-                 {"the switches below " + each.name, listed(children), listed(each.neighbours)});
+          throw_contradiction(
+              first->file, file.file,
+              {"the switches below " + each.name, listed(children), listed(each.neighbours)});
         }
       }
       merge_switch(switches, each);
@@ -76,8 +78,8 @@ class network_view {
     return quote(fmt::to_string(fmt::join(names, ",")));
   }
 
-  /// Its leaves, from Slurm or the fabric; its whole path, from the others.
-  std::vector<std::string> stated_switches_of(const machine& host) const {
+  /// A host's leaf switches by Slurm or the fabric, or its whole path by the other origins.
+  std::vector<std::string> stated_switches_of(const merged_host& host) const {
     std::vector<std::string> names;
     if (from_ == origin::fabric) {
       for (const auto& nic : host.whole.nics) {
@@ -86,22 +88,22 @@ class network_view {
       return names;
     }
     const fragment* first = nullptr;
-    for (const auto& seen : host.sightings) {
-      if (seen.file->from != from_ || seen.is_of_its_make) continue;
+    for (const auto& record : host.records) {
+      if (record.file->from != from_ || record.is_template) continue;
       const auto& stated =
-          from_ == origin::slurm ? seen.file->leaves[seen.index] : seen.host().where.switches;
+          from_ == origin::slurm ? record.file->leaves[record.index] : record.host().where.switches;
       if (stated.empty()) continue;
       if (first && stated != names) {
-        refuse(first->file, seen.file->file,
-               {"the switches of " + host.whole.name, listed(names), listed(stated)});
+        throw_contradiction(first->file, record.file->file,
+                            {"the switches of " + host.whole.name, listed(names), listed(stated)});
       }
-      first = seen.file;
+      first = record.file;
       names = stated;
     }
     return names;
   }
 
-  void fold_into_a_tree(const std::vector<machine>& hosts) {
+  void fold_into_a_tree(const std::vector<merged_host>& hosts) {
     switch_graph graph;
     std::unordered_map<std::string_view, std::size_t> index;
     for (const auto& [name, each] : switches) {
@@ -151,7 +153,7 @@ class network_view {
 /// Gives the hosts their paths, and returns the switches. Origins name the same switches
 /// differently, so the one that places most hosts is followed, and the next only for the rest.
 inline std::vector<topology::network_switch> merge_networks(const std::vector<fragment>& files,
-                                                            std::vector<machine>& hosts) {
+                                                            std::vector<merged_host>& hosts) {
   std::vector<network_view> views;
   for (const auto from : {origin::fabric, origin::slurm, origin::kubernetes, origin::graph}) {
     if (std::ranges::count(files, from, &fragment::from) > 0)

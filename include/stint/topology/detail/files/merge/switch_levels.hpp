@@ -10,7 +10,7 @@
 namespace stint::detail::files {
 
 using indices = std::vector<std::size_t>;
-inline constexpr std::size_t nowhere = std::numeric_limits<std::size_t>::max();
+inline constexpr std::size_t no_index = std::numeric_limits<std::size_t>::max();
 inline constexpr std::size_t max_switch_levels = 16;
 
 /// Switches by their index, in the order of their names. No list has an index twice.
@@ -42,10 +42,10 @@ inline std::optional<indices> heights_of(const std::vector<indices>& children) {
   return heights;
 }
 
-/// Hops from the nearest leaf, or `nowhere`. A switch with hosts is a leaf, unless it has cables to
-/// several switches with over twice as many: a spine often carries the subnet manager's host.
+/// Hops from the nearest leaf, or `no_index`. A switch with hosts is a leaf, unless it has cables
+/// to several switches with over twice as many: a spine often carries the subnet manager's host.
 inline indices distances_from_leaves(const switch_graph& graph, const indices& host_counts) {
-  indices distances(graph.names.size(), nowhere);
+  indices distances(graph.names.size(), no_index);
   indices reached;
   for (std::size_t each = 0; each < distances.size(); ++each) {
     const auto busier = std::ranges::count_if(graph.neighbours[each], [&](std::size_t other) {
@@ -57,7 +57,7 @@ inline indices distances_from_leaves(const switch_graph& graph, const indices& h
   }
   for (std::size_t next = 0; next < reached.size(); ++next) {
     for (const auto other : graph.neighbours[reached[next]]) {
-      if (distances[other] != nowhere) continue;
+      if (distances[other] != no_index) continue;
       distances[other] = distances[reached[next]] + 1;
       reached.push_back(other);
     }

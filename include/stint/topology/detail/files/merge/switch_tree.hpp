@@ -28,7 +28,7 @@ class switch_tree {
       : graph_{&graph},
         host_counts_(graph.names.size()),
         joined_{graph.names.size()},
-        node_of_(graph.names.size(), nowhere) {
+        node_of_(graph.names.size(), no_index) {
     for (const auto& leaves : graph.leaves_of_hosts) {
       for (const auto leaf : leaves) ++host_counts_[leaf];
     }
@@ -36,7 +36,7 @@ class switch_tree {
     levels_ = heights ? *heights : distances_from_leaves(graph, host_counts_);
     std::vector<indices> by_level(max_switch_levels);
     for (std::size_t each = 0; each < levels_.size(); ++each) {
-      if (levels_[each] == nowhere) continue;
+      if (levels_[each] == no_index) continue;
       if (levels_[each] >= max_switch_levels) {
         throw config_error{fmt::format("{}: switch {} is above the limit of {} levels", files,
                                        graph.names[each], max_switch_levels)};
@@ -60,7 +60,7 @@ class switch_tree {
     };
     std::vector<std::string> path;
     if (leaves.empty()) return path;
-    for (auto at = node_of_[std::ranges::min(leaves, {}, rank)]; at != nowhere;) {
+    for (auto at = node_of_[std::ranges::min(leaves, {}, rank)]; at != no_index;) {
       path.push_back(nodes_[at].name);
       at = nodes_[at].parent;
     }
@@ -72,7 +72,7 @@ class switch_tree {
   struct node {
     std::string name;
     indices switches;
-    std::size_t parent = nowhere;
+    std::size_t parent = no_index;
   };
   /// The switches and the parentless nodes of one connected part.
   struct part {
@@ -102,7 +102,7 @@ class switch_tree {
     std::map<std::size_t, part> parts;
     for (const auto each : switches) parts[joined_.find(each)].switches.push_back(each);
     for (std::size_t at = 0; at < nodes_.size(); ++at) {
-      if (nodes_[at].parent == nowhere) {
+      if (nodes_[at].parent == no_index) {
         parts[joined_.find(nodes_[at].switches.front())].tops.push_back(at);
       }
     }

@@ -8,7 +8,7 @@
 
 namespace stint::detail {
 
-/// As the firmware gives it. No value if it does not.
+/// The distance between two NUMA nodes, if the firmware gives it.
 inline std::optional<int> distance_between_nodes(const topology::host& host, int from, int to) {
   const auto& nodes = host.numa_nodes;
   for (const auto& node : nodes) {
@@ -25,16 +25,16 @@ inline int shared_bridges(const topology::pci_place& a, const topology::pci_plac
   return static_cast<int>(parting.in1 - a.bridges.begin());
 }
 
-/// That is all that some virtual machines show of a PCI switch.
+/// A common bus is all that some virtual machines show of a PCI switch.
 inline bool are_on_one_bus(const topology::pci_place& a, const topology::pci_place& b) {
   const auto end = a.address.rfind(':');
   return end != std::string::npos && b.address.starts_with(a.address.substr(0, end + 1));
 }
 
-/// Only its order means something: behind one PCI bridge, on one bus, on one NUMA node (0),
-/// unknown, and then on different nodes by their distance.
-inline int remoteness(const topology::host& host, const topology::pci_place& a,
-                      const topology::pci_place& b) {
+/// Orders pairs of devices from near to far: behind one PCI bridge, on one bus, on one NUMA node
+/// (0), unknown, and on different nodes by their distance.
+inline int device_distance(const topology::host& host, const topology::pci_place& a,
+                           const topology::pci_place& b) {
   if (const int shared = shared_bridges(a, b); shared > 0) return -1 - shared;
   if (!a.numa_node || !b.numa_node) return 1;
   if (a.numa_node == b.numa_node) return are_on_one_bus(a, b) ? -1 : 0;

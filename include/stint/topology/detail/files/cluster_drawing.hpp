@@ -16,8 +16,8 @@
 
 namespace stint::detail::files {
 
-/// Two drawings: where the hosts stand, and the hardware of each kind of host.
-class outline {
+/// Draws the two parts of `as_tree`: where the hosts stand, and the hardware of each kind of host.
+class cluster_drawing {
  public:
   static std::string of(const topology::cluster& whole) {
     place root;

@@ -12,15 +12,16 @@
 
 namespace stint::detail::files {
 
-[[noreturn]] inline void refuse(const std::string& first_file, const std::string& second_file,
-                                const contradiction& about) {
+[[noreturn]] inline void throw_contradiction(const std::string& first_file,
+                                             const std::string& second_file,
+                                             const contradiction& about) {
   throw config_error{fmt::format("{} and {} disagree on {}: {} in the first, {} in the second",
                                  first_file, second_file, about.subject, about.first,
                                  about.second)};
 }
 
-/// What a host has in common with others of its make.
-inline topology::host make_of(topology::host host) {
+/// A host's hardware as a template for others: without its serial numbers, place or link states.
+inline topology::host template_of(topology::host host) {
   host.where = {};
   host.tray = host.slot = std::nullopt;
   host.imex_channels = std::nullopt;
@@ -35,56 +36,56 @@ inline topology::host make_of(topology::host host) {
   return host;
 }
 
-/// One host, as one file has it.
-struct sighting {
+/// One file's description of one host.
+struct host_record {
   const fragment* file;
   std::size_t index = 0;
-  bool is_of_its_make = false;  ///< The file is of another host like it.
+  bool is_template = false;  ///< The file describes another host with the same hardware.
 
   const topology::host& host() const { return file->content.hosts[index]; }
 
   std::optional<contradiction> merge_into(topology::host& whole) const {
-    return is_of_its_make ? host_merge::apply(whole, make_of(host()))
-                          : host_merge::apply(whole, host());
+    return is_template ? host_merge::apply(whole, template_of(host()))
+                       : host_merge::apply(whole, host());
   }
 };
 
-/// One host, as all files have it.
-struct machine {
+/// A host as it is merged from the records of all files.
+struct merged_host {
   topology::host whole{};
-  std::vector<sighting> sightings{};
+  std::vector<host_record> records{};
 
-  void add(const sighting& next) {
-    if (sightings.empty()) {
+  void add(const host_record& next) {
+    if (records.empty()) {
       const auto name = whole.name;
-      whole = next.is_of_its_make ? make_of(next.host()) : next.host();
+      whole = next.is_template ? template_of(next.host()) : next.host();
       whole.name = name;
       whole.where = {};
     } else if (const auto found = next.merge_into(whole)) {
-      blame(next, *found);
+      find_contradicting_file(next, *found);
     }
-    sightings.push_back(next);
+    records.push_back(next);
   }
 
-  bool accepts(const sighting& next) const {
+  bool accepts(const host_record& next) const {
     auto trial = whole;
     return !next.merge_into(trial);
   }
 
   bool has(origin from) const {
-    return std::ranges::any_of(sightings, [&](auto& each) { return each.file->from == from; });
+    return std::ranges::any_of(records, [&](auto& each) { return each.file->from == from; });
   }
 
  private:
   /// Replays the merge, to find the file with which `next` first stops fitting.
-  [[noreturn]] void blame(const sighting& next, contradiction found) const {
-    machine replay;
-    for (const auto& each : sightings) {
+  [[noreturn]] void find_contradicting_file(const host_record& next, contradiction found) const {
+    merged_host replay;
+    for (const auto& each : records) {
       replay.add(each);
       if (!replay.accepts(next)) break;
     }
     found.subject += fmt::format(" of {}", whole.name.empty() ? "their host" : whole.name);
-    refuse(replay.sightings.back().file->file, next.file->file, found);
+    throw_contradiction(replay.records.back().file->file, next.file->file, found);
   }
 };
 
