@@ -162,6 +162,16 @@ TEST_CASE("names are in natural order") {
   }
 }
 
+TEST_CASE("confining an axis confines those inside it, and a mistaken axis is refused") {
+  const request wanted{.axes = {{"data"}, {"pipeline", 3}, {"tensor", 4}}};
+  CHECK(least_confinement(wanted, "none") == 1);
+  CHECK(least_confinement(wanted, "") == 4);
+  CHECK(least_confinement(wanted, "pipeline") == 12);
+  CHECK_THROWS_AS(least_confinement(wanted, "data"), config_error);
+  const request huge{.axes = {{"data"}, {"pipeline", 1 << 20}, {"tensor", 1 << 20}}};
+  CHECK_THROWS_AS(least_confinement(huge, "pipeline"), config_error);
+}
+
 TEST_CASE("inner axes are confined while the ranks fit, and the innermost or not at all") {
   const auto slots = racks({18, 17});
   request wanted{.axes = {{"data"}, {"pipeline", 4}, {"tensor", 4}}};

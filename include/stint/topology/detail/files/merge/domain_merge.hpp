@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <boost/pending/disjoint_sets.hpp>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include <stint/core/error.hpp>
-#include <stint/topology/detail/files/merge/disjoint_sets.hpp>
 #include <stint/topology/detail/files/merge/merged_host.hpp>
 #include <stint/topology/detail/files/merge/switch_levels.hpp>
 
@@ -19,7 +19,9 @@ namespace stint::detail::files {
 class domain_merge {
  public:
   static void apply(std::vector<merged_host>& hosts) {
-    domain_merge merge;
+    std::size_t most_names = 0;
+    for (const auto& host : hosts) most_names += host.records.size();
+    domain_merge merge{most_names};
     indices domains;
     for (const auto& host : hosts) domains.push_back(merge.join_names_of(host));
     for (std::size_t i = 0; i < hosts.size(); ++i) {
@@ -29,6 +31,8 @@ class domain_merge {
   }
 
  private:
+  explicit domain_merge(std::size_t most_names) : same_{most_names} {}
+
   struct naming {
     const merged_host* host = nullptr;
     const host_record* record = nullptr;
@@ -51,18 +55,18 @@ class domain_merge {
       const naming next{&host, &record};
       if (record.is_template || next.name().empty()) continue;
       const auto [entry, is_new] = by_name_.try_emplace(next.name(), namings_.size());
-      if (is_new) {
-        namings_.emplace_back();
-        same_.add();
-      }
-      const auto other = same_.find(entry->second);
+      if (is_new) namings_.emplace_back();
+      const auto other = same_.find_set(entry->second);
       if (domain == no_index) domain = other;
       add(domain, next, host);
       if (other == domain) continue;
       for (const auto& each : namings_[other]) {
         if (each.record) add(domain, each, host);
       }
-      same_.unite(domain, other);
+      same_.link(domain, other);
+      const auto joined = same_.find_set(domain);
+      namings_[joined] = namings_[domain];
+      domain = joined;
     }
     return domain;
   }
@@ -89,7 +93,7 @@ class domain_merge {
   }
 
   std::string name_of(std::size_t domain) {
-    for (const auto& each : namings_[same_.find(domain)]) {
+    for (const auto& each : namings_[same_.find_set(domain)]) {
       if (each.record) return each.name();
     }
     return "";
@@ -97,7 +101,7 @@ class domain_merge {
 
   std::unordered_map<std::string, std::size_t> by_name_;
   std::vector<std::array<naming, origin_count>> namings_;
-  disjoint_sets same_;
+  boost::disjoint_sets_with_storage<> same_;
 };
 
 }  // namespace stint::detail::files

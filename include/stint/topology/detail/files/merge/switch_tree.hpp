@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/pending/disjoint_sets.hpp>
 #include <map>
 #include <string>
 #include <tuple>
@@ -10,7 +11,6 @@
 #include <vector>
 
 #include <stint/core/error.hpp>
-#include <stint/topology/detail/files/merge/disjoint_sets.hpp>
 #include <stint/topology/detail/files/merge/switch_levels.hpp>
 #include <stint/topology/detail/files/text.hpp>
 #include <stint/topology/hostlist.hpp>
@@ -94,16 +94,16 @@ class switch_tree {
     }
     for (const auto& [pair, hosts] : shared) {
       const auto [a, b] = pair;
-      if (2 * hosts > std::max(host_counts_[a], host_counts_[b])) joined_.unite(a, b);
+      if (2 * hosts > std::max(host_counts_[a], host_counts_[b])) joined_.union_set(a, b);
     }
   }
 
   std::map<std::size_t, part> parts_with(const indices& switches) {
     std::map<std::size_t, part> parts;
-    for (const auto each : switches) parts[joined_.find(each)].switches.push_back(each);
+    for (const auto each : switches) parts[joined_.find_set(each)].switches.push_back(each);
     for (std::size_t at = 0; at < nodes_.size(); ++at) {
       if (nodes_[at].parent == no_index) {
-        parts[joined_.find(nodes_[at].switches.front())].tops.push_back(at);
+        parts[joined_.find_set(nodes_[at].switches.front())].tops.push_back(at);
       }
     }
     return parts;
@@ -113,7 +113,7 @@ class switch_tree {
     if (switches.empty()) return;
     for (const auto each : switches) {
       for (const auto other : graph_->neighbours[each]) {
-        if (levels_[other] < levels_[each]) joined_.unite(each, other);
+        if (levels_[other] < levels_[each]) joined_.union_set(each, other);
       }
     }
     for (const auto& [root, found] : parts_with(switches)) {
@@ -128,7 +128,7 @@ class switch_tree {
   /// Where the top switches are cabled only to each other, all of them together are the root.
   void join_rootless() {
     for (std::size_t each = 0; each < levels_.size(); ++each) {
-      for (const auto other : graph_->neighbours[each]) joined_.unite(each, other);
+      for (const auto other : graph_->neighbours[each]) joined_.union_set(each, other);
     }
     for (auto& [root, found] : parts_with({})) {
       if (found.tops.size() < 2) continue;
@@ -154,7 +154,7 @@ class switch_tree {
 
   const switch_graph* graph_;
   indices host_counts_, levels_;
-  disjoint_sets joined_;
+  boost::disjoint_sets_with_storage<> joined_;
   indices node_of_;
   std::vector<node> nodes_;
 };

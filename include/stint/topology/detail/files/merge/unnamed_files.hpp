@@ -18,7 +18,7 @@ namespace stint::detail::files {
 /// Finds the host of each file that describes one host without naming it.
 class unnamed_files {
  public:
-  /// `hosts` has all the files that name their hosts already.
+  /// `named` has all the files that name their hosts already.
   explicit unnamed_files(host_index& named)
       : index_{&named}, hosts_{&named.hosts}, named_{named.hosts.size()} {
     for (std::size_t at = 0; at < named_; ++at) index_serials(host_at(at).whole, at);
