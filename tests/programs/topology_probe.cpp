@@ -3,6 +3,7 @@
 // With a LOCAL_RANK it applies that rank's binding, and tells where its threads then run.
 #include <sched.h>
 
+#include <fstream>
 #include <future>
 #include <iostream>
 #include <string>
