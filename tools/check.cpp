@@ -1,6 +1,8 @@
+// `stint check`: tests the hardware of this host.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/asio/ip/host_name.hpp>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,9 +10,7 @@
 #include <vector>
 
 #include <stint/comm/host.hpp>
-#include <stint/core/detail/json.hpp>
-#include <stint/core/detail/printable.hpp>
-#include <stint/core/detail/system.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/health/checks.hpp>
 #include <stint/health/detail/remediation.hpp>
 #include <stint/health/pairs.hpp>
@@ -19,6 +19,7 @@
 #include <stint/topology/discovery.hpp>
 
 #include "commands.hpp"
+#include "json_output.hpp"
 #include "stores.hpp"
 
 namespace {
@@ -43,11 +44,12 @@ check_result check_with_peers(const check_arguments& given, const stint::options
   if (given.pairs.empty()) return {"pairs", stint::check_status::skipped, "--pairs was not given"};
   const auto outer = stint::detail::outer_launcher::of(given.variables);
   const bool needs_address = outer.spans_hosts && !given.variables.text("STINT_ADDRESS");
-  const stint::bootstrap self{.rank = outer.index,
-                              .size = outer.copies > 0 ? outer.copies : setup.ranks,
-                              .host = setup.host,
-                              .address = needs_address ? stint::detail::host_name() : setup.address,
-                              .timeout = stint::seconds{given.timeout}};
+  const stint::bootstrap self{
+      .rank = outer.index,
+      .size = outer.copies > 0 ? outer.copies : setup.ranks,
+      .host = setup.host,
+      .address = needs_address ? boost::asio::ip::host_name() : setup.address,
+      .timeout = stint::seconds{given.timeout}};
   if (self.rank >= self.size) throw stint::config_error{"--pairs needs STINT_RANKS in this pod"};
   return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
 }
@@ -60,7 +62,7 @@ void admit_to_run(const check_arguments& given, const stint::options& setup,
   stint::event_log log{run};
   remediation desk{setup, stint::topology::discover(given.variables).where.nvlink_domain,
                    command_log{setup.rendezvous.empty() ? run : open_writable(setup.rendezvous)},
-                   [&](const stint::event& news) { log.record(news); }};
+                   [&](const stint::event& entry) { log.record(entry); }};
   await_fabric("", setup.health.fabric_timeout, [&](const auto& status, stint::seconds waited) {
     if (waited == stint::seconds{0}) desk.announce_wait(status);
     return true;
@@ -70,17 +72,17 @@ void admit_to_run(const check_arguments& given, const stint::options& setup,
 }
 
 void print(const std::vector<check_result>& results, bool as_json) {
-  auto rows = stint::detail::json::array();
+  auto rows = json::array();
   for (const auto& [name, status, detail] : results) {
     rows.push_back({{"name", name}, {"status", name_of(status)}, {"detail", detail}});
     if (as_json) continue;
-    fmt::print("{:<15} {:<8} {}\n", name, name_of(status), stint::detail::printable(detail));
+    fmt::print("{:<15} {:<8} {}\n", name, name_of(status), stint::printable(detail));
   }
-  if (as_json) fmt::print("{}\n", stint::detail::to_line(rows));
+  if (as_json) print_json(rows);
 }
 
 bool is_fit(const check_arguments& given) {
-  auto setup = options_of_bystander(given.variables);
+  auto setup = options_outside_job(given.variables);
   if (setup.host.empty()) setup.host = stint::topology::discover(given.variables).name;
   setup.health.checks.depth = given.is_quick ? stint::check_depth::quick : stint::check_depth::full;
   const auto storage =
@@ -129,7 +131,7 @@ void add_check_command(CLI::App& app, int& status) {
   command
       ->add_option("--run-dir", given->run_dir, "Log the results there, and quarantine a sick node")
       ->type_name("DIR");
-  add_flags(*command, std::span{meeting_flags}.first(1), given->variables);
+  add_flags(*command, std::span{rendezvous_flags}.first(1), given->variables);
   command->add_flag("--json", given->as_json, "Print one JSON value");
   command->callback([given, &status] {
     if (!is_fit(*given)) status = stint::exit_status::failure;

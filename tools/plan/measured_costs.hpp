@@ -15,12 +15,12 @@ inline double median_of(std::vector<report::sample> steps) {
   return steps.empty() ? 0 : steps[steps.size() / 2].value;
 }
 
-/// How much longer the steps took that it overlapped.
+/// How much longer than `usual` the steps took that a save overlapped.
 inline double added_by_save(const stint::event& durable, const std::vector<report::sample>& steps,
                             double usual) {
   double added = 0;
   auto step =
-      std::ranges::upper_bound(steps, report::count_in(durable, "step"), {}, &report::sample::step);
+      std::ranges::upper_bound(steps, stint::count_in(durable, "step"), {}, &report::sample::step);
   for (; step != steps.end() && step->time - step->value < durable.time; ++step)
     added += step->value - usual;
   return std::max(added, durable.number("blocked_s"));

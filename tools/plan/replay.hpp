@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
-#include <stint/metrics/detail/young.hpp>
+#include <stint/metrics/young_interval.hpp>
 
 #include "faults.hpp"
 
 namespace planning {
 
-/// In seconds.
+/// What each part of a recovery or a save takes, in seconds.
 struct costs {
   double detection = 15;  ///< With the step that the fault breaks.
   double regrouping = 2;
@@ -66,9 +66,9 @@ class replay {
     const int spares = shape_.spares.value_or(spares_for(0.99));
     // The faults that need a checkpoint do not depend on the interval.
     const int fallbacks = run(spares, horizon_).fallbacks;
-    const auto best = stint::detail::best_interval(
-        stint::seconds{price_.save}, stint::seconds{horizon_ / std::max(fallbacks, 1)},
-        stint::seconds{price_.write});
+    const auto best = stint::young_interval(stint::seconds{price_.save},
+                                            stint::seconds{horizon_ / std::max(fallbacks, 1)},
+                                            stint::seconds{price_.write});
     return run(spares, shape_.interval.value_or(std::max(best.count(), 1e-3)));
   }
 
@@ -78,7 +78,7 @@ class replay {
     int hosts_down;
   };
 
-  /// The fewest that keep the job at its size for that share of the time.
+  /// The fewest spares that keep the job at its size for that share of the time.
   int spares_for(double share) const {
     std::map<int, double> time_at;
     int down = down_at_start_;

@@ -2,14 +2,11 @@
 
 #include <cmath>
 
-#include <stint/core/detail/json.hpp>
-
 #include "advice.hpp"
+#include "json_output.hpp"
 #include "run_record.hpp"
 
 namespace report {
-
-using stint::detail::json;
 
 inline json summary_as_json(const run_record& record) {
   const auto& run = record.summary;
@@ -32,7 +29,7 @@ inline json summary_as_json(const run_record& record) {
   }
   return {{"goodput", run.goodput()},
           {"goodput_with_spares", run.goodput_with_spares()},
-          {"mfu", stint::detail::json_writer::write(run.mfu)},
+          {"mfu", number_or_null(run.mfu)},
           {"badput", run.badput},
           {"allocated", run.allocated},
           {"productive", run.productive},
@@ -60,7 +57,7 @@ inline json series_as_json(const run_record& run) {
   return all;
 }
 
-/// In Chrome's trace format, which Perfetto opens.
+/// The run in Chrome's trace format, which Perfetto opens.
 inline json as_trace(const run_record& run) {
   auto entries = json::array();
   const auto ticks = [&](double time) -> std::int64_t {
@@ -82,8 +79,8 @@ inline json as_trace(const run_record& run) {
   }
   for (const auto& each : run.summary.timeline)
     add_slice(1, label_of(each.cause), each.begin, each.end);
-  for (const auto& [news, sentence] : run.incidents()) {
-    add("i", 3, news->name, news->time)["args"]["what"] = sentence;
+  for (const auto& [entry, sentence] : run.incidents()) {
+    add("i", 3, entry->name, entry->time)["args"]["what"] = sentence;
   }
   for (const auto& [name, samples] : run.series) {
     for (const auto& [step, time, value] : samples) {

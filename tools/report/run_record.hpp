@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <chrono>
 #include <functional>
 #include <map>
 #include <optional>
@@ -12,16 +12,17 @@
 #include <string_view>
 #include <vector>
 
-#include <stint/metrics/detail/clock_alignment.hpp>
-#include <stint/metrics/detail/goodput_accounting.hpp>
 #include <stint/metrics/event_log.hpp>
+#include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/ledger.hpp>
 
 #include "stores.hpp"
 
 namespace report {
 
-using stint::detail::count_in;
+inline double unix_now() {
+  return stint::seconds{std::chrono::system_clock::now().time_since_epoch()}.count();
+}
 
 struct sample {
   std::int64_t step;
@@ -45,14 +46,14 @@ class run_record {
       : name{location} {
     const auto history = stint::read_events(open_existing(location));
     unreadable = history.unreadable;
-    for (const auto& [time, news] : stint::detail::on_one_clock(history.events)) {
-      if (news->name == "step" && !events.empty() && events.back().name == "step")
+    for (const auto& [time, entry] : stint::align_clocks(history.events)) {
+      if (entry->name == "step" && !events.empty() && events.back().name == "step")
         events.pop_back();
-      events.push_back(*news);
+      events.push_back(*entry);
       events.back().time = time;
       follow(events.back());
     }
-    const double now = stint::detail::unix_time();
+    const double now = unix_now();
     const bool is_overdue = now - last_step_.time > 5 + 3 * newest_value("step_s").value_or(0);
     const bool counts = is_overdue && owns_ranks && owns_ranks();
     summary = stint::summarise(history.events, counts ? std::optional{now} : std::nullopt);
@@ -105,32 +106,24 @@ class run_record {
   std::map<std::string, std::vector<sample>> series;
 
  private:
-  static bool is_users(const stint::event& news) {
-    static constexpr std::array<std::string_view, 24> own{
-        "generation", "restore",    "step",       "checkpoint", "lag",          "fault",
-        "snapshots",  "fatal",      "damage",     "waiting",    "warning",      "rejected",
-        "command",    "dump",       "upgrade",    "finish",     "communicator", "admission",
-        "finding",    "quarantine", "preemption", "departure",  "action",       "interval"};
-    return std::ranges::count(own, news.name) == 0;
-  }
-
-  void follow(const stint::event& news) {
-    if (restore_ && news.generation < restore_->generation) return;
-    if (news.name == "restore") {
-      restore_ = news;
-      last_step_ = {count_in(news, "step"), news.time, 0};
+  void follow(const stint::event& entry) {
+    if (restore_ && entry.generation < restore_->generation) return;
+    if (entry.name == "restore") {
+      restore_ = entry;
+      last_step_ = {stint::count_in(entry, "step"), entry.time, 0};
     }
-    if (news.name == "restore" || stint::detail::is_rollback(news))
-      abandon_after(count_in(news, "step"));
-    if (news.name == "checkpoint" && news.text("status") == "durable")
-      saved_steps.insert(count_in(news, "step"));
-    if (news.name == "step" && restore_) follow_step(news);
-    if (!is_users(news)) return;
-    const auto step = news.fields.contains("step") ? count_in(news, "step") : last_step_.step;
-    for (const auto& [field, value] : news.fields) {
-      if (field == "step" || !(news.find<double>(field) || news.find<std::int64_t>(field)))
+    if (entry.name == "restore" || stint::is_rollback(entry))
+      abandon_after(stint::count_in(entry, "step"));
+    if (entry.name == "checkpoint" && entry.text("status") == "durable")
+      saved_steps.insert(stint::count_in(entry, "step"));
+    if (entry.name == "step" && restore_) follow_step(entry);
+    if (stint::is_reserved_event(entry.name)) return;
+    const auto step =
+        entry.fields.contains("step") ? stint::count_in(entry, "step") : last_step_.step;
+    for (const auto& [field, value] : entry.fields) {
+      if (field == "step" || !(entry.find<double>(field) || entry.find<std::int64_t>(field)))
         continue;
-      series[news.name + "." + field].push_back({step, news.time, news.number(field)});
+      series[entry.name + "." + field].push_back({step, entry.time, entry.number(field)});
     }
   }
 
@@ -141,17 +134,17 @@ class run_record {
     }
   }
 
-  void follow_step(const stint::event& news) {
-    const double took = news.time - last_step_.time;
-    last_step_ = {count_in(news, "step"), news.time, 0};
+  void follow_step(const stint::event& entry) {
+    const double took = entry.time - last_step_.time;
+    last_step_ = {stint::count_in(entry, "step"), entry.time, 0};
     const auto add = [&](const char* of, double value) {
-      series[of].push_back({last_step_.step, news.time, value});
+      series[of].push_back({last_step_.step, entry.time, value});
     };
-    if (news.fields.contains("loss")) add("loss", news.number("loss"));
+    if (entry.fields.contains("loss")) add("loss", entry.number("loss"));
     add("step_s", took);
     add("ranks", restore_->number("ranks"));
     const double peak = took * restore_->number("ranks") * restore_->number("peak_flops");
-    if (peak > 0 && news.number("flops") > 0) add("mfu", news.number("flops") / peak);
+    if (peak > 0 && entry.number("flops") > 0) add("mfu", entry.number("flops") / peak);
   }
 
   std::optional<stint::event> restore_;

@@ -20,7 +20,7 @@
 
 namespace stint::detail {
 
-/// The end to read, and the end to write.
+/// Returns the end to read, and the end to write.
 inline std::array<unique_fd, 2> make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw error{"cannot make a pipe: " + errno_text()};
@@ -50,7 +50,7 @@ class exec_list {
   std::vector<std::string> texts_;
 };
 
-/// A helper program, in a process group of its own so that all it starts can be stopped.
+/// A child process, in a process group of its own so that all that it starts can be stopped.
 class subprocess {
  public:
   /// `input` must fit into a pipe. Standard error joins the output, or is discarded.
@@ -97,9 +97,9 @@ class subprocess {
   /// An `errno`, or 0 if it has started.
   int start_error() const { return start_error_; }
 
-  /// Its wait status, which is 0 where SIGCHLD is ignored; nothing at the timeout. It waits for the
-  /// program and not for the pipe, since an agent may be left running. `read_from` takes some
-  /// output from a descriptor, and gives what `read` gave.
+  /// Returns the wait status, which is 0 where SIGCHLD is ignored, or nothing at the timeout. It
+  /// waits for the program and not for the pipe, which a daemon may keep open. `read_from` takes
+  /// some output from a descriptor, and returns what `read` returned.
   std::optional<int> await(seconds timeout, const std::function<ssize_t(int)>& read_from) {
     const auto deadline = deadline_after(timeout);
     int status = 0;
@@ -120,37 +120,6 @@ class subprocess {
   unique_fd output_;
 };
 
-struct program_result {
-  bool was_found = true;
-  std::string failure{};  ///< Empty if it succeeded.
-  std::string output{};   ///< With its standard error.
-};
-
-inline program_result run_program(const std::vector<std::string>& words, seconds timeout,
-                                  const environment& variables = environment::of_process()) {
-  constexpr std::size_t most_output = 16 << 20;
-  subprocess program{words, variables, {}, true};
-  if (const int code = program.start_error(); code != 0) {
-    return {code != ENOENT, "cannot run " + words[0] + ": " + errno_text(code)};
-  }
-  program_result result;
-  const auto status = program.await(timeout, [&](int from) {
-    std::array<char, 4096> some{};
-    const auto got = ::read(from, some.data(), some.size());
-    if (got > 0 && result.output.size() < most_output) {
-      result.output.append(some.data(), static_cast<std::size_t>(got));
-    }
-    return got;
-  });
-  result.output.erase(result.output.find_last_not_of(" \n") + 1);
-  if (!status) {
-    result.failure = words[0] + " did not end in " + std::to_string(int(timeout.count())) + " s";
-  } else if (WIFSIGNALED(*status)) {
-    result.failure = words[0] + " was killed by signal " + std::to_string(WTERMSIG(*status));
-  } else if (*status != 0) {
-    result.failure = words[0] + " ended with status " + std::to_string(WEXITSTATUS(*status));
-  }
-  return result;
-}
-
 }  // namespace stint::detail
+
+#include <stint/core/run_program.hpp>

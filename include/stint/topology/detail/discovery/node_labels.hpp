@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <initializer_list>
 #include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,7 +13,7 @@
 
 namespace stint::detail {
 
-/// What operators and clouds write on a Kubernetes node about its place.
+/// Reads a host's location from the labels that operators and clouds put on a Kubernetes Node.
 class node_labels {
  public:
   explicit node_labels(const std::map<std::string, std::string>& labels) : labels_{&labels} {}
@@ -32,7 +34,7 @@ class node_labels {
     return {};
   }
 
-  /// From one family of labels, since two would name the same switch twice.
+  /// Takes one family of labels only, since two families would name the same switch twice.
   std::vector<std::string> switches() const {
     auto path = numbered("fabric.topograph.run/tier-", 0);
     std::ranges::reverse(path);
@@ -71,7 +73,7 @@ class node_labels {
     }
   }
 
-  /// For names that are unique only under their parent.
+  /// Prefixes each name with its parent's, for names that are unique only under their parent.
   static std::vector<std::string> qualified(std::vector<std::string> path) {
     for (std::size_t i = 1; i < path.size(); ++i) path[i] = path[i - 1] + '/' + path[i];
     return path;
@@ -97,6 +99,20 @@ class node_labels {
 inline topology::location location_of_labels(const std::map<std::string, std::string>& labels) {
   const node_labels node{labels};
   return {.nvlink_domain = node.nvlink_domain(), .switches = node.switches()};
+}
+
+/// The labels in the JSON of one Kubernetes Node. No value for any other text.
+inline std::optional<std::map<std::string, std::string>> labels_of_node_object(
+    const std::string& text) {
+  const auto node = nlohmann::json::parse(text, nullptr, false);
+  if (!node.contains("metadata") || node.contains("items")) return std::nullopt;
+  const auto& metadata = node["metadata"];
+  std::map<std::string, std::string> labels;
+  if (!metadata.contains("labels") || !metadata["labels"].is_object()) return labels;
+  for (const auto& [key, value] : metadata["labels"].get_ref<const nlohmann::json::object_t&>()) {
+    if (value.is_string()) labels[key] = value.get_ref<const std::string&>();
+  }
+  return labels;
 }
 
 }  // namespace stint::detail

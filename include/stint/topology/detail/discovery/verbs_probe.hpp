@@ -8,15 +8,14 @@
 #include <fstream>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/discovery/verbs_library.hpp>
+#include <stint/topology/detail/pci_identity.hpp>
 
 namespace stint::detail {
 
-/// From the kernel's `800 Gb/sec (4X XDR)`. The speed field of verbs ends at NDR.
+/// A port's Gb/s, from the kernel's `800 Gb/sec (4X XDR)`. The speed field of verbs ends at NDR.
 inline std::optional<double> rate_of_port(const std::string& device_folder, int port) {
   std::ifstream file{fmt::format("{}/ports/{}/rate", device_folder, port)};
   file.imbue(std::locale::classic());
@@ -38,7 +37,8 @@ inline std::string pci_address_above(const std::string& device_folder) {
   return address;
 }
 
-/// The RDMA ports that this process can open. They replace what PCI told of their adapters.
+/// Asks libibverbs for the RDMA ports that this process can open. They replace the entries that
+/// hwloc made for their adapters.
 class verbs_probe {
  public:
   static void add_to(topology::host& host) {
@@ -101,7 +101,7 @@ class verbs_probe {
     if (const int status = verbs_.query_port(&context, number, &port); status != 0) {
       return note(fmt::format("cannot query {}:{}: {}", nic.name, nic.port, errno_text(status)));
     }
-    if (constexpr unsigned amazon = 0x1d0f; adapter.vendor_id == amazon) {
+    if (adapter.vendor_id == pci_identity::amazon) {
       nic.layer = efa;
     } else if (context.device->transport_type == IBV_TRANSPORT_IB) {
       nic.layer = port.link_layer == IBV_LINK_LAYER_ETHERNET ? roce : infiniband;

@@ -13,7 +13,7 @@
 
 namespace stint::detail::files {
 
-/// Hosts and switches are known only by the descriptions that their owners have given them.
+/// Reads the output of `ibnetdiscover`, which names hosts and switches only in their descriptions.
 class fabric_reader {
  public:
   static fragment read(const source& in) {
@@ -75,9 +75,7 @@ class fabric_reader {
       if (peer.is == fabric::kind::aggregation_node) added.aggregates = true;
       if (peer.is != fabric::kind::a_switch || &peer == &node) continue;
       added.neighbours.emplace_back(peer.name);
-      if (!added.gbit_per_s || (cable.gbit_per_s && cable.gbit_per_s < added.gbit_per_s)) {
-        added.gbit_per_s = cable.gbit_per_s;
-      }
+      keep_least(added.gbit_per_s, cable.gbit_per_s);
     }
     result_.content.switches.push_back(std::move(added));
   }

@@ -5,18 +5,17 @@
 #include <unordered_set>
 #include <utility>
 
-#include <stint/topology/detail/cluster_json.hpp>
 #include <stint/topology/detail/discovery/node_labels.hpp>
 #include <stint/topology/detail/files/fragment.hpp>
 #include <stint/topology/detail/files/json_lists.hpp>
 #include <stint/topology/detail/files/merge/switch_levels.hpp>
-#include <stint/topology/detail/path_switches.hpp>
+#include <stint/topology/switches.hpp>
 
 namespace stint::detail::files {
 
 inline constexpr std::size_t max_gpus_in_a_file = 2'000'000;
 
-/// `kubectl get nodes -o json`, or `stint topo --json`.
+/// Reads the output of `kubectl get nodes -o json` or of `stint topo --json`.
 class json_file_reader {
  public:
   static fragment read(const source& in) {
@@ -53,7 +52,8 @@ class json_file_reader {
     // Anything that is left in a list was not an object.
     if (const auto& items = member(rest, "items"); !items.empty()) add_node(items.front());
     checked_reader::read("the file", rest, whole);
-    if (result_.from == origin::kubernetes) whole.switches = switches_on_paths(whole.hosts);
+    if (result_.from == origin::kubernetes)
+      whole.switches = topology::switches_on_paths(whole.hosts);
   }
 
   static const json& member(const json& object, const char* key) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <initializer_list>
 #include <map>
@@ -14,8 +16,8 @@
 
 namespace stint::detail::files {
 
-/// `topology.yaml` may hold several trees and several sets of blocks, for different partitions. Of
-/// those that share a host, the cluster's default is followed, or else the first.
+/// Reads Slurm's `topology.yaml`, which may hold several trees and sets of blocks for different
+/// partitions. Of those that share a host, the cluster's default is followed, or else the first.
 class slurm_yaml_reader {
  public:
   static fragment read(const source& in) {
@@ -67,11 +69,10 @@ class slurm_yaml_reader {
     settings found;
     for (const auto& entry : node) {
       const auto key = text_in(entry.first);
-      const auto* const known = std::ranges::find(keys, squeezed(key), squeezed);
+      const auto* const known = std::ranges::find(keys, normalised(key), normalised);
       if (known == keys.end()) {
-        std::string all;
-        for (const auto each : keys) all.append(all.empty() ? "" : ", ").append(each);
-        fail(entry.first, fmt::format("{} is none of the keys here: {}", quote(key), all));
+        fail(entry.first,
+             fmt::format("{} is none of the keys here: {}", quote(key), fmt::join(keys, ", ")));
       }
       if (!found.emplace(*known, entry.second).second) fail(entry.first, key + " is given twice");
     }

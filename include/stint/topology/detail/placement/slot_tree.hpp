@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include <stint/topology/detail/natural_order.hpp>
 #include <stint/topology/detail/placement/located_hosts.hpp>
-#include <stint/topology/detail/sorting.hpp>
+#include <stint/topology/detail/placement/sorting.hpp>
 
 namespace stint::detail {
 
-/// Switches, then domains, then hosts. A slot's *position* is its turn in a walk of the tree, so
-/// the slots below a node are a range of positions. A domain hangs from the lowest switch that is
-/// above all its hosts. The slots must outlive the tree.
+/// The tree that placement works on: switches, then NVLink domains, then hosts. A slot's *position*
+/// is its index in a depth-first walk, so the slots below a node are a range of positions. A domain
+/// hangs from the lowest switch above all its hosts. The slots must outlive the tree.
 class slot_tree {
  public:
   static constexpr int root = 0;
@@ -61,6 +59,7 @@ class slot_tree {
   int node_count() const { return count_of(nodes_); }
   const node& at(int number) const { return nodes_[number]; }
 
+  const std::vector<int>& slot_numbers() const { return order_; }
   int slot_number(int position) const { return order_[position]; }
   const topology::slot& slot_at(int position) const { return (*slots_)[order_[position]]; }
   int host_at(int position) const { return hosts_[position]; }
@@ -74,7 +73,7 @@ class slot_tree {
     return one;
   }
 
-  /// Of a hop between two hosts. It goes by their own switches, wherever their domains hang.
+  /// The level of a hop between two hosts, by their own switches, wherever their domains hang.
   int level_between(int one, int other) const {
     if (at(one).parent == at(other).parent) return one == other ? host_level : domain_level;
     return at(root).level - static_cast<int>(shared_length(*at(one).switches, *at(other).switches));
@@ -97,9 +96,7 @@ class slot_tree {
   using path = std::vector<std::string>;
 
   static std::size_t shared_length(const path& one, const path& other) {
-    std::size_t length = 0;
-    while (length < one.size() && length < other.size() && one[length] == other[length]) ++length;
-    return length;
+    return static_cast<std::size_t>(std::ranges::mismatch(one, other).in1 - one.begin());
   }
 
   /// A longer path comes before its beginnings, so hosts of unknown place come last.

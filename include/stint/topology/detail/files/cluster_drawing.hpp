@@ -10,14 +10,14 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/topology/detail/files/host_lines.hpp>
 #include <stint/topology/hostlist.hpp>
 
 namespace stint::detail::files {
 
-/// Two drawings: where the hosts stand, and the hardware of each kind of host.
-class outline {
+/// Draws the two parts of `as_tree`: where the hosts stand, and the hardware of each kind of host.
+class cluster_drawing {
  public:
   static std::string of(const topology::cluster& whole) {
     place root;
