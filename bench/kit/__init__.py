@@ -1,1 +1,1 @@
-"""The GPU kit: what packs it, and what runs inside it. See docs/gpu-kit.md."""
+"""The GPU kit: what packs it, and what runs inside it. See docs/development/gpu-kit.md."""

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # CoreWeave's SUNK, where each Slurm node is a pod. Quarantine has to name the machine below it,
-# which the pod must leave in a file; docs/clusters.md shows how.
+# which the pod must leave in a file; docs/deployment/clusters.md shows how.
 #
 #   sbatch --nodes=9 sunk.sbatch /mnt/data/run -n 64 --processes 8 -- train_gpt_cuda ...
 #

@@ -1,4 +1,4 @@
-"""A reader of encryption format 1, written from docs/store-wrappers.md. It must never change."""
+"""A reader of encryption format 1, from docs/storage/store-wrappers.md. It must never change."""
 
 import hashlib
 import hmac

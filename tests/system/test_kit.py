@@ -184,7 +184,7 @@ def test_a_kit_that_is_ended_leaves_its_results_and_no_process(kit_with, tmp_pat
 
 @pytest.mark.parametrize("part", all_parts(doubles=True), ids=lambda part: part.name)
 def test_each_part_is_in_the_manual_and_selects_tests_that_exist(archive, part):
-    assert f"`{part.name}`" in (ROOT / "docs/gpu-kit.md").read_text()
+    assert f"`{part.name}`" in (ROOT / "docs/development/gpu-kit.md").read_text()
     if part.command.judge is verdicts.of_pytest:
         assert run(*part.command.words, "--collect-only").returncode == 0
     if part.command.judge is verdicts.of_doctest:

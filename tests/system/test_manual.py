@@ -9,7 +9,7 @@ import pytest
 
 from stint_job import BUILD, ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ON_GPUS = ["discovery.md", "gpu.md"]
 
 
@@ -117,6 +117,5 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
-    assert [
-        each.name for each in PAGES[1:] if f"(docs/{each.name})" not in PAGES[0].read_text()
-    ] == []
+    readme = PAGES[0].read_text()
+    assert [each.name for each in PAGES[1:] if f"({each.relative_to(ROOT)})" not in readme] == []

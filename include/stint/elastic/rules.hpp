@@ -31,7 +31,7 @@ struct membership_rules {
   std::vector<std::vector<axis>> overlays{};
   rank_order placement = rank_order::topology;
   /// The outermost axis whose groups must each lie in one NVLink domain, or "none". Empty means the
-  /// inner axes, as far as they fit; `docs/placement.md` has the rule.
+  /// inner axes, as far as they fit; `docs/topology/placement.md` has the rule.
   std::string confine{};
   /// Rules out world sizes that the meshes would allow. Any thread may call it.
   std::function<bool(int ranks)> legal_size{};

@@ -13,7 +13,7 @@ namespace stint {
 
 enum class s3_addressing : std::uint8_t { automatic, virtual_hosted, path };
 
-/// `docs/s3.md` lists the variable behind each field.
+/// `docs/storage/s3.md` lists the variable behind each field.
 struct s3_options {
   /// `http[s]://host[:port]`. Empty means AWS's own for the region.
   std::string endpoint{};

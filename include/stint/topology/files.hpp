@@ -7,8 +7,8 @@
 #include <stint/core/config.hpp>
 #include <stint/topology/cluster.hpp>
 
-// These need the component `stint::topology_files`. docs/topology-files.md has the formats, the
-// rules of merging and the limits.
+// These need the component `stint::topology_files`. docs/topology/topology-files.md has the
+// formats, the rules of merging and the limits.
 namespace stint::topology {
 
 /// Recognises each file by its content, and merges them. A path may also be `HOSTLIST=FILE`, which

@@ -10,7 +10,7 @@
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/link_layer_names.hpp>
 
-// The JSON form of the cluster graph, which docs/topology-files.md describes.
+// The JSON form of the cluster graph, which docs/topology/topology-files.md describes.
 namespace stint::detail {
 
 template <class Io>
