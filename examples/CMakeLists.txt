@@ -72,3 +72,5 @@ if(STINT_HAS_CUDA)
   add_executable(train_gpt_portable)
   target_link_libraries(train_gpt_portable PRIVATE train_gpt_main gpt)
 endif()
+
+add_subdirectory(tutorial)

@@ -7,27 +7,30 @@ import subprocess
 
 import pytest
 
+from pages import blocks, texts, whole_diff
 from stint_job import BUILD, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ON_GPUS = ["discovery.md", "gpu.md"]
 
 
-def blocks(page, language):
-    """Each with the number of its first line."""
-    text = page.read_text()
-    for found in re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        yield text.count("\n", 0, found.start(1)) + 1, found[1]
+def snippets(on_gpus):
+    """The C++ blocks, but for the whole programs that the README and the tutorial show."""
+    for page in PAGES:
+        if page.name in ("README.md", "tutorial.md"):
+            continue
+        for line, code in blocks(page, "cpp"):
+            if (page.name in ON_GPUS or "stint::cuda" in code) == on_gpus:
+                yield page, line, code
 
 
-def unit_of(pages):
+def unit_of(found):
     """Each snippet is the body of a function."""
     includes, functions = ['#include "context.hpp"'], []
-    for page in pages:
-        for line, code in blocks(page, "cpp"):
-            includes += re.findall(r"^#include <.*>", code, re.MULTILINE)
-            body = re.sub(r"^#include.*", "", code, flags=re.MULTILINE)
-            functions.append(f'void snippet{len(functions)}() {{\n#line {line} "{page}"\n{body}}}')
+    for page, line, code in found:
+        includes += re.findall(r"^#include <.*>", code, re.MULTILINE)
+        body = re.sub(r"^#include.*", "", code, flags=re.MULTILINE)
+        functions.append(f'void snippet{len(functions)}() {{\n#line {line} "{page}"\n{body}}}')
     assert functions
     return "\n".join(includes + functions)
 
@@ -54,8 +57,8 @@ def check_syntax(source, like):
 
 @pytest.mark.parametrize("on_gpus", [False, True])
 def test_the_snippets_compile(on_gpus):
-    pages = [each for each in PAGES[1:] if (each.name in ON_GPUS) == on_gpus]
-    done = check_syntax(unit_of(pages), "scripted_job_objects" if on_gpus else "minimal.dir")
+    like = "scripted_job_objects" if on_gpus else "minimal.dir"
+    done = check_syntax(unit_of(snippets(on_gpus)), like)
     assert done.returncode == 0, done.stderr
 
 
@@ -82,22 +85,22 @@ def test_a_type_that_misses_a_concept_gets_a_short_error(header, change, use, wo
 def test_the_readme_shows_the_minimal_example():
     example = (ROOT / "examples/minimal/minimal.cpp").read_text()
     assert len(example.splitlines()) < 60
-    assert [code for _, code in blocks(PAGES[0], "cpp")] == [example]
+    assert texts(PAGES[0], "cpp") == [example]
 
 
 def test_the_libtorch_page_shows_all_that_makes_a_loop_elastic():
-    command = ["diff", "--unified=99", "plain.cpp", "elastic.cpp"]
-    done = subprocess.run(
-        command, cwd=ROOT / "examples/libtorch", stdout=subprocess.PIPE, check=False
-    )
-    lines = [each.rstrip() for each in done.stdout.decode().splitlines()[3:]]
-    [(_, shown)] = blocks(ROOT / "docs/libtorch.md", "diff")
-    assert shown.splitlines() == lines
-    assert 0 < sum(each.startswith(("+", "-")) for each in lines) <= 20
+    folder = ROOT / "examples/libtorch"
+    diff = whole_diff(folder / "plain.cpp", folder / "elastic.cpp")
+    assert texts(ROOT / "docs/libtorch.md", "diff") == [diff]
+    assert 0 < sum(each.startswith(("+", "-")) for each in diff.splitlines()) <= 20
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
 
 def anchors(page):
-    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in titles}
 
 
@@ -108,14 +111,23 @@ def test_the_events_page_lists_the_names_that_are_reserved():
     assert sorted(re.findall(r"\w+", " ".join(rows[1:]))) == re.findall(r'"(\w+)"', reserved)
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def test_links_lead_somewhere():
     broken = []
-    for page in PAGES:
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
+                broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ["bench", "cmake", "examples", "include", "scripts", "src", "tools"]
+    command = ["grep", "-rIohE", r"docs/[a-z0-9/-]+\.md", *folders]
+    named = subprocess.check_output(command, cwd=ROOT, text=True).split()
+    assert [each for each in named if not (ROOT / each).exists()] == []
+
+
+def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [each.name for each in PAGES[1:] if f"({each.relative_to(ROOT)})" not in readme] == []
