@@ -6,7 +6,7 @@
 #include <stint/core/config.hpp>
 #include <stint/topology/slot.hpp>
 
-// Decides which slot has which rank, as docs/placement.md describes. No result depends on the order
+// Decides which slot has which rank, as docs/topology/placement.md describes. No result depends on the order
 // of the slots, except that slots equal in host and index keep theirs. A host without an NVLink
 // domain is a domain of its own.
 namespace stint::topology {

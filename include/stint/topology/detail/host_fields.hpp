@@ -3,7 +3,7 @@
 #include <stint/topology/cluster.hpp>
 
 // The members of the cluster graph's types, for packing a host into a message and for the JSON
-// that docs/topology-files.md describes. A device's PCI keys are among its own.
+// that docs/topology/topology-files.md describes. A device's PCI keys are among its own.
 namespace stint::topology {
 
 template <class Io>

@@ -71,7 +71,7 @@ inline std::vector<merged_host> hosts_in(const std::vector<fragment>& files) {
   return std::move(named.hosts);
 }
 
-/// Merges files into one cluster, by the rules in docs/topology-files.md, whatever their order.
+/// Merges files into one cluster, by the rules in docs/topology/topology-files.md, whatever their order.
 inline topology::cluster merge(std::vector<fragment> files) {
   std::ranges::sort(
       files, {}, [](const fragment& each) { return std::tie(each.from, each.file, each.owners); });
