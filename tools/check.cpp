@@ -12,11 +12,10 @@
 #include <stint/comm/host.hpp>
 #include <stint/core/printable.hpp>
 #include <stint/health/checks.hpp>
-#include <stint/health/detail/remediation.hpp>
 #include <stint/health/pairs.hpp>
-#include <stint/job/detail/outer_launcher.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/topology/discovery.hpp>
+#include <stint/topology/outer_launcher.hpp>
 
 #include "commands.hpp"
 #include "json_output.hpp"
@@ -42,7 +41,7 @@ stint::any_store open_writable(const std::string& location) {
 
 check_result check_with_peers(const check_arguments& given, const stint::options& setup) {
   if (given.pairs.empty()) return {"pairs", stint::check_status::skipped, "--pairs was not given"};
-  const auto outer = stint::detail::outer_launcher::of(given.variables);
+  const auto outer = stint::outer_launcher::of(given.variables);
   const bool needs_address = outer.spans_hosts && !given.variables.text("STINT_ADDRESS");
   const stint::bootstrap self{
       .rank = outer.index,
@@ -52,23 +51,6 @@ check_result check_with_peers(const check_arguments& given, const stint::options
       .timeout = stint::seconds{given.timeout}};
   if (self.rank >= self.size) throw stint::config_error{"--pairs needs STINT_RANKS in this pod"};
   return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
-}
-
-/// Checks the host as a process that asks to join the run would, and tells the run.
-void admit_to_run(const check_arguments& given, const stint::options& setup,
-                  const std::function<std::vector<check_result>()>& examine) {
-  using namespace stint::detail;
-  const auto run = open_writable(given.run_dir);
-  stint::event_log log{run};
-  remediation desk{setup, stint::topology::discover(given.variables).where.nvlink_domain,
-                   command_log{setup.rendezvous.empty() ? run : open_writable(setup.rendezvous)},
-                   [&](const stint::event& entry) { log.record(entry); }};
-  await_fabric("", setup.health.fabric_timeout, [&](const auto& status, stint::seconds waited) {
-    if (waited == stint::seconds{0}) desk.announce_wait(status);
-    return true;
-  });
-  desk.admit(examine());
-  log.flush(stint::seconds{10});
 }
 
 void print(const std::vector<check_result>& results, bool as_json) {
@@ -99,7 +81,11 @@ bool is_fit(const check_arguments& given) {
   if (given.run_dir.empty()) {
     examine();
   } else {
-    admit_to_run(given, setup, examine);
+    const auto run = open_writable(given.run_dir);
+    stint::admit_host(
+        {run, setup.rendezvous.empty() ? run : open_writable(setup.rendezvous), setup.health,
+         setup.host, setup.node, setup.ranks / std::max(setup.local_size, 1)},
+        examine);
   }
   return std::ranges::count(results, stint::check_status::fail, &check_result::status) == 0;
 }

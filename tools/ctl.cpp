@@ -8,7 +8,6 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/core/printable.hpp>
-#include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/job/control.hpp>
 #include <stint/store/wrappers.hpp>
 
@@ -81,8 +80,9 @@ void control(const control_arguments& given) {
     return given.say({{"host", given.host}}, given.host + " may join again");
   }
   const auto [path, ranks] = job.dump();
-  given.say({{"path", path}, {"ranks", stint::detail::json_writer::write(ranks)}},
-            stint::describe(ranks) + "saved in " + path);
+  auto described = json::array();
+  for (const auto& each : ranks) described.push_back(json::parse(stint::to_json(each)));
+  given.say({{"path", path}, {"ranks", described}}, stint::describe(ranks) + "saved in " + path);
 }
 
 void roll_back(const control_arguments& given) {

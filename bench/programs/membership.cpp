@@ -62,14 +62,14 @@ class voter final : public protocol_runtime {
         counters_{&counters} {}
 
  private:
-  void seated(const local_view& view) override {
+  void generation_began(const local_view& view) override {
     missing_ = static_cast<std::size_t>(shape().ranks - view.size);
-    tell([generation = view.generation, yes = vote_set::of(view.rank(), "yes")](protocol& machine) {
+    post([generation = view.generation, yes = vote_set::of(view.rank(), "yes")](protocol& machine) {
       machine.vote(generation, round_kind::step, yes);
     });
   }
 
-  void settled(const std::optional<vote_set>& votes) override {
+  void vote_decided(const std::optional<vote_set>& votes) override {
     if (votes) ++counters_->voted.at(missing_);
   }
 
@@ -80,7 +80,7 @@ class voter final : public protocol_runtime {
   void failed(const std::exception_ptr& why) override { std::rethrow_exception(why); }
   void must_restart(const std::string& why) override { throw stint::error{why}; }
   void ended(std::int64_t /*generation*/, const fault& /*why*/, bool /*is_witness*/) override {}
-  void excused(bool /*anybody*/) override {}
+  void section_changed(bool /*anybody*/) override {}
   void must_save(const save_request& /*request*/) override {}
   void finished() override {}
 

@@ -73,7 +73,8 @@ void fuzz_tokens(const std::string& input) {
   const simulation::memory_store store;
   store.objects->emplace(key, input.substr(2));
   const auto format = static_cast<stint::token_format>(choice / 2 % 5);
-  const shard_table table{store, {open_token_file(store, key, format)}, {cut % 8 + 1, cut / 8 + 1}};
+  const sample_index table{
+      store, {open_token_file(store, key, format)}, {cut % 8 + 1, cut / 8 + 1}};
   std::vector<std::int32_t> inputs(static_cast<std::size_t>(table.context()));
   auto targets = inputs;
   try {

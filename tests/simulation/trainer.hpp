@@ -33,7 +33,7 @@ class trainer final : public machine {
  private:
   enum class stage : std::uint8_t { joining, offering, healing, stepping, finishing };
 
-  void seated(const local_view& view) override {
+  void generation_began(const local_view& view) override {
     shared().result.require(!is_of_other_job, "another job's process got a rank");
     shared().result.require(std::ssize(view.children) <= shared().shape.fan_out,
                             "too many children");
@@ -82,7 +82,7 @@ class trainer final : public machine {
     });
   }
 
-  void settled(const std::optional<vote_set>& votes) override {
+  void vote_decided(const std::optional<vote_set>& votes) override {
     ++votes_;
     if (!votes) return join();
     if (stage_ == stage::finishing) {
@@ -187,7 +187,7 @@ class trainer final : public machine {
     later(0, [this] { replace_me(); });
   }
 
-  void excused(bool /*anybody*/) override {}
+  void section_changed(bool /*anybody*/) override {}
   void must_save(const save_request& /*order*/) override {}
   void report(stint::event /*news*/) override {}
 

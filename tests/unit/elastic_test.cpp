@@ -12,7 +12,7 @@
 #include <stint/elastic/detail/recovery/memory_window.hpp>
 #include <stint/elastic/detail/snapshot/inventory.hpp>
 #include <stint/elastic/detail/snapshot/redundancy.hpp>
-#include <stint/elastic/detail/watchdog/adaptive_timeout.hpp>
+#include <stint/elastic/detail/watchdog/watchdog_component.hpp>
 
 #include "support.hpp"
 
@@ -184,11 +184,10 @@ TEST_CASE("the snapshot to keep is the newest that is replicated, or else comple
 }
 
 TEST_CASE("the hang timeout follows the longest recent step, between its bounds") {
-  const stint::detail::membership_rules rules;
-  adaptive_timeout times;
+  step_durations times;
   const auto after = [&](int steps, double each) {
     for (int i = 0; i < steps; ++i) times.note(stint::seconds{each});
-    return times.allowance(rules).count();
+    return adaptive_timeout(times, {}, stint::seconds{600}).count();
   };
   CHECK(after(1, 1) == 600);
   CHECK(after(9, 1) == 60);
@@ -358,7 +357,7 @@ TEST_CASE("generations that fail while a fabric may recover are exempt only for 
   const auto spin = [&] {
     while (++attempt < 1000) {
       limit.begin({attempt, 2});
-      limit.excuse(stint::seconds{200}, at(attempt));
+      limit.exempt(stint::seconds{200}, at(attempt));
     }
   };
   CHECK_THROWS_AS(spin(), stint::no_progress);
@@ -453,7 +452,7 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
 TEST_CASE("the lag counts from the last save that no rank was late with or lost") {
   lag_watch watch;
   const auto behind = [&](std::int64_t step, bool is_busy, bool has_failed) {
-    const auto news = watch.note(step, {false, true, is_busy, has_failed});
+    const auto news = watch.note(step, is_busy, has_failed);
     return news ? news->number("steps") : 0;
   };
   watch.begin_generation(100);

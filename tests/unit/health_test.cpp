@@ -1,5 +1,5 @@
 #include <set>
-#include <stint/core/detail/within_cap.hpp>
+#include <stint/core/within_cap.hpp>
 #include <stint/health/detail/checks/known_product.hpp>
 #include <stint/health/detail/checks/pair_results.hpp>
 #include <stint/health/detail/domain_findings.hpp>
@@ -92,8 +92,8 @@ TEST_CASE("scarce memory is reported once") {
   const test::scratch_dir dir;
   std::ofstream{dir.path("meminfo")} << "MemTotal: 1024000 kB\nMemAvailable: 10240 kB\n";
   resource_watch watch{{}, dir.path("meminfo"), dir.path("no nodes")};
-  CHECK(watch.news().at(0).evidence == "the host's memory has 10 of 1000 MiB left");
-  CHECK(watch.news().empty());
+  CHECK(watch.poll().at(0).evidence == "the host's memory has 10 of 1000 MiB left");
+  CHECK(watch.poll().empty());
 }
 
 TEST_CASE("free memory of a GPU's NUMA node is not the host's") {
@@ -106,7 +106,7 @@ TEST_CASE("free memory of a GPU's NUMA node is not the host's") {
   put("has_cpu", "0\n");
   put("node2/meminfo", "Node 2 MemTotal: 2048000 kB\nNode 2 MemFree: 2048000 kB\n");
   resource_watch watch{{}, dir.path("meminfo"), dir.path()};
-  CHECK(watch.news().at(0).evidence == "the host's memory has 10 of 1000 MiB left");
+  CHECK(watch.poll().at(0).evidence == "the host's memory has 10 of 1000 MiB left");
 }
 
 TEST_CASE("only what a node finds alone in its NVLink domain counts against it") {

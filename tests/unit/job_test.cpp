@@ -301,7 +301,7 @@ TEST_CASE("of a reader that pins and retention that deletes, never both succeed"
       return stint::pin_checkpoint(run, key);
     });
     start.arrive_and_wait();
-    const bool is_condemned = stint::detail::try_to_condemn(run, key);
+    const bool is_condemned = stint::detail::try_mark_for_deletion(run, key);
     REQUIRE_FALSE((pinned.get() && is_condemned));
   }
 }

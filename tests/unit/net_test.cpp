@@ -14,7 +14,7 @@ class peer_process {
  public:
   peer_process(process_id id, const std::string& secret)
       : transport_{thread_, id, "127.0.0.1", secret} {
-    transport_.open_for(
+    transport_.start_serving(
         {[this](process_id from, const std::string& frame) {
            record(std::to_string(from) + ":" + frame);
          },

@@ -12,7 +12,7 @@
 
 #include <stint/core/detail/random.hpp>
 #include <stint/stint.hpp>
-#include <stint/testing/detail/store_trial.hpp>
+#include <stint/testing/detail/store_suite.hpp>
 
 namespace test {
 

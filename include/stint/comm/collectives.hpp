@@ -77,7 +77,7 @@ inline std::string name_of(reduction op) {
 }
 
 /// Gives a job access to a communicator's hooks, for its flight recorder and its timing of waits.
-struct call_tap {
+struct call_hooks {
   template <class Communicator, class Timer>
   static void attach(Communicator& group, std::function<void(const call&)> observer, Timer timer) {
     group.observer_ = std::move(observer);
@@ -160,7 +160,7 @@ class collectives {
 
  private:
   friend Backend;
-  friend detail::call_tap;
+  friend detail::call_hooks;
 
   collectives(int rank, int size) : rank_{rank}, size_{size} { checked(rank); }
 
@@ -168,8 +168,8 @@ class collectives {
 
   void submit(const call& request, Stream& stream) {
     if (observer_) observer_(request);
-    detail::call_tap::timed(*this, stream,
-                            [&] { static_cast<Backend*>(this)->enqueue(request, stream); });
+    detail::call_hooks::timed(*this, stream,
+                              [&] { static_cast<Backend*>(this)->enqueue(request, stream); });
   }
 
   int checked(int peer) const {

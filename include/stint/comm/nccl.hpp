@@ -117,8 +117,8 @@ class nccl : public collectives<nccl, cuda::stream> {
       calls();
     }
     if (mine.calls.empty()) return;
-    detail::call_tap::timed(*this, *mine.calls[0].stream,
-                            [&] { detail::launch(*family_, mine.calls); });
+    detail::call_hooks::timed(*this, *mine.calls[0].stream,
+                              [&] { detail::launch(*family_, mine.calls); });
   }
 
   /// Calls `launch_graph`, which launches a graph with this family's calls on `stream`, and treats

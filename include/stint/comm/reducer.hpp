@@ -57,7 +57,7 @@ class reducer {
     order(consumer, side_);
     finished_ = ready_.size();
     launch_finished_buckets();
-    detail::call_tap::timed(*group_, consumer, [&] { order(side_, consumer); });
+    detail::call_hooks::timed(*group_, consumer, [&] { order(side_, consumer); });
     ready_.assign(ready_.size(), false);
     finished_ = launched_ = 0;
   }

@@ -14,7 +14,7 @@
 namespace stint {
 namespace detail {
 class read_pool;
-class shard_table;
+class sample_index;
 struct batch_in_flight;
 }  // namespace detail
 
@@ -63,7 +63,7 @@ class token_dataset {
   STINT_INLINE token_batch finish(detail::batch_in_flight& batch) const;
 
   std::shared_ptr<detail::read_pool> readers_;
-  std::shared_ptr<const detail::shard_table> shards_;
+  std::shared_ptr<const detail::sample_index> shards_;
   flat_range range_;
 };
 

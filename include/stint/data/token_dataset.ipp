@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include <stint/core/detail/hash.hpp>
+#include <stint/data/detail/sample_index.hpp>
 #include <stint/data/detail/shard_search.hpp>
-#include <stint/data/detail/shard_table.hpp>
 #include <stint/data/token_dataset.hpp>
 
 namespace stint {
@@ -37,7 +37,7 @@ token_dataset::token_dataset(const any_store& from, const std::vector<std::strin
   readers_ = std::make_shared<detail::read_pool>(setup.threads, setup.timeout);
   auto files = detail::open_token_files(from, detail::expand_patterns(from, keys, *readers_),
                                         setup.format, *readers_);
-  shards_ = std::make_shared<detail::shard_table>(from, std::move(files), setup);
+  shards_ = std::make_shared<detail::sample_index>(from, std::move(files), setup);
   range_ = {0, static_cast<std::int64_t>(shards_->samples())};
 }
 

@@ -25,6 +25,9 @@ struct rank_dump {
   std::string standard_error{};            ///< The last part of it.
 };
 
+/// As the rank's file in a dump has it.
+STINT_INLINE std::string to_json(const rank_dump& dump);
+
 /// Groups the ranks by their phase and their training thread's stack, the smallest group first.
 STINT_INLINE std::string describe(const std::vector<rank_dump>& ranks);
 

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/elastic/dump.hpp>
 
 namespace stint {
@@ -65,6 +66,8 @@ inline std::string describe_group(const dump_group& group, bool shows_all_thread
 }
 
 }  // namespace detail
+
+std::string to_json(const rank_dump& dump) { return detail::write_json(dump); }
 
 std::string describe(const std::vector<rank_dump>& ranks) {
   std::map<std::string, std::map<int, const rank_dump*>> alike;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <stint/core/config.hpp>
@@ -16,11 +18,26 @@ namespace stint {
 STINT_INLINE std::vector<check_result> check_host(const check_options& setup,
                                                   const std::optional<any_store>& storage = {});
 
+/// A host that a run is to be told about.
+struct run_admission {
+  any_store run;
+  any_store rendezvous;
+  health_options rules;
+  std::string host;
+  std::string node;  ///< Empty means the host.
+  int hosts = 1;     ///< Of the job.
+};
+
+/// Treats this host as one that asks to join the run: waits for its NVLink fabric, logs what
+/// `check` finds, and puts the node in quarantine if that calls for it.
+STINT_INLINE void admit_host(const run_admission& to,
+                             const std::function<std::vector<check_result>()>& check);
+
 namespace detail {
 
 /// Runs the same checks on a target, as a job does for each rank before it trains.
-STINT_INLINE std::vector<check_result> examine(const check_target& target,
-                                               const check_options& setup);
+STINT_INLINE std::vector<check_result> run_checks(const check_target& target,
+                                                  const check_options& setup);
 
 }  // namespace detail
 }  // namespace stint

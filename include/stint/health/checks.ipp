@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include <stint/core/detail/subprocess.hpp>
+#include <stint/core/run_program.hpp>
 #include <stint/health/checks.hpp>
 #include <stint/health/detail/checks/gpu_checks.hpp>
 #include <stint/health/detail/checks/gpu_load.hpp>
@@ -10,6 +10,8 @@
 #include <stint/health/detail/checks/port_checks.hpp>
 #include <stint/health/detail/checks/rdma_write.hpp>
 #include <stint/health/detail/monitor/kernel_log.hpp>
+#include <stint/health/detail/remediation.hpp>
+#include <stint/metrics/event_log.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint {
@@ -39,7 +41,7 @@ inline void check_dcgm(check_result& result) {
   if (result.detail.empty()) result.note(check_status::pass, "level 1");
 }
 
-std::vector<check_result> examine(const check_target& target, const check_options& setup) {
+std::vector<check_result> run_checks(const check_target& target, const check_options& setup) {
   const expectations wanted{setup.expect};
   const bool is_full = setup.depth == check_depth::full;
   std::vector<check_result> results;
@@ -85,8 +87,24 @@ std::vector<check_result> examine(const check_target& target, const check_option
 std::vector<check_result> check_host(const check_options& setup,
                                      const std::optional<any_store>& storage) {
   const auto machine = topology::discover();
-  return detail::examine(
+  return detail::run_checks(
       {.machine = machine, .gpus = machine.gpus, .nics = machine.nics, .storage = storage}, setup);
+}
+
+void admit_host(const run_admission& to, const std::function<std::vector<check_result>()>& check) {
+  event_log log{to.run};
+  detail::remediation remedies{
+      to.rules,
+      {topology::discover().where.nvlink_domain, to.node.empty() ? to.host : to.node, to.host},
+      to.hosts,
+      to.rendezvous,
+      [&](const event& news) { log.record(news); }};
+  detail::await_fabric("", to.rules.fabric_timeout, [&](const auto& status, seconds waited) {
+    if (waited == seconds{0}) remedies.announce_wait(status);
+    return true;
+  });
+  remedies.admit(check());
+  log.flush(seconds{10});
 }
 
 }  // namespace stint

@@ -288,7 +288,7 @@ class generation {
   void record_calls() {
     device_->waits->forget();
     for (auto& [axis, each] : *groups_) {
-      detail::call_tap::attach(
+      detail::call_hooks::attach(
           each, impl_->recorder_for(axis),
           [waits = device_->waits](stream& on, bool begins) { waits->mark(on, begins); });
     }

@@ -6,8 +6,8 @@
 #include <stint/core/half.hpp>
 #include <stint/health/detail/checks/expectations.hpp>
 #include <stint/job/options.hpp>
-#include <stint/topology/detail/placement/least_confinement.hpp>
 #include <stint/topology/outer_launcher.hpp>
+#include <stint/topology/placement.hpp>
 
 namespace stint {
 namespace detail {
@@ -217,7 +217,7 @@ void options::validate() const {
   require(health.policy != nullptr, "the health policy is empty");
   [[maybe_unused]] const detail::expectations must_parse{health.checks.expect};
   [[maybe_unused]] const mesh must_fit{0, ranks, axes, overlays};
-  detail::least_confinement({axes, overlays}, confine);
+  topology::least_confinement({axes, overlays}, confine);
 }
 
 }  // namespace stint

@@ -5,15 +5,15 @@
 #include <string>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/core/detail/printable.hpp>
 #include <stint/core/environment.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/launch/guarded_main.hpp>
 
 namespace stint {
 
 int guarded_main(const std::function<void()>& body) noexcept {
   const auto fail = [](const std::exception& problem, int status) {
-    const auto text = detail::printable(problem.what(), "\n");
+    const auto text = printable(problem.what(), "\n");
     const auto launcher = environment::of_process().text("STINT_ERROR_FD");
     const int socket =
         launcher ? static_cast<int>(std::strtol(launcher->c_str(), nullptr, 10)) : -1;

@@ -241,7 +241,8 @@ inline std::optional<std::string> read_text(const any_store& from, const std::st
 
 /// `create` for contents that no other caller could have written. A store that retries a request
 /// can tell the winner that it lost, so a loss is checked by reading the object back.
-inline bool create_own(const any_store& in, const std::string& key, std::string_view unique) {
+inline bool create_or_recognize(const any_store& in, const std::string& key,
+                                std::string_view unique) {
   return in.create(key, bytes_of(unique)) || read_text(in, key) == unique;
 }
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <stint/elastic/control_group.hpp>
-#include <stint/testing/detail/store_trial.hpp>
+#include <stint/testing/detail/store_suite.hpp>
 
 namespace stint::testing {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include <stint/testing/detail/store_trial.hpp>
+#include <stint/testing/detail/store_suite.hpp>
 
 namespace stint::testing {
 

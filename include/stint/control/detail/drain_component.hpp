@@ -11,8 +11,8 @@
 #include <stint/control/detail/command.hpp>
 #include <stint/control/detail/preemption.hpp>
 #include <stint/elastic/detail/builtin_component.hpp>
-#include <stint/elastic/detail/recent_steps.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
+#include <stint/elastic/detail/step_durations.hpp>
 #include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/quarantine.hpp>
 
@@ -150,7 +150,7 @@ class drain_component final : public builtin_component {
   job_context* job_;
   const preemption* notices_;
   const health_service* health_ = nullptr;
-  recent_steps steps_;
+  step_durations steps_;
 };
 
 }  // namespace stint::detail

@@ -41,7 +41,7 @@ class remote_job {
   }
 
   survey look() const {
-    auto found = records_.take_survey({.greeted = INT64_MAX});
+    auto found = records_.take_survey({.last_joined = INT64_MAX});
     if (found.newest && found.newest->protocol != protocol_version) {
       throw config_error{
           fmt::format("the job speaks protocol version {} and this program version {}",

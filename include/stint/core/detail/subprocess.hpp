@@ -121,5 +121,3 @@ class subprocess {
 };
 
 }  // namespace stint::detail
-
-#include <stint/core/run_program.hpp>

@@ -47,7 +47,7 @@ class copier {
 
   /// A bounce buffer in host memory for the restore or digest that is under way. It is kept, since
   /// pinning is slow and unpinning waits for the whole device.
-  std::byte* landing(std::size_t bytes) {
+  std::byte* bounce_buffer(std::size_t bytes) {
     if (bytes > bounce_bytes_) {
       bounce_buffer_ = allocate_host(bytes);
       bounce_bytes_ = bytes;

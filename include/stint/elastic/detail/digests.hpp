@@ -19,20 +19,20 @@ inline constexpr std::size_t digest_chunk_bytes = std::size_t{4} << 20U;
 
 /// Pins the memory that digests need, so that no step has to.
 inline void prepare_digests(copier& device) {
-  if (!device.is_host() && !device.digest({})) device.landing(2 * digest_chunk_bytes);
+  if (!device.is_host() && !device.digest({})) device.bounce_buffer(2 * digest_chunk_bytes);
 }
 
 /// For a device that has no digest kernel: hashes one chunk on the host while the next is copied.
 inline std::uint64_t digest_through_host(const std::vector<block>& blocks, copier& device) {
   constexpr auto stride = digest_chunk_bytes;
-  auto* landing = device.landing(2 * stride);
+  auto* buffer = device.bounce_buffer(2 * stride);
   std::uint64_t digest = 0;
   for (const auto& each : blocks) {
     auto of_block = std::hash<std::string>{}(each.name);
     std::span<std::byte> arrived;
     for (std::size_t at = 0; at < each.bytes() || !arrived.empty(); at += stride) {
       const auto left = each.bytes() - std::min(at, each.bytes());
-      const std::span next{landing + at % (2 * stride), std::min(stride, left)};
+      const std::span next{buffer + at % (2 * stride), std::min(stride, left)};
       if (!next.empty()) device.enqueue(next.data(), each.data + at, next.size());
       of_block = scramble(of_block + hash_of(std::exchange(arrived, next)));
       device.synchronize();

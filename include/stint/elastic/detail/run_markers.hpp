@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/checkpoint/detail/format/names.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
@@ -54,7 +55,7 @@ class run_markers {
  private:
   static constexpr const char* folder = "orders";
 
-  static std::string key_of(const std::string& name) { return folder + ("/" + name); }
+  static std::string key_of(const std::string& name) { return key_below(folder, name); }
 
   any_store store_;
 };

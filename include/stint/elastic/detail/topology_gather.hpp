@@ -9,6 +9,7 @@
 
 #include <stint/elastic/control_group.hpp>
 #include <stint/topology/detail/host_fields.hpp>
+#include <stint/topology/switches.hpp>
 
 // Templates, so that only a program that asks for the cluster graph compiles them.
 namespace stint::detail {
@@ -43,19 +44,8 @@ topology::cluster gather_topology(control_group& ranks, const Host& own) {
     if (!is_new) add_view(whole->second, view);
   }
   topology::cluster graph;
-  std::map<std::string, std::set<std::string>> cables;
-  for (auto& [name, each] : hosts) {
-    const auto& path = each.where.switches;
-    for (std::size_t level = 0; level < path.size(); ++level) {
-      auto& neighbours = cables[path[level]];
-      if (level > 0) neighbours.insert(path[level - 1]);
-      if (level + 1 < path.size()) neighbours.insert(path[level + 1]);
-    }
-    graph.hosts.push_back(std::move(each));
-  }
-  for (const auto& [name, neighbours] : cables) {
-    graph.switches.push_back({name, {neighbours.begin(), neighbours.end()}});
-  }
+  for (auto& [name, each] : hosts) graph.hosts.push_back(std::move(each));
+  graph.switches = topology::switches_on_paths(graph.hosts);
   return graph;
 }
 

@@ -60,7 +60,7 @@ class health_component final : public builtin_component, public health_service {
     if (!await_own_fabric(join)) return false;
     if (std::exchange(has_run_checks_, true)) return true;
     if (setup_.checks.depth != check_depth::none) {
-      const auto failures = remediation_->admit(examine(target_, setup_.checks));
+      const auto failures = remediation_->admit(run_checks(target_, setup_.checks));
       if (!failures.empty())
         throw config_error{job_->self.host() + " fails its checks: " + failures};
     }
@@ -160,7 +160,7 @@ class health_component final : public builtin_component, public health_service {
     const bool has_run =
         job_->last_restored_in > 0 || (snapshots != nullptr && snapshots->holds_any());
     if (gpu->fabric->domain().empty() || !has_run) return;
-    if (const auto failing_for = job_->restarts.excuse(timeout)) {
+    if (const auto failing_for = job_->restarts.exempt(timeout)) {
       std::this_thread::sleep_for(std::min(*failing_for, job_->rules.heartbeat_timeout / 2));
     }
   }
@@ -177,7 +177,7 @@ class health_component final : public builtin_component, public health_service {
   std::function<void()> poll_task() const {
     return [watch = monitor_, to = remediation_] {
       if (!*watch) return;
-      for (const auto& each : (*watch)->news()) to->handle(each);
+      for (const auto& each : (*watch)->poll()) to->handle(each);
     };
   }
 

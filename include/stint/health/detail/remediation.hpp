@@ -14,9 +14,9 @@
 #include <vector>
 
 #include <stint/core/detail/random.hpp>
-#include <stint/core/detail/subprocess.hpp>
-#include <stint/core/detail/within_cap.hpp>
 #include <stint/core/event.hpp>
+#include <stint/core/run_program.hpp>
+#include <stint/core/within_cap.hpp>
 #include <stint/health/check_result.hpp>
 #include <stint/health/detail/domain_findings.hpp>
 #include <stint/health/detail/quarantine.hpp>

@@ -144,7 +144,7 @@ struct services {
   std::string answer(std::string_view question) {
     const auto wish = unpack<order>(question);
     if (wish.kind == order_kind::ping) return lacks(wish.host) ? "absent" : "";
-    return wish.kind == order_kind::dump ? pack(observer.look()) : pack(desk.hand_in(wish));
+    return wish.kind == order_kind::dump ? pack(observer.look()) : pack(desk.submit_receipt(wish));
   }
 
   /// Without its records nobody can find the job, and its survivors cannot regroup.

@@ -34,7 +34,7 @@ class rpc_channel {
   rpc_channel(process_id self, const std::string& address, std::string_view secret,
               rejection_handler on_rejected)
       : transport_{thread_, self, address, secret} {
-    transport_.open_for(
+    transport_.start_serving(
         {[this](process_id peer, std::string frame) { receive(peer, std::move(frame)); },
          [this](process_id peer, const std::string& why, bool) { lose(peer, why); },
          std::move(on_rejected)});

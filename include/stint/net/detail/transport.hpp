@@ -21,7 +21,7 @@ namespace stint::detail {
 
 /// Authenticated messages between a job's processes, for the membership protocol and `rpc_channel`.
 /// The first message to a peer opens a link, which is kept. Messages to one peer arrive in order,
-/// or `lost` is called. After `open_for`, only the reactor's thread may use the transport.
+/// or `lost` is called. After `start_serving`, only the reactor's thread may use the transport.
 class transport {
  public:
   /// All run on the reactor's thread, never from inside `send`.
@@ -42,7 +42,7 @@ class transport {
 
   const endpoint& self() const { return self_; }
 
-  void open_for(handlers callbacks) {
+  void start_serving(handlers callbacks) {
     handlers_ = std::move(callbacks);
     thread_->post([this] { tick(); });
   }

@@ -68,7 +68,7 @@ class chunk_reader {
     if (std::ranges::all_of(order_, [](const auto& each) { return each.target != nullptr; }))
       return;
     if (device == nullptr) own_ring_ = map_pages(slots * chunk_bytes);
-    auto* ring = device != nullptr ? device->landing(slots * chunk_bytes) : own_ring_.get();
+    auto* ring = device != nullptr ? device->bounce_buffer(slots * chunk_bytes) : own_ring_.get();
     for (auto& each : ring_) each.bytes = std::exchange(ring, ring + chunk_bytes);
   }
 

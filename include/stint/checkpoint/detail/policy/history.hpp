@@ -79,7 +79,7 @@ struct history {
 
   /// Records a point, which is durable once this returns.
   void add(const any_store& run, rollback_point point) {
-    if (!create_own(run, next_key(), write_json(point))) {
+    if (!create_or_recognize(run, next_key(), write_json(point))) {
       throw storage_error{"another rollback has come first: " + run.locate(next_key())};
     }
     take(std::move(point));

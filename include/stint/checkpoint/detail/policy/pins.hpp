@@ -50,7 +50,7 @@ inline bool try_to_pin(const any_store& run, const std::string& folder, const st
 }
 
 /// Marks a complete checkpoint for deletion, so that it cannot be pinned. False if it is pinned.
-inline bool try_to_condemn(const any_store& run, const std::string& folder) {
+inline bool try_mark_for_deletion(const any_store& run, const std::string& folder) {
   if (!pins_on(run, folder).empty()) return false;
   try {
     run.create(key_below(folder, deletion_marker), {});

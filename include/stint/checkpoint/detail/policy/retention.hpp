@@ -100,7 +100,8 @@ inline void remove_older(const any_store& run, version newest, const retention& 
   const auto kept = rule.choose(run, complete, history::of(run));
   for (const auto at : older) {
     if (kept.contains(at)) continue;
-    if (std::ranges::count(complete, at) > 0 && !try_to_condemn(run, checkpoint_key(at))) continue;
+    if (std::ranges::count(complete, at) > 0 && !try_mark_for_deletion(run, checkpoint_key(at)))
+      continue;
     run.remove(manifest_key(checkpoint_key(at)));
     run.remove(checkpoint_key(at));
   }

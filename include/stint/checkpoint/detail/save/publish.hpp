@@ -43,7 +43,7 @@ inline std::string receipt_key(version at, int rank) {
 }
 
 /// Stores this rank's receipt. True if this call also completed the checkpoint.
-inline bool hand_in(const any_store& run, const manifest& receipt, int rank) {
+inline bool submit_receipt(const any_store& run, const manifest& receipt, int rank) {
   const auto folder = checkpoint_key(receipt.at);
   const auto key_of = [&](int owner) { return receipt_key(receipt.at, owner); };
   create_new(run, key_of(rank), bytes_of(encode_manifest(receipt)));

@@ -150,7 +150,7 @@ class saver::pipeline {
   void publish() {
     const auto at = receipt_.at;
     if (!not_finite_.empty()) run_.create(not_finite_note_key(at), bytes_of(not_finite_));
-    if (!hand_in(run_, receipt_, rank_)) return;
+    if (!submit_receipt(run_, receipt_, rank_)) return;
     report("durable");
     warn_on_failure(at, [&] {
       const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));

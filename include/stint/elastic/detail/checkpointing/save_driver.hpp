@@ -61,7 +61,7 @@ class save_driver {
     const auto problem = "the last step could not be saved: " + failed->cause;
     const bool may_wait = !failed->is_permanent && clock::now() < retries_end_;
     if (failures_ >= 3 && !may_wait) throw config_error{problem};
-    job_->restarts.excuse(rules.regroup_timeout);
+    job_->restarts.exempt(rules.regroup_timeout);
     std::this_thread::sleep_for(std::min({seconds{failures_}, seconds{30}, rules.hang_timeout}));
     throw regroup{problem};
   }

@@ -7,7 +7,7 @@
 
 #include <stint/core/event.hpp>
 #include <stint/elastic/checkpointing.hpp>
-#include <stint/metrics/detail/young.hpp>
+#include <stint/metrics/young_interval.hpp>
 
 namespace stint::detail {
 
@@ -97,7 +97,7 @@ class save_schedule {
     cost_ = blend(cost_, std::max(last.cost, *usual_step_ / 100), 0.3);
     const auto between_losses = (prior_ + *usual_step_ * double(step)) / (1 + losses_);
     const auto interval =
-        is_automatic_ ? automatic_interval() : best_interval(*cost_, between_losses, writing_);
+        is_automatic_ ? automatic_interval() : young_interval(*cost_, between_losses, writing_);
     every_ = steps_in(interval);
     return event{"interval",
                  0,

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/printable.hpp>
+#include <stint/core/printable.hpp>
 #include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/metrics/event_log.hpp>
 

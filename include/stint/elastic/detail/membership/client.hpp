@@ -47,8 +47,8 @@ class membership_client final : control_threads, public protocol_runtime {
       start();
       network.start("stint-control");
     }
-    tell([](protocol& machine) { machine.set_joining(true); });
-    const scope_exit joined{[&] { tell([](protocol& machine) { machine.set_joining(false); }); }};
+    post([](protocol& machine) { machine.set_joining(true); });
+    const scope_exit joined{[&] { post([](protocol& machine) { machine.set_joining(false); }); }};
     const auto lock = await([&] { return finished_ || (latest() > previous && latest() > ended_); },
                             now_and_then);
     return finished_ ? std::nullopt : current_;
@@ -56,7 +56,7 @@ class membership_client final : control_threads, public protocol_runtime {
 
   /// Everybody's answers. Throws `regroup` only once it is certain that no survivor gets them.
   vote_set round(std::int64_t generation, round_kind kind, vote_set answer) {
-    tell([generation, kind, answer = std::move(answer)](protocol& machine) {
+    post([generation, kind, answer = std::move(answer)](protocol& machine) {
       machine.vote(generation, kind, answer);
     });
     const auto lock = await([&] { return has_outcome_ || finished_; });
@@ -86,20 +86,20 @@ class membership_client final : control_threads, public protocol_runtime {
     return generation <= ended_ || failure_ ? std::optional{end_} : std::nullopt;
   }
 
-  bool is_in_section() const { return excused_; }
+  bool is_in_section() const { return is_any_in_section_; }
 
   void abandon(std::int64_t generation, fault_kind kind, std::string cause) {
-    tell([generation, kind, cause = std::move(cause)](protocol& machine) {
+    post([generation, kind, cause = std::move(cause)](protocol& machine) {
       machine.abandon(generation, kind, cause);
     });
   }
 
   void mark_responsive(std::int64_t generation) {
-    tell([generation](protocol& machine) { machine.mark_responsive(generation); });
+    post([generation](protocol& machine) { machine.mark_responsive(generation); });
   }
 
   void set_section_deadline(instant end) {
-    tell([end](protocol& machine) { machine.set_section_deadline(end); });
+    post([end](protocol& machine) { machine.set_section_deadline(end); });
   }
 
  private:
@@ -137,14 +137,14 @@ class membership_client final : control_threads, public protocol_runtime {
     changed_.notify_all();
   }
 
-  void seated(const local_view& place) override {
+  void generation_began(const local_view& place) override {
     publish([&] {
       current_ = {place, fault_signal_.get_token()};
       save_request_.reset();
     });
   }
 
-  void ended(std::int64_t generation, const fault& why, bool is_witness) override {
+  void ended(std::int64_t generation, const fault& why, bool should_report) override {
     const bool in_order = why.kind == fault_kind::none;
     publish([&] {
       ended_ = generation;
@@ -154,7 +154,7 @@ class membership_client final : control_threads, public protocol_runtime {
     });
     if (in_order) return;
     if (shape().restart_processes && why.kind != fault_kind::stalled) {
-      if (is_witness) announce_restart(generation, why);
+      if (should_report) announce_restart(generation, why);
       return;
     }
     // Generations that ended in order share the signal of the next, so its fault frees them too.
@@ -167,13 +167,13 @@ class membership_client final : control_threads, public protocol_runtime {
     report(restart_event(generation, why, sealed));
   }
 
-  void excused(bool anybody) override { excused_ = anybody; }
+  void section_changed(bool anybody) override { is_any_in_section_ = anybody; }
 
   void must_save(const save_request& order) override {
     publish([&] { save_request_ = order; });
   }
 
-  void settled(const std::optional<vote_set>& votes) override {
+  void vote_decided(const std::optional<vote_set>& votes) override {
     publish([&] {
       has_outcome_ = true;
       outcome_ = votes;
@@ -200,7 +200,7 @@ class membership_client final : control_threads, public protocol_runtime {
   listeners to_;
   std::stop_source fault_signal_;
   bool started_ = false;
-  std::atomic<bool> excused_ = false;
+  std::atomic<bool> is_any_in_section_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

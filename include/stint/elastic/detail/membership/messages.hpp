@@ -166,9 +166,9 @@ struct beat_record {
 /// What the reader of a survey knows of itself. It spares most surveys from reading a member list.
 struct survey_request {
   process self{};
-  std::int64_t ranked_in = 0;  ///< The last generation in which it had a rank.
-  std::int64_t greeted = 0;    ///< The last generation that it led or joined.
-  bool restarts = false;       ///< Whether the death of any member ends them all.
+  std::int64_t ranked_in = 0;    ///< The last generation in which it had a rank.
+  std::int64_t last_joined = 0;  ///< The last generation that it led or joined.
+  bool restarts = false;         ///< Whether the death of any member ends them all.
 };
 
 /// A summary of a run's records, from which a process decides whether to claim, follow or exit.

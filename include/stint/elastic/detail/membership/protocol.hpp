@@ -61,7 +61,7 @@ class protocol {
 
   /// Votes in the next round. `protocol_io::settled` answers, however many faults come between.
   void vote(std::int64_t generation, round_kind kind, const vote_set& answer) {
-    if (!is_active_in(generation)) return io_->settled(std::nullopt);
+    if (!is_active_in(generation)) return io_->vote_decided(std::nullopt);
     handle(self_.id(), round_.cast(kind, answer));
   }
 
@@ -443,7 +443,7 @@ class protocol {
       const bool undisturbed = std::exchange(phase_, phase::finishing) == phase::active;
       if (!undisturbed || view().is_coordinator()) io_->record_finish(generation_);
     }
-    io_->settled(result.votes);
+    io_->vote_decided(result.votes);
   }
 
   // Detecting faults: of peers, and of this process's own training thread.

@@ -32,13 +32,14 @@ class protocol_io {
   virtual void beat(const beat_record& record) = 0;
 
   // News for the training thread. The first says that this process has a rank in a new generation.
-  virtual void seated(const local_view& view) = 0;
-  /// Of the members that see a fault first-hand, usually just one `is_witness` and should log it.
-  virtual void ended(std::int64_t generation, const fault& why, bool is_witness) = 0;
+  virtual void generation_began(const local_view& view) = 0;
+  /// Of the members that see a fault first-hand, usually just one `should_report` and should log
+  /// it.
+  virtual void ended(std::int64_t generation, const fault& why, bool should_report) = 0;
   /// The outcome of this process's vote; nothing if no survivor will ever act on that round.
-  virtual void settled(const std::optional<vote_set>& votes) = 0;
+  virtual void vote_decided(const std::optional<vote_set>& votes) = 0;
   /// Whether any member is in a declared section.
-  virtual void excused(bool anybody) = 0;
+  virtual void section_changed(bool anybody) = 0;
   virtual void must_save(const save_request& request) = 0;
   virtual void finished() = 0;
   /// This process has left the job with an error.

@@ -31,7 +31,7 @@ class restart_limit {
 
   /// Stops the generations so far from counting, while the job waits for an outside fault to pass.
   /// Returns how long it has so waited without a step. After `limit`, does and returns nothing.
-  std::optional<seconds> excuse(seconds limit, instant now = clock::now()) {
+  std::optional<seconds> exempt(seconds limit, instant now = clock::now()) {
     if (!exempt_since_) exempt_since_ = now;
     if (now - *exempt_since_ >= limit) return std::nullopt;
     attempts_ = without_step_ = 0;

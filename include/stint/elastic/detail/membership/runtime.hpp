@@ -49,14 +49,14 @@ class protocol_runtime : protected protocol_io {
 
   /// Begins to serve. Until this call, the other processes do not know of this one.
   void start() {
-    transport_.open_for({[this](process_id peer, const std::string& frame) {
-                           feed(
-                               [&](protocol& machine) { machine.on_message(peer, decode(frame)); });
-                         },
-                         [this](process_id peer, const std::string& why, bool is_dead) {
-                           feed([&](protocol& machine) { machine.on_lost(peer, why, is_dead); });
-                         },
-                         setup_.on_stranger, [this] { feed(&protocol::on_tick); }});
+    transport_.start_serving(
+        {[this](process_id peer, const std::string& frame) {
+           feed([&](protocol& machine) { machine.on_message(peer, decode(frame)); });
+         },
+         [this](process_id peer, const std::string& why, bool is_dead) {
+           feed([&](protocol& machine) { machine.on_lost(peer, why, is_dead); });
+         },
+         setup_.on_stranger, [this] { feed(&protocol::on_tick); }});
   }
 
  protected:
@@ -66,7 +66,7 @@ class protocol_runtime : protected protocol_io {
   const generation_records& records() const { return records_; }
 
   /// Queues an input for the protocol, which runs on the network thread. Any thread may call.
-  void tell(input news) {
+  void post(input news) {
     threads_->network.post([this, news = std::move(news)] { feed(news); });
   }
 
@@ -102,7 +102,7 @@ class protocol_runtime : protected protocol_io {
             reply = [this, why = std::current_exception()](protocol& /*machine*/) { failed(why); };
           }
           const std::scoped_lock lock{gate->mutex};
-          if (gate->is_open) tell(std::move(reply));
+          if (gate->is_open) post(std::move(reply));
         });
   }
 

@@ -40,7 +40,7 @@ inline bool flush_slot(const shared_memory_pool& memory, const slot_label& label
     run.create(key_below(checkpoint_key(label.at), file.name), image);
     start += staging_area::footprint(file);
   }
-  return !is_complete(run, label.at) && hand_in(run, receipt, label.rank);
+  return !is_complete(run, label.at) && submit_receipt(run, receipt, label.rank);
 }
 
 /// Turns the two newest snapshots in this process's care into checkpoints, as far as they go. Every

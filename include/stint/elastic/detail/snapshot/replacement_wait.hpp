@@ -42,7 +42,7 @@ class replacement_wait {
       if (const auto end = gen.link->end()) throw regroup{end->cause};
       if (all.is_raised("new spare")) {
         longest_wait_ = std::max(longest_wait_, longest);
-        restore.job.restarts.excuse(longest_wait_);
+        restore.job.restarts.exempt(longest_wait_);
         throw regroup{"a new spare may bring the rest of a snapshot"};
       }
       if (all.is_raised("overdue") && !all.is_raised("outage")) return;

@@ -56,7 +56,7 @@ class hang_dumper {
     rank_dump dump{0, host_, ::getpid(), -1, "waiting for a generation"};
     if (const std::scoped_lock lock{mutex_}; source_) source_(dump);
     if (takes_stacks_ && training_thread_ != 0)
-      dump.threads = stack_taker::take_all(training_thread_);
+      dump.threads = stack_collector::take_all(training_thread_);
     dump.standard_error = end_of_standard_error();
     return dump;
   }

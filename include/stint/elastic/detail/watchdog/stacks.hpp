@@ -25,7 +25,7 @@ namespace stint::detail {
 
 /// Collects the stacks of this process's threads for a dump. Each thread unwinds its own, in a
 /// handler of `stack_signal`, which is installed at the first use unless the application has one.
-class stack_taker {
+class stack_collector {
  public:
   /// The stack of thread `first`, and then those of the others that can run the application's code.
   static std::vector<thread_stack> take_all(int first) {

@@ -9,15 +9,15 @@
 #include <string_view>
 
 #include <stint/elastic/detail/builtin_component.hpp>
-#include <stint/elastic/detail/recent_steps.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
+#include <stint/elastic/detail/step_durations.hpp>
 #include <stint/elastic/detail/watchdog/hang_detector.hpp>
 #include <stint/elastic/watchdog.hpp>
 
 namespace stint::detail {
 
 /// How long a rank may be kept waiting, going by the recent steps.
-inline seconds adaptive_timeout(const recent_steps& steps, const watchdog_options& setup,
+inline seconds adaptive_timeout(const step_durations& steps, const watchdog_options& setup,
                                 seconds hang_timeout) {
   if (steps.count() < 5) return hang_timeout;
   return std::min(hang_timeout,
@@ -90,7 +90,7 @@ class watchdog_component final : public builtin_component {
   std::shared_ptr<hang_dumper> dumper_;
   std::shared_ptr<hang_detector> detector_;   ///< Of the newest generation.
   std::atomic<std::int64_t> committed_ = -1;  ///< Negative until the state is restored.
-  recent_steps steps_;
+  step_durations steps_;
   flight_recorder::calls_by_group stalled_calls_;
   registration dumps_;
 };

@@ -31,7 +31,7 @@ inline void check_gpu_state(check_result& result, const check_target& target,
   }
   for (const auto& gpu : target.gpus) {
     if (!answers(gpu)) continue;
-    for (const auto& each : gpu_sensor{gpu, false}.news())
+    for (const auto& each : gpu_sensor{gpu, false}.poll())
       result.note(status_of(each), each.evidence);
   }
   if (result.detail.empty()) result.note(check_status::skipped, "there is no GPU");

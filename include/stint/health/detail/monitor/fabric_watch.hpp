@@ -20,7 +20,7 @@ class fabric_watch {
   fabric_watch(std::string uuid, seconds timeout)
       : uuid_{std::move(uuid)}, timeout_{timeout}, last_{fabric_status::read(uuid_)} {}
 
-  std::vector<finding> news() {
+  std::vector<finding> poll() {
     using enum fabric_status::condition;
     const auto before = std::exchange(last_, fabric_status::read(uuid_));
     if (!last_.is_down()) deadline_.reset();

@@ -35,7 +35,7 @@ class gpu_sensor {
   }
 
   /// What has gone wrong since the last call, or at the first, all that is wrong.
-  std::vector<finding> news() {
+  std::vector<finding> poll() {
     std::vector<finding> found;
     if (!is_started_) return found;
     const auto report = [&](bool holds, const char* check, const std::string& what, remedy advice) {

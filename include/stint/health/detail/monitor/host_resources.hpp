@@ -24,7 +24,7 @@ class resource_watch {
                           std::string nodes = node_sysfs)
       : folders_{std::move(folders)}, meminfo_{std::move(meminfo)}, nodes_{std::move(nodes)} {}
 
-  std::vector<finding> news() {
+  std::vector<finding> poll() {
     std::vector<finding> found;
     const auto report = [&](const char* check, const std::string& what, double free, double total) {
       if (free > 2 * least_share * total) reported_.erase(what);

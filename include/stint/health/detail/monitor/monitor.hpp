@@ -28,7 +28,7 @@ class monitor {
         filter_{target.gpus.empty() ? "" : target.gpus[0].pci.address, target.is_host_leader} {
     log_.skip_to_end();
     for (const auto& each : target.gpus) {
-      gpus_.emplace_back(each, !log_.problem().empty()).news();
+      gpus_.emplace_back(each, !log_.problem().empty()).poll();
       if (each.fabric) fabrics_.emplace_back(each.uuid, rules.fabric_timeout);
     }
     std::vector<std::string> devices;
@@ -44,10 +44,10 @@ class monitor {
   }
 
   /// The findings since the last call. It can block for as long as a driver or a file system does.
-  std::vector<finding> news() {
+  std::vector<finding> poll() {
     std::vector<finding> found;
     const auto collect = [&](auto& source) {
-      for (auto& each : source.news()) found.push_back(std::move(each));
+      for (auto& each : source.poll()) found.push_back(std::move(each));
     };
     // A GPU's state comes before its Xids, which it may make needless to compare with other hosts'.
     for (auto& each : gpus_) collect(each);

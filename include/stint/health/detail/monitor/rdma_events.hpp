@@ -18,7 +18,7 @@ class rdma_events {
  public:
   explicit rdma_events(const std::string& device) : context_{verbs_.open_named(device)} {}
 
-  std::vector<finding> news() const {
+  std::vector<finding> poll() const {
     std::vector<finding> found;
     if (!context_ || next_ == nullptr || acknowledge_ == nullptr) return found;
     pollfd pending{context_->async_fd, POLLIN, 0};

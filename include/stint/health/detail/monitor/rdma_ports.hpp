@@ -96,7 +96,7 @@ class port_watch {
     }
   }
 
-  std::vector<finding> news() {
+  std::vector<finding> poll() {
     std::vector<finding> found;
     if (watched_.empty()) return found;
     const auto ports = read_ports(sysfs_);

@@ -10,7 +10,6 @@
 
 #include <stint/elastic/detail/membership/job_shape.hpp>
 #include <stint/elastic/detail/membership/messages.hpp>
-#include <stint/topology/detail/placement/least_confinement.hpp>
 #include <stint/topology/placement.hpp>
 
 namespace stint::detail {
@@ -40,7 +39,7 @@ class rank_assignment {
     const int fitting = shape.usable(std::size_t(topology::capacity(slots_, least_confined_)));
     request_ = {shape.axes, shape.overlays, fitting, least_confined_,
                 has_survivors ? previous.size() : 0};
-    request_.spares = std::min(shape.spares, count_of(slots_) - size());
+    request_.spares = std::min(shape.spares, static_cast<int>(slots_.size()) - size());
     if (!has_survivors && size() > 0 && shape.confine.empty() && follows_nvlink()) {
       request_.confined = topology::confinement(slots_, request_);
     }
@@ -91,7 +90,7 @@ class rank_assignment {
   int required_confinement() const {
     if (shape_->placement == rank_order::hostname) return 1;
     if (shape_->confine.empty() && !follows_nvlink()) return 1;
-    return least_confinement({shape_->axes, shape_->overlays}, shape_->confine);
+    return topology::least_confinement({shape_->axes, shape_->overlays}, shape_->confine);
   }
 
   const job_shape* shape_;

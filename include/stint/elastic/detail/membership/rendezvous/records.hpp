@@ -50,7 +50,8 @@ class generation_records {
   /// If the claim wins, returns the members that its generation succeeds, which may be none. The
   /// claims in between are first sealed empty, so that a slow candidate cannot fork history.
   std::optional<member_list> try_claim(const claim& mine) const {
-    if (!create_own(store_, key(mine.generation, "claim"), write_json(mine))) return std::nullopt;
+    if (!create_or_recognize(store_, key(mine.generation, "claim"), write_json(mine)))
+      return std::nullopt;
     for (const auto generation : generations_with("claim")) {
       if (generation >= mine.generation) continue;
       const auto seal_key = key(generation, "seal");
@@ -71,7 +72,7 @@ class generation_records {
   }
 
   bool try_seal(const member_list& members) const {
-    return create_own(store_, key(members.generation, "seal"), write_json(members));
+    return create_or_recognize(store_, key(members.generation, "seal"), write_json(members));
   }
 
   void record_finish(std::int64_t generation) const {
@@ -138,7 +139,7 @@ class generation_records {
   /// Thousands of processes survey at once, so the member list is read only if it can matter.
   void check_members(const survey_request& request, survey& found) const {
     found.is_member = request.ranked_in == found.sealed;
-    const bool might_act = request.greeted >= found.sealed || found.coordinator_dead ||
+    const bool might_act = request.last_joined >= found.sealed || found.coordinator_dead ||
                            request.restarts || found.newest->coordinator.id() == request.self.id();
     if (!found.finished && (found.is_member || !might_act)) return;
     const auto sealed = read<member_list>(key(found.sealed, "seal"));

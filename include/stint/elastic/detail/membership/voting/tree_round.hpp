@@ -32,7 +32,7 @@ class tree_round {
       io_->send(part.subtree[0].where, part);
     sections_.forget_all_but(status_.id);
     send_section_flags();
-    io_->seated(view_);
+    io_->generation_began(view_);
   }
 
   /// Tells the neighbours first, so that they learn of the fault before they feel its effects.
@@ -86,7 +86,7 @@ class tree_round {
     if (!waiting_) return;
     const bool decided = seen && kind_ != round_kind::finish && remember(*seen);
     waiting_ = false;
-    io_->settled(decided ? std::optional{seen->votes} : std::nullopt);
+    io_->vote_decided(decided ? std::optional{seen->votes} : std::nullopt);
   }
 
   heartbeat heartbeat_for(process_id peer) {
@@ -116,7 +116,7 @@ class tree_round {
     for (const auto& each : view_.neighbours()) {
       if (sections_.has_changed_for(each.id)) io_->send(each, heartbeat_for(each.id));
     }
-    io_->excused(sections_.any());
+    io_->section_changed(sections_.any());
   }
 
   protocol_io* io_;

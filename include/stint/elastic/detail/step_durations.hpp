@@ -9,7 +9,7 @@
 namespace stint::detail {
 
 /// How long the last hundred steps took.
-class recent_steps {
+class step_durations {
  public:
   void note(seconds step) { durations_[count_++ % durations_.size()] = step; }
   seconds longest() const { return std::ranges::max(durations_); }

@@ -22,9 +22,9 @@ struct excerpt {
 };
 
 /// Maps a data set's sample numbers to ranges in its files, and reads them. Any thread may call.
-class shard_table {
+class sample_index {
  public:
-  shard_table(any_store from, std::vector<token_file> files, const dataset_options& options)
+  sample_index(any_store from, std::vector<token_file> files, const dataset_options& options)
       : store_{std::move(from)},
         files_{std::move(files)},
         context_{static_cast<std::uint64_t>(options.context)},

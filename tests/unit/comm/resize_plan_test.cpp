@@ -2,7 +2,7 @@
 
 #include "support.hpp"
 
-TEST_SUITE_BEGIN("succession");
+TEST_SUITE_BEGIN("resize_plan");
 
 TEST_CASE("a communicator is derived only from one parent, with its ranks in order") {
   using stint::detail::parent_offer;

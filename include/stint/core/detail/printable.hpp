@@ -1,7 +1,0 @@
-#pragma once
-
-#include <stint/core/printable.hpp>
-
-namespace stint::detail {
-using stint::printable;
-}  // namespace stint::detail
