@@ -39,7 +39,10 @@ class Row:
 def publish(suite: str, rows: Sequence[object], heading: str = HEADING) -> None:
     """Rewrites the table that follows `<!-- SUITE -->` in the manual, if there is one."""
     page = ROOT / "docs/performance.md"
-    table = "\n".join([f"<!-- {suite} -->", heading, *map(str, rows), ""])
+    lines = [*heading.splitlines(), *map(str, rows)]
+    if heading == HEADING:  # Its last column, the target, stays out of the manual.
+        lines = [line[: line.rindex("|", 0, -1) + 1] for line in lines]
+    table = "\n".join([f"<!-- {suite} -->", *lines, ""])
     page.write_text(re.sub(rf"<!-- {suite} -->\n(\|.*\n)*", lambda _: table, page.read_text()))
 
 

@@ -15,6 +15,12 @@ add_executable(checkpoint_only checkpoint_only/checkpoint_only.cpp)
 target_link_libraries(checkpoint_only PRIVATE stint::compiled)
 target_compile_options(checkpoint_only PRIVATE -O1)
 
+foreach(program checkpoints_alone own_component)
+  add_executable(${program} components/${program}.cpp)
+  target_link_libraries(${program} PRIVATE stint::compiled)
+  target_compile_options(${program} PRIVATE -O0)
+endforeach()
+
 add_executable(pipeline pipeline/pipeline.cpp)
 target_link_libraries(pipeline PRIVATE stint::compiled)
 target_compile_options(pipeline PRIVATE -O1)

@@ -31,6 +31,12 @@ target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
 add_unit_suites(unit_tests ${suites})
 
+add_executable(component_tests)
+target_link_libraries(component_tests PRIVATE test_main)
+target_compile_options(component_tests PRIVATE -O0)
+add_unit_suites(component_tests commands control_group monitoring restoring)
+stint_compile_as_one(component_tests)
+
 # Its suite etcd_cluster needs servers, so system/stores/test_etcd.py runs that one.
 add_executable(etcd_tests)
 target_link_libraries(etcd_tests PRIVATE test_main stint::etcd)
@@ -96,6 +102,12 @@ file(GLOB_RECURSE scripts CONFIGURE_DEPENDS system/test_*.py)
 foreach(script IN LISTS scripts)
   stint_add_script(system "${script}")
 endforeach()
+
+# The tests for the edit loop: all unit suites but the slow ones, and a few jobs with faults.
+get_property(quick DIRECTORY PROPERTY TESTS)
+list(FILTER quick INCLUDE REGEX "^unit|^system.(components|slips|source|tutorial|upgrades)$")
+list(FILTER quick EXCLUDE REGEX "libtorch|loading")
+set_property(TEST ${quick} APPEND PROPERTY LABELS quick)
 
 if(STINT_HAS_CUDA)
   add_subdirectory(doubles)

@@ -25,12 +25,14 @@ def snippets(on_gpus):
 
 
 def unit_of(found):
-    """Each snippet is the body of a function."""
+    """Each snippet is the body of a function, unless it defines a class."""
     includes, functions = ['#include "context.hpp"'], []
     for page, line, code in found:
         includes += re.findall(r"^#include <.*>", code, re.MULTILINE)
         body = re.sub(r"^#include.*", "", code, flags=re.MULTILINE)
-        functions.append(f'void snippet{len(functions)}() {{\n#line {line} "{page}"\n{body}}}')
+        body = f'\n#line {line} "{page}"\n{body}'
+        is_class = code.startswith("class ")
+        functions.append(body if is_class else f"void snippet{len(functions)}() {{{body}}}")
     assert functions
     return "\n".join(includes + functions)
 

@@ -39,7 +39,7 @@ def sources(job):
 
 
 def sources_of_lost_state(job):
-    """A claimant other than the coordinator knows of no replacement, and may regroup without it."""
+    """A candidate other than the coordinator knows of no replacement, and may regroup alone."""
     return set(sources(job)[1:]) - {"own memory"}
 
 

@@ -55,3 +55,10 @@ def test_the_main_header_needs_no_library_under_separate_compilation():
     heavy = re.compile("boost|curl|fmt|nlohmann|openssl|xxhash|cuda|nccl")
     assert [name for name in reached_from("stint/stint.hpp") if heavy.search(name)] == []
     assert any(map(heavy.search, reached_from("stint/job/detail/job_impl.ipp")))
+
+
+def test_the_command_uses_public_headers_alone():
+    sources = [path for path in (ROOT / "tools").rglob("*pp") if path.is_file()]
+    assert sources
+    private = re.compile(r"/detail/|stint::detail")
+    assert [path.name for path in sources if private.search(path.read_text())] == []

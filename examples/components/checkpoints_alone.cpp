@@ -1,0 +1,12 @@
+// A job with one component. It saves checkpoints, and every rank goes back to the newest when a
+// process is replaced. Nothing else runs: no healing, snapshots, watchdog or health checks.
+#include "line_fit.hpp"
+
+int main() {
+  return stint::guarded_main([] {
+    line_fit model;
+    const auto options = stint::options::from_environment();
+    stint::job<stint::host> job{options, stint::components::checkpointing(options)};
+    job.run([&](auto& gen) { model.train(gen); });
+  });
+}

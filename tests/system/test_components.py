@@ -1,0 +1,49 @@
+"""Jobs with other components than the standard ones."""
+
+import signal
+from pathlib import Path
+
+from support import Job, checkpoints, kill, pids, run_to_end, stint
+
+ENDLESS = {"STEPS": 10**8}
+
+
+def threads_of(pid):
+    return {path.read_text().strip() for path in Path(f"/proc/{pid}/task").glob("*/comm")}
+
+
+def test_a_component_of_the_programs_stops_the_run_at_one_step_on_any_ranks(tmp_path):
+    job = run_to_end(tmp_path, "-n 3", "own_component", ENDLESS)
+    (converged,) = job.events("converged")
+    assert job.events("step")[-1]["good_steps"] == 20
+    assert job.events("finish")[0]["status"] == "stopped"
+    assert checkpoints(tmp_path)[-1][0] == converged["step"] == job.events("step")[-1]["step"]
+
+
+def test_checkpoints_alone_survive_a_kill_and_cost_no_other_thread(tmp_path):
+    with Job(tmp_path, "-n 2 --min 2 --checkpoint-every 50", "checkpoints_alone", ENDLESS) as job:
+        first = job.wait_for_training(2, step=200)
+        job.wait_for(lambda: checkpoints(tmp_path))
+        left_out = {"stint-watchdog", "stint-health", "stint-digest", "stint-snapshot"}
+        threads = threads_of(pids(first)[0])
+        assert "stint-save" in threads
+        assert not threads & left_out
+
+        kill(pids(first)[1])
+        job.wait_for_training(2, after=first["generation"])
+        assert job.events("restore")[-1]["source"] == "checkpoint"
+
+        refused = stint("ctl", tmp_path, "save")
+        assert (refused.returncode, "no commands component" in refused.stderr) == (2, True)
+        job.launcher.send_signal(signal.SIGINT)
+        assert job.wait() == 130
+    assert checkpoints(tmp_path)[-1][0] == job.events("step")[-1]["step"]
+    assert "y = 3x + 1" in run_to_end(tmp_path / "whole", "-n 2", "checkpoints_alone").output
+
+
+def test_a_process_with_other_components_cannot_join(tmp_path):
+    with Job(tmp_path, "-n 1 --heartbeat-timeout 1", "checkpoints_alone", ENDLESS) as job:
+        job.wait_for_training(1)
+        with Job(tmp_path, "-n 1 --heartbeat-timeout 1", "own_component", ENDLESS) as other:
+            assert other.wait() == 2
+    assert "components" in other.output

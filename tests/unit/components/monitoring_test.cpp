@@ -1,0 +1,81 @@
+// The components that watch a job: the watchdog, health, corruption and metrics.
+#include <stint/health/detail/interfaces.hpp>
+#include <stint/health/detail/quarantine.hpp>
+
+#include "harness.hpp"
+
+TEST_SUITE_BEGIN("monitoring");
+
+namespace {
+
+const stint::health_options without_hardware{.checks = {.depth = stint::check_depth::none},
+                                             .monitor_interval = stint::seconds{0}};
+
+void wait_until(const std::function<bool()>& holds) {
+  while (!holds()) std::this_thread::sleep_for(stint::seconds{0.005});
+}
+
+}  // namespace
+
+TEST_CASE("the watchdog ends a generation whose thread makes no progress, and names the wait") {
+  const test::scratch_dir dir;
+  stint::testing::in_memory_group::run(1, [&](stint::control_group& ranks) {
+    stint::options setup;
+    setup.hang_timeout = stint::seconds{0.5};
+    test::component_host host{dir, ranks, stint::components::watchdog({.dump_stacks = false}),
+                              setup};
+    host.join(1);
+    host.gen->activity.wait_for(
+        "the data", [&] { wait_until([&] { return host.gen->traffic.is_stopped(); }); });
+    const auto end = host.gen->link->end().value_or(stint::detail::fault{});
+    CHECK(end.kind == stint::detail::fault_kind::stalled);
+    CHECK(end.cause == "the data timed out after 0.5 s");
+  });
+}
+
+TEST_CASE("metrics log the mean compute time, and what the slowest rank has cost") {
+  test::on_hosts_with(2, stint::components::metrics({}), [](test::component_host& host, int rank) {
+    host.restore(1);
+    const auto news = host.step(
+        {.data_wait = stint::seconds{0.5 * rank}, .compute = stint::seconds{1 + 2 * rank}});
+    CHECK(news.number("compute_s") == doctest::Approx(2).epsilon(0.01));
+    CHECK(news.number("waiting_s") == doctest::Approx(1).epsilon(0.02));
+    CHECK(news.number("data_wait_s") == doctest::Approx(0.5).epsilon(0.01));
+  });
+}
+
+TEST_CASE("health names the one rank that keeps computing for longer than its peers") {
+  const auto parts =
+      test::both(stint::components::health(without_hardware), stint::components::metrics({}));
+  test::on_hosts_with(3, parts, [](test::component_host& host, int rank) {
+    host.restore(1);
+    for (int i = 0; i < 24; ++i) host.step({.compute = stint::seconds{rank == 2 ? 0.2 : 0.1}});
+    host.job->find<stint::detail::health_service>()->report({"last", "in the queue"});
+    wait_until([&] { return std::ranges::count(host.events.values_of("check"), "last") > 0; });
+    CHECK(std::ranges::count(host.events.values_of("check"), "straggler") == (rank == 2 ? 1 : 0));
+  });
+}
+
+TEST_CASE("a replica that goes wrong is evicted, and the others go back to a sound checkpoint") {
+  auto parts =
+      test::both(stint::components::health(without_hardware), stint::components::corruption({}));
+  test::on_hosts_with(3, parts += test::saving_every(4), [](test::component_host& host, int rank) {
+    host.restore(1);
+    host.steps(5);
+    test::saved_steps(host);
+    if (rank == 2) host.increment = 2;
+    host.steps(3);
+    if (rank == 2) {
+      CHECK_FAILS(stint::fatal_error, "where 2 of 3 ranks have", host.step());
+    } else {
+      CHECK_FAILS(stint::regroup, "last agreed after step 4", host.step());
+    }
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{4, 8});
+    CHECK(stint::detail::quarantine{host.job->markers}.nodes() ==
+          std::vector<std::string>{"host2"});
+    CHECK(host.restore(2) == stint::restored_from::checkpoint);
+    CHECK(host.weights[0] == 4);
+  });
+}
+
+TEST_SUITE_END();

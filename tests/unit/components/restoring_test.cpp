@@ -1,0 +1,70 @@
+// The components that a restore can take the state from.
+#include "harness.hpp"
+
+TEST_SUITE_BEGIN("restoring");
+
+using stint::restored_from;
+
+TEST_CASE("recovery heals a newcomer from its peers, and loses no step") {
+  test::on_hosts_with(3, stint::components::recovery(), [](test::component_host& host, int rank) {
+    CHECK(host.restore(1) == restored_from::initial_values);
+    host.steps(5);
+    CHECK(host.restore(2) == restored_from::own_memory);
+    if (rank == 1) host.weights = {};
+    CHECK(host.restore(3, rank == 1 ? 3 : 1) == restored_from::peers);
+    CHECK(host.gen->step() == 5);
+    CHECK(host.weights[3] == 5);
+  });
+}
+
+TEST_CASE("snapshots give back the last step when no rank holds it") {
+  test::on_hosts_with(2, stint::components::snapshots({.max_lost_steps = 1}),
+                      [](test::component_host& host, int) {
+                        host.restore(1);
+                        host.steps(4);
+                        host.release_state();
+                        host.weights = {};
+                        CHECK(host.restore(2, 2) == restored_from::snapshot);
+                        CHECK(host.gen->step() == 4);
+                        CHECK(host.weights[0] == 4);
+                      });
+}
+
+TEST_CASE("checkpointing saves on its schedule, when a rank asks, and at the finish") {
+  test::on_hosts_with(2, test::saving_every(3), [](test::component_host& host, int rank) {
+    host.restore(1);
+    host.steps(3);
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{3});
+    host.step({}, rank == 1 ? stint::step_vote::save : nullptr);
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{3, 4});
+    host.step();
+    host.finish();
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{3, 4, 5});
+  });
+}
+
+TEST_CASE("with checkpointing alone, a newcomer sends all ranks back to the newest checkpoint") {
+  test::on_hosts_with(2, test::saving_every(3), [](test::component_host& host, int rank) {
+    host.restore(1);
+    host.steps(5);
+    test::saved_steps(host);
+    CHECK(host.restore(2, rank == 1 ? 2 : 1) == restored_from::checkpoint);
+    CHECK(host.gen->step() == 3);
+    CHECK(host.weights[0] == 3);
+  });
+}
+
+TEST_CASE("a job without checkpointing does not start afresh beside a run's checkpoints") {
+  const test::scratch_dir dir;
+  stint::testing::in_memory_group::run(1, [&](stint::control_group& ranks) {
+    test::component_host saving{dir, ranks, test::saving_every(1)};
+    saving.restore(1);
+    saving.step();
+    saving.finish();
+    test::component_host later{dir, ranks, stint::components::recovery()};
+    CHECK_FAILS(stint::config_error, "a job without checkpointing cannot go on",
+                later.restore(2, 2));
+  });
+}
+
+TEST_SUITE_END();
