@@ -40,10 +40,10 @@ void fuzz_reader(const std::string& text) {
   check(merge({Read(source{"input", text})}));
 }
 
-template <class Reader>
+template <fragment (*Read)(xml_file&)>
 fragment read_with(const source& in) {
   xml_file xml{in};
-  return Reader::read(xml);
+  return Read(xml);
 }
 
 void fuzz_hostlist(const std::string& text) {
@@ -91,9 +91,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
       {"slurm", fuzz_reader<read_slurm_conf>},
       {"yaml", fuzz_reader<slurm_yaml_reader::read>},
       {"ibnetdiscover", fuzz_reader<fabric_reader::read>},
-      {"hwloc", fuzz_reader<read_with<hwloc_reader>>},
-      {"nccl", fuzz_reader<read_with<nccl_reader>>},
-      {"smi", fuzz_reader<read_with<smi_reader>>},
+      {"hwloc", fuzz_reader<read_with<hwloc_reader::read>>},
+      {"nccl", fuzz_reader<read_with<nccl_reader::read>>},
+      {"smi", fuzz_reader<read_with<smi_xml::read>>},
       {"kubernetes", fuzz_reader<json_file_reader::read>},
       {"graph", fuzz_reader<json_file_reader::read>},
       {"labels", fuzz_labels},

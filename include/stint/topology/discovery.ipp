@@ -49,10 +49,9 @@ topology::host topology::discover(const environment& variables, const location& 
   result.where = detail::scheduled_location(variables, labelled, result.unknowns);
   detail::settle_location(result, drivers_domain, variables);
 
-  std::ranges::sort(result.gpus,
-                    [](const gpu& a, const gpu& b) { return a.pci.address < b.pci.address; });
-  std::ranges::sort(result.nics, [](const nic& a, const nic& b) {
-    return std::tie(a.pci.address, a.name, a.port) < std::tie(b.pci.address, b.name, b.port);
+  std::ranges::sort(result.gpus, {}, [](const gpu& each) { return std::tie(each.pci.address); });
+  std::ranges::sort(result.nics, {}, [](const nic& each) {
+    return std::tie(each.pci.address, each.name, each.port);
   });
   return result;
 }

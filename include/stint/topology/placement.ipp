@@ -79,9 +79,8 @@ STINT_INLINE placement place(const std::vector<slot>& slots, const request& want
 STINT_INLINE std::vector<int> moved_ranks(const std::vector<slot>& slots, const request& wanted,
                                           const placement& placed) {
   const detail::replica_layout layout{wanted, detail::count_of(placed.ranks)};
-  std::vector<int> before;
-  before.reserve(placed.ranks.size());
-  for (const int each : placed.ranks) before.push_back(slots[each].previous_rank.value_or(-1));
+  auto before = placed.ranks;
+  for (int& each : before) each = slots[each].previous_rank.value_or(-1);
   return layout.moved(before);
 }
 

@@ -66,16 +66,14 @@ inline port_list compute_ports(const topology::host& host) {
   for (const auto* port : ports) {
     if (!is_down(*port)) fastest = std::max(fastest, port->gbit_per_s.value_or(0));
   }
-  const auto at_least = [&](double rate) {
-    port_list fast;
-    for (const auto* port : ports) {
-      if (is_down(*port) || port->gbit_per_s.value_or(rate) >= rate) fast.push_back(port);
-    }
-    return fast;
+  const auto is_below = [](double rate) {
+    return [rate](auto* port) { return !is_down(*port) && port->gbit_per_s.value_or(rate) < rate; };
   };
   // A GPU is as well off with a link at half rate as with half of its neighbour's.
-  auto at_full_rate = at_least(fastest);
-  return at_full_rate.size() >= gpus ? at_full_rate : at_least(fastest / 2);
+  std::erase_if(ports, is_below(fastest / 2));
+  auto at_full_rate = ports;
+  std::erase_if(at_full_rate, is_below(fastest));
+  return at_full_rate.size() >= gpus ? at_full_rate : ports;
 }
 
 }  // namespace stint::detail

@@ -21,8 +21,7 @@ inline std::optional<int> distance_between_nodes(const topology::host& host, int
 }
 
 inline int shared_bridges(const topology::pci_place& a, const topology::pci_place& b) {
-  const auto parting = std::ranges::mismatch(a.bridges, b.bridges);
-  return static_cast<int>(parting.in1 - a.bridges.begin());
+  return static_cast<int>(std::ranges::mismatch(a.bridges, b.bridges).in1 - a.bridges.begin());
 }
 
 /// A common bus is all that some virtual machines show of a PCI switch.

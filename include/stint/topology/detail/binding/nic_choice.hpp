@@ -4,6 +4,7 @@
 #include <array>
 #include <climits>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <stint/topology/cluster.hpp>
@@ -99,14 +100,11 @@ class nic_choice {
   }
 
   void assign_to_nearest_gpu(const topology::nic* port) {
-    const auto cost_of = [&](std::size_t gpu) {
-      return std::array{distance(gpu, port), static_cast<int>(assigned_[gpu].size())};
+    const auto cost_of = [&](const port_list& ports) {
+      const auto gpu = static_cast<std::size_t>(&ports - assigned_.data());
+      return std::pair{distance(gpu, port), ports.size()};
     };
-    std::size_t best = 0;
-    for (std::size_t gpu = 1; gpu < assigned_.size(); ++gpu) {
-      if (cost_of(gpu) < cost_of(best)) best = gpu;
-    }
-    assigned_[best].push_back(port);
+    std::ranges::min_element(assigned_, {}, cost_of)->push_back(port);
   }
 
   const topology::host* host_;

@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -81,16 +82,14 @@ class verbs_probe {
   /// Removes the entry that stood for the adapter so far.
   topology::pci_place take_place(const std::string& address) {
     auto& nics = host_->nics;
-    for (auto known = nics.begin(); known != nics.end(); ++known) {
-      if (address.empty() || known->pci.address != address) continue;
-      auto place = known->pci;
-      if (known - nics.begin() < from_pci_) {
-        nics.erase(known);
-        --from_pci_;
-      }
-      return place;
+    const auto known = std::ranges::find(nics, address, [](auto& nic) { return nic.pci.address; });
+    if (address.empty() || known == nics.end()) return {.address = address};
+    auto place = known->pci;
+    if (known - nics.begin() < from_pci_) {
+      nics.erase(known);
+      --from_pci_;
     }
-    return {.address = address};
+    return place;
   }
 
   void describe(ibv_context& context, const ibv_device_attr& adapter, topology::nic& nic) const {

@@ -69,16 +69,12 @@ class cluster_drawing {
     std::map<std::string, std::size_t> child_index{};
     names hosts{};  ///< All that are below it.
 
-    place& child(const char* its_kind, const std::string& its_name) {
-      const auto [entry, is_new] = child_index.try_emplace(its_kind + its_name, children.size());
-      if (is_new) children.push_back({its_kind, its_name});
-      return children[entry->second];
-    }
-
     void add(const topology::host& host) {
       auto* at = this;
       const auto descend = [&](const char* its_kind, const std::string& its_name) {
-        at = &at->child(its_kind, its_name);
+        const auto entry = at->child_index.try_emplace(its_kind + its_name, at->children.size());
+        if (entry.second) at->children.push_back({its_kind, its_name});
+        at = &at->children[entry.first->second];
         at->hosts.push_back(host.name);
       };
       if (host.where.switches.empty()) descend("switch unknown", "");
@@ -103,25 +99,22 @@ class cluster_drawing {
     }
 
     std::vector<branch> branches() const {
-      std::vector<const place*> shown;
-      std::vector<names> folded_hosts;
+      std::vector<std::pair<const place*, names>> shown;  // Each with the hosts folded into it.
       std::map<std::string, std::size_t> shapes;
       for (const auto& [key, index] : child_index) {
         const auto& each = children[index];
         const auto [entry, is_new] =
             shapes.try_emplace(children.size() > max_siblings ? each.shape() : key, shown.size());
-        auto& folded = is_new ? folded_hosts.emplace_back() : folded_hosts[entry->second];
-        if (is_new) shown.push_back(&each);
+        if (is_new) shown.emplace_back(&each, names{});
+        auto& folded = shown[entry->second].second;
         if (!is_new) folded.insert(folded.end(), each.hosts.begin(), each.hosts.end());
       }
       std::vector<branch> lines;
-      for (std::size_t i = 0; i < shown.size(); ++i) {
-        lines.push_back(shown[i]->line());
-        const auto& folded = folded_hosts[i];
+      for (const auto& [each, folded] : shown) {
+        lines.push_back(each->line());
         if (folded.empty()) continue;
-        lines.push_back(
-            {fmt::format("{} more like it: {}, {}", folded.size() / shown[i]->hosts.size(),
-                         counted(folded.size(), "host"), listed(folded))});
+        lines.push_back({fmt::format("{} more like it: {}, {}", folded.size() / each->hosts.size(),
+                                     counted(folded.size(), "host"), listed(folded))});
       }
       return lines;
     }

@@ -17,7 +17,7 @@ inline fragment read_xml(const source& in) {
   const std::string_view root = xml.root().name();
   if (root == "topology") return hwloc_reader::read(xml);
   if (root == "system") return nccl_reader::read(xml);
-  if (root == "nvidia_smi_log") return smi_reader::read(xml);
+  if (root == "nvidia_smi_log") return smi_xml::read(xml);
   xml.fail(xml.root(), quote(root) + " is not the root of hwloc's, NCCL's or nvidia-smi's XML");
 }
 

@@ -113,7 +113,6 @@ class fabric_reader {
   std::vector<fabric::node> nodes_;
   fragment result_;
   std::unordered_map<std::string_view, const fabric::node*> by_id_;
-
   std::unordered_map<std::string_view, std::size_t> host_index_;
 };
 

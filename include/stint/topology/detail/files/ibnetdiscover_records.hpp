@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -53,23 +53,15 @@ inline bool is_ignored(std::string_view line) {
 
 /// A link's Gb/s as `ibstat` would give it, from a word such as `4xNDR`.
 inline std::optional<double> rate_in(std::string_view words) {
-  static constexpr std::array<std::pair<std::string_view, double>, 9> lanes{{{"sdr", 2.5},
-                                                                             {"ddr", 5},
-                                                                             {"qdr", 10},
-                                                                             {"fdr10", 10},
-                                                                             {"fdr", 14},
-                                                                             {"edr", 25},
-                                                                             {"hdr", 50},
-                                                                             {"ndr", 100},
-                                                                             {"xdr", 200}}};
+  static const std::map<std::string, double> lane_rates{{"sdr", 2.5},  {"ddr", 5},   {"qdr", 10},
+                                                        {"fdr10", 10}, {"fdr", 14},  {"edr", 25},
+                                                        {"hdr", 50},   {"ndr", 100}, {"xdr", 200}};
   while (!words.empty()) {
     auto word = take_word(words);
     const auto width = integer_in<std::uint8_t>(take_until(word, 'x'));
-    if (!width || word.empty()) continue;
-    const auto speed = lowered(word);
-    for (const auto& [name, gbit_per_s] : lanes) {
-      if (speed == name) return *width * gbit_per_s;
-    }
+    if (!width) continue;
+    const auto lane = lane_rates.find(lowered(word));
+    if (lane != lane_rates.end()) return *width * lane->second;
   }
   return std::nullopt;
 }

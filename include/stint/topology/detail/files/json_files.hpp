@@ -36,7 +36,7 @@ class json_file_reader {
   void add(const std::string& list, const json& entry) {
     auto& whole = result_.content;
     if (list == "items") add_node(entry);
-    if (list == "hosts") add_host(entry);
+    if (list == "hosts") keep(checked<topology::host>("hosts", entry));
     if (list == "switches") checked_reader::read("switches", entry, whole.switches.emplace_back());
     if (list == "stray_nics") {
       checked_reader::read("stray_nics", entry, whole.stray_nics.emplace_back());
@@ -62,10 +62,11 @@ class json_file_reader {
     return found == object.end() ? absent : *found;
   }
 
-  static std::string text_of(const json& object, const char* key) {
-    std::string text;
-    checked_reader{&object}(key, text);
-    return text;
+  template <class T>
+  static T checked(const char* key, const json& from) {
+    T value;
+    checked_reader::read(key, from, value);
+    return value;
   }
 
   static std::size_t gpu_count_of(const json& capacity) {
@@ -90,7 +91,8 @@ class json_file_reader {
   }
 
   void add_node(const json& node) {
-    if (const auto kind = text_of(node, "kind"); !kind.empty() && kind != "Node") {
+    const auto kind = checked<std::string>("kind", member(node, "kind"));
+    if (!kind.empty() && kind != "Node") {
       throw config_error{quote(kind) + " is not a Node; use kubectl get nodes -o json"};
     }
     const auto& metadata = member(node, "metadata");
@@ -98,7 +100,8 @@ class json_file_reader {
     for (const auto& each : member(metadata, "labels").items()) {
       checked_reader::read(each.key().c_str(), each.value(), labels[each.key()]);
     }
-    topology::host host{text_of(metadata, "name"), location_of_labels(labels)};
+    topology::host host{checked<std::string>("name", member(metadata, "name")),
+                        location_of_labels(labels)};
     const auto& capacity = member(member(node, "status"), "capacity");
     if (const auto& cpus = member(capacity, "cpu"); cpus.is_string()) {
       host.hardware_threads = integer_in<int>(cpus.get<std::string>());
@@ -107,12 +110,6 @@ class json_file_reader {
     const auto replicas = integer_in<std::size_t>(labels["nvidia.com/gpu.replicas"]).value_or(1);
     host.gpus.assign(gpu_count_of(capacity) / std::max<std::size_t>(replicas, 1), gpu_of(labels));
     result_.from = origin::kubernetes;
-    keep(std::move(host));
-  }
-
-  void add_host(const json& entry) {
-    topology::host host;
-    checked_reader::read("hosts", entry, host);
     keep(std::move(host));
   }
 

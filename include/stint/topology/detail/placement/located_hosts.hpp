@@ -14,17 +14,6 @@ int count_of(const Range& range) {
   return static_cast<int>(range.size());
 }
 
-/// Numbers names from 0, in the order of their first use. The names must outlive this object.
-class name_numbers {
- public:
-  int operator()(std::string_view name) {
-    return numbers_.try_emplace(name, count_of(numbers_)).first->second;
-  }
-
- private:
-  std::unordered_map<std::string_view, int> numbers_;
-};
-
 struct located_host {
   std::string_view name;
   const topology::location* where = nullptr;
@@ -35,9 +24,9 @@ struct located_host {
 /// Groups slots by host. Where a host's slots disagree, a slot that knows a domain is believed.
 inline std::vector<located_host> hosts_of(const std::vector<topology::slot>& slots) {
   std::vector<located_host> hosts;
-  name_numbers host_numbers;
+  std::unordered_map<std::string_view, int> host_numbers;
   for (int number = 0; const auto& each : slots) {
-    const int host = host_numbers(each.host);
+    const int host = host_numbers.try_emplace(each.host, count_of(hosts)).first->second;
     if (host == count_of(hosts)) hosts.push_back({each.host, &each.where});
     const auto*& known = hosts[host].where;
     if (std::tie(known->nvlink_domain, known->switches) <
@@ -47,15 +36,11 @@ inline std::vector<located_host> hosts_of(const std::vector<topology::slot>& slo
     hosts[host].slots.push_back(number++);
   }
 
-  name_numbers names;
-  std::vector<int> by_name;
-  for (int domains = 0; auto& each : hosts) {
-    const int name = names(each.where->nvlink_domain);
-    if (name == count_of(by_name))
-      by_name.push_back(domains++);
-    else if (each.where->nvlink_domain.empty())
-      by_name[name] = domains++;
-    each.domain = by_name[name];
+  std::unordered_map<std::string_view, int> domain_numbers;
+  for (int next = 0; auto& each : hosts) {
+    const auto& name = each.where->nvlink_domain;
+    each.domain = name.empty() ? next : domain_numbers.try_emplace(name, next).first->second;
+    if (each.domain == next) ++next;
   }
   return hosts;
 }

@@ -23,9 +23,8 @@ inline void refine(const slot_tree& tree, const topology::request& wanted,
   // For a single free ring in a tree, the knapsack is exact.
   if (axes.size() == 1 && wanted.confined == 1 && table.follows_tree()) return;
 
-  std::vector<int> hosts;
-  hosts.reserve(size);
-  for (const int each : ranks) hosts.push_back(table.host_at(each));
+  auto hosts = ranks;
+  for (int& each : hosts) each = table.host_at(each);
   // Spares that were asked for outweigh traffic, so each domain keeps its number of them.
   hop_table::by_host quotas{};
   if (wanted.spares > 0) {

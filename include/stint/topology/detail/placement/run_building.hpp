@@ -85,9 +85,8 @@ class run_builder {
 
   run_group whole_world() const {
     const int count = size_ / length_;
-    std::vector<int> homes;
-    homes.reserve(runs_.size());
-    for (const auto& each : runs_) homes.push_back(each.home);
+    std::vector<int> homes(runs_.size());
+    std::ranges::transform(runs_, homes.begin(), &slot_run::home);
     if (!are_inside_domains()) return compact_choice::of(tree_, homes, count);
 
     auto world =
@@ -132,9 +131,8 @@ class run_builder {
   }
 
   static std::vector<double> sorted_costs(const std::vector<slot_run>& runs) {
-    std::vector<double> costs;
-    costs.reserve(runs.size());
-    for (const auto& each : runs) costs.push_back(each.cost);
+    std::vector<double> costs(runs.size());
+    std::ranges::transform(runs, costs.begin(), &slot_run::cost);
     sort_stably(costs);
     return costs;
   }

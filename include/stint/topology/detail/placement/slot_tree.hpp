@@ -37,7 +37,7 @@ class slot_tree {
     for (const auto& each : hosts) depth = std::max(depth, each.where->switches.size());
     nodes_.push_back({-1, domain_level + 1 + static_cast<int>(depth)});
 
-    std::vector<int> host_of_node;
+    std::vector<located_host*> host_of_node;
     std::vector<int> way{root};
     const path* last = nullptr;
     for (const auto& members : domains) {
@@ -49,10 +49,10 @@ class slot_tree {
       const int domain = add(way[above_all], domain_level);
       for (const int each : members) {
         host_of_node.resize(add(domain, host_level));
-        host_of_node.push_back(each);
+        host_of_node.push_back(&hosts[each]);
       }
     }
-    number_slots(root, hosts, host_of_node);
+    number_slots(root, host_of_node);
   }
 
   int size() const { return count_of(order_); }
@@ -146,14 +146,13 @@ class slot_tree {
     return node_count() - 1;
   }
 
-  void number_slots(int number, std::vector<located_host>& hosts,
-                    const std::vector<int>& host_of_node) {
+  void number_slots(int number, const std::vector<located_host*>& host_of_node) {
     auto& here = nodes_[number];
     here.first = size();
-    for (const int child : here.children) number_slots(child, hosts, host_of_node);
+    for (const int child : here.children) number_slots(child, host_of_node);
     if (here.level == host_level) {
-      here.switches = &hosts[host_of_node[number]].where->switches;
-      auto& members = hosts[host_of_node[number]].slots;
+      here.switches = &host_of_node[number]->where->switches;
+      auto& members = host_of_node[number]->slots;
       sort_stably(members, [&](int one, int other) {
         return (*slots_)[one].index < (*slots_)[other].index;
       });

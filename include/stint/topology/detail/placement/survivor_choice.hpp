@@ -24,14 +24,12 @@ class survivor_choice {
                   const std::vector<surviving_run>& surviving_runs, int confined)
       : tree_{tree},
         surviving_runs_{surviving_runs},
-        order_{sorted_indices(surviving_runs.size(),
-                              [&](int one, int other) {
-                                return surviving_runs[one].survivors >
-                                       surviving_runs[other].survivors;
-                              })},
         is_kept_(layout.previous_replicas(), 1),
         runs_per_replica_{layout.replica_size() / confined},
         confined_{confined} {
+    order_ = sorted_indices(surviving_runs.size(), [&](int one, int other) {
+      return surviving_runs[one].survivors > surviving_runs[other].survivors;
+    });
     std::vector<int> staying(is_kept_.size());
     for (const int each : granted())
       staying[surviving_runs[each].replica] += surviving_runs[each].survivors;

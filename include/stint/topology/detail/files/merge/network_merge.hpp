@@ -38,20 +38,19 @@ inline void merge_switch(switches_by_name& all, topology::network_switch from) {
 /// The switches as all files of one origin have them, and each host's way down through them.
 class network_view {
  public:
+  origin from;
   switches_by_name switches;
   std::vector<std::vector<std::string>> paths;
 
-  network_view(origin from, const std::vector<fragment>& files,
+  network_view(origin tool, const std::vector<fragment>& files,
                const std::vector<merged_host>& hosts)
-      : from_{from} {
+      : from{tool} {
     for (const auto& file : files) {
       if (file.from == from) add_switches(file);
     }
     for (const auto& host : hosts) paths.push_back(stated_switches_of(host));
     if (from == origin::slurm || from == origin::fabric) fold_into_a_tree(hosts);
   }
-
-  origin from() const { return from_; }
 
   std::ptrdiff_t hosts_placed() const {
     return std::ranges::count_if(paths, [](const auto& path) { return !path.empty(); });
@@ -62,7 +61,7 @@ class network_view {
     files_.append(files_.empty() ? "" : ", ").append(file.file);
     for (const auto& each : file.content.switches) {
       const auto* first = first_files_.try_emplace(each.name, &file).first->second;
-      if (from_ == origin::slurm && first != &file) {
+      if (from == origin::slurm && first != &file) {
         const auto& children = switches.at(each.name).neighbours;
         if (children != each.neighbours) {
           throw_contradiction(
@@ -81,7 +80,7 @@ class network_view {
   /// A host's leaf switches by Slurm or the fabric, or its whole path by the other origins.
   std::vector<std::string> stated_switches_of(const merged_host& host) const {
     std::vector<std::string> names;
-    if (from_ == origin::fabric) {
+    if (from == origin::fabric) {
       for (const auto& nic : host.whole.nics) {
         if (first_files_.contains(nic.leaf_switch)) names.push_back(nic.leaf_switch);
       }
@@ -89,9 +88,9 @@ class network_view {
     }
     const fragment* first = nullptr;
     for (const auto& record : host.records) {
-      if (record.file->from != from_ || record.is_template) continue;
+      if (record.file->from != from || record.is_template) continue;
       const auto& stated =
-          from_ == origin::slurm ? record.file->leaves[record.index] : record.host().where.switches;
+          from == origin::slurm ? record.file->leaves[record.index] : record.host().where.switches;
       if (stated.empty()) continue;
       if (first && stated != names) {
         throw_contradiction(first->file, record.file->file,
@@ -124,7 +123,7 @@ class network_view {
         graph.neighbours[self].push_back(other);
         graph.neighbours[other].push_back(self);
       }
-      if (from_ == origin::slurm) graph.children.push_back(std::move(others));
+      if (from == origin::slurm) graph.children.push_back(std::move(others));
     }
     for (auto& each : graph.neighbours) sort_unique(each);
     for (std::size_t i = 0; i < hosts.size(); ++i) {
@@ -136,7 +135,7 @@ class network_view {
     const switch_tree tree{graph, files_};
     for (std::size_t i = 0; i < hosts.size(); ++i)
       paths[i] = tree.path_from(graph.leaves_of_hosts[i]);
-    if (from_ != origin::slurm) return;
+    if (from != origin::slurm) return;
     for (auto& [name, each] : switches) {
       each.neighbours.clear();
       for (const auto other : graph.neighbours[index.at(name)]) {
@@ -145,7 +144,6 @@ class network_view {
     }
   }
 
-  origin from_;
   std::string files_;
   std::unordered_map<std::string, const fragment*> first_files_;
 };
@@ -160,12 +158,12 @@ inline std::vector<topology::network_switch> merge_networks(const std::vector<fr
       views.emplace_back(from, files, hosts);
   }
   std::ranges::sort(views, {}, [](const network_view& view) {
-    return std::tuple{-view.hosts_placed(), view.from() != origin::fabric, view.from()};
+    return std::tuple{-view.hosts_placed(), view.from != origin::fabric, view.from};
   });
   switches_by_name all;
   for (auto& view : views) {
     // NICs refer to the fabric's switches.
-    bool is_needed = all.empty() || view.from() == origin::fabric;
+    bool is_needed = all.empty() || view.from == origin::fabric;
     for (std::size_t i = 0; i < hosts.size(); ++i) {
       auto& path = hosts[i].whole.where.switches;
       if (!path.empty() || view.paths[i].empty()) continue;

@@ -19,8 +19,7 @@ namespace stint::detail::files {
 class unnamed_files {
  public:
   /// `named` has all the files that name their hosts already.
-  explicit unnamed_files(host_index& named)
-      : index_{&named}, hosts_{&named.hosts}, named_{named.hosts.size()} {
+  explicit unnamed_files(host_index& named) : index_{&named}, named_{named.hosts.size()} {
     for (std::size_t at = 0; at < named_; ++at) index_serials(host_at(at).whole, at);
   }
 
@@ -52,14 +51,14 @@ class unnamed_files {
     for (const auto& [stem, namesakes] : extra) {
       for (auto* each : namesakes) {
         each->whole.name = namesakes.size() == 1 && !stem.empty() ? stem : file_of(*each);
-        hosts_->push_back(std::move(*each));
+        index_->hosts.push_back(std::move(*each));
       }
     }
   }
 
  private:
   merged_host& host_at(std::size_t at) {
-    return at < named_ ? (*hosts_)[at] : unnamed_[at - named_];
+    return at < named_ ? index_->hosts[at] : unnamed_[at - named_];
   }
 
   static const std::string& file_of(const merged_host& host) { return host.records[0].file->file; }
@@ -159,7 +158,6 @@ class unnamed_files {
   }
 
   host_index* index_;
-  std::vector<merged_host>* hosts_;
   std::size_t named_;
   std::vector<merged_host> unnamed_;
   std::unordered_multimap<std::string, std::size_t> by_serial_;
