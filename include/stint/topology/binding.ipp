@@ -3,8 +3,7 @@
 #include <stint/core/detail/numa.hpp>
 #include <stint/core/error.hpp>
 #include <stint/topology/binding.hpp>
-#include <stint/topology/detail/binding/affinity.hpp>
-#include <stint/topology/detail/binding/cpu_choice.hpp>
+#include <stint/topology/detail/binding/cpu_binding.hpp>
 #include <stint/topology/detail/binding/gpu_choice.hpp>
 #include <stint/topology/detail/binding/nic_choice.hpp>
 #include <stint/topology/detail/binding/transport_settings.hpp>

@@ -8,7 +8,7 @@
 
 #include <stint/topology/describe.hpp>
 #include <stint/topology/detail/files/cluster_drawing.hpp>
-#include <stint/topology/detail/files/json_writing.hpp>
+#include <stint/topology/detail/files/cluster_json.hpp>
 
 namespace stint::detail::files {
 

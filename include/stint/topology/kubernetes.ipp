@@ -7,7 +7,7 @@
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
 #include <stint/net/detail/http.hpp>
-#include <stint/topology/detail/discovery/node_labels.hpp>
+#include <stint/topology/detail/discovery/scheduler_probe.hpp>
 #include <stint/topology/kubernetes.hpp>
 
 namespace stint {

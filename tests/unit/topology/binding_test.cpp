@@ -8,9 +8,8 @@
 #include <vector>
 
 #include <stint/topology/binding.hpp>
-#include <stint/topology/detail/binding/affinity.hpp>
+#include <stint/topology/detail/binding/cpu_binding.hpp>
 #include <stint/topology/detail/binding/transport_settings.hpp>
-#include <stint/topology/detail/discovery/node_labels.hpp>
 #include <stint/topology/detail/discovery/nvml_probe.hpp>
 #include <stint/topology/detail/discovery/scheduler_probe.hpp>
 #include <stint/topology/detail/discovery/verbs_probe.hpp>

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <string>
+#include <string_view>
 
 #include <stint/topology/cluster.hpp>
 
@@ -31,6 +32,9 @@ struct pci_identity {
     return has_verbs ? roce : ethernet;
   }
 };
+
+/// The PCI database has its own names for models, such as `GA100 [A100 SXM4 40GB]`.
+inline bool is_from_pci_ids(std::string_view model) { return model.ends_with(']'); }
 
 inline std::string spell_pci_address(unsigned domain, unsigned bus, unsigned device,
                                      unsigned function) {

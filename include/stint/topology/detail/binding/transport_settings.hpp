@@ -3,8 +3,8 @@
 #include <string>
 
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/binding/compute_ports.hpp>
 #include <stint/topology/detail/binding/nccl_variables.hpp>
+#include <stint/topology/detail/binding/nic_choice.hpp>
 
 namespace stint::detail {
 

@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdio>
 #include <string>
 
 #include <stint/topology/detail/discovery/shared_library.hpp>
-#include <stint/topology/detail/pci_identity.hpp>
 
 // The part of NVML's binary interface that stint uses, so that building needs no CUDA.
 namespace stint::detail::nvml {
@@ -30,7 +30,11 @@ struct pci_info {
   unsigned domain, bus, slot, device_id, subsystem_id;
   std::array<char, 32> bus_id;
 
-  std::string address() const { return spell_pci_address(domain, bus, slot, 0); }
+  std::string address() const {
+    std::array<char, 32> text{};
+    std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.0", domain, bus, slot);
+    return text.data();
+  }
 };
 
 struct memory_info {

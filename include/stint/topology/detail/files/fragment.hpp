@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -11,6 +12,10 @@
 #include <stint/topology/cluster.hpp>
 
 namespace stint::detail::files {
+
+using indices = std::vector<std::size_t>;
+inline constexpr std::size_t no_index = std::numeric_limits<std::size_t>::max();
+inline constexpr std::size_t max_switch_levels = 16;
 
 /// The tool that wrote a file. Each tool has its own names for switches and NVLink domains. Where
 /// several name one host or domain, the earliest in this list is followed.

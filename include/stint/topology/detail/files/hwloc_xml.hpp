@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <map>
@@ -11,29 +13,126 @@
 #include <vector>
 
 #include <stint/topology/detail/files/fragment.hpp>
-#include <stint/topology/detail/files/hwloc_devices.hpp>
+#include <stint/topology/detail/files/xml.hpp>
 
-namespace stint::detail::files {
+// Reads `lstopo --of xml`, versions 1 to 3. libhwloc would refuse any version newer than itself.
+namespace stint::detail::files::hwloc_xml {
 
-/// Reads `lstopo --of xml`, versions 1 to 3. libhwloc would refuse any version newer than itself.
-class hwloc_reader {
+inline std::string_view info(pugi::xml_node object, const std::string& name) {
+  return object.find_child_by_attribute("info", "name", name.c_str()).attribute("value").value();
+}
+
+/// Parses a `pci_type` such as `0302 [10de:2330] [10de:16c0] a1`.
+inline pci_identity identity_of(const xml_file& xml, pugi::xml_node device) {
+  std::string_view type = device.attribute("pci_type").value();
+  const auto next = [&](char end) {
+    return xml.number<unsigned>(device, "a part of pci_type", take_until(type, end), 16)
+        .value_or(0);
+  };
+  return {next('['), next(':'), next(']')};
+}
+
+/// The operating system's devices for one PCI function, such as `cuda0`, `mlx5_0` and `eth0`.
+struct os_devices {
+  std::vector<pugi::xml_node> compute, verbs, interfaces;
+
+  os_devices(const xml_file& xml, pugi::xml_node device, int version) {
+    for (const auto each : device.children("object")) {
+      const auto type = xml.attribute<unsigned>(each, "osdev_type").value_or(0);
+      // Version 3 turned the type into a mask.
+      const auto is = [&](unsigned old, unsigned bit) {
+        return version < 3 ? type == old : (type & bit) != 0;
+      };
+      if (is(3, 32)) {
+        verbs.push_back(each);
+      } else if (is(2, 16)) {
+        interfaces.push_back(each);
+      } else if (!info(each, "GPUModel").empty() || is(5, 8)) {
+        compute.push_back(each);
+      }
+    }
+  }
+
+  bool has_gpu_driver() const {
+    return std::ranges::any_of(compute, [](pugi::xml_node each) {
+      const std::string_view name = each.attribute("name").value();
+      return name.starts_with("cuda") || name.starts_with("nvml") || name.starts_with("rsmi");
+    });
+  }
+};
+
+inline topology::gpu gpu_of(const xml_file& xml, pugi::xml_node device, const os_devices& seen) {
+  topology::gpu gpu;
+  if (const auto name = info(device, "PCIDevice"); is_from_pci_ids(name)) gpu.model = name;
+  for (const auto each : seen.compute) {
+    gpu.aliases.emplace_back(each.attribute("name").value());
+    if (const auto model = info(each, "GPUModel"); !model.empty()) gpu.model = model;
+    if (const auto uuid = info(each, "NVIDIAUUID"); !uuid.empty()) gpu.uuid = uuid;
+    for (const char* key : {"CUDAGlobalMemorySize", "OpenCLGlobalMemorySize"}) {
+      auto size = info(each, key);
+      if (size.ends_with("KiB")) size.remove_suffix(3);
+      if (const auto kib = xml.number<std::uint64_t>(each, key, size))
+        gpu.memory_bytes = *kib << 10U;
+    }
+  }
+  sort_unique(gpu.aliases);
+  return gpu;
+}
+
+inline topology::nic port_of(const xml_file& xml, pugi::xml_node verbs, int port,
+                             pci_identity identity) {
+  const auto fact = [&](const char* name) {
+    return info(verbs, fmt::format("Port{}{}", port, name));
+  };
+  topology::nic nic{{}, verbs.attribute("name").value(), port, identity.layer(true)};
+  constexpr int active = 4;
+  if (const auto state = xml.number<int>(verbs, "a port's state", fact("State"))) {
+    nic.is_active = state == active;
+  }
+  // Only InfiniBand has LIDs, and some of its adapters have Ethernet's class.
+  const auto lid = xml.number<unsigned>(verbs, "a port's LID", fact("LID"), 16);
+  if (lid > 0U) nic.layer = topology::link_layer::infiniband;
+  if (const auto gid = normalised(fact("GID0")); gid.size() == 32) nic.guid = gid.substr(16);
+  if (nic.guid.find_first_not_of('0') == npos) nic.guid = "";
+  return nic;
+}
+
+inline std::vector<topology::nic> ports_of(const xml_file& xml, const os_devices& seen,
+                                           pci_identity identity) {
+  std::vector<topology::nic> ports;
+  for (const auto verbs : seen.verbs) {
+    constexpr int max_ports = 255;
+    for (int port = 1; port <= max_ports; ++port) {
+      if (port > 1 && info(verbs, fmt::format("Port{}State", port)).empty()) break;
+      ports.push_back(port_of(xml, verbs, port, identity));
+    }
+  }
+  if (ports.empty()) {
+    const char* name = seen.interfaces.empty() ? "" : seen.interfaces[0].attribute("name").value();
+    ports.push_back({.name = name, .layer = identity.layer(false)});
+  }
+  return ports;
+}
+
+/// Walks the tree of objects for the CPUs, NUMA nodes and devices, and then reads the matrices.
+class reader {
  public:
   static fragment read(xml_file& xml) {
-    hwloc_reader reader{xml};
+    reader walk{xml};
     const auto machine = xml.root().child("object");
     if (!machine) xml.fail(xml.root(), "<topology> has no <object>, as hwloc's has");
-    reader.host_.name = hwloc_xml::info(machine, "HostName");
-    if (reader.host_.name.empty()) reader.host_.name = hwloc_xml::info(xml.root(), "HostName");
-    if (reader.host_.name.starts_with("localhost")) reader.host_.name = "";
-    reader.count(machine);
-    reader.give_each_cpu_one_node();
-    reader.add_devices(machine, {});
-    for (const auto each : xml.root()) reader.add_matrix(each);
-    return fragment_of_host(xml.name(), origin::hwloc, std::move(reader.host_));
+    walk.host_.name = info(machine, "HostName");
+    if (walk.host_.name.empty()) walk.host_.name = info(xml.root(), "HostName");
+    if (walk.host_.name.starts_with("localhost")) walk.host_.name = "";
+    walk.count(machine);
+    walk.give_each_cpu_one_node();
+    walk.add_devices(machine, {});
+    for (const auto each : xml.root()) walk.add_matrix(each);
+    return fragment_of_host(xml.name(), origin::hwloc, std::move(walk.host_));
   }
 
  private:
-  explicit hwloc_reader(xml_file& xml) : xml_{&xml} {
+  explicit reader(xml_file& xml) : xml_{&xml} {
     std::string_view version = xml.root().attribute("version").as_string("1");
     version_ = xml.number<int>(xml.root(), "version", take_until(version, '.')).value_or(1);
     if (version_ > 3) xml.fail(xml.root(), "hwloc's XML is read up to version 3; export that one");
@@ -97,17 +196,17 @@ class hwloc_reader {
 
   void add_device(pugi::xml_node device, const topology::pci_place& place) {
     xml_->declare(device, place.address);
-    const auto identity = hwloc_xml::identity_of(*xml_, device);
-    const hwloc_xml::os_devices seen{*xml_, device, version_};
+    const auto identity = identity_of(*xml_, device);
+    const os_devices seen{*xml_, device, version_};
     if (subtype_of(device) == "NVSwitch" || identity.is_nvswitch()) {
       increment(host_.nvswitches);
     } else if (identity.is_gpu() || seen.has_gpu_driver()) {
       for (const auto each : seen.compute) {
         gpu_by_object_[each.attribute("gp_index").value()] = host_.gpus.size();
       }
-      host_.gpus.emplace_back(hwloc_xml::gpu_of(*xml_, device, seen)).pci = place;
+      host_.gpus.emplace_back(gpu_of(*xml_, device, seen)).pci = place;
     } else if (identity.is_nic() || !seen.verbs.empty()) {
-      for (auto& port : hwloc_xml::ports_of(*xml_, seen, identity)) {
+      for (auto& port : ports_of(*xml_, seen, identity)) {
         xml_->declare(device, fmt::format("port {} of {} {}", port.port, port.name, place.address));
         host_.nics.emplace_back(std::move(port)).pci = place;
       }
@@ -175,4 +274,4 @@ class hwloc_reader {
   std::map<std::string_view, std::size_t> gpu_by_object_;
 };
 
-}  // namespace stint::detail::files
+}  // namespace stint::detail::files::hwloc_xml

@@ -1,17 +1,79 @@
 #pragma once
 
+#include <fmt/core.h>
+
+#include <functional>
+#include <istream>
 #include <map>
+#include <streambuf>
 #include <string>
+#include <string_view>
 #include <unordered_set>
 #include <utility>
 
-#include <stint/topology/detail/discovery/node_labels.hpp>
+#include <stint/core/detail/json.hpp>
+#include <stint/topology/detail/discovery/scheduler_probe.hpp>
+#include <stint/topology/detail/files/cluster_json.hpp>
 #include <stint/topology/detail/files/fragment.hpp>
-#include <stint/topology/detail/files/json_lists.hpp>
-#include <stint/topology/detail/files/merge/switch_levels.hpp>
+#include <stint/topology/detail/files/source.hpp>
 #include <stint/topology/switches.hpp>
 
+// Reads the JSON formats one host at a time, so that a large cluster is never a tree in memory.
 namespace stint::detail::files {
+
+/// Lets a parser read text in place, and tells how far it has come.
+class text_buffer : public std::streambuf {
+ public:
+  explicit text_buffer(std::string_view text) {
+    auto* const start = const_cast<char*>(text.data());  // It is only read.
+    setg(start, start, start + text.size());
+  }
+
+  std::size_t offset() const { return static_cast<std::size_t>(gptr() - eback()); }
+};
+
+/// The parser's message, without its prefix and position.
+inline std::string cause_of(const json::exception& problem) {
+  std::string_view text = problem.what();
+  take_until(text, ' ');
+  if (text.starts_with("parse error")) take_until(text, ':');
+  return std::string{trimmed(text.substr(0, 200))};
+}
+
+/// Parses an object whose lists may be long. Each object in such a list goes to `take` with the
+/// list's key, and is then dropped. What `take` throws is reported with that object's line.
+inline json parse_json_lists(const source& in,
+                             const std::function<void(const std::string&, const json&)>& take) {
+  text_buffer buffer{in.text()};
+  std::istream stream{&buffer};
+  std::string key;
+  bool is_in_list = false;
+  std::size_t start = 0;
+  const auto on_event = [&](int depth, json::parse_event_t event, const json& value) {
+    using seen = json::parse_event_t;
+    if (depth >= max_nesting && (event == seen::object_start || event == seen::array_start)) {
+      in.fail_at(buffer.offset() - 1,
+                 fmt::format("is nested deeper than the limit of {}", max_nesting));
+    }
+    if (depth == 1 && event == seen::key) key = value.get<std::string>();
+    if (depth == 1) is_in_list = event == seen::array_start;
+    if (depth != 2 || !is_in_list) return true;
+    if (event == seen::object_start) start = buffer.offset() - 1;
+    if (event != seen::object_end) return true;
+    try {
+      take(key, value);
+    } catch (const config_error& problem) {
+      in.fail_at(start, fmt::format("in this entry of \"{}\": {}", key, problem.what()));
+    }
+    return false;
+  };
+  try {
+    return json::parse(stream, on_event, true, /*ignore_comments=*/true);
+  } catch (const json::exception& problem) {
+    in.fail_at(std::max<std::size_t>(buffer.offset(), 1) - 1,
+               "is not valid JSON: " + cause_of(problem));
+  }
+}
 
 inline constexpr std::size_t max_gpus_in_a_file = 2'000'000;
 

@@ -6,8 +6,7 @@
 
 #include <stint/topology/detail/placement/compact_choice.hpp>
 #include <stint/topology/detail/placement/mesh_fit.hpp>
-#include <stint/topology/detail/placement/run_grouping.hpp>
-#include <stint/topology/detail/placement/spare_spreading.hpp>
+#include <stint/topology/detail/placement/run_groups.hpp>
 
 namespace stint::detail {
 

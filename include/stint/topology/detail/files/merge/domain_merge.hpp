@@ -9,8 +9,7 @@
 #include <vector>
 
 #include <stint/core/error.hpp>
-#include <stint/topology/detail/files/merge/merged_host.hpp>
-#include <stint/topology/detail/files/merge/switch_levels.hpp>
+#include <stint/topology/detail/files/merge/host_merge.hpp>
 
 namespace stint::detail::files {
 

@@ -7,9 +7,8 @@
 #include <vector>
 
 #include <stint/topology/detail/files/merge/domain_merge.hpp>
-#include <stint/topology/detail/files/merge/host_index.hpp>
+#include <stint/topology/detail/files/merge/host_matching.hpp>
 #include <stint/topology/detail/files/merge/network_merge.hpp>
-#include <stint/topology/detail/files/merge/unnamed_files.hpp>
 
 namespace stint::detail::files {
 
@@ -52,26 +51,8 @@ inline std::vector<topology::nic> stray_nics_of(const std::vector<fragment>& fil
   return strays;
 }
 
-inline std::vector<merged_host> hosts_in(const std::vector<fragment>& files) {
-  const auto is_unnamed = [](const fragment& file) {
-    const auto& hosts = file.content.hosts;
-    return file.owners.empty() && hosts.size() == 1 && hosts[0].name.empty();
-  };
-  host_index named;
-  for (const auto& file : files) {
-    if (!is_unnamed(file)) named.add(file);
-  }
-  if (std::ranges::any_of(files, is_unnamed)) {
-    unnamed_files unnamed{named};
-    for (const auto& file : files) {
-      if (is_unnamed(file)) unnamed.add(file);
-    }
-    unnamed.finish();
-  }
-  return std::move(named.hosts);
-}
-
-/// Merges files into one cluster, by the rules in docs/topology/topology-files.md, whatever their order.
+/// Merges files into one cluster, by the rules in docs/topology/topology-files.md, whatever their
+/// order.
 inline topology::cluster merge(std::vector<fragment> files) {
   std::ranges::sort(
       files, {}, [](const fragment& each) { return std::tie(each.from, each.file, each.owners); });

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/topology/detail/files/merge/merged_host.hpp>
+#include <stint/topology/detail/files/merge/host_merge.hpp>
 #include <stint/topology/detail/files/merge/switch_tree.hpp>
 
 namespace stint::detail::files {
