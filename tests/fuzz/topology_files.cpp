@@ -40,10 +40,10 @@ void fuzz_reader(const std::string& text) {
   check(merge({Read(source{"input", text})}));
 }
 
-template <class Reader>
+template <fragment (*Read)(xml_file&)>
 fragment read_with(const source& in) {
   xml_file xml{in};
-  return Reader::read(xml);
+  return Read(xml);
 }
 
 void fuzz_hostlist(const std::string& text) {
@@ -90,10 +90,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
       {"hostlist", fuzz_hostlist},
       {"slurm", fuzz_reader<read_slurm_conf>},
       {"yaml", fuzz_reader<slurm_yaml_reader::read>},
-      {"ibnetdiscover", fuzz_reader<fabric_reader::read>},
-      {"hwloc", fuzz_reader<read_with<hwloc_reader>>},
-      {"nccl", fuzz_reader<read_with<nccl_reader>>},
-      {"smi", fuzz_reader<read_with<smi_reader>>},
+      {"ibnetdiscover", fuzz_reader<ibnetdiscover::reader::read>},
+      {"hwloc", fuzz_reader<read_with<hwloc_xml::reader::read>>},
+      {"nccl", fuzz_reader<read_with<nccl_reader::read>>},
+      {"smi", fuzz_reader<read_with<smi_xml::read>>},
       {"kubernetes", fuzz_reader<json_file_reader::read>},
       {"graph", fuzz_reader<json_file_reader::read>},
       {"labels", fuzz_labels},
