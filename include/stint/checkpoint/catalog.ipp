@@ -35,11 +35,7 @@ inline void export_file(const stored_checkpoint& from, const tensor_file& file,
   file.place_in(image.get(), [&](const block& tensor, std::byte* place) {
     targets.emplace_back(tensor).data = place;
   });
-  const restore_plan plan{addresses_of(targets), from.sources(), from.path()};
-  if (!plan.gaps().empty()) {
-    throw damage_error{from.path() + " lacks part of " + name_some(plan.gaps())};
-  }
-  plan.execute(nullptr, read_ahead::on);
+  complete_plan(targets, from.sources(), from.path()).execute(nullptr, read_ahead::on);
   create_new(out, file.name, {image.get(), file.bytes});
 }
 

@@ -6,76 +6,52 @@
 namespace stint {
 namespace detail {
 
-/// Stored tensors under the names, and in the dtypes, that a state has for them.
-class tensor_mapping {
- public:
-  tensor_mapping(const state_contents& whole, const stored_tensors& stored,
-                 const load_options& options)
-      : stored_{&stored}, options_{&options}, unused_{stored.forms()} {
-    for (auto each : whole.blocks) {
-      const auto there = options.stored_name ? options.stored_name(each.name) : each.name;
-      if (there.empty()) continue;
-      if (wanted_.emplace(each.name, tensor_form::of(each)).second) offer(there, each);
-      // Its block is the copy from the last commit.
-      const auto small = whole.small_values.find(each.name);
-      if (small != whole.small_values.end())
-        each.data = static_cast<std::byte*>(small->second.live);
-      if (sources_.contains(each.name)) targets_.push_back(std::move(each));
-    }
-  }
-
-  mismatch compare() const {
-    mismatch found{wanted_, offered_};
-    for (const auto& [name, form] : unused_) found.extra.push_back(name);
-    return found;
-  }
-
-  void load(copier& device) const {
-    const restore_plan plan{addresses_of(targets_), sources_, stored_->path()};
-    if (!plan.gaps().empty()) {
-      throw damage_error{stored_->path() + " lacks part of " + name_some(plan.gaps())};
-    }
-    plan.execute(&device);
-  }
-
- private:
-  void offer(const std::string& there, const piece& here) {
-    const auto found = stored_->forms().find(there);
-    if (found == stored_->forms().end()) return;
-    unused_.erase(there);
-    const auto type = dtype_named(found->second.type);
-    const bool converts = options_->convert_floats && type && converter::handles(*type) &&
-                          converter::handles(here.type);
-    const bool fits = found->second.shape == here.shape && (converts || type == here.type);
-    offered_[here.name] = fits ? tensor_form::of(here) : found->second;
-    if (!fits) return;
-    const auto [first, last] = stored_->sources().equal_range(there);
-    for (auto each = first; each != last; ++each) {
-      sources_.emplace(here.name, converter_.as(here.type, each->second));
-    }
-  }
-
-  const stored_tensors* stored_;
-  const load_options* options_;
-  tensor_forms unused_;
-  tensor_forms wanted_;
-  tensor_forms offered_;
-  converter converter_;
-  source_index sources_;
-  std::vector<block> targets_;
-};
+/// Whether a stored tensor can fill a part of the state, if need be by a conversion.
+inline bool can_supply(const tensor_form& stored, const piece& here, bool convert_floats) {
+  const auto type = dtype_named(stored.type);
+  const bool converts =
+      convert_floats && type && converter::handles(*type) && converter::handles(here.type);
+  return stored.shape == here.shape && (converts || type == here.type);
+}
 
 load_report load_pretrained(const state_contents& whole, const any_store& from,
                             const std::string& key, const load_options& options, copier& device) {
   const stored_tensors stored{from, key};
-  tensor_mapping tensors{whole, stored, options};  // Its converter changes as it is read from.
-  auto found = tensors.compare();
+  auto unused = stored.forms();
+  tensor_forms wanted;
+  tensor_forms offered;  // Like `sources`, under the state's names.
+  source_index sources;
+  converter conversions;
+  std::vector<block> targets;
+  for (auto each : whole.blocks) {
+    const auto there = options.stored_name ? options.stored_name(each.name) : each.name;
+    if (there.empty()) continue;
+    wanted.emplace(each.name, tensor_form::of(each));
+    if (!stored.forms().contains(there)) continue;
+    unused.erase(there);
+    const auto& form = stored.forms().at(there);
+    const bool is_usable = can_supply(form, each, options.convert_floats);
+    offered[each.name] = is_usable ? tensor_form::of(each) : form;
+    if (!is_usable) continue;
+    if (!sources.contains(each.name)) {
+      for (auto [part, last] = stored.sources().equal_range(there); part != last; ++part) {
+        sources.emplace(each.name, conversions.as(each.type, part->second));
+      }
+    }
+    // A small value's block is the copy from the last commit.
+    const auto small = whole.small_values.find(each.name);
+    if (small != whole.small_values.end()) each.data = static_cast<std::byte*>(small->second.live);
+    targets.push_back(std::move(each));
+  }
+
+  mismatch found{wanted, offered};
+  for (const auto& [name, form] : unused) found.extra.push_back(name);
   load_report report;
   if (options.allow_missing) report.missing.swap(found.missing);
   if (options.allow_extra) report.extra.swap(found.extra);
   if (options.allow_misshapen) report.misshapen.swap(found.misshapen);
   found.refuse(stored.path());
-  tensors.load(device);
+  complete_plan(targets, sources, stored.path()).execute(&device);
   return report;
 }
 

@@ -38,30 +38,17 @@ struct call {
 /// Calls `action` with a zero of the C++ type behind a dtype that can be reduced.
 template <class Action>
 auto with_element_type(dtype type, Action action) {
-  switch (type) {
-    case dtype::u8:
-      return action(std::uint8_t{});
-    case dtype::u32:
-      return action(std::uint32_t{});
-    case dtype::u64:
-      return action(std::uint64_t{});
-    case dtype::i8:
-      return action(std::int8_t{});
-    case dtype::i32:
-      return action(std::int32_t{});
-    case dtype::i64:
-      return action(std::int64_t{});
-    case dtype::f16:
-      return action(float16{});
-    case dtype::bf16:
-      return action(bfloat16{});
-    case dtype::f32:
-      return action(float{});
-    case dtype::f64:
-      return action(double{});
-    default:
-      throw config_error{std::string{name_of(type)} + " elements cannot be reduced"};
-  }
+  if (type == dtype::u8) return action(std::uint8_t{});
+  if (type == dtype::u32) return action(std::uint32_t{});
+  if (type == dtype::u64) return action(std::uint64_t{});
+  if (type == dtype::i8) return action(std::int8_t{});
+  if (type == dtype::i32) return action(std::int32_t{});
+  if (type == dtype::i64) return action(std::int64_t{});
+  if (type == dtype::f16) return action(float16{});
+  if (type == dtype::bf16) return action(bfloat16{});
+  if (type == dtype::f32) return action(float{});
+  if (type == dtype::f64) return action(double{});
+  throw config_error{std::string{name_of(type)} + " elements cannot be reduced"};
 }
 
 namespace detail {

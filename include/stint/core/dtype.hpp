@@ -68,21 +68,16 @@ constexpr std::optional<dtype> dtype_named(std::string_view name) {
 
 template <class T>
 constexpr std::optional<dtype> find_dtype() {
-  if constexpr (std::same_as<T, bool>) {
-    return dtype::boolean;
-  } else if constexpr (std::same_as<T, char> || std::same_as<T, std::byte>) {
-    return dtype::u8;  // The sign of char depends on the platform; a checkpoint must not.
-  } else if constexpr (std::integral<T>) {
+  if (std::same_as<T, bool>) return dtype::boolean;
+  // The sign of char depends on the platform; a checkpoint must not.
+  if (std::same_as<T, char> || std::same_as<T, std::byte>) return dtype::u8;
+  if (std::same_as<T, float16>) return dtype::f16;
+  if (std::same_as<T, bfloat16>) return dtype::bf16;
+  if (std::same_as<T, float>) return dtype::f32;
+  if (std::same_as<T, double>) return dtype::f64;
+  if constexpr (std::integral<T>) {
     const auto narrowest = static_cast<int>(std::is_signed_v<T> ? dtype::i8 : dtype::u8);
     return static_cast<dtype>(narrowest + std::countr_zero(sizeof(T)));
-  } else if constexpr (std::same_as<T, float16>) {
-    return dtype::f16;
-  } else if constexpr (std::same_as<T, bfloat16>) {
-    return dtype::bf16;
-  } else if constexpr (std::same_as<T, float>) {
-    return dtype::f32;
-  } else if constexpr (std::same_as<T, double>) {
-    return dtype::f64;
   } else {
     return std::nullopt;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <stdexcept>
 
 namespace stint {
@@ -54,5 +55,17 @@ inline constexpr int replace_me = 75;
 inline constexpr int give_up = 79;
 inline constexpr int requeue = 85;
 }  // namespace exit_status
+
+namespace detail {
+
+/// Runs `action`, and returns what it threw, or null.
+std::exception_ptr exception_from(const auto& action) noexcept try {
+  action();
+  return nullptr;
+} catch (...) {
+  return std::current_exception();
+}
+
+}  // namespace detail
 
 }  // namespace stint

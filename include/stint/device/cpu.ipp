@@ -44,11 +44,8 @@ cpu::stream::~stream() = default;
 
 void cpu::stream::enqueue(std::function<void()> task) {
   thread_.post([this, task = std::move(task)] {
-    try {
-      task();
-    } catch (...) {
-      if (!has_failed_.exchange(true)) failure_ = std::current_exception();
-    }
+    const auto problem = detail::exception_from(task);
+    if (problem && !has_failed_.exchange(true)) failure_ = problem;
   });
 }
 

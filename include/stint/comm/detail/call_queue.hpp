@@ -40,12 +40,7 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
     if (failure_) return;
     running_ = true;
     lock.unlock();
-    std::exception_ptr problem;
-    try {
-      action();
-    } catch (...) {
-      problem = std::current_exception();
-    }
+    const auto problem = exception_from(action);
     lock.lock();
     running_ = false;
     ++completed_;

@@ -63,19 +63,12 @@ class thread_pool {
       if (is_stopped_) return;
       const auto number = begun_++;
       lock.unlock();
-      const auto failure = attempt(number);
+      const auto failure = exception_from([&] { task_(number); });
       lock.lock();
       outcomes_[number] = failure;
       if (failure) is_stopped_ = true;  // Nobody will ask for a later one.
       finished_.notify_one();
     }
-  }
-
-  std::exception_ptr attempt(std::size_t number) const try {
-    task_(number);
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
   }
 
   const char* name_;

@@ -158,4 +158,12 @@ inline std::vector<const block*> addresses_of(const std::vector<block>& blocks) 
   return addresses;
 }
 
+/// A plan that fills all the `targets`. Throws `damage_error` if the sources leave a gap.
+inline restore_plan complete_plan(const std::vector<block>& targets, const source_index& sources,
+                                  const std::string& origin) {
+  restore_plan plan{addresses_of(targets), sources, origin};
+  if (plan.gaps().empty()) return plan;
+  throw damage_error{origin + " lacks part of " + name_some(plan.gaps())};
+}
+
 }  // namespace stint::detail

@@ -68,12 +68,8 @@ class saver::pipeline {
     if (!std::exchange(copying_, false)) return;
     const auto range = device_->trace("stint: await snapshot");
     const std::scoped_lock lock{blocked_mutex_};
-    blocked_ += time_taken([&] {
-      try {
-        area_.await_all();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the save fails with it.
-      }
-    });
+    // A failure is left to the writer thread, which meets it too and fails the save.
+    blocked_ += time_taken([&] { exception_from([&] { area_.await_all(); }); });
   }
 
   // NOLINTNEXTLINE(bugprone-exception-escape): all that is thrown here is a std::exception.
@@ -114,14 +110,12 @@ class saver::pipeline {
     const auto inspect = [&](const block& each, std::span<const std::byte> bytes) {
       if (!each.on_host && has_non_finite(each.type, bytes)) not_finite_ = each.name;
     };
-    try {
+    checksum_failure_ = exception_from([&] {
       for_each_image([&](const tensor_file& file, auto image) {
         receipt_.files.push_back(describe_shard(file, image, arrival_of(image), inspect));
       });
       if (rank_ == 0) report("staged");
-    } catch (...) {
-      checksum_failure_ = std::current_exception();
-    }
+    });
   }
 
   void store_shards() {

@@ -88,8 +88,7 @@ class staging_area {
 
   /// Queues the tensors' copies. That takes milliseconds, so it is not for the training thread.
   void queue_copies() noexcept {
-    std::exception_ptr problem;
-    try {
+    const auto problem = exception_from([this] {
       std::size_t marked = 0;
       for (auto [from, offset, left] : copies_) {
         while (left > 0) {
@@ -102,9 +101,7 @@ class staging_area {
         }
       }
       while (marked * chunk_ < used_) marks_[marked++]->place();
-    } catch (...) {
-      problem = std::current_exception();
-    }
+    });
     const std::scoped_lock lock{mutex_};
     queued_ = true;
     failure_ = problem;

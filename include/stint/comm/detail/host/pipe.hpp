@@ -16,9 +16,6 @@ inline constexpr std::size_t max_transfer_bytes = std::size_t{256} << 10U;
 /// blocks. A call that can do nothing returns zero bytes, or throws `regroup` if the peer is gone.
 class pipe_end {
  public:
-  pipe_end() = default;
-  pipe_end(const pipe_end&) = delete;
-  pipe_end& operator=(const pipe_end&) = delete;
   virtual ~pipe_end() = default;
 
   /// Asks the reactor to wake when this end can move. The caller then tries once more before it

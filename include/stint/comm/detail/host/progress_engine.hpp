@@ -32,12 +32,8 @@ class progress_engine {
   /// The rank to name in a timeout: the peer of the earliest unfinished transfer, since later
   /// transfers may only be waiting for that.
   int awaited_rank() const {
-    const auto& queues = inbound_.empty() ? outbound_ : inbound_;
-    const peer_queue* earliest = &queues.front();
-    for (const auto& each : queues) {
-      if (each.transfers[each.current] < earliest->transfers[earliest->current]) earliest = &each;
-    }
-    return earliest->peer;
+    const auto current = [](const peer_queue& each) { return each.transfers[each.current]; };
+    return std::ranges::min_element(inbound_.empty() ? outbound_ : inbound_, {}, current)->peer;
   }
 
  private:

@@ -8,28 +8,16 @@
 namespace stint::detail {
 
 inline ncclDataType_t to_nccl(dtype type) {
-  switch (type) {
-    case dtype::i8:
-      return ncclInt8;
-    case dtype::i32:
-      return ncclInt32;
-    case dtype::u32:
-      return ncclUint32;
-    case dtype::i64:
-      return ncclInt64;
-    case dtype::u64:
-      return ncclUint64;
-    case dtype::f16:
-      return ncclFloat16;
-    case dtype::bf16:
-      return ncclBfloat16;
-    case dtype::f32:
-      return ncclFloat32;
-    case dtype::f64:
-      return ncclFloat64;
-    default:
-      return ncclUint8;
-  }
+  if (type == dtype::i8) return ncclInt8;
+  if (type == dtype::i32) return ncclInt32;
+  if (type == dtype::u32) return ncclUint32;
+  if (type == dtype::i64) return ncclInt64;
+  if (type == dtype::u64) return ncclUint64;
+  if (type == dtype::f16) return ncclFloat16;
+  if (type == dtype::bf16) return ncclBfloat16;
+  if (type == dtype::f32) return ncclFloat32;
+  if (type == dtype::f64) return ncclFloat64;
+  return ncclUint8;
 }
 
 inline ncclRedOp_t to_nccl(reduction op) {

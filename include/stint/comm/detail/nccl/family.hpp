@@ -108,10 +108,9 @@ class nccl_family {
   }
 
   /// Unless the family has failed, runs `action`. What it throws fails the family.
-  void attempt(const std::function<void()>& action) noexcept try {
-    if (!failure_) action();
-  } catch (...) {
-    fail(std::current_exception());
+  void attempt(const std::function<void()>& action) noexcept {
+    if (failure_) return;
+    if (const auto problem = exception_from(action)) fail(problem);
   }
 
   /// Like `attempt`, under the lock that keeps other threads out of NCCL.

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include <stint/core/error.hpp>
 #include <stint/core/registration.hpp>
 
 namespace stint::detail {
@@ -42,10 +43,9 @@ class graph_hooks {
   }
 
  private:
-  static void call(std::function<void()>& hook) noexcept try {
-    if (hook) std::exchange(hook, nullptr)();
-  } catch (...) {
-    return;  // If a graph is left, the abort's deadline says so.
+  /// A hook's failure is ignored: if a graph is left, the abort's deadline says so.
+  static void call(std::function<void()>& hook) noexcept {
+    if (hook) exception_from(std::exchange(hook, nullptr));
   }
 
   mutable std::mutex mutex_;

@@ -7,6 +7,7 @@
 #include <span>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/core/detail/random.hpp>
@@ -26,7 +27,7 @@ class nccl_ids {
   /// All ranks add their communicators in one order. Those that give the same `color` share one.
   void add(int color, position place, int roots, const std::function<void(ncclUniqueId*)>& make) {
     const auto name = std::to_string(wanted_.size()) + "/" + std::to_string(color);
-    wanted_.push_back({name, roots});
+    wanted_.emplace_back(name, roots);
     for (int root = 0; root < roots; ++root) {
       if (position{root, roots}.share_of(place.count).begin != place.index) continue;
       nccl_id id{};
@@ -61,12 +62,7 @@ class nccl_ids {
   }
 
  private:
-  struct communicator {
-    std::string name;
-    int roots;
-  };
-
-  std::vector<communicator> wanted_;
+  std::vector<std::pair<std::string, int>> wanted_;  ///< Each communicator's name and roots.
   std::string offer_;
 };
 

@@ -59,7 +59,7 @@ class protocol {
 
   // Inputs from the training thread and its watchdog.
 
-  /// Votes in the next round. `protocol_io::settled` answers, however many faults come between.
+  /// Votes in the next round. `vote_decided` answers, however many faults come between.
   void vote(std::int64_t generation, round_kind kind, const vote_set& answer) {
     if (!is_active_in(generation)) return io_->vote_decided(std::nullopt);
     handle(self_.id(), round_.cast(kind, answer));

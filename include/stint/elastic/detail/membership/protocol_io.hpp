@@ -14,9 +14,6 @@ namespace stint::detail {
 /// process, and the simulation for a simulated one. No call may block or call back into `protocol`.
 class protocol_io {
  public:
-  protocol_io() = default;
-  protocol_io(const protocol_io&) = delete;
-  protocol_io& operator=(const protocol_io&) = delete;
   virtual ~protocol_io() = default;
 
   virtual void send(const endpoint& to, const message& content) = 0;

@@ -39,7 +39,8 @@ inline void check_ports(check_result& result, const std::vector<rdma_port>& port
   const auto rate = wanted.of("port_gbit");
   const auto text = fmt::format("{} of {} ports are active{}", good, ports.size(),
                                 rate ? fmt::format(" at {:g} Gb/s or more", *rate) : "");
-  rate&& good == 0 ? result.note(fail, text) : wanted.note_measured(result, "ports", good, text);
+  if (rate && good == 0) return result.note(fail, text);
+  wanted.note_measured(result, "ports", good, text);
 }
 
 /// Only ever warns, since the counters run from the last reset, which may be long ago.
