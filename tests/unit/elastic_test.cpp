@@ -1,12 +1,12 @@
 #include <sys/wait.h>
 
 #include <stint/elastic/detail/checkpointing/lag_watch.hpp>
-#include <stint/elastic/detail/membership/control_tree.hpp>
-#include <stint/elastic/detail/membership/rendezvous/bootstrap_relays.hpp>
+#include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
 #include <stint/elastic/detail/membership/rendezvous/join_tracker.hpp>
 #include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
+#include <stint/elastic/detail/membership/rendezvous/relays.hpp>
 #include <stint/elastic/detail/membership/restart_limit.hpp>
 #include <stint/elastic/detail/recovery/broadcast_load.hpp>
 #include <stint/elastic/detail/recovery/memory_window.hpp>

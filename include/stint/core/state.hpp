@@ -13,8 +13,7 @@
 
 #include <stint/core/config.hpp>
 #include <stint/core/detail/block.hpp>
-#include <stint/core/detail/lifetime_token.hpp>
-#include <stint/core/detail/vector_watch.hpp>
+#include <stint/core/detail/state_watches.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/layout.hpp>

@@ -4,10 +4,9 @@
 
 #include <stint/core/run_program.hpp>
 #include <stint/health/checks.hpp>
-#include <stint/health/detail/checks/gpu_checks.hpp>
+#include <stint/health/detail/checks/driver_checks.hpp>
 #include <stint/health/detail/checks/gpu_load.hpp>
 #include <stint/health/detail/checks/host_checks.hpp>
-#include <stint/health/detail/checks/port_checks.hpp>
 #include <stint/health/detail/checks/rdma_write.hpp>
 #include <stint/health/detail/monitor/kernel_log.hpp>
 #include <stint/health/detail/remediation.hpp>

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/unsaved_cursors.hpp>
+#include <stint/core/detail/state_watches.hpp>
 #include <stint/core/state.hpp>
 
 namespace stint::detail {

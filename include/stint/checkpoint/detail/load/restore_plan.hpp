@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/load/chunk_reader.hpp>
-#include <stint/checkpoint/detail/load/direct_run.hpp>
+#include <stint/core/detail/block.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint::detail {

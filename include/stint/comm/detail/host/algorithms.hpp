@@ -8,7 +8,6 @@
 
 #include <stint/comm/detail/host/rank_tree.hpp>
 #include <stint/comm/detail/host/schedule.hpp>
-#include <stint/comm/detail/host/tree_passes.hpp>
 #include <stint/core/mesh.hpp>
 
 namespace stint::detail {

@@ -1,19 +1,156 @@
 #pragma once
 
 #include <sched.h>
+#include <boost/asio/executor_work_guard.hpp>
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
-
-#include <boost/asio/executor_work_guard.hpp>
+#include <string>
+#include <vector>
 
 #include <stint/comm/detail/call_queue.hpp>
 #include <stint/comm/detail/host/algorithms.hpp>
-#include <stint/comm/detail/host/progress_engine.hpp>
+#include <stint/comm/detail/host/pipe_network.hpp>
+#include <stint/comm/detail/host/schedule.hpp>
 
+// Runs the host backend's schedules over its pipes.
 namespace stint::detail {
+
+/// Runs one schedule for `host_engine`. It never blocks: each `advance` moves a little on every
+/// pipe.
+class progress_engine {
+ public:
+  progress_engine(const schedule& plan, pipe_network& pipes)
+      : plan_{&plan},
+        pipes_{&pipes},
+        received_(plan.receives.size()),
+        inbound_{queues_of(plan.receives, &schedule::receive_op::into)},
+        outbound_{queues_of(plan.sends, &schedule::send_op::bytes)} {}
+
+  bool finished() const { return inbound_.empty() && outbound_.empty(); }
+
+  /// Whether any byte moved. If none did and `request_wakeups` was set, the reactor will wake when
+  /// one can.
+  bool advance(bool request_wakeups) {
+    const bool sent = advance(outbound_, &progress_engine::send, request_wakeups);
+    return advance(inbound_, &progress_engine::receive, request_wakeups) || sent;
+  }
+
+  /// The rank to name in a timeout: the peer of the earliest unfinished transfer, since later
+  /// transfers may only be waiting for that.
+  int awaited_rank() const {
+    const auto current = [](const peer_queue& each) { return each.transfers[each.current]; };
+    return std::ranges::min_element(inbound_.empty() ? outbound_ : inbound_, {}, current)->peer;
+  }
+
+ private:
+  /// The schedule's transfers with one peer in one direction, in order.
+  struct peer_queue {
+    int peer;
+    std::vector<std::size_t> transfers{};
+    std::size_t current = 0;
+    std::size_t sent = 0;  ///< Bytes of the current send.
+    signature header{};
+    std::size_t header_done = 0;
+  };
+
+  template <class Transfer, class Span>
+  static std::vector<peer_queue> queues_of(const std::vector<Transfer>& transfers,
+                                           Span Transfer::* bytes) {
+    std::vector<peer_queue> queues;
+    for (std::size_t i = 0; i < transfers.size(); ++i) {
+      if ((transfers[i].*bytes).empty()) continue;
+      std::size_t at = 0;
+      while (at < queues.size() && queues[at].peer != transfers[i].peer) ++at;
+      if (at == queues.size()) queues.push_back({transfers[i].peer});
+      queues[at].transfers.push_back(i);
+    }
+    return queues;
+  }
+
+  bool advance(std::vector<peer_queue>& queues,
+               std::size_t (progress_engine::*step)(peer_queue&, bool), bool wake) {
+    std::size_t moved = 0;
+    for (auto& each : queues) {
+      try {
+        moved += (this->*step)(each, wake);
+      } catch (const regroup& problem) {
+        throw regroup{"lost rank " + std::to_string(each.peer) + " in " + plan_->sending.text() +
+                      ": " + problem.what()};
+      }
+    }
+    std::erase_if(queues,
+                  [](const peer_queue& each) { return each.current == each.transfers.size(); });
+    return moved > 0;
+  }
+
+  std::size_t send(peer_queue& to, bool wake) {
+    const auto& transfer = plan_->sends[to.transfers[to.current]];
+    const auto ready = transfer.source ? received_[*transfer.source] : transfer.bytes.size();
+    if (ready == to.sent) return 0;
+    auto& pipe = pipes_->writer_to(to.peer);
+    if (wake) pipe.request_wakeup();
+    std::size_t moved = 0;
+    if (to.header_done < sizeof(signature)) {
+      const auto header = std::as_bytes(std::span{&plan_->sending, 1});
+      to.header_done += moved = pipe.write_some(header.subspan(to.header_done), true);
+      if (to.header_done < sizeof(signature)) return moved;
+    }
+    const auto written = pipe.write_some(
+        transfer.bytes.subspan(to.sent, std::min(max_transfer_bytes, ready - to.sent)), false);
+    to.sent += written;
+    if (to.sent == transfer.bytes.size()) {
+      ++to.current;
+      to.sent = 0;
+    }
+    return moved + written;
+  }
+
+  std::size_t receive(peer_queue& from, bool wake) {
+    const auto& transfer = plan_->receives[from.transfers[from.current]];
+    auto& done = received_[from.transfers[from.current]];
+    const auto ready = transfer.source ? received_[*transfer.source] : transfer.into.size();
+    if (ready == done) return 0;
+    auto* pipe = pipes_->reader_from(from.peer);
+    if (pipe == nullptr) return 0;
+    if (wake) pipe->request_wakeup();
+    if (from.header_done < sizeof(signature)) return receive_header(from, *pipe);
+
+    const auto target = transfer.into.subspan(done, std::min(max_transfer_bytes, ready - done));
+    std::size_t moved = 0;
+    if (transfer.operand == nullptr) {
+      moved = pipe->read_some(target);
+    } else {
+      const auto arrived = pipe->peek(target.size());
+      moved = arrived.size() - arrived.size() % size_of(plan_->expecting.type);
+      plan_->kernel(target.data(), transfer.operand + done, arrived.data(), moved);
+      pipe->consume(moved);
+    }
+    done += moved;
+    if (done == transfer.into.size()) ++from.current;
+    return moved;
+  }
+
+  std::size_t receive_header(peer_queue& from, pipe_reader& pipe) const {
+    const auto header = std::as_writable_bytes(std::span{&from.header, 1});
+    const auto moved = pipe.read_some(header.subspan(from.header_done));
+    from.header_done += moved;
+    if (from.header_done == header.size() && from.header != plan_->expecting) {
+      throw config_error{"this rank called " + plan_->expecting.text() + " where rank " +
+                         std::to_string(from.peer) + " called " + from.header.text()};
+    }
+    return moved;
+  }
+
+  const schedule* plan_;
+  pipe_network* pipes_;
+  std::vector<std::size_t> received_;
+  std::vector<peer_queue> inbound_;
+  std::vector<peer_queue> outbound_;
+};
 
 /// The implementation behind `stint::host`. It owns the pipes, and runs each call's schedules to
 /// their end. Its destructor aborts, and waits until the running call has returned.

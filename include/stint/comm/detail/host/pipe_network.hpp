@@ -10,9 +10,8 @@
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
+#include <stint/comm/detail/host/pipe.hpp>
 #include <stint/comm/detail/host/rank_tree.hpp>
-#include <stint/comm/detail/host/shared_pipe.hpp>
-#include <stint/comm/detail/host/tcp_pipe.hpp>
 #include <stint/core/detail/random.hpp>
 #include <stint/core/detail/system.hpp>
 #include <stint/net/detail/socket.hpp>

@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include <stint/comm/detail/nccl/calls.hpp>
 #include <stint/comm/detail/nccl/ids.hpp>
 #include <stint/comm/detail/nccl/launch.hpp>
 #include <stint/comm/detail/nccl/resize_plan.hpp>

@@ -15,8 +15,8 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/nccl/first_failure.hpp>
 #include <stint/comm/detail/nccl/graph_hooks.hpp>
-#include <stint/comm/detail/nccl/reclaimer.hpp>
-#include <stint/comm/detail/nccl/settings.hpp>
+#include <stint/comm/detail/nccl/handle.hpp>
+#include <stint/comm/detail/nccl/library.hpp>
 #include <stint/core/detail/periodic_timer.hpp>
 
 namespace stint::detail {

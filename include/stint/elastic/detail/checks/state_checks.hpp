@@ -15,7 +15,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/load/restore_plan.hpp>
-#include <stint/core/detail/unsaved_cursors.hpp>
+#include <stint/core/detail/state_watches.hpp>
 #include <stint/core/half.hpp>
 #include <stint/elastic/control_group.hpp>
 #include <stint/elastic/detail/digests.hpp>

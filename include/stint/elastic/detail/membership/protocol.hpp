@@ -17,9 +17,7 @@
 #include <stint/elastic/detail/membership/failure_detector.hpp>
 #include <stint/elastic/detail/membership/rendezvous/candidate.hpp>
 #include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
-#include <stint/elastic/detail/membership/rendezvous/join_backoff.hpp>
-#include <stint/elastic/detail/membership/rendezvous/join_relay.hpp>
-#include <stint/elastic/detail/membership/thread_check.hpp>
+#include <stint/elastic/detail/membership/rendezvous/relays.hpp>
 #include <stint/elastic/detail/membership/voting/tree_round.hpp>
 
 namespace stint::detail {

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include <stint/checkpoint/detail/load/direct_run.hpp>
 #include <stint/comm/communicator.hpp>
 #include <stint/core/detail/block.hpp>
 #include <stint/elastic/control_group.hpp>

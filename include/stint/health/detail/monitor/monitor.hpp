@@ -7,11 +7,10 @@
 #include <vector>
 
 #include <stint/health/detail/checks/check_target.hpp>
-#include <stint/health/detail/monitor/fabric_watch.hpp>
+#include <stint/health/detail/monitor/fabric_status.hpp>
 #include <stint/health/detail/monitor/gpu_sensor.hpp>
 #include <stint/health/detail/monitor/host_resources.hpp>
 #include <stint/health/detail/monitor/kernel_log.hpp>
-#include <stint/health/detail/monitor/rdma_events.hpp>
 #include <stint/health/detail/monitor/rdma_ports.hpp>
 #include <stint/health/finding.hpp>
 #include <stint/health/options.hpp>

@@ -12,12 +12,12 @@
 #include <utility>
 #include <vector>
 
-#include <stint/elastic/detail/membership/control_tree.hpp>
+#include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/detail/membership/protocol_io.hpp>
 #include <stint/elastic/detail/membership/rendezvous/announcements.hpp>
-#include <stint/elastic/detail/membership/rendezvous/bootstrap_relays.hpp>
 #include <stint/elastic/detail/membership/rendezvous/join_tracker.hpp>
 #include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
+#include <stint/elastic/detail/membership/rendezvous/relays.hpp>
 
 namespace stint::detail {
 

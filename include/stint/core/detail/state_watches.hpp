@@ -7,10 +7,31 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <memory>
 
 #include <stint/core/view.hpp>
 
+// How a job notices that a state no longer describes the program's data: the state has been
+// destroyed, a vector in it has other memory, or a sampler is missing from it.
 namespace stint::detail {
+
+/// A member by which others can tell whether its object, such as a state, still exists. A move
+/// leaves it with the old object.
+class lifetime_token {
+ public:
+  lifetime_token() = default;
+  lifetime_token(lifetime_token&& /*other*/) noexcept {}
+  lifetime_token& operator=(lifetime_token&& /*other*/) noexcept { return *this; }
+  ~lifetime_token() = default;
+
+  std::weak_ptr<const void> watch() const {
+    if (!token_) token_ = std::make_shared<char>();
+    return token_;
+  }
+
+ private:
+  mutable std::shared_ptr<const void> token_;
+};
 
 /// Lets a job notice that a `std::vector` in the state has outgrown or exchanged its memory.
 ///
@@ -78,6 +99,19 @@ class vector_watch {
   pointers added_;
   excerpt first_bytes_;
   bool is_lasting_ = false;
+};
+
+/// Lets a job notice a sampler that the training loop uses but has not added to its state. Nothing
+/// else connects the two, so each thread keeps a count of its commits for samplers to look at.
+struct unsaved_cursors {
+  std::int64_t commits = 0;
+  /// The last value of `commits` at which such a sampler gave a batch in two steps running.
+  std::int64_t last_seen = -1;
+
+  static unsaved_cursors& of_this_thread() {
+    static thread_local constinit unsaved_cursors mine;
+    return mine;
+  }
 };
 
 }  // namespace stint::detail
