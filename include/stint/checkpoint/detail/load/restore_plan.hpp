@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/load/chunk_reader.hpp>
-#include <stint/checkpoint/detail/load/direct_run.hpp>
+#include <stint/core/detail/block.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint::detail {
@@ -156,6 +156,14 @@ inline std::vector<const block*> addresses_of(const std::vector<block>& blocks) 
   addresses.reserve(blocks.size());
   for (const auto& each : blocks) addresses.push_back(&each);
   return addresses;
+}
+
+/// A plan that fills all the `targets`. Throws `damage_error` if the sources leave a gap.
+inline restore_plan complete_plan(const std::vector<block>& targets, const source_index& sources,
+                                  const std::string& origin) {
+  restore_plan plan{addresses_of(targets), sources, origin};
+  if (plan.gaps().empty()) return plan;
+  throw damage_error{origin + " lacks part of " + name_some(plan.gaps())};
 }
 
 }  // namespace stint::detail

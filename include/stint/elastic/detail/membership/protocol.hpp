@@ -17,9 +17,7 @@
 #include <stint/elastic/detail/membership/failure_detector.hpp>
 #include <stint/elastic/detail/membership/rendezvous/candidate.hpp>
 #include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
-#include <stint/elastic/detail/membership/rendezvous/join_backoff.hpp>
-#include <stint/elastic/detail/membership/rendezvous/join_relay.hpp>
-#include <stint/elastic/detail/membership/thread_check.hpp>
+#include <stint/elastic/detail/membership/rendezvous/relays.hpp>
 #include <stint/elastic/detail/membership/voting/tree_round.hpp>
 
 namespace stint::detail {
@@ -59,7 +57,7 @@ class protocol {
 
   // Inputs from the training thread and its watchdog.
 
-  /// Votes in the next round. `protocol_io::settled` answers, however many faults come between.
+  /// Votes in the next round. `vote_decided` answers, however many faults come between.
   void vote(std::int64_t generation, round_kind kind, const vote_set& answer) {
     if (!is_active_in(generation)) return io_->vote_decided(std::nullopt);
     handle(self_.id(), round_.cast(kind, answer));
