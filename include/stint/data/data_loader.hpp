@@ -25,7 +25,6 @@ class data_loader {
 
   data_loader(const data_loader&) = delete;
   data_loader& operator=(const data_loader&) = delete;
-  ~data_loader() = default;
 
   /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
   /// The job then also counts the time in `next` as a wait for data, and refuses a resume with

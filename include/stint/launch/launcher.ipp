@@ -5,7 +5,6 @@
 #include <cstring>
 #include <memory>
 #include <set>
-#include <sstream>
 
 #include <stint/core/detail/random.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
@@ -285,21 +284,13 @@ class supervisor {
   }
 
   /// Steps that are repeated after a rollback count as progress. A rollback ends its generation, so
-  /// its event lies at the end of its writer's last two pages, in a generation since `furthest_`.
+  /// its event lies at the end of its writer's file, in a generation since `furthest_`.
   bool has_new_rollback() try {
-    constexpr std::uint64_t tail_bytes = 256 << 10;
     const auto known = rollback_times_.size();
-    const auto names = run_->list("events");
-    const auto oldest = fmt::format("{:08}", furthest_.generation);
-    for (auto name = std::ranges::lower_bound(names, oldest); name != names.end(); ++name) {
-      if (names.end() - name > 2 && name[2].starts_with(name->substr(0, name->find('.')))) continue;
-      std::istringstream lines{read_text(*run_, "events/" + *name, tail_bytes).value_or("")};
-      for (std::string line; std::getline(lines, line);) {
-        const auto entry = parse_event(line).value_or(event{});
-        if (entry.name == "command" && entry.text("name") == "rollback")
-          rollback_times_.insert(entry.time);
-      }
-    }
+    for_each_recent_event(*run_, furthest_.generation, [&](const event& entry) {
+      const bool asks_for_rollback = entry.name == "command" && entry.text("name") == "rollback";
+      if (asks_for_rollback) rollback_times_.insert(entry.time);
+    });
     return rollback_times_.size() > known;
   } catch (const error&) {
     return false;
@@ -355,8 +346,8 @@ class supervisor {
   bool failed_after_completion_ = false;
   int last_failure_ = exit_status::failure;
   std::optional<int> status_;
-  std::string
-      exit_message_;  ///< Why the job ends. It comes after all that the processes still print.
+  /// Why the job ends. It comes after all that the processes still print.
+  std::string exit_message_;
 };
 
 }  // namespace detail

@@ -17,27 +17,12 @@ namespace stint {
 
 namespace detail {
 
-/// The steps at the ends of the files that can hold events of `generation` or later. With none
-/// given, it goes back only as far as the newest step could lie.
 inline std::set<version> recent_steps(const any_store& run,
                                       std::optional<std::int64_t> generation) {
-  constexpr std::uint64_t tail_bytes = 256 << 10;
   std::set<version> steps;
-  std::string stem;
-  int pages_of_stem = 0;
-  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
-    // No file holds an event of a later generation than it is named for.
-    const auto oldest = generation.value_or(steps.empty() ? 0 : steps.rbegin()->generation);
-    if (names.back() < fmt::format("{:08}", oldest)) break;
-    const auto later_stem = std::exchange(stem, names.back().substr(0, names.back().find('.')));
-    pages_of_stem = stem == later_stem ? pages_of_stem + 1 : 1;
-    if (pages_of_stem > 2) continue;
-    std::istringstream lines{read_text(run, "events/" + names.back(), tail_bytes).value_or("")};
-    for (std::string line; std::getline(lines, line);) {
-      const auto entry = parse_event(line);
-      if (entry && entry->name == "step") steps.insert(step_of(*entry));
-    }
-  }
+  for_each_recent_event(run, generation, [&](const event& entry) {
+    if (entry.name == "step") steps.insert(step_of(entry));
+  });
   return steps;
 }
 

@@ -32,34 +32,34 @@ directory_store directory_store::existing(const std::string& path) {
 }
 
 void directory_store::require_writable() const try {
-  detail::draft_file{locate(".probe-" + detail::random_token()), 0600}.try_linking();
+  detail::draft_file{locate(".probe-" + detail::random_token()), readers::owner}.try_linking();
 } catch (const storage_error& problem) {
   throw config_error{"the directory " + root_ + " is not writable: " + problem.what()};
 }
 
 bool directory_store::create(const std::string& key, std::span<const std::byte> bytes,
                              readers who) const {
-  detail::draft_file draft{path_to_write(key), who == readers::owner ? 0600U : 0666U};
+  detail::draft_file draft{path_to_write(key), who};
   draft.write(bytes);
   return draft.publish_durably();
 }
 
 bool directory_store::create_streaming(const std::string& key, std::span<const std::byte> bytes,
                                        const arrival& await) const {
-  detail::draft_file draft{path_to_write(key), 0666};
+  detail::draft_file draft{path_to_write(key)};
   draft.write(bytes, await);
   return draft.publish_durably();
 }
 
 bool directory_store::create_from(const std::string& key, std::uint64_t size,
                                   const piece_maker& produce, readers who) const {
-  detail::draft_file draft{path_to_write(key), who == readers::owner ? 0600U : 0666U};
+  detail::draft_file draft{path_to_write(key), who};
   draft.write(size, produce);
   return draft.publish_durably();
 }
 
 void directory_store::replace(const std::string& key, std::span<const std::byte> bytes) const {
-  detail::draft_file draft{path_to_write(key), 0666};
+  detail::draft_file draft{path_to_write(key)};
   draft.write(bytes);
   draft.publish_over_existing();
 }

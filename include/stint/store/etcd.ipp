@@ -32,9 +32,8 @@ etcd_options etcd_options::from_environment(const environment& variables) {
   result.ca_file = variables.text("ETCDCTL_CACERT").value_or("");
   result.certificate_file = variables.text("ETCDCTL_CERT").value_or("");
   result.key_file = variables.text("ETCDCTL_KEY").value_or("");
-  if (const auto timeout = variables.number<double>("STINT_ETCD_TIMEOUT")) {
-    result.timeout = seconds{*timeout};
-  }
+  result.timeout =
+      seconds{variables.number<double>("STINT_ETCD_TIMEOUT").value_or(result.timeout.count())};
   return result;
 }
 

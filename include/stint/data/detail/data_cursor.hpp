@@ -20,7 +20,6 @@ class data_cursor {
   data_cursor(const data_cursor& other)
       : count_{std::make_shared<std::int64_t>(other.count())}, skipped_{other.skipped_} {}
   data_cursor(data_cursor&&) = default;
-  ~data_cursor() = default;
 
   /// A cursor that is in a state stays there, and takes the other's count.
   data_cursor& operator=(data_cursor other) noexcept {

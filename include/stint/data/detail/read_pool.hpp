@@ -129,20 +129,18 @@ class read_pool {
       list->under_way.insert(index);
       shared.advanced.notify_all();
       lock.unlock();
-      const auto failure = failure_of(*list, index);
+      std::exception_ptr failure;
+      try {
+        list->read(index);
+      } catch (...) {
+        failure = std::current_exception();
+      }
       lock.lock();
       list->under_way.erase(index);
       if (!list->failure) list->failure = failure;
       ++shared.finished;
       shared.advanced.notify_all();
     }
-  }
-
-  static std::exception_ptr failure_of(const read_list& list, std::size_t index) noexcept try {
-    list.read(index);
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
   }
 
   int threads_;

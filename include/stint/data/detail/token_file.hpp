@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,6 +12,8 @@
 #include <stint/core/error.hpp>
 #include <stint/data/detail/token_width.hpp>
 #include <stint/data/options.hpp>
+#include <stint/store/detail/bytes.hpp>
+#include <stint/store/store.hpp>
 
 // Recognises the format of a data set's file from its first bytes. A bad file throws a
 // `config_error` whose text is meant to follow the file's name.
@@ -47,11 +48,8 @@ inline constexpr std::array<llmc_layout, 2> llmc_layouts{{
 
 /// The 32-bit word with that index, or 0 past the end.
 inline std::uint32_t word_at(std::string_view head, std::size_t index) {
-  std::uint32_t word = 0;
-  if (head.size() >= (index + 1) * sizeof word) {
-    std::memcpy(&word, &head[index * sizeof word], sizeof word);
-  }
-  return word;
+  const field word{4 * index, 4};
+  return word.end() <= head.size() ? static_cast<std::uint32_t>(word.number_in(bytes_of(head))) : 0;
 }
 
 /// Every file of llm.c, its weights too, starts with a date in 2024 and a small version number.

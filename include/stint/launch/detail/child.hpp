@@ -75,9 +75,6 @@ class child {
     liveness_pipe_ = std::move(liveness_here);
   }
 
-  child(const child&) = delete;
-  child& operator=(const child&) = delete;
-
   ~child() {
     if (!reaped_) reap();
   }

@@ -50,9 +50,6 @@ class output_relay {
     thread_ = start_thread("stint-relay", [this] { relay(); });
   }
 
-  output_relay(const output_relay&) = delete;
-  output_relay& operator=(const output_relay&) = delete;
-
   /// Passes on what the pipe still holds. A stray descendant may keep it open.
   ~output_relay() {
     ::eventfd_write(stop_.get(), 1);

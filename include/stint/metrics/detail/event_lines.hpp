@@ -1,6 +1,11 @@
 #pragma once
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <variant>
 #include <vector>
@@ -9,6 +14,7 @@
 #include <stint/core/event.hpp>
 #include <stint/core/version.hpp>
 #include <stint/metrics/detail/reserved_names.hpp>
+#include <stint/store/store.hpp>
 
 // The format of the event log: one JSON object on each line.
 namespace stint::detail {
@@ -60,6 +66,30 @@ inline std::optional<event> parse_event(const std::string& text) try {
 
 inline version step_of(const event& entry) {
   return {entry.generation, static_cast<std::int64_t>(entry.number("step"))};
+}
+
+/// Visits the events at the ends of the files that can hold `generation` or later: the last two
+/// pages of each writer. With no generation, it goes back only as far as the newest step could lie.
+inline void for_each_recent_event(const any_store& run, std::optional<std::int64_t> generation,
+                                  const std::function<void(const event&)>& visit) {
+  constexpr std::uint64_t tail_bytes = 256 << 10;
+  auto oldest = generation.value_or(0);
+  std::string stem;
+  int pages_of_stem = 0;
+  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
+    // No file holds an event of a later generation than it is named for.
+    if (names.back() < fmt::format("{:08}", oldest)) break;
+    const auto later_stem = std::exchange(stem, names.back().substr(0, names.back().find('.')));
+    pages_of_stem = stem == later_stem ? pages_of_stem + 1 : 1;
+    if (pages_of_stem > 2) continue;
+    std::istringstream lines{read_text(run, "events/" + names.back(), tail_bytes).value_or("")};
+    for (std::string line; std::getline(lines, line);) {
+      const auto entry = parse_event(line);
+      if (!entry) continue;
+      if (!generation && entry->name == "step") oldest = std::max(oldest, entry->generation);
+      visit(*entry);
+    }
+  }
 }
 
 }  // namespace stint::detail

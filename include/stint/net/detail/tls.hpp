@@ -41,8 +41,6 @@ class tls_context {
     SSL_CTX_set_psk_server_callback(context, server_key);
   }
 
-  tls_context(const tls_context&) = delete;
-  tls_context& operator=(const tls_context&) = delete;
   ~tls_context() { OPENSSL_cleanse(key_.data(), key_.size()); }
 
   SSL_CTX* native_handle() const { return handle_.get(); }

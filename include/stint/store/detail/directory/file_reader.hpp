@@ -43,9 +43,7 @@ class file_reader {
 
   /// Returns the bytes read, which are fewer than `into` holds only at the end of the file.
   std::size_t read(std::uint64_t offset, std::span<std::byte> into) const {
-    if (into.size() >= large) {
-      into = into.first(std::min(into.size(), std::max(size(), offset) - offset));
-    }
+    if (into.size() >= large) into = clipped(into, offset, size());
     if (into.size() < large) return read_buffered(offset, into);
 
     const auto head = to_next_sector(offset);

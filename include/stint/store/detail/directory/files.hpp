@@ -48,16 +48,14 @@ inline void write_all(int fd, std::span<const std::byte> bytes, const std::files
 /// Makes a `directory_store`'s writes atomic: a hidden file that gets its name once it is complete.
 class draft_file {
  public:
-  draft_file(std::filesystem::path path, mode_t mode)
+  explicit draft_file(std::filesystem::path path, readers who = readers::anyone)
       : path_{std::move(path)},
         directory_{open_or_make_directory(path_.parent_path())},
         file_{::openat(directory_.get(), name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                       mode)} {
+                       who == readers::owner ? 0600 : 0666)} {
     if (!file_) fail_on("create", path_);
   }
 
-  draft_file(const draft_file&) = delete;
-  draft_file& operator=(const draft_file&) = delete;
   ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
 
   void write(std::span<const std::byte> bytes, const arrival& await = {}) {

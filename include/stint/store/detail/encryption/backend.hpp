@@ -49,7 +49,12 @@ class encrypted_backend final : public erased::store_backend {
   void append(key_in key, bytes_in bytes) const override {
     require_user_key(key);
     const auto header = object_header::read(inner_, key);
-    if (!header) return begin_log(key, bytes);
+    if (!header) {
+      // By `create`, so that neither a reader nor a crash finds the log without its header.
+      const auto stored = new_log(key, bytes);
+      if (!inner_.create(key, stored)) inner_.replace(key, stored);
+      return;
+    }
     const auto object = open(key, *header);
     const auto end = header->is_log() ? clean_end(key, object) : std::nullopt;
     if (!end) return rewrite_as_log(key, bytes);
@@ -218,12 +223,6 @@ class encrypted_backend final : public erased::store_backend {
     sealed_log::add_records(log, 0, bytes, stored);
     log_ends_.keep(key, {log.header(), {bytes.size(), stored.size()}});
     return stored;
-  }
-
-  /// Uses `create`, so that neither a reader nor a crash finds the log without its header.
-  void begin_log(key_in key, bytes_in bytes) const {
-    const auto stored = new_log(key, bytes);
-    if (!inner_.create(key, stored)) inner_.replace(key, stored);
   }
 
   void rewrite_as_log(key_in key, bytes_in more) const {

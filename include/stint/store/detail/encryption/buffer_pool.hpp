@@ -20,23 +20,18 @@ class buffer_pool {
 
   /// A buffer of `capacity` bytes, which returns to the pool when the result is destroyed.
   std::shared_ptr<std::byte> borrow() {
-    const auto pages = take();
+    std::unique_lock lock{mutex_};
+    const auto pages = idle_.empty() ? map_huge_pages(capacity) : idle_.back();
+    if (!idle_.empty()) idle_.pop_back();
+    lock.unlock();
     return {pages.get(), [this, pages](std::byte* /*same*/) {
-              const std::scoped_lock lock{mutex_};
+              const std::scoped_lock returning{mutex_};
               if (idle_.size() < most_kept) idle_.push_back(pages);
             }};
   }
 
  private:
   static constexpr std::size_t most_kept = 8;
-
-  std::shared_ptr<std::byte> take() {
-    const std::scoped_lock lock{mutex_};
-    if (idle_.empty()) return map_huge_pages(capacity);
-    auto pages = std::move(idle_.back());
-    idle_.pop_back();
-    return pages;
-  }
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<std::byte>> idle_;

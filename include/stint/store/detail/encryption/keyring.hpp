@@ -114,22 +114,21 @@ class keyring {
   }
 
   std::vector<std::string> checkpoint_folders() const {
-    auto names = inner_.list("checkpoints");
-    std::erase_if(names, [&](const std::string& name) { return is_file(name); });
-    for (auto& name : names) name = fmt::format("{}{}/", keyed_name::checkpoints, name);
-    return names;
+    std::vector<std::string> folders;
+    for (const auto& name : inner_.list("checkpoints")) {
+      const auto key = fmt::format("{}{}", keyed_name::checkpoints, name);
+      if (!is_file(key)) folders.push_back(key + '/');
+    }
+    return folders;
   }
 
   /// Detects a stray file in `checkpoints`, below which a directory store cannot list.
-  bool is_file(const std::string& in_checkpoints) const {
-    const auto key = fmt::format("{}{}", keyed_name::checkpoints, in_checkpoints);
-    try {
-      inner_.list(records_of(key + '/'));
-      return false;
-    } catch (const storage_error&) {
-      if (std::byte first{}; inner_.read(key, 0, {&first, 1})) return true;
-      throw;
-    }
+  bool is_file(const std::string& key) const try {
+    inner_.list(records_of(key + '/'));
+    return false;
+  } catch (const storage_error&) {
+    if (std::byte first{}; inner_.read(key, 0, {&first, 1})) return true;
+    throw;
   }
 
   std::vector<std::uint64_t> numbers_in(const std::string& folder) const {

@@ -90,18 +90,15 @@ class etcd_cluster {
     return std::nullopt;
   }
 
-  std::optional<etcd::reply> accept(const std::string& body, endpoint_failure& last) const {
-    etcd::reply reply;
-    try {
-      reply = etcd::reply::parse(body);
-    } catch (const std::exception&) {
-      last = {"its reply is not etcd's", true};
-      return std::nullopt;
-    }
+  std::optional<etcd::reply> accept(const std::string& body, endpoint_failure& last) const try {
+    auto reply = etcd::reply::parse(body);
     const std::scoped_lock lock{mutex_};
     if (cluster_.empty()) cluster_ = reply.cluster;
     if (cluster_ == reply.cluster) return reply;
     last = {"it belongs to another cluster than the one that answered first", true};
+    return std::nullopt;
+  } catch (const std::exception&) {
+    last = {"its reply is not etcd's", true};
     return std::nullopt;
   }
 

@@ -51,7 +51,13 @@ inline std::vector<std::string> list_folder(const s3_client& client, const std::
   return {sorted.begin(), sorted.end()};
 }
 
-inline void delete_objects(const s3_client& client, std::span<const std::string> names) {
+/// Aborts the uploads whose markers are among the names, and only then deletes the objects.
+inline void delete_with_uploads(const s3_client& client, std::span<const std::string> names) {
+  for (const auto& each : names) {
+    const auto object = object_marked_by(each);
+    if (!object) continue;
+    for (const auto& id : unfinished_uploads(client, *object)) abort_upload(client, *object, id);
+  }
   while (!names.empty()) {
     const auto batch = names.first(std::min<std::size_t>(names.size(), 1000));
     names = names.subspan(batch.size());
@@ -66,16 +72,6 @@ inline void delete_objects(const s3_client& client, std::span<const std::string>
                     .body = body,
                     .result = "DeleteResult"});
   }
-}
-
-/// Aborts the uploads whose markers are among the names, and only then deletes the objects.
-inline void delete_with_uploads(const s3_client& client, const std::vector<std::string>& names) {
-  for (const auto& each : names) {
-    const auto object = object_marked_by(each);
-    if (!object) continue;
-    for (const auto& id : unfinished_uploads(client, *object)) abort_upload(client, *object, id);
-  }
-  delete_objects(client, names);
 }
 
 /// Removes an object, all objects below it, and their unfinished uploads.

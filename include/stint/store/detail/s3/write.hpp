@@ -55,7 +55,7 @@ class s3_write {
     std::string buffer;
     const s3_request request{.method = "PUT",
                              .object = object_,
-                             .headers = conditional(properties()),
+                             .headers = conditional(encrypted({{token_header, token_}})),
                              .body = body_.part(0, part_, buffer)};
     const auto reply = client_->send(request);
     if (reply.ok()) return true;
@@ -67,7 +67,7 @@ class s3_write {
   static constexpr std::size_t default_part = std::size_t{16} << 20U;
   static constexpr const char* token_header = "x-amz-meta-stint-write";
 
-  /// The server has refused a send_or_throw of the upload. Only reading back tells what that means.
+  /// The server has refused a request of the upload. Only reading back tells what that means.
   struct upload_refused : error {
     upload_refused(const char* of_method, long with_status, const std::string& problem)
         : error{problem}, method{of_method}, status{with_status} {}
@@ -76,20 +76,14 @@ class s3_write {
     long status;
   };
 
-  named_values encryption() const {
+  /// Adds the headers that ask the server to encrypt.
+  named_values encrypted(named_values headers) const {
     const auto& options = client_->options();
-    named_values headers;
     if (!options.kms_key.empty()) {
-      headers = {{"x-amz-server-side-encryption", "aws:kms"},
-                 {"x-amz-server-side-encryption-aws-kms-key-id", options.kms_key}};
+      headers["x-amz-server-side-encryption"] = "aws:kms";
+      headers["x-amz-server-side-encryption-aws-kms-key-id"] = options.kms_key;
     }
     if (!options.encryption.empty()) headers["x-amz-server-side-encryption"] = options.encryption;
-    return headers;
-  }
-
-  named_values properties() const {
-    auto headers = encryption();
-    headers[token_header] = token_;
     return headers;
   }
 
@@ -109,7 +103,7 @@ class s3_write {
 
   bool run_in_parts() {
     client_->require(
-        {.method = "PUT", .object = upload_marker_of(object_), .headers = encryption()});
+        {.method = "PUT", .object = upload_marker_of(object_), .headers = encrypted({})});
     std::optional<bool> won;
     const scope_exit cleanup{[&] { clean_up(won.has_value() && mode_ == mode::create); }};
     for (backoff retries{client_->options().timeout}; !won;) {
@@ -134,7 +128,7 @@ class s3_write {
     const auto begun = client_->require({.method = "POST",
                                          .object = object_,
                                          .query = {{"uploads", ""}},
-                                         .headers = properties(),
+                                         .headers = encrypted({{token_header, token_}}),
                                          .result = "InitiateMultipartUploadResult"});
     upload_id_ = begun.xml.document_element().child_value("UploadId");
     std::vector<std::string> tags((body_.size + part_ - 1) / part_);
