@@ -1,5 +1,5 @@
 #include <stint/elastic/detail/checkpointing/save_schedule.hpp>
-#include <stint/metrics/detail/event_pages.hpp>
+#include <stint/metrics/detail/event_files.hpp>
 
 #include "support.hpp"
 

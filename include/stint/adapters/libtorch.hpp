@@ -16,9 +16,8 @@
 #include <stint/adapters/detail/libtorch_generators.hpp>
 #include <stint/adapters/detail/libtorch_gradients.hpp>
 #include <stint/adapters/detail/libtorch_hyperparameters.hpp>
+#include <stint/adapters/detail/libtorch_loop_checks.hpp>
 #include <stint/adapters/detail/libtorch_model.hpp>
-#include <stint/adapters/detail/libtorch_share_checks.hpp>
-#include <stint/adapters/detail/libtorch_unoptimized.hpp>
 #include <stint/adapters/libtorch_tensors.hpp>
 #include <stint/comm/host.hpp>
 #include <stint/job/job.hpp>

@@ -15,7 +15,7 @@
 #include <stint/launch/detail/child.hpp>
 #include <stint/launch/detail/host_share.hpp>
 #include <stint/launch/launcher.hpp>
-#include <stint/metrics/detail/event_lines.hpp>
+#include <stint/metrics/detail/event_files.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/store/open.hpp>
 

@@ -8,8 +8,7 @@
 #include <sstream>
 
 #include <stint/core/detail/random.hpp>
-#include <stint/metrics/detail/event_lines.hpp>
-#include <stint/metrics/detail/event_pages.hpp>
+#include <stint/metrics/detail/event_files.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/store/open.hpp>
 

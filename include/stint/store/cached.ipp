@@ -8,7 +8,7 @@
 #include <stint/store/cached.hpp>
 #include <stint/store/detail/cache/folder.hpp>
 #include <stint/store/detail/cache/scope.hpp>
-#include <stint/store/detail/directory/file_reader.hpp>
+#include <stint/store/detail/directory/files.hpp>
 
 namespace stint {
 namespace detail {

@@ -1,7 +1,6 @@
 #include <filesystem>
 #include <set>
 
-#include <stint/store/detail/directory/file_reader.hpp>
 #include <stint/store/detail/directory/files.hpp>
 #include <stint/store/directory.hpp>
 

@@ -1,6 +1,5 @@
 #include <stint/store/detail/encryption/backend.hpp>
-#include <stint/store/detail/encryption/key_command.hpp>
-#include <stint/store/detail/encryption/key_file.hpp>
+#include <stint/store/detail/encryption/key_wrappers.hpp>
 #include <stint/store/encrypted.hpp>
 
 namespace stint {

@@ -2,8 +2,8 @@
 
 #include <initializer_list>
 
-#include <stint/store/detail/s3/aws_issuers.hpp>
 #include <stint/store/detail/s3/aws_profile.hpp>
+#include <stint/store/detail/s3/credentials.hpp>
 #include <stint/store/s3_options.hpp>
 
 namespace stint {

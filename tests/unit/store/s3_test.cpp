@@ -1,5 +1,5 @@
-#include <stint/store/detail/s3/aws_issuers.hpp>
 #include <stint/store/detail/s3/client.hpp>
+#include <stint/store/detail/s3/credentials.hpp>
 #include <stint/store/s3.hpp>
 
 #include "store_conformance.hpp"

@@ -14,8 +14,7 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/environment.hpp>
-#include <stint/launch/detail/output_queue.hpp>
-#include <stint/launch/detail/output_relay.hpp>
+#include <stint/launch/detail/output.hpp>
 
 namespace stint::detail {
 

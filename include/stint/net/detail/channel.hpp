@@ -9,8 +9,8 @@
 #include <optional>
 #include <string>
 
+#include <stint/net/detail/reactor.hpp>
 #include <stint/net/detail/tls.hpp>
-#include <stint/net/detail/watched_socket.hpp>
 
 namespace stint::detail {
 

@@ -7,15 +7,31 @@
 #include <sys/un.h>
 
 #include <array>
+#include <cerrno>
 #include <cstring>
 #include <string>
 
 #include <stint/core/detail/posix.hpp>
-#include <stint/net/detail/link_error.hpp>
 
-// Opens the sockets of the transport and of the host backend. Asio cannot set close-on-exec, and a
-// socket that leaked into a child process would hide its owner's death from the peers.
+// The sockets of the transport and of the host backend, and how their links fail. Asio cannot set
+// close-on-exec, and a socket that leaked into a child would hide its owner's death from the peers.
 namespace stint::detail {
+
+/// A link failed without a word from the other host, so the peer may well be alive.
+struct unreachable : regroup {
+  using regroup::regroup;
+};
+
+/// The peer sent what no member would.
+struct malformed : regroup {
+  using regroup::regroup;
+};
+
+/// Throws a plain `regroup` if the error proves the peer dead, and otherwise `unreachable`.
+[[noreturn]] inline void throw_link_error(int code) {
+  if (code == ECONNREFUSED || code == ECONNRESET || code == EPIPE) throw regroup{errno_text(code)};
+  throw unreachable{errno_text(code)};
+}
 
 struct socket_address {
   sockaddr_storage storage{};

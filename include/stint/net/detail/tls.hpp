@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include <stint/net/detail/link_error.hpp>
+#include <stint/net/detail/socket.hpp>
 
 namespace stint::detail {
 

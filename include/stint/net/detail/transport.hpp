@@ -14,7 +14,7 @@
 
 #include <stint/net/detail/channel.hpp>
 #include <stint/net/detail/endpoint.hpp>
-#include <stint/net/detail/reactor_thread.hpp>
+#include <stint/net/detail/reactor.hpp>
 #include <stint/net/detail/socket.hpp>
 
 namespace stint::detail {

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include <stint/comm/detail/host/pipe.hpp>
-#include <stint/net/detail/watched_socket.hpp>
+#include <stint/net/detail/reactor.hpp>
 
 namespace stint::detail {
 

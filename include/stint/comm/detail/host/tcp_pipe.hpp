@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <stint/comm/detail/host/pipe.hpp>
-#include <stint/net/detail/watched_socket.hpp>
+#include <stint/net/detail/reactor.hpp>
 
 namespace stint::detail {
 

@@ -14,8 +14,8 @@
 #include <vector>
 
 #include <stint/store/detail/backoff.hpp>
+#include <stint/store/detail/encryption/caches.hpp>
 #include <stint/store/detail/encryption/key_record.hpp>
-#include <stint/store/detail/encryption/lru_cache.hpp>
 
 namespace stint::detail {
 

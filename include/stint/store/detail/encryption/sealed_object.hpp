@@ -7,7 +7,7 @@
 #include <string>
 
 #include <stint/store/detail/bytes.hpp>
-#include <stint/store/detail/encryption/buffer_pool.hpp>
+#include <stint/store/detail/encryption/caches.hpp>
 #include <stint/store/detail/encryption/envelope.hpp>
 
 // The format of an encrypted object that is written whole: a header, then chunk N under nonce N.

@@ -8,8 +8,8 @@
 #include <string>
 
 #include <stint/core/detail/json.hpp>
+#include <stint/store/detail/etcd/cluster.hpp>
 #include <stint/store/detail/etcd/messages.hpp>
-#include <stint/store/detail/etcd/url.hpp>
 
 // How the etcd store lays out an object: a small head, and chunks for the rest of its bytes. The
 // object exists once its head does. A chunk never changes, and is named for its end offset.

@@ -13,7 +13,7 @@
 #include <stint/net/detail/http.hpp>
 #include <stint/store/detail/backoff.hpp>
 #include <stint/store/detail/in_parallel.hpp>
-#include <stint/store/detail/s3/credential_cache.hpp>
+#include <stint/store/detail/s3/credentials.hpp>
 #include <stint/store/detail/s3/location.hpp>
 #include <stint/store/detail/s3/xml.hpp>
 
@@ -161,13 +161,13 @@ class s3_client {
       if (request.result == nullptr || !reply.xml.child(request.result).empty()) return reply;
       reply.code = "IncompleteReply";
     }
-    std::string message = fmt::format("{} {}", reply.code, error.child_value("Message"));
+    std::string said = fmt::format("{} {}", reply.code, error.child_value("Message"));
     // Some servers quote the request.
     const auto quotes = [&](const std::string& secret) {
-      return !secret.empty() && message.find(secret.substr(0, 16)) != std::string::npos;
+      return !secret.empty() && said.find(secret.substr(0, 16)) != std::string::npos;
     };
-    if (key && (quotes(key->secret) || quotes(key->session_token))) message = reply.code;
-    reply.problem = without_blanks(fmt::format("HTTP {} {:.300}", reply.status, message));
+    if (key && (quotes(key->secret) || quotes(key->session_token))) said = reply.code;
+    reply.problem = without_blanks(fmt::format("HTTP {} {:.300}", reply.status, said));
     if (const auto region = reply.header("x-amz-bucket-region");
         !region.empty() && (reply.status / 100 == 3 || reply.status == 400)) {
       reply.problem += fmt::format(" (the bucket's AWS_REGION is {})", region);

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/store/detail/s3/uploads.hpp>
+#include <stint/store/detail/s3/folders.hpp>
 #include <stint/store/store.hpp>
 
 namespace stint::detail {
