@@ -14,8 +14,7 @@
 
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/environment.hpp>
-#include <stint/launch/detail/output_queue.hpp>
-#include <stint/launch/detail/output_relay.hpp>
+#include <stint/launch/detail/output.hpp>
 
 namespace stint::detail {
 
@@ -74,9 +73,6 @@ class child {
     errors_ = std::move(errors_here);
     liveness_pipe_ = std::move(liveness_here);
   }
-
-  child(const child&) = delete;
-  child& operator=(const child&) = delete;
 
   ~child() {
     if (!reaped_) reap();

@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-#include <stint/net/detail/watched_socket.hpp>
+#include <stint/net/detail/reactor.hpp>
 
 // The pipes between the ranks of a host communicator: their interface, shared memory within a host,
 // and TCP between hosts.
