@@ -75,7 +75,7 @@ ticket enqueue(cudaStream_t stream, const char* call, stream_task task) {
     ++on.capture->streams[&on][&on];
     return {};
   }
-  if (!on.thread) on.thread = std::make_unique<stint::detail::worker>("gpu-stream");
+  if (!on.thread) on.thread = std::make_unique<stint::detail::serial_executor>("gpu-stream");
   const auto done = std::make_shared<std::promise<void>>();
   // An idle stream starts late, so that whoever forgets to wait for it loses the race.
   on.thread->post([done, idle = is_ready(on.tail), task = std::move(task)]() mutable {

@@ -38,7 +38,7 @@ struct CUstream_st {
   std::atomic<bool> reserved_by_nccl = false;
   std::shared_ptr<doubles::capture> capture{};
   doubles::ticket tail{};
-  std::unique_ptr<stint::detail::worker> thread{};
+  std::unique_ptr<stint::detail::serial_executor> thread{};
 };
 
 struct CUevent_st {

@@ -117,7 +117,9 @@ class trainer final : public machine {
   }
 
   void choose(const vote_set& offers) {
-    auto states = offers.distinct();
+    std::vector<std::string> states;
+    states.reserve(offers.answers.size());
+    for (const auto& [state, ranks] : offers.answers) states.push_back(state);
     const bool all_hold = std::erase(states, "") == 0;
     // Survivors that differ mean that a step was applied by some of them only.
     shared().result.require(states.size() <= 1, "survivors hold different steps");

@@ -1,6 +1,6 @@
 #include <sys/wait.h>
 
-#include <stint/elastic/detail/checkpointing/lag_watch.hpp>
+#include <stint/elastic/detail/checkpointing/save_schedule.hpp>
 #include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
 #include <stint/elastic/detail/membership/rendezvous/join_tracker.hpp>
@@ -9,10 +9,10 @@
 #include <stint/elastic/detail/membership/rendezvous/relays.hpp>
 #include <stint/elastic/detail/membership/restart_limit.hpp>
 #include <stint/elastic/detail/recovery/broadcast_load.hpp>
-#include <stint/elastic/detail/recovery/memory_window.hpp>
-#include <stint/elastic/detail/snapshot/inventory.hpp>
+#include <stint/elastic/detail/recovery/state_transfer.hpp>
+#include <stint/elastic/detail/snapshot/loader.hpp>
 #include <stint/elastic/detail/snapshot/redundancy.hpp>
-#include <stint/elastic/detail/watchdog/watchdog_component.hpp>
+#include <stint/elastic/detail/step_durations.hpp>
 
 #include "support.hpp"
 
@@ -187,7 +187,7 @@ TEST_CASE("the hang timeout follows the longest recent step, between its bounds"
   step_durations times;
   const auto after = [&](int steps, double each) {
     for (int i = 0; i < steps; ++i) times.note(stint::seconds{each});
-    return adaptive_timeout(times, {}, stint::seconds{600}).count();
+    return times.timeout(10, stint::seconds{60}, stint::seconds{600}).count();
   };
   CHECK(after(1, 1) == 600);
   CHECK(after(9, 1) == 60);
@@ -200,7 +200,7 @@ TEST_CASE("a unanimous vote set does not grow with the ranks") {
   vote_set all;
   for (const int rank : {3, 0, 4, 1, 2, 5}) all.merge(vote_set::of(rank, rank == 4 ? "no" : "yes"));
   CHECK(all.answers.at("yes") == std::vector{0, 4, 5, 6});
-  CHECK(all.by_rank(6) == std::vector<std::string>{"yes", "yes", "yes", "yes", "no", "yes"});
+  CHECK(all.ranks_saying("yes") == std::vector{0, 1, 2, 3, 5});
 }
 
 TEST_CASE("members keep their nodes in the control tree, whatever becomes of their ranks") {

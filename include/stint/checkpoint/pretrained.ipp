@@ -1,4 +1,3 @@
-
 #include <stint/checkpoint/detail/format/stored_tensors.hpp>
 #include <stint/checkpoint/detail/load/converter.hpp>
 #include <stint/checkpoint/pretrained.hpp>

@@ -1,5 +1,125 @@
-#include <stint/elastic/detail/events/metrics_component.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/roles.hpp>
 #include <stint/elastic/metrics.hpp>
+
+namespace stint::detail {
+
+/// Times this rank's part of each step, and logs what all ranks' times come to. The times ride on
+/// the commit vote as histograms, so their cost does not grow with the ranks.
+class metrics_component final : public builtin_component {
+ public:
+  static constexpr auto name = "metrics";
+
+  metrics_component(job_context& job, const metrics_options& setup) : job_{&job}, setup_{setup} {}
+
+  void after_restore(generation_context& context, restored_from /*source*/) override {
+    auto& gen = generation_state::of(context);
+    role_ = role_in(gen.mesh());
+    ranks_ = gen.view.size;
+    previous_ = last_;
+    last_ = {gen.number(), gen.joined_at, clock::now()};
+    job_->sections.take_times();
+    *gen.state().data_wait = {};
+  }
+
+  void before_vote(generation_context& context, const step_report& report,
+                   step_vote& mine) override {
+    auto& gen = generation_state::of(context);
+    const auto waits = count_waits(gen, report.data_wait, mine);
+    auto own = report.compute;
+    if (!own && gen.in_collectives && waits)
+      own = elapsed_since(gen.step_begun) - *gen.in_collectives - *waits;
+    if (own) mine.count(fmt::format("{}{} {}", compute_topic, role_, report.work), bucket_of(*own));
+  }
+
+  void finish(generation_context& context) override {
+    step_vote mine{context.ranks().rank()};
+    count_waits(generation_state::of(context), {}, mine);
+    after_last_step_ = context.ranks().round("the last times", mine.raw()).counts;
+  }
+
+  void annotate(event& news, const step_vote& vote) override {
+    if (news.name == "restore") return add_spans(news);
+    if (news.name == "finish") news.fields["blocked_s"] = 0.0;
+    add_times(news.name == "step" ? vote.raw().counts : after_last_step_, news);
+  }
+
+ private:
+  static constexpr std::string_view longest_topic = "stint: longest ";
+  static constexpr seconds worth_logging{1e-4};
+
+  struct restore_times {
+    std::int64_t generation = 0;
+    instant joined{};
+    instant restored{};
+  };
+
+  /// Gives how long this rank has waited for saves and for data, unless it has been in a section.
+  std::optional<seconds> count_waits(generation_state& gen, seconds for_data,
+                                     step_vote& mine) const {
+    const auto add = [&](const std::string& field, seconds time) {
+      if (time > worth_logging) mine.count(std::string{longest_topic} + field, bucket_of(time));
+    };
+    const auto blocked = std::exchange(gen.blocked, {});
+    for_data += std::exchange(*gen.state().data_wait, {});
+    const auto in_sections = job_->sections.take_times();
+    add("blocked_s", blocked);
+    add("data_wait_s", for_data);
+    for (const auto& [section, time] : in_sections) add("section." + section, time);
+    return in_sections.empty() ? std::optional{blocked + for_data} : std::nullopt;
+  }
+
+  /// These let a ledger do without the hosts' clocks.
+  void add_spans(event& news) const {
+    news.fields["seated_s"] = elapsed_since(last_.joined).count();
+    if (setup_.peak_flops > 0) news.fields["peak_flops"] = setup_.peak_flops;
+    if (previous_.generation == 0) return;
+    news.fields["previous"] = previous_.generation;
+    news.fields["since_previous_s"] = seconds{last_.restored - previous_.restored}.count();
+  }
+
+  /// A step is delayed by its slowest rank.
+  void add_times(const histograms& all, event& news) const {
+    const auto set = [&](const std::string& field, seconds time) {
+      news.fields[field] = std::round(time.count() * 1e6) / 1e6;
+    };
+    set("elapsed_s", elapsed_since(last_.restored));
+    seconds total{};
+    seconds longest{};
+    int timed = 0;
+    for (const auto& [topic, values] : all) {
+      const auto highest = time_of(values.rbegin()->first);
+      if (topic.starts_with(longest_topic)) set(topic.substr(longest_topic.size()), highest);
+      if (!topic.starts_with(compute_topic)) continue;
+      longest = std::max(longest, highest);
+      timed += total_of(values);
+      for (const auto& [bucket, count] : values) total += time_of(bucket) * count;
+    }
+    if (timed != ranks_) return;
+    set("compute_s", total / ranks_);
+    set("waiting_s", longest - total / ranks_);
+  }
+
+  job_context* job_;
+  metrics_options setup_;
+  std::string role_;
+  int ranks_ = 0;
+  restore_times last_;
+  restore_times previous_;
+  histograms after_last_step_;
+};
+
+}  // namespace stint::detail
 
 namespace stint::components {
 

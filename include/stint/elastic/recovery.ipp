@@ -1,5 +1,50 @@
-#include <stint/elastic/detail/recovery/recovery_component.hpp>
+#include <functional>
+#include <memory>
+
+#include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/recovery/peer_restore.hpp>
 #include <stint/elastic/recovery.hpp>
+
+namespace stint::detail {
+
+/// Offers this process's state to its peers, and adds the tiers that restore from theirs.
+class recovery_component final : public builtin_component {
+ public:
+  static constexpr auto name = "recovery";
+
+  explicit recovery_component(job_context& job) : transfer_{job.rpc, job.device, job.rules} {}
+
+  bool before_join(join_attempt& join) override {
+    const auto* kept = state_lifetime_.expired() ? nullptr : state_;
+    join.until_joined.push_back(
+        kept != nullptr ? transfer_.offer_as_spare(&kept->blocks, pack(metadata_of(*kept)))
+                        : transfer_.offer_as_spare(nullptr, ""));
+    return true;
+  }
+
+  void before_restore(restore_attempt& restore) override {
+    const peer_restore peers{restore, transfer_};
+    restore.gen.can_heal = true;
+    restore.until_done.push_back(transfer_.offer(restore.gen.number(), restore.state.blocks));
+    restore.tiers[restore_attempt::tier::peers] = [peers] { return peers.heal(); };
+    restore.tiers[restore_attempt::tier::spares] = [peers] { return peers.heal_with_spares(); };
+    restore.load_shared = std::bind_front(&peer_restore::load_shared, peers);
+    restore.equalise = [peers] { peers.equalise(); };
+  }
+
+  void after_restore(generation_context& gen, restored_from /*source*/) override {
+    state_ = &generation_state::of(gen).state();
+    state_lifetime_ = state_->lifetime.watch();
+    transfer_.note_restored();
+  }
+
+ private:
+  state_transfer transfer_;
+  const state_contents* state_ = nullptr;  ///< That was last restored.
+  std::weak_ptr<const void> state_lifetime_;
+};
+
+}  // namespace stint::detail
 
 namespace stint::components {
 

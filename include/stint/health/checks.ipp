@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <functional>
 
 #include <stint/core/run_program.hpp>

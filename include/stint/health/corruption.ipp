@@ -1,5 +1,253 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include <stint/core/detail/serial_executor.hpp>
+#include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/roles.hpp>
 #include <stint/health/corruption.hpp>
-#include <stint/health/detail/corruption_component.hpp>
+#include <stint/health/detail/interfaces.hpp>
+#include <stint/health/detail/non_finite_blame.hpp>
+#include <stint/health/detail/soundness.hpp>
+#include <stint/health/options.hpp>
+
+namespace stint::detail {
+
+/// Finds silent corruption. Digests of what ranks should have in common ride on the commit vote,
+/// where each rank sees whether any differ, and whether it is the odd one out.
+class corruption_component final : public builtin_component, public corruption_service {
+ public:
+  static constexpr auto name = "corruption";
+
+  corruption_component(job_context& job, const health_options& setup)
+      : job_{&job},
+        compares_replicas_{setup.compare_replicas},
+        compare_every_{setup.compare_every},
+        sound_{job} {}
+
+  void before_restore(restore_attempt& restore) override { sound_.before_restore(restore); }
+
+  void after_restore(generation_context& gen, restored_from /*source*/) override {
+    now_ = {};
+    sound_.after_restore(gen.step());
+    prepare_digests(*job_->device);
+  }
+
+  void before_vote(generation_context& /*gen*/, const step_report& /*report*/,
+                   step_vote& mine) override {
+    for (const auto& [topic, digest] : now_.digests) mine.count(topic, digest);
+  }
+
+  void after_update(generation_context& context, const committed_step& step) override {
+    auto& gen = generation_state::of(context);
+    judge(gen, step.vote);
+    // Powers of two find a mistake of the program's at once, and cost a long run nothing.
+    if (save_policy::begins_save(step.vote) ||
+        (compare_every_ > 0 && gen.step() % compare_every_ == 0) ||
+        std::has_single_bit(static_cast<std::uint64_t>(gen.step()))) {
+      begin_digests(gen);
+    }
+  }
+
+  void finish(generation_context& context) override {
+    auto& gen = generation_state::of(context);
+    // The last step is compared only if it is saved.
+    if (job_->saves.checkpoints != nullptr && job_->saves.checkpoints->saves_at_finish())
+      begin_digests(gen);
+    gen.activity.wait_for("a digest", [&] { release_state(); });
+    step_vote mine{gen.view.rank()};
+    before_vote(gen, {}, mine);
+    judge(gen, step_vote{0, gen.ranks().round("the last digests", mine.raw())});
+  }
+
+  void release_state() noexcept override {
+    if (pending_.valid()) now_.digests.merge(pending_.get());
+  }
+
+  void cross_check(generation_state& gen, const_view result) override {
+    release_state();
+    const dims shape{static_cast<std::int64_t>(result.count())};
+    const block whole{{"result", result.type(), shape, whole_box(shape)},
+                      const_cast<std::byte*>(result.data())};
+    const auto topic = fmt::format("{}{} {}", arithmetic, role_in(gen.mesh()), ++now_.cross_checks);
+    now_.digests[topic] = digest_of({whole}, *job_->device);
+    now_.cross_checked = gen.step();
+    sound_.note_cross_check(gen.view.is_coordinator());
+  }
+
+  bool blame_non_finite(generation_state& gen, position share,
+                        const std::function<bool(position)>& is_finite) override {
+    const auto blame = non_finite_blame::find(gen.ranks(), share, is_finite);
+    if (blame.is_this_rank_alone) {
+      blame_self(gen,
+                 {"non_finite", "its gradient is not finite on data for which another rank's is",
+                  remedy_for_arithmetic(gen.mesh())});
+    }
+    if (blame.is_any_alone) throw regroup{"a rank computes gradients that are not finite"};
+    const bool tries_again =
+        !blame.has_any_failed && std::exchange(now_.retried, gen.step()) != gen.step();
+    const auto* outcome = tries_again ? "it does not recur, so the step is computed again"
+                                      : "the batch is to blame, so it is skipped";
+    gen.announce({"warning",
+                  0,
+                  {{"cause", fmt::format("the gradient of step {} is not finite; {}",
+                                         gen.step() + 1, outcome)}}});
+    return tries_again;
+  }
+
+ private:
+  using digest_map = std::map<std::string, std::uint64_t>;  ///< By their topics in the vote.
+
+  static constexpr const char* replicas = "stint: replicas";
+  static constexpr const char* arithmetic = "stint: arithmetic";
+  static constexpr const char* small_values = "stint: small values";
+  static constexpr std::int64_t last_early_step = 64;
+
+  /// What holds for one generation.
+  struct comparisons {
+    digest_map digests;  ///< For the next vote.
+    std::int64_t compared = -1;
+    std::int64_t cross_checked = 0;
+    int cross_checks = 0;  ///< In this step.
+    std::int64_t retried = -1;
+    bool has_seen_first_step = false;
+    std::set<histograms> first_agreements;
+  };
+
+  /// In the background, until `release_state`.
+  void begin_digests(const generation_state& gen) {
+    if (!compares_replicas_) return;
+    const auto& whole = gen.state();
+    auto parts = replicated_parts(whole.blocks, gen.mesh());
+    release_state();
+    now_.has_seen_first_step = now_.has_seen_first_step || gen.step() == 1;
+    now_.digests[small_values] = std::hash<std::string>{}(
+        pack(digests_of_small_values(whole, &state_contents::small_value::committed)));
+    if (std::exchange(now_.compared, gen.step()) == gen.step() || parts.empty()) return;
+    std::erase_if(now_.digests, [](const auto& each) { return each.first.starts_with(replicas); });
+    const auto result = std::make_shared<std::promise<digest_map>>();
+    pending_ = result->get_future();
+    thread_.post([result, parts = std::move(parts), device = job_->device] {
+      digest_map digests;
+      try {
+        for (const auto& [part, blocks] : parts)
+          digests[replicas + part] = digest_of(blocks, *device);
+      } catch (const std::exception&) {
+        digests.clear();  // The training thread finds what is wrong with the device.
+      }
+      result->set_value(std::move(digests));
+    });
+  }
+
+  /// If digests differ, the generation ends, and the next goes back to a checkpoint from before
+  /// they last agreed.
+  void judge(generation_state& gen, const step_vote& vote) {
+    auto mine = std::exchange(now_.digests, {});
+    mine.erase(small_values);
+    now_.cross_checks = 0;
+    if (vote.counts(small_values).size() > 1) {
+      require_equal_small_values(gen.ranks(), gen.state(), &state_contents::small_value::committed);
+    }
+    std::optional<std::int64_t> last_good;
+    histograms of_replicas;
+    for (const auto& [topic, values] : vote.raw().counts) {
+      const bool is_replicas = topic.starts_with(replicas);
+      if (is_replicas && is_programs_fault()) of_replicas[topic] = values;
+      if (values.size() == 1 || !(is_replicas || topic.starts_with(arithmetic))) continue;
+      const auto step = is_replicas ? sound_.replicas : sound_.arithmetic;
+      last_good = std::min(last_good.value_or(step), step);
+    }
+    if (last_good) end_for_corruption(gen, blame_among(gen, mine, vote), *last_good);
+    if (!of_replicas.empty()) now_.first_agreements.insert(std::move(of_replicas));
+    for (const auto& [topic, digest] : mine) {
+      if (vote.counts(topic).empty()) continue;
+      topic.starts_with(replicas) ? sound_.replicas = now_.compared
+                                  : sound_.arithmetic = now_.cross_checked;
+    }
+    sound_.protect_last_sound();
+  }
+
+  /// Replicas that differ before they have ever changed alike do so by the program's design. That
+  /// may show only after some steps, if the rate starts at 0 or the first steps are skipped.
+  bool is_programs_fault() const {
+    return now_.has_seen_first_step && now_.compared <= last_early_step &&
+           now_.first_agreements.size() < 2;
+  }
+
+  /// A wrong number spreads through a divided model, so which of its ranks made it is not known.
+  static remedy remedy_for_arithmetic(const mesh& ranks) {
+    const auto is_divided = [&](const axis& each) {
+      return each.size > 1 && divides_model(ranks, each.name);
+    };
+    return std::ranges::any_of(ranks.axes(), is_divided) ? remedy::restart : remedy::evict;
+  }
+
+  /// A finding if this rank differs from a majority.
+  static std::optional<finding> blame_among(const generation_state& gen, const digest_map& mine,
+                                            const step_vote& vote) {
+    std::optional<finding> found;
+    for (const auto& [topic, digest] : mine) {
+      const auto& values = vote.counts(topic);
+      const auto usual = majority_of(values);
+      if (!usual || usual == digest) continue;
+      const auto evidence = fmt::format("its digest is {:016x}, where {} of {} ranks have {:016x}",
+                                        digest, values.at(*usual), total_of(values), *usual);
+      found = topic.starts_with(replicas)
+                  ? finding{"replicas", evidence, remedy::evict}
+                  : finding{"cross_check", evidence, remedy_for_arithmetic(gen.mesh())};
+    }
+    return found;
+  }
+
+  /// Without a health component there is no policy to ask, and the process is only replaced.
+  void blame_self(const generation_state& gen, const finding& sign) const {
+    auto* health = job_->find<health_service>();
+    if (health == nullptr) job_->fatal->leave(gen.number(), sign.check + ": " + sign.evidence);
+    health->report_proven(sign);
+    if (health->verdict() != remedy::ignore) job_->fatal->leave(gen.number(), health->cause());
+  }
+
+  [[noreturn]] void end_for_corruption(generation_state& gen,
+                                       const std::optional<finding>& own_fault,
+                                       std::int64_t last_good) const {
+    if (own_fault || gen.view.is_coordinator()) try {
+        sound_.note_corruption(gen.number(), last_good);
+      } catch (const storage_error& problem) {
+        job_->fatal->leave(gen.number(),
+                           std::string{"corruption cannot be recorded: "} + problem.what());
+      }
+    if (is_programs_fault()) {
+      require_equal_replicas(
+          gen.ranks(), gen.state(), gen.mesh(), *job_->device,
+          "update a replicated tensor alike on all ranks, or give it a layout with split_over");
+    }
+    const auto section = gen.section("an eviction", std::chrono::minutes{2});
+    if (own_fault) blame_self(gen, *own_fault);
+    throw regroup{
+        fmt::format("ranks that should agree have different digests, and last agreed after step {}",
+                    last_good)};
+  }
+
+  job_context* job_;
+  bool compares_replicas_;
+  std::int64_t compare_every_;
+  soundness sound_;
+  comparisons now_;
+  std::future<digest_map> pending_;
+  serial_executor thread_{"stint-digest", std::chrono::years{1}};
+};
+
+}  // namespace stint::detail
 
 namespace stint::components {
 

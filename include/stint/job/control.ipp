@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <atomic>
-#include <optional>
 #include <string>
 #include <thread>
 

@@ -107,7 +107,7 @@ class generation {
     return guarded([&] {
       detail::direct_fetch between_devices;
       if constexpr (!std::same_as<device_type, cpu>) {
-        between_devices = [this](const auto&... request) {
+        between_devices = [this](auto&... request) {
           detail::relay(world(), device_->copier->side_stream(), request...);
         };
       }

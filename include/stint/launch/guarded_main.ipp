@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <exception>
-#include <string>
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/environment.hpp>

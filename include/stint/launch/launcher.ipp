@@ -17,6 +17,7 @@
 #include <stint/launch/launcher.hpp>
 #include <stint/metrics/detail/event_files.hpp>
 #include <stint/metrics/event_log.hpp>
+#include <stint/metrics/event_queries.hpp>
 #include <stint/store/open.hpp>
 
 namespace stint {
@@ -288,8 +289,7 @@ class supervisor {
   bool has_new_rollback() try {
     const auto known = rollback_times_.size();
     for_each_recent_event(*run_, furthest_.generation, [&](const event& entry) {
-      const bool asks_for_rollback = entry.name == "command" && entry.text("name") == "rollback";
-      if (asks_for_rollback) rollback_times_.insert(entry.time);
+      if (is_rollback(entry)) rollback_times_.insert(entry.time);
     });
     return rollback_times_.size() > known;
   } catch (const error&) {

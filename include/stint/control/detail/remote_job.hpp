@@ -10,8 +10,8 @@
 #include <vector>
 
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
-#include <stint/elastic/detail/membership/secret.hpp>
 #include <stint/elastic/detail/run_markers.hpp>
+#include <stint/elastic/detail/run_stores.hpp>
 #include <stint/elastic/store_options.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/net/detail/rpc_channel.hpp>

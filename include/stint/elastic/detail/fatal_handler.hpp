@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/elastic/detail/events/event_dispatcher.hpp>
+#include <stint/elastic/detail/event_dispatcher.hpp>
 
 namespace stint::detail {
 

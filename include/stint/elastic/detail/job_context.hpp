@@ -11,6 +11,7 @@
 #include <stint/device/detail/copier.hpp>
 #include <stint/elastic/component.hpp>
 #include <stint/elastic/detail/fatal_handler.hpp>
+#include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/restart_limit.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
 #include <stint/elastic/detail/save_policy.hpp>
@@ -18,35 +19,11 @@
 #include <stint/elastic/detail/watchdog/sections.hpp>
 #include <stint/elastic/rules.hpp>
 #include <stint/net/detail/rpc_channel.hpp>
-#include <stint/topology/binding.hpp>
 
 namespace stint::detail {
 
 /// Why the loop ends before its last step. A later reason outranks an earlier one.
 enum class stop_reason : std::uint8_t { none, stopped, preempted };
-
-/// This process and its part of its host.
-struct local_process {
-  std::string node{};  ///< The physical machine.
-  std::string launch_id{};
-  int local_rank = 0;
-  int local_size = 0;
-  std::optional<int> gpu{};  ///< A CUDA ordinal.
-  topology::host machine{};
-  topology::binding binding{};
-
-  const std::string& host() const { return machine.name; }
-
-  bool has_nvlink() const {
-    return !machine.where.nvlink_domain.empty() || (binding.gpu && binding.gpu->nvlinks > 0);
-  }
-
-  /// Names the hosts that this one has its fastest network with.
-  std::string neighbourhood() const {
-    const auto& [domain, switches] = machine.where;
-    return !domain.empty() || switches.empty() ? domain : switches.back();
-  }
-};
 
 /// What a job lends to its components. It knows none of them, and lasts as long as the process.
 struct job_context {

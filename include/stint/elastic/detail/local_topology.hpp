@@ -1,14 +1,37 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <stint/core/environment.hpp>
-#include <stint/elastic/detail/job_context.hpp>
 #include <stint/topology/binding.hpp>
 #include <stint/topology/detail/binding/transport_settings.hpp>
 #include <stint/topology/discovery.hpp>
 
 namespace stint::detail {
+
+/// This process and its part of its host.
+struct local_process {
+  std::string node{};  ///< The physical machine.
+  std::string launch_id{};
+  int local_rank = 0;
+  int local_size = 0;
+  std::optional<int> gpu{};  ///< A CUDA ordinal.
+  topology::host machine{};
+  topology::binding binding{};
+
+  const std::string& host() const { return machine.name; }
+
+  bool has_nvlink() const {
+    return !machine.where.nvlink_domain.empty() || (binding.gpu && binding.gpu->nvlinks > 0);
+  }
+
+  /// Names the hosts that this one has its fastest network with.
+  std::string neighbourhood() const {
+    const auto& [domain, switches] = machine.where;
+    return !domain.empty() || switches.empty() ? domain : switches.back();
+  }
+};
 
 /// How a process is to take its place on its host.
 struct binding_request {

@@ -13,7 +13,11 @@ class step_durations {
  public:
   void note(seconds step) { durations_[count_++ % durations_.size()] = step; }
   seconds longest() const { return std::ranges::max(durations_); }
-  std::size_t count() const { return count_; }
+
+  /// How long a rank may be kept waiting, going by these steps once there are a few.
+  seconds timeout(double factor, seconds least, seconds most) const {
+    return count_ < 5 ? most : std::min(most, std::max(least, factor * longest()));
+  }
 
  private:
   std::array<seconds, 100> durations_{};

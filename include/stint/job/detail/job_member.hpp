@@ -10,11 +10,11 @@
 #include <vector>
 
 #include <stint/checkpoint/catalog.hpp>
-#include <stint/control/detail/drain_component.hpp>
+#include <stint/control/detail/drain.hpp>
 #include <stint/control/detail/join_gate.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/client.hpp>
-#include <stint/elastic/detail/membership/secret.hpp>
+#include <stint/elastic/detail/run_stores.hpp>
 #include <stint/job/options.hpp>
 
 namespace stint::detail {

@@ -62,9 +62,9 @@ class pipe_network {
     }
     auto socket = dial(socket_address::local(target.local_name));
     const auto memory = shared_pipe::make_memory();
-    fd_message message{hello.bytes()};
-    message.attach(memory.get());
-    if (::sendmsg(socket.get(), message.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
+    fd_message packet{hello.bytes()};
+    packet.attach(memory.get());
+    if (::sendmsg(socket.get(), packet.get(), MSG_NOSIGNAL) < 0) throw regroup{errno_text()};
     target.writer = std::make_unique<shared_pipe>(
         memory, watched_socket{*reactor_, std::move(socket)}, /*writing=*/true);
     return *target.writer;
@@ -177,12 +177,12 @@ class pipe_network {
   /// Reads the handshake. True once the connection has become a pipe, or has been refused or
   /// closed.
   bool try_handshake(pending_connection& connection) {
-    fd_message message{connection.hello.bytes().subspan(connection.received)};
-    const auto got = ::recvmsg(connection.socket.fd(), message.get(), MSG_CMSG_CLOEXEC);
+    fd_message packet{connection.hello.bytes().subspan(connection.received)};
+    const auto got = ::recvmsg(connection.socket.fd(), packet.get(), MSG_CMSG_CLOEXEC);
     if (got == 0 || (got < 0 && !would_block())) return true;
     if (got > 0) {
       connection.received += static_cast<std::size_t>(got);
-      connection.memory = message.attached();
+      connection.memory = packet.attached();
     }
     if (connection.received < sizeof(handshake)) {
       if (elapsed_since(connection.accepted) > handshake_timeout)

@@ -10,7 +10,7 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/detail/save/saver.hpp>
-#include <stint/elastic/detail/generation_state.hpp>
+#include <stint/elastic/detail/builtin_component.hpp>
 
 namespace stint::detail {
 

@@ -6,8 +6,8 @@
 
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/checkpoint/detail/save/saver.hpp>
+#include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/checks/state_checks.hpp>
-#include <stint/elastic/detail/generation_state.hpp>
 
 namespace stint::detail {
 

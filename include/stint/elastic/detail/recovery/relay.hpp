@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <string>
 #include <vector>
 
 #include <stint/comm/communicator.hpp>

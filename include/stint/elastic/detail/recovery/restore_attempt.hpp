@@ -15,8 +15,8 @@
 #include <vector>
 
 #include <stint/checkpoint/detail/load/loader.hpp>
+#include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/checks/state_checks.hpp>
-#include <stint/elastic/detail/generation_state.hpp>
 #include <stint/elastic/detail/recovery/relay.hpp>
 #include <stint/elastic/detail/recovery/shard_metadata.hpp>
 #include <stint/metrics/event_log.hpp>

@@ -7,7 +7,6 @@
 
 #include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/core/detail/json.hpp>
-#include <stint/core/detail/packing.hpp>
 #include <stint/core/state.hpp>
 #include <stint/elastic/detail/membership/codec.hpp>
 

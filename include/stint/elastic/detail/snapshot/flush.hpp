@@ -2,13 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <set>
 #include <span>
 #include <string>
-#include <vector>
 
 #include <stint/checkpoint/detail/save/publish.hpp>
 #include <stint/checkpoint/detail/save/staging_area.hpp>

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include <stint/core/detail/periodic_timer.hpp>
-#include <stint/elastic/detail/generation_state.hpp>
+#include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/watchdog/hang_dumper.hpp>
 
 namespace stint::detail {

@@ -16,7 +16,7 @@
 
 #include <stint/core/detail/serial_executor.hpp>
 #include <stint/core/environment.hpp>
-#include <stint/elastic/detail/events/event_dispatcher.hpp>
+#include <stint/elastic/detail/event_dispatcher.hpp>
 #include <stint/elastic/detail/watchdog/dump_files.hpp>
 #include <stint/elastic/detail/watchdog/stacks.hpp>
 

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <climits>
 #include <memory>
 #include <optional>
 #include <string>

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <boost/pending/disjoint_sets.hpp>
 #include <cstddef>
-#include <limits>
 #include <map>
 #include <optional>
 #include <string>
