@@ -171,7 +171,7 @@ TEST_CASE("a cap holds although all try at once") {
       std::this_thread::sleep_for(std::chrono::milliseconds{5});
       ++taken;
     };
-    if (change_within_cap(3, [&] { return taken.load(); }, take, [&] { --taken; })) ++kept;
+    if (stint::change_within_cap(3, [&] { return taken.load(); }, take, [&] { --taken; })) ++kept;
   });
   CHECK(taken == kept);
   CHECK(kept >= 1);
