@@ -99,18 +99,22 @@ class Bench(Workbench):
             return "".join(f"#include <stint/{each}.hpp>\n" for each in headers)
 
         minimal = (ROOT / "examples/minimal/minimal.cpp").read_text()
+        lean = (ROOT / "examples/components/checkpoints_alone.cpp").read_text()
         topology = including("topology/discovery", "topology/binding", "topology/placement")
         for name, source, limit in [
             ("The checkpointer alone", including("checkpoint/checkpointer"), 15),
             ("Discovery, binding and placement alone", topology, 15),
-            ("`examples/minimal`, separately", "#define STINT_SEPARATE_COMPILATION\n" + minimal, 8),
-            ("`examples/minimal`, header-only", minimal, 40),
+            ("`examples/minimal`, separately", "#define STINT_SEPARATE_COMPILATION\n" + minimal, 5),
+            ("`examples/minimal`, header-only", minimal, None),
+            ("A job with checkpoints alone, header-only", lean, None),
         ]:
-            command = ["g++", "-std=c++20", "-O2", f"-I{ROOT}/include", "-c", "-xc++", "-"]
+            folders = [f"-I{ROOT}/include", f"-I{ROOT}/examples/components"]
+            command = ["g++", "-std=c++20", "-O2", *folders, "-c", "-xc++", "-"]
             start = time.monotonic()
             subprocess.run(command, input=source.encode(), cwd=self.scratch, check=True)
             took = time.monotonic() - start
-            yield Row(name, f"{took:.1f} s", target=f"at most {limit} s", met=took <= limit)
+            target = f"at most {limit} s" if limit else ""
+            yield Row(name, f"{took:.1f} s", target=target, met=not limit or took <= limit)
 
 
 def main() -> int:

@@ -1,7 +1,6 @@
 """Jobs that keep their runs, checkpoints or data in S3."""
 
 import random
-import shutil
 import threading
 import time
 import uuid
@@ -180,7 +179,6 @@ def test_a_host_fetches_an_encrypted_checkpoint_once(proxy, minio, prefix, url, 
     program = "paced_job --step-ms 0 --state-mib 24 --sharded --checkpoint-every 5 --steps"
     run_to_end(tmp_path / "first", f"-n 1 {options}", f"{program} 5")
     assert proxy.steps().count("part") == 5
-    shutil.rmtree(tmp_path / "cache")  # Reading the shard back has filled it.
     (shard,) = (key for key in minio.keys(prefix) if key.endswith(".safetensors"))
     assert b"DCP_SHARDING_INFO" not in minio.call("GET", shard)[1]
     cold, warm = (
