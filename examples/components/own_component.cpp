@@ -16,7 +16,7 @@ class early_stopping : public stint::component {
   // A small value that changes here is committed with the step, and rolled back if the step fails.
   void before_vote(stint::generation_context& /*gen*/, const stint::step_report& report,
                    stint::step_vote& mine) override {
-    progress_->good_steps = report.loss < 1e-6 ? progress_->good_steps + 1 : 0;
+    progress_->good_steps = report.loss.value_or(1) < 1e-6 ? progress_->good_steps + 1 : 0;
     mine.raise(stint::step_vote::stop, progress_->good_steps >= 20);
   }
 

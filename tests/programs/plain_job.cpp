@@ -20,6 +20,7 @@
 #include <cmath>
 #include <csignal>
 #include <filesystem>
+#include <optional>
 #include <stint/stint.hpp>
 #include <thread>
 #include <vector>
@@ -61,6 +62,11 @@ class trainer {
     if (slips("reassigned")) extra_ = std::vector<float>{1};
     if (slips("resized")) extra_.resize(1000);
     state_.add_small("tuning", tuning_);
+    state_.add_small("best", best_);
+    if (slips("empty_optional")) {
+      best_ = setting("STINT_LOCAL_RANK");  // It stays behind in the bytes.
+      best_.reset();
+    }
     if (slips("own_struct")) tuning_.rate = setting("STINT_LOCAL_RANK");
     if (slips("gap")) {
       const auto first = 2 * setting("STINT_LOCAL_RANK");
@@ -113,6 +119,7 @@ class trainer {
     if (rank == 1) stop_if_told(gen);
     const auto update = [&] {
       updates_[0] += now("NAN_WEIGHT_AT") ? NAN : 1;
+      if (slips("torn") && gen.step() == 30) throw 0;  // NOLINT(*-exception-baseclass)
       if (slips("own_value")) extra_[0] += static_cast<float>(rank);
       if (slips("warm_own_value") && rank == 0 && gen.step() > 0) ++extra_[0];
       if (slips("swapped") || (slips("swapped_late") && gen.step() == 3)) extra_.swap(spare_);
@@ -160,10 +167,22 @@ class trainer {
     bool is_warm = false;
     double rate = 0;
   } tuning_;
+  std::optional<double> best_;
   stint::sampler sampler_{1000, 1};
   std::array<float, 1> loss_{};
   stint::cpu::stream stream_;
   stint::state state_;
+};
+
+/// It agrees with the other ranks after every step, and throws after step HOOK_THROWS_AT.
+struct talkative : stint::component {
+  static constexpr auto name = "talkative";
+
+  void after_update(stint::generation_context& gen,
+                    const stint::committed_step& /*step*/) override {
+    gen.ranks().barrier("every step");
+    if (gen.step() == setting("HOOK_THROWS_AT")) throw stint::config_error{"the loss diverges"};
+  }
 };
 
 }  // namespace
@@ -171,7 +190,13 @@ class trainer {
 int main() {
   return stint::guarded_main([] {
     trainer model;
-    stint::job<stint::host> job{stint::options::from_environment()};
-    job.run([&](generation& gen) { model.train(gen); });
+    const auto options = stint::options::from_environment();
+    auto parts = stint::components::standard(options);
+    if (slips("talkative")) parts += talkative{};
+    try {
+      stint::job<stint::host>{options, parts}.run([&](generation& gen) { model.train(gen); });
+    } catch (int) {
+      throw stint::config_error{"the update has failed"};
+    }
   });
 }

@@ -47,3 +47,24 @@ def test_a_process_with_other_components_cannot_join(tmp_path):
         with Job(tmp_path, "-n 1 --heartbeat-timeout 1", "own_component", ENDLESS) as other:
             assert other.wait() == 2
     assert "components" in other.output
+
+
+def test_a_hook_that_throws_loses_no_step(tmp_path):
+    variables = {"STEPS": 100, "SLIP": "talkative", "HOOK_THROWS_AT": 30}
+    with Job(tmp_path, "-n 1", "plain_job", variables) as job:
+        assert job.wait() == 2
+    assert checkpoints(tmp_path)[-1][0] == 30
+
+
+def test_an_agreement_that_a_join_cuts_short_costs_no_save(tmp_path):
+    """A save is due at every step, so each has an event: durable, or skipped."""
+    variables = ENDLESS | {"SLIP": "talkative"}
+    with Job(tmp_path, "-n 2 --checkpoint-every 1", "plain_job", variables) as job:
+        first = job.wait_for_training(2)
+        kill(next(pid for pid in pids(first) if pid != first["coordinator_pid"]))
+        joined = job.wait_for_training(2, after=first["generation"])
+        stint("ctl", tmp_path, "stop")
+        assert job.wait() == 0
+    restores = [each for each in job.events("restore") if each["source"] == "peers"]
+    assert restores[-1]["generation"] == joined["generation"]
+    assert restores[-1]["step"] in [each["step"] for each in job.events("checkpoint")]

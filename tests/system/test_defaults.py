@@ -88,6 +88,13 @@ def test_an_error_of_all_ranks_within_the_loop_loses_no_step(tmp_path, ranks):
     assert saved_steps(tmp_path)[-1] == 30
 
 
+def test_an_update_that_throws_halfway_is_not_saved(tmp_path):
+    variables = {"STEPS": 100, "SLIP": "torn"}
+    with Job(tmp_path, "-n 1 --checkpoint-every 0", "plain_job", variables) as job:
+        assert job.wait() == 2
+    assert saved_steps(tmp_path) == []
+
+
 def test_a_job_saves_before_it_is_given_up_on(tmp_path):
     with Job(tmp_path, "-n 3 --min 3", "plain_job", {"STEPS": 100, "DIE_AT": 31}) as job:
         assert job.wait() == 1

@@ -53,7 +53,7 @@ def test_a_small_value_may_run_ahead_or_change_now_and_then_after_a_commit(tmp_p
     assert "9 updates" in job.output
 
 
-@pytest.mark.parametrize("way", ["sampler_per_step", "huge_loss"])
+@pytest.mark.parametrize("way", ["sampler_per_step", "huge_loss", "empty_optional"])
 def test_what_only_resembles_a_slip_is_trained_on(tmp_path, way):
     assert (
         "9 updates" in run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": way}).output

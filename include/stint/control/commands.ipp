@@ -59,7 +59,7 @@ class command_component final : public builtin_component, public rollback_servic
     const auto chosen = answers.lower_bound(proposal);
     if (chosen == answers.end() || !chosen->first.starts_with(proposal)) return;
     is_executor_ = chosen->second.front() == gen.view.rank();
-    const auto section = gen.section("a command", 3 * job_->rules.hang_timeout + seconds{10});
+    const auto section = gen.saving_section("a command");
     execute(gen, unpack<command>(chosen->first.substr(std::string_view{proposal}.size())),
             step.vote);
   }
@@ -162,8 +162,7 @@ class command_component final : public builtin_component, public rollback_servic
     const bool leaves = given.host == job_->self.host();
     const auto nodes = gen.ranks().distinct("the evicted node", leaves ? job_->self.node : "");
     const bool does_any_stay = std::ranges::count(nodes, "") > 0;
-    if (does_any_stay)
-      job_->saves.prepare_for({1, true, gen.can_heal && !gen.is_anything_split}, gen, vote);
+    if (does_any_stay) job_->saves.prepare_for({1, true, gen.is_state_replicated()}, gen, vote);
     const auto refusal = end_after(gen, "evict", given, gen.step(), [&] {
       if (!does_any_stay)
         throw config_error{"all ranks are on " + given.host + "; stop the job instead"};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -25,18 +27,26 @@ namespace stint {
 namespace detail {
 struct state_access;
 
+/// Only without a union, such as that of a `std::optional`, can a cast be a constant expression.
+template <class T>
+concept has_no_union = requires {
+  typename std::bool_constant<(
+      static_cast<void>(std::bit_cast<T>(std::array<std::byte, sizeof(T)>{})), true)>;
+};
+
 /// A mask without the padding of `T`, so that two values can be compared by their bytes. Empty if
-/// the compiler cannot tell.
+/// the compiler cannot tell which bytes count.
 template <class T>
 std::vector<std::byte> value_bits_of() {
   std::vector<std::byte> mask(sizeof(T), std::byte{0xff});
-  if (std::has_unique_object_representations_v<T> || find_dtype<T>()) return mask;
+  if constexpr (std::has_unique_object_representations_v<T> || find_dtype<T>()) {
+    return mask;
 #if __has_builtin(__builtin_clear_padding) && !defined(__CUDACC__)
-  if constexpr (alignof(T) <= alignof(std::max_align_t)) {
+  } else if constexpr (alignof(T) <= alignof(std::max_align_t) && has_no_union<T>) {
     __builtin_clear_padding(reinterpret_cast<T*>(mask.data()));
     return mask;
-  }
 #endif
+  }
   return {};
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -41,7 +42,8 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   /// For a job that ends without `finish`. It has left its generation, so this holds up nobody.
   // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~checkpointing_component() override {
-    if (awaits_write_) failure_of([&] { driver_.await_before_exit(is_last_save_begun_); });
+    if (!awaits_write_ && std::uncaught_exceptions() == 0) return;
+    failure_of([&] { driver_.await_before_exit(is_last_save_begun_); });
   }
 
   void before_restore(restore_attempt& restore) override {
@@ -143,16 +145,18 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
 
   void save_before_giving_up(generation_state& gen) override {
     if (!has_anything_to_save(gen)) return;
-    const auto section =
-        gen.section("the last checkpoint", 3 * job_->rules.hang_timeout + seconds{10});
+    const auto section = gen.saving_section("the last checkpoint");
     driver_.try_to_save(gen, true);
   }
 
   /// If the exception strikes all ranks, their parts make a checkpoint.
   void save_before_unwinding(generation_state& gen) override {
     if (!has_anything_to_save(gen) || gen.state().at == loaded_) return;
-    awaits_write_ = true;
+    if (!std::ranges::all_of(gen.state().blocks, &block::held)) return;  // The update has thrown.
     if (!driver_.has_begun(gen)) driver_.begin(gen);
+    // After the loop no rank trains on, so waiting here holds up nobody, and the program may exit.
+    awaits_write_ = !is_last_save_begun_;
+    if (std::exchange(is_last_save_begun_, false)) driver_.await_before_exit(true);
   }
 
   void save_without_generation(const save_request& request) override { emergency_.save(request); }

@@ -51,7 +51,7 @@ struct committed_step {
 /// and give the class a `static constexpr auto name`.
 ///
 /// Each hook runs on the training thread of every rank, so it may agree with the others through
-/// `gen.ranks()`. An exception leaves the call of the generation's that ran the hook, and ends the
+/// `gen.ranks()`. An exception ends the
 /// generation. A fault can keep a hook from being called, so a component must be able to start from
 /// any `after_restore`, and keeps in the `state` what must not be lost.
 class component {

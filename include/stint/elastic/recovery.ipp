@@ -12,10 +12,11 @@ class recovery_component final : public builtin_component {
  public:
   static constexpr auto name = "recovery";
 
-  explicit recovery_component(job_context& job) : transfer_{job.rpc, job.device, job.rules} {}
+  explicit recovery_component(job_context& job)
+      : job_{&job}, transfer_{job.rpc, job.device, job.rules} {}
 
   bool before_join(join_attempt& join) override {
-    const auto* kept = state_lifetime_.expired() ? nullptr : state_;
+    const auto* kept = job_->live_state();
     join.until_joined.push_back(
         kept != nullptr ? transfer_.offer_as_spare(&kept->blocks, pack(metadata_of(*kept)))
                         : transfer_.offer_as_spare(nullptr, ""));
@@ -32,16 +33,13 @@ class recovery_component final : public builtin_component {
     restore.equalise = [peers] { peers.equalise(); };
   }
 
-  void after_restore(generation_context& gen, restored_from /*source*/) override {
-    state_ = &generation_state::of(gen).state();
-    state_lifetime_ = state_->lifetime.watch();
+  void after_restore(generation_context& /*gen*/, restored_from /*source*/) override {
     transfer_.note_restored();
   }
 
  private:
+  job_context* job_;
   state_transfer transfer_;
-  const state_contents* state_ = nullptr;  ///< That was last restored.
-  std::weak_ptr<const void> state_lifetime_;
 };
 
 }  // namespace stint::detail

@@ -221,7 +221,7 @@ class corruption_component final : public builtin_component, public corruption_s
                                        const std::optional<finding>& own_fault,
                                        std::int64_t last_good) const {
     if (own_fault || gen.view.is_coordinator()) try {
-        sound_.note_corruption(gen.number(), last_good);
+        job_->timeline.note_corruption(gen.number(), last_good);
       } catch (const storage_error& problem) {
         job_->fatal->leave(gen.number(),
                            std::string{"corruption cannot be recorded: "} + problem.what());

@@ -201,9 +201,7 @@ class generation {
       impl_->close_step("finish", [&] { wait_for_groups(); });
       impl_->finish();
     });
-    if (!is_preempted()) return;
-    throw preempted{"preempted after step " + std::to_string(step()) +
-                    ", which is saved; the same command resumes the job"};
+    impl_->throw_if_preempted();
   }
 
   generation(generation&&) noexcept = default;
@@ -262,7 +260,7 @@ class generation {
                            detail::recordable<Communicator> ? waited : std::nullopt);
     });
   } catch (const regroup&) {
-    guarded([&] { impl_->drain([&] { on.synchronize(); }); });
+    guarded([&] { impl_->await_device([&] { on.synchronize(); }); });
     throw;
   }
 
@@ -344,6 +342,10 @@ class generation {
       throw;
     } catch (const std::exception& problem) {
       impl_->abandon(problem.what());
+      settle();
+      throw;
+    } catch (...) {
+      impl_->abandon("an exception of the program's");
       settle();
       throw;
     }

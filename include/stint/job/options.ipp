@@ -4,6 +4,8 @@
 
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
+#include <stint/elastic/detail/local_topology.hpp>
+#include <stint/elastic/detail/run_stores.hpp>
 #include <stint/health/detail/checks/expectations.hpp>
 #include <stint/job/options.hpp>
 #include <stint/topology/outer_launcher.hpp>
@@ -19,18 +21,6 @@ inline void read_outer_launcher(const environment& variables, options& into) {
   into.local_rank = outer.local_index;
   into.local_size = outer.local_copies;
   if (outer.spans_hosts) into.address = host_name();
-}
-
-/// srun hands a login pod's NODE_NAME on to every task, so under Slurm it says nothing.
-inline std::string read_node_name(const environment& variables) {
-  if (const auto given = variables.text("STINT_NODE")) return *given;
-  if (const auto file = variables.text("STINT_NODE_FILE")) {
-    auto name = first_line_of(*file);
-    if (name.empty()) throw config_error{"STINT_NODE_FILE, " + *file + ", names no node"};
-    return name;
-  }
-  const bool is_pod = variables.text("KUBERNETES_SERVICE_HOST") && !variables.text("SLURM_JOB_ID");
-  return is_pod ? variables.text("NODE_NAME").value_or("") : "";
 }
 
 inline check_depth read_check_depth(const environment& variables) {
@@ -58,18 +48,6 @@ inline allowed_changes read_allowed_changes(const environment& variables) {
     allowed.renamed[each.substr(0, equals)] = each.substr(equals + 1);
   }
   return allowed;
-}
-
-/// Only a program that wants the wrappers compiles them. Any other must not write plain text.
-inline void refuse_to_ignore_wrappers(const environment& variables, options& into) {
-  for (const std::string name : {"STINT_CACHE_DIR", "STINT_KEY_COMMAND", "STINT_KEY_FILE"}) {
-    if (name != "STINT_CACHE_DIR") detail::refuse_empty(variables, name);
-    if (!variables.text(name)) continue;
-    into.wrap_checkpoints = [name](const any_store& /*plain*/) -> any_store {
-      throw config_error{"this program ignores " + name +
-                         "; it would have to set options.wrap_checkpoints to store_wrappers{}"};
-    };
-  }
 }
 
 }  // namespace detail

@@ -87,7 +87,6 @@ class component_host {
     attempt.markers = ranks_->broadcast("the markers", job->markers.all());
     job->timeline.reload();
     for (auto* each : builtins()) each->before_restore(attempt);
-    job->timeline.share(*ranks_);
     const auto source = attempt.run();
     gen->restored = &attempt.state;
     for (const auto& each : job->components) each->after_restore(*gen, source);

@@ -78,4 +78,11 @@ TEST_CASE("a replica that goes wrong is evicted, and the others go back to a sou
   });
 }
 
+TEST_CASE("a run that has found corruption is refused by a job that cannot undo it") {
+  test::on_hosts_with(1, test::saving_every(1), [](test::component_host& host, int) {
+    host.job->timeline.note_corruption(1, 4);
+    CHECK_FAILS(stint::config_error, "corrupted after step 4", host.restore(2));
+  });
+}
+
 TEST_SUITE_END();

@@ -78,11 +78,11 @@ class command_sender {
 
   static error timed_out(const command_status& status) {
     if (status.now == stage::waiting) {
-      return error{"no commit took the order up in time, and it lapses; try `dump`"};
+      return error{"no commit took the command up in time, and it lapses; try `dump`"};
     }
     if (status.now == stage::proposed) {
       return error{
-          "the job has taken the order up, and may still carry it out; see `stint status`"};
+          "the job has taken the command up, and may still carry it out; see `stint status`"};
     }
     return error{fmt::format("step {} is still being written", status.step)};
   }
@@ -93,7 +93,7 @@ class command_sender {
     std::int64_t step = 0;
     std::from_chars(text->data(), text->data() + text->size(), step);
     if (std::to_string(step) == *text) return step;
-    throw damage_error{fmt::format("the order was carried out, but its receipt, {}, is damaged",
+    throw damage_error{fmt::format("the command was carried out, but its receipt, {}, is damaged",
                                    job_->markers().locate(receipt_marker(given_)))};
   }
 

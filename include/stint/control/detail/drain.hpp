@@ -140,7 +140,7 @@ class drain_component final : public builtin_component {
     auto& gen = generation_state::of(context);
     if (gen.steps_made > 1) steps_.note(step.duration);
     if (!step.vote.is_raised(is_wanted) || job_->is_stopping()) return;
-    const auto section = gen.section("a departure", 3 * job_->rules.hang_timeout + seconds{10});
+    const auto section = gen.saving_section("a departure");
     drain(gen, step.vote);
   }
 
@@ -219,8 +219,7 @@ class drain_component final : public builtin_component {
       job_->events->expect_departure(*leaver);
     }
     announce("departure", "ranks leave " + name_some({hosts.begin(), hosts.end()}, 16));
-    job_->saves.prepare_for({hosts.size(), does_any_stay, gen.can_heal && !gen.is_anything_split},
-                            gen, vote);
+    job_->saves.prepare_for({hosts.size(), does_any_stay, gen.is_state_replicated()}, gen, vote);
     job_->events->flush();
     gen.link->end_in_order();
     if (!self) return;

@@ -112,7 +112,7 @@ class remote_job {
     while (!find_coordinator()) {
       if (look().finished || clock::now() > limit) return false;
       if (clock::now() > deadline) {
-        throw error{"the job's processes are gone, and may yet be replaced; the order lapses"};
+        throw error{"the job's processes are gone, and may yet be replaced; the command lapses"};
       }
       std::this_thread::sleep_for(seconds{0.1});
     }

@@ -57,6 +57,14 @@ class generation_state final : public generation_context {
         [owner = job, entry = job->sections.begin(name, limit)] { owner->sections.end(entry); }};
   }
 
+  /// For work that may wait for three writes, each of which has a deadline of its own.
+  [[nodiscard]] registration saving_section(const std::string& name) {
+    return section(name, 3 * job->rules.hang_timeout + seconds{10});
+  }
+
+  /// Whether any rank that stays can heal those that come.
+  bool is_state_replicated() const { return can_heal && !is_anything_split; }
+
   /// Logs an event of the library's that all ranks know of.
   void announce(event news) const {
     news.generation = number();
@@ -145,6 +153,10 @@ class builtin_component : public component {
   /// Collective. This is where a component offers a tier of recovery.
   virtual void before_restore(restore_attempt& /*restore*/) {}
 };
+
+inline bool is_builtin(const component& part) {
+  return dynamic_cast<const builtin_component*>(&part) != nullptr;
+}
 
 /// A list of one component, which is made from its job and `arguments`.
 template <std::derived_from<builtin_component> Component>

@@ -6,8 +6,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include <stint/core/state.hpp>
 #include <stint/device/detail/copier.hpp>
 #include <stint/elastic/component.hpp>
 #include <stint/elastic/detail/fatal_handler.hpp>
@@ -49,7 +51,14 @@ struct job_context {
 
   stop_reason stopping = stop_reason::none;
   std::int64_t last_restored_in = 0;  ///< A generation.
+  std::pair<const state_contents*, std::weak_ptr<const void>> last_state{};
   std::vector<std::shared_ptr<component>> components{};
+
+  void note_restored(const state_contents& whole) { last_state = {&whole, whole.lifetime.watch()}; }
+  /// The state that was last restored, or null if it is gone.
+  const state_contents* live_state() const {
+    return last_state.second.expired() ? nullptr : last_state.first;
+  }
 
   /// All ranks call it in the same step.
   void stop(stop_reason why) { stopping = std::max(stopping, why); }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include <stint/core/detail/system.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/topology/binding.hpp>
 #include <stint/topology/detail/binding/transport_settings.hpp>
@@ -32,6 +33,19 @@ struct local_process {
     return !domain.empty() || switches.empty() ? domain : switches.back();
   }
 };
+
+/// The physical machine's name, if the variables give one.
+/// srun hands a login pod's NODE_NAME on to every task, so under Slurm it says nothing.
+inline std::string read_node_name(const environment& variables) {
+  if (const auto given = variables.text("STINT_NODE")) return *given;
+  if (const auto file = variables.text("STINT_NODE_FILE")) {
+    auto name = first_line_of(*file);
+    if (name.empty()) throw config_error{"STINT_NODE_FILE, " + *file + ", names no node"};
+    return name;
+  }
+  const bool is_pod = variables.text("KUBERNETES_SERVICE_HOST") && !variables.text("SLURM_JOB_ID");
+  return is_pod ? variables.text("NODE_NAME").value_or("") : "";
+}
 
 /// How a process is to take its place on its host.
 struct binding_request {

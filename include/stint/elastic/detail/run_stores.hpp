@@ -9,6 +9,7 @@
 #include <stint/checkpoint/detail/load/upgrade.hpp>
 #include <stint/checkpoint/detail/policy/history.hpp>
 #include <stint/core/detail/random.hpp>
+#include <stint/core/environment.hpp>
 #include <stint/elastic/detail/agreements.hpp>
 #include <stint/elastic/store_options.hpp>
 #include <stint/store/open.hpp>
@@ -155,6 +156,18 @@ class visibility_probe {
   any_store store_;
   std::string key_ = "visible-" + random_token();
 };
+
+/// Only a program that wants the wrappers compiles them. Any other must not write plain text.
+inline void refuse_to_ignore_wrappers(const environment& variables, store_options& into) {
+  for (const std::string name : {"STINT_CACHE_DIR", "STINT_KEY_COMMAND", "STINT_KEY_FILE"}) {
+    if (name != "STINT_CACHE_DIR") refuse_empty(variables, name);
+    if (!variables.text(name)) continue;
+    into.wrap_checkpoints = [name](const any_store& /*plain*/) -> any_store {
+      throw config_error{"this program ignores " + name +
+                         "; it would have to set options.wrap_checkpoints to store_wrappers{}"};
+    };
+  }
+}
 
 /// A job's three stores, which by default are all the run directory.
 struct run_stores {

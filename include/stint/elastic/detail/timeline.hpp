@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,6 +45,26 @@ class timeline {
   void roll_back(rollback_point point) {
     markers_.add(next_marker());
     rollbacks_.value().add(checkpoints_, std::move(point));
+  }
+
+  /// Digests have differed in that generation, and last agreed after that step.
+  void note_corruption(std::int64_t generation, std::int64_t step) const {
+    markers_.add(fmt::format("damage-{}-{}", generation, step));
+  }
+
+  /// The earliest such step that no rollback has dealt with.
+  std::optional<std::int64_t> last_step_before_corruption(
+      const std::vector<std::string>& markers) const {
+    std::optional<std::int64_t> earliest;
+    for (const auto& each : run_markers::with_prefix(markers, "damage-")) {
+      std::int64_t generation = 0;
+      std::int64_t step = 0;
+      std::istringstream parts{each};
+      if (!(parts >> generation).ignore() || !(parts >> step)) continue;
+      if (generation > rollbacks().last_generation())
+        earliest = std::min(earliest.value_or(step), step);
+    }
+    return earliest;
   }
 
   /// Collective. Whatever lies beyond `start` in some memory or folder never comes back.

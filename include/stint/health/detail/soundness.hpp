@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,9 +25,11 @@ class soundness {
 
   /// Collective. The coordinator rolls back if an earlier generation has found corruption.
   void before_restore(restore_attempt& restore) {
+    restore.undoes_corruption = true;
     is_cross_checked_ = is_cross_checked_ || std::ranges::count(restore.markers, cross_checked) > 0;
     if (restore.gen.view.is_coordinator()) try {
-        if (const auto step = last_good_step(restore.markers)) roll_back(restore.gen, *step);
+        if (const auto step = job_->timeline.last_step_before_corruption(restore.markers))
+          roll_back(restore.gen, *step);
       } catch (const storage_error& problem) {
         throw regroup{problem.what()};
       }
@@ -52,11 +53,6 @@ class soundness {
     protect_last_sound();
   }
 
-  /// Digests have differed in that generation, and last agreed after that step.
-  void note_corruption(std::int64_t generation, std::int64_t step) const {
-    job_->markers.add(fmt::format("{}{}-{}", damage, generation, step));
-  }
-
   /// Cross-checks can be further apart than the checkpoints that are kept.
   void protect_last_sound() const {
     auto* checkpoints = job_->saves.checkpoints;
@@ -65,21 +61,6 @@ class soundness {
 
  private:
   static constexpr const char* cross_checked = "cross-checked";
-  static constexpr const char* damage = "damage-";
-
-  /// The earliest, of the findings that no rollback has dealt with.
-  std::optional<std::int64_t> last_good_step(const std::vector<std::string>& markers) const {
-    std::optional<std::int64_t> earliest;
-    for (const auto& each : run_markers::with_prefix(markers, damage)) {
-      std::int64_t generation = 0;
-      std::int64_t step = 0;
-      std::istringstream parts{each};
-      if (!(parts >> generation).ignore() || !(parts >> step)) continue;
-      if (generation <= job_->timeline.rollbacks().last_generation()) continue;
-      earliest = std::min(earliest.value_or(step), step);
-    }
-    return earliest;
-  }
 
   void roll_back(const generation_state& gen, std::int64_t last_good) const {
     const auto saved = job_->timeline.checkpoints();

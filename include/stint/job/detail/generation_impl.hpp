@@ -59,6 +59,7 @@ class generation_impl {
   STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report,
                            std::optional<seconds> in_collectives);
   STINT_INLINE void finish();
+  STINT_INLINE void throw_if_preempted() const;
 
   /// One of the user's, which has a line in the ledger.
   STINT_INLINE registration timed_section(const std::string& name, seconds limit);
@@ -76,7 +77,7 @@ class generation_impl {
   /// Then this waits until neither foreign traffic nor a component uses the user's memory,
   STINT_INLINE void settle();
   /// and this for a stream, unless the device is stuck.
-  STINT_INLINE void drain(const std::function<void()>& wait);
+  STINT_INLINE void await_device(const std::function<void()>& wait);
   /// Takes the place of a `regroup` if the processes are to restart.
   STINT_INLINE void restart_if_asked(const std::string& cause);
   STINT_INLINE void save_before_unwinding() noexcept;
@@ -85,6 +86,8 @@ class generation_impl {
   /// Throws unless this is the process's newest generation, and has been restored.
   STINT_INLINE generation_state& current() const;
   STINT_INLINE void release_state() const noexcept;
+  STINT_INLINE void call_hooks(const std::function<void(component&)>& hook);
+  STINT_INLINE void until_regroup(const std::function<void()>& action);
   STINT_INLINE int share_progress();
   STINT_INLINE step_vote vote(round_kind kind, step_vote& mine);
   STINT_INLINE void log(event news, const step_vote& vote) const;
@@ -93,10 +96,10 @@ class generation_impl {
   std::shared_ptr<job_member> member_;
   std::unique_ptr<generation_state> gen_;
   std::unique_ptr<state_watch> state_watch_;  ///< From the restore on.
-  std::weak_ptr<const void> state_lifetime_;
   std::shared_ptr<step_calls> calls_ = std::make_shared<step_calls>();
   bool has_epochs_ = false;
   bool was_abandoned_ = false;
+  bool has_users_hook_thrown_ = false;
 };
 
 }  // namespace stint::detail

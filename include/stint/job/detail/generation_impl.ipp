@@ -158,14 +158,14 @@ void generation_impl::abandon(const std::string& cause) {
 
 void generation_impl::settle() {
   gen_->traffic.await_aborts();
-  drain([&] {
+  await_device([&] {
     release_state();
     gen_->job->device
         ->synchronize();  // It also finds a device that was lost in a call of the user's.
   });
 }
 
-void generation_impl::drain(const std::function<void()>& wait) {
+void generation_impl::await_device(const std::function<void()>& wait) {
   gen_->activity.wait_for("the step's work on the device", wait);
   gen_->job->fatal->throw_if_given_up();
 }
@@ -185,10 +185,12 @@ void generation_impl::restart_if_asked(const std::string& cause) {
   gen_->job->fatal->throw_if_given_up();
 }
 
-/// An error of the library's has abandoned the generation, and may have left the state unsound.
+/// An error of the library's may have found the state unsound, so nothing is saved after one.
 void generation_impl::save_before_unwinding() noexcept try {
   auto* checkpoints = gen_->job->saves.checkpoints;
-  if (checkpoints == nullptr || was_abandoned_ || state_lifetime_.expired()) return;
+  const bool is_programs_own = !was_abandoned_ || has_users_hook_thrown_;
+  if (checkpoints == nullptr || !is_programs_own || gen_->job->live_state() != &gen_->state())
+    return;
   leave();
   checkpoints->save_before_unwinding(*gen_);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the program's says more.

@@ -41,7 +41,7 @@ struct job_member {
   job_context context;
   std::vector<builtin_component*> builtins;
   registration pings;
-  membership_client membership;  ///< It ends first, so that nobody waits for a component to.
+  membership_client membership;  ///< Last, so that the process leaves before components end.
 
   std::int64_t last_joined = 0;
   std::int64_t skipped_in_a_row = 0;
@@ -85,6 +85,10 @@ struct job_member {
     if (setup.restart_processes && context.saves.snapshots == nullptr) {
       throw config_error{"processes can restart only in a job with the snapshots component"};
     }
+    if (setup.checkpoint_every > 0 && context.saves.checkpoints == nullptr) {
+      throw config_error{
+          "there is a checkpoint interval, but the job has no checkpointing component"};
+    }
     context.shared_settings["components"] = names;  // They take part in agreements.
 
     const auto& where = context.rpc.self();
@@ -101,28 +105,9 @@ struct job_member {
     return {context.stores.rendezvous,
             self,
             context.secret,
-            shape(),
+            job_shape::of(setup, context.shared_settings),
             next_generation(context.stores.checkpoints),
             std::bind_front(&event_dispatcher::record_rejection, context.events)};
-  }
-
-  /// The rules, with all that the job's processes must have in common.
-  job_shape shape() const {
-    job_shape result{setup};
-    auto& shared = result.live_fingerprint;
-    shared.insert(context.shared_settings.begin(), context.shared_settings.end());
-    auto meshes = setup.overlays;
-    meshes.insert(meshes.begin(), setup.axes);
-    for (auto& text = shared["mesh"]; const auto& axes : meshes) {
-      for (const auto& [name, size] : axes) {
-        text += (text.empty() ? "" : ",") + name + "=" +
-                (size == axis::elastic ? "*" : std::to_string(size));
-      }
-    }
-    if (setup.placement == rank_order::hostname) shared["placement"] = "hostname";
-    if (!setup.confine.empty()) shared["confine"] = setup.confine;
-    if (setup.restart_processes) shared["restart_processes"] = "on";
-    return result;
   }
 
   void on_eviction(std::int64_t generation, const std::string& cause) {
@@ -137,10 +122,14 @@ struct job_member {
     bool are_gone = false;
     ignoring_store_failure([&] { are_gone = !generation_records{store}.has_claim(generation); });
     if (!are_gone) return;
-    if (auto* tier = context.saves.checkpoints) tier->save_without_records();
-    throw no_progress{"the run's records in " + store.locate("") +
-                      " have been deleted, so its ranks cannot regroup; the survivors have saved "
-                      "what they had, and the same command goes on from that"};
+    auto* tier = context.saves.checkpoints;
+    if (tier != nullptr) tier->save_without_records();
+    throw no_progress{
+        "the run's records in " + store.locate("") +
+        " have been deleted, so its ranks cannot regroup" +
+        (tier != nullptr
+             ? "; the survivors have saved what they had, and the same command goes on from that"
+             : "")};
   }
 };
 

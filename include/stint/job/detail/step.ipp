@@ -34,7 +34,6 @@ restored_from generation_impl::restore(state_contents& whole,
     return markers;
   });
   for (auto* each : member_->builtins) each->before_restore(attempt);
-  job.timeline.share(gen.ranks());
   const auto source = attempt.run();
 
   const bool is_launch =
@@ -43,8 +42,8 @@ restored_from generation_impl::restore(state_contents& whole,
   state_watch_ =
       std::make_unique<state_watch>(whole, *job.device, is_launch && job.last_restored_in == 0);
   gen.restored = &whole;
-  state_lifetime_ = whole.lifetime.watch();
-  for (const auto& each : job.components) each->after_restore(gen, source);
+  job.note_restored(whole);
+  call_hooks([&](component& each) { each.after_restore(gen, source); });
   job.last_restored_in = gen.number();
   log({"restore",
        0,
@@ -91,8 +90,8 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   // A run that has got further does not end for a number in its log.
   if (gen.step() < 16 && report.loss)
     count_loss(*report.loss, calls_->may_have_read_early(), role_in(gen.mesh()), mine);
-  for (const auto& each : job.components) each->before_vote(gen, report, mine);
   gen.traffic.check();
+  call_hooks([&](component& each) { each.before_vote(gen, report, mine); });
   const auto all = vote(round_kind::step, mine);
   gen.step_begun = clock::now();
   require_complete_loss(all);
@@ -118,16 +117,34 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   log(std::move(news), all);
   state_watch_->after_update();
 
-  try {
-    gen.program_events.log_missing(all);
-    for (const auto& each : job.components) each->after_update(gen, step);
+  // The step counts, so it is the next call that throws `regroup`. Even a verdict that has ended
+  // the generation must get its snapshot and its save, unless one of the library's components
+  // objects.
+  until_regroup([&] { gen.program_events.log_missing(all); });
+  until_regroup([&] {
+    call_hooks([&](component& each) {
+      const auto hook = [&] { each.after_update(gen, step); };
+      is_builtin(each) ? hook() : until_regroup(hook);
+    });
     if (job.saves.checkpoints != nullptr) job.saves.checkpoints->save_if_last(gen, all);
-  } catch (const regroup& problem) {
-    abandon(problem.what());  // The step counts, so it is the next call that throws.
-    return !is_skipped;
-  }
-  require_applied_steps(is_skipped);
+    require_applied_steps(is_skipped);
+  });
   return !is_skipped;
+}
+
+void generation_impl::until_regroup(const std::function<void()>& action) try {
+  action();
+} catch (const regroup& problem) {
+  abandon(problem.what());
+}
+
+void generation_impl::call_hooks(const std::function<void(component&)>& hook) {
+  for (const auto& each : member_->context.components) try {
+      hook(*each);
+    } catch (...) {
+      has_users_hook_thrown_ = !is_builtin(*each);
+      throw;
+    }
 }
 
 /// The round that ends a step. It throws if the ranks' calls in the step have differed.
@@ -172,10 +189,9 @@ void generation_impl::finish() {
   step_vote mine{gen.view.rank()};
   const auto all = vote(round_kind::exchange, mine);
 
-  // Each wait for a write has a deadline of its own.
-  const auto section = gen.section("the last checkpoint", 3 * job.rules.hang_timeout + seconds{10});
+  const auto section = gen.saving_section("the last checkpoint");
   gen.program_events.log_missing(all);
-  for (const auto& each : job.components) each->finish(gen);
+  call_hooks([&](component& each) { each.finish(gen); });
   event news{"finish"};
   if (is_stopping()) news.fields["status"] = is_preempted() ? "preempted" : "stopped";
   log(std::move(news), step_vote{});
@@ -185,6 +201,14 @@ void generation_impl::finish() {
   member_->membership.await_finish();
   member_->has_finished = !is_preempted();
   if (job.saves.snapshots != nullptr) job.saves.snapshots->discard();
+}
+
+void generation_impl::throw_if_preempted() const {
+  if (!is_preempted()) return;
+  throw preempted{fmt::format("preempted after step {}, which {}", gen_->step(),
+                              member_->context.saves.checkpoints != nullptr
+                                  ? "is saved; the same command resumes the job"
+                                  : "a job without checkpointing cannot save")};
 }
 
 void generation_impl::log(event news, const step_vote& vote) const {

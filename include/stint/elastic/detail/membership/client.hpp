@@ -113,10 +113,10 @@ class membership_client final : control_threads, public protocol_runtime {
                         [&] { return failure_ || ready() || save_request_; });
       if (failure_) std::rethrow_exception(failure_);
       if (ready()) return lock;
-      const auto order = std::exchange(save_request_, std::nullopt);
+      const auto request = std::exchange(save_request_, std::nullopt);
       const auto overdue = take_overdue();
       lock.unlock();
-      if (order) to_.on_save_request(*order);
+      if (request) to_.on_save_request(*request);
       if (overdue && to_.on_overdue) to_.on_overdue(*overdue);
       if (now_and_then) now_and_then();
       lock.lock();
@@ -150,7 +150,7 @@ class membership_client final : control_threads, public protocol_runtime {
       ended_ = generation;
       successor_due_ = deadline_after(shape().heartbeat_timeout);
       end_ = why;
-      if (in_order) end_.cause = "a process is joining, or an order has been carried out";
+      if (in_order) end_.cause = "a process is joining, or a command has been carried out";
     });
     if (in_order) return;
     if (shape().restart_processes && why.kind != fault_kind::stalled) {
@@ -169,8 +169,8 @@ class membership_client final : control_threads, public protocol_runtime {
 
   void section_changed(bool anybody) override { is_any_in_section_ = anybody; }
 
-  void must_save(const save_request& order) override {
-    publish([&] { save_request_ = order; });
+  void must_save(const save_request& request) override {
+    publish([&] { save_request_ = request; });
   }
 
   void vote_decided(const std::optional<vote_set>& votes) override {

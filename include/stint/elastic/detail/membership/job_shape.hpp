@@ -14,6 +14,25 @@ struct job_shape : membership_rules {
   /// Every legal world size is a multiple of this.
   int granule = granule_of(*this);
 
+  /// Adds to the live fingerprint all that a job's processes must have in common: `more`, and those
+  /// of the rules that decide who gets which rank.
+  static job_shape of(const membership_rules& rules, stint::fingerprint more) {
+    job_shape shape{rules};
+    auto meshes = rules.overlays;
+    meshes.insert(meshes.begin(), rules.axes);
+    for (auto& text = more["mesh"]; const auto& mesh_axes : meshes) {
+      for (const auto& [name, size] : mesh_axes) {
+        text += (text.empty() ? "" : ",") + name + "=" +
+                (size == axis::elastic ? "*" : std::to_string(size));
+      }
+    }
+    if (rules.placement == rank_order::hostname) more["placement"] = "hostname";
+    if (!rules.confine.empty()) more["confine"] = rules.confine;
+    if (rules.restart_processes) more["restart_processes"] = "on";
+    shape.live_fingerprint.merge(more);
+    return shape;
+  }
+
   static int granule_of(const membership_rules& rules) {
     const auto step_of = [&](const std::vector<axis>& mesh_axes) {
       const bool stretches = std::ranges::count(mesh_axes, axis::elastic, &axis::size) > 0;

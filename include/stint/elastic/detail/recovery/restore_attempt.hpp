@@ -56,12 +56,21 @@ class restore_attempt {
   std::function<void()> equalise;
   /// How much longer hosts other than these may need to come back. Only the coordinator is asked.
   std::function<seconds(const std::set<std::string>& present)> expected_outage;
+  bool undoes_corruption = false;
   std::vector<registration> until_done;
 
   /// What all ranks hold, in the order of their lowest. It is there from the first tier on.
   std::vector<shard_metadata> metadata;
 
   restored_from run() {
+    job.timeline.share(gen.ranks());
+    if (const auto step = job.timeline.last_step_before_corruption(markers);
+        step && !undoes_corruption) {
+      throw config_error{
+          fmt::format("this run's state was corrupted after step {}; give the job the corruption "
+                      "component, or use `stint rollback`",
+                      *step)};
+    }
     exchange_metadata();
     const auto [source, at] = restore_from_first_tier();
     state.confirm(at, gen.number());

@@ -81,6 +81,7 @@ class hang_detector {
       if (was_waiting_) gen_->link->mark_responsive();
       dumper_->conclude(gen_->view, has_ended_in_stall());
     }
+    gen_->traffic.start_aborts();
     auto cause = gen_->traffic.foreign().overdue_abort();
     const auto begun = gen_->activity.look().device_wait_begun;
     if (!cause && begun &&

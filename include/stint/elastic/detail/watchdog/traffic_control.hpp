@@ -49,8 +49,11 @@ class abort_hooks {
   }
 
   /// Each runs once, on a thread of its own.
-  void start_aborts() {
-    const std::scoped_lock lock{shared_->mutex};
+  /// Unless it `may_wait`, it does nothing while a check is running.
+  void start_aborts(bool may_wait = true) {
+    const auto lock = may_wait ? std::unique_lock{shared_->mutex}
+                               : std::unique_lock{shared_->mutex, std::try_to_lock};
+    if (!lock) return;
     for (auto& each : shared_->entries) {
       if (std::exchange(each.aborted, true) || !each.traffic.abort) continue;
       each.aborting = true;
@@ -134,10 +137,14 @@ class traffic_control {
     stop();
   }
 
+  /// The protocol's thread calls it, so it waits for no hook. Whoever is running one calls
+  /// `start_aborts` next.
   void stop() {
     stop_.request_stop();
-    hooks_.start_aborts();
+    hooks_.start_aborts(false);
   }
+
+  void start_aborts() { hooks_.start_aborts(); }
 
   /// After `stop`. Throws `fatal_error` if an abort hook does not return.
   void await_aborts() {

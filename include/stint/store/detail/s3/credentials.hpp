@@ -15,7 +15,7 @@
 
 #include <stint/core/error.hpp>
 #include <stint/net/detail/http.hpp>
-#include <stint/store/detail/s3/location.hpp>
+#include <stint/store/detail/s3/web_address.hpp>
 #include <stint/store/detail/s3/xml.hpp>
 #include <stint/store/detail/text.hpp>
 #include <stint/store/s3_credentials.hpp>

@@ -1,4 +1,4 @@
-"""What becomes of an order when it times out, or the processes that hold it go."""
+"""What becomes of a command when it times out, or the processes that hold it go."""
 
 import contextlib
 import fcntl
