@@ -13,6 +13,7 @@
 #include <string>
 #include <utility>
 
+#include <stint/core/detail/posix.hpp>
 #include <stint/core/error.hpp>
 #include <stint/net/detail/http.hpp>
 #include <stint/store/detail/s3/web_address.hpp>
