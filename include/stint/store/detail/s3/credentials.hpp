@@ -16,6 +16,7 @@
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/error.hpp>
 #include <stint/net/detail/http.hpp>
+#include <stint/store/detail/s3/aws_signature.hpp>
 #include <stint/store/detail/s3/web_address.hpp>
 #include <stint/store/detail/s3/xml.hpp>
 #include <stint/store/detail/text.hpp>

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include <stint/store/detail/input_checks.hpp>
+#include <stint/store/detail/s3/aws_signature.hpp>
 #include <stint/store/detail/s3/web_address.hpp>
 #include <stint/store/s3_options.hpp>
 
