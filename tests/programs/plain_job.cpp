@@ -3,7 +3,7 @@
 //
 //   STEPS          the length of the run
 //   DIE_AT         rank 0 is killed before this step, every time
-//   THROW_AT       all ranks throw an error of the program's before this step
+//   THROW_AT       the ranks throw an error of the program's before this step, one after another
 //   NAN_LOSS_AT    the last rank reports a loss that is not finite
 //   NAN_WEIGHT_AT  the update makes the weight not finite, and reports nothing
 //   SKIP_FROM      from here on, every step is skipped
@@ -103,7 +103,10 @@ class trainer {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
     if (now("DIE_AT") && rank == 0) std::raise(SIGKILL);
-    if (now("THROW_AT")) throw stint::config_error{"a sample is malformed"};
+    if (now("THROW_AT")) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{100 * rank});
+      throw stint::config_error{"a sample is malformed"};
+    }
     if (slips("unsaved_sampler")) sampler_.next(8, gen.mesh().along("data"));
     if (slips("sampler_per_step")) stint::sampler{8, 1}.next(8, gen.mesh().along("data"));
     if (slips("leaks") && gen.step() == 20 - 10 * (gen.number() % 2)) std::raise(SIGKILL);

@@ -43,7 +43,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
   ~checkpointing_component() override {
     if (!awaits_write_ && std::uncaught_exceptions() == 0) return;
-    failure_of([&] { driver_.await_before_exit(is_last_save_begun_); });
+    failure_of([&] { driver_.await_before_exit(is_last_save_begun_ || is_ending_job_); });
   }
 
   void before_restore(restore_attempt& restore) override {
@@ -55,7 +55,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   void after_restore(generation_context& context, restored_from source) override {
     auto& gen = generation_state::of(context);
     loaded_ = source == restored_from::checkpoint ? gen.state().at : version{};
-    is_last_save_begun_ = false;
+    is_last_save_begun_ = is_ending_job_ = false;
     lag_.begin_generation(gen.step());
     schedule_.begin_generation(gen.step(), count_losses(gen, source));
     // With snapshots, the staging area's pages are touched behind the second step instead.
@@ -150,12 +150,13 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   }
 
   /// If the exception strikes all ranks, their parts make a checkpoint.
-  void save_before_unwinding(generation_state& gen) override {
+  void save_before_unwinding(generation_state& gen, bool ends_job) override {
     if (!has_anything_to_save(gen) || gen.state().at == loaded_) return;
     if (!std::ranges::all_of(gen.state().blocks, &block::held)) return;  // The update has thrown.
     if (!driver_.has_begun(gen)) driver_.begin(gen);
     // After the loop no rank trains on, so waiting here holds up nobody, and the program may exit.
     awaits_write_ = !is_last_save_begun_;
+    is_ending_job_ = ends_job && awaits_write_;
     if (std::exchange(is_last_save_begun_, false)) driver_.await_before_exit(true);
   }
 
@@ -207,6 +208,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   lag_watch lag_;
   version loaded_{};  ///< The checkpoint that this generation was restored from, if it was.
   bool is_last_save_begun_ = false;
+  bool is_ending_job_ = false;
   bool awaits_write_ = false;  ///< The last step is in no checkpoint but the one being written.
 };
 

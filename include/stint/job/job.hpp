@@ -73,8 +73,11 @@ class job {
         throw;
       } catch (const regroup& problem) {
         current->end_for(problem);
+      } catch (const config_error&) {
+        current->impl_->save_before_unwinding(true);
+        throw;
       } catch (...) {
-        current->impl_->save_before_unwinding();
+        current->impl_->save_before_unwinding(false);
         throw;
       }
   }

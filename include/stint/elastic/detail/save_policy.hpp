@@ -35,8 +35,9 @@ class checkpoint_tier {
   virtual void save_durably(generation_state& gen) = 0;
   /// Collective. One try, for a job that is making no progress and may soon be ended by anybody.
   virtual void save_before_giving_up(generation_state& gen) = 0;
-  /// This rank's part, for an exception of the program's.
-  virtual void save_before_unwinding(generation_state& gen) = 0;
+  /// This rank's part, for an exception of the program's. `ends_job` if no process is replaced
+  /// after it.
+  virtual void save_before_unwinding(generation_state& gen, bool ends_job) = 0;
   /// What this process has, while the job has too few ranks for a generation.
   virtual void save_without_generation(const save_request& request) = 0;
   /// The same, for survivors that cannot regroup because the run's records are gone.

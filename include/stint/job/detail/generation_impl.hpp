@@ -80,7 +80,7 @@ class generation_impl {
   STINT_INLINE void await_device(const std::function<void()>& wait);
   /// Takes the place of a `regroup` if the processes are to restart.
   STINT_INLINE void restart_if_asked(const std::string& cause);
-  STINT_INLINE void save_before_unwinding() noexcept;
+  STINT_INLINE void save_before_unwinding(bool ends_job) noexcept;
 
  private:
   /// Throws unless this is the process's newest generation, and has been restored.

@@ -186,13 +186,13 @@ void generation_impl::restart_if_asked(const std::string& cause) {
 }
 
 /// An error of the library's may have found the state unsound, so nothing is saved after one.
-void generation_impl::save_before_unwinding() noexcept try {
+void generation_impl::save_before_unwinding(bool ends_job) noexcept try {
   auto* checkpoints = gen_->job->saves.checkpoints;
   const bool is_programs_own = !was_abandoned_ || has_users_hook_thrown_;
   if (checkpoints == nullptr || !is_programs_own || gen_->job->live_state() != &gen_->state())
     return;
   leave();
-  checkpoints->save_before_unwinding(*gen_);
+  checkpoints->save_before_unwinding(*gen_, ends_job);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the program's says more.
 }
 

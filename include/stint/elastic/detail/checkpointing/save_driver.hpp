@@ -66,15 +66,13 @@ class save_driver {
     throw regroup{problem};
   }
 
-  /// For a process that an exception is ending. Its launcher may end all others as soon as it has,
-  /// so if they `are_all_saving` they get as long again as this rank took, and a little more.
-  void await_before_exit(bool are_all_saving) const {
+  /// For a process that an exception is ending. If its launcher may end all others as soon as it
+  /// has, they get as long again as this rank took to write its part, and a little more.
+  void await_before_exit(bool ends_job) const {
     const auto writing = time_taken([&] { writer_->drain(); });
-    const auto due = deadline_after(writing + job_->rules.heartbeat_timeout / 2);
-    while (are_all_saving && !writer_->has_failed() && failures_ == 0 && clock::now() < due &&
-           !is_complete(job_->stores.checkpoints, begun_)) {
-      std::this_thread::sleep_for(seconds{0.05});
-    }
+    if (!ends_job || writer_->has_failed() || failures_ > 0) return;
+    await_checkpoint(job_->stores.checkpoints, {begun_.generation, begun_.step - 1},
+                     writing + job_->rules.heartbeat_timeout / 2);
   }
 
  private:
