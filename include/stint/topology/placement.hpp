@@ -6,9 +6,9 @@
 #include <stint/core/config.hpp>
 #include <stint/topology/slot.hpp>
 
-// Decides which slot has which rank, as docs/topology/placement.md describes. No result depends on the order
-// of the slots, except that slots equal in host and index keep theirs. A host without an NVLink
-// domain is a domain of its own.
+// Decides which slot has which rank, as docs/topology/placement.md describes. No result depends on
+// the order of the slots, except that slots equal in host and index keep theirs. A host without an
+// NVLink domain is a domain of its own.
 namespace stint::topology {
 
 /// The default for `request::confined`. It covers the innermost axis of each mesh, and further

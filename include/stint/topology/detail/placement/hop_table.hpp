@@ -12,7 +12,8 @@
 namespace stint::detail {
 
 /// The cost of a small placement: a byte for each level above the host, which counts the hops at
-/// that level or higher. Comparing two as integers follows the objective in docs/topology/placement.md.
+/// that level or higher. Comparing two as integers follows the objective in
+/// docs/topology/placement.md.
 using hop_counts = std::uint64_t;
 
 /// The rings of one axis.
