@@ -98,7 +98,7 @@ class trainer {
   }
 
  private:
-  void step(generation& gen) {
+  void before_sum(generation& gen) {
     const int rank = gen.mesh().rank();
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
@@ -115,7 +115,12 @@ class trainer {
     if (slips("outside_commit")) ++extra_[0];
     if (slips("own_count") && gen.step() > 2) counter_ += rank;
     if (slips("evaluates")) evaluate(gen);
+  }
 
+  void step(generation& gen) {
+    const int rank = gen.mesh().rank();
+    const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
+    before_sum(gen);
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
     if (slips("early_sum")) return commit_with_early_sum(gen);
     gen.world().all_reduce(loss_, stream_);

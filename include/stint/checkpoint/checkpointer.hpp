@@ -38,10 +38,10 @@ class pending_copy {
 template <device Device>
 class checkpointer {
  public:
-  explicit checkpointer(any_store run, const checkpointer_options& options = {},
+  explicit checkpointer(const any_store& run, const checkpointer_options& options = {},
                         const Device& where = Device{})
       : copier_{std::make_shared<detail::device_copier<Device>>(where)},
-        loading_{.run = std::move(run),
+        loading_{.run = run,
                  .device = copier_.get(),
                  .exchange = {},
                  .on_event = options.on_event,

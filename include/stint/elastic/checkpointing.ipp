@@ -126,8 +126,8 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   void save_if_last(generation_state& gen, const step_vote& vote) override {
     const bool is_preempted = job_->stopping == stop_reason::preempted;
     if (is_preempted) writer_.make_urgent();
-    if (!job_->is_stopping() && !(gen.step() == gen.last_step && setup_.checkpoint_at_finish))
-      return;
+    const bool ends_loop = gen.step() == gen.last_step && setup_.checkpoint_at_finish;
+    if (!ends_loop && !job_->is_stopping()) return;
     if (!driver_.has_begun(gen)) {
       const auto section =
           gen.section("the last checkpoint", job_->rules.hang_timeout + seconds{10});

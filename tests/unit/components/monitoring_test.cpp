@@ -8,8 +8,10 @@ TEST_SUITE_BEGIN("monitoring");
 
 namespace {
 
-const stint::health_options without_hardware{.checks = {.depth = stint::check_depth::none},
-                                             .monitor_interval = stint::seconds{0}};
+stint::component_list health_without_hardware() {
+  return stint::components::health(
+      {.checks = {.depth = stint::check_depth::none}, .monitor_interval = stint::seconds{0}});
+}
 
 void wait_until(const std::function<bool()>& holds) {
   while (!holds()) std::this_thread::sleep_for(stint::seconds{0.005});
@@ -45,8 +47,7 @@ TEST_CASE("metrics log the mean compute time, and what the slowest rank has cost
 }
 
 TEST_CASE("health names the one rank that keeps computing for longer than its peers") {
-  const auto parts =
-      test::both(stint::components::health(without_hardware), stint::components::metrics({}));
+  const auto parts = test::both(health_without_hardware(), stint::components::metrics({}));
   test::on_hosts_with(3, parts, [](test::component_host& host, int rank) {
     host.restore(1);
     for (int i = 0; i < 24; ++i) host.step({.compute = stint::seconds{rank == 2 ? 0.2 : 0.1}});
@@ -57,8 +58,7 @@ TEST_CASE("health names the one rank that keeps computing for longer than its pe
 }
 
 TEST_CASE("a replica that goes wrong is evicted, and the others go back to a sound checkpoint") {
-  auto parts =
-      test::both(stint::components::health(without_hardware), stint::components::corruption({}));
+  auto parts = test::both(health_without_hardware(), stint::components::corruption({}));
   test::on_hosts_with(3, parts += test::saving_every(4), [](test::component_host& host, int rank) {
     host.restore(1);
     host.steps(5);

@@ -33,9 +33,11 @@ namespace stint::detail {
 ///          +-------------------- the generation ends ------------+
 class protocol {
  public:
-  protocol(protocol_io& io, const process& self, const job_shape& shape,
-           std::int64_t first_generation)
-      : io_{&io}, self_{self}, shape_{shape}, first_generation_{first_generation} {}
+  protocol(protocol_io& io, process self, job_shape shape, std::int64_t first_generation)
+      : io_{&io},
+        self_{std::move(self)},
+        shape_{std::move(shape)},
+        first_generation_{first_generation} {}
 
   protocol(const protocol&) = delete;
   protocol& operator=(const protocol&) = delete;
