@@ -1,4 +1,6 @@
 // The components that a restore can take the state from.
+#include <stint/elastic/detail/snapshot/shared_memory_pool.hpp>
+
 #include "harness.hpp"
 
 TEST_SUITE_BEGIN("restoring");
@@ -18,16 +20,23 @@ TEST_CASE("recovery heals a newcomer from its peers, and loses no step") {
 }
 
 TEST_CASE("snapshots give back the last step when no rank holds it") {
-  test::on_hosts_with(2, stint::components::snapshots({.max_lost_steps = 1}),
-                      [](test::component_host& host, int) {
-                        host.restore(1);
-                        host.steps(4);
-                        host.release_state();
-                        host.weights = {};
-                        CHECK(host.restore(2, 2) == restored_from::snapshot);
-                        CHECK(host.gen->step() == 4);
-                        CHECK(host.weights[0] == 4);
-                      });
+  const test::scratch_dir dir;
+  stint::testing::in_memory_group::run(2, [&](stint::control_group& ranks) {
+    // As a launcher lends it, but sized first: qemu does not share what is mapped past a file's
+    // end.
+    const auto memory = stint::detail::shared_memory_pool::make_memory();
+    REQUIRE(::ftruncate(memory.get(), off_t{1} << 43U) == 0);
+    const auto path = "/proc/self/fd/" + std::to_string(memory.get());
+    test::component_host host{
+        dir, ranks, stint::components::snapshots({.max_lost_steps = 1, .snapshot_memory = path})};
+    host.restore(1);
+    host.steps(4);
+    host.release_state();
+    host.weights = {};
+    CHECK(host.restore(2, 2) == restored_from::snapshot);
+    CHECK(host.gen->step() == 4);
+    CHECK(host.weights[0] == 4);
+  });
 }
 
 TEST_CASE("checkpointing saves on its schedule, when a rank asks, and at the finish") {
