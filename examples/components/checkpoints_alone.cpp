@@ -1,5 +1,5 @@
-// A job with one component. It saves checkpoints, and every rank goes back to the newest when a
-// process is replaced. Nothing else runs: no healing, snapshots, watchdog or health checks.
+// A job with one component. It saves checkpoints, and a process that joins starts from one. Nothing
+// else runs: no healing, snapshots, watchdog or health checks.
 #include "line_fit.hpp"
 
 int main() {

@@ -68,3 +68,15 @@ def test_an_agreement_that_a_join_cuts_short_costs_no_save(tmp_path):
     restores = [each for each in job.events("restore") if each["source"] == "peers"]
     assert restores[-1]["generation"] == joined["generation"]
     assert restores[-1]["step"] in [each["step"] for each in job.events("checkpoint")]
+
+
+def test_a_join_without_healing_or_snapshots_repeats_no_step(tmp_path):
+    options = "-n 2 --processes 1 --checkpoint-every 0"
+    variables = ENDLESS | {"STINT_JOIN_TIMEOUT": 0.1}
+    with Job(tmp_path, options, "checkpoints_alone", variables) as job:
+        alone = job.wait_for_training(1, step=50)
+        with Job(tmp_path, options, "checkpoints_alone", variables):
+            job.wait_for_training(2, after=alone["generation"])
+    last_alone = [each for each in job.events("step") if each["generation"] == alone["generation"]]
+    joined = job.events("restore")[1]
+    assert (joined["source"], joined["step"]) == ("checkpoint", last_alone[-1]["step"])

@@ -47,6 +47,10 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   }
 
   void before_restore(restore_attempt& restore) override {
+    if (std::exchange(is_saving_for_join_, false)) {
+      const auto section = restore.gen.saving_section("a checkpoint for a join");
+      ignoring_store_failure([&] { writer_.drain(); });
+    }
     restore.tiers[restore_attempt::tier::checkpoint] = [&] {
       return restore_from_checkpoint(restore);
     };
@@ -86,7 +90,8 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
       gen.announce(*std::move(lag));
     }
 
-    if (begins) {
+    is_saving_for_join_ = join_needs_checkpoint(gen);
+    if (begins || is_saving_for_join_) {
       gen.blocked += time_taken([&] { driver_.begin(gen); });
     } else if (is_skipped) {
       gen.announce(
@@ -167,6 +172,13 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
     return schedule_.is_due(gen.step() + 1, gen.ranks().is_coordinator());
   }
 
+  /// Whether this step's verdict has let a process in, which the ranks may be unable to heal.
+  bool join_needs_checkpoint(const generation_state& gen) const {
+    if (job_->saves.snapshots != nullptr || gen.is_state_replicated()) return false;
+    const auto end = gen.link->end();
+    return end && end->kind == fault_kind::none && has_anything_to_save(gen);
+  }
+
   bool has_anything_to_save(const generation_state& gen) const {
     return gen.step() > 0 && (setup_.checkpoint_at_finish || schedule_.every() > 0);
   }
@@ -209,6 +221,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   version loaded_{};  ///< The checkpoint that this generation was restored from, if it was.
   bool is_last_save_begun_ = false;
   bool is_ending_job_ = false;
+  bool is_saving_for_join_ = false;
   bool awaits_write_ = false;  ///< The last step is in no checkpoint but the one being written.
 };
 

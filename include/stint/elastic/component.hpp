@@ -51,9 +51,9 @@ struct committed_step {
 /// and give the class a `static constexpr auto name`.
 ///
 /// Each hook runs on the training thread of every rank, so it may agree with the others through
-/// `gen.ranks()`. An exception ends the
-/// generation. A fault can keep a hook from being called, so a component must be able to start from
-/// any `after_restore`, and keeps in the `state` what must not be lost.
+/// `gen.ranks()`. An exception ends the generation, except that a `regroup` in `after_update` ends
+/// only that hook. A fault can keep a hook from being called, so a component must be able to start
+/// from any `after_restore`, and keeps in the `state` what must not be lost.
 class component {
  public:
   component() = default;
@@ -84,22 +84,21 @@ class component {
 namespace detail {
 struct job_context;
 
-/// The order in which components' hooks are called. A user's component sees a step before anything
-/// can end the generation on purpose, and nothing is saved before it has been checked.
+/// The order in which components' hooks are called.
 enum class hook_order : std::uint8_t {
-  watchdog,
+  watchdog,  ///< It explains the last hang before a restore begins.
   health,
-  user,
-  corruption,
+  user,        ///< It sees a step before anything can end the generation on purpose.
+  corruption,  ///< Nothing is saved before it has been judged.
   recovery,
   snapshots,
   checkpointing,
-  commands,
+  commands,  ///< These two end generations, so the state must be safe by then.
   drain,
-  metrics,
+  metrics,  ///< It counts what the others have cost.
 };
 
-/// How to make a component once its job exists. It gives null for one that its options turn off.
+/// How to make a component once its job exists. `make` may give null, to leave it out after all.
 struct component_factory {
   std::string name;
   hook_order order;

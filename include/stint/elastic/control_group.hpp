@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -50,6 +51,9 @@ class control_group {
     const auto votes = round(tag, {.checksum = static_cast<std::uint64_t>(mine)});
     return static_cast<std::int64_t>(votes.checksum);
   }
+
+  /// It would be truncated. Use `gather`, and add in rank order.
+  std::int64_t sum(const std::string& tag, std::floating_point auto mine) = delete;
 
   template <class T>
   T max(const std::string& tag, const T& mine) {

@@ -86,7 +86,7 @@ class generation_impl {
   /// Throws unless this is the process's newest generation, and has been restored.
   STINT_INLINE generation_state& current() const;
   STINT_INLINE void release_state() const noexcept;
-  STINT_INLINE void call_hooks(const std::function<void(component&)>& hook);
+  STINT_INLINE void run_hooks(const std::function<void(component&)>& hook);
   STINT_INLINE void until_regroup(const std::function<void()>& action);
   STINT_INLINE int share_progress();
   STINT_INLINE step_vote vote(round_kind kind, step_vote& mine);

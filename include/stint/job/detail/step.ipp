@@ -43,7 +43,7 @@ restored_from generation_impl::restore(state_contents& whole,
       std::make_unique<state_watch>(whole, *job.device, is_launch && job.last_restored_in == 0);
   gen.restored = &whole;
   job.note_restored(whole);
-  call_hooks([&](component& each) { each.after_restore(gen, source); });
+  run_hooks([&](component& each) { each.after_restore(gen, source); });
   job.last_restored_in = gen.number();
   log({"restore",
        0,
@@ -87,11 +87,11 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   state_watch_->before_update();
   step_vote mine{gen.view.rank()};
   mine.raise(step_vote::skip, report.skip || !is_finite_double(report.loss.value_or(0)));
-  // A run that has got further does not end for a number in its log.
+  // Only the first steps are checked, since a wrong log is no reason to end a long run.
   if (gen.step() < 16 && report.loss)
     count_loss(*report.loss, calls_->may_have_read_early(), role_in(gen.mesh()), mine);
   gen.traffic.check();
-  call_hooks([&](component& each) { each.before_vote(gen, report, mine); });
+  run_hooks([&](component& each) { each.before_vote(gen, report, mine); });
   const auto all = vote(round_kind::step, mine);
   gen.step_begun = clock::now();
   require_complete_loss(all);
@@ -122,7 +122,7 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   // objects.
   until_regroup([&] { gen.program_events.log_missing(all); });
   until_regroup([&] {
-    call_hooks([&](component& each) {
+    run_hooks([&](component& each) {
       const auto hook = [&] { each.after_update(gen, step); };
       is_builtin(each) ? hook() : until_regroup(hook);
     });
@@ -138,7 +138,7 @@ void generation_impl::until_regroup(const std::function<void()>& action) try {
   abandon(problem.what());
 }
 
-void generation_impl::call_hooks(const std::function<void(component&)>& hook) {
+void generation_impl::run_hooks(const std::function<void(component&)>& hook) {
   for (const auto& each : member_->context.components) try {
       hook(*each);
     } catch (...) {
@@ -191,7 +191,7 @@ void generation_impl::finish() {
 
   const auto section = gen.saving_section("the last checkpoint");
   gen.program_events.log_missing(all);
-  call_hooks([&](component& each) { each.finish(gen); });
+  run_hooks([&](component& each) { each.finish(gen); });
   event news{"finish"};
   if (is_stopping()) news.fields["status"] = is_preempted() ? "preempted" : "stopped";
   log(std::move(news), step_vote{});
