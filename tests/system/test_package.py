@@ -67,7 +67,7 @@ def test_the_archive_serves_inline_and_compiled(tmp_path, outside):
     for form, linkage in [("stint", "W"), ("compiled", "T")]:
         program = tmp_path / f"etcd_with_{form}"
         assert run(program) == "etcd://localhost:2379/job/key"
-        assert f" {linkage} stint::etcd_store::locate" in run("nm", "--demangle", program)
+        assert f" {linkage} stint::etcd_store::etcd_store(" in run("nm", "--demangle", program)
     commands = run("ninja", "-C", tmp_path, "-t", "commands", "trainer")
     assert "libcurl" not in commands
     assert not re.search(rf"(\s|-I){re.escape(str(ROOT))}/", commands)
