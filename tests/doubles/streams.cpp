@@ -69,7 +69,9 @@ CUstream_st& stream_at(cudaStream_t handle, const char* call) {
 ticket enqueue(cudaStream_t stream, const char* call, stream_task task) {
   const std::scoped_lock lock{driver().mutex};
   auto& on = stream_at(stream, call);
-  require(!on.reserved_by_nccl, call, "an NCCL call on this stream is still in progress");
+  // Nothing runs on a GPU that is lost, so there the order of launches does not matter.
+  require(!on.reserved_by_nccl || sticky_error() != cudaSuccess, call,
+          "an NCCL call on this stream is still in progress");
   if (on.capture) {
     on.capture->nodes.push_back(std::move(task));
     ++on.capture->streams[&on][&on];
