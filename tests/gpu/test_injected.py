@@ -133,7 +133,9 @@ def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):
     with Job(tmp_path, "-n 3 --no-respawn", PACED, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
         assert job.wait() == 0
-    assert "ncclCommShrink" in job.events("fault")[-1]["cause"]
+    # A leaver that is slow to exit is in one more generation, which can use the parent up.
+    has_leaver = len(job.events("generation")[1]["members"]) == 3
+    assert has_leaver or "ncclCommShrink" in job.events("fault")[-1]["cause"]
     assert [each["origin"] for each in job.events("communicator")] == ["created", "created"]
     assert each_step_once(tmp_path, 60)
 
