@@ -22,6 +22,7 @@ class machine : public protocol_io {
       : id{identity},
         host{where},
         self{.control = {id},
+             .state_port = static_cast<int>(id),
              .host = std::to_string(host),
              .launch = "launch",
              .mark = {static_cast<int>(id)},
@@ -131,6 +132,7 @@ class machine : public protocol_io {
   void disconnect(process_id peer) override { reset(peer, links_[peer]); }
 
   void send(const endpoint& to, const message& content) override {
+    if (const auto* result = std::get_if<verdict>(&content)) check_parts_for(to.id, *result);
     auto* peer = shared_->machines.at(to.id);
     auto& channel = links_[to.id];
     if (shared_->separates(id, to.id) && shared_->reports_unreachable) {
@@ -152,6 +154,17 @@ class machine : public protocol_io {
       }
       peer->feed([&](protocol& state) { state.on_message(id, sent); });
     });
+  }
+
+  void check_parts_for(process_id receiver, const verdict& result) const {
+    const auto& all = shared_->sealed.at(result.generation);
+    const control_tree tree{all.size(), shared_->shape.fan_out};
+    for (const auto& [rank, values] : result.votes.parts) {
+      const int top = nodes_of(all).at(receiver);
+      int node = all.at(rank).node;
+      while (node > top) node = tree.parent_of(node);
+      shared_->result.require(node == top, "a part went into the wrong subtree");
+    }
   }
 
   message as_sent(message content) const {

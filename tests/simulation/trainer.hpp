@@ -37,6 +37,8 @@ class trainer final : public machine {
     shared().result.require(!is_of_other_job, "another job's process got a rank");
     shared().result.require(std::ssize(view.children) <= shared().shape.fan_out,
                             "too many children");
+    shared().result.require(view.parent_rpc.port == static_cast<int>(view.parent.where.id),
+                            "a member has the wrong address for its parent");
     newest_view_ = view;
     if (stage_ == stage::joining) join();
   }
@@ -68,10 +70,24 @@ class trainer final : public machine {
             if (hangs) return watch(false);
             auto mine = vote_set::of(view_.rank(), held_ ? checkpoint_name(*held_) : "");
             mine.busy = unsecured_ > 0;
+            if (stage_ == stage::offering) collect_and_scatter(mine);
             ++votes_;
             watch(true);
             feed([&](protocol& state) { state.vote(view_.generation, kind, mine); });
           });
+  }
+
+  /// Each rank sends the coordinator a value, and is sent one by it.
+  void collect_and_scatter(vote_set& mine) const {
+    mine.parts[view_.coordinator.rank][view_.rank()];
+    for (int to = 0; view_.is_coordinator() && to < view_.size; ++to) mine.parts[to][view_.rank()];
+  }
+
+  void check_parts(vote_set votes) const {
+    const auto senders = std::ssize(votes.parts[view_.rank()]);
+    const bool is_cut_short = senders == 0 && view_.generation <= ended_;
+    const bool has_own = senders == (view_.is_coordinator() ? view_.size : 1) || is_cut_short;
+    shared().result.require(has_own && votes.parts.size() == 1, "a rank got the wrong parts");
   }
 
   void watch(bool is_waiting) {
@@ -90,6 +106,7 @@ class trainer final : public machine {
       return;
     }
     if (stage_ == stage::offering) {
+      check_parts(*votes);
       choose(*votes);
     } else if (stage_ == stage::healing) {
       held_ = secured_ = pending_ = start_;

@@ -28,8 +28,8 @@ struct ranks_with {
 /// Lets a generation's ranks agree on small values, over the control tree and not a communicator.
 ///
 /// Every call is collective, blocks, and is for the training thread. It returns on all survivors of
-/// a fault or throws `regroup` on all. `tag` says what is being agreed on: ranks that give
-/// different tags have lost step with each other, and all throw `config_error`.
+/// a fault or throws `regroup` on all, except for `scatter`. `tag` says what is being agreed on:
+/// ranks that give different tags have lost step with each other, and all throw `config_error`.
 ///
 /// A value is a number, an enumerator, a string, or a pair, optional, vector or map of values.
 class control_group {
@@ -77,6 +77,39 @@ class control_group {
     return values;
   }
 
+  /// Every rank's value in rank order on the coordinator, and nothing on the others. A rank passes
+  /// on only the values of those below it in the control tree.
+  template <class T>
+  std::vector<T> collect(const std::string& tag, const T& mine) {
+    detail::vote_set vote;
+    vote.parts[coordinator_][rank()] = detail::pack(mine);
+    auto received = std::move(round(tag, std::move(vote)).parts[rank()]);
+    std::vector<T> values;
+    values.reserve(received.size());
+    for (const auto& [sender, value] : received) values.push_back(detail::unpack<T>(value));
+    return values;
+  }
+
+  /// This rank's element of the coordinator's `by_rank`. The other ranks pass an empty vector, and
+  /// are sent only the values of those below them in the control tree. After a fault, a rank whose
+  /// value was still on its way throws `regroup`, although others may have returned.
+  template <class T>
+  T scatter(const std::string& tag, const std::vector<T>& by_rank) {
+    detail::vote_set vote;
+    if (is_coordinator()) {
+      vote.checksum = by_rank.size();
+      for (int to = 0; const T& each : by_rank) vote.parts[to++][rank()] = detail::pack(each);
+    }
+    const auto votes = round(tag, std::move(vote));
+    if (std::cmp_not_equal(votes.checksum, size())) {
+      throw config_error{"the coordinator scatters " + std::to_string(votes.checksum) +
+                         " values as '" + tag + "'; give one for each of the " +
+                         std::to_string(size()) + " ranks"};
+    }
+    if (votes.parts.empty()) throw regroup{"a fault has kept '" + tag + "' from this rank"};
+    return detail::unpack<T>(votes.parts.at(rank()).at(coordinator_));
+  }
+
   /// Each value once. Its cost grows with the number of values, and not with the ranks.
   template <class T>
   std::vector<T> distinct(const std::string& tag, const T& mine) {
@@ -115,7 +148,7 @@ class control_group {
   }
 
  protected:
-  /// Merges all ranks' votes, and gives each the result.
+  /// Merges all ranks' votes, and gives each rank the result, `cut_to` that rank.
   virtual detail::vote_set exchange(detail::vote_set mine, detail::round_kind kind) = 0;
 
  private:

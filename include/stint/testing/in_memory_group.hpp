@@ -63,7 +63,7 @@ class in_memory_group final : public control_group {
     }
     all.changed.wait(lock, [&] { return all.rounds > before || all.has_lost_rank; });
     if (all.rounds == before) throw regroup{"a rank has left"};
-    return all.last;
+    return all.last.cut_to(rank());
   }
 
   meeting* shared_;

@@ -21,6 +21,17 @@ TEST_CASE("each agreement gives all ranks the same typed result") {
   });
 }
 
+TEST_CASE("the coordinator alone collects the values, and each rank is scattered its own") {
+  stint::testing::in_memory_group::run(4, [](stint::control_group& ranks) {
+    const auto all = ranks.collect("squares", ranks.rank() * ranks.rank());
+    CHECK(all == (ranks.is_coordinator() ? std::vector{0, 1, 4, 9} : std::vector<int>{}));
+    CHECK(ranks.scatter("squares again", all) == ranks.rank() * ranks.rank());
+    CHECK(ranks.scatter("flags", ranks.collect("odd", ranks.rank() % 2 == 1)) == ranks.rank() % 2);
+    CHECK_FAILS(stint::config_error, "scatters 2 values as 'few'; give one for each of the 4 ranks",
+                ranks.scatter("few", std::vector{1, 2}));
+  });
+}
+
 TEST_CASE("ranks in different agreements are all told so") {
   stint::testing::in_memory_group::run(3, [](stint::control_group& ranks) {
     CHECK_FAILS(stint::config_error, "rank 0 agrees on 'a save' where rank 2 agrees on 'a stop'",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <type_traits>
@@ -23,7 +24,7 @@ template <class T>
 concept json_scalar = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
 
 inline std::string name_of_key(std::string key) { return key; }
-inline std::string name_of_key(std::uint64_t key) { return std::to_string(key); }
+std::string name_of_key(std::integral auto key) { return std::to_string(key); }
 
 struct json_writer {
   json* out;

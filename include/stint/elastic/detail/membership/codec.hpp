@@ -98,6 +98,7 @@ void fields(Io io, ballot& vote) {
   io("spares", vote.votes.spares);
   io("spare_hosts", vote.votes.spare_hosts);
   io("tags", vote.votes.tags);
+  io("parts", vote.votes.parts);
 }
 
 template <class Io>
@@ -129,6 +130,7 @@ void fields(Io io, tree_node& member) {
   io("rank", member.rank);
   io("since", member.since);
   io("node", member.node);
+  io("rpc_port", member.rpc_port);
 }
 
 template <class Io>

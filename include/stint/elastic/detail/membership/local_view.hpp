@@ -67,7 +67,8 @@ inline void assign_nodes(member_list& next, const node_map& linked) {
 struct local_view : membership_view {
   tree_node self{};
   control_tree tree{};
-  tree_node parent{};  ///< Empty on the coordinator.
+  tree_node parent{};     ///< Empty on the coordinator.
+  endpoint parent_rpc{};  ///< Where the parent serves RPCs. Empty on the coordinator.
   std::map<process_id, tree_node> children{};
   // Only the coordinator has these.
   std::set<process_id> members{};
@@ -76,6 +77,7 @@ struct local_view : membership_view {
   static local_view from(const view_update& update, int fan_out) {
     local_view view{update, update.subtree.at(0), {update.size, fan_out}};
     view.parent = update.parent;
+    view.parent_rpc = {view.parent.where.id, view.parent.where.ip, view.parent.rpc_port};
     view.spares = update.spares;
     for (const auto& each : update.subtree) {
       if (view.is_coordinator()) view.members.insert(each.where.id);
@@ -120,7 +122,7 @@ inline view_update coordinator_update(const member_list& sealed,
                                       const std::optional<verdict>& newest_verdict) {
   const auto node_of = [&](int rank) {
     const auto& [who, since, node] = sealed.at(rank);
-    return tree_node{rank, who.control, since, node};
+    return tree_node{rank, who.control, since, node, who.state_port};
   };
   view_update update{{sealed.generation, sealed.size(), node_of(sealed.coordinator), 0,
                       newest_verdict, sealed.confined}};

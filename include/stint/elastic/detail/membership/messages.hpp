@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -54,9 +55,13 @@ struct ballot {
   vote_set votes{};
 };
 
-/// Down the control tree: the votes of all members.
+/// Down the control tree: the votes of all members, cut to the receiver's subtree.
 struct verdict : ballot {
   bool last = false;  ///< The generation ends here, in order.
+
+  verdict cut_to(std::span<const int> ranks) const {
+    return {{generation, round, votes.cut_to(ranks)}, last};
+  }
 };
 
 /// The last step that a process applied, and its rank at the time.
@@ -100,6 +105,7 @@ struct tree_node {
   endpoint where{};
   std::int64_t since = 0;
   int node = 0;
+  int rpc_port = 0;
 };
 
 /// What all members know of their generation.

@@ -443,7 +443,7 @@ class protocol {
       const bool undisturbed = std::exchange(phase_, phase::finishing) == phase::active;
       if (!undisturbed || view().is_coordinator()) io_->record_finish(generation_);
     }
-    io_->vote_decided(result.votes);
+    io_->vote_decided(result.votes.cut_to(view().rank()));
   }
 
   // Detecting faults: of peers, and of this process's own training thread.

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/detail/membership/protocol_io.hpp>
@@ -65,8 +67,12 @@ class tree_round {
     view_ = local_view::from(update, fan_out);
     subtree_ = {view_.generation};
     voted_.clear();
-    for (const auto& [node, part] : view_.split_for_children(update))
-      io_->send(part.subtree[0].where, part);
+    ranks_below_.clear();
+    for (const auto& [node, part] : view_.split_for_children(update)) {
+      const auto& child = part.subtree[0].where;
+      for (const auto& each : part.subtree) ranks_below_[child.id].push_back(each.rank);
+      io_->send(child, part);
+    }
     sections_.forget_all_but(status_.id);
     send_section_flags();
     io_->generation_began(view_);
@@ -111,7 +117,9 @@ class tree_round {
   /// If this is the verdict that the member waits for, forwards it and moves to the next round.
   bool accept(const verdict& result) {
     if (!remember(result)) return false;
-    send_to_children(result);
+    for (const auto& [id, child] : view_.children) {
+      io_->send(child.where, result.cut_to(ranks_below_.at(id)));
+    }
     ++subtree_.round;
     voted_.clear();
     return true;
@@ -141,7 +149,7 @@ class tree_round {
       return false;
     }
     waiting_ = false;
-    status_.last_verdict = result;
+    status_.last_verdict = result.cut_to({});
     status_.last_verdict->votes.counts.clear();  // Every member sends this to a candidate.
     if (kind_ == round_kind::step) {
       status_.last_step = {result.generation, result.round, view_.rank()};
@@ -158,6 +166,7 @@ class tree_round {
 
   protocol_io* io_;
   local_view view_;
+  std::map<process_id, std::vector<int>> ranks_below_;  ///< Each child's subtree.
   ballot subtree_;  ///< The present round, and its votes so far.
   std::set<process_id> voted_;
   section_flags sections_;

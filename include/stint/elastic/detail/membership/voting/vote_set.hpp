@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +30,9 @@ struct vote_set {
   std::vector<std::string> spare_hosts{};  ///< Up to two that have a spare.
   /// What the ranks take the round to be about, each with the lowest rank that does.
   std::map<std::string, int> tags{};
+  /// Values that are meant for one rank each, by receiver and then by sender. A verdict takes them
+  /// only towards their receivers, and has none if a regrouping has had to settle it.
+  std::map<int, std::map<int, std::string>> parts{};
 
   static vote_set of(int rank, std::string answer) {
     vote_set one;
@@ -54,7 +58,22 @@ struct vote_set {
       auto& lowest = tags.try_emplace(tag, rank).first->second;
       lowest = std::min(lowest, rank);
     }
+    for (const auto& [receiver, values] : other.parts) {
+      parts[receiver].insert(values.begin(), values.end());
+    }
   }
+
+  /// What these ranks are sent of a verdict: all of it but the parts for other ranks.
+  vote_set cut_to(std::span<const int> ranks) const {
+    vote_set cut{answers, checksum, busy, ends_generation, counts, spares, spare_hosts, tags};
+    if (parts.empty()) return cut;
+    for (const int rank : ranks) {
+      if (const auto found = parts.find(rank); found != parts.end()) cut.parts.insert(*found);
+    }
+    return cut;
+  }
+
+  vote_set cut_to(int rank) const { return cut_to({&rank, 1}); }
 
   void count_spare(const std::string& host) {
     ++spares;
