@@ -61,7 +61,7 @@ void fuzz_index(const std::string& input) {
 
 /// The input is what follows the checksum, which is made to match.
 void fuzz_manifest(const std::string& input) {
-  load_all({{"manifest.json", envelope_for(input) + input}, {"a", std::string(8, '\0')}});
+  load_all({{"manifest.json", checksum_prefix(input) + input}, {"a", std::string(8, '\0')}});
 }
 
 /// The first two bytes choose the options.

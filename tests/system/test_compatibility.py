@@ -99,15 +99,15 @@ def test_an_encrypted_checkpoint_of_format_1_resumes(tmp_path):
     assert (job.events("restore")[-1]["step"], seen(job)) == (5, 34441)
 
 
-def as_format_2(path):
+def as_format_3(path):
     """A manifest's checksum is made anew, as a later release would make it."""
-    text = path.read_text().replace('"format":1', '"format":2')
+    text = path.read_text().replace('"format":1', '"format":3')
     if path.name == "manifest.json":
         covered = text.partition(",")[2].encode()
         xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
         xxh3.restype = ctypes.c_uint64
         text = f'{{"xxh3":"{xxh3(covered, ctypes.c_size_t(len(covered))):016x}",{covered.decode()}'
-    assert json.loads(text)["format"] == 2
+    assert json.loads(text)["format"] == 3
     path.write_text(text)
 
 
@@ -115,11 +115,11 @@ def as_format_2(path):
 def test_a_later_format_is_refused_by_name_and_left_alone(tmp_path, pattern):
     stored = copy_of("run-1", tmp_path) / "checkpoints"
     newest = max(stored.glob(pattern))
-    as_format_2(newest)
+    as_format_3(newest)
     before = contents(stored)
     with Job(stored.parent, "-n 2", "frozen_program train 40") as job:
         assert job.wait() == 2
-    assert f"{newest} has format version 2, but this release reads only 1" in job.output
+    assert f"{newest} has format version 3, but this release reads only" in job.output
     assert contents(stored) == before
 
 

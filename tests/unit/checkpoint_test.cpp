@@ -3,6 +3,7 @@
 #include <cmath>
 #include <latch>
 
+#include <stint/checkpoint/detail/policy/history.hpp>
 #include <stint/checkpoint/detail/save/finite.hpp>
 
 #include "checkpoint_support.hpp"
@@ -28,6 +29,7 @@ std::vector<std::int64_t> steps_in(const stint::any_store& run) {
 }
 
 constexpr const char* second_shard = "/shard-00002-model-00001-of-00001.safetensors";
+constexpr const char* second_index = "/indexes/000/00001.index";
 
 }  // namespace
 
@@ -45,7 +47,7 @@ TEST_CASE("a replicated tensor is written once, and its holders share the work")
   });
   std::vector<std::uintmax_t> sizes;
   for (const auto& file : fs::directory_iterator{newest_in(dir)}) {
-    if (file.path().filename() != "manifest.json") sizes.push_back(file.file_size());
+    if (file.path().extension() == ".safetensors") sizes.push_back(file.file_size());
   }
   CHECK(sizes == std::vector<std::uintmax_t>(4, 1'000'000 + 4096));
 }
@@ -117,8 +119,9 @@ TEST_CASE("a save that is cut off at any storage operation leaves a whole checkp
                                      if (operations++ >= allowed)
                                        throw stint::storage_error{"disk full"};
                                    }};
-    const auto outcome = test::message_of<stint::storage_error>(
-        [&] { save(dying, {1, 3}, {2, 1}, small, {.keep = 2}); });
+    const auto outcome = test::message_of<stint::storage_error>([&] {
+      save(dying, {1, 3}, {2, 1}, small, {.keep = 2});
+    });
     const auto step = restore(dir.store());
     CHECK((step == 3 || (step == 2 && outcome == "disk full")));
     completed += step == 3 ? 1 : 0;
@@ -181,6 +184,7 @@ TEST_CASE("a damaged checkpoint is not one of those that are kept") {
   const auto shard = newest_in(dir) + second_shard;
   SUBCASE("a short file") { fs::resize_file(shard, 10); }
   SUBCASE("a missing file") { fs::remove(shard); }
+  SUBCASE("a missing index") { fs::remove(newest_in(dir) + second_index); }
   SUBCASE("a damaged manifest") { test::flip_byte(newest_in(dir) + "/manifest.json", 50); }
   SUBCASE("a flipped byte that a restore has found") {
     test::flip_byte(shard, fs::file_size(shard) - 1);
@@ -195,9 +199,9 @@ TEST_CASE("a damaged checkpoint is not one of those that are kept") {
 TEST_CASE("a flipped byte anywhere is found, and its file is named") {
   const test::scratch_dir dir;
   save(dir.store(), {1, 1});
-  const stint::directory_store checkpoint{newest_in(dir)};
-  for (const auto& name : checkpoint.list("")) {
-    const auto path = checkpoint.locate(name);
+  for (const auto& file : fs::recursive_directory_iterator{newest_in(dir)}) {
+    if (file.is_directory()) continue;
+    const std::string path = file.path();
     for (std::uintmax_t offset = 0; offset < fs::file_size(path); offset += 13) {
       test::flip_byte(path, offset);
       const auto damage = stint::verify_checkpoint(dir.store(), first_key);
@@ -216,6 +220,18 @@ TEST_CASE("all ranks fall back from a damaged checkpoint, and say why") {
   SUBCASE("a flipped byte") { test::flip_byte(path, fs::file_size(path) - 1); }
   SUBCASE("a short file") { fs::resize_file(path, 5000 - 900); }
   SUBCASE("a missing file") { fs::remove(path); }
+  SUBCASE("a missing index") { fs::remove(path = newest_in(dir) + second_index); }
+  SUBCASE("another run's shard, with its index") {
+    const test::scratch_dir other;
+    save(other.store(), {1, 2}, {2, 1}, small, {.fingerprint = {{"run", "other"}}});
+    for (const auto* name : {second_shard, second_index}) {
+      fs::copy_file(newest_in(other) + name, path = newest_in(dir) + name,
+                    fs::copy_options::overwrite_existing);
+    }
+  }
+  SUBCASE("a manifest past the limit") {
+    fs::resize_file(path = newest_in(dir) + "/manifest.json", std::uintmax_t{1} << 36U);
+  }
   SUBCASE("an empty manifest") { fs::resize_file(path = newest_in(dir) + "/manifest.json", 0); }
   test::event_collector events;
   CHECK(restore(dir.store(), {3, 1}, small, {.on_event = events.sink()}) == 1);
@@ -294,15 +310,51 @@ TEST_CASE("regions that leave a hole never become a checkpoint") {
   CHECK(steps_in(dir.store()).empty());
 }
 
-TEST_CASE("a manifest of a later format, or with a path in it, is refused") {
-  using stint::detail::manifest;
-  const std::string body = R"("format":2})";
-  const auto later =
-      R"({"xxh3":")" + stint::detail::checksum(stint::detail::bytes_of(body)) + "\"," + body;
-  CHECK_FAILS(config_error, "format version 2", stint::detail::decode_manifest(later, "m"));
-  const manifest escaping{{1, 1}, 1, {{"../secret"}}};
-  CHECK_FAILS(stint::damage_error, "outside its folder",
-              stint::detail::decode_manifest(encode_manifest(escaping), "m"));
+TEST_CASE("a manifest of a later format is refused by name") {
+  using namespace stint::detail;
+  const auto later = with_checksum(first_line_for({{"format", 3}}));
+  CHECK_FAILS(config_error, "format version 3", decode_manifest(later, "m"));
+}
+
+TEST_CASE("a manifest that the store cannot read is passed over, but not if it can read none") {
+  struct failing_store : stint::directory_store {
+    std::string failing;
+
+    auto read(const std::string& key, std::uint64_t offset, std::span<std::byte> into) const {
+      if (key.ends_with(failing)) throw stint::storage_error{"input/output error"};
+      return directory_store::read(key, offset, into);
+    }
+  };
+  const test::scratch_dir dir;
+  for (const int step : {1, 2}) save(dir.store(), {1, step});
+  CHECK_FAILS(stint::storage_error, "input/output", restore(failing_store{dir.store(), ".json"}));
+  CHECK(restore(failing_store{dir.store(), "2/manifest.json"}) == 1);
+}
+
+TEST_CASE("a step or a generation that no folder's name can hold is refused") {
+  const test::scratch_dir dir;
+  for (const stint::version at : {stint::version{1, -1}, {-1, 1}, {1, 1'000'000'000'000}}) {
+    CHECK_FAILS(config_error, "cannot save step", save(dir.store(), at, {1, 1}));
+  }
+  CHECK(dir.store().list("checkpoints").empty());
+}
+
+TEST_CASE("the checkpoints of a run that was rolled back are refused without its history") {
+  const test::scratch_dir dir;
+  const auto run = dir.store();
+  for (const int step : {1, 2}) save(run, {1, step});
+  stint::detail::history{}.add(run, {1, {1, 1}, {{10, 20}}});
+  CHECK(restore(run) == 1);
+  SUBCASE("an abandoned one") {}
+  SUBCASE("a later one that leaves out samples") {
+    model mine{0, {1, 1}, small};
+    checkpointer saver{run};
+    saver.restore(mine.state);
+    saver.save(mine.state, mine.ranks, {2, 2}, mine.stream);
+    saver.flush();
+  }
+  run.remove("checkpoints/history-000001.json");
+  CHECK_FAILS(config_error, "history-*.json", restore(run));
 }
 
 TEST_CASE("an export divides whole tensors among files, and overwrites nothing") {

@@ -337,7 +337,7 @@ TEST_CASE(
   const auto committed = [&] {
     contents.remember_small_values();
     std::int64_t cursor = 0;
-    std::memcpy(&cursor, contents.blocks[0].data, sizeof cursor);
+    std::memcpy(&cursor, contents.blocks.all()[0].data, sizeof cursor);
     return cursor;
   };
   std::vector<stint::sampler> orders{{100, 1}};
@@ -393,7 +393,7 @@ TEST_CASE("each sample comes once a pass, through failed steps and any change of
       if (random() % 4 == 0 && ranks.size() > 1) ranks.pop_front();
       while (random() % 5 == 0) {  // A newcomer is healed from a peer.
         auto* healed = contents(ranks.emplace_back(data, static_cast<int>(random() % 4)));
-        std::memcpy(healed->blocks[0].data, contents(ranks.front())->blocks[0].data, 8);
+        std::memcpy(healed->blocks.all()[0].data, contents(ranks.front())->blocks.all()[0].data, 8);
         healed->recall_small_values();
       }
       const bool commits = random() % 4 != 0;

@@ -100,7 +100,7 @@ TEST_CASE("a snapshot's file is bound to nodes with processors before it has pag
     static near_node_0 for_local_rank(int /*local_rank*/) { return {}; }
 
     std::optional<int> host_node() const {
-      struct stat file{};
+      struct stat file {};
       ::fstat(fd, &file);
       CHECK(file.st_blocks == 0);
       return 0;
@@ -112,10 +112,7 @@ TEST_CASE("a snapshot's file is bound to nodes with processors before it has pag
   REQUIRE(::ftruncate(memory.get(), off_t{1} << 30) == 0);  // Sparse, as a host's is.
   staging_area area{std::make_shared<device_copier<near_node_0>>(near_node_0{{}, memory.get()}),
                     staging_area::file_range{memory.get(), 0}};
-  std::vector<float> values(1024);
-  stint::state whole;
-  whole.add("values", stint::view{values});
-  area.reserve(plan_shards(state_access::of(whole).blocks, {0, 1, {{"data"}}}), 0);
+  area.reserve(4096, 0);
 
   // The policy is the file's, so another mapping has it too.
   const auto again = map_file(memory.get(), 0, page_size(), PROT_READ);

@@ -8,9 +8,8 @@
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
 #include <stint/elastic/detail/membership/rendezvous/relays.hpp>
 #include <stint/elastic/detail/membership/restart_limit.hpp>
-#include <stint/elastic/detail/recovery/broadcast_load.hpp>
-#include <stint/elastic/detail/recovery/state_transfer.hpp>
-#include <stint/elastic/detail/snapshot/loader.hpp>
+#include <stint/elastic/detail/recovery/memory_window.hpp>
+#include <stint/elastic/detail/snapshot/inventory.hpp>
 #include <stint/elastic/detail/snapshot/redundancy.hpp>
 #include <stint/elastic/detail/step_durations.hpp>
 
@@ -149,7 +148,7 @@ TEST_CASE("a replica is kept on another host, and each rank keeps one where that
 TEST_CASE("state needs snapshots if one fault or a new size can take a part of it") {
   const auto needs = [](const std::vector<std::string>& split, const std::string& hosts) {
     const stint::mesh ranks{0, static_cast<int>(hosts.size()), {{"data"}, {"tensor", 2}}};
-    return is_fragile({block{{}, nullptr, false, false, split}}, ranks, on_hosts(hosts));
+    return is_fragile(split, ranks, on_hosts(hosts));
   };
   CHECK_FALSE(needs({}, "aabb"));
   CHECK_FALSE(needs({"tensor"}, "aabb"));
@@ -159,7 +158,7 @@ TEST_CASE("state needs snapshots if one fault or a new size can take a part of i
   CHECK(needs({"data"}, "abab"));
 
   const stint::mesh ranks{0, 4, pairs()};
-  const std::vector split{block{{}, nullptr, false, false, {"tensor"}}};
+  const std::vector<std::string> split{"tensor"};
   CHECK_FALSE(is_fragile(split, ranks, processes_of("abcd", "1122")));
   CHECK(is_fragile(split, ranks, processes_of("abcd", "1212")));
 
@@ -367,7 +366,8 @@ TEST_CASE("generations that fail while a fabric may recover are exempt only for 
 TEST_CASE("a window gives another process's bytes, but not if its token is elsewhere") {
   const std::atomic<std::uint64_t> token = 77;
   std::string theirs = "the donor's";
-  auto window = stint::detail::memory_window::onto(stint::detail::bytes_of(theirs), token);
+  const auto bytes = std::as_writable_bytes(std::span{theirs});
+  auto window = memory_window::onto(std::array{bytes.subspan(4), bytes.first(4)}, token);
   window.pid = ::fork();
   if (window.pid == 0) ::pause();
   theirs[0] = 'T';
@@ -375,7 +375,7 @@ TEST_CASE("a window gives another process's bytes, but not if its token is elsew
   const auto into = std::as_writable_bytes(std::span{mine});
   errno = 0;
   if (window.copy_to(into)) {
-    CHECK(mine == "the donor's");
+    CHECK(mine == "donor'sthe ");
   } else {
     CHECK((errno == ENOSYS || errno == EPERM));
   }
@@ -386,67 +386,6 @@ TEST_CASE("a window gives another process's bytes, but not if its token is elsew
   ::kill(static_cast<pid_t>(window.pid), SIGKILL);
   ::waitpid(static_cast<pid_t>(window.pid), nullptr, 0);
   CHECK_FALSE(window.copy_to(into));
-}
-
-TEST_SUITE_END();
-
-namespace {
-
-std::vector<block> blocks_of(int rank, std::vector<std::byte>& memory) {
-  const auto part = [&](const char* name, const stint::dims& shape, const stint::box& region) {
-    return block{{name, stint::dtype::u8, shape, region}, memory.data()};
-  };
-  std::vector blocks{part("halved", {20, 8}, {{0, rank % 2 * 4L}, {20, 4}}),
-                     part("whole", {101, 5}, {{0, 0}, {101, 5}}), part("scalar", {}, {})};
-  if (rank % 3 == 0) blocks.insert(blocks.begin(), part("own", {99}, {{rank}, {1}}));
-  return blocks;
-}
-
-std::vector<shard_metadata> metadata_of(int size, std::vector<std::byte>& memory) {
-  std::vector<shard_metadata> all_metadata;
-  for (int rank = 0; rank < size; ++rank) {
-    auto& mine = all_metadata.emplace_back(shard_metadata{.ranks = {rank}});
-    for (const auto& each : blocks_of(rank, memory)) mine.entries.push_back({each});
-  }
-  return all_metadata;
-}
-
-}  // namespace
-
-TEST_CASE("each band is read once, and reaches all of its holders from ranks that have it") {
-  for (const int size : {1, 2, 9, 70}) {
-    CAPTURE(size);
-    std::vector<std::byte> memory(1000);
-    const auto all_metadata = metadata_of(size, memory);
-    std::vector<broadcast_load> plans;
-    std::set<const block*> filled;
-    std::size_t bytes_read = 0;
-    plans.reserve(all_metadata.size());
-    for (int rank = 0; rank < size; ++rank) {
-      for (const auto* band :
-           plans.emplace_back(blocks_of(rank, memory), all_metadata, rank, 30).to_read()) {
-        filled.insert(band);
-        bytes_read += band->bytes();
-      }
-    }
-    CHECK(bytes_read == std::size_t(80 * std::min(size, 2) + 505 + 1 + (size + 2) / 3));
-    for (std::int64_t reach = 1; reach < size; reach *= broadcast_load::fan_out) {
-      const auto before = filled;
-      std::map<const block*, int> takers;
-      for (const auto& plan : plans) {
-        for (const auto& [band, donor, index] : plan.to_fetch(reach)) {
-          const auto* origin = &plans[std::size_t(donor)].bands().at(index);
-          REQUIRE((before.contains(origin) && filled.insert(band).second));
-          REQUIRE((origin->name == band->name && origin->region == band->region));
-          REQUIRE(++takers[origin] < broadcast_load::fan_out);
-        }
-      }
-    }
-    for (const auto& plan : plans) {
-      for (const auto& band : plan.bands()) REQUIRE(filled.contains(&band));
-      CHECK(plan.bands().end()[-2].data + plan.bands().end()[-2].bytes() == &memory[505]);
-    }
-  }
 }
 
 TEST_CASE("the lag counts from the last save that no rank was late with or lost") {
@@ -464,3 +403,5 @@ TEST_CASE("the lag counts from the last save that no rank was late with or lost"
   CHECK(behind(150, false, false) == 0);
   CHECK(behind(160, true, false) == 50);
 }
+
+TEST_SUITE_END();

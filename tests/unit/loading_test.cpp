@@ -292,8 +292,8 @@ TEST_CASE("a bad safetensors file or index is named with its cause") {
                                 std::string{"b.safetensors"}.append(1, '\0')}) {
     CHECK_FAILS(stint::damage_error, "outside its folder", through_index("w", name));
     CHECK_FAILS(stint::damage_error, "outside its folder",
-                stint::detail::decode_manifest(
-                    encode_manifest(stint::detail::manifest{{1, 1}, 1, {{name}}}), "m"));
+                stint::detail::decode_index(
+                    encode_index(stint::detail::shard_index{.files = {{name}}}), "m"));
   }
 }
 

@@ -1,10 +1,15 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <functional>
+#include <mutex>
+#include <set>
 #include <thread>
 
 #include <stint/checkpoint/catalog.hpp>
+#include <stint/checkpoint/detail/format/stored_checkpoint.hpp>
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/checkpoint/detail/policy/rollback.hpp>
-#include <stint/checkpoint/detail/save/publish.hpp>
 
 namespace stint {
 namespace detail {
@@ -14,46 +19,71 @@ inline void require_checkpoint(const any_store& run, const std::string& key) {
   throw config_error{run.locate(key) + " is not a complete checkpoint: it has no manifest.json"};
 }
 
-inline std::vector<tensor_file> plan_export(std::vector<block> tensors, std::size_t file_bytes) {
-  std::vector<tensor_file> files;
-  for (auto& tensor : tensors) {
-    if (files.empty() || files.back().bytes + tensor.bytes() > file_bytes) files.emplace_back();
-    files.back().bytes += tensor.bytes();
-    files.back().blocks.push_back(std::move(tensor));
-  }
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    files[i].name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, files.size());
-    files[i].lay_out(false);
+/// Whole tensors without memory, in name order, divided among files.
+inline std::vector<std::vector<block>> plan_export(const shard_map& stored,
+                                                   std::size_t file_bytes) {
+  std::vector<std::vector<block>> files;
+  std::size_t filled = 0;
+  for (const auto& [name, form] : forms_of(stored)) {
+    block tensor{{name, dtype_named(form.type).value(), form.shape, whole_box(form.shape)}};
+    if (files.empty() || filled + tensor.bytes() > file_bytes) files.emplace_back(), filled = 0;
+    filled += tensor.bytes();
+    files.back().push_back(std::move(tensor));
   }
   return files;
 }
 
-inline void export_file(const stored_checkpoint& from, const tensor_file& file,
-                        const any_store& out) {
-  const auto image = map_pages(file.bytes);
-  std::vector<block> targets;
-  file.place_in(image.get(), [&](const block& tensor, std::byte* place) {
-    targets.emplace_back(tensor).data = place;
-  });
-  complete_plan(targets, from.sources(), from.path()).execute(nullptr, read_ahead::on);
-  create_new(out, file.name, {image.get(), file.bytes});
+/// Gives the bytes of the tensors.
+inline std::size_t export_file(stored_checkpoint& from, std::vector<block> tensors,
+                               const any_store& out, const std::string& name) {
+  std::ranges::stable_sort(tensors, std::greater{}, [](auto& each) { return size_of(each.type); });
+  std::vector<header_item> items;
+  std::size_t bytes = 0;
+  for (const auto& each : tensors) {
+    items.push_back({&each.name, each.type, &each.region});
+    bytes += each.bytes();
+  }
+  const auto header = safetensors_header(items, false);
+  const auto image = map_pages(header.size() + bytes);
+  auto* next = std::ranges::copy(bytes_of(header), image.get()).out;
+  for (auto& each : tensors) each.data = std::exchange(next, next + each.bytes());
+  complete_plan(tensors, from.sources(), from.path()).execute(nullptr);
+  create_new(out, name, {image.get(), next});
+  return bytes;
 }
 
-inline void copy_files(const any_store& run, const std::string& folder, const any_store& out,
-                       stored_checkpoint& copy) {
-  for (const auto& file : copy.contents().files) {
-    const auto key = key_below(folder, file.name);
+/// Copies one writer's index and files, and checks the copies.
+inline void copy_shard(const any_store& run, const std::string& folder, const any_store& out,
+                       const stored_checkpoint& copy, int writer) {
+  const auto& whole = copy.contents();
+  stored_shard original{run, folder, whole, writer};
+  const auto& files = original.index().files;
+  if (whole.has_index_files()) {
+    out.create(index_key(checkpoint_key(whole.at), writer),
+               bytes_of(read_metadata(run, index_key(folder, writer))));
+  }
+  auto copied = copy.shard(writer);
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const auto key = key_below(folder, files[i].name);
     const auto read = [&](std::uint64_t offset, std::span<std::byte> into) {
       if (run.read(key, offset, into) == into.size()) return;
       throw damage_error{run.locate(key) + " is missing or cut short"};
     };
-    out.create_from(key_below(checkpoint_key(copy.contents().at), file.name), file.bytes, read);
+    out.create_from(key_below(checkpoint_key(whole.at), files[i].name), files[i].bytes, read);
     try {
-      copy.verify(file);
+      copied.verify(i);
     } catch (const damage_error& problem) {
       throw damage_error{fmt::format("the copy of {} failed: {}", run.locate(key), problem.what())};
     }
   }
+}
+
+/// Calls `action` for a few writers at a time.
+inline void for_each_writer(const stored_checkpoint& stored,
+                            const std::function<void(int)>& action) {
+  const auto writers = static_cast<std::size_t>(stored.contents().writers());
+  in_parallel(writers, std::min<std::size_t>(requests_for(writers), 16),
+              [&](std::size_t writer) { action(static_cast<int>(writer)); });
 }
 
 }  // namespace detail
@@ -101,17 +131,20 @@ checkpoint_info fork_checkpoint(const any_store& run, const std::string& key, co
   if (!out.list("").empty()) {
     throw config_error{out.locate("") + " is not empty; fork into a new directory"};
   }
-  const auto contents = read_manifest(run, key);
+  const auto text = read_metadata(run, manifest_key(key));
+  auto contents = decode_manifest(text, run.locate(manifest_key(key)));
   const auto at = contents.at;
-  const auto inherited = history::of(run).skipped_in(at.generation);
+  const auto past_of_run = history::of(run);
+  past_of_run.require_for(run, at);
+  const auto inherited = past_of_run.skipped_in(at.generation);
   const auto skipped = with_range(inherited, skip);
-  stored_checkpoint copy{out, checkpoint_key(at), contents};
+  const stored_checkpoint copy{out, checkpoint_key(at), std::move(contents)};
   try {
-    copy_files(run, key, out, copy);
+    for_each_writer(copy, [&](int writer) { copy_shard(run, key, out, copy, writer); });
     history past;
     past.add(out, {at.generation - 1, at, inherited});  // What the checkpoint was saved with.
     past.add(out, {at.generation, at, skipped});
-    create_new(out, manifest_key(checkpoint_key(at)), bytes_of(encode_manifest(contents)));
+    create_new(out, manifest_key(checkpoint_key(at)), bytes_of(text));
   } catch (const error&) {
     out.remove(checkpoints_folder);
     throw;
@@ -127,16 +160,25 @@ std::int64_t next_generation(const any_store& run) {
 
 std::vector<std::string> verify_checkpoint(const any_store& run, const std::string& key) try {
   detail::require_checkpoint(run, key);
-  detail::stored_checkpoint stored{run, key};
-  std::vector<std::string> damage;
-  for (const auto& file : stored.contents().files) {
+  const detail::stored_checkpoint stored{run, key};
+  std::mutex mutex;
+  std::set<std::string> damage;
+  const auto noting_damage = [&](const std::function<void()>& action) {
     try {
-      stored.verify(file);
+      action();
     } catch (const damage_error& problem) {
-      damage.emplace_back(problem.what());
+      const std::scoped_lock lock{mutex};
+      damage.insert(problem.what());
     }
-  }
-  return damage;
+  };
+  detail::for_each_writer(stored, [&](int writer) {
+    auto shard = stored.shard(writer);
+    noting_damage([&] {
+      for (std::size_t file = 0; file < shard.index().files.size(); ++file)
+        noting_damage([&] { shard.verify(file); });
+    });
+  });
+  return {damage.begin(), damage.end()};
 } catch (const damage_error& in_manifest) {
   return {in_manifest.what()};
 }
@@ -147,16 +189,18 @@ void export_checkpoint(const any_store& run, const std::string& key, const any_s
   if (!out.list("").empty()) {
     throw config_error{out.locate("") + " is not empty; export into a new directory"};
   }
-  const detail::stored_checkpoint stored{run, key};
+  detail::stored_checkpoint stored{run, key};
+  const auto files = detail::plan_export(stored.contents().shards, file_bytes);
   detail::json weight_map = detail::json::object();
   std::size_t total = 0;
   std::vector<std::string> written;
   try {
-    for (const auto& file : detail::plan_export(stored.whole_tensors(), file_bytes)) {
-      detail::export_file(stored, file, out);
-      written.push_back(file.name);
-      total += file.bytes - file.header.size();
-      for (const auto& tensor : file.blocks) weight_map[tensor.name] = file.name;
+    for (const auto& tensors : files) {
+      const auto name =
+          fmt::format("model-{:05}-of-{:05}.safetensors", written.size() + 1, files.size());
+      total += detail::export_file(stored, tensors, out, name);
+      written.push_back(name);
+      for (const auto& each : tensors) weight_map[each.name] = name;
     }
   } catch (const error&) {
     for (const auto& name : written) out.remove(name);

@@ -1,5 +1,6 @@
 #include <stint/checkpoint/detail/format/stored_tensors.hpp>
 #include <stint/checkpoint/detail/load/converter.hpp>
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/checkpoint/pretrained.hpp>
 
 namespace stint {
@@ -15,12 +16,11 @@ inline bool can_supply(const tensor_form& stored, const piece& here, bool conver
 
 load_report load_pretrained(const state_contents& whole, const any_store& from,
                             const std::string& key, const load_options& options, copier& device) {
-  const stored_tensors stored{from, key};
+  stored_tensors stored{from, key};
   auto unused = stored.forms();
   tensor_forms wanted;
-  tensor_forms offered;  // Like `sources`, under the state's names.
-  source_index sources;
-  converter conversions;
+  tensor_forms offered;  // Under the state's names.
+  std::map<std::string, std::string> stored_names;
   std::vector<block> targets;
   for (auto each : whole.blocks) {
     const auto there = options.stored_name ? options.stored_name(each.name) : each.name;
@@ -32,11 +32,7 @@ load_report load_pretrained(const state_contents& whole, const any_store& from,
     const bool is_usable = can_supply(form, each, options.convert_floats);
     offered[each.name] = is_usable ? tensor_form::of(each) : form;
     if (!is_usable) continue;
-    if (!sources.contains(each.name)) {
-      for (auto [part, last] = stored.sources().equal_range(there); part != last; ++part) {
-        sources.emplace(each.name, conversions.as(each.type, part->second));
-      }
-    }
+    stored_names[each.name] = there;
     // A small value's block is the copy from the last commit.
     const auto small = whole.small_values.find(each.name);
     if (small != whole.small_values.end()) each.data = static_cast<std::byte*>(small->second.live);
@@ -50,7 +46,14 @@ load_report load_pretrained(const state_contents& whole, const any_store& from,
   if (options.allow_extra) report.extra.swap(found.extra);
   if (options.allow_misshapen) report.misshapen.swap(found.misshapen);
   found.refuse(stored.path());
-  complete_plan(targets, sources, stored.path()).execute(&device);
+  converter conversions;
+  const auto sources = [&, find = stored.sources()](const std::string& name, const piece& part,
+                                                    std::vector<source>& pieces) {
+    find(stored_names.at(name), part, pieces);
+    for (auto& each : pieces) each = conversions.as(part.type, each);
+  };
+  complete_plan(targets, sources, stored.path())
+      .execute(&device, options.convert_floats ? read_ahead::off : read_ahead::on);
   return report;
 }
 

@@ -210,10 +210,11 @@ class command_component final : public builtin_component, public rollback_servic
   std::optional<failure> verify(control_group& ranks, const std::string& executors_key) const {
     const auto key = ranks.max("a rollback's checkpoint", executors_key);
     return on_all_ranks(ranks, "a rollback's checkpoint is sound", [&] {
-      stored_checkpoint stored{job_->stores.checkpoints, key};
-      const auto& files = stored.contents().files;
-      const auto [begin, end] = position{ranks.rank(), ranks.size()}.share_of(std::ssize(files));
-      for (auto i = begin; i < end; ++i) stored.verify(files[static_cast<std::size_t>(i)]);
+      const stored_checkpoint stored{job_->stores.checkpoints, key};
+      const auto [begin, end] =
+          position{ranks.rank(), ranks.size()}.share_of(stored.contents().writers());
+      for (auto writer = begin; writer < end; ++writer)
+        stored.shard(static_cast<int>(writer)).verify();
     });
   }
 

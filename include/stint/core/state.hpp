@@ -14,7 +14,7 @@
 #include <vector>
 
 #include <stint/core/config.hpp>
-#include <stint/core/detail/block.hpp>
+#include <stint/core/detail/block_list.hpp>
 #include <stint/core/detail/state_watches.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/fingerprint.hpp>
@@ -62,12 +62,11 @@ struct state_contents {
     bool has_changed() const { return std::memcmp(live, committed.data(), committed.size()) != 0; }
   };
 
-  std::vector<block> blocks;
+  block_list blocks;
   std::set<std::string> names;
   std::map<std::string, small_value> small_values;
   std::map<std::string, vector_watch> vectors;  ///< Those that tensors were added as.
 
-  std::uint64_t revision = 0;     ///< Of the list of blocks.
   version at;                     ///< What the held blocks contain.
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.
   bool initial = true;            ///< Still has the values that the user gave it.
@@ -124,12 +123,12 @@ struct state_contents {
 
   /// Call before the first write: a half-written state is no source for anybody.
   void invalidate() {
-    for (auto& each : blocks) each.held = false;
+    blocks.hold_none();
     initial = false;
   }
 
   void confirm(version contents, std::int64_t generation) {
-    for (auto& each : blocks) each.held = true;
+    blocks.hold_all();
     at = contents;
     confirmed_in = generation;
   }
@@ -142,6 +141,9 @@ struct state_contents {
 /// tensors live. A new state, or a tensor added again, holds nothing until it is restored.
 class state {
  public:
+  static constexpr std::size_t max_tensors = 500'000;
+  static constexpr std::size_t max_name_bytes = 1024;
+
   STINT_INLINE state();
   state(const state&) = delete;
   state& operator=(const state&) = delete;
@@ -163,8 +165,9 @@ class state {
   /// Adds a small host value that is the same on every rank and may change anywhere within a step,
   /// such as a data cursor. It is copied at each commit and rolled back to that copy after a fault.
   template <class T>
-    requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
-  void add_small(const std::string& name, T& value) {
+  requires std::is_trivially_copyable_v<T> &&
+      (!std::is_pointer_v<T>)&&(!std::ranges::view<T>)void add_small(const std::string& name,
+                                                                     T& value) {
     add_small_bytes(name, std::as_writable_bytes(std::span{&value, 1}), detail::find_dtype<T>());
     contents_.small_values.at(name).value_bits = detail::value_bits_of<T>();
   }

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
+#include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
@@ -25,10 +28,21 @@ inline std::int64_t volume_of(const std::vector<box>& boxes) {
   return total;
 }
 
-inline bool any_overlap(const std::vector<box>& boxes) {
-  for (std::size_t i = 0; i < boxes.size(); ++i) {
-    for (std::size_t j = 0; j < i; ++j) {
-      if (intersect(boxes[i], boxes[j])) return true;
+/// Sweeps along the dimension in which the boxes begin at the most places, and compares only those
+/// that meet there.
+inline bool any_overlap(std::vector<box> boxes) {
+  if (boxes.size() < 2 || boxes[0].offsets.empty()) return boxes.size() > 1;
+  std::vector<std::set<std::int64_t>> starts(boxes[0].offsets.size());
+  for (const auto& each : boxes) {
+    for (std::size_t d = 0; d < starts.size(); ++d) starts[d].insert(each.offsets[d]);
+  }
+  const auto d = static_cast<std::size_t>(
+      std::ranges::max_element(starts, {}, &std::set<std::int64_t>::size) - starts.begin());
+  std::ranges::sort(boxes, {}, [d](const box& each) { return each.offsets[d]; });
+  for (auto one = boxes.begin(); one != boxes.end(); ++one) {
+    const auto end = one->offsets[d] + one->extents[d];
+    for (auto other = one + 1; other != boxes.end() && other->offsets[d] < end; ++other) {
+      if (overlap(*one, *other)) return true;
     }
   }
   return false;
@@ -40,10 +54,7 @@ inline std::vector<box> slice_of(const std::vector<box>& boxes, flat_range range
   for (const auto& outer : boxes) {
     const auto count = volume(outer.extents);
     const flat_range inside{std::max<std::int64_t>(range.begin, 0), std::min(range.end, count)};
-    for (auto& part : boxes_of(inside, outer.extents)) {
-      for (std::size_t d = 0; d < part.offsets.size(); ++d) part.offsets[d] += outer.offsets[d];
-      parts.push_back(std::move(part));
-    }
+    std::ranges::move(boxes_within(outer, inside), std::back_inserter(parts));
     range = {range.begin - count, range.end - count};
   }
   return parts;
@@ -87,6 +98,14 @@ inline std::vector<box> regions_of(const std::string& name, const layout& where,
   return regions;
 }
 
+/// The box of whose elements the layout takes a flat range, or null.
+inline std::shared_ptr<const box> sliced_box_of(const layout& where) {
+  const auto* part = std::get_if<box>(&where.region);
+  const bool is_flat = where.slice || std::holds_alternative<flat_range>(where.region);
+  if (!is_flat || std::holds_alternative<std::vector<box>>(where.region)) return nullptr;
+  return std::make_shared<box>(part != nullptr ? *part : whole_box(where.shape));
+}
+
 }  // namespace detail
 
 state::state() = default;
@@ -94,13 +113,14 @@ state::~state() = default;
 
 void state::add(const std::string& name, view data, layout where) {
   if (where.shape.empty()) where.shape = {static_cast<std::int64_t>(data.count())};
-  const auto regions = detail::regions_of(name, where, data.count());
+  auto regions = detail::regions_of(name, where, data.count());
   reserve_name(name);
+  const auto sliced = detail::sliced_box_of(where);
   auto* next = data.data();
-  for (const auto& region : regions) {
-    const detail::piece part{name, data.type(), where.shape, region};
-    contents_.blocks.push_back({part, next, false, false, where.split_over});
-    next += part.bytes();
+  for (auto& region : regions) {
+    detail::piece part{name, data.type(), where.shape, std::move(region)};
+    auto* start = std::exchange(next, next + part.bytes());
+    contents_.blocks.add({std::move(part), start, false, where.split_over, sliced});
   }
 }
 
@@ -110,14 +130,14 @@ void state::add_small_bytes(const std::string& name, std::span<std::byte> value,
   auto& stored = contents_.small_values[name] = {value.data(), {value.begin(), value.end()}};
   const dims shape = type ? dims{} : dims{std::ssize(value)};
   const detail::piece part{name, type.value_or(dtype::u8), shape, detail::whole_box(shape)};
-  contents_.blocks.push_back({part, stored.committed.data(), true});
+  contents_.blocks.add({part, stored.committed.data(), true});
 }
 
 void state::remove(const std::string& name) {
-  std::erase_if(contents_.blocks, [&](const auto& each) { return each.name == name; });
+  if (contents_.names.erase(name) == 0) return;
+  contents_.blocks.remove(name);
   contents_.small_values.erase(name);
   contents_.vectors.erase(name);
-  contents_.revision += contents_.names.erase(name);
 }
 
 void state::reserve_name(const std::string& name) {
@@ -125,10 +145,17 @@ void state::reserve_name(const std::string& name) {
   if (name.empty() || name == "__metadata__" || !std::ranges::all_of(name, printable)) {
     throw config_error{"'" + name + "' cannot name a tensor: use printable ASCII"};
   }
+  if (name.size() > max_name_bytes) {
+    throw config_error{"the name '" + name.substr(0, 40) + "...' is longer than the limit of " +
+                       std::to_string(max_name_bytes) + " bytes"};
+  }
+  if (contents_.names.size() == max_tensors) {
+    throw config_error{"'" + name + "' is past a state's limit of " + std::to_string(max_tensors) +
+                       " tensors; add small ones as one flat tensor"};
+  }
   if (!contents_.names.insert(name).second) {
     throw config_error{"the state already has '" + name + "'; remove it first"};
   }
-  ++contents_.revision;
 }
 
 }  // namespace stint

@@ -13,6 +13,7 @@
 #include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/checkpointing/checkpoint_restore.hpp>
 #include <stint/elastic/detail/checkpointing/emergency_save.hpp>
+#include <stint/elastic/detail/checkpointing/receipt_tree.hpp>
 #include <stint/elastic/detail/checkpointing/save_driver.hpp>
 #include <stint/elastic/detail/checkpointing/save_schedule.hpp>
 
@@ -32,7 +33,8 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
                   job.rules.fingerprint, setup_.keep_every, on_durable()},
                  std::bind_front(&generation_records::has_successor,
                                  generation_records{job.stores.rendezvous}),
-                 job.rules.live_fingerprint}} {
+                 job.rules.live_fingerprint,
+                 receipts_}} {
     job.saves.checkpoints = this;
   }
 
@@ -45,6 +47,8 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
     if (!awaits_write_ && std::uncaught_exceptions() == 0) return;
     failure_of([&] { driver_.await_before_exit(is_last_save_begun_ || is_ending_job_); });
   }
+
+  void after_join(generation_state& gen) override { receipts_->enter(gen); }
 
   void before_restore(restore_attempt& restore) override {
     if (std::exchange(is_saving_for_join_, false)) {
@@ -157,7 +161,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   /// If the exception strikes all ranks, their parts make a checkpoint.
   void save_before_unwinding(generation_state& gen, bool ends_job) override {
     if (!has_anything_to_save(gen) || gen.state().at == loaded_) return;
-    if (!std::ranges::all_of(gen.state().blocks, &block::held)) return;  // The update has thrown.
+    if (!gen.state().blocks.is_all_held()) return;  // The update has thrown.
     if (!driver_.has_begun(gen)) driver_.begin(gen);
     // After the loop no rank trains on, so waiting here holds up nobody, and the program may exit.
     awaits_write_ = !is_last_save_begun_;
@@ -213,6 +217,9 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   /// One that was taken for stopped and rolled back, as a suspended job can be.
   std::shared_ptr<std::atomic<std::int64_t>> abandoned_generation_ =
       std::make_shared<std::atomic<std::int64_t>>();
+  std::shared_ptr<receipt_tree> receipts_ =
+      std::make_shared<receipt_tree>(job_->rpc, job_->rules.heartbeat_timeout);
+  registration receipt_service_ = receipts_->serve();
   saver writer_;
   save_driver driver_{*job_, writer_};
   emergency_save emergency_{*job_, writer_};

@@ -16,20 +16,16 @@ class recovery_component final : public builtin_component {
       : job_{&job}, transfer_{job.rpc, job.device, job.rules} {}
 
   bool before_join(join_attempt& join) override {
-    const auto* kept = job_->live_state();
-    join.until_joined.push_back(
-        kept != nullptr ? transfer_.offer_as_spare(&kept->blocks, pack(metadata_of(*kept)))
-                        : transfer_.offer_as_spare(nullptr, ""));
+    join.until_joined.push_back(transfer_.offer_as_spare(job_->live_state()));
     return true;
   }
 
   void before_restore(restore_attempt& restore) override {
     const peer_restore peers{restore, transfer_};
     restore.gen.can_heal = true;
-    restore.until_done.push_back(transfer_.offer(restore.gen.number(), restore.state.blocks));
     restore.tiers[restore_attempt::tier::peers] = [peers] { return peers.heal(); };
     restore.tiers[restore_attempt::tier::spares] = [peers] { return peers.heal_with_spares(); };
-    restore.load_shared = std::bind_front(&peer_restore::load_shared, peers);
+    restore.read_once = std::bind_front(&peer_restore::read_once, peers);
     restore.equalise = [peers] { peers.equalise(); };
   }
 

@@ -19,6 +19,9 @@ struct snapshot_options {
   /// A file on a tmpfs that the host's processes share, and that outlives them. Without one, a
   /// process's snapshots live on only in its peers.
   std::string snapshot_memory{};
+  /// The most that a host's replicas take of its network, unless the job is waiting for them. 0 is
+  /// no limit. It is a tenth of the 200 Gbit/s front-end link of a GB200 tray.
+  double replica_gbit_per_s = 20;
 };
 
 namespace components {

@@ -4,6 +4,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -50,17 +52,17 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     if (!are_needed(gen)) return;
 
     const auto& whole = gen.state();
-    const auto keepers = choose_keepers(gen.members());
-    std::optional<endpoint> keeper;
-    if (!keepers.empty()) keeper = gen.member(keepers[std::size_t(gen.view.rank())]).rpc_endpoint();
-    is_tiered_ = keeper && setup_.replicate_every > setup_.snapshot_every;
-    const auto bytes = writer_.prepare(whole, gen.mesh(), keeper, slots(), gen.view.stop);
-    gen.announce(
-        describe(gen.members(), keepers, gen.ranks().gather("the snapshots' sizes", bytes)));
+    auto& ranks = gen.ranks();
+    const auto& members = gen.members();
+    const auto keepers = members.empty() ? std::vector<int>{} : choose_keepers(members);
+    const auto target = ranks.scatter("the keepers", targets_for(members, keepers));
+    is_tiered_ = target && setup_.replicate_every > setup_.snapshot_every;
+    const auto bytes = writer_.prepare(whole, gen.mesh(), target, slots(), gen.view.stop);
+    gen.announce(describe(members, keepers, ranks.collect("the snapshots' sizes", bytes)));
     // The last snapshot may have been cut short, so what is safest is a matter of what is there.
     const auto oldest = gen.step() - setup_.max_lost_steps;
-    const auto safest = best_to_keep(take_inventory(gen, transport_, pool_), oldest, gen.step())
-                            .value_or(version{0, oldest});
+    const auto best = best_to_keep(take_inventory(gen, transport_, pool_), oldest, gen.step());
+    const auto safest = ranks.broadcast("the snapshot to keep", best).value_or(version{0, oldest});
     last_ = {{gen.number(), gen.step()}, true, is_tiered_ ? whole.at : safest, safest};
     writer_.take(whole, last_);
     is_on_ = true;
@@ -112,11 +114,13 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     return setup;
   }
 
-  /// A named file can outlast a run directory, and meet another at the same path.
+  /// A named file can outlast a run directory, and meet another at the same path. It can also hold
+  /// the snapshots of a release with another format.
   std::uint64_t run_id() const {
     const auto& path = setup_.snapshot_memory;
     const bool is_named = !path.empty() && !shared_memory_pool::is_lent(path);
-    return std::hash<std::string>{}(is_named ? generation_records{job_->stores.rendezvous}.run_id()
+    return checkpoint_format *
+           std::hash<std::string>{}(is_named ? generation_records{job_->stores.rendezvous}.run_id()
                                              : job_->secret + job_->stores.run.locate(""));
   }
 
@@ -142,9 +146,31 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     const bool is_on_gpus = !job_->device->is_host();
     if (!gen.is_anything_split && !is_on_gpus) return false;
     const auto& members = gen.members();
-    return gen.ranks().any("snapshots are needed",
-                           (is_on_gpus && share_one_fabric(members)) ||
-                               is_fragile(gen.state().blocks, gen.mesh(), members));
+    std::set<std::vector<std::string>> mine;
+    for (const auto& each : gen.state().blocks) mine.insert(each.split_over);
+    const auto splits = gen.ranks().distinct("the splits", std::vector(mine.begin(), mine.end()));
+    const auto is_at_risk = [&](const std::vector<std::string>& axes) {
+      return is_fragile(axes, gen.mesh(), members);
+    };
+    return from_coordinator(gen.ranks(), "snapshots are needed", [&] {
+      return (is_on_gpus && share_one_fabric(members)) ||
+             std::ranges::any_of(splits | std::views::join, is_at_risk);
+    });
+  }
+
+  /// A host's ranks share its budget. A replica that stays on its host needs none.
+  std::vector<std::optional<replica_target>> targets_for(const std::vector<process>& members,
+                                                         const std::vector<int>& keepers) const {
+    std::map<std::string, int> ranks_on;
+    for (const auto& each : members) ++ranks_on[each.host];
+    std::vector<std::optional<replica_target>> targets(members.size());
+    for (std::size_t rank = 0; rank < keepers.size(); ++rank) {
+      const auto& host = members[rank].host;
+      const auto& keeper = members[std::size_t(keepers[rank])];
+      const auto share = setup_.replica_gbit_per_s * 1e9 / 8 / ranks_on[host];
+      targets[rank] = {keeper.rpc_endpoint(), keeper.host != host ? share : 0};
+    }
+    return targets;
   }
 
   void take(const generation_state& gen, bool must_replicate) {

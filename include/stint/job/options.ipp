@@ -82,6 +82,7 @@ options options::from_environment(const environment& variables) {
   read("SNAPSHOTS", result.snapshots);
   read("SNAPSHOT_EVERY", result.snapshot_every);
   read("REPLICATE_EVERY", result.replicate_every);
+  read("REPLICA_GBIT_PER_S", result.replica_gbit_per_s);
   read("MAX_LOST_STEPS", result.max_lost_steps);
   read("SNAPSHOT_MEMORY", result.snapshot_memory);
   read("RESTART_PROCESSES", result.restart_processes);
@@ -159,6 +160,8 @@ void options::validate() const {
             fmt::format("{} is {}, which is not within 1 to max_lost_steps, {}", name, every,
                         max_lost_steps));
   }
+  require(replica_gbit_per_s == 0 || replica_gbit_per_s >= 0.001,
+          "the replicas' bandwidth must be at least 0.001 Gbit/s, or 0 for no limit");
   require(!restart_processes || (snapshots && !snapshot_memory.empty()),
           "processes can restart only from snapshots in memory that outlives them: start this "
           "program with `stint run`, or set STINT_SNAPSHOT_MEMORY");

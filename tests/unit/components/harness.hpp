@@ -69,6 +69,13 @@ class component_host {
     view.size = ranks_->size();
     view.self.rank = ranks_->rank();
     view.self.since = since;
+    // A binary tree, so that a few ranks already have inner nodes.
+    const auto endpoints = ranks_->gather("the RPC endpoints", job->rpc.self());
+    for (int rank = 1; rank < view.size; ++rank) {
+      const int parent = (rank - 1) / 2;
+      if (rank == view.rank()) view.parent_rpc = endpoints[std::size_t(parent)];
+      if (parent == view.rank()) view.children[endpoints[std::size_t(rank)].id] = {rank};
+    }
     stint::detail::process self{job->rpc.self(), job->rpc.self().port, job->self.host()};
     self.memory = job->snapshot_memory_id;
     release_state();

@@ -1,4 +1,5 @@
 // The components that a restore can take the state from.
+#include <stint/elastic/detail/snapshot/bandwidth_budget.hpp>
 #include <stint/elastic/detail/snapshot/shared_memory_pool.hpp>
 
 #include "harness.hpp"
@@ -50,6 +51,34 @@ TEST_CASE("checkpointing saves on its schedule, when a rank asks, and at the fin
     host.finish();
     CHECK(test::saved_steps(host) == std::vector<std::int64_t>{3, 4, 5});
   });
+}
+
+TEST_CASE("a checkpoint is completed with the tree, and through the store once the tree is gone") {
+  test::on_hosts_with(6, test::saving_every(1), [](test::component_host& host, int rank) {
+    const auto& run = host.job->stores.checkpoints;
+    host.restore(1);
+    // No writer can win this claim, so only the tree can complete step 1.
+    if (rank == 0) run.create("checkpoints/gen-00000001-step-000000000001/claims/all", {});
+    host.step();
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{1});
+    host.gen->link->abandon(stint::detail::fault_kind::reported, "a fault");
+    host.step();
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{1, 2});
+    for (const auto& each : stint::list_checkpoints(run))
+      CHECK(stint::verify_checkpoint(run, each.key).empty());
+  });
+}
+
+TEST_CASE("a replica keeps to its budget of bandwidth, until somebody waits for it") {
+  using stint::detail::clock;
+  stint::detail::bandwidth_budget budget;
+  budget.begin(1000);
+  const auto begun = clock::now();
+  for (int part = 0; part < 3; ++part) budget.spend(10, {});
+  CHECK(clock::now() - begun >= stint::seconds{0.02});
+  budget.spend(1'000'000'000, {});
+  const std::jthread next_part{[&] { budget.spend(1, {}); }};  // Its turn is in eleven days.
+  budget.lift();
 }
 
 TEST_CASE("with checkpointing alone, a newcomer sends all ranks back to the newest checkpoint") {

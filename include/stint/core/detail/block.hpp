@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -42,15 +42,37 @@ inline bool fits(const box& part, const dims& shape) {
   return true;
 }
 
+/// What two boxes have in common along one dimension. It may be empty, or inverted.
+inline flat_range common_range(const box& a, const box& b, std::size_t d) {
+  return {std::max(a.offsets[d], b.offsets[d]),
+          std::min(a.offsets[d] + a.extents[d], b.offsets[d] + b.extents[d])};
+}
+
+inline bool overlap(const box& a, const box& b) {
+  for (std::size_t d = 0; d < a.offsets.size(); ++d) {
+    if (const auto [begin, end] = common_range(a, b, d); begin >= end) return false;
+  }
+  return true;
+}
+
 inline std::optional<box> intersect(const box& a, const box& b) {
+  if (!overlap(a, b)) return std::nullopt;
   box common = a;
   for (std::size_t d = 0; d < a.offsets.size(); ++d) {
-    const auto end = std::min(a.offsets[d] + a.extents[d], b.offsets[d] + b.extents[d]);
-    common.offsets[d] = std::max(a.offsets[d], b.offsets[d]);
-    common.extents[d] = end - common.offsets[d];
-    if (common.extents[d] <= 0) return std::nullopt;
+    const auto [begin, end] = common_range(a, b, d);
+    common.offsets[d] = begin;
+    common.extents[d] = end - begin;
   }
   return common;
+}
+
+/// Where the element with these coordinates lies among those of `holder`.
+inline std::int64_t index_in(const box& holder, const dims& at) {
+  std::int64_t index = 0;
+  for (std::size_t d = 0; d < at.size(); ++d) {
+    index = index * holder.extents[d] + at[d] - holder.offsets[d];
+  }
+  return index;
 }
 
 /// Appends disjoint boxes that cover what `hole` leaves of `outer`, which contains it.
@@ -89,6 +111,15 @@ inline std::vector<box> boxes_of(flat_range range, const dims& shape) {
   return boxes;
 }
 
+/// The same for a range of the elements of `outer`.
+inline std::vector<box> boxes_within(const box& outer, flat_range range) {
+  auto parts = boxes_of(range, outer.extents);
+  for (auto& part : parts) {
+    for (std::size_t d = 0; d < part.offsets.size(); ++d) part.offsets[d] += outer.offsets[d];
+  }
+  return parts;
+}
+
 struct run_shape {
   std::size_t outer_dimensions;
   std::int64_t length;
@@ -114,16 +145,11 @@ inline bool is_one_run(const box& part, const box& from, const box& to) {
 template <class Visit>
 void for_each_run(const box& part, const box& from, const box& to, Visit visit) {
   const auto [outer, run] = runs_of(part, from, to);
-  dims at = part.offsets;
-  const auto index_in = [&](const box& holder) {
-    std::int64_t index = 0;
-    for (std::size_t d = 0; d < at.size(); ++d) {
-      index = index * holder.extents[d] + at[d] - holder.offsets[d];
-    }
-    return index;
-  };
-  for (auto left = volume(part.extents); left > 0; left -= run) {
-    visit(index_in(from), index_in(to), run);
+  auto left = volume(part.extents);
+  if (left == 0) return;
+  if (left == run) return visit(index_in(from, part.offsets), index_in(to, part.offsets), run);
+  for (dims at = part.offsets; left > 0; left -= run) {
+    visit(index_in(from, at), index_in(to, at), run);
     for (auto d = outer; d-- > 0;) {
       if (++at[d] < part.offsets[d] + part.extents[d]) break;
       at[d] = part.offsets[d];
@@ -153,17 +179,9 @@ struct piece {
 struct block : piece {
   std::byte* data = nullptr;
   bool on_host = false;  ///< Otherwise in the device's memory.
-  bool held = false;     ///< Whether it has the contents of its state's version.
   std::vector<std::string> split_over{};
-};
-
-/// Bytes that are contiguous both in a donor rank's device memory and in this rank's, so that
-/// recovery can move them as one message of the communicator.
-struct direct_run {
-  int donor = 0;
-  std::size_t index = 0;   ///< Among the donor's blocks.
-  std::size_t offset = 0;  ///< In that block.
-  std::span<std::byte> to{};
+  /// If the tensor's blocks are a flat range of the elements of one box, that box.
+  std::shared_ptr<const box> sliced{};
 };
 
 }  // namespace stint::detail

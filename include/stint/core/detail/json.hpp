@@ -134,12 +134,9 @@ void fields(Io io, flat_range& range) {
 }
 
 template <class Io>
-void fields(Io io, piece& part) {
-  io("name", part.name);
-  io("dtype", part.type);
-  io("shape", part.shape);
-  io("offsets", part.region.offsets);
-  io("extents", part.region.extents);
+void fields(Io io, box& part) {
+  io("offsets", part.offsets);
+  io("extents", part.extents);
 }
 
 }  // namespace stint::detail

@@ -80,7 +80,7 @@ class node_mask {
 /// mere preference would spill into a GPU's memory. If the pages map a file in memory, the file
 /// keeps the policy, and `fallocate` and `write` follow it. A container may forbid all this.
 inline void bind_to_cpu_nodes(std::span<std::byte> pages, std::optional<int> home = {}) {
-  const node_mask mask{read_node_list(std::string{node_sysfs} + "/has_cpu")};
+  const node_mask mask{read_node_list(std::string{node_sysfs}.append("/has_cpu"))};
   ::syscall(SYS_mbind, pages.data(), pages.size(), MPOL_BIND, mask.data(), mask.bound(), 0);
   // Before Linux 5.17 the first choice is the calling thread's node.
   constexpr long set_mempolicy_home_node = 450;

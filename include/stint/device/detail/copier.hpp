@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <stint/core/registration.hpp>
@@ -24,6 +26,13 @@ class copier {
     virtual void await() = 0;
   };
 
+  /// Bytes of the device's that go to an offset in a buffer.
+  struct gathered {
+    const std::byte* from;
+    std::size_t offset;
+    std::size_t bytes;
+  };
+
   copier() = default;
   copier(const copier&) = delete;
   copier& operator=(const copier&) = delete;
@@ -34,6 +43,8 @@ class copier {
   virtual std::optional<int> host_node() = 0;
   virtual registration pin(std::span<std::byte> pages) = 0;
   virtual void enqueue(void* to, const void* from, std::size_t bytes) = 0;
+  /// Queues many copies at once. The list must stay until they are done.
+  virtual void enqueue_gather(std::byte* buffer, std::span<const gathered> parts) = 0;
   virtual std::unique_ptr<mark> make_mark() = 0;
   virtual void synchronize() = 0;
   virtual bool holds(const void* address) = 0;
@@ -93,6 +104,16 @@ class device_copier final : public copier {
 
   void enqueue(void* to, const void* from, std::size_t bytes) override {
     device_.copy(to, from, bytes, side_);
+  }
+
+  void enqueue_gather(std::byte* buffer, std::span<const gathered> parts) override {
+    if constexpr (std::same_as<Device, cpu>) {
+      side_.enqueue([buffer, parts] {
+        for (const auto& each : parts) std::memcpy(buffer + each.offset, each.from, each.bytes);
+      });
+    } else {
+      for (const auto& each : parts) enqueue(buffer + each.offset, each.from, each.bytes);
+    }
   }
 
   std::unique_ptr<mark> make_mark() override { return std::make_unique<event_mark>(*this); }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <stint/elastic/control_group.hpp>
 
@@ -20,6 +21,16 @@ auto from_coordinator(control_group& ranks, const std::string& tag, Ask ask) {
     throw regroup{problem.what()};
   }
   return ranks.broadcast(tag, answer);
+}
+
+/// Collective. The coordinator calls `answer(question, rank)` for each rank's question, and each
+/// rank gets only its own answer.
+template <class Question, class Answer>
+auto ask_coordinator(control_group& ranks, const std::string& tag, const Question& mine,
+                     Answer answer) {
+  std::vector<decltype(answer(mine, std::size_t{}))> answers;
+  for (const auto& each : ranks.collect(tag, mine)) answers.push_back(answer(each, answers.size()));
+  return ranks.scatter(tag, answers);
 }
 
 /// Why an action failed. Of several failures, the greatest is the one to report.

@@ -89,13 +89,30 @@ class generation_state final : public generation_context {
     return *restored;
   }
 
-  /// In rank order. The first call is collective.
+  /// In rank order on the coordinator, and empty on the others. The first call is collective.
   const std::vector<process>& members() {
-    if (members_.empty()) members_ = link->gather("the members", self);
-    return members_;
+    if (!members_) members_ = link->collect("the members", self);
+    return *members_;
   }
 
-  const process& member(int rank) { return members().at(static_cast<std::size_t>(rank)); }
+  /// Collective. The members with those ranks.
+  std::vector<process> look_up(const std::vector<int>& wanted) {
+    const auto& all = members();
+    return ask_coordinator(*link, "some members", wanted, [&](const auto& asked, std::size_t) {
+      std::vector<process> found;
+      for (const int rank : asked) found.push_back(all.at(static_cast<std::size_t>(rank)));
+      return found;
+    });
+  }
+
+  /// Collective.
+  std::vector<int> ranks_on_this_host() {
+    std::map<std::string, std::vector<int>> by_host;
+    for (int rank = 0; const auto& each : members()) by_host[each.host].push_back(rank++);
+    std::vector<std::vector<int>> by_rank;
+    for (const auto& each : members()) by_rank.push_back(by_host[each.host]);
+    return link->scatter("the ranks on a host", by_rank);
+  }
 
   std::shared_ptr<job_context> job;
   generation_view view;
@@ -123,7 +140,7 @@ class generation_state final : public generation_context {
 
  private:
   stint::mesh mesh_;
-  std::vector<process> members_;
+  std::optional<std::vector<process>> members_;
 };
 
 class restore_attempt;

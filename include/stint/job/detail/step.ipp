@@ -38,7 +38,6 @@ restored_from generation_impl::restore(state_contents& whole,
 
   const bool is_launch =
       source == restored_from::initial_values || source == restored_from::checkpoint;
-  if (is_launch) require_distinct_pieces(whole, gen.mesh(), attempt.metadata);
   state_watch_ =
       std::make_unique<state_watch>(whole, *job.device, is_launch && job.last_restored_in == 0);
   gen.restored = &whole;

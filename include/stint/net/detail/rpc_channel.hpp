@@ -21,7 +21,7 @@ namespace stint::detail {
 
 /// What a request is for. Each has at most one handler in a process.
 // NOLINTNEXTLINE(performance-enum-size): it is sent in a struct that must have no padding.
-enum class rpc_service : std::uint64_t { reply, ping, state, snapshots, commands, dump };
+enum class rpc_service : std::uint64_t { reply, ping, state, snapshots, commands, dump, receipts };
 
 /// Blocking requests between processes, on links and a thread of their own, so that a large one
 /// never delays a heartbeat. Any thread may call.

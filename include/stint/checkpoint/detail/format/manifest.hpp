@@ -4,122 +4,128 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include <stint/checkpoint/detail/format/names.hpp>
-#include <stint/checkpoint/detail/load/restore_plan.hpp>
-#include <stint/core/detail/hash.hpp>
-#include <stint/core/detail/json.hpp>
+#include <stint/checkpoint/detail/format/format_1.hpp>
+#include <stint/checkpoint/detail/format/shard_index.hpp>
 #include <stint/core/fingerprint.hpp>
-#include <stint/core/version.hpp>
-#include <stint/store/store.hpp>
 
-// A checkpoint's manifest.json: where each piece of each tensor is stored, and its checksums.
+// A checkpoint's manifest.json: its tensors, and the rules that say which writer has which piece.
+// `docs/checkpoint-format.md` has the format.
 namespace stint::detail {
 
-inline constexpr int checkpoint_format = 1;
+inline constexpr int checkpoint_format = 2;
 
-/// The format's checksum: XXH3-64, spelled as `xxhsum -H3` prints it.
-inline std::string checksum(std::span<const std::byte> bytes) {
-  return fmt::format("{:016x}", hash_of(bytes));
-}
-
-struct stored_piece : piece {
-  std::uint64_t file_offset = 0;
-  std::vector<std::string> checksums{};
-};
-
-struct stored_file {
-  std::string name{};
-  std::uint64_t bytes = 0;
-  std::uint64_t header_bytes = 0;
-  std::string header_checksum{};
-  std::vector<stored_piece> pieces{};
-};
-
-/// Describes a checkpoint or, as a rank's receipt, only that rank's files. `docs/checkpoints.md`
-/// has the format.
+/// Describes a checkpoint or, on the way to one, the part that some of its writers have stored.
 struct manifest {
   version at{};
   int ranks = 0;
-  std::vector<stored_file> files{};
   fingerprint identity{};
   fingerprint settings{};  ///< The live fingerprint.
   fingerprint data_order{};
-  int format = checkpoint_format;
+  shard_map shards{};
+  std::uint64_t files = 0;        ///< Shards and indexes.
+  std::uint64_t bytes = 0;        ///< In those.
+  std::string index_checksums{};  ///< Each writer's short one, in their order.
+  /// Format 1 has no indexes of its own, but their contents in the manifest.
+  std::vector<shard_index> listed_indexes{};
+
+  bool has_index_files() const { return !index_checksums.empty(); }
+  int writers() const {
+    return has_index_files() ? ranks : static_cast<int>(listed_indexes.size());
+  }
 };
 
 template <class Io>
-void fields(Io io, stored_piece& part) {
-  fields(io, static_cast<piece&>(part));
-  io("file_offset", part.file_offset);
-  io("xxh3", part.checksums);
-}
-
-template <class Io>
-void fields(Io io, stored_file& file) {
-  io("name", file.name);
-  io("bytes", file.bytes);
-  io("header_bytes", file.header_bytes);
-  io("header_xxh3", file.header_checksum);
-  io("pieces", file.pieces);
-}
-
-template <class Io>
-void fields(Io io, manifest& whole) {
-  io("format", whole.format);
-  if (whole.format != checkpoint_format) return;
-  io("generation", whole.at.generation);
-  io("step", whole.at.step);
-  io("ranks", whole.ranks);
+void fingerprint_fields(Io io, auto& whole) {
   io("fingerprint", whole.identity);
   io("live_fingerprint", whole.settings);
   io.if_present("data_order", whole.data_order);
-  io("files", whole.files);
 }
 
-/// The checksum comes first and covers the raw bytes after it, in every format version.
-inline std::string checksum_prefix(std::string_view covered) {
-  return fmt::format(R"({{"xxh3":"{}",)", checksum(bytes_of(covered)));
+template <class Io>
+void total_fields(Io io, auto& whole) {
+  io("files", whole.files);
+  io("bytes", whole.bytes);
+  io("indexes_xxh3", whole.index_checksums);
+}
+
+/// The fingerprints and the tensors. Most of a job's writers have the same.
+inline json description_of(const manifest& whole) {
+  json description;
+  fingerprint_fields(json_writer{&description}, whole);
+  auto& groups = description["groups"] = json::array();
+  for (const auto& [id, group] : whole.shards.groups) groups.push_back(json_writer::write(group));
+  return description;
+}
+
+/// Takes the fingerprints, and adds the tensors.
+inline void read_description(const json& description, manifest& whole) {
+  fingerprint_fields(json_reader{&description}, whole);
+  std::vector<tensor_group> groups;
+  json_reader{&description}("groups", groups);
+  for (auto& each : groups) {
+    const auto id = each.id;
+    whole.shards.groups.try_emplace(id, std::move(each));
+  }
 }
 
 inline std::string encode_manifest(const manifest& whole) {
-  const auto covered = write_json(whole).substr(1) + "\n";
-  return checksum_prefix(covered) + covered;
+  auto object = description_of(whole);
+  const json_writer write{&object};
+  write("format", checkpoint_format);
+  write("generation", whole.at.generation);
+  write("step", whole.at.step);
+  write("ranks", whole.ranks);
+  total_fields(write, whole);
+  object["rules"] = rules_to_json(whole.shards.rules);
+  return with_checksum(first_line_for(object));
 }
 
-inline void require_consistent(const stored_file& file) {
-  require_plain_name(file.name);
-  auto offset = file.header_bytes;
-  for (const auto& each : file.pieces) {
-    if (!is_valid_shape(each.shape) || !fits(each.region, each.shape) ||
-        each.file_offset != offset || offset > file.bytes || each.bytes() > file.bytes - offset ||
-        each.checksums.size() != chunks_in(each.bytes())) {
-      throw damage_error{"its entry for tensor '" + each.name + "' is impossible"};
-    }
-    offset += each.bytes();
+inline void read_format_1(const json& object, manifest& whole) {
+  fingerprint_fields(json_reader{&object}, whole);
+  for (const auto& file : object.at("files").get_ref<const json::array_t&>()) {
+    auto index = index_from_format_1(file, whole.writers(), whole.shards);
+    ++whole.files;
+    whole.bytes += index.files[0].bytes;
+    whole.listed_indexes.push_back(std::move(index));
   }
-  if (offset != file.bytes) throw damage_error{"the pieces of " + file.name + " do not fill it"};
+}
+
+inline void read_format_2(const json& object, manifest& whole) {
+  read_description(object, whole);
+  total_fields(json_reader{&object}, whole);
+  whole.shards.rules = rules_from_json(object.at("rules"));
+  if (whole.ranks < 1 ||
+      whole.index_checksums.size() != std::size_t(whole.ranks) * short_checksum_digits) {
+    throw damage_error{"it does not have a checksum for each rank"};
+  }
+  require_possible(whole.shards, whole.ranks);
 }
 
 /// Throws `damage_error`, or `config_error` for a format that this release does not know.
 inline manifest decode_manifest(const std::string& text, const std::string& path) {
-  refuse_ciphertext(text, path);
   manifest whole;
-  try {
-    const auto prefix_bytes = checksum_prefix("").size();
-    if (text.size() < prefix_bytes ||
-        !text.starts_with(checksum_prefix(std::string_view{text}.substr(prefix_bytes)))) {
-      throw damage_error{"it does not match its checksum"};
-    }
-    whole = read_json<manifest>(text);
-    for (const auto& file : whole.files) require_consistent(file);
-  } catch (const std::exception& problem) {
-    throw damage_error{fmt::format("{} is damaged: {}", path, problem.what())};
-  }
-  if (whole.format == checkpoint_format) return whole;
-  throw config_error{fmt::format("{} has format version {}, but this release reads only {}", path,
-                                 whole.format, checkpoint_format)};
+  const int format = decode_checked(text, path, [&] {
+    const auto object = json::parse(text);
+    const json_reader read{&object};
+    int number = 0;
+    read("format", number);
+    if (number != 1 && number != 2) return number;
+    fields(read, whole.at);
+    read("ranks", whole.ranks);
+    number == 1 ? read_format_1(object, whole) : read_format_2(object, whole);
+    return number;
+  });
+  if (format == 1 || format == 2) return whole;
+  throw config_error{fmt::format("{} has format version {}, but this release reads only up to {}",
+                                 path, format, checkpoint_format)};
+}
+
+inline manifest read_manifest(const any_store& run, const std::string& folder) {
+  const auto key = manifest_key(folder);
+  return decode_manifest(read_metadata(run, key), run.locate(key));
 }
 
 }  // namespace stint::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,12 @@ inline std::string manifest_key(const std::string& folder) {
   return key_below(folder, "manifest.json");
 }
 
+inline void create_new(const any_store& run, const std::string& key,
+                       std::span<const std::byte> bytes, const arrival& await = {}) {
+  if (await ? run.create_streaming(key, bytes, await) : run.create(key, bytes)) return;
+  throw storage_error{run.locate(key) + " exists already, and is never overwritten"};
+}
+
 inline std::optional<version> version_named(const std::string& name) {
   if (name.size() != checkpoint_name({}).size()) return std::nullopt;
   version at;
@@ -68,6 +75,11 @@ inline std::vector<version> begun_checkpoints(const any_store& run) {
     if (const auto at = version_named(name)) all.push_back(*at);
   }
   return all;
+}
+
+/// How many small requests to have under way, of that many. A few are not worth a thread.
+inline std::size_t requests_for(std::size_t total) {
+  return std::clamp<std::size_t>(total / 4, 1, 128);
 }
 
 inline bool is_complete(const any_store& run, version at) {

@@ -138,6 +138,30 @@ inline std::map<std::string, std::string> read_safetensors_index(const any_store
   });
 }
 
+/// Reads the tensors of a safetensors file. A set is one tensor, and its id is its offset.
+class foreign_file final : public piece_reader {
+ public:
+  foreign_file(any_store from, std::string key) : store_{std::move(from)}, key_{std::move(key)} {}
+
+  void read(std::span<const chunk_id> chunks, std::span<std::byte> into) override {
+    const auto offset_of = [](const chunk_id& each) {
+      return each.set->id + each.number * chunk_bytes;
+    };
+    while (!chunks.empty()) {
+      const auto start = offset_of(chunks[0]);
+      std::size_t bytes = 0;
+      for (; !chunks.empty() && offset_of(chunks[0]) == start + bytes; chunks = chunks.subspan(1))
+        bytes += chunks[0].bytes();
+      read_exactly(store_, key_, start, into.first(bytes));
+      into = into.subspan(bytes);
+    }
+  }
+
+ private:
+  any_store store_;
+  std::string key_;
+};
+
 /// Opens a checkpoint, a safetensors file or an index for `load_pretrained`, and presents its
 /// tensors as sources.
 class stored_tensors {
@@ -154,13 +178,19 @@ class stored_tensors {
     } else if (is_index(key_)) {
       open_index();
     } else {
-      forms_ = forms_of(checkpoint_.emplace(store_, key_).whole_tensors());
+      forms_ = forms_of(checkpoint_.emplace(store_, key_).contents().shards);
     }
   }
 
   const tensor_forms& forms() const { return forms_; }
   /// Has nothing for a tensor whose type is not a `dtype`.
-  const source_index& sources() const { return checkpoint_ ? checkpoint_->sources() : sources_; }
+  source_finder sources() {
+    if (checkpoint_) return checkpoint_->sources();
+    return [this](const std::string& name, const piece& /*wanted*/, std::vector<source>& found) {
+      if (const auto set = sets_.find(name); set != sets_.end()) found.push_back({&set->second});
+    };
+  }
+
   std::string path() const { return store_.locate(key_); }
 
  private:
@@ -209,18 +239,17 @@ class stored_tensors {
     forms_[name] = {entry.type, entry.shape};
     const auto type = dtype_named(entry.type);
     if (!type) return;
-    pieces_.push_back({name, *type, entry.shape, whole_box(entry.shape)});
-    const auto read = [this, key, begin = entry.begin](std::size_t chunk, auto into) {
-      read_exactly(store_, key, begin + chunk * chunk_bytes, into);
-    };
-    sources_.emplace(name, source{&pieces_.back(), read});
+    const auto& group = groups_.emplace_back(tensor_group{*type, entry.shape, {name}});
+    auto* file = &files_.try_emplace(key, store_, key).first->second;
+    sets_.emplace(name, source_set{&group, whole_box(entry.shape), entry.begin, file});
   }
 
   any_store store_;
   std::string key_;
   std::optional<stored_checkpoint> checkpoint_;
-  std::list<piece> pieces_;
-  source_index sources_;
+  std::list<tensor_group> groups_;
+  std::map<std::string, foreign_file> files_;
+  std::map<std::string, source_set> sets_;  ///< By name.
   tensor_forms forms_;
 };
 

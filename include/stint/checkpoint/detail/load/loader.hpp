@@ -19,6 +19,20 @@ namespace stint::detail {
 
 struct history;
 
+using wanted_blocks = std::vector<const block*>;
+
+/// Collective. Fills the wanted blocks so that what several ranks want is read by one. It calls
+/// `read` once, with this rank's share, and passes that around if `read` gives true, as it must on
+/// all ranks or none.
+using shared_read = std::function<void(const wanted_blocks&,
+                                       const std::function<bool(const wanted_blocks&)>& read)>;
+
+/// The `shared_read` of a rank that shares nothing.
+inline void read_alone(const wanted_blocks& wanted,
+                       const std::function<bool(const wanted_blocks&)>& read) {
+  read(wanted);
+}
+
 /// What a job or a `checkpointer` gives `load_newest`: where to read, and what to accept.
 struct load_context {
   any_store run;
@@ -39,8 +53,9 @@ struct load_context {
   const history* past = nullptr;
   /// Collective. An abandoned checkpoint is used only if no other is left.
   std::function<bool(version)> is_abandoned{};
-  /// If set, the only parts of the state that this rank reads.
-  std::optional<std::vector<const block*>> share{};
+  /// Whether this rank looks for checkpoints. With an exchange, one is enough.
+  bool lists = true;
+  shared_read read_once = read_alone;
 };
 
 /// Loads the newest checkpoint that is sound for every rank; nothing if the run has none. No rank

@@ -3,6 +3,7 @@
 #include <map>
 
 #include <stint/checkpoint/detail/load/loader.hpp>
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/checkpoint/detail/load/upgrade.hpp>
 #include <stint/checkpoint/detail/policy/retention.hpp>
 #include <stint/core/detail/packing.hpp>
@@ -53,7 +54,8 @@ class checkpoint_loader {
   }
 
   std::optional<version> next_candidate() {
-    while (const auto at = version_named(greatest_of_all(newest_untried()))) {
+    while (const auto at =
+               version_named(greatest_of_all(context_->lists ? newest_untried() : ""))) {
       tried_.insert(*at);
       if (!context_->is_abandoned || !context_->is_abandoned(*at)) return at;
       abandoned_.insert(*at);
@@ -83,33 +85,56 @@ class checkpoint_loader {
     return greatest_of_all(damage);
   }
 
+  /// A manifest that the store fails on twice, and in between gives another, is damaged. Any other
+  /// failure may be an outage, which is no reason to give up a checkpoint.
+  manifest manifest_of(version at) const {
+    const auto& run = context_->run;
+    try {
+      return read_manifest(run, checkpoint_key(at));
+    } catch (const storage_error&) {
+      const auto is_readable = [&](version other) {
+        std::byte first{};
+        return other < at && run.read(manifest_key(checkpoint_key(other)), 0, {&first, 1});
+      };
+      if (std::ranges::none_of(begun_checkpoints(run), is_readable)) throw;
+    }
+    try {
+      return read_manifest(run, checkpoint_key(at));
+    } catch (const storage_error& problem) {
+      throw damage_error{problem.what()};
+    }
+  }
+
   std::string try_to_load(version at) const {
-    std::unique_ptr<stored_checkpoint> stored;
-    std::unique_ptr<upgrade> upgraded;
-    std::unique_ptr<restore_plan> plan;
-    bool has_new_tensors = false;
+    const auto origin = "checkpoint " + context_->run.locate(checkpoint_key(at));
+    std::optional<stored_checkpoint> stored;
+    std::optional<upgrade> upgraded;
+    std::optional<restore_plan> plan;
+    wanted_blocks wanted;
     auto damage = damage_in([&] {
-      stored = std::make_unique<stored_checkpoint>(context_->run, checkpoint_key(at));
-      const auto origin = "checkpoint " + stored->path();
+      stored.emplace(context_->run, checkpoint_key(at), manifest_of(at));
+      past_.require_for(context_->run, at);
       if (!context_->identity.empty()) {
         require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
       }
       require_same_data(stored->contents(), origin, *whole_, context_->allowed);
-      upgraded = std::make_unique<upgrade>(*stored, whole_->blocks, context_->known_names,
-                                           context_->allowed);
-      const auto wanted = upgraded->stored_among(addresses_of(whole_->blocks));
-      has_new_tensors = wanted.size() < whole_->blocks.size();
-      plan = std::make_unique<restore_plan>(wanted, upgraded->sources(), origin);
+      upgraded.emplace(*stored, whole_->blocks, context_->known_names, context_->allowed);
+      wanted = upgraded->stored_among(addresses_of(whole_->blocks.all()));
+      plan.emplace(wanted, upgraded->renaming(stored->sources()), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
-      if (context_->share) *plan = restore_plan{*context_->share, upgraded->sources(), origin};
     });
     if (!damage.empty()) return damage;
     if (!context_->allowed.new_tensors.empty() &&
-        !greatest_of_all(has_new_tensors ? "new" : "").empty()) {
+        !greatest_of_all(wanted.size() < whole_->blocks.size() ? "new" : "").empty()) {
       context_->initialise();
     }
     whole_->invalidate();
-    damage = damage_in([&] { plan->execute(context_->device, read_ahead::on); });
+    const auto read = [&](const wanted_blocks& share) {
+      if (share != wanted) plan.emplace(share, upgraded->renaming(stored->sources()), origin);
+      damage = damage_in([&] { plan->execute(context_->device); });
+      return damage.empty();
+    };
+    context_->read_once(wanted, read);
     if (damage.empty() && context_->known_names != nullptr)
       log_changes(stored->contents(), *upgraded);
     return damage;
@@ -138,6 +163,7 @@ class checkpoint_loader {
   /// Marks the damaged checkpoints for retention. It is called only after a restore has worked, so
   /// that a fault of this process is not blamed on the files.
   void mark_damaged() const {
+    if (!context_->lists) return;
     for (const auto& [at, cause] : damaged_) {
       try {
         if (!is_complete(context_->run, at) || context_->run.size(damage_note_key(at))) continue;

@@ -2,13 +2,30 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
 
-#include <stint/checkpoint/detail/load/restore_plan.hpp>
+#include <stint/checkpoint/detail/sharding/shard_map.hpp>
+#include <stint/core/error.hpp>
 
 namespace stint::detail {
+
+/// Joins the first few items for a message, and counts the rest.
+inline std::string list_some(const std::vector<std::string>& items, std::size_t shown,
+                             const char* quote = "") {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(shown, items.size()); ++i) {
+    text.append(i > 0 ? ", " : "").append(quote).append(items[i]).append(quote);
+  }
+  if (items.size() > shown) text += " and " + std::to_string(items.size() - shown) + " more";
+  return text;
+}
+
+inline std::string name_some(const std::vector<std::string>& names, std::size_t shown = 4) {
+  return list_some(names, shown, "'");
+}
 
 /// A tensor's dtype and global shape. The dtype is a safetensors name, since files may have types
 /// that `dtype` lacks.
@@ -16,7 +33,8 @@ struct tensor_form {
   std::string type{};
   dims shape{};
 
-  static tensor_form of(const piece& part) { return {std::string{name_of(part.type)}, part.shape}; }
+  /// Of a piece or a group.
+  static tensor_form of(const auto& part) { return {std::string{name_of(part.type)}, part.shape}; }
   std::string text() const { return fmt::format("{} {}", type, to_text(shape)); }
   bool operator==(const tensor_form&) const = default;
 };
@@ -26,6 +44,14 @@ using tensor_forms = std::map<std::string, tensor_form>;
 inline tensor_forms forms_of(const std::vector<block>& blocks) {
   tensor_forms forms;
   for (const auto& each : blocks) forms.emplace(each.name, tensor_form::of(each));
+  return forms;
+}
+
+inline tensor_forms forms_of(const shard_map& stored) {
+  tensor_forms forms;
+  for (const auto& [id, group] : stored.groups) {
+    for (const auto& name : group.names) forms.emplace(name, tensor_form::of(group));
+  }
   return forms;
 }
 

@@ -1,20 +1,29 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
-#include <map>
+#include <cstddef>
+#include <cstdint>
+#include <list>
 #include <span>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include <stint/checkpoint/detail/load/chunk_reader.hpp>
-#include <stint/core/detail/block.hpp>
+#include <stint/checkpoint/detail/load/mismatch.hpp>
+#include <stint/core/detail/block_list.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint::detail {
 
-/// Each tensor's sources, the most preferred first.
-using source_index = std::multimap<std::string, source>;
+/// Bytes that are contiguous both in another rank's device memory and in this rank's, so that
+/// recovery can move them as one message of the communicator.
+struct direct_run {
+  source from;
+  std::size_t offset = 0;  ///< In that piece.
+  std::span<std::byte> to{};
+};
 
 /// Works out which source supplies each part of the wanted blocks, and then copies. Healing from
 /// peers, resharding, loading a checkpoint and exporting one all use this plan.
@@ -22,23 +31,51 @@ class restore_plan {
  public:
   /// Writes nothing. Throws `config_error` if a source, described by `origin`, has another dtype
   /// or shape than the tensor that is wanted.
-  restore_plan(const std::vector<const block*>& wanted, const source_index& sources,
+  restore_plan(std::span<const block* const> wanted, const source_finder& find,
                const std::string& origin) {
-    for (const auto* target : wanted) cover(*target, sources, origin);
+    transfers_.reserve(wanted.size());
+    std::vector<source> sources;
+    for (const auto* target : wanted) {
+      sources.clear();
+      find(target->name, *target, sources);
+      for (const auto& each : sources) require_same_tensor(*target, *each.set->group, origin);
+      if (!cover(*target, sources) && (gaps_.empty() || gaps_.back() != target->name))
+        gaps_.push_back(target->name);
+    }
+    // In the order in which a holder keeps its pieces, so that neighbours are read together.
+    const auto place = [](const transfer& each) {
+      const auto& set = *each.from.set;
+      return std::tuple{set.holder, reinterpret_cast<std::uintptr_t>(set.reader),
+                        storage_order(set.group->type, set.id), each.from.position};
+    };
+    if (!std::ranges::is_sorted(transfers_, {}, place)) std::ranges::sort(transfers_, {}, place);
   }
+
+  restore_plan(restore_plan&&) = default;
+  restore_plan& operator=(restore_plan&&) = default;
+  ~restore_plan() = default;
 
   /// The tensors that the sources do not cover.
   const std::vector<std::string>& gaps() const { return gaps_; }
+
+  /// Those that the plan reads from, in rising order.
+  std::vector<int> holders() const {
+    std::vector<int> all;
+    for (const auto& each : transfers_) {
+      if (all.empty() || all.back() != each.from.set->holder) all.push_back(each.from.set->holder);
+    }
+    return all;
+  }
 
   /// Takes out the transfers that could go from device to device as one message.
   std::vector<direct_run> take_direct_runs(copier& device) {
     std::vector<direct_run> runs;
     std::erase_if(transfers_, [&](const transfer& each) {
-      const auto* from = each.from;
-      if (from->donor < 0 || each.to->on_host || !device.holds(each.to->data)) return false;
-      if (!is_one_run(each.part, from->part->region, each.to->region)) return false;
+      const auto& from = *each.from.set;
+      if (!from.reader->is_peer() || each.to->on_host || !device.holds(each.to->data)) return false;
+      if (!is_one_run(*each.part, from.region, each.to->region)) return false;
       each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
-        runs.push_back({from->donor, from->index, offset, to});
+        runs.push_back({each.from, offset, to});
       });
       return true;
     });
@@ -46,13 +83,13 @@ class restore_plan {
   }
 
   /// `device` may be null if all targets are on the host.
-  void execute(copier* device, read_ahead mode = read_ahead::off) const {
+  void execute(copier* device, read_ahead mode = read_ahead::on) const {
     if (transfers_.empty()) return;
-    chunk_reader reader{device, chunks_in_order(device == nullptr || device->is_host()), mode};
+    chunk_reader reader{device, schedule(device == nullptr || device->is_host()), mode};
     try {
       for (const auto& each : transfers_) {
         each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
-          reader.copy(*each.from, offset, to, each.to->on_host);
+          reader.copy(each.from, offset, to, each.to->on_host);
         });
       }
     } catch (...) {
@@ -64,102 +101,85 @@ class restore_plan {
 
  private:
   struct transfer {
-    const source* from;
+    source from;
     const block* to;
-    box part;
+    const box* part;
 
     /// Calls `visit` with each run's offset in the source, and its place in the target.
-    void for_each_run(const std::function<void(std::size_t, std::span<std::byte>)>& visit) const {
+    template <class Visit>
+    void for_each_run(Visit visit) const {
+      if (part == &from.set->region && *part == to->region)
+        return visit(0, std::span{to->data, from.set->piece_bytes});
       const auto bytes = [unit = size_of(to->type)](std::int64_t elements) {
         return static_cast<std::size_t>(elements) * unit;
       };
-      detail::for_each_run(part, from->part->region, to->region,
+      detail::for_each_run(*part, from.set->region, to->region,
                            [&](std::int64_t there, std::int64_t here, std::int64_t count) {
-                             visit(bytes(there), {to->data + bytes(here), bytes(count)});
+                             visit(bytes(there), std::span{to->data + bytes(here), bytes(count)});
                            });
     }
   };
 
-  std::vector<planned_chunk> chunks_in_order(bool is_all_on_host) const {
-    std::vector<planned_chunk> order;
+  read_schedule schedule(bool is_all_on_host) const {
+    read_schedule order;
+    order.chunks.reserve(transfers_.size());
     for (const auto& each : transfers_) {
       each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
         for (auto number = offset / chunk_bytes; number < chunks_in(offset + to.size()); ++number) {
           const chunk_id chunk{each.from, number};
-          if (!order.empty() && order.back() == chunk) continue;
           const auto start = number * chunk_bytes;
-          const auto end = start + size_of_chunk(number, each.from->part->bytes());
-          const bool is_inside = start >= offset && end <= offset + to.size();
-          order.push_back({chunk, is_all_on_host && is_inside ? &to[start - offset] : nullptr});
+          const bool is_inside = start >= offset && start + chunk.bytes() <= offset + to.size();
+          order.add(chunk, is_all_on_host && is_inside ? &to[start - offset] : nullptr);
         }
       });
     }
     return order;
   }
 
-  void cover(const block& target, const source_index& sources, const std::string& origin) {
-    std::vector<box> missing;
-    if (target.bytes() > 0) missing.push_back(target.region);
-    const auto [first, last] = sources.equal_range(target.name);
-    for (auto each = first; each != last; ++each) {
-      const auto& offered = each->second;
-      require_same_tensor(target, *offered.part, origin);
+  /// Whether the sources leave nothing out.
+  bool cover(const block& target, const std::vector<source>& sources) {
+    if (target.bytes() == 0) return true;
+    if (!sources.empty() && sources[0].set->region == target.region) {
+      add(sources[0], target, target.region);
+      return true;
+    }
+    std::vector<box> missing{target.region};
+    for (const auto& offered : sources) {
       std::vector<box> rest;
-      for (const auto& hole : missing) {
-        const auto common = intersect(hole, offered.part->region);
-        if (!common) {
-          rest.push_back(hole);
-          continue;
+      for (auto& hole : missing) {
+        if (const auto common = intersect(hole, offered.set->region)) {
+          add(offered, target, *common);
+          subtract(std::move(hole), *common, rest);
+        } else {
+          rest.push_back(std::move(hole));
         }
-        if (offered.read_chunk) transfers_.push_back({&offered, &target, *common});
-        subtract(hole, *common, rest);
       }
       missing = std::move(rest);
-      if (missing.empty()) break;
+      if (missing.empty()) return true;
     }
-    if (!missing.empty() && (gaps_.empty() || gaps_.back() != target.name)) {
-      gaps_.push_back(target.name);
-    }
+    return false;
   }
 
-  static void require_same_tensor(const piece& here, const piece& there,
+  void add(const source& from, const block& to, const box& part) {
+    if (from.set->reader == nullptr) return;
+    const auto* whole = &from.set->region;
+    transfers_.push_back({from, &to, part == *whole ? whole : &parts_.emplace_back(part)});
+  }
+
+  static void require_same_tensor(const piece& here, const tensor_group& there,
                                   const std::string& origin) {
     if (here.type == there.type && here.shape == there.shape) return;
-    const auto text = [](const piece& part) {
-      return std::string{name_of(part.type)} + " " + to_text(part.shape);
-    };
-    throw config_error{"tensor '" + here.name + "' is " + text(here) + " here but " + text(there) +
-                       " in " + origin};
+    throw config_error{"tensor '" + here.name + "' is " + tensor_form::of(here).text() +
+                       " here but " + tensor_form::of(there).text() + " in " + origin};
   }
 
   std::vector<transfer> transfers_;
+  std::list<box> parts_;  ///< Of the transfers that take less than a whole piece.
   std::vector<std::string> gaps_;
 };
 
-/// Joins the first few items for a message, and counts the rest.
-inline std::string list_some(const std::vector<std::string>& items, std::size_t shown,
-                             const char* quote = "") {
-  std::string text;
-  for (std::size_t i = 0; i < std::min(shown, items.size()); ++i) {
-    text.append(i > 0 ? ", " : "").append(quote).append(items[i]).append(quote);
-  }
-  if (items.size() > shown) text += " and " + std::to_string(items.size() - shown) + " more";
-  return text;
-}
-
-inline std::string name_some(const std::vector<std::string>& names, std::size_t shown = 4) {
-  return list_some(names, shown, "'");
-}
-
-inline std::vector<const block*> addresses_of(const std::vector<block>& blocks) {
-  std::vector<const block*> addresses;
-  addresses.reserve(blocks.size());
-  for (const auto& each : blocks) addresses.push_back(&each);
-  return addresses;
-}
-
 /// A plan that fills all the `targets`. Throws `damage_error` if the sources leave a gap.
-inline restore_plan complete_plan(const std::vector<block>& targets, const source_index& sources,
+inline restore_plan complete_plan(const std::vector<block>& targets, const source_finder& sources,
                                   const std::string& origin) {
   restore_plan plan{addresses_of(targets), sources, origin};
   if (plan.gaps().empty()) return plan;

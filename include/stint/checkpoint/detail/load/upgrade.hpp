@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -83,9 +84,8 @@ class upgrade {
   /// `names` are those of all ranks. If null, the checkpoint may have any further tensors. Throws
   /// `config_error` for a difference that is not allowed.
   upgrade(const stored_checkpoint& stored, const std::vector<block>& blocks,
-          const std::set<std::string>* names, const allowed_changes& allowed)
-      : sources_{stored.sources()} {
-    auto forms = forms_of(stored.whole_tensors());
+          const std::set<std::string>* names, const allowed_changes& allowed) {
+    auto forms = forms_of(stored.contents().shards);
     if (names != nullptr) rename(forms, *names, allowed);
     mismatch found{forms_of(blocks), forms};
     std::erase_if(found.extra, [&](auto& name) { return !names || names->contains(name); });
@@ -97,18 +97,24 @@ class upgrade {
     const auto is_reserved = [](const std::string& name) { return name.starts_with("stint."); };
     const auto is_reshaped = [&](const auto& name) { return is_new(name) && is_dropped(name); };
     allow(found.extra, is_dropped, "dropped");
-    allow(found.missing, is_new, "new");
+    new_.merge(allow(found.missing, is_new, "new"));
     allow(found.extra, is_reserved, "dropped");
-    allow(found.missing, is_reserved, "new");
-    for (const auto& name : allow(found.misshapen, is_reshaped, "reshaped")) sources_.erase(name);
+    new_.merge(allow(found.missing, is_reserved, "new"));
+    new_.merge(allow(found.misshapen, is_reshaped, "reshaped"));
     found.refuse("checkpoint " + stored.path());
   }
 
-  const source_index& sources() const { return sources_; }
+  /// The checkpoint's sources, under the state's names.
+  source_finder renaming(source_finder stored) const {
+    return [this, find = std::move(stored)](const auto& name, const auto& wanted, auto& found) {
+      const auto renamed = stored_names_.find(name);
+      find(renamed != stored_names_.end() ? renamed->second : name, wanted, found);
+    };
+  }
 
   /// The wanted blocks that the checkpoint supplies. The others get their initial values.
   std::vector<const block*> stored_among(std::vector<const block*> wanted) const {
-    std::erase_if(wanted, [&](const block* each) { return !sources_.contains(each->name); });
+    std::erase_if(wanted, [&](const block* each) { return new_.contains(each->name); });
     return wanted;
   }
 
@@ -129,27 +135,27 @@ class upgrade {
       if (names.contains(old_name) || !names.contains(name) || forms.contains(name)) continue;
       forms.erase(old_name);
       forms[name] = form;
-      while (auto entry = sources_.extract(old_name)) sources_.emplace(name, entry.mapped());
+      stored_names_[name] = old_name;
       done.push_back(fmt::format("{}' to '{}", old_name, name));
     }
     note("renamed", done);
   }
 
   /// Takes the names that pass the test off the list, notes them as changes, and returns them.
-  std::vector<std::string> allow(std::vector<std::string>& names, auto is_allowed,
-                                 const char* what) {
+  std::set<std::string> allow(std::vector<std::string>& names, auto is_allowed, const char* what) {
     std::vector<std::string> taken;
     std::ranges::copy_if(names, std::back_inserter(taken), is_allowed);
     std::erase_if(names, is_allowed);
     note(what, taken);
-    return taken;
+    return {taken.begin(), taken.end()};
   }
 
   void note(const char* what, const std::vector<std::string>& names) {
     if (!names.empty()) changes_.push_back(fmt::format("{} {}", what, name_some(names, 20)));
   }
 
-  source_index sources_;
+  std::map<std::string, std::string> stored_names_;  ///< Of those that were renamed.
+  std::set<std::string> new_;
   std::vector<std::string> changes_;
 };
 

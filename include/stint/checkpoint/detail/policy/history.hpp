@@ -47,6 +47,12 @@ inline std::vector<flat_range> with_range(std::vector<flat_range> ranges, flat_r
   return ranges;
 }
 
+/// The file that marks a checkpoint which cannot be resumed rightly without the run's history: a
+/// rollback may have abandoned it, or it leaves out samples.
+inline std::string history_note_key(version at) {
+  return key_below(checkpoint_key(at), "needs-history");
+}
+
 /// A run's rollbacks and forks, from which loading and retention learn which checkpoints still
 /// count. Each is a file beside the checkpoints, and is never changed or deleted.
 struct history {
@@ -83,6 +89,19 @@ struct history {
       throw storage_error{"another rollback has come first: " + run.locate(next_key())};
     }
     take(std::move(point));
+    try {
+      for (const auto at : begun_checkpoints(run)) run.create(history_note_key(at), {});
+    } catch (const storage_error&) {  // NOLINT(bugprone-empty-catch): the point holds without them.
+    }
+  }
+
+  /// Throws `config_error` for a checkpoint that has been copied without the history files.
+  void require_for(const any_store& run, version at) const {
+    if (files > 0 || !run.size(history_note_key(at)) || of(run).files > 0) return;
+    throw config_error{fmt::format(
+        "{} is of a run that has been rolled back, but the history-*.json files that say how are "
+        "not beside it; copy them too, or make the copy with `stint checkpoint fork`",
+        run.locate(checkpoint_key(at)))};
   }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cctype>
 #include <cstdint>
 #include <set>
@@ -8,10 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include <stint/checkpoint/detail/format/manifest.hpp>
 #include <stint/checkpoint/detail/format/names.hpp>
-#include <stint/checkpoint/detail/format/stored_checkpoint.hpp>
 #include <stint/checkpoint/detail/policy/history.hpp>
 #include <stint/checkpoint/detail/save/finite.hpp>
+#include <stint/store/detail/in_parallel.hpp>
 
 // Retention: which old checkpoints the rank that completes a new one deletes, and the pins that
 // prevent that.
@@ -75,13 +77,22 @@ inline std::string damage_note_key(version at) {
 }
 
 /// Checks all that can be known without reading a shard: no restore has found damage, the manifest
-/// matches its checksum, and every file has its size.
+/// matches its checksum, and the files have their number and their size.
 inline bool looks_intact(const any_store& run, version at) try {
   if (run.size(damage_note_key(at))) return false;
   const auto folder = checkpoint_key(at);
-  return std::ranges::all_of(read_manifest(run, folder).files, [&](const stored_file& file) {
-    return run.size(key_below(folder, file.name)) == file.bytes;
-  });
+  const auto whole = read_manifest(run, folder);
+  std::vector<std::string> keys;
+  for (const auto& name : run.list(folder)) {
+    if (name.starts_with("shard-") && name.ends_with(".safetensors"))
+      keys.push_back(key_below(folder, name));
+  }
+  for (int writer = 0; whole.has_index_files() && writer < whole.ranks; ++writer)
+    keys.push_back(index_key(folder, writer));
+  std::atomic<std::uint64_t> bytes = 0;
+  in_parallel(keys.size(), requests_for(keys.size()),
+              [&](std::size_t i) { bytes += run.size(keys[i]).value_or(0); });
+  return keys.size() == whole.files && bytes == whole.bytes;
 } catch (const damage_error&) {
   return false;
 } catch (const config_error&) {

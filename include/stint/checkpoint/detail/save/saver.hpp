@@ -13,12 +13,29 @@
 
 namespace stint::detail {
 
+struct receipt;
+
+/// How a job's writers combine their receipts without the store: see `receipt_tree`.
+class receipt_route {
+ public:
+  virtual ~receipt_route() = default;
+
+  enum class outcome : std::uint8_t {
+    passed_on,  ///< A later writer will get all receipts.
+    has_all,    ///< The receipt is now that of all writers.
+    unknown     ///< It may have been lost, so the store has to tell.
+  };
+
+  virtual outcome submit(receipt& mine) = 0;
+};
+
 /// A checkpointer's options, and those that only a job sets.
 struct saver_options : checkpointer_options {
   /// Whether a later generation exists. If so, a save of this generation deletes nothing.
   std::function<bool(std::int64_t generation)> superseded{};
   /// Recorded in each manifest, so that a job can log how its settings have changed.
   stint::fingerprint live_fingerprint{};
+  std::shared_ptr<receipt_route> route{};
 };
 
 /// Saves this rank's share of a checkpoint, for a job or a `checkpointer`. It copies the share into

@@ -6,7 +6,8 @@
 #include <optional>
 
 #include <stint/checkpoint/detail/policy/retention.hpp>
-#include <stint/checkpoint/detail/save/publish.hpp>
+#include <stint/checkpoint/detail/save/completion.hpp>
+#include <stint/checkpoint/detail/save/index_writer.hpp>
 #include <stint/checkpoint/detail/save/saver.hpp>
 #include <stint/checkpoint/detail/save/shard_plan.hpp>
 #include <stint/checkpoint/detail/save/staging_area.hpp>
@@ -36,20 +37,15 @@ class saver::pipeline {
   bool begin(const state_contents& whole, const mesh& ranks, version at,
              const std::vector<int>& writers, instant requested) {
     const auto range = device_->trace("stint: snapshot");
-    files_ = plan_shards(whole.blocks, ranks, writers);
-    receipt_ = {at, ranks.size(), {}, options_.fingerprint, options_.live_fingerprint};
-    receipt_.data_order = whole.data_order();
-    rank_ = ranks.rank();
-    if (!writers.empty()) {
-      const auto place = place_among(writers, ranks, {});
-      rank_ = place.index;
-      receipt_.ranks = place.count;
-    }
+    plan_for(whole, ranks, writers);
+    at_ = at;
+    has_every_rank_ = writers.empty();
+    skips_samples_ = !whole.skipped_samples->empty();
     begun_ = requested;
     failure_ = checksum_failure_ = nullptr;
     not_finite_.clear();
     try {
-      area_.reserve(files_, whole.bytes());
+      area_.reserve(plan_->bytes, held_bytes_);
     } catch (const fatal_error&) {
       throw;
     } catch (const error& problem) {
@@ -57,7 +53,7 @@ class saver::pipeline {
       report("failed", problem.what());
       return false;
     }
-    area_.begin(files_);
+    area_.begin(plan_);
     busy_ = copying_ = true;
     blocked_ = elapsed_since(requested);
     checksummer_.post([this] { copy_and_checksum(); });
@@ -91,37 +87,42 @@ class saver::pipeline {
  private:
   friend saver;
 
-  template <class Visit>
-  void for_each_image(Visit visit) const {
-    const auto* image = area_.data();
-    for (const auto& file : files_) {
-      visit(file, std::span{image, file.bytes});
-      image += staging_area::footprint(file);
-    }
+  /// Not while a save is under way.
+  void plan_for(const state_contents& whole, const mesh& ranks, const std::vector<int>& writers) {
+    if (plan_ && plan_->is_for(whole, ranks, writers)) return;
+    plan_ = std::make_shared<shard_plan>(whole, ranks, writers, with_headers::yes);
+    index_.emplace(plan_, manifest{.identity = options_.fingerprint,
+                                   .settings = options_.live_fingerprint,
+                                   .data_order = whole.data_order()});
+    held_bytes_ = whole.bytes();
   }
 
-  arrival arrival_of(std::span<const std::byte> image) {
-    return [this, image](std::size_t bytes) { area_.await(image.data() + bytes); };
+  arrival arrival_at(const std::byte* start) {
+    return [this, start](std::size_t bytes) { area_.await(start + bytes); };
   }
 
   void copy_and_checksum() noexcept {
     const auto range = device_->trace("stint: copy and checksum");
     area_.queue_copies();
-    const auto inspect = [&](const block& each, std::span<const std::byte> bytes) {
-      if (!each.on_host && has_non_finite(each.type, bytes)) not_finite_ = each.name;
+    const auto inspect = [&](const std::string& name, dtype type,
+                             std::span<const std::byte> bytes) {
+      if (has_non_finite(type, bytes)) not_finite_ = name;
     };
     checksum_failure_ = exception_from([&] {
-      for_each_image([&](const tensor_file& file, auto image) {
-        receipt_.files.push_back(describe_shard(file, image, arrival_of(image), inspect));
-      });
-      if (rank_ == 0) report("staged");
+      index_text_ =
+          index_->encode(at_, plan_->checksums_of(area_.data(), arrival_at(area_.data()), inspect));
+      if (plan_->writer.index == 0) report("staged");
     });
   }
 
   void store_shards() {
     const scope_exit join{[&] { checksummer_.drain(std::chrono::years{1}); }};
-    for_each_image([&](const tensor_file& file, auto image) {
-      create_new(run_, key_below(checkpoint_key(receipt_.at), file.name), image, arrival_of(image));
+    const auto& files = plan_->files;
+    std::vector starts{area_.data()};
+    for (const auto& each : files) starts.push_back(starts.back() + each.footprint());
+    in_parallel(files.size(), 4, [&](std::size_t i) {
+      create_new(run_, key_below(checkpoint_key(at_), files[i].name), {starts[i], files[i].bytes},
+                 arrival_at(starts[i]));
     });
   }
 
@@ -131,20 +132,38 @@ class saver::pipeline {
   void read_back_if_due() {
     if (is_urgent_) return;
     if (!saves_until_read_back_) {
-      const auto others = std::ranges::count_if(begun_checkpoints(run_),
-                                                [&](version at) { return at < receipt_.at; });
+      const auto others =
+          std::ranges::count_if(begun_checkpoints(run_), [&](version at) { return at < at_; });
       saves_until_read_back_ = options_.keep - 1 - others;
     }
     if (--*saves_until_read_back_ >= 0) return;
-    stored_checkpoint mine{run_, checkpoint_key(receipt_.at), receipt_};
-    for (const auto& file : mine.contents().files) mine.verify(file);
+    stored_shard{run_, checkpoint_key(at_), index_->described(), plan_->writer.index,
+                 &index_->last()}
+        .verify();
     saves_until_read_back_ = options_.keep - 1;
   }
 
+  /// Stores this rank's index. True if this call also completed the checkpoint.
+  bool submit() {
+    const auto folder = checkpoint_key(at_);
+    if (!not_finite_.empty()) run_.create(not_finite_note_key(at_), bytes_of(not_finite_));
+    if (skips_samples_ && plan_->writer.index == 0) run_.create(history_note_key(at_), {});
+    const auto text = std::exchange(index_text_, {});
+    create_new(run_, index_key(folder, plan_->writer.index), bytes_of(text));
+
+    using outcome = receipt_route::outcome;
+    receipt all{index_->described()};
+    all.add(index_->last(), text);
+    auto result = plan_->writer.count == 1 ? outcome::has_all : outcome::unknown;
+    if (result == outcome::unknown && options_.route && has_every_rank_)
+      result = options_.route->submit(all);
+    if (result == outcome::unknown) return complete_through_store(run_, at_, plan_->writer);
+    return result == outcome::has_all && create_manifest(run_, std::move(all));
+  }
+
   void publish() {
-    const auto at = receipt_.at;
-    if (!not_finite_.empty()) run_.create(not_finite_note_key(at), bytes_of(not_finite_));
-    if (!submit_receipt(run_, receipt_, rank_)) return;
+    const auto at = at_;
+    if (!submit()) return;
     report("durable");
     warn_on_failure(at, [&] {
       const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));
@@ -170,8 +189,8 @@ class saver::pipeline {
   }
 
   void report(const std::string& status, const std::string& cause = {}) {
-    event entry{"checkpoint", receipt_.at.generation};
-    entry.fields["step"] = receipt_.at.step;
+    event entry{"checkpoint", at_.generation};
+    entry.fields["step"] = at_.step;
     entry.fields["status"] = status;
     entry.fields["seconds"] = elapsed_since(begun_).count();
     if (!cause.empty()) entry.fields["cause"] = cause;
@@ -191,9 +210,14 @@ class saver::pipeline {
   saver_options options_;
   staging_area area_;
 
-  std::vector<tensor_file> files_;
-  manifest receipt_;
-  int rank_ = 0;
+  std::shared_ptr<const shard_plan> plan_;
+  std::optional<index_writer> index_;
+  std::size_t held_bytes_ = 0;
+
+  version at_;
+  bool has_every_rank_ = true;
+  bool skips_samples_ = false;
+  std::string index_text_;
   instant begun_;
   std::string not_finite_;  ///< The name of such a tensor in this save, if any.
   bool has_warned_ = false;
@@ -216,10 +240,12 @@ saver::saver(any_store run, std::shared_ptr<copier> device, saver_options option
 }
 
 void saver::prepare(const state_contents& whole, const mesh& ranks) {
+  if (busy()) return;  // The next save plans for itself.
   await_copy();
-  writer_.post([saves = pipeline_, files = plan_shards(whole.blocks, ranks), held = whole.bytes()] {
+  pipeline_->plan_for(whole, ranks, {});
+  writer_.post([saves = pipeline_, bytes = pipeline_->plan_->bytes, held = whole.bytes()] {
     try {
-      saves->area_.reserve(files, held);
+      saves->area_.reserve(bytes, held);
     } catch (const error&) {  // NOLINT(bugprone-empty-catch): the save tries again, and fails.
     }
   });
@@ -228,6 +254,12 @@ void saver::prepare(const state_contents& whole, const mesh& ranks) {
 void saver::save(const state_contents& whole, const mesh& ranks, version at,
                  const std::vector<int>& writers) {
   const auto requested = clock::now();
+  if (!version_named(checkpoint_name(at)) || at.generation < 0 || at.step < 0) {
+    throw config_error{
+        fmt::format("cannot save step {} of generation {}: a step is from 0 to "
+                    "10^12 - 1, and a generation from 0 to 10^8 - 1",
+                    at.step, at.generation)};
+  }
   drain();
   newest_ = at;
   if (!pipeline_->begin(whole, ranks, at, writers, requested)) return;

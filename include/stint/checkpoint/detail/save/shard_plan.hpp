@@ -3,93 +3,146 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
-#include <optional>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <span>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
-#include <stint/checkpoint/detail/format/safetensors.hpp>
-#include <stint/core/mesh.hpp>
+#include <stint/checkpoint/detail/format/manifest.hpp>
+#include <stint/checkpoint/detail/load/source.hpp>
+#include <stint/checkpoint/detail/save/write_share.hpp>
+#include <stint/checkpoint/detail/sharding/local_shards.hpp>
+#include <stint/core/state.hpp>
+#include <stint/device/detail/copier.hpp>
 
-// Divides a state among the ranks that save it, and lays out this rank's shard files.
 namespace stint::detail {
 
-/// The rows of `whole` that begin within the bytes `share`, counted from the block's start.
-inline std::optional<block> rows_within(block whole, flat_range share) {
-  auto& [offsets, extents] = whole.region;
-  const auto outer = static_cast<std::size_t>(
-      std::ranges::find_if(extents, [](auto extent) { return extent > 1; }) - extents.begin());
-  const auto rows = outer < extents.size() ? extents[outer] : 1;
-  const auto row_bytes = static_cast<std::int64_t>(whole.bytes()) / rows;
-  const auto first_row_from = [&](std::int64_t byte) {
-    return std::clamp<std::int64_t>((byte + row_bytes - 1) / row_bytes, 0, rows);
-  };
-  const auto begin = first_row_from(share.begin);
-  const auto end = first_row_from(share.end);
-  if (begin == end) return std::nullopt;
-  if (outer < extents.size()) {
-    offsets[outer] += begin;
-    extents[outer] = end - begin;
-  }
-  whole.data += begin * row_bytes;
-  return whole;
-}
+/// A snapshot leaves out the files' headers, which only other programs need.
+enum class with_headers : std::uint8_t { no, yes };
 
-/// This rank's position among the `writers` that hold the same blocks.
-inline position place_among(const std::vector<int>& writers, const mesh& ranks,
-                            const std::vector<std::string>& axes) {
-  position place{0, 0};
-  for (const int other : writers) {
-    if (!ranks.shares_coordinates(other, axes)) continue;
-    if (other == ranks.rank()) place.index = place.count;
-    ++place.count;
-  }
-  return place;
-}
-
-/// What this rank writes. Ranks that hold the same blocks divide the bytes evenly among them,
-/// without talking: each works out the same cuts from the mesh. No `writers` means all.
-inline std::vector<block> share_to_write(const std::vector<block>& blocks, const mesh& ranks,
-                                         const std::vector<int>& writers = {}) {
-  std::map<std::vector<std::string>, std::multimap<std::string, const block*>> by_holders;
-  for (const auto& each : blocks) by_holders[each.split_over].emplace(each.name, &each);
-
-  std::vector<block> mine;
-  for (const auto& [axes, held] : by_holders) {
-    const auto holder =
-        writers.empty() ? ranks.across_others(axes) : place_among(writers, ranks, axes);
-    std::size_t total = 0;
-    for (const auto& [name, each] : held) total += each->bytes();
-    auto share = holder.share_of(static_cast<std::int64_t>(total));
-    for (const auto& [name, each] : held) {
-      const auto bytes = static_cast<std::int64_t>(each->bytes());
-      if (bytes == 0) {
-        if (volume(each->shape) == 0 && holder.index == 0) mine.push_back(*each);
-      } else if (auto rows = rows_within(*each, share)) {
-        mine.push_back(std::move(*rows));
-      }
-      share = {share.begin - bytes, share.end - bytes};
+/// How this rank's share of a state becomes an *image*: its shard files, one after another in
+/// memory. It is made once, and serves every save or snapshot until the layout changes.
+class shard_plan {
+ public:
+  /// No `writers` means all ranks.
+  shard_plan(const state_contents& whole, const mesh& ranks, const std::vector<int>& writers,
+             with_headers mode)
+      : writer{writers.empty() ? position{ranks.rank(), ranks.size()}
+                               : place_among(writers, ranks, {})},
+        made_for_{purpose_of(whole, ranks, writers)} {
+    const write_share share{whole.blocks, ranks, writers};
+    // Some of the ranks are no mesh, so their rules follow none of its axes.
+    const mesh of_writers =
+        writers.empty() ? ranks : mesh{writer.index, writer.count, {{"writer"}}};
+    local_shards mine{share.blocks(), of_writers};
+    shards = std::move(mine.map);
+    // A file can hold one box of a tensor, so a flat range that is several boxes takes several.
+    std::vector<std::vector<const local_set*>> by_file;
+    for (const auto& set : mine.sets) {
+      by_file.resize(std::max(by_file.size(), set.ordinal + 1));
+      by_file[set.ordinal].push_back(&set);
+    }
+    for (auto& sets : by_file) {
+      std::ranges::sort(sets, {}, [](const local_set* set) {
+        return storage_order(set->blocks[0]->type, set->id());
+      });
+      add_file(fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors", ranks.rank() + 1,
+                           files.size() + 1, by_file.size()),
+               sets, mode);
     }
   }
-  return mine;
-}
 
-/// A file can hold one box of a tensor, so a flat range that is several boxes takes several files.
-inline std::vector<tensor_file> plan_shards(const std::vector<block>& blocks, const mesh& ranks,
-                                            const std::vector<int>& writers = {}) {
-  std::vector<tensor_file> files;
-  std::map<std::string, std::size_t> boxes_so_far;
-  for (auto& each : share_to_write(blocks, ranks, writers)) {
-    const auto file = boxes_so_far[each.name]++;
-    if (file == files.size()) files.emplace_back();
-    files[file].blocks.push_back(std::move(each));
+  bool is_for(const state_contents& whole, const mesh& ranks,
+              const std::vector<int>& writers = {}) const {
+    return made_for_ == purpose_of(whole, ranks, writers);
   }
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    files[i].name = fmt::format("shard-{:05}-model-{:05}-of-{:05}.safetensors", ranks.rank() + 1,
-                                i + 1, files.size());
-    files[i].lay_out(true);
+
+  /// Sees a chunk of a tensor, but not of a small value, while it is in the cache.
+  using inspector = std::function<void(const std::string& name, dtype, std::span<const std::byte>)>;
+
+  /// Checksums an image as it arrives.
+  std::vector<std::uint64_t> checksums_of(const std::byte* image, const arrival& await,
+                                          const inspector& inspect = {}) const {
+    std::vector<std::uint64_t> sums;
+    std::size_t start = 0;
+    std::size_t arrived = 0;
+    for (const auto& file : files) {
+      std::size_t offset = start + file.header_bytes;
+      for (const auto& set : file.sets) {
+        const auto& group = shards.groups.at(set.group);
+        const auto piece_bytes = group.bytes_of(set.region);
+        const bool inspects = inspect && !small_groups_.contains(group.id);
+        for (const auto& name : group.names) {
+          for (std::size_t chunk = 0; chunk < chunks_in(piece_bytes); ++chunk) {
+            const std::span part{image + offset, size_of_chunk(chunk, piece_bytes)};
+            offset += part.size();
+            if (offset > arrived) await(arrived = std::min(round_up(offset, chunk_bytes), bytes));
+            sums.push_back(hash_of(part));
+            if (inspects) inspect(name, group.type, part);
+          }
+        }
+      }
+      start += file.footprint();
+    }
+    return sums;
   }
-  return files;
-}
+
+  position writer;
+  shard_map shards;
+  std::vector<stored_file> files;
+  std::vector<std::string> headers;  ///< One for each file.
+  std::size_t bytes = 0;             ///< Of the image.
+  /// In the image's order. None crosses a multiple of `chunk_bytes`.
+  std::vector<copier::gathered> tensor_copies;
+  std::vector<copier::gathered> small_copies;
+
+ private:
+  /// The state's revision, the rank, the mesh's axes, and the writers.
+  using purpose =
+      std::tuple<std::uint64_t, int, std::vector<std::pair<std::string, int>>, std::vector<int>>;
+
+  static purpose purpose_of(const state_contents& whole, const mesh& ranks,
+                            const std::vector<int>& writers) {
+    std::vector<std::pair<std::string, int>> axes;
+    for (const auto& [name, size] : ranks.axes()) axes.emplace_back(name, size);
+    return {whole.blocks.revision(), ranks.rank(), std::move(axes), writers};
+  }
+
+  void add_file(std::string name, const std::vector<const local_set*>& sets, with_headers mode) {
+    auto& file = files.emplace_back(stored_file{std::move(name)});
+    for (const auto* set : sets) {
+      file.sets.push_back(*set);
+      file.bytes += set->blocks.size() * set->blocks[0]->bytes();
+    }
+    headers.push_back(mode == with_headers::yes ? add_header(file, shards.groups) : "");
+    std::size_t offset = bytes + file.header_bytes;
+    for (const auto* set : sets) {
+      const auto& first = *set->blocks[0];
+      const auto piece_bytes = first.bytes();
+      if (first.on_host) small_groups_.insert(set->group);
+      for (const auto* each : set->blocks) {
+        add_copy(first.on_host ? small_copies : tensor_copies, {each->data, offset, piece_bytes});
+        offset += piece_bytes;
+      }
+    }
+    bytes += file.footprint();
+  }
+
+  static void add_copy(std::vector<copier::gathered>& copies, copier::gathered rest) {
+    while (rest.bytes > 0) {
+      const auto count = std::min(rest.bytes, chunk_bytes - rest.offset % chunk_bytes);
+      copies.push_back({rest.from, rest.offset, count});
+      rest = {rest.from + count, rest.offset + count, rest.bytes - count};
+    }
+  }
+
+  purpose made_for_;
+  std::set<std::uint64_t> small_groups_;
+};
 
 }  // namespace stint::detail

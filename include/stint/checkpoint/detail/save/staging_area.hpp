@@ -11,14 +11,14 @@
 #include <utility>
 #include <vector>
 
-#include <stint/checkpoint/detail/format/safetensors.hpp>
+#include <stint/checkpoint/detail/save/shard_plan.hpp>
 #include <stint/core/detail/numa.hpp>
 #include <stint/device/detail/copier.hpp>
 
 namespace stint::detail {
 
-/// The host memory into which a save or a snapshot copies the device's state. It holds a rank's
-/// shard files exactly as they are stored. It fills chunk by chunk, and any thread can wait for a
+/// The host memory into which a save or a snapshot copies the device's state. It holds the
+/// image of a `shard_plan`. It fills chunk by chunk, and any thread can wait for a
 /// part.
 class staging_area {
  public:
@@ -31,20 +31,14 @@ class staging_area {
   explicit staging_area(std::shared_ptr<copier> device, std::optional<file_range> backing = {})
       : device_{std::move(device)}, backing_{backing} {}
 
-  static std::size_t footprint(const auto& file) {
-    return round_up(file.bytes, tensor_file::alignment);
-  }
-
   const std::byte* data() const { return memory_.get(); }
 
-  /// Makes room for the files. A rank's share grows when other ranks are lost. Pinning takes
+  /// Makes room for an image. A rank's share grows when other ranks are lost. Pinning takes
   /// seconds and unpinning waits for the whole device, so the area extends in place, into reserved
   /// addresses. They suffice unless the rank comes to hold four times the `held` bytes of the first
   /// call.
-  void reserve(const std::vector<tensor_file>& files, std::size_t held) {
-    std::size_t bytes = 0;
-    for (const auto& file : files) bytes += footprint(file);
-    bytes = round_up(bytes, chunk_);
+  void reserve(std::size_t bytes, std::size_t held) {
+    bytes = round_up(bytes, device_->is_host() ? page_size() : chunk_);
     if (bytes > reserved_) {
       pins_.clear();
       capacity_ = reserved_ = 0;
@@ -62,25 +56,16 @@ class staging_area {
       throw error{"no memory for a snapshot of " + std::to_string(bytes) +
                   " bytes: " + errno_text()};
     }
-    while (marks_.size() < bytes / chunk_) marks_.push_back(device_->make_mark());
+    while (marks_.size() * chunk_ < bytes) marks_.push_back(device_->make_mark());
     pins_.push_back(device_->pin(more));
     capacity_ = bytes;
   }
 
-  /// Takes the headers and small values now, and leaves the tensors to `queue_copies`.
-  void begin(const std::vector<tensor_file>& files) {
-    copies_.clear();
-    used_ = 0;
-    for (const auto& file : files) {
-      file.place_in(memory_.get() + used_, [&](const block& each, std::byte* place) {
-        if (each.on_host) {
-          std::memcpy(place, each.data, each.bytes());
-        } else {
-          copies_.push_back({each.data, std::size_t(place - memory_.get()), each.bytes()});
-        }
-      });
-      used_ += footprint(file);
-    }
+  /// Takes the small values now, and leaves the rest to `queue_copies`.
+  void begin(std::shared_ptr<const shard_plan> plan) {
+    plan_ = std::move(plan);
+    for (const auto& each : plan_->small_copies)
+      std::memcpy(memory_.get() + each.offset, each.from, each.bytes);
     const std::scoped_lock lock{mutex_};
     queued_ = false;
     failure_ = nullptr;
@@ -89,18 +74,19 @@ class staging_area {
   /// Queues the tensors' copies. That takes milliseconds, so it is not for the training thread.
   void queue_copies() noexcept {
     const auto problem = exception_from([this] {
-      std::size_t marked = 0;
-      for (auto [from, offset, left] : copies_) {
-        while (left > 0) {
-          while (marked < offset / chunk_) marks_[marked++]->place();
-          const auto count = std::min(left, chunk_ - offset % chunk_);
-          device_->enqueue(memory_.get() + offset, from, count);
-          from += count;
-          offset += count;
-          left -= count;
-        }
+      std::span left{plan_->tensor_copies};
+      for (std::size_t chunk = 0; chunk * chunk_ < plan_->bytes; ++chunk) {
+        const auto is_within = [&](const auto& each) { return each.offset / chunk_ == chunk; };
+        const std::span within{left.begin(), std::ranges::partition_point(left, is_within)};
+        device_->enqueue_gather(memory_.get(), within);
+        marks_[chunk]->place();
+        left = left.subspan(within.size());
       }
-      while (marked * chunk_ < used_) marks_[marked++]->place();
+      auto* start = reinterpret_cast<char*>(memory_.get());
+      for (std::size_t i = 0; i < plan_->files.size(); ++i) {
+        plan_->headers[i].copy(start, plan_->headers[i].size());
+        start += plan_->files[i].footprint();
+      }
     });
     const std::scoped_lock lock{mutex_};
     queued_ = true;
@@ -121,27 +107,20 @@ class staging_area {
     if (end > data()) marks_[static_cast<std::size_t>(end - data() - 1) / chunk_]->await();
   }
 
-  void await_all() { await(data() + used_); }
+  void await_all() { await(data() + plan_->bytes); }
 
  private:
-  struct copy {
-    const std::byte* from;
-    std::size_t offset;
-    std::size_t bytes;
-  };
-
   std::shared_ptr<copier> device_;
   std::optional<file_range> backing_;
-  /// Large enough that an event for each costs nothing, small enough to start writing early. Memory
-  /// is taken in these units, and a file's has no huge pages.
+  /// Large enough that an event for each costs nothing, small enough to start writing early.
+  /// Memory is pinned in these units, and a file's has no huge pages.
   std::size_t chunk_ = std::size_t{backing_ ? 4U : 32U} << 20U;
   std::vector<std::unique_ptr<copier::mark>> marks_;
   std::shared_ptr<std::byte> memory_;
   std::vector<registration> pins_;  ///< Of whole chunks, which no copy crosses.
   std::size_t reserved_ = 0;
   std::size_t capacity_ = 0;
-  std::size_t used_ = 0;
-  std::vector<copy> copies_;
+  std::shared_ptr<const shard_plan> plan_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -36,7 +36,8 @@ inline std::optional<version> restore_from_checkpoint(restore_attempt& restore) 
   auto& ranks = restore.gen.ranks();
   const auto& job = restore.job;
   std::set<std::string> names;
-  for (const auto& each : restore.metadata) each.add_names_to(names, false);
+  for (const auto& [id, group] : restore.shards().all.groups)
+    names.insert(group.names.begin(), group.names.end());
   const load_context context{
       .run = job.stores.checkpoints,
       .device = job.device.get(),
@@ -49,10 +50,10 @@ inline std::optional<version> restore_from_checkpoint(restore_attempt& restore) 
       .allowed = job.allowed,
       .initialise = [&] { restore.set_initial_values(); },
       .past = &job.timeline.rollbacks(),
-      .is_abandoned = [&](version at) { return job.timeline.is_abandoned(ranks, at); }};
-  const auto loaded =
-      restore.load_shared ? restore.load_shared(context) : load_newest(restore.state, context);
-  if (loaded) return loaded;
+      .is_abandoned = [&](version at) { return job.timeline.is_abandoned(ranks, at); },
+      .lists = ranks.is_coordinator(),
+      .read_once = restore.read_once};
+  if (const auto loaded = load_newest(restore.state, context)) return loaded;
 
   require_shared_checkpoints(ranks, job);
   try {

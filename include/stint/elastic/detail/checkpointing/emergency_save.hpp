@@ -33,7 +33,7 @@ class emergency_save {
     const auto at = live_version();
     if (at == version{} || at.generation != request.stepped_in || newest >= at) return;
     if (std::ranges::count(request.holder_ids, job_->rpc.self().id) == 0) return;
-    if (state_->blocks.empty() || !std::ranges::all_of(state_->blocks, &block::held)) return;
+    if (state_->blocks.empty() || !state_->blocks.is_all_held()) return;
     if (history::of(store()).abandons(at)) return;
     // Under a name of its own, since a save of this step may have been cut short.
     writer_->save(*state_, mesh_, {request.generation, at.step}, request.holders);

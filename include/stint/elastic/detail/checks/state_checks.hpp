@@ -14,12 +14,13 @@
 #include <utility>
 #include <vector>
 
+#include <stint/checkpoint/detail/load/mismatch.hpp>
 #include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/core/detail/state_watches.hpp>
 #include <stint/core/half.hpp>
+#include <stint/core/state.hpp>
 #include <stint/elastic/control_group.hpp>
 #include <stint/elastic/detail/digests.hpp>
-#include <stint/elastic/detail/recovery/shard_metadata.hpp>
 #include <stint/elastic/step_vote.hpp>
 
 // Checks that the program treats its state as it has declared. Each throws `config_error` with the
@@ -74,30 +75,6 @@ inline void require_equal_replicas(control_group& ranks, const state_contents& w
   if (names.empty()) return;
   throw config_error{"in the first steps, ranks that should hold the same values differ in " +
                      name_some(names) + "; " + remedy};
-}
-
-/// Ranks that `split_over` tells apart would be healed from each other if they named the same
-/// piece.
-inline void require_distinct_pieces(const state_contents& whole, const mesh& layout,
-                                    const std::vector<shard_metadata>& all_metadata) {
-  std::multimap<std::string_view, const block*> split;
-  for (const auto& each : whole.blocks) {
-    if (!each.split_over.empty() && each.bytes() > 0) split.emplace(each.name, &each);
-  }
-  for (const auto& owner : all_metadata) {
-    std::set<std::vector<std::string>> checked;
-    for (const auto& theirs : owner.entries) {
-      for (auto [mine, end] = split.equal_range(theirs.name); mine != end; ++mine) {
-        const auto& axes = mine->second->split_over;
-        if (mine->second->region != theirs.region || !checked.insert(axes).second) continue;
-        const auto other = std::ranges::find_if_not(
-            owner.ranks, [&](int rank) { return layout.shares_coordinates(rank, axes); });
-        if (other == owner.ranks.end()) continue;
-        throw config_error{"ranks that split_over tells apart hold the same region of '" +
-                           theirs.name + "'; give each its own name, or its own region"};
-      }
-    }
-  }
 }
 
 /// Adds a rank's loss to the commit vote, beside those of the ranks with the same `role`.

@@ -1,131 +1,100 @@
 #pragma once
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <string>
+#include <list>
 #include <vector>
 
-#include <stint/core/mesh.hpp>
-#include <stint/elastic/detail/recovery/shard_metadata.hpp>
+#include <stint/checkpoint/detail/sharding/local_shards.hpp>
 
 namespace stint::detail {
 
-/// Divides the reading of a checkpoint, so that bytes which several ranks want are read by one.
+/// Divides the reading of a state, so that bytes which several ranks want are read by one.
 ///
-/// Blocks are cut into *bands* of whole rows. Each band's holders stand in a ring that starts at
-/// its reader. In every round, those who have the band pass it to `fan_out - 1` more each.
+/// The ranks that want the very same piece set form a ring. The set is divided into *bands*: whole
+/// rows of a large piece, or a run of small pieces. Each band has a reader in the ring, and in
+/// every round, those who have the band pass it to `fan_out - 1` more each.
 class broadcast_load {
  public:
   static constexpr std::int64_t fan_out = 8;
   /// Neighbouring bands can share a stored chunk, so a band is many chunks long.
   static constexpr std::size_t usual_band_bytes = std::size_t{64} << 20U;
 
+  enum class readers : std::uint8_t { in_turn, lowest };
+
   struct handover {
-    const block* band;
+    std::int64_t reach;  ///< How many ranks have the band before it: 1, then `fan_out`, and so on.
     int donor;
-    std::size_t index;  ///< Among the donor's bands.
+    std::size_t set;  ///< Among `bands`. The donor has one with the same id.
+    std::size_t position;
   };
 
-  broadcast_load(const std::vector<block>& blocks, const std::vector<shard_metadata>& all_metadata,
-                 int rank, std::size_t band_bytes = usual_band_bytes)
-      : band_bytes_{band_bytes} {
-    const auto holders = holders_of(blocks, all_metadata);
-    for (std::size_t i = 0; i < blocks.size(); ++i) cut(blocks[i], holders[i], rank);
-  }
-
-  const std::vector<block>& bands() const { return bands_; }
-
-  std::vector<const block*> to_read() const {
-    std::vector<const block*> mine;
-    for (std::size_t i = 0; i < bands_.size(); ++i) {
-      if (routes_[i].reach == 0) mine.push_back(&bands_[i]);
+  /// `wanted` has this rank's sets, and `all` those of every rank.
+  broadcast_load(const local_shards& wanted, const shard_map& all, int rank, readers choice,
+                 std::size_t band_bytes = usual_band_bytes)
+      : rank_{rank}, choice_{choice}, band_bytes_{band_bytes} {
+    for (const auto& set : wanted.sets) {
+      std::vector<int> ring;
+      all.for_each_piece(set.group, set.region, [&](const box& part, int holder) {
+        if (part == set.region) ring.push_back(holder);
+      });
+      std::ranges::sort(ring);
+      longest_ring = std::max(longest_ring, std::ssize(ring));
+      if (ring.size() > 1) divide(set, ring);
+      if (ring.size() == 1) to_read.insert(to_read.end(), set.blocks.begin(), set.blocks.end());
     }
-    return mine;
   }
 
-  /// For the round before which `reach` ranks have each band: 1, then `fan_out`, and so on.
-  std::vector<handover> to_fetch(std::int64_t reach) const {
-    std::vector<handover> due;
-    for (std::size_t i = 0; i < bands_.size(); ++i) {
-      const auto& way = routes_[i];
-      if (way.reach == reach) due.push_back({&bands_[i], way.donor, way.index});
-    }
-    return due;
-  }
+  std::vector<const block*> to_read;
+  std::vector<local_set> bands;  ///< What this rank shares with others.
+  std::vector<handover> handovers;
+  std::int64_t longest_ring = 0;
 
  private:
-  struct holder {
-    int rank;
-    std::size_t first_band;
-  };
-
-  struct route {
-    std::int64_t reach = 0;  ///< 0 for a band that this rank reads.
-    int donor = 0;
-    std::size_t index = 0;
-  };
-
-  static std::int64_t rows_of(const piece& part) {
-    return part.region.extents.empty() ? 1 : part.region.extents[0];
-  }
-
-  std::int64_t count_bands(const piece& part) const {
-    if (part.bytes() == 0) return 0;
-    return std::clamp<std::int64_t>(std::int64_t(part.bytes() / band_bytes_), 1, rows_of(part));
-  }
-
-  /// For each block, the ranks that have the very same piece, in an order that they all find.
-  std::vector<std::vector<holder>> holders_of(
-      const std::vector<block>& blocks, const std::vector<shard_metadata>& all_metadata) const {
-    std::multimap<std::string, std::size_t> by_name;
-    for (std::size_t i = 0; i < blocks.size(); ++i) by_name.emplace(blocks[i].name, i);
-    std::vector<std::vector<holder>> holders(blocks.size());
-    for (const auto& owner : all_metadata) {
-      std::size_t first_band = 0;
-      for (const auto& entry : owner.entries) {
-        for (auto [at, end] = by_name.equal_range(entry.name); at != end; ++at) {
-          const auto& mine = blocks[at->second];
-          if (mine.type != entry.type || mine.region != entry.region) continue;
-          for (const int rank : owner.ranks) holders[at->second].push_back({rank, first_band});
-        }
-        first_band += static_cast<std::size_t>(count_bands(entry));
-      }
-    }
-    return holders;
-  }
-
-  void cut(const block& whole, const std::vector<holder>& ring, int rank) {
+  void divide(const local_set& set, const std::vector<int>& ring) {
+    const auto bytes = set.blocks[0]->bytes();
+    const auto rows = set.region.extents.empty() ? 1 : set.region.extents[0];
+    const auto count = std::clamp<std::int64_t>(std::int64_t(bytes / band_bytes_), 1, rows);
     const auto size = std::ssize(ring);
-    const auto me = std::ranges::find(ring, rank, &holder::rank) - ring.begin();
-    const auto start = std::int64_t(XXH3_64bits(whole.name.data(), whole.name.size()) >> 2U);
-    const auto rows = rows_of(whole);
-    const auto count = count_bands(whole);
+    const auto me = std::ranges::lower_bound(ring, rank_) - ring.begin();
+    const auto start = std::int64_t(set.id() >> 2U);
     for (std::int64_t number = 0; number < count; ++number) {
-      const auto [begin, end] = position{int(number), int(count)}.share_of(rows);
-      auto& band = bands_.emplace_back(whole);
-      if (count > 1) {
-        band.data += whole.bytes() / std::size_t(rows) * std::size_t(begin);
-        band.region.offsets[0] += begin;
-        band.region.extents[0] = end - begin;
+      bands.push_back(count == 1 ? set
+                                 : rows_of(set, position{int(number), int(count)}.share_of(rows)));
+      for (std::size_t i = 0; i < set.blocks.size(); ++i) {
+        const auto turn = start + std::int64_t(i * bytes / band_bytes_) + number;
+        const auto reader = choice_ == readers::in_turn ? turn % size : 0;
+        const auto distance = (me - reader + size) % size;
+        if (distance == 0) {
+          to_read.push_back(bands.back().blocks[i]);
+          continue;
+        }
+        std::int64_t reach = 1;
+        while (reach * fan_out <= distance) reach *= fan_out;
+        const int donor = ring[std::size_t((reader + distance % reach) % size)];
+        handovers.push_back({reach, donor, bands.size() - 1, i});
       }
-      const auto reader = (start + number) % size;
-      const auto distance = (me - reader + size) % size;
-      auto& way = routes_.emplace_back();
-      if (distance == 0) continue;
-      for (way.reach = 1; way.reach * fan_out <= distance;) way.reach *= fan_out;
-      const auto& donor = ring[std::size_t((reader + distance % way.reach) % size)];
-      way.donor = donor.rank;
-      way.index = donor.first_band + std::size_t(number);
     }
   }
 
+  local_set rows_of(local_set set, flat_range rows) {
+    const auto row_bytes = set.blocks[0]->bytes() / std::size_t(set.region.extents[0]);
+    set.region.offsets[0] += rows.begin;
+    set.region.extents[0] = rows.end - rows.begin;
+    for (auto& each : set.blocks) {
+      auto& band = cut_.emplace_back(*each);
+      band.region = set.region;
+      band.data += row_bytes * std::size_t(rows.begin);
+      each = &band;
+    }
+    return set;
+  }
+
+  int rank_;
+  readers choice_;
   std::size_t band_bytes_;
-  std::vector<block> bands_;
-  std::vector<route> routes_;
+  std::list<block> cut_;
 };
 
 }  // namespace stint::detail

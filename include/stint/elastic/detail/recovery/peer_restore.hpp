@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
-#include <set>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include <stint/elastic/detail/recovery/broadcast_load.hpp>
+#include <stint/elastic/detail/recovery/donors.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
-#include <stint/elastic/detail/recovery/state_transfer.hpp>
 
 namespace stint::detail {
 
@@ -21,134 +24,125 @@ class peer_restore {
 
   /// Gives every rank the newest step, if the ranks hold all of it between them.
   std::optional<version> heal() const {
-    const auto at = restore_->newest().at;
-    return at != shard_metadata::nothing && heal_to(at, {}) ? std::optional{at} : std::nullopt;
+    const auto at = restore_->newest_held();
+    return at != state_summary::nothing && heal_to(at, {}, {}) ? std::optional{at} : std::nullopt;
   }
 
   /// A survivor without partners in its domain gets no rank, but may be the last to hold a piece.
   std::optional<version> heal_with_spares() const {
-    std::vector<spare_metadata> spares;
+    std::vector<endpoint> spares;
+    std::map<version, shard_map> held;  // With a spare's number in place of a rank.
     for (const auto& each : gen_->view.spares) try {
-        const auto text = transfer_->metadata_of_spare(each.rpc_endpoint(), gen_->view.stop);
-        if (!text.empty()) spares.push_back({each.rpc_endpoint(), unpack<shard_metadata>(text)});
+        auto found = transfer_->state_of_spare(each.rpc_endpoint(), gen_->view.stop);
+        if (!found) continue;
+        for (auto& [rule, places] : found->second.rules) places = range_set::of(int(spares.size()));
+        held[found->first].merge(std::move(found->second));
+        spares.push_back(each.rpc_endpoint());
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
       }
-    spares = gen_->ranks().broadcast("the spares' shards", spares);
-    std::set<version, std::greater<>> versions;
-    for (const auto& each : spares) versions.insert(each.held.at);
-    versions.erase(shard_metadata::nothing);
-    for (const auto at : versions) {
-      if (restore_->is_worth_loading(at) && heal_to(at, spares)) return at;
+    std::tie(spares, held) = gen_->ranks().broadcast("the spares' shards", std::pair{spares, held});
+    for (auto each = held.rbegin(); each != held.rend(); ++each) {
+      const auto at = each->first;
+      if (restore_->is_worth_loading(at) && heal_to(at, each->second, spares)) return at;
     }
     return std::nullopt;
   }
 
-  /// Each rank reads a part of what several want, and they pass the parts around.
-  std::optional<version> load_shared(load_context context) const {
-    gen_->members();
-    const broadcast_load division{state_->blocks, restore_->metadata, rank()};
-    context.share = division.to_read();
-    const auto offer = transfer_->offer(gen_->number(), division.bands());
-    const auto loaded = load_newest(*state_, context);
-    for (std::int64_t reach = 1; loaded && reach < gen_->view.size;
-         reach *= broadcast_load::fan_out) {
-      source_index sources;
-      std::vector<const block*> wanted;
-      for (const auto& [band, donor, index] : division.to_fetch(reach)) {
-        sources.emplace(band->name, source_at(donor, *band, index));
-        wanted.push_back(band);
-      }
-      restore_plan plan{wanted, sources, "another rank's state"};
-      fetch(plan, division.bands());
-    }
-    return loaded;
+  /// A `shared_read`.
+  void read_once(const wanted_blocks& wanted,
+                 const std::function<bool(const wanted_blocks&)>& read) const {
+    const exchanged_shards shards{gen_->ranks(), "the wanted shards", gen_->mesh(), wanted};
+    read_and_pass_on(shards, broadcast_load::readers::in_turn, read);
   }
 
   /// Every element comes from the lowest rank that has it, which therefore never writes to it.
   void equalise() const {
-    gen_->members();
-    source_index sources;
-    for (const auto& owner : restore_->metadata) {
-      const int donor = owner.ranks.front();
-      for (std::size_t i = 0; i < owner.entries.size(); ++i) {
-        const auto& part = owner.entries[i];
-        sources.emplace(part.name, donor == rank() ? source{&part, {}} : source_at(donor, part, i));
-      }
-    }
-    restore_plan plan{addresses_of(state_->blocks), sources, "another rank's state"};
-    const auto offer = transfer_->offer(gen_->number(), state_->blocks);
-    gen_->ranks().barrier("the initial values");
-    fetch(plan, state_->blocks);
+    const auto& shards = restore_->shards();
+    const auto offer = transfer_->offer(gen_->number(), shards.mine.sets);
+    read_and_pass_on(shards, broadcast_load::readers::lowest, [&](const wanted_blocks& share) {
+      auto peers = make_donors();
+      shard_locator locator{shards.all, [&](source_set& set, const std::vector<int>& holders) {
+                              peers.take_from(holders[0], set);
+                            }};
+      restore_plan plan{share, locator.finder(), "another rank's state"};
+      peers.look_up();
+      peers.fetch(plan);
+      return true;
+    });
   }
 
  private:
-  int rank() const { return gen_->view.rank(); }
+  donors make_donors() const { return {*gen_, *transfer_, restore_->between_devices}; }
 
-  bool heal_to(version at, const std::vector<spare_metadata>& spares) const {
-    gen_->members();
-    source_index sources;
-    for (const auto& owner : restore_->metadata) {
-      if (owner.at != at) continue;
-      const auto donors = nearest(owner.ranks);
-      for (std::size_t i = 0; i < owner.entries.size(); ++i) {
-        if (!owner.entries[i].held) continue;
-        // One link between devices is as fast as many, and each takes long to open.
-        const auto turn = static_cast<std::size_t>(rank()) + (restore_->between_devices ? 0 : i);
-        const int donor = donors[turn % donors.size()];
-        sources.emplace(owner.entries[i].name, source_at(donor, owner.entries[i], i));
-      }
-    }
-    for (const auto& [where, owner] : spares) {
-      for (std::size_t i = 0; owner.at == at && i < owner.entries.size(); ++i) {
-        const auto& part = owner.entries[i];
-        if (part.held) sources.emplace(part.name, source_at(where, false, part, i));
-      }
-    }
+  bool heal_to(version at, const shard_map& with_spares,
+               const std::vector<endpoint>& spares) const {
+    const auto held = state_->at == at ? addresses_of(state_->blocks.held()) : wanted_blocks{};
+    const exchanged_shards shards{gen_->ranks(), "the held shards", gen_->mesh(), held};
+    const auto offer = transfer_->offer(gen_->number(), shards.mine.sets);
+    const auto neighbours = gen_->ranks_on_this_host();
     const auto wanted = restore_->missing_at(at);
+
+    auto peers = make_donors();
+    shard_locator members{shards.all, [&](source_set& set, const std::vector<int>& holders) {
+                            peers.take_from(choose_among(holders, neighbours), set);
+                          }};
+    shard_locator others{with_spares, [&](source_set& set, const std::vector<int>& holders) {
+                           peers.take_from_spare(holders[0], spares.at(std::size_t(holders[0])),
+                                                 set);
+                         }};
+    const auto sources = [&](const auto& name, const piece& part, std::vector<source>& found) {
+      members.find(name, part, found);
+      if (!spares.empty()) others.find(name, part, found);
+    };
     restore_plan plan{wanted, sources, "the running job"};
     if (!gen_->ranks().all("the peers cover the state", plan.gaps().empty())) return false;
 
     if (state_->at != at) state_->invalidate();
     state_->initial = state_->initial && wanted.empty();
-    fetch(plan, state_->blocks);
+    peers.look_up();
+    peers.fetch(plan);
     return true;
   }
 
-  /// Those on this host if there are any.
-  std::vector<int> nearest(const std::vector<int>& ranks) const {
-    std::vector<int> local;
-    std::ranges::copy_if(ranks, std::back_inserter(local),
-                         [&](int other) { return gen_->member(other).host == gen_->self.host; });
-    return local.empty() ? ranks : local;
+  /// One on this host if there is any. Ranks that need the same piece take it from different ones.
+  int choose_among(const std::vector<int>& holders, const std::vector<int>& neighbours) const {
+    std::vector<int> near;
+    std::ranges::copy_if(neighbours, std::back_inserter(near),
+                         [&](int rank) { return std::ranges::binary_search(holders, rank); });
+    const auto& choice = near.empty() ? holders : near;
+    return choice[hash_of(bytes_of(pack(gen_->view.rank()))) % choice.size()];
   }
 
-  source source_at(const endpoint& donor, bool is_on_this_machine, const piece& part,
-                   std::size_t index) const {
-    return {&part, [this, donor, is_on_this_machine, index](std::size_t chunk, auto into) {
-              transfer_->fetch(donor, is_on_this_machine, {gen_->number(), index, chunk}, into,
-                               gen_->view.stop);
-            }};
-  }
+  void read_and_pass_on(const exchanged_shards& shards, broadcast_load::readers choice,
+                        const std::function<bool(const wanted_blocks&)>& read) const {
+    const broadcast_load division{shards.mine, shards.all, gen_->view.rank(), choice};
+    const auto offer = transfer_->offer(gen_->number(), division.bands);
+    const auto longest_ring = gen_->ranks().max("the ranks to a piece", division.longest_ring);
+    if (!read(division.to_read) || longest_ring < 2) return;
 
-  source source_at(int donor_rank, const piece& part, std::size_t index) const {
-    const auto& donor = gen_->member(donor_rank);
-    // A small piece is not worth the risk of a second request.
-    const bool is_near = donor.host == gen_->self.host && part.bytes() >= 64 << 10 &&
-                         donor.mark.pid_namespace == gen_->self.mark.pid_namespace;
-    auto found = source_at(donor.rpc_endpoint(), is_near, part, index);
-    found.donor = donor_rank == rank() ? -1 : donor_rank;
-    found.index = index;
-    return found;
-  }
-
-  /// It returns once all ranks have what they wanted, so that no donor goes on too early.
-  void fetch(restore_plan& plan, const std::vector<block>& offered) const {
-    auto& device = *restore_->job.device;
-    if (restore_->between_devices) {
-      restore_->between_devices(plan.take_direct_runs(device), offered, gen_->ranks());
+    auto peers = make_donors();
+    std::map<std::pair<std::size_t, int>, source_set> sets;
+    std::unordered_map<const piece*, source> sources;
+    std::map<std::int64_t, wanted_blocks> by_reach;
+    for (const auto& [reach, donor, number, place] : division.handovers) {
+      const auto& band = division.bands[number];
+      auto set = sets.find({number, donor});
+      if (set == sets.end()) {
+        const source_set offered{&shards.all.groups.at(band.group), band.region, band.id()};
+        set = sets.emplace(std::pair{number, donor}, offered).first;
+        peers.take_from(donor, set->second);
+      }
+      sources[band.blocks[place]] = {&set->second, place};
+      by_reach[reach].push_back(band.blocks[place]);
     }
-    plan.execute(&device);
-    gen_->ranks().barrier("a transfer of state");
+    peers.look_up();
+    const auto find = [&](const auto& /*name*/, const piece& band, std::vector<source>& found) {
+      found.push_back(sources.at(&band));
+    };
+    for (std::int64_t reach = 1; reach < longest_ring; reach *= broadcast_load::fan_out) {
+      restore_plan plan{by_reach[reach], find, "another rank's state"};
+      peers.fetch(plan);
+    }
   }
 
   restore_attempt* restore_;

@@ -18,7 +18,8 @@
 #include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/checks/state_checks.hpp>
 #include <stint/elastic/detail/recovery/relay.hpp>
-#include <stint/elastic/detail/recovery/shard_metadata.hpp>
+#include <stint/elastic/detail/recovery/shard_exchange.hpp>
+#include <stint/elastic/detail/recovery/state_summary.hpp>
 #include <stint/metrics/event_log.hpp>
 
 namespace stint::detail {
@@ -50,17 +51,12 @@ class restore_attempt {
 
   /// Each gives the version that it has restored, or nothing to leave the state to the next.
   std::map<tier, std::function<std::optional<version>()>> tiers;
-  /// Loads a checkpoint so that each byte is read by one rank. Without it each reads all it needs.
-  std::function<std::optional<version>(load_context)> load_shared;
+  shared_read read_once = read_alone;
   /// Makes a new run's replicas equal. Without it they must be equal already.
   std::function<void()> equalise;
   /// How much longer hosts other than these may need to come back. Only the coordinator is asked.
   std::function<seconds(const std::set<std::string>& present)> expected_outage;
   bool undoes_corruption = false;
-  std::vector<registration> until_done;
-
-  /// What all ranks hold, in the order of their lowest. It is there from the first tier on.
-  std::vector<shard_metadata> metadata;
 
   restored_from run() {
     job.timeline.share(gen.ranks());
@@ -71,23 +67,29 @@ class restore_attempt {
                       "component, or use `stint rollback`",
                       *step)};
     }
-    exchange_metadata();
+    exchange_summaries();
     const auto [source, at] = restore_from_first_tier();
+    if (source == restored_from::initial_values || source == restored_from::checkpoint)
+      require_distinct_pieces(state, gen.mesh(), shards().all);
     state.confirm(at, gen.number());
     state.recall_small_values();
     return source;
   }
 
   /// The newest version that any rank holds a piece of.
-  const shard_metadata& newest() const {
-    return *std::ranges::max_element(metadata, {}, &shard_metadata::at);
+  version newest_held() const { return newest().value.at; }
+
+  /// All blocks of all ranks, held or not. The first call is collective.
+  const exchanged_shards& shards() {
+    if (!shards_)
+      shards_.emplace(gen.ranks(), "the shards", gen.mesh(), addresses_of(state.blocks.all()));
+    return *shards_;
   }
 
   /// The blocks that this rank needs to reach that version.
-  std::vector<const block*> missing_at(version at) const {
-    auto wanted = addresses_of(state.blocks);
-    std::erase_if(wanted, [&](const block* each) { return each->held && state.at == at; });
-    return wanted;
+  wanted_blocks missing_at(version at) const {
+    const std::span<const block> all{state.blocks.all()};
+    return addresses_of(all.subspan(state.at == at ? state.blocks.held().size() : 0));
   }
 
   /// Whether a state in memory still counts, and no checkpoint is newer. A member that has been
@@ -116,29 +118,33 @@ class restore_attempt {
   }
 
  private:
-  void exchange_metadata() {
+  const summaries::value_type& newest() const {
+    return *std::ranges::max_element(summaries_, {},
+                                     [](const auto& each) { return each.value.at; });
+  }
+
+  void exchange_summaries() {
     job.device->synchronize();
     state.note_starting_small_values();
     if (state.confirmed_in > 0 && job.timeline.rollbacks().abandons(state.at)) state.invalidate();
     if (state.confirmed_in < gen.view.self.since) {
-      for (auto& each : state.blocks) each.held = false;
+      state.blocks.hold_none();
       state.confirmed_in = 0;
     }
     *state.skipped_samples = job.timeline.rollbacks().skipped_in(gen.number());
-    for (auto& [held, ranks] : gen.ranks().by_value("the shards", metadata_of(state))) {
-      metadata.emplace_back(std::move(held)).ranks = std::move(ranks);
-    }
-    gen.is_anything_split = std::ranges::any_of(metadata, [](const shard_metadata& each) {
-      return !std::ranges::all_of(each.entries, &offered_piece::replicated);
-    });
-    require_same_replicated_tensors(newest(), state);
+    summaries_ = gen.ranks().by_value("the states", state_summary::of(state));
+    gen.is_anything_split =
+        std::ranges::any_of(summaries_, [](const auto& each) { return each.value.is_split; });
+    require_same_replicated_tensors(gen.ranks(), summaries_, newest(), state);
     require_same_data_order(newest(), state);
   }
 
   std::pair<restored_from, version> restore_from_first_tier() {
-    const auto live = newest().at;
-    const auto is_whole = [&](const shard_metadata& each) { return each.is_whole_at(live); };
-    if (live != shard_metadata::nothing && std::ranges::all_of(metadata, is_whole)) {
+    const auto live = newest_held();
+    const auto is_whole = [&](const auto& each) {
+      return each.value.at == live && each.value.is_whole;
+    };
+    if (live != state_summary::nothing && std::ranges::all_of(summaries_, is_whole)) {
       return {restored_from::own_memory, live};
     }
     for (const auto& [kind, try_to_restore] : tiers) {
@@ -190,6 +196,8 @@ class restore_attempt {
   }
 
   std::function<void()> initialise_;
+  summaries summaries_;  ///< In the order of their lowest ranks.
+  std::optional<exchanged_shards> shards_;
 };
 
 }  // namespace stint::detail

@@ -2,47 +2,57 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <set>
 #include <span>
 #include <string>
 
-#include <stint/checkpoint/detail/save/publish.hpp>
-#include <stint/checkpoint/detail/save/staging_area.hpp>
+#include <stint/checkpoint/detail/save/completion.hpp>
 #include <stint/core/event.hpp>
-#include <stint/elastic/detail/snapshot/shared_memory_pool.hpp>
+#include <stint/elastic/detail/snapshot/slot_reader.hpp>
 
 namespace stint::detail {
+
+/// Stores the share in one slot as a save would have: its files with their headers, then its index.
+inline void store_slot(const shared_memory_pool& memory, const slot_label& label,
+                       const any_store& run) {
+  const auto folder = checkpoint_key(label.at);
+  const auto read = [&](std::uint64_t offset, std::span<std::byte> into) {
+    memory.read(label.slot, offset, into);
+  };
+  manifest described;
+  slot_reader slot{described.shards};
+  slot.open(label, read);
+  auto index = read_slot_index(label, read);
+  read_description(json::parse(index.description), described);
+  for (std::size_t number = 0; number < index.files.size(); ++number) {
+    slot.verify_pieces(number);
+    auto& file = index.files[number];
+    const auto header = add_header(file, described.shards.groups);
+    const auto produce = [&](std::uint64_t offset, std::span<std::byte> into) {
+      const auto count = offset < header.size() ? header.copy(reinterpret_cast<char*>(into.data()),
+                                                              into.size(), offset)
+                                                : 0;
+      if (count < into.size())
+        slot.read_file(number, offset + count - header.size(), into.subspan(count));
+    };
+    run.create_from(key_below(folder, file.name), file.bytes, produce);
+  }
+  run.create(index_key(folder, label.rank), bytes_of(encode_index(index)));
+}
 
 /// Writes one slot as its rank's part of a checkpoint. Whether that made the checkpoint complete.
 inline bool flush_slot(const shared_memory_pool& memory, const slot_label& label,
                        const any_store& run) {
-  if (is_complete(run, label.at) || run.size(receipt_key(label.at, label.rank))) return false;
-  std::string text(label.manifest_bytes, '\0');
-  memory.read(label.slot, label.image_bytes, std::as_writable_bytes(std::span{text}));
-  const auto receipt = decode_manifest(text, "a snapshot");
-  const auto mapped = map_file(memory.fd(), shared_memory_pool::offset_of(label.slot),
-                               label.image_bytes, PROT_READ);
-
-  const std::byte* start = mapped.get();
-  for (const auto& file : receipt.files) {
-    const std::span image{start, file.bytes};
-    for (const auto& part : file.pieces) {
-      for (std::size_t chunk = 0; chunk < part.checksums.size(); ++chunk) {
-        const auto bytes = image.subspan(part.file_offset + chunk * chunk_bytes,
-                                         size_of_chunk(chunk, part.bytes()));
-        if (checksum(bytes) != part.checksums[chunk]) throw damage_error{"a snapshot is damaged"};
-      }
-    }
-    run.create(key_below(checkpoint_key(label.at), file.name), image);
-    start += staging_area::footprint(file);
-  }
-  return !is_complete(run, label.at) && submit_receipt(run, receipt, label.rank);
+  if (is_complete(run, label.at)) return false;
+  if (!run.size(index_key(checkpoint_key(label.at), label.rank))) store_slot(memory, label, run);
+  return complete_through_store(run, label.at, {label.rank, label.ranks});
 }
 
 /// Turns the two newest snapshots in this process's care into checkpoints, as far as they go. Every
 /// survivor does so without talking, and whichever version they cover between them is complete.
-/// A slot's image is its shard files as a save would have written them.
 inline void flush_snapshots(const shared_memory_pool& memory, const any_store& run,
                             version last_saved, const event_sink& on_event) {
   const auto labels = memory.inventory();
@@ -58,7 +68,7 @@ inline void flush_snapshots(const shared_memory_pool& memory, const any_store& r
                   {{"step", at.step}, {"status", "durable"}, {"blocked_s", 0.0}}});
       } catch (const error& problem) {
         // The keeper of the other copy may have been quicker.
-        if (is_complete(run, at) || run.size(receipt_key(at, each.rank))) continue;
+        if (is_complete(run, at) || run.size(index_key(checkpoint_key(at), each.rank))) continue;
         on_event({"warning",
                   at.generation,
                   {{"cause", fmt::format("cannot save step {}: {}", at.step, problem.what())}}});

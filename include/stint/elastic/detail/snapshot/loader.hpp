@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <map>
 #include <optional>
 #include <set>
@@ -15,102 +14,14 @@
 #include <utility>
 #include <vector>
 
-#include <stint/checkpoint/detail/format/manifest.hpp>
+#include <stint/checkpoint/detail/load/restore_plan.hpp>
 #include <stint/checkpoint/detail/load/upgrade.hpp>
-#include <stint/checkpoint/detail/save/staging_area.hpp>
-#include <stint/core/detail/json.hpp>
-#include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/checkpoint/detail/save/completion.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
-#include <stint/elastic/detail/snapshot/transport.hpp>
+#include <stint/elastic/detail/snapshot/inventory.hpp>
+#include <stint/elastic/detail/snapshot/slot_reader.hpp>
 
-// Finds the snapshots that earlier generations have left, and restores from them.
 namespace stint::detail {
-
-/// One copy of one rank's snapshot.
-struct snapshot_copy {
-  slot_label label{};
-  std::string memory{};
-  std::string host{};
-  endpoint keeper{};  ///< Some process that can read that memory.
-  int reporter = 0;
-
-  std::string name() const { return memory + "#" + std::to_string(label.slot); }
-};
-
-template <class Io>
-void fields(Io io, snapshot_copy& copy) {
-  fields(io, copy.label.at);
-  io("slot", copy.label.slot);
-  io("rank", copy.label.rank);
-  io("ranks", copy.label.ranks);
-  io("image_bytes", copy.label.image_bytes);
-  io("manifest_bytes", copy.label.manifest_bytes);
-  io("memory", copy.memory);
-  io("host", copy.host);
-  io("keeper", copy.keeper);
-  io("reporter", copy.reporter);
-}
-
-/// The copies of one version, by the rank that took them.
-struct snapshot_set : std::map<int, std::vector<snapshot_copy>> {
-  bool is_complete() const {
-    return !empty() && std::ssize(*this) == begin()->second[0].label.ranks;
-  }
-
-  bool is_replicated() const {
-    return is_complete() &&
-           std::ranges::all_of(*this, [](const auto& each) { return each.second.size() > 1; });
-  }
-};
-
-using snapshot_inventory = std::map<version, snapshot_set>;
-
-/// Collective: what earlier generations have left with the members and the spares. Each pool is
-/// reported by its lowest rank or, if it has only spares, by the coordinator.
-inline snapshot_inventory take_inventory(generation_state& gen, snapshot_transport& transport,
-                                         const shared_memory_pool& memory) {
-  const auto& place = gen.view;
-  std::vector<snapshot_copy> mine;
-  const auto report = [&](const process& keeper, const std::vector<slot_label>& labels) {
-    for (const auto& each : labels) {
-      mine.push_back({each, keeper.memory, keeper.host, keeper.rpc_endpoint(), place.rank()});
-    }
-  };
-  std::set<std::string> covered;
-  for (const auto& each : gen.members()) {
-    const bool is_first = covered.insert(each.memory).second;
-    if (is_first && each.id() == gen.self.id()) report(each, memory.inventory());
-  }
-  for (const auto& spare : place.spares) try {
-      if (covered.contains(spare.memory)) continue;
-      report(spare, transport.inventory_of(spare.rpc_endpoint(), place.stop));
-      covered.insert(spare.memory);
-    } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
-    }
-
-  snapshot_inventory found;
-  for (auto& theirs : gen.ranks().distinct("the snapshots", mine)) {
-    for (auto& each : theirs) {
-      if (each.label.at.generation >= place.generation) continue;
-      found[each.label.at][each.label.rank].push_back(std::move(each));
-    }
-  }
-  return found;
-}
-
-/// The version that must stay while the next is written, of those from step `first` to `last`: the
-/// newest that would survive the loss of a host, or else the newest that is complete.
-inline std::optional<version> best_to_keep(const snapshot_inventory& found, std::int64_t first,
-                                           std::int64_t last) {
-  std::optional<version> complete;
-  std::optional<version> replicated;
-  for (const auto& [at, copies] : found) {
-    if (at.step < first || at.step > last) continue;
-    if (copies.is_complete()) complete = at;
-    if (copies.is_replicated()) replicated = at;
-  }
-  return replicated ? replicated : complete;
-}
 
 /// Restores a generation from the newest snapshot of which every rank's share is somewhere in
 /// memory, with a member or with a spare. All calls are collective.
@@ -123,9 +34,8 @@ class snapshot_loader {
   /// Each turn rules out a version or a damaged copy, so it cannot loop.
   std::optional<version> load_newest() {
     copies_ = take_inventory(*gen_, *transport_, *pool_);
-    while (!copies_.empty()) {
-      const auto at = copies_.rbegin()->first;
-      const bool is_complete = copies_[at].is_complete();
+    while (const auto newest = newest_left()) {
+      const auto [at, is_complete] = *newest;
       if (!is_complete && !newest_incomplete_) newest_incomplete_ = at;
       if (!is_complete || !restore_->is_worth_loading(at)) {
         copies_.erase(at);
@@ -139,115 +49,147 @@ class snapshot_loader {
   std::optional<version> newest_incomplete() const { return newest_incomplete_; }
 
  private:
-  struct damaged_copy {
-    const snapshot_copy* copy;
-  };
-
-  void read(const snapshot_copy& copy, std::uint64_t offset, std::span<std::byte> into) const {
-    if (copy.memory == gen_->self.memory) return pool_->read(copy.label.slot, offset, into);
-    transport_->read(copy.keeper, copy.label.slot, offset, into, gen_->view.stop);
+  /// With whether it is complete.
+  std::optional<std::pair<version, bool>> newest_left() const {
+    std::optional<std::pair<version, bool>> newest;
+    if (!copies_.empty())
+      newest = {copies_.rbegin()->first, copies_.rbegin()->second.is_complete()};
+    return gen_->ranks().broadcast("the newest snapshot", newest);
   }
 
-  /// Whether no rank found damage in `action`. Copies in which any did are ruled out.
-  bool is_sound(version at, const std::function<void()>& action) {
-    std::string mine;
+  slot_bytes bytes_in(const snapshot_copy& copy) const {
+    return [this, copy](std::uint64_t offset, std::span<std::byte> into) {
+      if (copy.memory == gen_->self.memory) return pool_->read(copy.label.slot, offset, into);
+      transport_->read(copy.keeper, copy.label.slot, offset, into, gen_->view.stop);
+    };
+  }
+
+  /// Whether no rank found damage in `action`, which reads those copies. Any in which a rank did
+  /// are ruled out.
+  bool is_sound(version at, const std::vector<snapshot_copy>& copies,
+                const std::function<void()>& action) {
+    std::optional<snapshot_copy> mine;
     try {
       action();
-    } catch (const damaged_copy& found) {
-      mine = found.copy->name();
+    } catch (const damaged_slot& found) {
+      mine =
+          *std::ranges::find(copies, found.owner, [](const auto& each) { return each.label.rank; });
     }
-    const auto damaged = gen_->ranks().distinct("damaged snapshots", mine);
     bool sound = true;
-    for (auto& [rank, copies] : copies_[at]) {
-      std::erase_if(copies, [&, owner = rank](const snapshot_copy& each) {
-        if (std::ranges::count(damaged, each.name()) == 0) return false;
-        const auto cause = fmt::format(
-            "the copy of rank {}'s snapshot on {} does not match its checksum", owner, each.host);
-        gen_->announce(
-            {"damage", at.generation, {{"step", at.step}, {"tier", "snapshot"}, {"cause", cause}}});
-        sound = false;
-        return true;
-      });
+    for (const auto& damaged : gen_->ranks().distinct("damaged snapshots", mine)) {
+      if (!damaged) continue;
+      sound = false;
+      if (gen_->view.is_coordinator()) rule_out(at, *damaged);
     }
-    std::erase_if(copies_[at], [](const auto& each) { return each.second.empty(); });
-    if (copies_[at].empty()) copies_.erase(at);
     return sound;
   }
 
-  std::string manifest_text(const snapshot_copy& copy) const try {
-    if (copy.label.manifest_bytes > channel::max_frame / 2) throw damaged_copy{&copy};
-    std::string text(copy.label.manifest_bytes, '\0');
-    read(copy, copy.label.image_bytes, std::as_writable_bytes(std::span{text}));
-    if (decode_manifest(text, "a snapshot").at != copy.label.at) throw damaged_copy{&copy};
-    return text;
-  } catch (const damage_error&) {
-    throw damaged_copy{&copy};
+  void rule_out(version at, const snapshot_copy& damaged) {
+    const int owner = damaged.label.rank;
+    auto& set = copies_[at];
+    std::erase_if(set[owner], [&](const auto& each) { return each.name() == damaged.name(); });
+    if (set[owner].empty()) set.erase(owner);
+    if (set.empty()) copies_.erase(at);
+    const auto cause = fmt::format(
+        "the copy of rank {}'s snapshot on {} does not match its checksum", owner, damaged.host);
+    gen_->announce(
+        {"damage", at.generation, {{"step", at.step}, {"tier", "snapshot"}, {"cause", cause}}});
   }
 
-  void add_sources(const manifest& share, const std::vector<snapshot_copy>& copies,
-                   source_index& sources) const {
-    const auto local = std::ranges::find(copies, gen_->self.memory, &snapshot_copy::memory);
-    const auto* copy =
-        local != copies.end() ? &*local : &copies[std::size_t(gen_->view.rank()) % copies.size()];
-    std::uint64_t start = 0;
-    for (const auto& file : share.files) {
-      for (const auto& part : file.pieces) {
-        const auto read_chunk = [this, copy, &part, start](std::size_t chunk, auto into) {
-          read(*copy, start + part.file_offset + chunk * chunk_bytes, into);
-          if (checksum(into) != part.checksums[chunk]) throw damaged_copy{copy};
-        };
-        sources.emplace(part.name, source{&part, read_chunk});
-      }
-      start += staging_area::footprint(file);
+  /// The fingerprints and the rules of a snapshot. Each share's index is read by the rank that has
+  /// reported it. Nothing if one is damaged.
+  std::optional<manifest> describe(version at) {
+    auto& ranks = gen_->ranks();
+    std::vector<std::vector<snapshot_copy>> by_reporter(gen_->members().size());
+    if (gen_->view.is_coordinator()) {
+      for (const auto& [owner, copies] : copies_.at(at))
+        by_reporter[std::size_t(copies[0].reporter)].push_back(copies[0]);
     }
+    const auto mine = ranks.scatter("the snapshots to describe", by_reporter);
+    manifest found;
+    const bool is_readable = is_sound(at, mine, [&] {
+      std::set<std::uint64_t> descriptions;
+      for (const auto& copy : mine) {
+        auto index = read_slot_index(copy.label, bytes_in(copy));
+        read_description_once(index, "a snapshot", descriptions, found);
+        found.shards.merge({{}, std::move(index.rules)});
+      }
+    });
+    if (!is_readable) return std::nullopt;
+    found.shards = merge_maps(ranks, "the snapshot's shards", found.shards);
+    std::tie(found.identity, found.data_order) =
+        ranks.max("the snapshot's fingerprint", std::pair{found.identity, found.data_order});
+    return found;
+  }
+
+  /// Only a checkpoint is upgraded, so a change that is allowed still rules a snapshot out.
+  bool is_of_this_job(const manifest& found) const {
+    const auto& job = restore_->job;
+    if (found.identity != job.rules.fingerprint) {
+      const auto other = forbidden_differences(found.identity, job.rules.fingerprint, job.allowed);
+      if (other.empty()) return false;
+      throw config_error{"the snapshots of this run belong to another job: " + other};
+    }
+    require_same_data(found, "the newest snapshot", restore_->state, job.allowed);
+    return changes_of_order(found, restore_->state).empty();
+  }
+
+  /// For each of those ranks, the copy of its share to read: the one in this host's memory, if any.
+  std::vector<snapshot_copy> locate(version at, const std::vector<int>& owners) const {
+    const auto& members = gen_->members();
+    return ask_coordinator(
+        gen_->ranks(), "the snapshot's copies", owners,
+        [&](const std::vector<int>& asked, std::size_t rank) {
+          std::vector<snapshot_copy> chosen;
+          for (const int owner : asked) {
+            const auto& copies = copies_.at(at).at(owner);
+            const auto local =
+                std::ranges::find(copies, members[rank].memory, &snapshot_copy::memory);
+            chosen.push_back(local != copies.end() ? *local : copies[rank % copies.size()]);
+          }
+          return chosen;
+        });
   }
 
   bool try_to_load(version at) {
-    std::map<int, std::string> mine;  // Manifests, by rank.
-    const bool has_manifests = is_sound(at, [&] {
-      for (const auto& [rank, copies] : copies_[at]) {
-        if (copies[0].reporter == gen_->view.rank()) mine[rank] = manifest_text(copies[0]);
-      }
-    });
-    if (!has_manifests) return false;
+    const auto found = describe(at);
+    if (!found) return false;
+    if (!is_of_this_job(*found)) {
+      copies_.erase(at);
+      return false;
+    }
 
-    std::list<manifest> shares;
-    source_index sources;
-    for (const auto& theirs : gen_->ranks().distinct("the snapshots' manifests", mine)) {
-      for (const auto& [rank, share] : theirs) {
-        add_sources(shares.emplace_back(decode_manifest(share, "a snapshot")), copies_[at].at(rank),
-                    sources);
-      }
+    std::map<int, slot_reader> readers;
+    shard_locator locator{found->shards, [&](source_set& set, const std::vector<int>& owners) {
+                            set.holder = owners[0];
+                            set.reader =
+                                &readers.try_emplace(set.holder, found->shards).first->second;
+                          }};
+    const auto wanted = restore_->missing_at(at);
+    const bool is_covered = restore_plan{wanted, locator.finder(), "the snapshots"}.gaps().empty();
+    if (!gen_->ranks().all("the snapshots cover the state", is_covered)) {
+      copies_.erase(at);
+      return false;
     }
-    const auto& job = restore_->job;
+
     auto& whole = restore_->state;
-    if (const auto& theirs = shares.front().identity; theirs != job.rules.fingerprint) {
-      const auto other = forbidden_differences(theirs, job.rules.fingerprint, job.allowed);
-      if (!other.empty())
-        throw config_error{"the snapshots of this run belong to another job: " + other};
-      copies_.erase(at);  // Only a checkpoint is upgraded.
-      return false;
-    }
-    require_same_data(shares.front(), "the newest snapshot", whole, job.allowed);
-    if (!changes_of_order(shares.front(), whole).empty()) {
-      copies_.erase(at);
-      return false;
-    }
-    const restore_plan plan{restore_->missing_at(at), sources, "the snapshots"};
-    if (!gen_->ranks().all("the snapshots cover the state", plan.gaps().empty())) {
-      copies_.erase(at);
-      return false;
-    }
     if (whole.at != at) whole.invalidate();
     whole.initial = false;
-    return is_sound(at, [&] { plan.execute(job.device.get()); });
+    bool is_loaded = false;
+    restore_->read_once(wanted, [&](const wanted_blocks& share) {
+      const restore_plan plan{share, locator.finder(), "the snapshots"};
+      const auto copies = locate(at, plan.holders());
+      for (const auto& each : copies) readers.at(each.label.rank).open(each.label, bytes_in(each));
+      return is_loaded = is_sound(at, copies, [&] { plan.execute(restore_->job.device.get()); });
+    });
+    return is_loaded;
   }
 
   restore_attempt* restore_;
   generation_state* gen_;
   snapshot_transport* transport_;
   const shared_memory_pool* pool_;
-  snapshot_inventory copies_;
+  snapshot_inventory copies_;  ///< On the coordinator.
   std::optional<version> newest_incomplete_;
 };
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/block.hpp>
+#include <stint/checkpoint/detail/sharding/local_shards.hpp>
 #include <stint/core/mesh.hpp>
 #include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
 
@@ -38,29 +39,29 @@ inline bool share_one_fabric(const std::vector<process>& members) {
          });
 }
 
-/// Whether the loss of this rank's failure unit, or a change in the world's size, could leave a
-/// part of these blocks without a holder.
-inline bool is_fragile(const std::vector<block>& blocks, const mesh& ranks,
+/// Whether the loss of one failure unit, or a change in the world's size, could leave a part of a
+/// tensor that is split over these axes without a holder.
+inline bool is_fragile(const std::vector<std::string>& split_over, const mesh& ranks,
                        const std::vector<process>& members) {
-  const auto unit = failure_unit_of(members);
-  const auto& self = members[std::size_t(ranks.rank())];
-  const auto is_lost_too = [&](const process& other) {
-    if (unit == failure_unit::domain) return share_a_domain(self, other);
-    return unit == failure_unit::host ? other.host == self.host : &other == &self;
-  };
-  std::set<std::vector<std::string>> splits;
-  for (const auto& each : blocks) splits.insert(each.split_over);
-  splits.erase(std::vector<std::string>{});
-
-  return std::ranges::any_of(splits, [&](const std::vector<std::string>& axes) {
-    if (std::ranges::any_of(axes, [&](const auto& name) { return ranks.is_elastic(name); }))
-      return true;
-    for (int other = 0; other < ranks.size(); ++other) {
-      if (is_lost_too(members[std::size_t(other)])) continue;
-      if (ranks.shares_coordinates(other, axes)) return false;
-    }
+  if (split_over.empty()) return false;
+  if (std::ranges::any_of(split_over, [&](const auto& name) { return ranks.is_elastic(name); }))
     return true;
-  });
+  const auto unit = failure_unit_of(members);
+  const auto are_lost_together = [&](const process& one, const process& other) {
+    if (unit == failure_unit::domain) return share_a_domain(one, other);
+    return unit == failure_unit::host ? one.host == other.host : &one == &other;
+  };
+  const auto axes = strided_axes(ranks, split_over);
+  std::map<int, const process*> first_holders;  // By the coordinates on those axes.
+  std::set<int> safe;
+  for (int rank = 0; const auto& each : members) {
+    int part = 0;
+    for (const auto& axis : axes) part = part * axis.size + axis.index_of(rank);
+    if (!are_lost_together(*first_holders.try_emplace(part, &each).first->second, each))
+      safe.insert(part);
+    ++rank;
+  }
+  return safe.size() < first_holders.size();
 }
 
 /// For each rank, the one that keeps its replica: in another NVLink domain, on another host or, if

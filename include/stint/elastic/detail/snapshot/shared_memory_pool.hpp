@@ -21,7 +21,8 @@
 
 namespace stint::detail {
 
-/// Says what a slot of the pool holds: one rank's shard files, and then their manifest.
+/// Says what a slot of the pool holds: one rank's shard files without their headers, and then
+/// their index.
 struct slot_label {
   std::int64_t slot = 0;
   std::uint64_t run = 0;  ///< 0 unless the slot is complete.
@@ -29,7 +30,7 @@ struct slot_label {
   int rank = 0;
   int ranks = 0;
   std::uint64_t image_bytes = 0;
-  std::uint64_t manifest_bytes = 0;
+  std::uint64_t index_bytes = 0;
 };
 
 /// The snapshots of a host's processes, in one sparse file in memory that can outlive them. Each
@@ -132,7 +133,7 @@ class shared_memory_pool {
   static constexpr const char* memory_name = "stint-snapshots";
 
   static bool is_in_memory(const std::string& path) {
-    struct statfs system{};
+    struct statfs system {};
     return ::statfs(path.c_str(), &system) != 0 || system.f_type == TMPFS_MAGIC;
   }
 
@@ -165,14 +166,14 @@ class shared_memory_pool {
   }
 
   struct stat status() const {
-    struct stat found{};
+    struct stat found {};
     ::fstat(fd(), &found);
     return found;
   }
 
   /// A lock that could not be set comes back as F_UNLCK.
   struct flock lock(std::int64_t area, int command) const {
-    struct flock range{};
+    struct flock range {};
     range.l_type = F_WRLCK;
     range.l_start = area;
     range.l_len = 1;

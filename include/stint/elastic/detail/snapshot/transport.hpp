@@ -25,16 +25,17 @@ class replica_store {
  public:
   explicit replica_store(const shared_memory_pool& pool) : pool_{&pool} {}
 
-  /// Parts come in order. `secured` is the version that every rank has replicated.
+  /// The first part comes first, and the last last. `secured` is the version that every rank has
+  /// replicated.
   void put(slot_label label, version secured, std::uint64_t offset,
            std::span<const std::byte> part) {
     if (label.at < arriving_) throw regroup{"a newer snapshot has begun"};
     if (std::exchange(arriving_, label.at) != label.at) slots_.clear();
     if (offset == 0) slots_[label.rank] = free_slot(secured);
     label.slot = slots_.at(label.rank);
-    if (offset == 0) pool_->keep_on_host(label.slot, label.image_bytes + label.manifest_bytes);
+    if (offset == 0) pool_->keep_on_host(label.slot, label.image_bytes + label.index_bytes);
     pool_->write(label.slot, offset, part);
-    if (offset + part.size() == label.image_bytes + label.manifest_bytes) pool_->complete(label);
+    if (offset + part.size() == label.image_bytes + label.index_bytes) pool_->complete(label);
   }
 
  private:

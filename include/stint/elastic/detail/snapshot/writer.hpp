@@ -13,15 +13,29 @@
 #include <utility>
 #include <vector>
 
-#include <stint/checkpoint/detail/save/publish.hpp>
+#include <stint/checkpoint/detail/save/index_writer.hpp>
 #include <stint/checkpoint/detail/save/shard_plan.hpp>
 #include <stint/checkpoint/detail/save/staging_area.hpp>
 #include <stint/core/detail/serial_executor.hpp>
 #include <stint/core/event.hpp>
 #include <stint/core/state.hpp>
+#include <stint/elastic/detail/snapshot/bandwidth_budget.hpp>
 #include <stint/elastic/detail/snapshot/transport.hpp>
+#include <stint/store/detail/in_parallel.hpp>
 
 namespace stint::detail {
+
+/// Where a rank's replica goes, and how fast.
+struct replica_target {
+  endpoint keeper{};
+  double bytes_per_s = 0;  ///< 0 for no limit.
+};
+
+template <class Io>
+void fields(Io io, replica_target& target) {
+  io("keeper", target.keeper);
+  io("bytes_per_s", target.bytes_per_s);
+}
 
 /// Copies this rank's share of the state into the host's pool, and from there to a keeper, beside
 /// the next steps. A snapshot is *secured* once both copies are complete. The one before stays in
@@ -48,21 +62,24 @@ class snapshot_writer {
 
   /// Has the memory touched and pinned, and gives the size of one snapshot.
   std::size_t prepare(const state_contents& whole, const mesh& ranks,
-                      std::optional<endpoint> keeper, std::size_t slots, std::stop_token stop) {
+                      std::optional<replica_target> target, std::size_t slots,
+                      std::stop_token stop) {
     await_secured();
     slots_ = slots;
     ranks_ = ranks;
-    keeper_ = std::move(keeper);
+    target_ = std::move(target);
     stop_ = std::move(stop);
     lost_link_ = nullptr;
     plan(whole);
-    std::size_t bytes = 0;
-    for (const auto& file : files_) bytes += staging_area::footprint(file);
-    return bytes;
+    return plan_->bytes;
   }
 
   bool is_secured() const { return thread_.backlog() == 0; }
-  void await_secured() const { thread_.drain(std::chrono::years{1}); }
+
+  void await_secured() {
+    budget_.lift();
+    thread_.drain(std::chrono::years{1});
+  }
 
   /// Once it is secured: throws `regroup` if the keeper was lost.
   void check() const {
@@ -71,7 +88,7 @@ class snapshot_writer {
 
   /// The state is read-only until `await_copy` returns.
   void take(const state_contents& whole, const request& wanted) {
-    if (whole.revision != planned_revision_) plan(whole);
+    if (!plan_->is_for(whole, ranks_)) plan(whole);
     await_secured();
     if (!has_memory_) return;
     const auto index = free_slot(wanted);
@@ -79,7 +96,8 @@ class snapshot_writer {
                            ranks_.size()};
     memory_->invalidate(label.slot);
     copying_ = &areas_[index];
-    copying_->begin(files_);
+    copying_->begin(plan_);
+    budget_.begin(target_ ? target_->bytes_per_s : 0);
     thread_.post([this, area = copying_, label, wanted] {
       attempt(label.at.generation, [&] { secure(*area, label, wanted); });
     });
@@ -105,9 +123,10 @@ class snapshot_writer {
 
   void plan(const state_contents& whole) {
     await_secured();
-    files_ = plan_shards(whole.blocks, ranks_);
-    data_order_ = whole.data_order();
-    planned_revision_ = whole.revision;
+    if (!plan_ || !plan_->is_for(whole, ranks_)) {
+      plan_ = std::make_shared<shard_plan>(whole, ranks_, std::vector<int>{}, with_headers::no);
+      index_.emplace(plan_, manifest{.identity = identity_, .data_order = whole.data_order()});
+    }
     thread_.post([this, held = whole.bytes(), generation = whole.confirmed_in] {
       has_memory_ = false;
       attempt(generation, [&] {
@@ -115,7 +134,7 @@ class snapshot_writer {
           const auto slot = memory_->own_slot(std::int64_t(index));
           if (!memory_->label_of(slot)) memory_->invalidate(slot);  // So that the label has a page.
         }
-        for (auto& each : std::span{areas_}.first(slots_)) each.reserve(files_, held);
+        for (auto& each : std::span{areas_}.first(slots_)) each.reserve(plan_->bytes, held);
         has_memory_ = true;
       });
     });
@@ -138,26 +157,37 @@ class snapshot_writer {
   void secure(staging_area& area, slot_label label, const request& wanted) {
     const auto range = device_->trace("stint: secure snapshot");
     area.queue_copies();
-    manifest receipt{label.at, label.ranks, {}, identity_, {}, data_order_};
-    for (const auto& file : files_) {
-      const std::span image{area.data() + label.image_bytes, file.bytes};
-      const auto await = [&](std::size_t bytes) { area.await(image.data() + bytes); };
-      receipt.files.push_back(describe_shard(file, image, await));
-      label.image_bytes += staging_area::footprint(file);
-    }
-    const auto text = encode_manifest(receipt);
-    label.manifest_bytes = text.size();
-    memory_->write(label.slot, label.image_bytes, bytes_of(text));
+    const auto await = [&](std::size_t bytes) { area.await(area.data() + bytes); };
+    const auto index = index_->encode(label.at, plan_->checksums_of(area.data(), await));
+    label.image_bytes = plan_->bytes;
+    label.index_bytes = index.size();
+    memory_->write(label.slot, label.image_bytes, bytes_of(index));
     memory_->complete(label);
-
-    if (!keeper_ || !wanted.replicates) return;
-    const auto keep = wanted.replicated;
-    for (std::uint64_t at = 0; at < label.image_bytes; at += chunk_bytes) {
-      const std::span part{area.data() + at, std::min(chunk_bytes, label.image_bytes - at)};
-      transport_->put_replica(*keeper_, label, keep, at, part, stop_);
-    }
-    transport_->put_replica(*keeper_, label, keep, label.image_bytes, bytes_of(text), stop_);
+    if (target_ && wanted.replicates)
+      replicate(label, {area.data(), plan_->bytes}, bytes_of(index), wanted.replicated);
   }
+
+  /// The first part makes the keeper choose a slot, and the index completes it. Several of the
+  /// parts between are under way at once, so that the two ends and the network all work.
+  void replicate(const slot_label& label, std::span<const std::byte> image,
+                 std::span<const std::byte> index, version keep) {
+    const auto send = [&](std::uint64_t offset, std::span<const std::byte> part) {
+      budget_.spend(part.size(), stop_);
+      transport_->put_replica(target_->keeper, label, keep, offset, part, stop_);
+    };
+    const auto send_chunk = [&](std::size_t number) {
+      send(number * chunk_bytes,
+           image.subspan(number * chunk_bytes, size_of_chunk(number, image.size())));
+    };
+    if (!image.empty()) {
+      send_chunk(0);
+      in_parallel(chunks_in(image.size()) - 1, parts_under_way,
+                  [&](std::size_t number) { send_chunk(number + 1); });
+    }
+    send(image.size(), index);
+  }
+
+  static constexpr std::size_t parts_under_way = 3;
 
   const shared_memory_pool* memory_;
   snapshot_transport* transport_;
@@ -166,15 +196,15 @@ class snapshot_writer {
   event_sink on_event_;
   std::array<staging_area, own_slots> areas_;
   staging_area* copying_ = nullptr;
+  bandwidth_budget budget_;
 
   // The training thread touches these only while the other has nothing to do.
   mesh ranks_;
   std::size_t slots_ = 2;
-  std::optional<endpoint> keeper_;
+  std::optional<replica_target> target_;
   std::stop_token stop_;
-  std::vector<tensor_file> files_;
-  fingerprint data_order_;
-  std::uint64_t planned_revision_ = 0;
+  std::shared_ptr<const shard_plan> plan_;
+  std::optional<index_writer> index_;
   bool has_memory_ = false;
   std::int64_t warned_in_ = 0;
   std::exception_ptr lost_link_;
