@@ -91,16 +91,13 @@ def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
     program = "paced_job --steps 100000000 --step-ms 5 --state-mib 6"
     with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
-        smaller = job.wait_for_training(2)
+        job.wait_for_training(2)
         assert doubles.texts("send") == [f"send {6 << 20}"] * 2  # Rank 0's initial values.
         with Job(tmp_path, "-n 1", program, variables) as newcomer:
-            job.wait_for_training(3, after=smaller["generation"])
+            job.wait_for_training(3, after=2)
             stint_json("ctl", tmp_path, "stop")
             assert (job.wait(), newcomer.wait()) == (0, 0)
-    origins = [each["origin"] for each in job.events("communicator")]
-    assert (origins[0], origins[-1]) == ("created", origin)
-    # A leaver that is slow to exit is in one more generation, which can use the parent up.
-    assert origins[1:-1] == ["shrunk"] or smaller["generation"] > 2
+    assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", origin]
     assert doubles.texts("send") == [f"send {6 << 20}"] * 3
 
 
@@ -133,9 +130,7 @@ def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):
     with Job(tmp_path, "-n 3 --no-respawn", PACED, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
         assert job.wait() == 0
-    # A leaver that is slow to exit is in one more generation, which can use the parent up.
-    has_leaver = len(job.events("generation")[1]["members"]) == 3
-    assert has_leaver or "ncclCommShrink" in job.events("fault")[-1]["cause"]
+    assert "ncclCommShrink" in job.events("fault")[-1]["cause"]
     assert [each["origin"] for each in job.events("communicator")] == ["created", "created"]
     assert each_step_once(tmp_path, 60)
 

@@ -32,6 +32,7 @@ enum class danger : std::uint8_t {
   store_stalls,
   deep_tree,
   hung_thread,
+  slow_leaver,
 };
 
 inline constexpr std::array danger_names{"a partition with claims on both sides",
@@ -46,7 +47,8 @@ inline constexpr std::array danger_names{"a partition with claims on both sides"
                                          "a retried create tells the winner that it lost",
                                          "the store stalls",
                                          "a rejoin request goes through a relay",
-                                         "a training thread hangs"};
+                                         "a training thread hangs",
+                                         "a leaver is slow to exit"};
 
 /// How a schedule went.
 struct outcome {

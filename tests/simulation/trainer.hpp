@@ -23,6 +23,7 @@ class trainer final : public machine {
   bool is_of_other_job = false;
   bool hangs = false;
   bool was_frozen = false;
+  bool must_leave = false;
   bool tears_next_update = false;
 
   bool has_rank() const { return newest_view_.generation > ended_; }
@@ -31,10 +32,11 @@ class trainer final : public machine {
   bool is_half_healed() const { return stage_ == stage::healing && !held_; }
 
  private:
-  enum class stage : std::uint8_t { joining, offering, healing, stepping, finishing };
+  enum class stage : std::uint8_t { joining, offering, healing, stepping, draining, finishing };
 
   void generation_began(const local_view& view) override {
     shared().result.require(!is_of_other_job, "another job's process got a rank");
+    shared().result.require(!has_left_, "a process that had left got a rank");
     shared().result.require(std::ssize(view.children) <= shared().shape.fan_out,
                             "too many children");
     shared().result.require(view.parent_rpc.port == static_cast<int>(view.parent.where.id),
@@ -70,6 +72,8 @@ class trainer final : public machine {
             if (hangs) return watch(false);
             auto mine = vote_set::of(view_.rank(), held_ ? checkpoint_name(*held_) : "");
             mine.busy = unsecured_ > 0;
+            mine.checksum = must_leave ? 1 : 0;
+            mine.ends_generation = stage_ == stage::draining;
             if (stage_ == stage::offering) collect_and_scatter(mine);
             ++votes_;
             watch(true);
@@ -105,6 +109,7 @@ class trainer final : public machine {
       shared().completed = true;
       return;
     }
+    if (stage_ == stage::draining) return is_leaver_ ? exit_slowly() : leave();
     if (stage_ == stage::offering) {
       check_parts(*votes);
       choose(*votes);
@@ -119,6 +124,11 @@ class trainer final : public machine {
       stage_ = stage::healing;
       return vote(round_kind::exchange);
     }
+    if (stage_ == stage::stepping && votes->checksum > 0) {
+      stage_ = stage::draining;
+      is_leaver_ = must_leave;
+      return vote(is_leaver_ ? round_kind::departure : round_kind::exchange);
+    }
     stage_ = held_->step < shared().steps ? stage::stepping : stage::finishing;
     vote(stage_ == stage::stepping ? round_kind::step : round_kind::finish);
   }
@@ -131,6 +141,13 @@ class trainer final : public machine {
       });
       join();
     });
+  }
+
+  /// If a fault has cut its last vote short, it may have joined the next generation to settle that.
+  void exit_slowly() {
+    has_left_ = !was_faulty_;
+    if (has_left_) shared().result.meet(danger::slow_leaver);
+    later(shared().time.between(0, 0.3), [this] { replace_me(); });
   }
 
   void choose(const vote_set& offers) {
@@ -214,6 +231,8 @@ class trainer final : public machine {
   local_view view_;         ///< Of the generation that the training thread is in.
   std::int64_t ended_ = 0;
   bool was_faulty_ = false;
+  bool is_leaver_ = false;
+  bool has_left_ = false;
   stage stage_ = stage::joining;
   std::int64_t votes_ = 0;
 

@@ -141,7 +141,7 @@ class world : public universe {
     std::vector<trainer*> neighbours;
     std::ranges::copy_if(all, std::back_inserter(neighbours),
                          [&](auto* each) { return each->host == victim->host; });
-    const int fault = time.pick(14);
+    const int fault = time.pick(15);
     trace(victim->id, [&] { return fmt::format("meets fault {}", fault); });
     switch (fault) {
       case 0:
@@ -171,6 +171,9 @@ class world : public universe {
         store_stall_ends = time.in(time.between(0.1, 2.5));
         return;
       case 10:
+        victim->must_leave = true;
+        return;
+      case 11:
         if (!sealed.empty() && time.one_in(2)) return start_other_job();
         [[fallthrough]];
       default:

@@ -141,10 +141,10 @@ class command_component final : public builtin_component, public rollback_servic
                             "the event log has the cause"});
   }
 
-  /// The executor makes `change`, and if that works the generation ends in order. Gives the
-  /// refusal.
+  /// The executor makes `change`, and if that works the generation ends in order, without
+  /// this process if it `leaves`. Gives the refusal.
   std::string end_after(generation_state& gen, const char* what, const command& given,
-                        std::int64_t step, const std::function<void()>& change) {
+                        std::int64_t step, bool leaves, const std::function<void()>& change) {
     const auto refusal = is_executor_ ? failure_of(change).value_or(failure{}).cause : "";
     report(gen, what, given, {refusal.empty() ? stage::done : stage::refused, step, refusal});
     if (is_executor_ && refusal.empty() && given.id != 0) {
@@ -153,7 +153,7 @@ class command_component final : public builtin_component, public rollback_servic
     }
     queue_.await_delivery(given.id);
     auto agreed = gen.ranks().max("a command's outcome", refusal);
-    if (agreed.empty()) gen.link->end_in_order();
+    if (agreed.empty()) gen.link->end_in_order(leaves);
     return agreed;
   }
 
@@ -163,7 +163,7 @@ class command_component final : public builtin_component, public rollback_servic
     const auto nodes = gen.ranks().distinct("the evicted node", leaves ? job_->self.node : "");
     const bool does_any_stay = std::ranges::count(nodes, "") > 0;
     if (does_any_stay) job_->saves.prepare_for({1, true, gen.is_state_replicated()}, gen, vote);
-    const auto refusal = end_after(gen, "evict", given, gen.step(), [&] {
+    const auto refusal = end_after(gen, "evict", given, gen.step(), leaves, [&] {
       if (!does_any_stay)
         throw config_error{"all ranks are on " + given.host + "; stop the job instead"};
       quarantine{job_->markers}.add(nodes.size() > 1 ? std::ranges::max(nodes) : given.host);
@@ -183,7 +183,7 @@ class command_component final : public builtin_component, public rollback_servic
         if (is_executor_) point = plan(gen, given);
       });
     if (!failed) failed = verify(gen.ranks(), is_executor_ ? checkpoint_key(point.to) : "");
-    return end_after(gen, "rollback", given, given.step, [&] {
+    return end_after(gen, "rollback", given, given.step, false, [&] {
       if (failed) throw error{failed->cause};
       job_->timeline.roll_back(point);
     });

@@ -39,7 +39,7 @@ class preemption {
     // A launcher turns an interrupt into SIGTERM, and sends SIGINT only to end the process at once.
     if (!has_launcher) signals.insert(signals.end(), {SIGINT, SIGHUP});
     for (const int each : signals) {
-      struct sigaction action{};
+      struct sigaction action {};
       if (::sigaction(each, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
       action.sa_sigaction = on_signal;
       action.sa_flags =
@@ -221,7 +221,7 @@ class drain_component final : public builtin_component {
     announce("departure", "ranks leave " + name_some({hosts.begin(), hosts.end()}, 16));
     job_->saves.prepare_for({hosts.size(), does_any_stay, gen.is_state_replicated()}, gen, vote);
     job_->events->flush();
-    gen.link->end_in_order();
+    gen.link->end_in_order(self.has_value());
     if (!self) return;
     std::string cause = health_ != nullptr ? health_->cause() : "";
     if (mine == reason::told_to_leave) cause = "it has been told to leave";

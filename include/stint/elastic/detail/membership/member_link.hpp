@@ -30,8 +30,12 @@ class member_link : public control_group {
   virtual std::optional<fault> end() = 0;
   virtual bool is_any_rank_in_section() = 0;
 
-  /// Collective. The generation ends in order, so that nothing is aborted.
-  void end_in_order() { round("the generation's end", {.ends_generation = true}); }
+  /// Collective. The generation ends in order, so that nothing is aborted. A process that `leaves`
+  /// takes no part in the next regrouping, however long it takes to exit.
+  void end_in_order(bool leaves = false) {
+    round("the generation's end", {.ends_generation = true},
+          leaves ? round_kind::departure : round_kind::exchange);
+  }
 };
 
 }  // namespace stint::detail

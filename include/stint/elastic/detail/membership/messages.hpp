@@ -19,9 +19,10 @@ namespace stint::detail {
 inline constexpr int protocol_version = 1;
 
 enum class round_kind : std::uint8_t {
-  exchange,  ///< Any decision but the two below.
-  step,      ///< A commit. A newcomer may be let in after it.
-  finish,    ///< Its verdict completes the job.
+  exchange,   ///< Any decision but those below.
+  step,       ///< A commit. A newcomer may be let in after it.
+  finish,     ///< Its verdict completes the job.
+  departure,  ///< This process leaves the job at its verdict. To the others it is an `exchange`.
 };
 
 enum class fault_kind : std::uint8_t {

@@ -438,7 +438,11 @@ class protocol {
   void handle(process_id /*from*/, const verdict& result) {
     // Once this process has joined a newer generation, only that one's view may decide its vote.
     if (result.generation != generation_ || !round_.accept(result)) return;
-    if (result.last && phase_ == phase::active) end_generation({});
+    if (round_.kind() == round_kind::departure) {
+      depart();
+    } else if (result.last && phase_ == phase::active) {
+      end_generation({});
+    }
     if (round_.kind() == round_kind::finish) {
       const bool undisturbed = std::exchange(phase_, phase::finishing) == phase::active;
       if (!undisturbed || view().is_coordinator()) io_->record_finish(generation_);
@@ -547,6 +551,12 @@ class protocol {
   void finish() {
     phase_ = phase::stopped;
     io_->finished();
+  }
+
+  /// The process is about to exit, and must not get a rank meanwhile.
+  void depart() {
+    if (phase_ == phase::active) announce_end({});
+    phase_ = phase::stopped;
   }
 
   void leave(const std::string& why) {
