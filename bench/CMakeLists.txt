@@ -13,6 +13,9 @@ endif()
 add_executable(bare_loop programs/bare_loop.cpp)
 target_link_libraries(bare_loop PRIVATE stint::compiled)
 
+add_executable(many_tensors_bench programs/many_tensors.cpp)
+target_link_libraries(many_tensors_bench PRIVATE stint::compiled)
+
 add_executable(membership_bench programs/membership.cpp)
 target_link_libraries(membership_bench PRIVATE stint::compiled)
 
@@ -21,6 +24,9 @@ target_link_libraries(placement_bench PRIVATE stint::compiled)
 
 add_executable(s3_bench programs/s3_transfer.cpp)
 target_link_libraries(s3_bench PRIVATE stint::compiled stint::s3)
+
+add_executable(scale_bench scale/main.cpp scale/interposers.cpp)
+target_link_libraries(scale_bench PRIVATE stint::compiled)
 
 add_executable(storage_bench programs/storage.cpp)
 target_link_libraries(storage_bench PRIVATE stint::compiled)

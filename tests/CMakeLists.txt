@@ -105,7 +105,7 @@ endforeach()
 
 # The tests for the edit loop: all unit suites but the slow ones, and a few jobs with faults.
 get_property(quick DIRECTORY PROPERTY TESTS)
-list(FILTER quick INCLUDE REGEX "^unit|^system.(components|slips|source|tutorial|upgrades)$")
+list(FILTER quick INCLUDE REGEX "^unit|^system.(components|scale|slips|source|tutorial|upgrades)$")
 list(FILTER quick EXCLUDE REGEX "libtorch|loading")
 set_property(TEST ${quick} APPEND PROPERTY LABELS quick)
 
