@@ -13,6 +13,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <barrier>
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
@@ -119,6 +120,7 @@ samples snapshot(const std::string& folder, std::int64_t tensors, std::int64_t b
 }
 
 samples heal(const std::string& folder, std::int64_t tensors, std::int64_t bytes) {
+  std::barrier both{2};
   return on_two_ranks(folder, [&](auto& job) {
     std::optional<model> trained{std::in_place, tensors, bytes};
     stint::cpu::stream stream;
@@ -126,7 +128,7 @@ samples heal(const std::string& folder, std::int64_t tensors, std::int64_t bytes
     for (int round = -1; round < rounds; ++round) {
       auto gen = job.join().value();
       if (round >= 0 && gen.mesh().rank() == 1) trained.emplace(tensors, bytes);
-      gen.().barrier("both are ready");
+      both.arrive_and_wait();
       stint::restored_from source{};
       const auto time = seconds_for([&] { source = gen.restore(trained->state); });
       if (round >= 0) {
@@ -135,6 +137,7 @@ samples heal(const std::string& folder, std::int64_t tensors, std::int64_t bytes
         taken.push_back(time);
       }
       gen.commit(stream, [&] { trained->fill(); });
+      both.arrive_and_wait();
       if (round + 1 == rounds) gen.finish();
     }
     return taken;
