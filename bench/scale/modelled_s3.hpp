@@ -55,12 +55,14 @@ class modelled_s3 {
   explicit modelled_s3(bool is_free = false) { bucket_->is_free = is_free; }
 
   bool create(const std::string& key, bytes_in bytes, stint::readers /*who*/) const {
+    const bool is_shard = key.ends_with(".safetensors");
+    auto* writer = rank_meter::current();
+    if (writer != nullptr && !is_shard && !bucket_->is_free) writer->await_deliveries();
     call made{*bucket_};
     made.request(bucket_->writes, bytes.size());
     if (bucket_->objects.find(key) != nullptr) return false;
     bucket_->objects.put(key, bytes, made.now);
-    if (key.ends_with(".safetensors"))
-      bucket_->last_shard = std::max(bucket_->last_shard, made.now);
+    if (is_shard) bucket_->last_shard = std::max(bucket_->last_shard, made.now);
     return true;
   }
 

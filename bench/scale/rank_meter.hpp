@@ -170,6 +170,18 @@ class rank_meter {
     origin_ = std::max(origin_, arrival);
   }
 
+  /// Another rank has left something with this one, at that moment. The clock stays, since the rank
+  /// may not have got to its own part yet. Gives the moment by which it has all that came so far.
+  moment note_delivery(const moment& arrival) {
+    const auto own = now();
+    const std::scoped_lock lock{mutex_};
+    last_delivery_ = std::max(last_delivery_, arrival);
+    return std::max(last_delivery_, own);
+  }
+
+  /// The rank is about to pass on what may depend on the deliveries.
+  void await_deliveries() { advance_to(note_delivery({})); }
+
   /// As `advance_to`, for a request of the calling thread. The thread is held until no other of the
   /// rank can run and no request ends earlier. So requests overlap in modelled time if the
   /// library has them under way together.
@@ -227,6 +239,7 @@ class rank_meter {
   std::multimap<nanoseconds, std::condition_variable*> held_;
   nanoseconds of_ended_threads_{};
   nanoseconds before_phase_{};
+  moment last_delivery_;
   moment origin_;  ///< What the clock would show without the processor time.
 };
 

@@ -17,9 +17,9 @@ namespace scale {
 /// Follows the frames in one direction of an RPC connection from outside, by the plain bytes that
 /// go into and come out of TLS, and models when each arrives.
 ///
-/// A reply leaves when its request has arrived and been handled, whatever the server's own clock
-/// shows. That clock moves for a request only if the rank may be waiting for it, which it is not if
-/// the request merely reads its state or reads or keeps a snapshot.
+/// A request for state or for a snapshot is answered on arrival, whatever the server's own clock
+/// shows. Any other is a *delivery*, such as a receipt: its reply, and what the server passes on
+/// afterwards, may depend on all earlier ones and on the server's own work.
 class rpc_link {
   using service = stint::detail::rpc_service;
 
@@ -44,9 +44,8 @@ class rpc_link {
     if (under_way_.empty() || under_way_.front().end > read_) return;
     const auto [end, kind, arrival] = under_way_.front();
     under_way_.pop_front();
-    if (kind != service::state && kind != service::snapshots) receiver.advance_to(arrival);
-    if (kind == service::reply) return;
-    being_served_ = arrival;
+    if (kind == service::reply) return receiver.advance_to(arrival);
+    being_served_ = is_delivery(kind) ? receiver.note_delivery(arrival) : arrival;
     being_served_.time -= read_clock(CLOCK_THREAD_CPUTIME_ID);
   }
 
@@ -57,9 +56,14 @@ class rpc_link {
     moment arrival;
   };
 
+  static bool is_delivery(service kind) {
+    return kind != service::reply && kind != service::state && kind != service::snapshots;
+  }
+
   void begin_frame(rank_meter& sender, std::string_view whole) {
     service kind{};
     std::memcpy(&kind, whole.data() + whole.size() - sizeof kind, sizeof kind);
+    if (is_delivery(kind)) sender.await_deliveries();
     auto sent = kind == service::reply ? being_served_ : sender.now();
     if (kind == service::reply) {
       sent.time += read_clock(CLOCK_THREAD_CPUTIME_ID);

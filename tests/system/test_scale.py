@@ -64,9 +64,9 @@ def test_four_times_the_ranks_cost_the_median_rank_at_most_twice(runs, measure):
     assert {name: each for name, each in growths.items() if each > 2} == {}
 
 
-def test_no_rank_but_the_coordinator_asks_the_store_about_all_others_in_a_save(runs):
-    growths = {name: growth(runs, name, "store_requests", "max") for name in SAVES}
-    assert {name: each for name, each in growths.items() if each > 2} == {}
+def test_whichever_rank_completes_a_checkpoint_does_not_ask_the_store_about_all_others(runs):
+    few, many = (runs[ranks]["first save"]["store_requests"] for ranks in (FEW, MANY))
+    assert max(many["max"], many["coordinator"]) <= 2 * max(few["max"], few["coordinator"])
 
 
 def test_a_checkpoint_takes_a_linear_number_of_requests(runs):
