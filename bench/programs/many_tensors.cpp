@@ -105,9 +105,9 @@ samples on_two_ranks(const std::string& folder,
 samples snapshot(const std::string& folder, std::int64_t tensors, std::int64_t bytes) {
   return on_two_ranks(folder, [&](auto& job) {
     constexpr int warm_up = 4;
+    std::optional<model> trained;  // It must outlive the generation.
     auto gen = job.join().value();
-    model trained{tensors, bytes, gen.mesh().along("data")};
-    gen.restore(trained.state);
+    gen.restore(trained.emplace(tensors, bytes, gen.mesh().along("data")).state);
     stint::cpu::stream stream;
     samples taken;
     for (int step = -warm_up; step < rounds; ++step) {
@@ -166,6 +166,7 @@ double change_state(const std::string& action, std::int64_t count) {
   stint::state whole;
   if (action == "boxes") {
     std::vector<stint::box> rows;
+    rows.reserve(values.size());
     for (std::int64_t i = 0; i < count; ++i) rows.push_back({{2 * i, 0}, {1, 1}});
     return seconds_for([&] { whole.add("rows", values, {{2 * count, 1}, rows, {"data"}}); });
   }

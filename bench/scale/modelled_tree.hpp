@@ -103,7 +103,8 @@ class modelled_tree {
       last_sent.reset();
     }};
     if (!self.view.is_coordinator()) {
-      send(self.view.parent.rank, stint::detail::encode(ballot{std::move(result)}), last_sent);
+      send(self.view.parent.rank, stint::detail::encode(ballot{std::exchange(result, {})}),
+           last_sent);
       receive(self, 1, [&](const std::string& bytes) {
         result = std::get<verdict>(stint::detail::decode(bytes));
       });

@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <vector>
@@ -30,6 +31,16 @@ namespace scale {
   std::fflush(stdout);
   fmt::print(stderr, "error: {}\n", cause);
   std::_Exit(1);
+}
+
+/// The value of that name in a file such as /proc/meminfo.
+inline double number_in(const char* path, const std::string& name) {
+  std::ifstream file{path};
+  double value = 0;
+  for (std::string word; file >> word;) {
+    if (word == name + ":") file >> value;
+  }
+  return value;
 }
 
 /// The training threads of all ranks, which go through the benchmark's phases together.
@@ -126,6 +137,8 @@ class rank_threads {
       return read_clock(CLOCK_PROCESS_CPUTIME_ID) - read_clock(CLOCK_THREAD_CPUTIME_ID);
     };
     while (!thread.drain(patience)) {
+      if (number_in("/proc/meminfo", "MemAvailable") < 512 << 10)
+        fail("the machine's memory is running out; give fewer --ranks or --tensors");
       const auto before = used();
       if (!thread.drain(patience) && used() - before < patience / 10) gate_.widen();
     }

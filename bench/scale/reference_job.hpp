@@ -131,7 +131,7 @@ struct reference_job {
 /// Neither the memory nor the work on it counts as the rank's.
 class rank_memory {
  public:
-  rank_memory(const reference_job& job, const stint::mesh& ranks) : job_{&job}, ranks_{ranks} {
+  rank_memory(const reference_job& job, stint::mesh ranks) : job_{&job}, ranks_{std::move(ranks)} {
     const rank_meter::paused pause;
     for_each_element([&](std::size_t, std::int64_t) { bytes_.emplace_back(); });
   }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -21,16 +20,6 @@ namespace scale {
 using json = nlohmann::json;
 
 inline double in_seconds(nanoseconds time) { return stint::seconds{time}.count(); }
-
-/// A number from /proc/self/status.
-inline double process_status(const std::string& name) {
-  std::ifstream file{"/proc/self/status"};
-  double value = 0;
-  for (std::string word; file >> word;) {
-    if (word == name + ":") file >> value;
-  }
-  return value;
-}
 
 /// The median and the maximum are of the ranks other than the coordinator, which comes first.
 inline json summary_of(std::vector<double> by_rank) {
@@ -61,8 +50,8 @@ inline json costs_of(rank_threads& ranks, int size) {
     note("store_bytes", meter.counts().store_bytes);
   }
   json costs{{"ranks", size},
-             {"process_resident_bytes", 1024 * process_status("VmRSS")},
-             {"process_threads", process_status("Threads")}};
+             {"process_resident_bytes", 1024 * number_in("/proc/self/status", "VmRSS")},
+             {"process_threads", number_in("/proc/self/status", "Threads")}};
   for (const auto& [name, by_rank] : measures) costs[name] = summary_of(by_rank);
   return costs;
 }

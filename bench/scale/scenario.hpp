@@ -35,8 +35,8 @@ class scenario {
 
  public:
   /// `on_phase` is given the costs of each.
-  scenario(const settings& given, std::function<void(const json&)> on_phase)
-      : given_{given}, on_phase_{std::move(on_phase)} {}
+  scenario(settings given, std::function<void(const json&)> on_phase)
+      : given_{std::move(given)}, on_phase_{std::move(on_phase)} {}
 
   void run_job() {
     launch(given_.ranks);
