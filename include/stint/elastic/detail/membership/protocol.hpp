@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <exception>
-#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -17,7 +15,8 @@
 #include <stint/elastic/detail/membership/failure_detector.hpp>
 #include <stint/elastic/detail/membership/rendezvous/candidate.hpp>
 #include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
-#include <stint/elastic/detail/membership/rendezvous/relays.hpp>
+#include <stint/elastic/detail/membership/rendezvous/follower.hpp>
+#include <stint/elastic/detail/membership/spare_list.hpp>
 #include <stint/elastic/detail/membership/voting/tree_round.hpp>
 
 namespace stint::detail {
@@ -26,7 +25,9 @@ namespace stint::detail {
 /// votes, and finds the next generation after a fault. `docs/protocol.md` gives the rules.
 ///
 /// It is a state machine with no thread, clock or I/O of its own. The public functions are its
-/// inputs, and `protocol_io` takes its outputs, so a job and the simulation run the same code.
+/// inputs, and `protocol_io` takes its outputs, so a job and the simulation run the same code. This
+/// class moves between the phases, and leaves the work within one to the process's role in it:
+/// `candidate`, `follower`, or `tree_round` for a member.
 ///
 ///     discovering -+-> claiming -> collecting -> sealing -+-> active -> finishing -> stopped
 ///          ^       +-> following -------------------------+-> spare
@@ -53,7 +54,7 @@ class protocol {
     if (phase_ == phase::stopped) return instant::max();
     auto next = std::min(detector_.next_tick(), thread_check_.next_tick(now_));
     if (phase_ == phase::discovering && may_survey()) next = std::min(next, next_survey_);
-    const bool polls = phase_ == phase::collecting || relay_.has_batch();
+    const bool polls = phase_ == phase::collecting || follower_.has_batch();
     return polls ? std::min(next, deadline_after(poll_interval, now_)) : next;
   }
 
@@ -92,7 +93,7 @@ class protocol {
   void on_message(process_id from, const message& content) {
     if (phase_ == phase::stopped) return;
     detector_.heard_from(from, now_);
-    if (awaits_first_reply_of(from)) joined_at_ = now_;
+    if (awaits_first_reply_of(from)) follower_.note_contact(now_);
     std::visit([&](const auto& each) { this->handle(from, each); }, content);
   }
 
@@ -110,7 +111,7 @@ class protocol {
     if (detector_.heartbeat_is_due(now_)) send_heartbeats();
     if (phase_ == phase::discovering && now_ >= next_survey_) request_survey();
     if (phase_ == phase::collecting) try_to_seal();
-    flush_relay();
+    follower_.flush();
     check_thread();
     check_regroup_timeout();
   }
@@ -139,7 +140,7 @@ class protocol {
       claimed_ = std::max(newest + 1, first_generation_);
       io_->try_claim(election_.claim_for(claimed_));
     } else if (may_act && election_.may_follow(run)) {
-      choose_leader(run);
+      join_unasked(run);
     } else {
       discover(backoff_.next_delay());
     }
@@ -151,9 +152,9 @@ class protocol {
     if (!previous) return discover(seconds{0});
     generation_ = generation;
     phase_ = phase::collecting;
-    joined_at_ = now_;
+    follower_.note_contact(now_);
     candidate_.emplace(*io_, shape_, self_, generation, std::move(*previous), fault_, now_);
-    candidate_->request_rejoins(round_.status(), std::exchange(spares_, {}));
+    candidate_->request_rejoins(round_.status(), spares_.take_all());
     replay_early_joins();
     if (phase_ == phase::collecting) try_to_seal();
   }
@@ -213,14 +214,7 @@ class protocol {
     if (delay <= seconds{0}) request_survey();
   }
 
-  /// Grows with a member's node, so that most are asked to rejoin before they reach the store.
-  seconds election_delay() const {
-    const bool root_is_lost = view().coordinator.where.id == fault_.culprit;
-    const int turn = std::max(0, view().self.node - (root_is_lost ? 1 : 0));
-    const auto level = static_cast<double>(std::bit_width(static_cast<unsigned>(turn)));
-    return std::min(seconds{0.04} * level * level, shape_.heartbeat_timeout / 5);
-  }
-
+  seconds election_delay() const { return election_.delay_for(view(), fault_.culprit); }
   bool may_survey() const { return !survey_is_pending_ && !thread_check_.is_suspect(); }
 
   void request_survey() {
@@ -241,50 +235,37 @@ class protocol {
     }
   }
 
-  // The follower's side of the join phase. Its leader is the candidate, or a relay.
+  // The follower's side of the join phase.
 
-  /// Members go straight to the candidate. Newcomers to a large job go through a bootstrap relay.
-  void choose_leader(const survey& run) {
+  void join_unasked(const survey& run) {
     const auto generation = run.newest->generation;
-    const auto& relays = run.bootstrap_relays;
-    if (!run.is_member && run.sealed != generation) {
-      if (!relays.empty() && gave_up_on_ != generation) {
-        return follow(generation, relays[self_.id() / 2 % relays.size()], true);
-      }
-      const bool volunteers = bootstrap_relays::volunteers(self_.id(), shape_);
-      if (!volunteers && ++waits_for_relays_ <= 2) return discover(shape_.relay_wait());
-    }
-    follow(generation, run.newest->coordinator.control, true);
+    const auto leader = follower_.choose_leader(run, gave_up_on_ == generation);
+    if (!leader) return discover(shape_.relay_wait());
+    follow(generation);
+    follower_.join_unasked(generation, *leader, own_status(), view().generation > 0, now_);
   }
 
-  /// Joins `generation` through `leader`: on request, or `unasked` after reading the claim.
-  void follow(std::int64_t generation, const endpoint& leader, bool unasked) {
+  void follow(std::int64_t generation) {
     release_followers();
-    send_to_spares(generation_ended{view().generation});
-    spares_.clear();
-    // Unless one backs off, two sides without a majority would void each other's claims for ever.
-    const bool waited_in_vain = joined_at_ && now_ - *joined_at_ > shape_.majority_wait() * 1.5;
-    backs_off_ = backs_off_ || (waited_in_vain && generation > generation_);
-    joined_at_ = unasked ? std::nullopt : std::optional{now_};
+    spares_.dismiss(generation_ended{view().generation});
+    if (generation > generation_) follower_.move_on(now_);
     generation_ = generation;
     phase_ = phase::following;
-    leader_ = leader;
     backoff_.set_reason({});
-    // Only a member has a reason to give up early on a silent leader: it may claim instead.
-    auto first_wait = view().generation > 0 ? shape_.follower_wait() : shape_.heartbeat_timeout;
-    if (backs_off_) first_wait = 2 * shape_.minority_wait();
-    detector_.watch(leader, now_, unasked ? first_wait : shape_.heartbeat_timeout);
-    send_join(unasked);
   }
 
-  void send_join(bool unasked) {
+  member_status own_status() const {
     auto own = round_.status();
     if (thread_check_.is_suspect()) own.state = peer_state::hung;
-    io_->send(leader_, join_message{generation_, {own}, std::vector(unasked ? 1 : 0, self_)});
+    return own;
+  }
+
+  bool is_led_by(process_id peer) const {
+    return is_in(phase::following, phase::spare) && peer == follower_.leader().id;
   }
 
   bool awaits_first_reply_of(process_id peer) const {
-    return phase_ == phase::following && peer == leader_.id && !joined_at_;
+    return phase_ == phase::following && is_led_by(peer) && !follower_.has_heard_leader();
   }
 
   void give_up_on_leader() {
@@ -303,15 +284,8 @@ class protocol {
       const auto kind = request.after_stall ? fault_kind::stalled : fault_kind::reported;
       if (!announce_end({kind, 0, "another member began the next generation"})) return;
     }
-    follow(request.generation, request.reply_to, false);
-    relay_ = join_relay{request.forward_to};
-    for (const auto& child : request.forward_to) {
-      io_->send(child, rejoin_request{generation_, self_.control, false, request.after_stall});
-    }
-  }
-
-  void flush_relay() {
-    if (relay_.has_batch()) io_->send(leader_, relay_.take_batch(generation_));
+    follow(request.generation);
+    follower_.answer(request, own_status(), now_);
   }
 
   void handle(process_id /*from*/, const save_request& request) {
@@ -331,16 +305,13 @@ class protocol {
     const auto* newcomer = join.unasked_sender(from);
     const bool is_open = is_current && is_in(phase::collecting, phase::following);
     if (is_open && newcomer != nullptr) io_->send(newcomer->control, heartbeat{});
+    if (is_open && phase_ == phase::following && follower_.relay(from, join, now_)) return;
     if (is_open && phase_ == phase::collecting) {
       if (const auto sender = candidate_->on_join(from, join, now_)) detector_.watch(*sender, now_);
       try_to_seal();
-    } else if (is_open && (newcomer != nullptr || relay_.children().contains(from))) {
-      if (newcomer != nullptr) relay_.add_newcomer(*newcomer);
-      detector_.watch(relay_.children().at(from), now_);
-      if (relay_.add(join.statuses.at(0))) flush_relay();
     } else if (is_active_in(join.generation) && view().is_coordinator() &&
                (!join.newcomers.empty() || view().has_member(from))) {
-      add_spares(join.newcomers);
+      spares_.add(join.newcomers, view(), now_);
     } else if (phase_ != phase::finishing) {
       io_->send({from}, generation_ended{join.generation});
     }
@@ -368,10 +339,9 @@ class protocol {
   void release_followers(const fault& why = {}) {
     const generation_ended ended{generation_, why};
     if (is_in(phase::collecting, phase::sealing)) {
-      for (const auto& follower : detector_.watched()) io_->send(follower, ended);
+      for (const auto& each : detector_.watched()) io_->send(each, ended);
     }
-    for (const auto& [id, child] : relay_.children()) io_->send(child, ended);
-    relay_ = {};
+    follower_.release_children(ended);
     detector_.forget_all();
   }
 
@@ -386,40 +356,23 @@ class protocol {
   void install(const view_update& update) {
     round_.resolve(update.newest_verdict);
     fault_ = {};
-    backs_off_ = false;
-    joined_at_.reset();
     candidate_.reset();
-    flush_relay();
-    relay_ = {};
+    follower_.on_view(update);
     backoff_.reset();
     detector_.forget_all();
     if (update.subtree.empty()) {
       phase_ = phase::spare;
-      leader_ = update.coordinator.where;
-      detector_.watch(leader_, now_);
+      detector_.watch(follower_.leader(), now_);
     } else {
       phase_ = phase::active;
       thread_check_.on_view(now_);
       round_.begin(update, shape_.fan_out);
       for (const auto& neighbour : view().neighbours()) detector_.watch(neighbour, now_);
-      add_spares(update.spares);
+      spares_.add(update.spares, view(), now_);
       // After a handover, newcomers go to the candidate until the beat record names this process.
       if (view().is_coordinator() && claimed_ != generation_) io_->beat({generation_, self_});
     }
     replay_early_joins();
-  }
-
-  void add_spares(const std::vector<process>& processes) {
-    for (const auto& each : processes) {
-      if (view().has_member(each.id())) continue;
-      io_->send(each.control, view_update{static_cast<const membership_view&>(view())});
-      spares_[each.id()] = each;
-      detector_.watch(each.control, now_);
-    }
-  }
-
-  void send_to_spares(const message& content) {
-    for (const auto& [id, spare] : spares_) io_->send(spare.control, content);
   }
 
   // Voting: ballots go up the control tree, and the coordinator's verdict comes down.
@@ -428,9 +381,9 @@ class protocol {
     if (!is_active_in(vote.generation)) return;
     auto all = round_.collect(from, vote);
     if (!all) return;
-    const bool grows = round_.kind() == round_kind::step && !all->votes.busy &&
-                       rank_assignment::could_grow(shape_, view(), spares_);
-    for (const auto& [id, spare] : spares_) all->votes.count_spare(spare.host);
+    const bool grows =
+        round_.kind() == round_kind::step && !all->votes.busy && spares_.could_grow(shape_, view());
+    spares_.count_in(all->votes);
     const bool is_last = grows || all->votes.ends_generation;
     handle(self_.id(), verdict{std::move(*all), is_last});
   }
@@ -472,7 +425,7 @@ class protocol {
   void lose(process_id peer, const std::string& why, bool is_dead) {
     const auto state = is_dead ? peer_state::dead : peer_state::silent;
     detector_.forget(peer);
-    spares_.erase(peer);
+    spares_.remove(peer);
     if (phase_ == phase::collecting) {
       candidate_->on_lost(peer, state, now_);
       try_to_seal();
@@ -480,11 +433,11 @@ class protocol {
       if (!view().is_neighbour(peer)) return;
       const auto cause = fmt::format("lost rank {}: {}", view().rank_of(peer), why);
       end_generation({is_dead ? fault_kind::died : fault_kind::silent, peer, cause});
-    } else if (peer == leader_.id && is_in(phase::following, phase::spare)) {
+    } else if (is_led_by(peer)) {
       backoff_.set_reason("cannot reach the coordinator: " + why);
       give_up_on_leader();
-    } else if (relay_.children().contains(peer) && relay_.add({peer, state})) {
-      flush_relay();
+    } else {
+      follower_.on_lost(peer, state);
     }
   }
 
@@ -503,14 +456,14 @@ class protocol {
   void on_thread_responsive() {
     if (phase_ == phase::stopped) return;
     if (shape_.restart_processes) return leave("restarting; " + fault_.cause);
-    if (phase_ == phase::following) send_join(false);
+    if (phase_ == phase::following) follower_.report(own_status());
   }
 
   // Ending a generation.
 
   void handle(process_id from, const generation_ended& ended) {
     if (ended.generation != generation_) return;
-    if (is_in(phase::spare, phase::following) && from == leader_.id) {
+    if (is_led_by(from)) {
       ended.why.kind == fault_kind::refused ? refuse(ended.why) : give_up_on_leader();
     } else if (is_in(phase::active, phase::finishing) && ended.why.kind != fault_kind::none) {
       end_generation(ended.why, from);
@@ -544,7 +497,7 @@ class protocol {
 
   void announce_completion() {
     if (generation_ == view().generation) round_.send_to_children(job_complete{generation_});
-    send_to_spares(job_complete{generation_});
+    spares_.dismiss(job_complete{generation_});
     finish();
   }
 
@@ -589,21 +542,17 @@ class protocol {
   election_policy election_{self_, shape_};
   join_backoff backoff_{shape_};
   instant next_survey_;
-  endpoint leader_;  ///< The candidate or relay that a follower joined, or a spare's coordinator.
   std::int64_t gave_up_on_ = 0;  ///< The last generation whose leader was lost or turned it away.
-  std::optional<instant> joined_at_;  ///< Since when it has been in touch with a join phase.
-  join_relay relay_;
+  follower follower_{*io_, detector_, shape_, self_};
 
   std::int64_t claimed_ = 0;  ///< The last generation that this process tried to claim.
   std::optional<candidate> candidate_;
   std::vector<std::pair<process_id, join_message>> early_joins_;
-  member_list proposed_;                  ///< The members that it is sealing.
-  std::map<process_id, process> spares_;  ///< Only a coordinator has any.
+  member_list proposed_;  ///< The members that it is sealing.
+  spare_list spares_{*io_, detector_};
 
-  int waits_for_relays_ = 0;
   phase phase_ = phase::discovering;
   bool survey_is_pending_ = false;
-  bool backs_off_ = false;  ///< It waits out a candidate that it cannot reach, and does not claim.
   bool must_record_finish_ = false;
 };
 

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include <stint/elastic/detail/membership/messages.hpp>
+#include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/rules.hpp>
 
 // What a process without a generation does next, and how soon it tries again.
@@ -26,6 +27,15 @@ class election_policy {
 
   claim claim_for(std::int64_t generation) const {
     return {generation, self_, protocol_version, fingerprint_, heartbeat_timeout_.count()};
+  }
+
+  /// How long a member of `last` waits before it reads the records. That grows with its node, so
+  /// that most are asked to rejoin before they reach the store.
+  seconds delay_for(const local_view& last, process_id culprit) const {
+    const bool root_is_lost = last.coordinator.where.id == culprit;
+    const int turn = std::max(0, last.self.node - (root_is_lost ? 1 : 0));
+    const auto level = static_cast<double>(std::bit_width(static_cast<unsigned>(turn)));
+    return std::min(seconds{0.04} * level * level, heartbeat_timeout_ / 5);
   }
 
   /// Why this process must give up, if it must. Another fingerprint matters only once its job shows
