@@ -132,7 +132,7 @@ class machine : public protocol_io {
   void disconnect(process_id peer) override { reset(peer, links_[peer]); }
 
   void send(const endpoint& to, const message& content) override {
-    if (const auto* result = std::get_if<verdict>(&content)) check_parts_for(to.id, *result);
+    std::visit([&](const auto& each) { this->check(to.id, each); }, content);
     auto* peer = shared_->machines.at(to.id);
     auto& channel = links_[to.id];
     if (shared_->separates(id, to.id) && shared_->reports_unreachable) {
@@ -156,7 +156,35 @@ class machine : public protocol_io {
     });
   }
 
-  void check_parts_for(process_id receiver, const verdict& result) const {
+  // What a message may carry.
+
+  void check(process_id /*receiver*/, const auto& /*other*/) const {}
+
+  void check(process_id /*receiver*/, const verdict_copy& /*copy*/) const {
+    shared_->result.meet(danger::large_verdict_fetched);
+  }
+
+  void check(process_id /*receiver*/, const join_message& join) const {
+    for (const auto& each : join.statuses) {
+      shared_->result.require(!is_large(each.last_verdict), "a join carried a large verdict");
+    }
+  }
+
+  void check(process_id /*receiver*/, const view_update& update) const {
+    const auto awaits = [&](const tree_node& member) {
+      return !shared_->outcomes[round_id::of(*update.newest_verdict)].contains(member.where.id);
+    };
+    shared_->result.require(!is_large(update.newest_verdict) ||
+                                std::ranges::any_of(update.subtree, awaits) ||
+                                update.subtree.size() == std::size_t(update.size),
+                            "a large verdict went where nobody waits for it");
+  }
+
+  bool is_large(const std::optional<verdict>& sent) const {
+    return sent && sent->votes.bytes() >= shared_->large_bytes;
+  }
+
+  void check(process_id receiver, const verdict& result) const {
     const auto& all = shared_->sealed.at(result.generation);
     const control_tree tree{all.size(), shared_->shape.fan_out};
     for (const auto& [rank, values] : result.votes.parts) {

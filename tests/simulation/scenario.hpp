@@ -33,6 +33,7 @@ enum class danger : std::uint8_t {
   deep_tree,
   hung_thread,
   slow_leaver,
+  large_verdict_fetched,
 };
 
 inline constexpr std::array danger_names{"a partition with claims on both sides",
@@ -48,7 +49,8 @@ inline constexpr std::array danger_names{"a partition with claims on both sides"
                                          "the store stalls",
                                          "a rejoin request goes through a relay",
                                          "a training thread hangs",
-                                         "a leaver is slow to exit"};
+                                         "a leaver is slow to exit",
+                                         "a candidate fetches a large verdict"};
 
 /// How a schedule went.
 struct outcome {

@@ -35,7 +35,7 @@ TEST_CASE("the simulation catches each planted bug") {
     }
     return false;
   };
-  CHECK(is_caught(bug::newest_verdict_dropped, "survivors hold different steps"));
+  CHECK(is_caught(bug::newest_verdict_dropped, "a vote had an outcome on some survivors only"));
   CHECK(is_caught(bug::zombies_trusted, "survivors hold different steps"));
   CHECK(is_caught(bug::unreachable_taken_for_dead, "a rank that was cut off evicted the rest"));
   CHECK(is_caught(bug::forks_unrecorded, "an abandoned step came back"));

@@ -41,8 +41,19 @@ class trainer final : public machine {
                             "too many children");
     shared().result.require(view.parent_rpc.port == static_cast<int>(view.parent.where.id),
                             "a member has the wrong address for its parent");
+    check_failed_round(view);
     newest_view_ = view;
     if (stage_ == stage::joining) join();
+  }
+
+  /// A vote fails only if no survivor gets its verdict.
+  void check_failed_round(const local_view& next) {
+    const auto failed = std::exchange(failed_round_, {});
+    for (const auto& [who, since, node] : shared().sealed.at(next.generation).members) {
+      const bool both_survive = std::max(since, next.self.since) <= failed.generation;
+      shared().result.require(!both_survive || !shared().outcomes[failed].contains(who.id()),
+                              "a vote had an outcome on some survivors only");
+    }
   }
 
   void ended(std::int64_t generation, const fault& why, bool /*is_witness*/) override {
@@ -58,6 +69,7 @@ class trainer final : public machine {
     });
     if (!has_rank()) return;
     view_ = newest_view_;
+    round_ = {view_.generation};
     if (held_ && confirmed_in_ < view_.self.since) {
       if (shared().past.is_abandoned(*held_))
         shared().result.meet(danger::frozen_coordinator_wakes);
@@ -74,6 +86,8 @@ class trainer final : public machine {
             mine.busy = unsecured_ > 0;
             mine.checksum = must_leave ? 1 : 0;
             mine.ends_generation = stage_ == stage::draining;
+            if (stage_ == stage::offering || stage_ == stage::healing)
+              mine.tags[std::string(shared().large_bytes, 'x')];
             if (stage_ == stage::offering) collect_and_scatter(mine);
             ++votes_;
             watch(true);
@@ -104,7 +118,12 @@ class trainer final : public machine {
 
   void vote_decided(const std::optional<vote_set>& votes) override {
     ++votes_;
-    if (!votes) return join();
+    if (!votes) {
+      if (stage_ != stage::finishing) failed_round_ = round_;
+      return join();
+    }
+    shared().outcomes[round_].insert(id);
+    ++round_.round;
     if (stage_ == stage::finishing) {
       shared().completed = true;
       return;
@@ -235,6 +254,8 @@ class trainer final : public machine {
   bool has_left_ = false;
   stage stage_ = stage::joining;
   std::int64_t votes_ = 0;
+  round_id round_;  ///< Of its next or open vote.
+  round_id failed_round_;
 
   std::optional<version> held_;
   std::int64_t confirmed_in_ = 0;

@@ -27,7 +27,10 @@ struct universe {
   std::map<process_id, machine*> machines;
   std::map<std::int64_t, member_list> sealed;
 
+  std::map<round_id, std::set<process_id>> outcomes;  ///< Who has had each round's verdict.
+
   std::int64_t steps = 12;
+  std::size_t large_bytes = 4096;  ///< Of each agreement of a restore.
   double longest_step = 0.03;
   double longest_write = time.one_in(3) ? 0.5 : 0.05;
   bool sharded = false;

@@ -285,9 +285,8 @@ TEST_CASE("only an unbroken member's verdict decides a vote") {
   tracker.update(says('a', peer_state::joined, verdict{{5, 1}}), at(0));
   tracker.update(says('b', peer_state::joined, verdict{{4, 9}}), at(0));
   tracker.update(says('z', peer_state::joined, verdict{{5, 2}}), at(0));
-  const auto newest = tracker.newest_verdict().value_or(verdict{});
-  CHECK(newest.generation == 5);
-  CHECK(newest.round == 1);
+  REQUIRE(tracker.witness() != nullptr);
+  CHECK(tracker.witness()->id == 'a');
 }
 
 TEST_CASE("an outsider takes over only a job that is provably dead or has stopped beating") {

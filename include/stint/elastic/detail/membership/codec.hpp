@@ -105,6 +105,13 @@ template <class Io>
 void fields(Io io, verdict& result) {
   fields(io, static_cast<ballot&>(result));
   io("last", result.last);
+  io("is_large", result.is_large);
+}
+
+template <class Io>
+void fields(Io io, round_id& id) {
+  io("generation", id.generation);
+  io("round", id.round);
 }
 
 template <class Io>
@@ -115,6 +122,17 @@ void fields(Io io, member_status& who) {
   io("stepped_in", who.last_step.generation);
   io("round", who.last_step.round);
   io("rank", who.last_step.rank);
+  io("open_vote", who.open_vote);
+}
+
+template <class Io>
+void fields(Io io, verdict_request& request) {
+  io("reply_to", request.reply_to);
+}
+
+template <class Io>
+void fields(Io io, verdict_copy& copy) {
+  io("whole", copy.whole);
 }
 
 template <class Io>
@@ -131,6 +149,7 @@ void fields(Io io, tree_node& member) {
   io("since", member.since);
   io("node", member.node);
   io("rpc_port", member.rpc_port);
+  io("awaits_verdict", member.awaits_verdict);
 }
 
 template <class Io>

@@ -76,6 +76,7 @@ struct local_view : membership_view {
 
   static local_view from(const view_update& update, int fan_out) {
     local_view view{update, update.subtree.at(0), {update.size, fan_out}};
+    if (view.newest_verdict && view.newest_verdict->is_large) view.newest_verdict.reset();
     view.parent = update.parent;
     view.parent_rpc = {view.parent.where.id, view.parent.where.ip, view.parent.rpc_port};
     view.spares = update.spares;
@@ -108,24 +109,34 @@ struct local_view : membership_view {
   /// The updates that this member forwards, by the node of the child that gets each.
   std::map<int, view_update> split_for_children(const view_update& update) const {
     std::map<int, view_update> parts;
-    for (const auto& [id, child] : children) parts[child.node] = {update, {child}, self};
+    for (const auto& [id, child] : children) parts[child.node] = {*this, {child}, self};
     for (const auto& each : update.subtree) {
       if (each.rank == rank() || children.contains(each.where.id)) continue;
       parts.at(tree.branch_to(each.node, self.node)).subtree.push_back(each);
+    }
+    for (auto& [node, part] : parts) {
+      if (std::ranges::any_of(part.subtree, &tree_node::awaits_verdict))
+        part.newest_verdict = update.newest_verdict;
     }
     return parts;
   }
 };
 
+/// How the last vote before a fault has ended, and who has yet to learn that.
+struct settlement {
+  std::optional<verdict> newest{};
+  std::set<process_id> awaited_by{};
+};
+
 /// The update that starts a sealed generation at its coordinator, whose subtree is everybody.
-inline view_update coordinator_update(const member_list& sealed,
-                                      const std::optional<verdict>& newest_verdict) {
+inline view_update coordinator_update(const member_list& sealed, const settlement& last_vote) {
   const auto node_of = [&](int rank) {
     const auto& [who, since, node] = sealed.at(rank);
-    return tree_node{rank, who.control, since, node, who.state_port};
+    return tree_node{rank, who.control,    since,
+                     node, who.state_port, last_vote.awaited_by.contains(who.id())};
   };
   view_update update{{sealed.generation, sealed.size(), node_of(sealed.coordinator), 0,
-                      newest_verdict, sealed.confined}};
+                      last_vote.newest, sealed.confined}};
   update.subtree.push_back(update.coordinator);
   for (int rank = 0; rank < sealed.size(); ++rank) {
     if (rank != sealed.coordinator) update.subtree.push_back(node_of(rank));

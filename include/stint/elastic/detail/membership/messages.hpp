@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -59,10 +60,21 @@ struct ballot {
 /// Down the control tree: the votes of all members, cut to the receiver's subtree.
 struct verdict : ballot {
   bool last = false;  ///< The generation ends here, in order.
+  /// After a fault, its votes are sent only where they are needed. Never so for a step's verdict.
+  bool is_large = false;
 
   verdict cut_to(std::span<const int> ranks) const {
     return {{generation, round, votes.cut_to(ranks)}, last};
   }
+};
+
+/// Names a round, and orders it among all of a run's.
+struct round_id {
+  std::int64_t generation = 0;
+  std::int64_t round = 0;
+
+  static round_id of(const auto& vote) { return {vote.generation, vote.round}; }
+  auto operator<=>(const round_id&) const = default;
 };
 
 /// The last step that a process applied, and its rank at the time.
@@ -84,8 +96,19 @@ enum class peer_state : std::uint8_t {
 struct member_status {
   process_id id = 0;
   peer_state state = peer_state::joined;
-  std::optional<verdict> last_verdict{};
+  std::optional<verdict> last_verdict{};  ///< Without its votes, if it is large.
   step_mark last_step{};
+  std::optional<round_id> open_vote{};  ///< The round whose outcome the process waits for.
+};
+
+/// From a candidate, to one process that has seen a large verdict which others wait for.
+struct verdict_request {
+  endpoint reply_to{};
+};
+
+/// The answer to that: the last verdict that the sender saw.
+struct verdict_copy {
+  verdict whole{};
 };
 
 /// To a candidate or a relay: the status of the sender, or a relay's batch of its children's.
@@ -107,6 +130,7 @@ struct tree_node {
   std::int64_t since = 0;
   int node = 0;
   int rpc_port = 0;
+  bool awaits_verdict = false;  ///< It needs the view's `newest_verdict`.
 };
 
 /// What all members know of their generation.
@@ -115,7 +139,8 @@ struct membership_view {
   int size = 0;
   tree_node coordinator{};
   std::int64_t last_arrival = 0;  ///< The newest generation that gave a newcomer a rank.
-  /// The newest verdict that any survivor saw. It decides a vote that a fault cut short.
+  /// The newest verdict that any survivor saw. It decides a vote that a fault cut short. A large
+  /// one goes only to the subtrees in which a member awaits it.
   std::optional<verdict> newest_verdict{};
   int confined = 1;
 };
@@ -150,8 +175,9 @@ struct heartbeat {
   bool in_section = false;  ///< Some member on the sender's side of the link is in a section.
 };
 
-using message = std::variant<heartbeat, rejoin_request, ballot, verdict, join_message, view_update,
-                             generation_ended, job_complete, save_request>;
+using message =
+    std::variant<heartbeat, rejoin_request, ballot, verdict, join_message, view_update,
+                 generation_ended, job_complete, save_request, verdict_request, verdict_copy>;
 
 /// A record in the store. The process that creates it is the candidate for that generation.
 struct claim {

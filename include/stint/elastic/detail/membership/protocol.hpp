@@ -154,6 +154,7 @@ class protocol {
     phase_ = phase::collecting;
     follower_.note_contact(now_);
     candidate_.emplace(*io_, shape_, self_, generation, std::move(*previous), fault_, now_);
+    if (const auto& seen = round_.last_verdict()) candidate_->on_verdict(*seen);
     candidate_->request_rejoins(round_.status(), spares_.take_all());
     replay_early_joins();
     if (phase_ == phase::collecting) try_to_seal();
@@ -164,7 +165,7 @@ class protocol {
     if (phase_ != phase::sealing || generation != generation_) return;
     if (!won) return discover(seconds{0});
     io_->report(generation_event(proposed_, shape_.ranks, self_.host));
-    const auto update = coordinator_update(proposed_, candidate_->tracker().newest_verdict());
+    const auto update = coordinator_update(proposed_, candidate_->last_vote());
     if (update.coordinator.where.id == self_.id()) return install(update);
     io_->send(update.coordinator.where, update);
     install({static_cast<const membership_view&>(update)});
@@ -292,6 +293,10 @@ class protocol {
     if (request.generation == generation_ && phase_ == phase::following) io_->must_save(request);
   }
 
+  void handle(process_id /*from*/, const verdict_request& request) {
+    if (const auto& seen = round_.last_verdict()) io_->send(request.reply_to, verdict_copy{*seen});
+  }
+
   // The leader's side of the join phase.
 
   /// A candidate counts a join, a relay passes it on, and a coordinator takes on latecomers as
@@ -315,6 +320,12 @@ class protocol {
     } else if (phase_ != phase::finishing) {
       io_->send({from}, generation_ended{join.generation});
     }
+  }
+
+  void handle(process_id /*from*/, const verdict_copy& copy) {
+    if (phase_ != phase::collecting) return;
+    candidate_->on_verdict(copy.whole);
+    try_to_seal();
   }
 
   /// A peer can read this process's claim or seal before the store's reply has arrived here.

@@ -18,6 +18,7 @@
 #include <stint/elastic/detail/membership/rendezvous/join_tracker.hpp>
 #include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
 #include <stint/elastic/detail/membership/rendezvous/relays.hpp>
+#include <stint/elastic/detail/membership/rendezvous/verdict_fetch.hpp>
 
 namespace stint::detail {
 
@@ -33,11 +34,14 @@ class candidate {
         shape_{&shape},
         tracker_{shape, generation, std::move(previous), now},
         request_{generation, self.control, true, why.kind == fault_kind::stalled},
+        fetch_{io, self.control, shape.heartbeat_timeout},
         self_{&self},
         fault_{std::move(why)},
         began_{now} {}
 
   const join_tracker& tracker() const { return tracker_; }
+  /// For the view of the members that `decide` has returned.
+  const settlement& last_vote() const { return last_vote_; }
 
   /// Why a join phase that is complete has not produced a member list.
   std::string wait_reason() const {
@@ -95,7 +99,11 @@ class candidate {
     return requested != requested_.end() ? std::optional{requested->second} : std::nullopt;
   }
 
+  /// Takes a verdict that is whole: this process's own last one, or one that it has asked for.
+  void on_verdict(const verdict& whole) { fetch_.add(whole); }
+
   void on_lost(process_id peer, peer_state state, instant now) {
+    fetch_.on_lost(peer);
     first_hand_.erase(peer);
     tracker_.update({peer, state}, now);
     bypass_relay(peer, now);
@@ -109,12 +117,18 @@ class candidate {
         if (tracker_.awaits(id)) bypass_relay(id, now);
       }
     }
+    if (const auto mute = fetch_.overdue(now)) on_lost(mute, peer_state::silent, now);
     if (!tracker_.is_complete(now)) return std::nullopt;
     if (!completed_) {
       completed_ = now;
       if (auto news = fault_event(tracker_, fault_, *shape_)) io_->report(std::move(*news));
     }
-    if (auto next = choose_members(now)) return next;
+    if (auto next = choose_members(now)) {
+      auto settled = fetch_.settle(tracker_, now);
+      if (!settled) return std::nullopt;
+      last_vote_ = std::move(*settled);
+      return next;
+    }
     const auto grace = tracker_.survivors() > 0 ? save_after : shape_->join_timeout;
     if (now - *completed_ >= grace) request_save();
     return std::nullopt;
@@ -186,6 +200,8 @@ class candidate {
   join_tracker tracker_;
   rejoin_request request_;
   bootstrap_relays bootstrap_relays_{*shape_};
+  verdict_fetch fetch_;
+  settlement last_vote_;
   const process* self_;
   fault fault_;
   instant began_;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -117,17 +118,29 @@ class join_tracker {
     return present() >= shape_.ranks + shape_.spares && is_quiet(now);
   }
 
-  /// The newest verdict that a survivor saw. It counts only if that process has been a member
-  /// since.
-  std::optional<verdict> newest_verdict() const {
-    const verdict* newest = nullptr;
+  /// The status of a survivor that saw the newest verdict, or null. A verdict counts only if that
+  /// process has been a member since.
+  const member_status* witness() const {
+    const member_status* newest = nullptr;
     for (const auto& [id, known] : entries_) {
       const auto& seen = known.reported.last_verdict;
       if (!seen || !known.is_trusted_for(seen->generation)) continue;
-      if (newest == nullptr || order_of(*seen) > order_of(*newest)) newest = &*seen;
+      if (newest == nullptr || round_id::of(*seen) > round_id::of(*newest->last_verdict))
+        newest = &known.reported;
     }
-    return newest != nullptr ? std::optional{*newest} : std::nullopt;
+    return newest;
   }
+
+  /// The processes that have joined, and wait for the outcome of that round.
+  std::set<process_id> awaiting(round_id round) const {
+    std::set<process_id> ids;
+    for (const auto& [id, known] : entries_) {
+      if (known.state == peer_state::joined && known.reported.open_vote == round) ids.insert(id);
+    }
+    return ids;
+  }
+
+  const endpoint& address_of(process_id id) const { return entries_.at(id).who.control; }
 
   /// Names the newest step that a survivor has applied, and the survivors that hold it.
   save_request make_save_request() const {
@@ -135,8 +148,9 @@ class join_tracker {
     step_mark newest;
     for (const auto& [id, known] : entries_) {
       const auto& step = known.reported.last_step;
-      if (!known.is_trusted_for(step.generation) || order_of(step) < order_of(newest)) continue;
-      if (order_of(step) > order_of(newest)) request = {generation_, step.generation};
+      if (!known.is_trusted_for(step.generation) || round_id::of(step) < round_id::of(newest))
+        continue;
+      if (round_id::of(step) > round_id::of(newest)) request = {generation_, step.generation};
       newest = step;
       request.holders.push_back(step.rank);
       request.holder_ids.push_back(id);
@@ -157,10 +171,6 @@ class join_tracker {
       return state == peer_state::joined && since > 0 && generation >= since;
     }
   };
-
-  static std::pair<std::int64_t, std::int64_t> order_of(const auto& vote) {
-    return {vote.generation, vote.round};
-  }
 
   bool has_timed_out(instant now) const { return now - began_ > shape_.join_timeout; }
   bool is_quiet(instant now) const { return now - last_arrival_ >= shape_.spare_wait(); }

@@ -54,13 +54,25 @@ class section_flags {
 /// member still waits on and the last verdict that it saw.
 class tree_round {
  public:
-  tree_round(protocol_io& io, process_id self) : io_{&io}, status_{self} {}
+  tree_round(protocol_io& io, process_id self) : io_{&io}, self_{self} {}
 
   /// The view of the last generation in which the process had a rank.
   const local_view& view() const { return view_; }
-  const member_status& status() const { return status_; }
+  const std::optional<verdict>& last_verdict() const { return last_verdict_; }
   bool is_waiting() const { return waiting_; }
   round_kind kind() const { return kind_; }
+
+  /// What the member tells a candidate. Thousands do so at once, so it must be small.
+  member_status status() const {
+    member_status own{.id = self_, .last_step = last_step_};
+    if (last_verdict_ && last_verdict_->is_large) {
+      own.last_verdict = {{last_verdict_->generation, last_verdict_->round}, false, true};
+    } else {
+      own.last_verdict = last_verdict_;
+    }
+    if (waiting_) own.open_vote = round_id::of(subtree_);
+    return own;
+  }
 
   /// Enters a generation, and forwards to each child its part of the update.
   void begin(const view_update& update, int fan_out) {
@@ -73,7 +85,7 @@ class tree_round {
       for (const auto& each : part.subtree) ranks_below_[child.id].push_back(each.rank);
       io_->send(child, part);
     }
-    sections_.forget_all_but(status_.id);
+    sections_.forget_all_but(self_);
     send_section_flags();
     io_->generation_began(view_);
   }
@@ -104,7 +116,7 @@ class tree_round {
   /// Adds a ballot. Once the subtree has voted, sends the sum up, or on the coordinator returns it.
   std::optional<ballot> collect(process_id from, const ballot& vote) {
     if (vote.generation != subtree_.generation || vote.round != subtree_.round) return std::nullopt;
-    const bool may_vote = from == status_.id || view_.children.contains(from);
+    const bool may_vote = from == self_ || view_.children.contains(from);
     if (!may_vote || !voted_.insert(from).second) return std::nullopt;
     subtree_.votes.merge(vote.votes);
     if (voted_.size() <= view_.children.size()) return std::nullopt;
@@ -143,16 +155,19 @@ class tree_round {
   }
 
  private:
+  /// The largest verdict, other than a step's, that every member sends to a candidate.
+  static constexpr std::size_t small_verdict_bytes = 1024;
+
   /// Ends the wait and returns true, if `result` answers the member's open vote.
   bool remember(const verdict& result) {
-    if (!waiting_ || result.generation != view_.generation || result.round != subtree_.round) {
-      return false;
-    }
+    if (!waiting_ || round_id::of(result) != round_id::of(subtree_)) return false;
     waiting_ = false;
-    status_.last_verdict = result.cut_to({});
-    status_.last_verdict->votes.counts.clear();  // Every member sends this to a candidate.
+    auto& kept = last_verdict_.emplace(result.cut_to({}));
+    kept.votes.counts.clear();
     if (kind_ == round_kind::step) {
-      status_.last_step = {result.generation, result.round, view_.rank()};
+      last_step_ = {result.generation, result.round, view_.rank()};
+    } else {
+      kept.is_large = kept.votes.bytes() > small_verdict_bytes;
     }
     return true;
   }
@@ -165,12 +180,14 @@ class tree_round {
   }
 
   protocol_io* io_;
+  process_id self_;
   local_view view_;
   std::map<process_id, std::vector<int>> ranks_below_;  ///< Each child's subtree.
   ballot subtree_;  ///< The present round, and its votes so far.
   std::set<process_id> voted_;
   section_flags sections_;
-  member_status status_;
+  std::optional<verdict> last_verdict_;
+  step_mark last_step_;
   round_kind kind_ = round_kind::exchange;
   bool waiting_ = false;
 };

@@ -75,6 +75,22 @@ struct vote_set {
 
   vote_set cut_to(int rank) const { return cut_to({&rank, 1}); }
 
+  /// About its size in a message, and no less but for a constant.
+  std::size_t bytes() const {
+    constexpr std::size_t per_entry = 12;
+    std::size_t total = 0;
+    for (const auto& [answer, edges] : answers)
+      total += per_entry + answer.size() + edges.size() * sizeof(int);
+    for (const auto& [topic, values] : counts)
+      total += per_entry * (1 + values.size()) + topic.size();
+    for (const auto& [tag, rank] : tags) total += per_entry + tag.size();
+    for (const auto& [receiver, values] : parts) {
+      total += per_entry;
+      for (const auto& [sender, value] : values) total += per_entry + value.size();
+    }
+    return total;
+  }
+
   void count_spare(const std::string& host) {
     ++spares;
     if (spare_hosts.empty() || (spare_hosts.size() == 1 && spare_hosts[0] != host)) {
