@@ -107,6 +107,10 @@ class candidate {
     first_hand_.erase(peer);
     tracker_.update({peer, state}, now);
     bypass_relay(peer, now);
+    // Nobody would report the death of a bootstrap relay's children. The living ones join again.
+    for (const auto child : bootstrap_relays_.children_of(peer)) {
+      if (!first_hand_.contains(child)) tracker_.update({child, peer_state::silent}, now);
+    }
   }
 
   /// The new members, once the join phase is complete and enough have joined. Throws `config_error`

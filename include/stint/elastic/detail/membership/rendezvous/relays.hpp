@@ -89,6 +89,16 @@ class bootstrap_relays {
     return chosen_.size() == wanted_;
   }
 
+  /// The newcomers that last joined through that process.
+  std::vector<process_id> children_of(process_id relay) const {
+    std::vector<process_id> children;
+    if (index_of(relay) == chosen_.size()) return children;
+    for (const auto& [id, through] : relay_of_) {
+      if (through == relay) children.push_back(id);
+    }
+    return children;
+  }
+
   /// The nodes at which the newcomers' links so far would be those of the tree.
   node_map nodes() const {
     node_map linked;
