@@ -30,9 +30,11 @@ class machine : public protocol_io {
              .has_nvlink = in.has_racks},
         shared_{&in},
         protocol_{*this, self, shape, 1},
-        records_{in.store, [&in](const process_mark& mark) {
+        records_{in.store,
+                 [&in](const process_mark& mark) {
                    return in.deaths_are_provable && !in.machines.at(process_id(mark.pid))->alive;
-                 }} {}
+                 },
+                 in.kept_generations} {}
 
   void boot() { feed(&protocol::on_tick); }
 
@@ -214,6 +216,12 @@ class machine : public protocol_io {
     when(store_free_, [this] { serve_next_store_call(); });
   }
 
+  bool is_pruned(std::int64_t generation, const char* record) const {
+    const auto key = fmt::format("generations/{:08}.{}.json", generation, record);
+    return shared_->sealed.upper_bound(generation) != shared_->sealed.end() &&
+           !shared_->store.objects->contains(key);
+  }
+
   void take_survey(const survey_request& request) override {
     call_store([this, request]() -> input {
       return [run = records_.take_survey(request)](protocol& state) { state.on_survey(run); };
@@ -225,7 +233,13 @@ class machine : public protocol_io {
     call_store([this, mine]() -> input {
       shared_->trace(id, [&] { return fmt::format("claims {}", mine.generation); });
       shared_->newest_claim = std::max(shared_->newest_claim, mine.generation);
-      return [number = mine.generation, previous = records_.try_claim(mine)](protocol& state) {
+      if (is_pruned(mine.generation, "claim"))
+        shared_->result.meet(danger::pruned_generation_claimed);
+      const auto previous = records_.try_claim(mine);
+      const bool is_first =
+          !previous || shared_->predecessors.emplace(mine.generation, previous->generation).second;
+      shared_->result.require(is_first, "a generation was claimed twice");
+      return [number = mine.generation, previous](protocol& state) {
         state.on_claimed(number, previous);
       };
     });
@@ -238,6 +252,7 @@ class machine : public protocol_io {
     shared_->result.require(!is_cold || has_waited || all.size() == shared_->shape.ranks,
                             "a job without survivors did not wait for its ranks");
     call_store([this, all]() -> input {
+      if (is_pruned(all.generation, "seal")) shared_->result.meet(danger::pruned_generation_sealed);
       const bool won = records_.try_seal(all);
       if (won) shared_->sealed[all.generation] = all;
       const bool is_cut_off =
@@ -251,6 +266,7 @@ class machine : public protocol_io {
 
   void record_finish(std::int64_t generation) override {
     call_store([this, generation]() -> input {
+      shared_->may_be_recorded_complete = true;
       records_.record_finish(generation);
       return &protocol::on_finish_recorded;
     });

@@ -34,6 +34,8 @@ enum class danger : std::uint8_t {
   hung_thread,
   slow_leaver,
   large_verdict_fetched,
+  pruned_generation_claimed,
+  pruned_generation_sealed,
 };
 
 inline constexpr std::array danger_names{"a partition with claims on both sides",
@@ -50,7 +52,9 @@ inline constexpr std::array danger_names{"a partition with claims on both sides"
                                          "a rejoin request goes through a relay",
                                          "a training thread hangs",
                                          "a leaver is slow to exit",
-                                         "a candidate fetches a large verdict"};
+                                         "a candidate fetches a large verdict",
+                                         "a pruned generation is claimed again",
+                                         "a pruned generation is sealed again"};
 
 /// How a schedule went.
 struct outcome {

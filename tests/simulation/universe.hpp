@@ -27,6 +27,8 @@ struct universe {
   std::map<process_id, machine*> machines;
   std::map<std::int64_t, member_list> sealed;
 
+  /// The generation that each one's candidate took over from, or 0.
+  std::map<std::int64_t, std::int64_t> predecessors;
   std::map<round_id, std::set<process_id>> outcomes;  ///< Who has had each round's verdict.
 
   std::int64_t steps = 12;
@@ -37,7 +39,9 @@ struct universe {
   bool has_racks = false;  ///< Two NVLink domains, over which the hosts alternate.
   bool deaths_are_provable = false;
   bool completed = false;
+  bool may_be_recorded_complete = false;
   std::int64_t newest_claim = 0;
+  std::int64_t kept_generations = 1 + time.pick(2);
 
   /// One side of a partition, and when it heals. Its routers may say so, or stay silent.
   std::set<process_id> cut_off;

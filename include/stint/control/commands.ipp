@@ -35,9 +35,9 @@ class command_component final : public builtin_component, public rollback_servic
   void before_restore(restore_attempt& restore) override {
     queue_.reopen();
     saving_.reset();
-    if (run_markers::with_prefix(restore.markers, stop_prefix).empty()) return;
-    const bool is_stopped = std::ranges::count(restore.markers, stop_marker()) > 0;
-    if (restore.gen.ranks().broadcast("an earlier stop", is_stopped))
+    if (std::ranges::count(restore.markers, stops) == 0) return;
+    const auto is_stopped = [&] { return job_->markers.has(stop_marker()); };
+    if (from_coordinator(restore.gen.ranks(), "an earlier stop", is_stopped))
       job_->stop(stop_reason::stopped);
   }
 
@@ -87,10 +87,10 @@ class command_component final : public builtin_component, public rollback_servic
 
  private:
   static constexpr const char* proposal = "stint: command ";
-  static constexpr const char* stop_prefix = "stop-";
+  static constexpr const char* stops = "stopped";
 
   std::string stop_marker() const {
-    return run_markers::escaped(stop_prefix + job_->self.launch_id);
+    return key_below(stops, "launch-" + run_markers::escaped(job_->self.launch_id));
   }
 
   command_status submit(const command& given) {

@@ -24,8 +24,7 @@ job_control::run_status job_control::status() {
   const auto sealed = job_->members();
   run_status found{is_alive ? "running" : "interrupted", sealed.generation};
   if (now.finished && !is_alive) {
-    found.state =
-        job_->markers().has(detail::preemption_marker(now.sealed)) ? "preempted" : "finished";
+    found.state = detail::was_preempted(job_->markers(), now.sealed) ? "preempted" : "finished";
   }
   for (int rank = 0; rank < sealed.size(); ++rank) found.members.push_back(sealed.describe(rank));
   found.spares = static_cast<int>(sealed.spares.size());

@@ -7,6 +7,7 @@
 #include <set>
 
 #include <stint/core/detail/random.hpp>
+#include <stint/elastic/detail/membership/poll_schedule.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
 #include <stint/elastic/detail/snapshot/shared_memory_pool.hpp>
 #include <stint/health/detail/domain_findings.hpp>
@@ -59,7 +60,7 @@ class supervisor {
         exit_message_ = "the processes have not stopped within the hang timeout";
         status_ = exit_status::requeue;
       }
-      if (first_claim_ == 0) look_for_claim();
+      if (first_claim_ == 0 && turns_.take_turn()) look_for_claim();
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
       }
@@ -165,7 +166,7 @@ class supervisor {
     notify("waiting: " + status.evidence);
     const auto machine = topology::discover(setup_.variables);
     const domain_findings domain{
-        job_.rendezvous.empty() ? *run_ : open_store(job_.rendezvous, setup_.stores),
+        rendezvous(),
         {machine.where.nvlink_domain, job_.node.empty() ? machine.name : job_.node, machine.name},
         job_.health.fabric_timeout};
     domain.note(fabric_check);
@@ -246,8 +247,8 @@ class supervisor {
   void replace(slot& place, const std::string& failure, int pid) {
     if (are_records_gone())
       return notify_once("the run's records have been deleted, so no process is replaced");
-    if (const auto now = logged_step(); now.step > furthest_.step || has_new_rollback()) {
-      furthest_ = now;
+    if (const auto now = progress()) {
+      furthest_ = *now;
       failures_ = 0;
       fabric_deadline_.reset();
     }
@@ -279,9 +280,31 @@ class supervisor {
 
   /// Whether the generation records were deleted. A replacement would then start a second run.
   bool are_records_gone() const try {
-    return first_claim_ != 0 && !generation_records{*run_}.has_claim(first_claim_);
+    return first_claim_ != 0 && generation_records{*run_}.are_gone_since(first_claim_);
   } catch (const error&) {
     return false;
+  }
+
+  /// The job's step, if it has got further. The coordinator's beat shows that in one request, but
+  /// lags. The event log is exact, but grows with the run, so it is read only once more processes
+  /// have failed than one event explains.
+  std::optional<version> progress() {
+    if (const auto now = step_of_beat(); now.step > furthest_.step) return now;
+    if (failures_ < slots_.size()) return std::nullopt;
+    if (const auto now = logged_step(); now.step > furthest_.step || has_new_rollback()) return now;
+    return std::nullopt;
+  }
+
+  const any_store& rendezvous() {
+    if (!rendezvous_)
+      rendezvous_ = job_.rendezvous.empty() ? *run_ : open_store(job_.rendezvous, setup_.stores);
+    return *rendezvous_;
+  }
+
+  version step_of_beat() try {
+    return generation_records{rendezvous()}.step_of_last_beat();
+  } catch (const error&) {
+    return {};
   }
 
   /// Steps that are repeated after a rollback count as progress. A rollback ends its generation, so
@@ -327,14 +350,16 @@ class supervisor {
   launch_options setup_;
   options job_;
   bool respawn_;
+  poll_schedule turns_{job_, random_bits()};
   std::optional<any_store> run_;
+  std::optional<any_store> rendezvous_;
   unique_fd snapshot_memory_;
   output_queue output_{STDOUT_FILENO};
   output_queue errors_{STDERR_FILENO};
   std::vector<slot> slots_;
   std::set<std::string> notified_;
   std::int64_t first_claim_ = 0;  ///< That this launcher has seen in the run directory.
-  version furthest_;              ///< The last logged step, when there last was progress.
+  version furthest_;              ///< The job's step, when there last was progress.
   std::set<double> rollback_times_;
   std::size_t failures_ = 0;
   std::pair<std::string, int> first_failure_;
@@ -359,7 +384,7 @@ int launch(const launch_options& setup) {
   sigemptyset(&signals);
   for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
     // An ignored SIGHUP is nohup's doing. An ignored SIGCHLD would discard the children's statuses.
-    struct sigaction current{};
+    struct sigaction current {};
     ::sigaction(each, nullptr, &current);
     if (each == SIGCHLD && current.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
     if (each != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&signals, each);

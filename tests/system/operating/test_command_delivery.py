@@ -124,7 +124,7 @@ def test_a_rollback_is_done_once_if_its_sender_then_finds_no_process(tmp_path, d
             missing_the_answer(job, coordinator_last(first)[0], *order) as answer,
         ):
             job.wait_for(lambda: not any(map(is_running, pids(first))))
-            (receipt,) = tmp_path.glob("orders/done-*")
+            (receipt,) = tmp_path.glob("orders/done/*")
             if damage is not None:
                 receipt.write_text(damage)
         job.wait_for_training(2, after=first["generation"])

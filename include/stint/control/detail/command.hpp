@@ -73,12 +73,18 @@ inline event command_event(const char* name, const command& given, std::int64_t 
 /// The marker that has the step at which a command was done, for a sender that asks only after the
 /// process that did it has gone.
 inline std::string receipt_marker(const command& given) {
-  return fmt::format("done-{:016x}", given.id);
+  return fmt::format("done/{:016x}", given.id);
 }
 
 /// The marker that says that this generation's finish does not complete the job.
 inline std::string preemption_marker(std::int64_t generation) {
-  return fmt::format("preempted-{}", generation);
+  return fmt::format("preempted/{}", generation);
+}
+
+/// Release 0.1 spelt that marker with a hyphen.
+inline bool was_preempted(const run_markers& markers, std::int64_t generation) {
+  return markers.has(preemption_marker(generation)) ||
+         markers.has(fmt::format("preempted-{}", generation));
 }
 
 class generation_state;

@@ -41,7 +41,10 @@ struct json_writer {
 
   template <class T>
   void if_present(const char* key, const T& member) const {
-    if (!member.empty()) (*this)(key, member);
+    if constexpr (!std::is_arithmetic_v<T>) {
+      if (member.empty()) return;
+    }
+    (*this)(key, member);
   }
 
   template <class T>

@@ -14,7 +14,8 @@ namespace stint::detail {
 
 /// Facts that outlast a job's processes, such as a quarantine or a rollback, as small objects in
 /// the rendezvous. A marker's name says most of it, so one listing tells a generation all of them.
-/// Every call may block, and throw `storage_error`.
+/// A kind that piles up and is only looked up by name has a folder, `KIND/NAME`, of which the
+/// listing shows just `KIND`. Every call may block, and throw `storage_error`.
 class run_markers {
  public:
   explicit run_markers(any_store rendezvous) : store_{std::move(rendezvous)} {}

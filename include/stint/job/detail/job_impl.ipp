@@ -38,12 +38,8 @@ std::unique_ptr<generation_impl> job_impl::join() {
   const auto while_joining = [&] {
     for (auto* each : builtins) each->while_joining(attempt);
   };
-  attempt.is_job_complete = [&, policy = election_policy{self, job.rules}]() mutable {
-    bool is_complete = false;
-    ignoring_store_failure([&] {
-      is_complete =
-          policy.job_is_complete(generation_records{job.stores.rendezvous}.take_survey({self}));
-    });
+  attempt.is_job_complete = [&, watch = completion_watch{job, self}]() mutable {
+    const bool is_complete = watch.is_complete();
     if (!is_complete) while_joining();
     return is_complete;
   };

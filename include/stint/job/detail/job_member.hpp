@@ -120,7 +120,8 @@ struct job_member {
   void end_if_records_are_gone(std::int64_t generation) const {
     const auto& store = context.stores.rendezvous;
     bool are_gone = false;
-    ignoring_store_failure([&] { are_gone = !generation_records{store}.has_claim(generation); });
+    ignoring_store_failure(
+        [&] { are_gone = generation_records{store}.are_gone_since(generation); });
     if (!are_gone) return;
     auto* tier = context.saves.checkpoints;
     if (tier != nullptr) tier->save_without_records();

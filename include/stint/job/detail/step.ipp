@@ -106,6 +106,7 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   ++gen.steps_made;
   gen.activity.note_progress();
   job.restarts.progress(next.step);
+  member_->membership.note_step(next.step);
   if (all.is_raised(step_vote::stop)) job.stop(stop_reason::stopped);
 
   event news{"step"};

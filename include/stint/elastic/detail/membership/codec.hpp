@@ -63,6 +63,7 @@ void fields(Io io, beat_record& record) {
   io("coordinator", record.coordinator);
   io("doormen", record.bootstrap_relays);
   io("nonce", record.nonce);
+  io.if_present("step", record.step);
 }
 
 template <class Io>

@@ -194,6 +194,7 @@ struct beat_record {
   process coordinator{};
   std::vector<endpoint> bootstrap_relays{};
   std::uint64_t nonce = 0;  ///< Makes each beat differ from the last.
+  std::int64_t step = 0;    ///< The coordinator's last, by which a launcher sees progress.
 };
 
 /// What the reader of a survey knows of itself. It spares most surveys from reading a member list.
@@ -202,6 +203,7 @@ struct survey_request {
   std::int64_t ranked_in = 0;    ///< The last generation in which it had a rank.
   std::int64_t last_joined = 0;  ///< The last generation that it led or joined.
   bool restarts = false;         ///< Whether the death of any member ends them all.
+  bool prunes = false;           ///< It is the coordinator, which removes old records on the way.
 };
 
 /// A summary of a run's records, from which a process decides whether to claim, follow or exit.

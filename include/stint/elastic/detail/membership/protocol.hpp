@@ -142,7 +142,7 @@ class protocol {
     } else if (may_act && election_.may_follow(run)) {
       join_unasked(run);
     } else {
-      discover(backoff_.next_delay());
+      discover(backoff_.next_delay(now_));
     }
   }
 
@@ -180,7 +180,8 @@ class protocol {
     survey_is_pending_ = false;
     backoff_.set_reason(why);
     if (phase_ == phase::finishing) must_record_finish_ = true;
-    if (is_in(phase::discovering, phase::claiming, phase::sealing)) discover(backoff_.next_delay());
+    if (is_in(phase::discovering, phase::claiming, phase::sealing))
+      discover(backoff_.next_delay(now_));
   }
 
  private:
@@ -204,6 +205,7 @@ class protocol {
   bool is_active_in(std::int64_t number) const {
     return is_in(phase::active) && number == generation_;
   }
+  bool coordinates() const { return phase_ == phase::active && view().is_coordinator(); }
 
   // Discovery: reading the records, to find a generation to claim or to join.
 
@@ -221,7 +223,8 @@ class protocol {
   void request_survey() {
     if (!may_survey()) return;
     survey_is_pending_ = true;
-    io_->take_survey({self_, view().generation, generation_, shape_.restart_processes});
+    io_->take_survey(
+        {self_, view().generation, generation_, shape_.restart_processes, coordinates()});
   }
 
   /// Reports a long wait for a generation, and gives up at the regroup timeout.
@@ -271,7 +274,7 @@ class protocol {
 
   void give_up_on_leader() {
     gave_up_on_ = generation_;
-    discover(backoff_.next_delay() + (phase_ == phase::spare ? seconds{0} : election_delay()));
+    discover(backoff_.next_delay(now_) + (phase_ == phase::spare ? seconds{0} : election_delay()));
   }
 
   /// Follows a newer generation. The candidate repeats its request if a relay has failed.
@@ -420,7 +423,7 @@ class protocol {
   void send_heartbeats() {
     for (const auto& peer : detector_.watched()) io_->send(peer, round_.heartbeat_for(peer.id));
     const bool is_candidate = phase_ == phase::collecting;
-    if (is_candidate || (phase_ == phase::active && view().is_coordinator())) {
+    if (is_candidate || coordinates()) {
       io_->beat(is_candidate ? candidate_->beat() : beat_record{generation_, self_});
       request_survey();  // Finds a successor whose rejoin request did not get through.
     }
@@ -551,7 +554,7 @@ class protocol {
   fault fault_;  ///< What ended the last generation.
 
   election_policy election_{self_, shape_};
-  join_backoff backoff_{shape_};
+  join_backoff backoff_{shape_, self_.id()};
   instant next_survey_;
   std::int64_t gave_up_on_ = 0;  ///< The last generation whose leader was lost or turned it away.
   follower follower_{*io_, detector_, shape_, self_};

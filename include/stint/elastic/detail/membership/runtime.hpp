@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -46,6 +47,9 @@ class protocol_runtime : protected protocol_io {
   }
 
   const process& self() const { return setup_.self; }
+
+  /// Says which step this process has committed, for its beats. Any thread may call.
+  void note_step(std::int64_t step) { step_ = step; }
 
   /// Begins to serve. Until this call, the other processes do not know of this one.
   void start() {
@@ -143,9 +147,11 @@ class protocol_runtime : protected protocol_io {
 
   void beat(const beat_record& record) override {
     if (threads_->store.backlog() > 1) return;
-    threads_->store.post([records = records_, record] {
+    auto stamped = record;
+    stamped.step = step_;
+    threads_->store.post([records = records_, stamped] {
       try {
-        records.beat(record);
+        records.beat(stamped);
       } catch (const error&) {  // NOLINT(bugprone-empty-catch): a healthy generation trains on.
       }
     });
@@ -156,6 +162,7 @@ class protocol_runtime : protected protocol_io {
   generation_records records_;
   transport transport_;
   protocol protocol_;
+  std::atomic<std::int64_t> step_ = 0;
   std::shared_ptr<reply_gate> reply_gate_ = std::make_shared<reply_gate>();
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <stint/elastic/detail/membership/local_view.hpp>
+#include <stint/elastic/detail/membership/poll_schedule.hpp>
 #include <stint/elastic/rules.hpp>
 
 // What a process without a generation does next, and how soon it tries again.
@@ -107,8 +108,10 @@ class election_policy {
 /// keeps how long the process has waited and why, for the `waiting` event and the final error.
 class join_backoff {
  public:
-  explicit join_backoff(const membership_rules& rules)
-      : warn_after_{rules.heartbeat_timeout}, timeout_{rules.regroup_timeout} {}
+  join_backoff(const membership_rules& rules, process_id self)
+      : turns_{rules, self},
+        warn_after_{rules.heartbeat_timeout},
+        timeout_{rules.regroup_timeout} {}
 
   /// Ends the wait: the process has a rank, or is a spare.
   void reset() {
@@ -121,7 +124,11 @@ class join_backoff {
   void set_reason(std::string reason) { reason_ = std::move(reason); }
   std::string reason() const { return reason_.empty() ? "no answer yet" : reason_; }
 
-  seconds next_delay() { return std::exchange(delay_, std::min(2 * delay_, max_delay)); }
+  /// The first few attempts are quick in a job of any size, since a regrouping is soon over.
+  seconds next_delay(instant now) {
+    const auto delay = std::exchange(delay_, std::min(2 * delay_, max_delay));
+    return delay < quick ? delay : turns_.pause(delay, now);
+  }
 
   bool has_timed_out(instant now) { return waited(now) > timeout_; }
 
@@ -132,6 +139,7 @@ class join_backoff {
 
  private:
   static constexpr seconds min_delay{0.01};
+  static constexpr seconds quick{0.1};
   static constexpr seconds max_delay{0.5};
 
   seconds waited(instant now) {
@@ -139,6 +147,7 @@ class join_backoff {
     return now - *since_;
   }
 
+  poll_schedule turns_;
   seconds warn_after_;
   seconds timeout_;
   std::optional<instant> since_;

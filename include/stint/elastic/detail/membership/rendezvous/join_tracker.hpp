@@ -11,6 +11,7 @@
 
 #include <stint/elastic/detail/membership/job_shape.hpp>
 #include <stint/elastic/detail/membership/messages.hpp>
+#include <stint/elastic/detail/membership/poll_schedule.hpp>
 
 namespace stint::detail {
 
@@ -172,7 +173,11 @@ class join_tracker {
     }
   };
 
-  bool has_timed_out(instant now) const { return now - began_ > shape_.join_timeout; }
+  /// A process that has been waiting reads the claim only at its next turn.
+  bool has_timed_out(instant now) const {
+    return now - began_ > shape_.join_timeout + poll_schedule::period_of(shape_);
+  }
+
   bool is_quiet(instant now) const { return now - last_arrival_ >= shape_.spare_wait(); }
 
   int outsiders(peer_state state) const { return counts_[0].at(std::size_t(state)); }
