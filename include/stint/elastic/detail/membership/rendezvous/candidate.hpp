@@ -56,8 +56,8 @@ class candidate {
   void request_rejoins(const member_status& own, std::map<process_id, process> spares) {
     tracker_.expect(*self_);
     tracker_.update(own, began_);
-    const auto suspect = fault_.kind == fault_kind::silent ? fault_.culprit : 0;
-    tracker_.update({suspect, peer_state::silent}, began_);
+    if (fault_.kind == fault_kind::silent && fault_.culprit != self_->id())
+      tracker_.update({fault_.culprit, peer_state::silent}, began_);
 
     const auto& last = tracker_.previous();
     const control_tree tree{last.size(), shape_->fan_out};
