@@ -25,7 +25,8 @@ function(add_unit_suites program)
 endfunction()
 
 set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
-           job launchers loading metrics net overlap own_parts placement store resize_plan wrappers)
+           job launchers loading membership metrics net overlap own_parts placement store
+           resize_plan wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)

@@ -67,6 +67,9 @@ TEST_CASE("a mesh places ranks with the last axis innermost") {
   CHECK_FAILS(config_error, "no axis 'expert'", ranks.along("expert"));
   CHECK_FAILS(config_error, "5 ranks do not fill", stint::mesh(0, 5, {{"data"}, {"tensor", 2}}));
   CHECK_FAILS(config_error, "only one elastic", stint::mesh(0, 4, {{"a"}, {"b"}}));
+  CHECK_FAILS(config_error, "with 'c' of 65536, the mesh's axes multiply to more than the limit",
+              stint::mesh(0, 4, {{"a"}, {"b", 65536}, {"c", 65536}}));
+  CHECK(stint::mesh(0, 262'144, {{"b", 512}, {"c", 512}}).along("c").count == 512);
 }
 
 TEST_CASE("a state refuses a tensor that is described wrongly") {

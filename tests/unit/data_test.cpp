@@ -506,4 +506,11 @@ TEST_CASE("a store that stalls is given up on, and reading goes on when it answe
   patiently([&] { CHECK(loader->next(5, {}).inputs == expected); });
 }
 
+TEST_CASE("a negative batch is refused, and leaves the cursor where it is") {
+  stint::sampler order{100, 1};
+  order.next(8, {});
+  CHECK_FAILS(stint::config_error, "cannot have -3 samples", order.next(-3, {}));
+  CHECK(order.cursor() == 8);
+}
+
 TEST_SUITE_END();

@@ -203,6 +203,18 @@ TEST_CASE("a unanimous vote set does not grow with the ranks") {
   CHECK(all.ranks_saying("yes") == std::vector{0, 1, 2, 3, 5});
 }
 
+TEST_CASE("a vote keeps a bounded sample of histograms, each with all of its ranks") {
+  vote_set all;
+  for (std::uint64_t subtree = 0; subtree < 8; ++subtree) {
+    vote_set merged;
+    for (std::uint64_t group = 0; group < 576; ++group)
+      merged.merge({.samples = {{(group * 7 + subtree) % 576, {{subtree, 1}}}}});
+    all.merge(merged);
+  }
+  CHECK(all.samples.size() == 64);
+  for (const auto& [group, values] : all.samples) CHECK(total_of(values) == 8);
+}
+
 TEST_CASE("members keep their nodes in the control tree, whatever becomes of their ranks") {
   auto next = members_of("xedcb");
   next.coordinator = 3;

@@ -39,6 +39,9 @@ struct position {
 
 namespace detail {
 
+/// The most ranks that a job or a mesh's fixed axes can have.
+inline constexpr int max_ranks = 1 << 18;
+
 /// The product of the fixed axes. Every legal world size is a multiple of it.
 inline int fixed_size(const std::vector<axis>& axes) {
   if (std::ranges::count(axes, axis::elastic, &axis::size) > 1) {
@@ -48,6 +51,11 @@ inline int fixed_size(const std::vector<axis>& axes) {
   for (const auto& [name, size] : axes) {
     if (size < 0 || std::ranges::count(axes, name, &axis::name) > 1) {
       throw config_error{"mesh axis '" + name + "' is repeated or has a negative size"};
+    }
+    if (size > max_ranks / product) {
+      throw config_error{"with '" + name + "' of " + std::to_string(size) +
+                         ", the mesh's axes multiply to more than the limit of " +
+                         std::to_string(max_ranks) + " ranks"};
     }
     product *= std::max(size, 1);
   }

@@ -29,6 +29,7 @@ class sampler {
   /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
   /// divide the loss by `batch`, not by the share.
   std::vector<std::uint64_t> next(std::int64_t batch, position rank) {
+    if (batch < 0) throw config_error{"a batch cannot have " + std::to_string(batch) + " samples"};
     std::vector<std::uint64_t> indices;
     const auto share = rank.share_of(batch);
     for (auto i = share.begin; i < share.end; ++i) {

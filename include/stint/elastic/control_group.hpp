@@ -31,7 +31,8 @@ struct ranks_with {
 /// a fault or throws `regroup` on all, except for `scatter`. `tag` says what is being agreed on:
 /// ranks that give different tags have lost step with each other, and all throw `config_error`.
 ///
-/// A value is a number, an enumerator, a string, or a pair, optional, vector or map of values.
+/// A value is a number, an enumerator, a string, or a pair, optional, vector or map of values. If
+/// the values of one call come to more than 256 MiB, all ranks throw `config_error`.
 class control_group {
  public:
   control_group(position place, int coordinator) : place_{place}, coordinator_{coordinator} {}
@@ -139,6 +140,12 @@ class control_group {
                          detail::round_kind kind = {}) {
     mine.tags[tag] = rank();
     auto votes = exchange(std::move(mine), kind);
+    if (votes.dropped_bytes > 0) {
+      throw config_error{"the ranks' values for '" + tag + "' come to at least " +
+                         std::to_string(votes.dropped_bytes >> 20U) + " MiB, and the limit is " +
+                         std::to_string(detail::vote_set::max_bytes >> 20U) +
+                         " MiB; send large data through a communicator"};
+    }
     if (votes.tags.size() == 1) return votes;
     const auto describe = [](const auto& each) {
       return "rank " + std::to_string(each.second) + " agrees on '" + each.first + "'";

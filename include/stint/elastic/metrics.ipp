@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +16,10 @@ namespace stint::detail {
 
 /// Times this rank's part of each step, and logs what all ranks' times come to. The times ride on
 /// the commit vote as histograms, so their cost does not grow with the ranks.
+///
+/// A straggler is found among its peers: the ranks with its role and amount of work. There can be
+/// as many such groups as ranks, so a vote has the times of only a sample, drawn anew for each
+/// step.
 class metrics_component final : public builtin_component {
  public:
   static constexpr auto name = "metrics";
@@ -39,7 +43,10 @@ class metrics_component final : public builtin_component {
     auto own = report.compute;
     if (!own && gen.in_collectives && waits)
       own = elapsed_since(gen.step_begun) - *gen.in_collectives - *waits;
-    if (own) mine.count(fmt::format("{}{} {}", compute_topic, role_, report.work), bucket_of(*own));
+    if (!own) return;
+    mine.count(compute_topic, bucket_of(*own));
+    const auto peers = fmt::format("{}{} {}", gen.step(), role_, report.work);
+    mine.raw().samples[std::hash<std::string>{}(peers)][bucket_of(*own)] = 1;
   }
 
   void finish(generation_context& context) override {
@@ -55,6 +62,7 @@ class metrics_component final : public builtin_component {
   }
 
  private:
+  static constexpr const char* compute_topic = "stint: compute";
   static constexpr std::string_view longest_topic = "stint: longest ";
   static constexpr seconds worth_logging{1e-4};
 
@@ -94,20 +102,16 @@ class metrics_component final : public builtin_component {
       news.fields[field] = std::round(time.count() * 1e6) / 1e6;
     };
     set("elapsed_s", elapsed_since(last_.restored));
-    seconds total{};
-    seconds longest{};
-    int timed = 0;
     for (const auto& [topic, values] : all) {
-      const auto highest = time_of(values.rbegin()->first);
-      if (topic.starts_with(longest_topic)) set(topic.substr(longest_topic.size()), highest);
-      if (!topic.starts_with(compute_topic)) continue;
-      longest = std::max(longest, highest);
-      timed += total_of(values);
-      for (const auto& [bucket, count] : values) total += time_of(bucket) * count;
+      if (topic.starts_with(longest_topic))
+        set(topic.substr(longest_topic.size()), time_of(values.rbegin()->first));
     }
-    if (timed != ranks_) return;
+    const auto timed = all.find(compute_topic);
+    if (timed == all.end() || total_of(timed->second) != ranks_) return;
+    seconds total{};
+    for (const auto& [bucket, count] : timed->second) total += time_of(bucket) * count;
     set("compute_s", total / ranks_);
-    set("waiting_s", longest - total / ranks_);
+    set("waiting_s", time_of(timed->second.rbegin()->first) - total / ranks_);
   }
 
   job_context* job_;

@@ -13,7 +13,6 @@
 #include <stint/core/detail/periodic_timer.hpp>
 #include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
-#include <stint/elastic/detail/roles.hpp>
 #include <stint/health/checks.hpp>
 #include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/monitor/monitor.hpp>
@@ -80,11 +79,12 @@ class health_component final : public builtin_component, public health_service {
 
   /// Looks whether this rank is a straggler, by the times that the metrics have put in the vote.
   void after_update(generation_context& /*gen*/, const committed_step& step) override {
-    const auto& own = step.own_vote.raw().counts;
-    const auto timed = own.lower_bound(compute_topic);
-    if (timed == own.end() || !timed->first.starts_with(compute_topic)) return;
-    const auto bucket = timed->second.begin()->first;
-    const auto usual = straggler_.note(bucket, step.vote.counts(timed->first));
+    const auto& own = step.own_vote.raw().samples;
+    const auto& all = step.vote.raw().samples;
+    const auto peers = own.empty() ? all.end() : all.find(own.begin()->first);
+    if (peers == all.end()) return;
+    const auto bucket = own.begin()->second.begin()->first;
+    const auto usual = straggler_.note(bucket, peers->second);
     if (!usual) return;
     // Evicting a host pays only if another can take its place.
     const auto& spares = step.vote.raw().spare_hosts;

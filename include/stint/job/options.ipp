@@ -143,6 +143,9 @@ void options::validate() const {
           "there is no run directory: start this program with `stint run`, or set STINT_RUN_DIR");
   require(spares >= 0, "the number of spares cannot be negative");
   require(ranks >= 1, fmt::format("a job needs at least 1 rank, not {}", ranks));
+  require(spares <= detail::max_ranks - ranks,
+          fmt::format("{} ranks and {} spares are more than the limit of {} processes in a job",
+                      ranks, spares, detail::max_ranks));
   require(
       min_ranks >= 1 && min_ranks <= ranks,
       fmt::format("the minimum of {} ranks is not between 1 and the {} wanted", min_ranks, ranks));

@@ -41,6 +41,12 @@ class supervisor {
       throw config_error{"processes that restart at a fault must be respawned"};
     }
     const int processes = setup_.variables.number<int>("STINT_PROCESSES").value_or(0);
+    if (processes > max_processes - job_.spares) {
+      throw config_error{
+          fmt::format("{} processes and {} spares are more than the limit of {} on one host; start "
+                      "a launcher on each host, and give it its share with --processes",
+                      processes, job_.spares, max_processes)};
+    }
     if (processes < 0 || processes + job_.spares < 1) {
       throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
     }
@@ -80,6 +86,7 @@ class supervisor {
                                                                    : last_failure_);
   }
 
+  static constexpr int max_processes = 4096;
   static constexpr seconds grace{5};
   /// The launcher gives up after this many, if the last logged step stays where it is.
   static constexpr std::size_t max_failures_per_process = 5;

@@ -57,6 +57,7 @@ class in_memory_group final : public control_group {
     all.open.merge(mine);
     if (!all.has_lost_rank && ++all.arrived == size()) {
       all.last = std::exchange(all.open, {});
+      all.last.drop_if_too_large();
       all.arrived = 0;
       ++all.rounds;
       all.changed.notify_all();

@@ -1,6 +1,7 @@
 """Bad input, and what the launcher leaves behind."""
 
 import ctypes.util
+import json
 import os
 import re
 import shutil
@@ -81,6 +82,10 @@ def test_without_a_gpu_its_tests_and_its_benchmark_are_skipped_and_never_pass():
         ("frobnicate", "frobnicate"),
         ("run --run-dir {dir} -- true", "--ranks"),
         ("run -n 0 --run-dir {dir} -- true", "at least 1 rank"),
+        ("run -n 2147483647 --run-dir {dir} -- true", "limit of 262144 processes in a job"),
+        ("run -n 2 --spares 2147483647 --run-dir {dir} -- true", "limit of 262144"),
+        ("run -n 4608 --run-dir {dir} -- true", "limit of 4096 on one host"),
+        ("run -n 2 --processes 2147483647 --run-dir {dir} -- true", "limit of 4096"),
         ("run -n two --run-dir {dir} -- true", "two"),
         ("run -n 2 --min 3 --run-dir {dir} -- true", "minimum of 3"),
         ("run -n 2 --spears 1 --run-dir {dir} -- true", "--spears"),
@@ -184,6 +189,26 @@ def test_a_program_that_always_fails_is_given_up_on(tmp_path):
     done = stint("run", "-n", 2, "--run-dir", tmp_path, "--", "false")
     assert done.returncode == 1
     assert "without a step of progress" in done.stderr
+
+
+def test_the_launcher_sees_progress_without_the_event_log(tmp_path):
+    # By this log, the job never gets further than it has been.
+    (tmp_path / "events").mkdir()
+    decoy = {"time": 0, "event": "step", "generation": 99999999, "step": 10**12}
+    (tmp_path / "events/99999999-0.jsonl").write_text(json.dumps(decoy) + "\n")
+    path = tmp_path / "generations/beat"
+
+    def beat():
+        return json.loads(path.read_text()) if path.exists() else {"step": 0}
+
+    with Job(tmp_path, "-n 1 --heartbeat-timeout 2 --checkpoint-every 1", PACED) as job:
+        step = 0
+        for _ in range(9):
+            job.wait_for(lambda before=step: beat()["step"] > before)
+            pid = beat()["coordinator"]["pid"]
+            os.kill(pid, signal.SIGSTOP)
+            step = beat()["step"]
+            os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])

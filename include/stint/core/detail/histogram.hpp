@@ -30,6 +30,10 @@ inline seconds time_of(std::uint64_t bucket) {
   return seconds{shortest_time * std::pow(bucket_ratio, static_cast<double>(bucket))};
 }
 
+inline void add_to(histogram& sum, const histogram& values) {
+  for (const auto& [value, ranks] : values) sum[value] += ranks;
+}
+
 inline int total_of(const histogram& values) {
   int total = 0;
   for (const auto& [value, ranks] : values) total += ranks;

@@ -20,8 +20,4 @@ inline std::string role_in(const mesh& ranks) {
   return role;
 }
 
-/// Starts the name of a histogram in the commit vote: the compute times of ranks with one role and
-/// the same amount of work.
-inline constexpr const char* compute_topic = "stint: compute";
-
 }  // namespace stint::detail

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -35,7 +37,10 @@ inline environment with_host_share(environment variables) {
   auto processes = variables.number<int>("STINT_PROCESSES");
   if (!processes) processes = processes_asked_by(outer, variables);
   const int hosts = outer.name == "torchrun" && !variables.text("RANK") ? 1 : outer.copies;
-  if (!ranks && processes && !outer.name.empty() && hosts > 0) ranks = *processes * hosts;
+  if (!ranks && processes && !outer.name.empty() && hosts > 0) {
+    ranks =
+        static_cast<int>(std::clamp<std::int64_t>(std::int64_t{*processes} * hosts, 0, INT_MAX));
+  }
   if (!ranks) throw config_error{"--ranks is required; see --help"};
   if (!processes && hosts == 0) {
     throw config_error{outer.name + " does not tell its size, so give --processes"};

@@ -18,7 +18,8 @@ namespace stint::detail {
 class channel {
  public:
   static constexpr std::size_t prefix_bytes = sizeof(std::uint32_t);
-  static constexpr std::uint32_t max_frame = 256U << 20U;
+  /// Leaves room for the largest verdict in the view of the largest job.
+  static constexpr std::uint32_t max_frame = 320U << 20U;
 
   /// `on_ready` should call `receive` until it yields nothing.
   channel(asio::io_context& reactor, const tls_context& context, unique_fd socket,

@@ -100,6 +100,8 @@ void fields(Io io, ballot& vote) {
   io("spare_hosts", vote.votes.spare_hosts);
   io("tags", vote.votes.tags);
   io("parts", vote.votes.parts);
+  io("samples", vote.votes.samples);
+  io("dropped_bytes", vote.votes.dropped_bytes);
 }
 
 template <class Io>

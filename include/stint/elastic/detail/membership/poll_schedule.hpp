@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 
@@ -18,7 +19,8 @@ class poll_schedule {
       : period_{period_of(rules)}, offset_{period_ * fraction_of(id) / fractions} {}
 
   static instant::duration period_of(const membership_rules& rules) {
-    return std::chrono::milliseconds{rules.ranks + rules.spares};
+    const auto processes = std::int64_t{rules.ranks} + rules.spares;
+    return std::chrono::milliseconds{std::clamp<std::int64_t>(processes, 1, max_ranks)};
   }
 
   /// How long to wait in place of `wanted`: until the next turn, if the job is too large for that.

@@ -15,6 +15,8 @@
 
 namespace stint::detail {
 
+static_assert(vote_set::max_bytes + std::size_t{max_ranks} * 256 <= channel::max_frame);
+
 /// The threads of a `protocol_runtime`. Several runtimes may share them, as in the benchmark.
 struct control_threads {
   reactor_thread network;

@@ -120,6 +120,7 @@ class tree_round {
     if (!may_vote || !voted_.insert(from).second) return std::nullopt;
     subtree_.votes.merge(vote.votes);
     if (voted_.size() <= view_.children.size()) return std::nullopt;
+    subtree_.votes.drop_if_too_large();
     ballot all{vote.generation, vote.round, std::exchange(subtree_.votes, {})};
     if (view_.is_coordinator()) return all;
     io_->send(view_.parent.where, all);
@@ -164,6 +165,7 @@ class tree_round {
     waiting_ = false;
     auto& kept = last_verdict_.emplace(result.cut_to({}));
     kept.votes.counts.clear();
+    kept.votes.samples.clear();
     if (kind_ == round_kind::step) {
       last_step_ = {result.generation, result.round, view_.rank()};
     } else {

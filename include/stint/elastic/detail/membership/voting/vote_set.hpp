@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <span>
 #include <string>
@@ -16,6 +17,10 @@ namespace stint::detail {
 /// What some ranks have said in one round of the control tree. Equal answers and neighbouring ranks
 /// are merged on the way up, so a unanimous round has the same size for any number of ranks.
 struct vote_set {
+  /// The most bytes that the votes of one round may come to.
+  static constexpr std::size_t max_bytes = std::size_t{256} << 20U;
+  static constexpr std::size_t max_samples = 64;
+
   /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end. A rank
   /// may give several answers, or none.
   std::map<std::string, std::vector<int>> answers{};
@@ -33,6 +38,11 @@ struct vote_set {
   /// Values that are meant for one rank each, by receiver and then by sender. A verdict takes them
   /// only towards their receivers, and has none if a regrouping has had to settle it.
   std::map<int, std::map<int, std::string>> parts{};
+  /// Histograms of which only the `max_samples` with the lowest keys are kept. Each of those is
+  /// complete, so hashes as keys draw a random sample. Empty whenever `counts` is.
+  std::map<std::uint64_t, histogram> samples{};
+  /// If votes have been dropped for being above `max_bytes`, how large they were.
+  std::uint64_t dropped_bytes = 0;
 
   static vote_set of(int rank, std::string answer) {
     vote_set one;
@@ -45,9 +55,10 @@ struct vote_set {
     checksum += other.checksum;
     busy = busy || other.busy;
     ends_generation = ends_generation || other.ends_generation;
-    for (const auto& [topic, values] : other.counts) {
-      for (const auto& [value, ranks] : values) counts[topic][value] += ranks;
-    }
+    dropped_bytes += other.dropped_bytes;
+    for (const auto& [topic, values] : other.counts) add_to(counts[topic], values);
+    for (const auto& [key, values] : other.samples) add_to(samples[key], values);
+    while (samples.size() > max_samples) samples.erase(std::prev(samples.end()));
     for (const auto& [answer, theirs] : other.answers) {
       auto& mine = answers[answer];
       std::vector<int> edges;  // Where two ranges touch, the shared edge cancels out.
@@ -65,7 +76,8 @@ struct vote_set {
 
   /// What these ranks are sent of a verdict: all of it but the parts for other ranks.
   vote_set cut_to(std::span<const int> ranks) const {
-    vote_set cut{answers, checksum, busy, ends_generation, counts, spares, spare_hosts, tags};
+    vote_set cut{answers,     checksum, busy, ends_generation, counts,       spares,
+                 spare_hosts, tags,     {},   samples,         dropped_bytes};
     if (parts.empty()) return cut;
     for (const int rank : ranks) {
       if (const auto found = parts.find(rank); found != parts.end()) cut.parts.insert(*found);
@@ -83,12 +95,19 @@ struct vote_set {
       total += per_entry + answer.size() + edges.size() * sizeof(int);
     for (const auto& [topic, values] : counts)
       total += per_entry * (1 + values.size()) + topic.size();
+    for (const auto& [key, values] : samples) total += per_entry * (1 + values.size());
     for (const auto& [tag, rank] : tags) total += per_entry + tag.size();
     for (const auto& [receiver, values] : parts) {
       total += per_entry;
       for (const auto& [sender, value] : values) total += per_entry + value.size();
     }
     return total;
+  }
+
+  /// Call it before a merged set is passed on. No link would carry more.
+  void drop_if_too_large() {
+    const auto size = bytes();
+    if (size > max_bytes) *this = {.tags = std::move(tags), .dropped_bytes = dropped_bytes + size};
   }
 
   void count_spare(const std::string& host) {
