@@ -173,6 +173,8 @@ class machine : public protocol_io {
   }
 
   void check(process_id /*receiver*/, const view_update& update) const {
+    // A later generation may have brought the verdict meanwhile.
+    if (update.generation < shared_->sealed.rbegin()->first) return;
     const auto awaits = [&](const tree_node& member) {
       return !shared_->outcomes[round_id::of(*update.newest_verdict)].contains(member.where.id);
     };

@@ -141,8 +141,8 @@ class command_component final : public builtin_component, public rollback_servic
                             "the event log has the cause"});
   }
 
-  /// The executor makes `change`, and if that works the generation ends in order, without
-  /// this process if it `leaves`. Gives the refusal.
+  /// The executor makes `change`, and if that works the generation ends in order, without this
+  /// process if it `leaves`. Gives the refusal.
   std::string end_after(generation_state& gen, const char* what, const command& given,
                         std::int64_t step, bool leaves, const std::function<void()>& change) {
     const auto refusal = is_executor_ ? failure_of(change).value_or(failure{}).cause : "";

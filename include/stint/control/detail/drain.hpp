@@ -39,7 +39,7 @@ class preemption {
     // A launcher turns an interrupt into SIGTERM, and sends SIGINT only to end the process at once.
     if (!has_launcher) signals.insert(signals.end(), {SIGINT, SIGHUP});
     for (const int each : signals) {
-      struct sigaction action {};
+      struct sigaction action{};
       if (::sigaction(each, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
       action.sa_sigaction = on_signal;
       action.sa_flags =

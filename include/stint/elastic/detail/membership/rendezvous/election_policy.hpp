@@ -113,6 +113,10 @@ class join_backoff {
         warn_after_{rules.heartbeat_timeout},
         timeout_{rules.regroup_timeout} {}
 
+  static seconds longest_delay(const membership_rules& rules) {
+    return std::max<seconds>(max_delay, poll_schedule::period_of(rules));
+  }
+
   /// Ends the wait: the process has a rank, or is a spare.
   void reset() {
     since_.reset();

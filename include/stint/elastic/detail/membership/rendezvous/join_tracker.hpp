@@ -12,6 +12,7 @@
 #include <stint/elastic/detail/membership/job_shape.hpp>
 #include <stint/elastic/detail/membership/messages.hpp>
 #include <stint/elastic/detail/membership/poll_schedule.hpp>
+#include <stint/elastic/detail/membership/rendezvous/election_policy.hpp>
 
 namespace stint::detail {
 
@@ -114,9 +115,11 @@ class join_tracker {
            !has_timed_out(now);
   }
 
-  /// Whether all processes have come, and there is no reason to expect more.
+  /// Whether all processes have come, and there is no reason to expect more: any that was
+  /// waiting has read the records since.
   bool have_all_arrived(instant now) const {
-    return present() >= shape_.ranks + shape_.spares && is_quiet(now);
+    return present() >= shape_.ranks + shape_.spares &&
+           now - last_arrival_ >= shape_.spare_wait() + join_backoff::longest_delay(shape_);
   }
 
   /// The status of a survivor that saw the newest verdict, or null. A verdict counts only if that

@@ -177,8 +177,7 @@ class generation_records {
     return {text, std::nullopt};
   }
 
-  /// The beat names the present coordinator and the bootstrap relays. Without it, the claim has to
-  /// do.
+  /// The beat names the present coordinator and the bootstrap relays. Else the claim must do.
   void add_beat(survey& run) const {
     auto [text, last] = read_beat();
     run.beat = std::move(text);
