@@ -30,9 +30,11 @@ class machine : public protocol_io {
              .has_nvlink = in.has_racks},
         shared_{&in},
         protocol_{*this, self, shape, 1},
-        records_{in.store, [&in](const process_mark& mark) {
+        records_{in.store,
+                 [&in](const process_mark& mark) {
                    return in.deaths_are_provable && !in.machines.at(process_id(mark.pid))->alive;
-                 }} {}
+                 },
+                 in.kept_generations} {}
 
   void boot() { feed(&protocol::on_tick); }
 
@@ -132,7 +134,7 @@ class machine : public protocol_io {
   void disconnect(process_id peer) override { reset(peer, links_[peer]); }
 
   void send(const endpoint& to, const message& content) override {
-    if (const auto* result = std::get_if<verdict>(&content)) check_parts_for(to.id, *result);
+    std::visit([&](const auto& each) { this->check(to.id, each); }, content);
     auto* peer = shared_->machines.at(to.id);
     auto& channel = links_[to.id];
     if (shared_->separates(id, to.id) && shared_->reports_unreachable) {
@@ -156,7 +158,37 @@ class machine : public protocol_io {
     });
   }
 
-  void check_parts_for(process_id receiver, const verdict& result) const {
+  // What a message may carry.
+
+  void check(process_id /*receiver*/, const auto& /*other*/) const {}
+
+  void check(process_id /*receiver*/, const verdict_copy& /*copy*/) const {
+    shared_->result.meet(danger::large_verdict_fetched);
+  }
+
+  void check(process_id /*receiver*/, const join_message& join) const {
+    for (const auto& each : join.statuses) {
+      shared_->result.require(!is_large(each.last_verdict), "a join carried a large verdict");
+    }
+  }
+
+  void check(process_id /*receiver*/, const view_update& update) const {
+    // A later generation may have brought the verdict meanwhile.
+    if (update.generation < shared_->sealed.rbegin()->first) return;
+    const auto awaits = [&](const tree_node& member) {
+      return !shared_->outcomes[round_id::of(*update.newest_verdict)].contains(member.where.id);
+    };
+    shared_->result.require(!is_large(update.newest_verdict) ||
+                                std::ranges::any_of(update.subtree, awaits) ||
+                                update.subtree.size() == std::size_t(update.size),
+                            "a large verdict went where nobody waits for it");
+  }
+
+  bool is_large(const std::optional<verdict>& sent) const {
+    return sent && sent->votes.bytes() >= shared_->large_bytes;
+  }
+
+  void check(process_id receiver, const verdict& result) const {
     const auto& all = shared_->sealed.at(result.generation);
     const control_tree tree{all.size(), shared_->shape.fan_out};
     for (const auto& [rank, values] : result.votes.parts) {
@@ -186,6 +218,12 @@ class machine : public protocol_io {
     when(store_free_, [this] { serve_next_store_call(); });
   }
 
+  bool is_pruned(std::int64_t generation, const char* record) const {
+    const auto key = fmt::format("generations/{:08}.{}.json", generation, record);
+    return shared_->sealed.upper_bound(generation) != shared_->sealed.end() &&
+           !shared_->store.objects->contains(key);
+  }
+
   void take_survey(const survey_request& request) override {
     call_store([this, request]() -> input {
       return [run = records_.take_survey(request)](protocol& state) { state.on_survey(run); };
@@ -197,7 +235,13 @@ class machine : public protocol_io {
     call_store([this, mine]() -> input {
       shared_->trace(id, [&] { return fmt::format("claims {}", mine.generation); });
       shared_->newest_claim = std::max(shared_->newest_claim, mine.generation);
-      return [number = mine.generation, previous = records_.try_claim(mine)](protocol& state) {
+      if (is_pruned(mine.generation, "claim"))
+        shared_->result.meet(danger::pruned_generation_claimed);
+      const auto previous = records_.try_claim(mine);
+      const bool is_first =
+          !previous || shared_->predecessors.emplace(mine.generation, previous->generation).second;
+      shared_->result.require(is_first, "a generation was claimed twice");
+      return [number = mine.generation, previous](protocol& state) {
         state.on_claimed(number, previous);
       };
     });
@@ -210,6 +254,7 @@ class machine : public protocol_io {
     shared_->result.require(!is_cold || has_waited || all.size() == shared_->shape.ranks,
                             "a job without survivors did not wait for its ranks");
     call_store([this, all]() -> input {
+      if (is_pruned(all.generation, "seal")) shared_->result.meet(danger::pruned_generation_sealed);
       const bool won = records_.try_seal(all);
       if (won) shared_->sealed[all.generation] = all;
       const bool is_cut_off =
@@ -223,6 +268,7 @@ class machine : public protocol_io {
 
   void record_finish(std::int64_t generation) override {
     call_store([this, generation]() -> input {
+      shared_->may_be_recorded_complete = true;
       records_.record_finish(generation);
       return &protocol::on_finish_recorded;
     });

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include <stint/elastic/detail/membership/messages.hpp>
+#include <stint/elastic/detail/membership/local_view.hpp>
+#include <stint/elastic/detail/membership/poll_schedule.hpp>
 #include <stint/elastic/rules.hpp>
 
 // What a process without a generation does next, and how soon it tries again.
@@ -26,6 +28,15 @@ class election_policy {
 
   claim claim_for(std::int64_t generation) const {
     return {generation, self_, protocol_version, fingerprint_, heartbeat_timeout_.count()};
+  }
+
+  /// How long a member of `last` waits before it reads the records. That grows with its node, so
+  /// that most are asked to rejoin before they reach the store.
+  seconds delay_for(const local_view& last, process_id culprit) const {
+    const bool root_is_lost = last.coordinator.where.id == culprit;
+    const int turn = std::max(0, last.self.node - (root_is_lost ? 1 : 0));
+    const auto level = static_cast<double>(std::bit_width(static_cast<unsigned>(turn)));
+    return std::min(seconds{0.04} * level * level, heartbeat_timeout_ / 5);
   }
 
   /// Why this process must give up, if it must. Another fingerprint matters only once its job shows
@@ -97,8 +108,14 @@ class election_policy {
 /// keeps how long the process has waited and why, for the `waiting` event and the final error.
 class join_backoff {
  public:
-  explicit join_backoff(const membership_rules& rules)
-      : warn_after_{rules.heartbeat_timeout}, timeout_{rules.regroup_timeout} {}
+  join_backoff(const membership_rules& rules, process_id self)
+      : turns_{rules, self},
+        warn_after_{rules.heartbeat_timeout},
+        timeout_{rules.regroup_timeout} {}
+
+  static seconds longest_delay(const membership_rules& rules) {
+    return std::max<seconds>(max_delay, poll_schedule::period_of(rules));
+  }
 
   /// Ends the wait: the process has a rank, or is a spare.
   void reset() {
@@ -111,7 +128,11 @@ class join_backoff {
   void set_reason(std::string reason) { reason_ = std::move(reason); }
   std::string reason() const { return reason_.empty() ? "no answer yet" : reason_; }
 
-  seconds next_delay() { return std::exchange(delay_, std::min(2 * delay_, max_delay)); }
+  /// The first few attempts are quick in a job of any size, since a regrouping is soon over.
+  seconds next_delay(instant now) {
+    const auto delay = std::exchange(delay_, std::min(2 * delay_, max_delay));
+    return delay < quick ? delay : turns_.pause(delay, now);
+  }
 
   bool has_timed_out(instant now) { return waited(now) > timeout_; }
 
@@ -122,6 +143,7 @@ class join_backoff {
 
  private:
   static constexpr seconds min_delay{0.01};
+  static constexpr seconds quick{0.1};
   static constexpr seconds max_delay{0.5};
 
   seconds waited(instant now) {
@@ -129,6 +151,7 @@ class join_backoff {
     return now - *since_;
   }
 
+  poll_schedule turns_;
   seconds warn_after_;
   seconds timeout_;
   std::optional<instant> since_;
