@@ -120,7 +120,7 @@ const std::map<std::string, layout_rule> regular_layouts{
 const std::vector<stint::axis> four_wide{{"data"}, {"tensor", 4}};
 
 shard_map map_of(const std::vector<box>& parts, const dims& whole) {
-  shard_map map{{{1, {stint::dtype::u8, whole, {"w"}, 1}}}};
+  shard_map map{{{1, tensor_group::of(stint::dtype::u8, whole, {"w"})}}};
   for (int rank = 0; const auto& each : parts)
     map.rules[{1, each.offsets, each.extents}].merge(range_set::of(rank++));
   return map;

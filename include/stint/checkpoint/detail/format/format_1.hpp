@@ -21,18 +21,18 @@ inline shard_index index_from_format_1(const json& listed, int writer, shard_map
   read_file("header_xxh3", file.header_checksum);
   require_plain_name(file.name);
   for (const auto& entry : listed.at("pieces").get_ref<const json::array_t&>()) {
-    tensor_group group;
-    box region;
+    piece part;
     std::vector<std::string> checksums;
     const json_reader read{&entry};
-    read("name", group.names.emplace_back());
-    read("dtype", group.type);
-    read("shape", group.shape);
+    read("name", part.name);
+    read("dtype", part.type);
+    read("shape", part.shape);
     read("xxh3", checksums);
+    auto& region = part.region;
     fields(read, region);
-    if (!is_valid_shape(group.shape) || !fits(region, group.shape))
-      throw damage_error{"its entry for tensor '" + group.names[0] + "' is impossible"};
-    group.set_id();
+    if (!is_valid_shape(part.shape) || !fits(region, part.shape))
+      throw damage_error{"its entry for tensor '" + part.name + "' is impossible"};
+    const auto group = tensor_group::of(part.type, part.shape, {part.name});
     for (const auto& each : checksums) index.checksums.push_back(std::stoull(each, nullptr, 16));
     if (volume(region.extents) > 0)
       shards.rules[{group.id, region.offsets, region.extents}].merge(range_set::of(writer));

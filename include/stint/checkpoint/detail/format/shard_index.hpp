@@ -119,7 +119,7 @@ inline std::string add_header(stored_file& file,
   std::vector<header_item> items;
   for (const auto& set : file.sets) {
     const auto& group = groups.at(set.group);
-    for (const auto& name : group.names) items.push_back({&name, group.type, &set.region});
+    for (const auto& name : group.names()) items.push_back({&name, group.type, &set.region});
   }
   auto header = safetensors_header(items, true);
   file.header_bytes = header.size();

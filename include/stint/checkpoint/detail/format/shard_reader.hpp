@@ -66,7 +66,7 @@ class shard_reader : public piece_reader {
     for (const auto& each : stored.sets) {
       const auto& set =
           sets.emplace_back(source_set{&groups_->at(each.group), each.region, each.id(), this});
-      for (std::size_t position = 0; position < set.group->names.size(); ++position) {
+      for (std::size_t position = 0; position < set.group->names().size(); ++position) {
         for (std::size_t number = 0; number < chunks_in(set.piece_bytes); ++number)
           all.add({{&set, position}, number}, nullptr);
       }
@@ -104,7 +104,7 @@ class shard_reader : public piece_reader {
       for (const auto& set : file.sets) {
         const auto group = groups_->find(set.group);
         if (group == groups_->end() || !fits(set.region, group->second.shape)) return false;
-        const auto count = group->second.names.size();
+        const auto count = group->second.names().size();
         const auto bytes = group->second.bytes_of(set.region);
         if (next.offset > file.bytes || bytes > (file.bytes - next.offset) / count) return false;
         starts_[set.id()] = next;

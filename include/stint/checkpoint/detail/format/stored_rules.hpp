@@ -60,7 +60,7 @@ inline bool is_possible(const shard_rule& rule, int index, const dims& shape) {
 /// Throws `damage_error` unless every piece lies within its tensor, with one of that many ranks.
 inline void require_possible(const shard_map& stored, int ranks) {
   for (const auto& [id, group] : stored.groups) {
-    if (group.names.empty() || !is_valid_shape(group.shape))
+    if (group.names().empty() || !is_valid_shape(group.shape))
       throw damage_error{"it has an impossible group of tensors"};
   }
   for (const auto& [rule, places] : stored.rules) {
@@ -77,7 +77,7 @@ inline void require_possible(const shard_map& stored, int ranks) {
                  is_possible(rule, wraps ? size - 1 : last % size, group->second.shape);
     }
     if (is_sound) continue;
-    throw damage_error{"its entry for tensor '" + group->second.names[0] + "' is impossible"};
+    throw damage_error{"its entry for tensor '" + group->second.names()[0] + "' is impossible"};
   }
 }
 

@@ -239,7 +239,7 @@ class stored_tensors {
     forms_[name] = {entry.type, entry.shape};
     const auto type = dtype_named(entry.type);
     if (!type) return;
-    const auto& group = groups_.emplace_back(tensor_group{*type, entry.shape, {name}});
+    const auto& group = groups_.emplace_back(tensor_group::of(*type, entry.shape, {name}));
     auto* file = &files_.try_emplace(key, store_, key).first->second;
     sets_.emplace(name, source_set{&group, whole_box(entry.shape), entry.begin, file});
   }

@@ -50,7 +50,7 @@ inline tensor_forms forms_of(const std::vector<block>& blocks) {
 inline tensor_forms forms_of(const shard_map& stored) {
   tensor_forms forms;
   for (const auto& [id, group] : stored.groups) {
-    for (const auto& name : group.names) forms.emplace(name, tensor_form::of(group));
+    for (const auto& name : group.names()) forms.emplace(name, tensor_form::of(group));
   }
   return forms;
 }

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <functional>
 #include <map>
 #include <string>
-#include <string_view>
 #include <tuple>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -22,17 +21,7 @@ class shard_locator {
   /// Sets the `holder` and the `reader` of a set, given the ranks that have it in rising order.
   using chooser = std::function<void(source_set&, const std::vector<int>& holders)>;
 
-  shard_locator(const shard_map& map, chooser choose) : map_{&map}, choose_{std::move(choose)} {
-    std::size_t names = 0;
-    for (const auto& [id, group] : map.groups) names += group.names.size();
-    by_name_.reserve(names);
-    groups_.reserve(map.groups.size());
-    for (const auto& [id, group] : map.groups) {
-      auto* known = &groups_.emplace_back(searched_group{{&group}});
-      for (std::size_t i = 0; i < group.names.size(); ++i)
-        by_name_.emplace(group.names[i], std::pair{known, i});
-    }
-  }
+  shard_locator(const shard_map& map, chooser choose) : map_{&map}, choose_{std::move(choose)} {}
 
   shard_locator(const shard_locator&) = delete;
   shard_locator& operator=(const shard_locator&) = delete;
@@ -40,9 +29,11 @@ class shard_locator {
 
   /// The lowest holder comes first.
   void find(const std::string& name, const piece& wanted, std::vector<source>& found) {
+    if (by_name_.empty()) index_names();
     const auto before = std::ssize(found);
-    for (auto [each, end] = by_name_.equal_range(name); each != end; ++each) {
-      const auto [known, position] = each->second;
+    for (auto slot = slot_of(name); by_name_[slot].first != nullptr; slot = slot_after(slot)) {
+      const auto [known, position] = by_name_[slot];
+      if (known->nothing.group->names()[position] != name) continue;
       if (known->nothing.group->shape != wanted.shape) {
         found.push_back({&known->nothing, position});
         continue;
@@ -67,6 +58,27 @@ class shard_locator {
     std::map<box, std::vector<source_set>, box_order> by_wanted{};
   };
 
+  std::size_t slot_of(const std::string& name) const {
+    return hash_of(std::as_bytes(std::span{name})) & (by_name_.size() - 1);
+  }
+
+  std::size_t slot_after(std::size_t slot) const { return (slot + 1) & (by_name_.size() - 1); }
+
+  void index_names() {
+    std::size_t names = 0;
+    for (const auto& [id, group] : map_->groups) names += group.names().size();
+    by_name_.resize(std::bit_ceil(2 * names + 1));
+    groups_.reserve(map_->groups.size());
+    for (const auto& [id, group] : map_->groups) {
+      auto* known = &groups_.emplace_back(searched_group{{&group}});
+      for (std::size_t position = 0; const auto& name : group.names()) {
+        auto slot = slot_of(name);
+        while (by_name_[slot].first != nullptr) slot = slot_after(slot);
+        by_name_[slot] = {known, position++};
+      }
+    }
+  }
+
   const std::vector<source_set>& sets_in(searched_group& known, const box& wanted) {
     const auto [entry, is_new] = known.by_wanted.try_emplace(wanted);
     if (!is_new || volume(wanted.extents) == 0) return entry->second;
@@ -85,8 +97,10 @@ class shard_locator {
   const shard_map* map_;
   chooser choose_;
   std::vector<searched_group> groups_;
-  /// With the tensor's position. Ranks that group their tensors differently give a name several.
-  std::unordered_multimap<std::string_view, std::pair<searched_group*, std::size_t>> by_name_;
+  /// Each name's groups, and its position in each. Ranks that group their tensors differently give
+  /// a name several. It is an open-addressed table, since a node for each name would cost more than
+  /// copying a small tensor.
+  std::vector<std::pair<searched_group*, std::size_t>> by_name_;
 };
 
 }  // namespace stint::detail

@@ -47,7 +47,7 @@ struct source {
   const source_set* set = nullptr;
   std::size_t position = 0;  ///< Of its tensor in the group.
 
-  const std::string& name() const { return set->group->names[position]; }
+  const std::string& name() const { return set->group->names()[position]; }
   bool operator==(const source&) const = default;
 };
 

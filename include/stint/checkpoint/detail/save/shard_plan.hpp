@@ -77,7 +77,7 @@ class shard_plan {
         const auto& group = shards.groups.at(set.group);
         const auto piece_bytes = group.bytes_of(set.region);
         const bool inspects = inspect && !small_groups_.contains(group.id);
-        for (const auto& name : group.names) {
+        for (const auto& name : group.names()) {
           for (std::size_t chunk = 0; chunk < chunks_in(piece_bytes); ++chunk) {
             const std::span part{image + offset, size_of_chunk(chunk, piece_bytes)};
             offset += part.size();

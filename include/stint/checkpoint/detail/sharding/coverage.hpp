@@ -51,7 +51,7 @@ inline void require_exact_cover(const shard_map& stored) {
     coverage sum;
     stored.for_each_piece(id, whole_box(group.shape),
                           [&](const box& part, int /*rank*/) { sum += coverage::of(part); });
-    for (const auto& name : group.names) {
+    for (const auto& name : group.names()) {
       auto& [first, total] = tensors.try_emplace(name, &group, coverage{}).first->second;
       total += sum;
       if (first->type == group.type && first->shape == group.shape) continue;

@@ -69,10 +69,10 @@ class local_shards {
 
   void add_group(const std::vector<tensor>& tensors, const mesh& ranks) {
     const auto first = tensors[0];
-    tensor_group group{first[0]->type, first[0]->shape};
-    group.names.reserve(tensors.size());
-    for (const auto& each : tensors) group.names.push_back(each[0]->name);
-    group.set_id();
+    std::vector<std::string> names;
+    names.reserve(tensors.size());
+    for (const auto& each : tensors) names.push_back(each[0]->name);
+    auto group = tensor_group::of(first[0]->type, first[0]->shape, std::move(names));
     const auto id = group.id;
     map.groups[id] = std::move(group);
 
@@ -118,8 +118,9 @@ class local_shards {
       const auto span = axes[0].stride * axes[0].size;
       const strided_axis joint{axes.back().stride, std::max(span / axes.back().stride, 1)};
       const auto origin = mine.moved_by(-joint.index_of(ranks.rank())).origin();
+      const auto total = mine.slice.empty() ? part.shape[mine.dimension] : volume(mine.extents);
       const bool is_axis = ranks.size() % (joint.stride * joint.size) == 0;
-      if (is_axis && 0 <= origin && origin < joint.size) mine.axis = joint;
+      if (is_axis && (origin == 0 || origin == total % joint.size)) mine.axis = joint;
     }
     map.rules[mine.moved_by(-mine.axis.index_of(ranks.rank()))] =
         range_set::of(mine.axis.place_of(ranks.rank()));

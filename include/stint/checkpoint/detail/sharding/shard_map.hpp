@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <iterator>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -30,17 +31,22 @@ inline std::uint64_t hash_with(std::uint64_t seed, const box& part) {
                    std::as_bytes(std::span{part.extents}));
 }
 
-/// Tensors of one dtype and global shape.
+/// Tensors of one dtype and global shape. Copies share the names.
 struct tensor_group {
+  using name_list = std::vector<std::string>;
+
   dtype type = dtype::u8;
   dims shape{};
-  std::vector<std::string> names{};
+  std::shared_ptr<name_list> list = std::make_shared<name_list>();
   std::uint64_t id = 0;  ///< A hash of the rest.
 
-  void set_id() {
-    id = hash_with(static_cast<std::uint64_t>(type), std::as_bytes(std::span{shape}));
+  static tensor_group of(dtype type, const dims& shape, name_list names) {
+    auto id = hash_with(static_cast<std::uint64_t>(type), std::as_bytes(std::span{shape}));
     for (const auto& each : names) id = hash_with(id, std::as_bytes(std::span{each}));
+    return {type, shape, std::make_shared<name_list>(std::move(names)), id};
   }
+
+  const name_list& names() const { return *list; }
 
   std::size_t bytes_of(const box& part) const {
     return static_cast<std::size_t>(volume(part.extents)) * size_of(type);
@@ -190,7 +196,7 @@ void fields(Io io, tensor_group& group) {
   io("id", group.id);
   io("dtype", group.type);
   io("shape", group.shape);
-  io("names", group.names);
+  io("names", *group.list);
 }
 
 template <class Io>

@@ -37,7 +37,7 @@ inline std::optional<version> restore_from_checkpoint(restore_attempt& restore) 
   const auto& job = restore.job;
   std::set<std::string> names;
   for (const auto& [id, group] : restore.shards().all.groups)
-    names.insert(group.names.begin(), group.names.end());
+    names.insert(group.names().begin(), group.names().end());
   const load_context context{
       .run = job.stores.checkpoints,
       .device = job.device.get(),

@@ -51,14 +51,14 @@ class peer_restore {
   /// A `shared_read`.
   void read_once(const wanted_blocks& wanted,
                  const std::function<bool(const wanted_blocks&)>& read) const {
-    const exchanged_shards shards{gen_->ranks(), "the wanted shards", gen_->mesh(), wanted};
+    const auto shards = restore_->exchange("the wanted shards", wanted);
     read_and_pass_on(shards, broadcast_load::readers::in_turn, read);
   }
 
   /// Every element comes from the lowest rank that has it, which therefore never writes to it.
   void equalise() const {
     const auto& shards = restore_->shards();
-    const auto offer = transfer_->offer(gen_->number(), shards.mine.sets);
+    const auto offer = transfer_->offer(gen_->number(), shards.mine->sets);
     read_and_pass_on(shards, broadcast_load::readers::lowest, [&](const wanted_blocks& share) {
       auto peers = make_donors();
       shard_locator locator{shards.all, [&](source_set& set, const std::vector<int>& holders) {
@@ -77,8 +77,8 @@ class peer_restore {
   bool heal_to(version at, const shard_map& with_spares,
                const std::vector<endpoint>& spares) const {
     const auto held = state_->at == at ? addresses_of(state_->blocks.held()) : wanted_blocks{};
-    const exchanged_shards shards{gen_->ranks(), "the held shards", gen_->mesh(), held};
-    const auto offer = transfer_->offer(gen_->number(), shards.mine.sets);
+    const auto shards = restore_->exchange("the held shards", held);
+    const auto offer = transfer_->offer(gen_->number(), shards.mine->sets);
     const auto neighbours = gen_->ranks_on_this_host();
     const auto wanted = restore_->missing_at(at);
 
@@ -115,7 +115,7 @@ class peer_restore {
 
   void read_and_pass_on(const exchanged_shards& shards, broadcast_load::readers choice,
                         const std::function<bool(const wanted_blocks&)>& read) const {
-    const broadcast_load division{shards.mine, shards.all, gen_->view.rank(), choice};
+    const broadcast_load division{*shards.mine, shards.all, gen_->view.rank(), choice};
     const auto offer = transfer_->offer(gen_->number(), division.bands);
     const auto longest_ring = gen_->ranks().max("the ranks to a piece", division.longest_ring);
     if (!read(division.to_read) || longest_ring < 2) return;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -79,11 +80,25 @@ class restore_attempt {
   /// The newest version that any rank holds a piece of.
   version newest_held() const { return newest().value.at; }
 
+  /// Collective. `blocks` are some of the state's, in its order.
+  exchanged_shards exchange(const std::string& tag, const wanted_blocks& blocks) {
+    auto mine = blocks.size() == state.blocks.size()
+                    ? own_shards()
+                    : std::make_shared<const local_shards>(blocks, gen.mesh());
+    auto all = merge_maps(gen.ranks(), tag, mine->map, own_shards()->map);
+    return {std::move(mine), std::move(all)};
+  }
+
   /// All blocks of all ranks, held or not. The first call is collective.
   const exchanged_shards& shards() {
-    if (!shards_)
-      shards_.emplace(gen.ranks(), "the shards", gen.mesh(), addresses_of(state.blocks.all()));
+    if (!shards_) shards_ = exchange("the shards", addresses_of(state.blocks.all()));
     return *shards_;
+  }
+
+  const std::shared_ptr<const local_shards>& own_shards() {
+    if (!own_shards_)
+      own_shards_ = std::make_shared<local_shards>(addresses_of(state.blocks.all()), gen.mesh());
+    return own_shards_;
   }
 
   /// The blocks that this rank needs to reach that version.
@@ -197,6 +212,7 @@ class restore_attempt {
 
   std::function<void()> initialise_;
   summaries summaries_;  ///< In the order of their lowest ranks.
+  std::shared_ptr<const local_shards> own_shards_;
   std::optional<exchanged_shards> shards_;
 };
 

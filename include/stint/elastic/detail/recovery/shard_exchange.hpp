@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
-#include <span>
+#include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,26 +17,35 @@
 namespace stint::detail {
 
 /// Collective. Merges all ranks' maps on the way up the control tree, where equal rules become one.
-/// A group's names are sent only if some rank lacks them, and then by one rank.
-inline shard_map merge_maps(control_group& ranks, const std::string& tag, const shard_map& mine) {
-  constexpr char group_mark = 'g';
-  constexpr char rule_mark = 'r';
+/// A group's names are sent only if some rank has them neither in `mine` nor in `known`, and then
+/// by one rank.
+inline shard_map merge_maps(control_group& ranks, const std::string& tag, const shard_map& mine,
+                            const shard_map& known) {
+  constexpr char known_group = 'k';
+  constexpr char used_group = 'u';
+  constexpr char rule = 'r';
+  const auto self = range_set::of(ranks.rank()).edges;
+  auto groups = known.groups;
+  groups.insert(mine.groups.begin(), mine.groups.end());
   vote_set vote;
-  for (const auto& [id, group] : mine.groups)
-    vote.answers[group_mark + pack(id)] = range_set::of(ranks.rank()).edges;
-  for (const auto& [rule, places] : mine.rules) vote.answers[rule_mark + pack(rule)] = places.edges;
+  for (const auto& [id, group] : groups) vote.answers[known_group + pack(id)] = self;
+  for (const auto& [id, group] : mine.groups) vote.answers[used_group + pack(id)] = self;
+  for (const auto& [each, places] : mine.rules) vote.answers[rule + pack(each)] = places.edges;
 
-  shard_map all{mine.groups};
+  shard_map all;
   bool does_any_lack_names = false;
   std::vector<tensor_group> to_tell;
-  for (auto& [answer, edges] : ranks.round(tag, std::move(vote)).answers) {
-    const auto value = std::string_view{answer}.substr(1);
-    if (answer[0] == rule_mark) {
-      all.rules[unpack<shard_rule>(value)] = {std::move(edges)};
-    } else if (edges != std::vector{0, ranks.size()}) {
-      does_any_lack_names = true;
-      if (edges[0] == ranks.rank()) to_tell.push_back(mine.groups.at(unpack<std::uint64_t>(value)));
-    }
+  auto answers = ranks.round(tag, std::move(vote)).answers;
+  for (auto& [answer, edges] : answers) {
+    const auto value = answer.substr(1);
+    if (answer[0] == rule) all.rules[unpack<shard_rule>(value)] = {std::move(edges)};
+    if (answer[0] != used_group) continue;
+    const auto group = groups.find(unpack<std::uint64_t>(value));
+    if (group != groups.end()) all.groups.insert(*group);
+    const auto& knowers = answers.at(known_group + value);
+    if (knowers == std::vector{0, ranks.size()}) continue;
+    does_any_lack_names = true;
+    if (knowers[0] == ranks.rank()) to_tell.push_back(group->second);
   }
   if (!does_any_lack_names) return all;
   for (auto& told : ranks.distinct(tag, to_tell)) {
@@ -51,12 +59,7 @@ inline shard_map merge_maps(control_group& ranks, const std::string& tag, const 
 
 /// Some blocks of each rank's: this rank's own, and the map of all.
 struct exchanged_shards {
-  /// Collective.
-  exchanged_shards(control_group& ranks, const std::string& tag, const mesh& layout,
-                   std::span<const block* const> blocks)
-      : mine{blocks, layout}, all{merge_maps(ranks, tag, mine.map)} {}
-
-  local_shards mine;
+  std::shared_ptr<const local_shards> mine;
   shard_map all;
 };
 

@@ -116,7 +116,8 @@ class snapshot_loader {
       }
     });
     if (!is_readable) return std::nullopt;
-    found.shards = merge_maps(ranks, "the snapshot's shards", found.shards);
+    found.shards =
+        merge_maps(ranks, "the snapshot's shards", found.shards, restore_->own_shards()->map);
     std::tie(found.identity, found.data_order) =
         ranks.max("the snapshot's fingerprint", std::pair{found.identity, found.data_order});
     return found;
