@@ -29,7 +29,7 @@ class modelled_tree {
  public:
   modelled_tree(const stint::detail::member_list& members, int fan_out, throttle& gate)
       : gate_{&gate}, nodes_(members.members.size()) {
-    hand_down(coordinator_update(members, std::nullopt), fan_out);
+    hand_down(coordinator_update(members, {}), fan_out);
   }
 
   const stint::detail::local_view& view_of(int rank) const { return at(rank).view; }
