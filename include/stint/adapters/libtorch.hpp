@@ -18,6 +18,7 @@
 #include <stint/adapters/detail/libtorch_hyperparameters.hpp>
 #include <stint/adapters/detail/libtorch_loop_checks.hpp>
 #include <stint/adapters/detail/libtorch_model.hpp>
+#include <stint/adapters/detail/libtorch_step_trace.hpp>
 #include <stint/adapters/libtorch_tensors.hpp>
 #include <stint/comm/host.hpp>
 #include <stint/job/job.hpp>
@@ -66,12 +67,14 @@ class replica {
   replica(const job<Communicator>& owner, torch::nn::Module& model,
           torch::optim::Optimizer& optimizer, More&... more)
       : device_{owner.device()}, model_{state_, model, device_of(device_)} {
-    generators_.emplace_back(state_, "stint.generator", default_generators());
+    add_generators("stint.generator", default_generators());
+    state_.add_small("stint.loss_has_passed", loss_has_passed_);
     add(optimizer);
     (add(more), ...);
     for (const auto& [name, parameter] : model_.parameters()) {
       if (!parameter.requires_grad()) continue;
       gradients_.add(state_, name, parameter, model_.is_optimized(parameter));
+      trace_.add(name, parameter);
       if (!model_.is_optimized(parameter)) unoptimized_.add("'" + name + "'", parameter);
     }
     gradients_.allocate();
@@ -82,6 +85,11 @@ class replica {
 
   /// The replica's state. Add whatever else must survive a fault, such as a sampler.
   stint::state& state() { return state_; }
+
+  /// Turns off the checks that the ranks' gradients add up to those of a plain loop, for a loop
+  /// that clips on each rank, scales after the sum or repeats data on purpose. Call it before
+  /// `restore`.
+  void disable_share_checks() { checks_shares_ = false; }
 
   /// Goes back to the last commit. Call it first in each generation.
   restored_from restore(generation<Communicator>& gen) {
@@ -95,7 +103,7 @@ class replica {
     hyperparameters_.restore();
     for (auto& each : generators_) each.restore(gen.step(), gen.mesh().rank());
     restored_step_ = gen.step();
-    if (checks_shares(gen)) clips_.emplace([this](auto& each) { gradients_.mark_clip(each); });
+    trace_.restore(checks_shares_ && gen.mesh().size() > 1);
     return source;
   }
 
@@ -107,10 +115,13 @@ class replica {
       hyperparameters_.require_none_lost(gen.step() == restored_step_);
       model_.capture_modes();
     }
-    if (checks_shares(gen)) check_share(gen, loss);
-    if (!std::exchange(has_seen_loss_, true)) unoptimized_.add_leaves_of(loss, state_);
+    const auto scales = trace_.inspect_gradients();
+    if (gen.step() == restored_step_) inspect_loss(gen, loss);
     try {
-      return gradients_.sum(loss, gen.world(), stream_);
+      auto summed_scales = scales;
+      const double total = gradients_.sum(loss, summed_scales, gen.world(), stream_);
+      trace_.require_same_scales(scales, summed_scales);
+      return total;
     } catch (const config_error&) {
       model_.require_same_members();  // A replaced module also leaves a stale gradient.
       throw;
@@ -124,17 +135,19 @@ class replica {
     require_unchanged();
     detail::hyperparameters::require_no_scheduler_step();
     if (!report.skip) gradients_.require_summed();
-    clips_.reset();
-    if (checks_shares(gen)) require_no_mean(gen);
+    const bool loss_passes = gen.step() == restored_step_ && checks_shares_ && check_loss(gen);
     hyperparameters_.capture();
     synchronize_ranks(gen);
     std::optional<std::string> refusal;
-    if (!gen.commit(stream_, [&] { refusal = apply(update); }, report)) {
-      discard_step(gen);
-      return false;
-    }
+    const auto checked_update = [&] {
+      refusal = apply(update);
+      loss_has_passed_ |= loss_passes;
+    };
+    const bool is_applied = gen.commit(stream_, checked_update, report);
     if (refusal) throw config_error{*refusal};
-    return true;
+    if (!is_applied) discard_step(gen);
+    trace_.begin_step();
+    return is_applied;
   }
 
  private:
@@ -161,8 +174,11 @@ class replica {
     hyperparameters_.add(state_, next_name("scheduler"), scheduler);
   }
 
-  void add(const at::Generator& generator) {
-    generators_.emplace_back(state_, next_name("generator"), std::vector{generator});
+  void add(const at::Generator& generator) { add_generators(next_name("generator"), {generator}); }
+
+  void add_generators(const std::string& name, const std::vector<at::Generator>& all) {
+    generators_.emplace_back(state_, name, all);
+    for (const auto& each : all) trace_.add(each);
   }
 
   void capture_initial_values() {
@@ -181,30 +197,35 @@ class replica {
     throw config_error{"another CUDA stream is current than when the replica was made"};
   }
 
-  /// Whether to check, in this step, that the ranks' gradients add up to the plain loop's.
-  bool checks_shares(const generation<Communicator>& gen) const {
-    return gen.mesh().size() > 1 && gen.step() == restored_step_;
-  }
-
-  /// Inspects this rank's part of a sum. A detached loss turns the checks off.
-  void check_share(generation<Communicator>& gen, const torch::Tensor& loss) {
-    has_mean_ = detail::is_mean_of_share(loss, gradients_.backward_passes(), gen.mesh().size());
-    if (loss.grad_fn()) gradients_.require_unclipped();
+  /// Inspects the first step after a restore. The losses of its backward passes come before `loss`,
+  /// which the program may have detached or scaled for its log.
+  void inspect_loss(generation<Communicator>& gen, const torch::Tensor& loss) {
+    means_ = {.micro_batches = gradients_.backward_passes(), .ranks = gen.mesh().size()};
+    for (const auto& each : trace_.losses().empty() ? std::vector{loss} : trace_.losses()) {
+      means_.search(each.grad_fn().get());
+      if (!has_seen_loss_) unoptimized_.add_leaves_of(each, state_);
+    }
+    has_seen_loss_ = true;
+    if (!checks_shares_ || gen.mesh().size() == 1) return;
     if (gen.step() > 0 || gradients_.has_summed_in_this_step()) return;
-    const auto digest = loss.grad_fn() ? gradients_.digest() : std::nullopt;
+    const auto digest = gradients_.digest();
     if (!is_same_on_all_ranks(gen, digest.value_or(0)) || !digest) return;
     throw config_error{
         "all ranks have computed the same gradients; give each rank its own share of the batch, "
         "by gen.mesh().rank()"};
   }
 
-  /// Refuses a mean that every rank contributes. One rank alone may add a mean, such as a penalty.
-  void require_no_mean(generation<Communicator>& gen) {
-    const bool is_mean = std::exchange(has_mean_, false);
-    if (!is_same_on_all_ranks(gen, is_mean ? 1 : 0) || !is_mean) return;
+  /// Refuses a mean that each of several ranks contributes: one rank alone may add a mean, such as
+  /// a penalty. Returns whether the loss has passed, after which a coincidence of another number of
+  /// ranks does not end the run.
+  bool check_loss(generation<Communicator>& gen) {
+    const auto means = std::exchange(means_, {});
+    if (gen.mesh().size() == 1) return means.micro_batches > 1 && !means.is_likely;
+    const bool is_mean = loss_has_passed_ ? means.is_certain : means.is_likely;
+    if (!is_same_on_all_ranks(gen, is_mean ? 1 : 0) || !is_mean) return true;
     throw config_error{
-        "the loss is a mean over this rank's share, and sum_gradients adds up the ranks' losses; "
-        "sum it over the share, and divide it by the global batch"};
+        "the loss is a mean over this rank's share or its micro-batches, and sum_gradients adds up "
+        "the ranks' losses; sum it over the share, and divide it by the global batch"};
   }
 
   /// Gives all ranks the same buffers and generators, and compares their hyperparameters.
@@ -259,6 +280,10 @@ class replica {
              ", which none of the replica's optimizers has; register all that is trained with the "
              "model, and give all optimizers to the replica's constructor";
     }
+    if (trace_.has_trained_on_unknown_generator(state_)) {
+      return "the step has trained on numbers from a generator that the replica lacks, which a "
+             "restore would not set back; give each at::Generator to the replica's constructor";
+    }
     if (!has_unknown_scheduler) return std::nullopt;
     return "a scheduler that the replica lacks has set the learning rate, and would start again "
            "after a restore; give each LRScheduler to the replica's constructor, and replace "
@@ -277,12 +302,14 @@ class replica {
   std::deque<detail::generator_state> generators_;
   detail::gradient_buckets gradients_{device_of(device_)};
   detail::unoptimized_tensors unoptimized_;
-  std::optional<detail::clip_observer> clips_;
+  detail::step_trace trace_;
+  detail::share_means means_{};
   std::map<std::string, int> counts_;
   torch::Tensor exchanged_;  ///< A member, since a failed collective may still use it.
   bool has_restored_ = false;
   bool has_seen_loss_ = false;
-  bool has_mean_ = false;
+  bool checks_shares_ = true;
+  bool loss_has_passed_ = false;  ///< In the state.
   std::int64_t restored_step_ = 0;
   stream_of<Communicator> stream_ = device_traits::current_stream(device_);
 };

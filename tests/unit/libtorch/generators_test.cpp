@@ -29,6 +29,20 @@ std::size_t count_batches() {
   return all.size();
 }
 
+struct without_generator : loop {
+  std::unique_ptr<replica_type> adopt(const stint::job<stint::host>& job) override {
+    return std::make_unique<replica_type>(job, model, optimizer, second, scheduler);
+  }
+};
+
+/// Its batches depend on the step alone.
+struct without_random_batches : without_generator {
+  torch::Tensor draw() override {
+    return torch::randn({7, 3}, at::detail::createCPUGenerator(static_cast<std::uint64_t>(step)),
+                        torch::kDouble);
+  }
+};
+
 }  // namespace
 
 TEST_CASE("the default generator goes on where it was, with what the update has drawn") {
@@ -74,12 +88,35 @@ TEST_CASE("a loop that seeds in each generation repeats only one batch after eac
   CHECK(count_batches<reseeding_by_rank>() == 2 * (10 - 2));
 }
 
-TEST_CASE("a generator that the replica lacks may be seeded in each step, or kept in the state") {
-  struct without_generator : loop {
-    std::unique_ptr<replica_type> adopt(const stint::job<stint::host>& job) override {
-      return std::make_unique<replica_type>(job, model, optimizer, second, scheduler);
+TEST_CASE("a generator that the replica lacks is refused once the loop trains on its sequence") {
+  const auto* const refusal = "a generator that the replica lacks";
+  CHECK_FAILS(stint::config_error, refusal, launch_anew<without_generator>(2));
+  CHECK_FAILS(stint::config_error, refusal, launch_pair<without_generator>(2));
+  struct noisy : without_random_batches {
+    void update() override {
+      model.head->bias.grad().add_(torch::randn({1}, generator, torch::kDouble));
+      loop::update();
     }
   };
+  CHECK_FAILS(stint::config_error, refusal, launch_anew<noisy>(2));
+  struct reading : without_random_batches {
+    torch::Tensor draw() override {
+      return without_random_batches::draw() + torch::randint(9, {1}, generator).item<int>();
+    }
+  };
+  CHECK_FAILS(stint::config_error, refusal, launch_anew<reading>(2));
+}
+
+TEST_CASE("a generator that the replica lacks may serve an evaluation, or be made in each step") {
+  struct evaluating : without_random_batches {
+    void after_commit() override {
+      features(torch::randn({2, 3}, generator, torch::kDouble)).sum().item<double>();
+    }
+  };
+  CHECK(ends_with_plain_weights<evaluating>());
+}
+
+TEST_CASE("a generator that the replica lacks may be seeded in each step, or kept in the state") {
   struct seeding : without_generator {
     torch::Tensor draw() override {
       generator.set_current_seed(static_cast<std::uint64_t>(step));
@@ -87,6 +124,15 @@ TEST_CASE("a generator that the replica lacks may be seeded in each step, or kep
     }
   };
   CHECK(ends_with_plain_weights<seeding>());
+  struct seeding_ahead : without_generator {
+    void before_loop() override { generator.set_current_seed(static_cast<std::uint64_t>(step)); }
+
+    void update() override {
+      loop::update();
+      generator.set_current_seed(static_cast<std::uint64_t>(step + 1));
+    }
+  };
+  CHECK(ends_with_plain_weights<seeding_ahead>());
   struct keeping : without_generator {
     torch::Tensor position = generator.get_state();
 

@@ -109,6 +109,7 @@ struct loop {
       replica->restore(gen);
       share = gen.mesh().along("data");
       sum = [&](const torch::Tensor& loss) { replica->sum_gradients(gen, loss); };
+      step = gen.step();
       before_loop();
       while (gen.steps_remain(steps)) {
         step = gen.step();
@@ -118,6 +119,23 @@ struct loop {
         after_commit();
       }
     });
+  }
+};
+
+/// Gives `sum_gradients` a loss without a graph, as a loop does that adds up its micro-batches'.
+template <class Loop>
+struct detaching : Loop {
+  void before_loop() override {
+    this->sum = [inner = this->sum](const torch::Tensor& loss) { inner(loss.detach()); };
+  }
+};
+
+template <class Loop>
+struct unchecked : Loop {
+  std::unique_ptr<loop::replica_type> adopt(const stint::job<stint::host>& job) override {
+    auto replica = Loop::adopt(job);
+    replica->disable_share_checks();
+    return replica;
   }
 };
 
@@ -151,21 +169,20 @@ bool ends_with_plain_weights(int first_ranks = 3, int later_ranks = 2) {
 }
 
 template <class Loop>
-void launch_anew() {
+void launch_anew(std::int64_t steps = 6) {
   const test::scratch_dir dir;
-  launch<Loop>(dir, 1, 6);
+  launch<Loop>(dir, 1, steps);
 }
 
-/// For a refusal. No launcher stops a rank that sees the other one leave first, so it goes on
-/// alone.
+/// Launches two ranks for a refusal. No launcher stops a rank that sees the other one leave first,
+/// so it goes on alone.
 template <class Loop>
-void launch_pair() {
-  const test::scratch_dir dir;
+void launch_pair(std::int64_t steps = 2, const test::scratch_dir& dir = {}) {
   auto setup = options_for(dir, 2);
   setup.min_ranks = 1;
   const std::array all{fresh<Loop>(), fresh<Loop>()};
   test::on_ranks(
-      2, [&](int thread) { all.at(static_cast<std::size_t>(thread))->run_in_a_job(setup, 2); });
+      2, [&](int thread) { all.at(static_cast<std::size_t>(thread))->run_in_a_job(setup, steps); });
 }
 
 }  // namespace test::libtorch

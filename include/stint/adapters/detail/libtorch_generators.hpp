@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/types.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <mutex>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/adapters/detail/libtorch_tracer.hpp>
 #include <stint/core/detail/hash.hpp>
 #include <stint/core/mesh.hpp>
 #include <stint/core/state.hpp>
@@ -163,6 +165,57 @@ class generator_state {
   position_bytes before_update_{};
   std::optional<std::uint64_t> marked_seed_;
   bool is_reseeded_ = false;
+};
+
+/// Follows the generators that a loop draws from and has not given to the replica. A restore loses
+/// nothing if the loop seeds one in each step, so only one that goes on across a commit matters.
+class unknown_generators {
+ public:
+  void add_known(const at::Generator& generator) { known_.push_back(generator); }
+  void forget() { entries_.clear(); }
+
+  /// Records a draw that began at `position`. Returns whether the generator is unknown, and has
+  /// gone on in this step from where it was at the last commit.
+  bool continues(const at::Generator& generator, const torch::Tensor& position) {
+    if (std::ranges::count(known_, generator) > 0) return false;
+    auto found = std::ranges::find(entries_, generator, &entry::generator);
+    if (found == entries_.end()) found = entries_.insert(found, {generator});
+    found->seed = generator.current_seed();
+    found->has_drawn = true;
+    found->continues |= found->committed.defined() && found->committed.equal(position);
+    return found->continues;
+  }
+
+  /// Records the positions at a commit. Returns whether one has advanced without a recorded draw.
+  bool capture(const state& known) {
+    // The program has dropped these, has seeded them, or keeps their positions in the state.
+    std::erase_if(entries_, [&](const entry& each) {
+      const auto holds_position = [bytes = state_of(each.generator).nbytes()](const block& part) {
+        return part.type == dtype::u8 && part.bytes() == bytes;
+      };
+      return each.generator.getIntrusivePtr().use_count() == 1 ||
+             each.generator.current_seed() != each.seed ||
+             std::ranges::any_of(state_access::of(known).blocks, holds_position);
+    });
+    bool has_missed_draw = false;
+    for (auto& each : entries_) {
+      const auto last = std::exchange(each, {each.generator, each.seed, state_of(each.generator)});
+      has_missed_draw |= !last.has_drawn && !last.committed.equal(each.committed);
+    }
+    return has_missed_draw;
+  }
+
+ private:
+  struct entry {
+    at::Generator generator;
+    std::uint64_t seed = 0;  ///< At the last draw.
+    torch::Tensor committed{};
+    bool has_drawn = false;
+    bool continues = false;
+  };
+
+  std::vector<at::Generator> known_;
+  std::vector<entry> entries_;
 };
 
 }  // namespace stint::detail

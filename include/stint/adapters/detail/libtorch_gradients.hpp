@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/record_function.h>
 #include <torch/types.h>
 #include <torch/utils.h>
 
@@ -11,7 +12,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -41,6 +41,7 @@ class gradient_buckets {
            bool is_optimized) {
     auto& added = entries_.emplace_back(entry{name, parameter, is_optimized});
     added.hook = parameter.register_hook([this, &added](const torch::Tensor& /*gradient*/) {
+      const at::DisableRecordFunctionGuard untraced;
       added.is_unsummed = true;
       backward_passes_ = std::max(backward_passes_, ++added.backward_passes);
       drop_duplicate(added);
@@ -57,19 +58,23 @@ class gradient_buckets {
       auto rest = buckets_.emplace_back(torch::empty({count}, torch::dtype(type).device(device_)));
       for (auto& each : entries_) {
         if (each.parameter.scalar_type() != type) continue;
-        // `zero_grad` refuses what autograd knows to be a view.
-        each.sum = rest.slice(0, 0, each.parameter.numel()).view(each.parameter.sizes()).detach();
+        // `zero_grad` refuses what autograd knows to be a view, and views share a version counter.
+        each.sum =
+            rest.slice(0, 0, each.parameter.numel()).view(each.parameter.sizes()).variable_data();
         rest = rest.slice(0, each.parameter.numel());
       }
     }
   }
 
-  /// Returns the sum of the losses. A gradient that no rank has stays undefined.
+  /// Returns the sum of the losses, and sums `extra` in place. A gradient that no rank has stays
+  /// undefined.
   template <class Communicator, class Stream>
-  double sum(const torch::Tensor& loss, Communicator& group, Stream& stream) {
+  double sum(const torch::Tensor& loss, std::span<double> extra, Communicator& group,
+             Stream& stream) {
     const torch::NoGradGuard plain_arithmetic;
     std::vector<double> totals{0};  // The loss, and then how many ranks have each gradient.
     for (auto& each : entries_) totals.push_back(copy_to_bucket(each) ? 1 : 0);
+    totals.insert(totals.end(), extra.begin(), extra.end());
     const auto on_host = torch::from_blob(totals.data(), {std::ssize(totals)}, torch::kDouble);
     totals_ = on_host.to(device_, torch::kDouble, /*non_blocking=*/false, /*copy=*/true);
     totals_[0].copy_(loss.reshape({}));
@@ -78,6 +83,7 @@ class gradient_buckets {
     group.wait();
     on_host.copy_(totals_);
     for (std::size_t i = 1; auto& each : entries_) set_gradient(each, totals[i++] > 0);
+    std::ranges::copy(std::span{totals}.last(extra.size()), extra.begin());
     has_summed_ = true;
     return totals[0];
   }
@@ -98,24 +104,6 @@ class gradient_buckets {
 
   /// How many backward passes this rank has made in this step.
   int backward_passes() const { return backward_passes_; }
-
-  /// Remembers that the program has clipped `tensor`, if that is a gradient which awaits its sum.
-  void mark_clip(const torch::Tensor& tensor) {
-    for (const auto& each : entries_) {
-      const auto& own = each.parameter.grad();
-      if (!each.is_unsummed || !own.has_storage()) continue;
-      if (own.data_ptr() == tensor.data_ptr()) last_clip_ = {&each, own, own._version()};
-    }
-  }
-
-  /// Refuses a clipped gradient, unless it has been replaced or written to since, as by a loop that
-  /// clips each sample's gradient and adds those up itself.
-  void require_unclipped() {
-    const auto [owner, own, version] = std::exchange(last_clip_, {});
-    if (!owner || !own.is_same(owner->parameter.grad()) || own._version() != version) return;
-    throw config_error{"the gradient of '" + owner->name +
-                       "' has been clipped before its sum; clip after sum_gradients"};
-  }
 
   void require_summed() const {
     const auto found = std::ranges::find_if(entries_, &entry::is_unsummed);
@@ -209,7 +197,6 @@ class gradient_buckets {
   std::deque<entry> entries_;  ///< The state and the hooks point into it.
   std::vector<torch::Tensor> buckets_;
   torch::Tensor totals_;  ///< A member, since a failed collective may still use it.
-  std::tuple<const entry*, torch::Tensor, std::int64_t> last_clip_{};
   int backward_passes_ = 0;
   bool has_summed_ = false;
   int rank_ = 0;

@@ -1,107 +1,88 @@
 #pragma once
 
-#include <ATen/record_function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/generated/Functions.h>
 #include <torch/types.h>
 
 #include <algorithm>
-#include <array>
-#include <functional>
-#include <memory>
+#include <cmath>
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <string>
-#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include <stint/core/state.hpp>
 
-// Recognises three mistakes in a training loop. After averaging the loss over a rank's share of the
-// batch, or clipping a rank's own gradients, the ranks' gradients do not add up to the plain
-// loop's. The third is stepping an optimizer that the replica was not given.
+// Recognises two mistakes in a training loop: averaging the loss over a rank's share of the batch,
+// and stepping an optimizer that the replica was not given.
 namespace stint::detail {
 
-/// Whether an autograd node is one of the `Losses`, with `Reduction::Mean`.
+/// The reduction of an autograd node that is one of the `Losses`.
 template <class... Losses>
-bool reduces_by_mean(const torch::autograd::Node* node) {
-  const auto is_mean = [](const auto* loss) {
-    return loss != nullptr && loss->reduction == at::Reduction::Mean;
+std::int64_t reduction_among(const torch::autograd::Node* node) {
+  std::int64_t found = at::Reduction::None;
+  const auto take = [&](const auto* loss) {
+    if (loss != nullptr) found = loss->reduction;
   };
-  return (is_mean(dynamic_cast<const Losses*>(node)) || ...);
+  (take(dynamic_cast<const Losses*>(node)), ...);
+  return found;
 }
 
-/// Whether the result of `node` has a term that is a mean, divided by `divisor` and nothing else.
-inline bool has_mean_term(const torch::autograd::Node* node, double divisor) {
-  namespace ops = torch::autograd::generated;
-  const auto* quotient = dynamic_cast<const ops::DivBackward1*>(node);
-  if (quotient != nullptr || dynamic_cast<const ops::AddBackward0*>(node) != nullptr) {
-    if (quotient != nullptr) divisor /= quotient->other.toDouble();
-    return std::ranges::any_of(node->next_edges(), [&](const auto& each) {
-      return has_mean_term(each.function.get(), divisor);
-    });
+/// Finds, in the autograd graphs of a step's losses, the terms that average over this rank's share.
+struct share_means {
+  /// A mean that cannot have been scaled for the number of ranks.
+  bool is_certain = false;
+  /// That, or a term that a right loop has only by a coincidence of this number of ranks: a mean
+  /// that is divided by as many micro-batches as a multiple of the ranks, or a sum that is divided
+  /// by its own number of samples.
+  bool is_likely = false;
+
+  int micro_batches = 0;
+  int ranks = 1;
+
+  /// `factor` is what the loss multiplies the result of `node` by.
+  void search(const torch::autograd::Node* node, double factor = 1) {
+    namespace ops = torch::autograd::generated;
+    const auto* quotient = dynamic_cast<const ops::DivBackward1*>(node);
+    const auto* product = dynamic_cast<const ops::MulBackward1*>(node);
+    if (quotient != nullptr) factor /= quotient->other.toDouble();
+    if (product != nullptr) factor *= product->other.toDouble();
+    if (quotient != nullptr || product != nullptr ||
+        dynamic_cast<const ops::AddBackward0*>(node) != nullptr) {
+      for (const auto& each : node->next_edges()) search(each.function.get(), factor);
+      return;
+    }
+    const auto divides_by = [&](std::int64_t count) {
+      return std::abs(factor * static_cast<double>(count) - 1) < 1e-6;
+    };
+    const auto reduction = reduction_of(node);
+    if (reduction == at::Reduction::Mean) {
+      is_certain |= divides_by(1) || (divides_by(micro_batches) && micro_batches % ranks != 0);
+      is_likely |= divides_by(micro_batches) || (is_certain && ranks > 1);
+    }
+    if (reduction != at::Reduction::Sum || !node->next_edge(0).is_valid()) return;
+    const auto& [input, index] = node->next_edge(0);
+    const auto shape = input->input_metadata(index).shape_as_dim_vector();
+    const auto samples = shape.empty() ? 1 : shape[0].expect_int();
+    if (samples == 1) return;
+    is_likely |=
+        divides_by(samples) || (divides_by(samples * micro_batches) && micro_batches != ranks);
   }
-  if (divisor != 1) return false;
-  return dynamic_cast<const ops::MeanBackward0*>(node) != nullptr ||
-         reduces_by_mean<ops::NllLossBackward0, ops::NllLoss2DBackward0, ops::MseLossBackward0,
-                         ops::BinaryCrossEntropyBackward0,
-                         ops::BinaryCrossEntropyWithLogitsBackward0, ops::HuberLossBackward0,
-                         ops::SmoothL1LossBackward0, ops::SoftMarginLossBackward0,
-                         ops::MultiMarginLossBackward0, ops::MultilabelMarginLossBackward0>(node);
-}
-
-/// Whether `loss` is a mean that is unscaled, or divided only by the number of micro-batches. If
-/// that number is a multiple of `ranks`, the program may have meant to divide by the ranks.
-inline bool is_mean_of_share(const torch::Tensor& loss, int micro_batches, int ranks) {
-  return has_mean_term(loss.grad_fn().get(), 1) ||
-         (micro_batches % ranks != 0 && has_mean_term(loss.grad_fn().get(), micro_batches));
-}
-
-/// Reports this thread's calls of `clip_grad_value_`, with each tensor, and of `clip_grad_norm_`,
-/// with the first tensor.
-///
-/// Neither function changes a value below the limit, or a version counter, so the observer follows
-/// ATen's operators as the profiler does. It has only their names and outputs to go by:
-/// `RecordFunction::inputs` fails an assertion unless the program and LibTorch agree on NDEBUG.
-class clip_observer {
- public:
-  using handler = std::function<void(const torch::Tensor& clipped)>;
-
-  explicit clip_observer(const handler& on_clip) : handler_{std::make_shared<handler>(on_clip)} {
-    thread_handler = handler_;
-  }
-  clip_observer(const clip_observer&) = delete;
-  clip_observer& operator=(const clip_observer&) = delete;
-  ~clip_observer() { at::removeCallback(callback_); }
 
  private:
-  /// The operators of `gradient.mul_(clamp(limit / (norm + epsilon)))`, in `clip_grad_norm_`.
-  static constexpr std::array<std::string_view, 6> norm_clip{
-      "aten::add", "aten::empty_like", "aten::fill_", "aten::div_", "aten::clamp", "aten::mul_"};
-
-  static std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& /*call*/) {
-    ++depth;
-    return nullptr;
+  static std::int64_t reduction_of(const torch::autograd::Node* node) {
+    namespace ops = torch::autograd::generated;
+    if (dynamic_cast<const ops::MeanBackward0*>(node) != nullptr) return at::Reduction::Mean;
+    if (dynamic_cast<const ops::SumBackward0*>(node) != nullptr) return at::Reduction::Sum;
+    return reduction_among<ops::NllLossBackward0, ops::NllLoss2DBackward0, ops::MseLossBackward0,
+                           ops::BinaryCrossEntropyBackward0,
+                           ops::BinaryCrossEntropyWithLogitsBackward0, ops::HuberLossBackward0,
+                           ops::SmoothL1LossBackward0, ops::SoftMarginLossBackward0,
+                           ops::MultiMarginLossBackward0, ops::MultilabelMarginLossBackward0>(node);
   }
-
-  static void leave(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-    if (--depth > 0) return;  // Another operator has made this call.
-    const std::string_view name = call.name();
-    if (matched == norm_clip.size() || name != norm_clip[matched]) matched = 0;
-    if (name == norm_clip[matched]) ++matched;
-    if (call.outputs().empty() || (matched < norm_clip.size() && name != "aten::clamp_")) return;
-    if (const auto on_clip = thread_handler.lock()) (*on_clip)(call.outputs()[0].toTensor());
-  }
-
-  static inline thread_local std::weak_ptr<handler> thread_handler;
-  static inline thread_local int depth = 0;
-  static inline thread_local std::size_t matched = 0;  ///< How much of `norm_clip` has just run.
-  std::shared_ptr<handler> handler_;
-  at::CallbackHandle callback_ =
-      at::addThreadLocalCallback(at::RecordFunctionCallback{enter, leave}.needsOutputs(true).scopes(
-          {at::RecordScope::FUNCTION}));
 };
 
 /// Detects an optimizer that the replica was not given, and whose moments a restore would lose. The
