@@ -86,10 +86,10 @@ class replica {
   /// The replica's state. Add whatever else must survive a fault, such as a sampler.
   stint::state& state() { return state_; }
 
-  /// Turns off the checks that the ranks' gradients add up to those of a plain loop, for a loop
-  /// that clips on each rank, scales after the sum or repeats data on purpose. Call it before
+  /// Turns off the checks of how the loop computes its gradients: for one that clips on each rank,
+  /// scales after the sum, repeats data or lets a restore lose a value, on purpose. Call it before
   /// `restore`.
-  void disable_share_checks() { checks_shares_ = false; }
+  void disable_loop_checks() { checks_loop_ = false; }
 
   /// Goes back to the last commit. Call it first in each generation.
   restored_from restore(generation<Communicator>& gen) {
@@ -103,7 +103,7 @@ class replica {
     hyperparameters_.restore();
     for (auto& each : generators_) each.restore(gen.step(), gen.mesh().rank());
     restored_step_ = gen.step();
-    trace_.restore(checks_shares_ && gen.mesh().size() > 1);
+    if (checks_loop_) trace_.restore(model_.addresses(), gen.mesh().size());
     return source;
   }
 
@@ -135,7 +135,7 @@ class replica {
     require_unchanged();
     detail::hyperparameters::require_no_scheduler_step();
     if (!report.skip) gradients_.require_summed();
-    const bool loss_passes = gen.step() == restored_step_ && checks_shares_ && check_loss(gen);
+    const bool loss_passes = gen.step() == restored_step_ && checks_loop_ && check_loss(gen);
     hyperparameters_.capture();
     synchronize_ranks(gen);
     std::optional<std::string> refusal;
@@ -203,10 +203,10 @@ class replica {
     means_ = {.micro_batches = gradients_.backward_passes(), .ranks = gen.mesh().size()};
     for (const auto& each : trace_.losses().empty() ? std::vector{loss} : trace_.losses()) {
       means_.search(each.grad_fn().get());
-      if (!has_seen_loss_) unoptimized_.add_leaves_of(each, state_);
+      if (!has_seen_loss_) unoptimized_.add_leaves_of(each, model_.addresses());
     }
     has_seen_loss_ = true;
-    if (!checks_shares_ || gen.mesh().size() == 1) return;
+    if (!checks_loop_ || gen.mesh().size() == 1) return;
     if (gen.step() > 0 || gradients_.has_summed_in_this_step()) return;
     const auto digest = gradients_.digest();
     if (!is_same_on_all_ranks(gen, digest.value_or(0)) || !digest) return;
@@ -266,6 +266,7 @@ class replica {
   std::optional<std::string> apply(const std::function<void()>& update) {
     const detail::scope_exit accept_update{[&] { model_.accept_writes(); }};
     unoptimized_.capture();
+    trace_.begin_update();
     update();
     model_.require_in_place();
     model_.require_same_members();
@@ -280,11 +281,7 @@ class replica {
              ", which none of the replica's optimizers has; register all that is trained with the "
              "model, and give all optimizers to the replica's constructor";
     }
-    if (trace_.has_trained_on_unknown_generator(state_)) {
-      return "the step has trained on numbers from a generator that the replica lacks, which a "
-             "restore would not set back; give each at::Generator to the replica's constructor";
-    }
-    if (!has_unknown_scheduler) return std::nullopt;
+    if (!has_unknown_scheduler) return trace_.end_update(state_);
     return "a scheduler that the replica lacks has set the learning rate, and would start again "
            "after a restore; give each LRScheduler to the replica's constructor, and replace "
            "ReduceLROnPlateauScheduler with set_lr and small values in the replica's state";
@@ -308,7 +305,7 @@ class replica {
   torch::Tensor exchanged_;  ///< A member, since a failed collective may still use it.
   bool has_restored_ = false;
   bool has_seen_loss_ = false;
-  bool checks_shares_ = true;
+  bool checks_loop_ = true;
   bool loss_has_passed_ = false;  ///< In the state.
   std::int64_t restored_step_ = 0;
   stream_of<Communicator> stream_ = device_traits::current_stream(device_);

@@ -134,7 +134,7 @@ template <class Loop>
 struct unchecked : Loop {
   std::unique_ptr<loop::replica_type> adopt(const stint::job<stint::host>& job) override {
     auto replica = Loop::adopt(job);
-    replica->disable_share_checks();
+    replica->disable_loop_checks();
     return replica;
   }
 };

@@ -17,6 +17,18 @@ void launch_with(const std::function<void(loop&)>& mistake) {
   only.run_in_a_job(options_for(dir), 3);
 }
 
+/// Its features are shifted by a moving average of a bias.
+struct averaging : loop {
+  torch::Tensor average = torch::zeros({3}, torch::kDouble);
+
+  torch::Tensor features(const torch::Tensor& x) override { return loop::features(x) + average; }
+
+  void update() override {
+    loop::update();
+    average.lerp_(model.body->bias.detach(), 0.5);
+  }
+};
+
 }  // namespace
 
 TEST_CASE("what a loop changes between commits is refused by name") {
@@ -65,6 +77,63 @@ TEST_CASE("buffers are the first rank's at each commit, also if they change afte
   };
   const test::scratch_dir dir;
   for (const auto& each : launch<counting>(dir, 2, 6)) CHECK(each->model.seen.item<double>() == 6);
+}
+
+TEST_CASE("a tensor that carries earlier weights' results is refused unless it is restored") {
+  CHECK_FAILS(stint::config_error, "a tensor of shape [3] that was computed from an earlier step's",
+              launch_anew<averaging>(3));
+  struct recurrent : loop {
+    torch::Tensor hidden = torch::zeros({1, 3}, torch::kDouble);
+
+    torch::Tensor features(const torch::Tensor& x) override {
+      auto next = loop::features(x + hidden);
+      hidden = next.detach().mean(0, true);
+      return next;
+    }
+  };
+  CHECK_FAILS(stint::config_error, "a tensor of shape [1, 3]", launch_anew<recurrent>(2));
+  CHECK_NOTHROW(launch_anew<unchecked<recurrent>>());
+
+  struct registered : averaging {
+    registered() { model.register_buffer("average", average); }
+  };
+  CHECK(ends_with_plain_weights<registered>());
+  struct copied : averaging {
+    torch::Tensor saved = average.clone();
+
+    std::unique_ptr<replica_type> adopt(const stint::job<stint::host>& job) override {
+      auto replica = loop::adopt(job);
+      stint::libtorch::add(replica->state(), "average", saved);
+      return replica;
+    }
+
+    void before_loop() override { average = saved.clone(); }
+
+    void update() override {
+      averaging::update();
+      saved.copy_(average);
+    }
+  };
+  CHECK(ends_with_plain_weights<copied>());
+}
+
+TEST_CASE("a loop may keep work space, a copy of the present weights, and totals for its log") {
+  struct reusing : loop {
+    torch::Tensor rounded;
+    torch::Tensor space = torch::zeros({3}, torch::kDouble);
+    torch::Tensor total = torch::zeros({}, torch::kDouble);
+
+    void before_loop() override { after_commit(); }
+    void after_commit() override { rounded = model.body->bias.detach().round(); }
+
+    torch::Tensor features(const torch::Tensor& x) override {
+      auto result = loop::features(x) + torch::ones_like(space);
+      torch::sin_out(space, model.branch->bias.detach());
+      total += result.detach().sum();
+      return result + space + rounded;
+    }
+  };
+  CHECK(ends_with_plain_weights<reusing>());
 }
 
 TEST_CASE("a fault during an evaluation leaves the modules in their training modes") {

@@ -14,8 +14,6 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/state.hpp>
-
 // Recognises two mistakes in a training loop: averaging the loss over a rank's share of the batch,
 // and stepping an optimizer that the replica was not given.
 namespace stint::detail {
@@ -93,10 +91,8 @@ class unoptimized_tensors {
     entries_.emplace_back(std::move(description), tensor, torch::Tensor{});
   }
 
-  /// Adds the leaves of the loss's autograd graph that are not in the state.
-  void add_leaves_of(const torch::Tensor& loss, const state& known) {
-    std::set<const void*> seen;  // Holds the graph's nodes and the state's addresses alike.
-    for (const auto& each : state_access::of(known).blocks) seen.insert(each.data);
+  /// Adds the leaves of the loss's autograd graph that are at none of the addresses in `seen`.
+  void add_leaves_of(const torch::Tensor& loss, std::set<const void*> seen) {
     for (std::vector pending{loss.grad_fn().get()}; !pending.empty();) {
       const auto* node = pending.back();
       pending.pop_back();

@@ -64,6 +64,14 @@ class model_tensors {
     return optimized_.contains(parameter.unsafeGetTensorImpl());
   }
 
+  /// The addresses of all tensors that a restore brings back.
+  std::set<const void*> addresses() const {
+    std::set<const void*> all;
+    for (const auto& each : state_access::of(*state_).blocks) all.insert(each.data);
+    for (const auto& each : buffers_) all.insert(each.live.data_ptr());
+    return all;
+  }
+
   template <class Communicator, class Stream>
   void broadcast_buffers(Communicator& group, Stream& stream) const {
     for (const auto& each : buffers_) group.broadcast(libtorch::view_of(each.live), 0, stream);

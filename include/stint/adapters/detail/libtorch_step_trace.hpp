@@ -10,6 +10,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,8 +22,8 @@
 
 namespace stint::detail {
 
-/// Finds what a loop does that a replica is not told of: a change to a gradient before its sum, a
-/// draw from a generator that a restore would not set back, and the losses of its backward passes.
+/// Finds what a loop does that a replica is not told of: a change to a gradient before its sum,
+/// training on values that a restore would lose, and the losses of its backward passes.
 ///
 /// Tracing slows each operator down, so it covers the first steps after a restore and a sample of
 /// the others. It covers all steps of a loop that has touched a gradient before the sum.
@@ -51,24 +52,31 @@ class step_trace {
   /// For a generator that the replica restores.
   void add(const at::Generator& generator) { generators_.add_known(generator); }
 
-  /// `checks_gradients` is for a sum over several ranks.
-  void restore(bool checks_gradients) {
-    checks_gradients_ = checks_gradients;
+  /// Until this is called nothing is traced. `restored` is as for `dataflow`.
+  void restore(std::set<const void*> restored, int ranks) {
+    restored_ = std::move(restored);
+    checks_gradients_ = ranks > 1;
     generators_.forget();
-    flow_ = {};
-    has_random_loss_ = false;
+    tracer_.reset();
     steps_ = 0;
     begin_step();
   }
 
   void begin_step() {
-    const bool is_sampled = steps_ < first_steps || steps_ % sampling_period == 0;
-    ++steps_;
+    if (!steps_) return;
+    const auto step = (*steps_)++;
+    const bool is_traced = step < first_steps || step % sampling_period == 0 || traces_all_steps_;
+    if (!is_traced) tracer_.reset();
+    if (!tracer_) flow_ = is_traced ? dataflow{restored_} : dataflow{};
     losses_.clear();
+    loss_origin_ = {};
     forget_gradients();
-    if (!is_sampled && !traces_all_steps_) return tracer_.reset();
+    if (!is_traced) return;
+    for (const auto& each : parameters_) flow_.add_weights(each.tensor);
     if (!tracer_) tracer_.emplace([this](const auto& call) { follow(call); });
   }
+
+  void begin_update() { flow_.mark_stale(); }
 
   /// The losses of this step's backward passes, if it is traced.
   const std::vector<torch::Tensor>& losses() const { return losses_; }
@@ -82,11 +90,11 @@ class step_trace {
       const auto& gradient = each.tensor.grad();
       const bool is_pending = each.version && gradient.defined();
       if (is_pending && each.version != version_of(gradient)) require_trace();
-      const auto from = is_pending ? flow_.of(gradient) : dataflow::origin{};
-      if (from.is_gradient && !from.nonlinear_operator.empty()) {
+      const auto from = is_pending ? flow_.of(gradient).gradient : dataflow::gradient_path{};
+      if (!from.nonlinear_operator.empty()) {
         refuse(each, "clipped or otherwise changed by `" + from.nonlinear_operator + "`");
       }
-      scales.insert(scales.end(), {from.is_gradient ? 1.0 : 0.0, from.factors});
+      scales.insert(scales.end(), {from.exists ? 1.0 : 0.0, from.factors});
     }
     forget_gradients();
     return scales;
@@ -102,13 +110,20 @@ class step_trace {
     }
   }
 
-  /// Whether the step has trained on numbers that a restore would not repeat. Call it once after
-  /// each update.
-  bool has_trained_on_unknown_generator(const state& known) {
+  /// Describes what the step has trained on that a restore would lose, if anything.
+  std::optional<std::string> end_update(const state& known) {
     traces_all_steps_ |= generators_.capture(known);
     const auto is_random = [&](const parameter& each) { return flow_.of(each.tensor).is_random; };
-    return has_random_loss_ || flow_.has_read_draw ||
-           (tracer_ && std::ranges::any_of(parameters_, is_random));
+    if (loss_origin_.is_random || flow_.has_read_draw ||
+        (tracer_ && std::ranges::any_of(parameters_, is_random))) {
+      return "the step has trained on numbers from a generator that the replica lacks, which a "
+             "restore would not set back; give each at::Generator to the replica's constructor";
+    }
+    if (!loss_origin_.stale_shape) return std::nullopt;
+    return c10::str("the loss depends on a tensor of shape ",
+                    c10::IntArrayRef{*loss_origin_.stale_shape},
+                    " that was computed from an earlier step's weights, and that a restore would "
+                    "lose; register it as a buffer, or add it to the replica's state");
   }
 
  private:
@@ -166,7 +181,7 @@ class step_trace {
     const auto& loss = call.inputs[0].toTensor();
     if (loss.numel() != 1 || !loss.grad_fn()) return;
     losses_.push_back(loss);
-    has_random_loss_ |= flow_.of(loss).is_random;
+    if (const auto from = flow_.of(loss); from.is_random || from.stale_shape) loss_origin_ = from;
   }
 
   /// Has a step that was not traced computed again.
@@ -184,12 +199,13 @@ class step_trace {
   std::deque<parameter> parameters_;  ///< The hooks point into it.
   unknown_generators generators_;
   dataflow flow_;
+  std::set<const void*> restored_;
   std::vector<torch::Tensor> losses_;
+  dataflow::origin loss_origin_;  ///< Of a loss that depends on what a restore would lose.
   std::optional<operator_tracer> tracer_;
-  std::int64_t steps_ = 0;  ///< Since the last `restore`.
+  std::optional<std::int64_t> steps_;  ///< Since the last `restore`.
   bool checks_gradients_ = false;
   bool traces_all_steps_ = false;
-  bool has_random_loss_ = false;
 };
 
 }  // namespace stint::detail

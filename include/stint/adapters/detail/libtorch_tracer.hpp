@@ -38,7 +38,8 @@ class operator_tracer {
  public:
   struct call {
     std::string_view name;  ///< "mul" for `aten::mul`, `aten::mul_` and `aten::_foreach_mul_`.
-    bool writes;            ///< Whether it is an in-place or an `out` operator.
+    bool is_in_place;
+    bool has_out;  ///< Whether it writes to its last input.
     std::vector<c10::IValue> inputs, outputs;
     torch::Tensor generator_state{};  ///< Before the call, if a generator is among the inputs.
   };
@@ -74,7 +75,7 @@ class operator_tracer {
     std::vector<c10::IValue> flat;
     for (const auto& each : values) {
       const auto part =
-          each.isList() ? each.toListRef().slice(index) : c10::ArrayRef<c10::IValue>{each};
+          each.isList() ? each.toListRef().slice(index) : c10::ArrayRef<c10::IValue>(&each, 1);
       flat.insert(flat.end(), part.begin(), part.begin() + std::min(count, part.size()));
     }
     return flat;
@@ -104,13 +105,13 @@ class operator_tracer {
     if (is_in_place) name.remove_suffix(1);
     const at::DisableRecordFunctionGuard unreported;
     if (!is_in_place || !strip("_foreach_")) {
-      const bool writes = is_in_place || std::string_view{record.overload_name()}.ends_with("out");
-      return (*on_return)(
-          {name, writes, flatten(arguments), flatten(record.outputs()), generator_state});
+      const bool has_out = std::string_view{record.overload_name()}.ends_with("out");
+      return (*on_return)({name, is_in_place, has_out, flatten(arguments),
+                           flatten(record.outputs()), generator_state});
     }
     for (std::size_t i = 0; i < arguments[0].toListRef().size(); ++i) {
       const auto row = flatten(arguments, i, 1);
-      (*on_return)({name, true, row, {row[0]}});
+      (*on_return)({name, true, false, row, {row[0]}});
     }
   }
 
