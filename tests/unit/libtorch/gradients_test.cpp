@@ -161,6 +161,7 @@ TEST_CASE("a change by hand that commutes with the sum ends with the plain loop'
   using torch::Tensor;
   const changes all{
       {"replaced", [](Tensor& g) { g = -g / 4; }},
+      {"masked", [](Tensor& g) { g.mul_(torch::eye(3).type_as(g)); }},
       {"by one", [](Tensor& g) { g.div_(1); }},
       {"foreach", [](Tensor& g) { torch::_foreach_mul_({g}, 0.5); }},
       {"centred", [](Tensor& g) { g -= g.mean(1, true); }},

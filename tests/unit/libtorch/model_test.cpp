@@ -117,8 +117,9 @@ TEST_CASE("a tensor that carries earlier weights' results is refused unless it i
   CHECK(ends_with_plain_weights<copied>());
 }
 
-TEST_CASE("a loop may keep work space, a copy of the present weights, and totals for its log") {
+TEST_CASE("a loop may keep a table, work space, a copy of the present weights, and totals") {
   struct reusing : loop {
+    torch::Tensor table;
     torch::Tensor rounded;
     torch::Tensor space = torch::zeros({3}, torch::kDouble);
     torch::Tensor total = torch::zeros({}, torch::kDouble);
@@ -130,7 +131,8 @@ TEST_CASE("a loop may keep work space, a copy of the present weights, and totals
       auto result = loop::features(x) + torch::ones_like(space);
       torch::sin_out(space, model.branch->bias.detach());
       total += result.detach().sum();
-      return result + space + rounded;
+      if (!table.defined()) table = torch::arange(3).type_as(result);
+      return result + table + space + rounded;
     }
   };
   CHECK(ends_with_plain_weights<reusing>());

@@ -85,8 +85,9 @@ class dataflow {
     std::vector<gradient_path> paths;
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
       const auto operand = of(call.inputs[i]);
-      paths.push_back(operand.gradient);
-      if (!reads_input(call, i)) continue;
+      const bool is_read = reads_input(call, i);
+      paths.push_back(is_read || i == 0 ? operand.gradient : gradient_path{});
+      if (!is_read) continue;
       result.uses_weights |= operand.uses_weights;
       result.is_random |= operand.is_random;
       if (operand.stale_shape) result.stale_shape = operand.stale_shape;
@@ -135,9 +136,10 @@ class dataflow {
     return name.ends_with("_like") || name.starts_with("new_");
   }
 
-  /// Whether a call's result depends on the values of an input, which it may only overwrite.
+  /// Whether a call's result depends on the values of an input, and not only on its shape or type.
   static bool reads_input(const operator_tracer::call& call, std::size_t index) {
     if (call.has_out && index + 1 == call.inputs.size()) return false;
+    if (call.name == "to" || call.name.ends_with("_as")) return index == 0;
     const bool overwrites =
         call.is_in_place &&
         is_one_of(call.name, {"bernoulli", "copy", "fill", "index_copy", "index_put", "normal",
@@ -203,10 +205,11 @@ class dataflow {
     } else if (!is_one_of(name, {"cat", "stack", "flatten_dense_tensors"})) {
       is_linear =
           is_linear && count == 1 &&
-          is_one_of(name, {"clone",  "contiguous", "detach",    "fill",         "flatten",
-                           "index",  "index_fill", "index_put", "index_select", "masked_fill",
-                           "matmul", "mean",       "mm",        "neg",          "reshape",
-                           "sum",    "to",         "tril",      "triu",         "where"});
+          is_one_of(name,
+                    {"clone",      "contiguous", "detach",       "fill",        "flatten", "index",
+                     "index_fill", "index_put",  "index_select", "masked_fill", "matmul",  "mean",
+                     "mm",         "neg",        "reshape",      "sum",         "to",      "tril",
+                     "triu",       "type_as",    "where"});
     }
     if (!is_linear) result.nonlinear_operator = name;
     return result;

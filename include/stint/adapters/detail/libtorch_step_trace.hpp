@@ -128,7 +128,7 @@ class step_trace {
 
  private:
   static constexpr std::int64_t first_steps = 4;
-  static constexpr std::int64_t sampling_period = 61;  ///< A prime, to miss no periodic work.
+  static constexpr std::int64_t sampling_period = 61;  ///< A prime, unlike a loop's own periods.
 
   using version = std::pair<const void*, std::int64_t>;
 
