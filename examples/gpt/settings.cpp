@@ -15,7 +15,7 @@ namespace {
 void extend_to_loader(std::vector<std::string>& allowed) {
   for (const auto& pattern : std::vector{allowed}) {
     const auto allows = [&](const char* flag) { return ::fnmatch(pattern.c_str(), flag, 0) == 0; };
-    if (allows("--data")) allowed.emplace_back("data.cursor.samples");
+    if (allows("--data")) allowed.emplace_back("data.cursor.tokens");
     if (allows("--seed")) allowed.emplace_back("data.cursor.seed");
   }
 }

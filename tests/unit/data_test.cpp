@@ -310,23 +310,23 @@ TEST_CASE("a resume notices an edit far into the files, and not a new name") {
     return text.replace(at, count, count, '!');
   };
   CHECK_NOTHROW(resume(small, large));
-  const char* refusal = "its data.cursor.samples is";
+  const char* refusal = "its data.cursor.tokens is";
   CHECK_FAILS(config_error, refusal, resume(edited(small, 12'345, 1), large));
   CHECK_FAILS(config_error, refusal, resume(small, edited(large, large.size() - 1, 1)));
-  CHECK_FAILS(config_error, refusal, resume(small, edited(large, 1'000'000, 100'000)));
+  CHECK_FAILS(config_error, refusal, resume(small, edited(large, 1'000'000, 1)));
 }
 
-TEST_CASE("guarding the data takes as many reads for a terabyte or for many files") {
+TEST_CASE("guarding the data takes 256 reads for a terabyte, and one for each small file") {
   const folder dir;
   for (int i = 0; i < 200; ++i) dir.put("many/" + std::to_string(i), std::string(5000, 'a'));
   dir.put("huge", std::string(5000, 'a'));
   std::filesystem::resize_file(dir.path("huge"), std::uint64_t{1} << 40U);  // It is sparse.
-  for (const char* files : {"many/*", "huge"}) {
+  for (const auto& [files, reads] : {std::pair{"many/*", 200}, {"huge", 256}}) {
     const watched_store watched{dir.store()};
     const token_dataset data{watched, {files}, {4}};
     const int to_open = watched.control->reads;
     const trainer rank{data};
-    CHECK(watched.control->reads - to_open == 64);
+    CHECK(watched.control->reads - to_open == reads);
   }
 }
 

@@ -28,9 +28,9 @@ class data_loader {
 
   /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
   /// The job then also counts the time in `next` as a wait for data, and refuses a resume with
-  /// other data or another seed. To tell, this reads up to 2 MiB, and throws as `next` does.
+  /// other data or another seed. To tell, this reads excerpts, and throws as `next` does.
   void add_to(state& whole, const std::string& name = "data.cursor") {
-    order_.add_to(whole, name, data_.identity_with_excerpts());
+    order_.add_to(whole, name, {{"tokens", data_.identity_with_excerpts()}});
     waited_ = detail::state_access::of(whole).data_wait;
   }
 

@@ -23,7 +23,7 @@ class sampler {
   /// Makes the cursor part of `whole`, so that it is saved, and rolled back when a step fails.
   /// A resume with another seed or number of samples is then refused.
   void add_to(state& whole, const std::string& name = "sampler.cursor") {
-    add_to(whole, name, std::to_string(samples_));
+    add_to(whole, name, {{"samples", std::to_string(samples_)}});
   }
 
   /// This rank's share of the next global batch. Shares may differ in size and may be empty, so
@@ -44,9 +44,10 @@ class sampler {
  private:
   friend class data_loader;
 
-  /// `samples` describes what the indices stand for.
-  void add_to(state& whole, const std::string& name, std::string samples) {
-    cursor_.add_to(whole, name, {{"samples", std::move(samples)}, {"seed", std::to_string(seed_)}});
+  /// `order` describes what the indices stand for.
+  void add_to(state& whole, const std::string& name, fingerprint order) {
+    order["seed"] = std::to_string(seed_);
+    cursor_.add_to(whole, name, std::move(order));
   }
 
   /// The SplitMix64 finaliser.

@@ -53,7 +53,7 @@ class token_dataset {
  private:
   friend class data_loader;
 
-  /// `identity`, and a hash of excerpts from all over the files.
+  /// `identity`, and a hash of the files, or of excerpts from all over them if they are large.
   STINT_INLINE std::string identity_with_excerpts() const;
 
   /// Starts to read a batch. Dropping the result cancels the reads that have not begun.

@@ -66,9 +66,9 @@ def test_data_that_is_edited_near_its_end_needs_leave_and_so_does_a_seed(tmp_pat
     run_to_end(run, "-n 1", f"{trainer} 2")
     data.write_text(text[:9000] + text[9000:].upper())
     output = refused(run, "-n 1 --allow-change=--seed", f"{trainer} 4")
-    assert "its data.cursor.samples is" in output
+    assert "its data.cursor.tokens is" in output
     job = run_to_end(run, "-n 1 --allow-change=--data,--seed", f"{trainer} 4 --seed 2")
-    assert "data.cursor.samples from" in changes(job)
+    assert "data.cursor.tokens from" in changes(job)
     assert "data.cursor.seed from 1337 to 2" in changes(job)
 
 

@@ -56,24 +56,25 @@ class sample_index {
                        hash, context_, stride_);
   }
 
-  /// The parts of a data set that are hashed to notice a change beyond the files' heads. They are
-  /// spread evenly over the files and within each. One is at the end of each chosen file, where an
-  /// unfinished copy differs. Checkpoints hold the hash, so this choice is part of their format.
+  /// The parts of a data set that are hashed to notice a change beyond the files' heads: all of a
+  /// small data set. In a large one they are spread evenly, and one is at the end of every file,
+  /// where an unfinished copy differs. Checkpoints hold the hash, so this choice is part of their
+  /// format.
   std::vector<excerpt> choose_excerpts() const {
-    constexpr std::size_t most = 64;
-    constexpr std::uint64_t longest = std::uint64_t{32} << 10U;
-    const auto chosen = std::min(files_.size(), most);
+    constexpr std::uint64_t count = 256;
+    constexpr std::uint64_t longest = std::uint64_t{256} << 10U;
+    std::uint64_t total = 0;
+    for (const auto& file : files_) total += file.bytes();
+    const auto spacing = std::max(total / count, longest);
+    const auto length =
+        total <= count * longest
+            ? longest
+            : std::clamp<std::uint64_t>(count * longest / files_.size(), head_bytes, longest);
     std::vector<excerpt> excerpts;
-    for (std::size_t i = 1; i <= chosen; ++i) {
-      const auto file = i * files_.size() / chosen - 1;
-      const auto parts = most / chosen;
-      std::uint64_t covered = head_bytes;
-      for (std::size_t part = 1; part <= parts; ++part) {
-        const auto end = files_[file].bytes() * part / parts;
-        if (end <= covered) continue;
-        const auto bytes = std::min(end - covered, longest);
+    for (std::size_t file = 0; file < files_.size(); ++file) {
+      for (auto end = files_[file].bytes(); end > head_bytes; end -= std::min(end, spacing)) {
+        const auto bytes = std::min(end - head_bytes, length);
         excerpts.push_back({file, end - bytes, bytes});
-        covered = end;
       }
     }
     return excerpts;
