@@ -26,7 +26,10 @@ class host : public collectives<host, cpu::stream> {
 
   /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank.
   STINT_INLINE host split(int color, int key);
+  /// Before it throws, it ends the calls of all communicators that stem from the same one.
   STINT_INLINE void wait();
+  /// Waits for all that is on the stream, and for the calls of all those communicators.
+  STINT_INLINE void wait(cpu::stream& stream);
   STINT_INLINE void abort() noexcept;
   /// Whether a call is under way. Any thread may ask.
   STINT_INLINE bool is_busy() const;

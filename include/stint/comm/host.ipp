@@ -45,10 +45,17 @@ host host::split(int color, int key) {
   };
   // A group of one needs no exchange, but the other groups need it to take part in theirs.
   if (setup.size == 1) setup.exchange({});
-  return host{setup};
+  host made{setup};
+  engine_->calls().adopt(made.engine_->calls());
+  return made;
 }
 
 void host::wait() { engine_->calls().wait(); }
+
+void host::wait(cpu::stream& stream) {
+  stream.synchronize();
+  engine_->calls().wait_for_family();
+}
 
 void host::abort() noexcept { engine_->calls().abort(); }
 

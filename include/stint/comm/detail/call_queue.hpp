@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include <stint/core/error.hpp>
 #include <stint/device/cpu.hpp>
@@ -16,6 +17,8 @@ namespace stint::detail {
 
 /// Orders the calls of a `host` or `mpi` communicator. Each call runs on the thread of the stream
 /// that it was queued on, but only after all earlier calls. The first failure cancels the rest.
+///
+/// The queues of a communicator and of all that were split from it are a family.
 class call_queue : public std::enable_shared_from_this<call_queue> {
  public:
   /// `on_failure` is called at a failure, and again once the call that was running has returned.
@@ -48,13 +51,34 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
     changed_.notify_all();
   }
 
+  /// Takes a queue that has had no call yet into this one's family.
+  void adopt(call_queue& split) {
+    const std::scoped_lock lock{family_->mutex};
+    if (family_->queues.empty()) family_->queues.push_back(weak_from_this());
+    std::erase_if(family_->queues, [](const auto& each) { return each.expired(); });
+    family_->queues.push_back(split.weak_from_this());
+    split.family_ = family_;
+  }
+
   /// Blocks until no call uses, or will use, the caller's buffers, and throws the first failure.
+  /// The exception may free the buffers of the family's other calls, so those are ended first.
   void wait() {
-    if (const auto failure = drain()) std::rethrow_exception(failure);
+    const auto failure = drain();
+    if (!failure) return;
+    const auto family = open_family();
+    for (const auto& each : family) each->cancel(failure);
+    for (const auto& each : family) each->drain();
+    std::rethrow_exception(failure);
+  }
+
+  void wait_for_family() {
+    wait();
+    for (const auto& each : open_family()) each->wait();
   }
 
   /// Aborts, and blocks until no action is running. No action starts afterwards.
   void close() noexcept {
+    is_closed_ = true;
     abort();
     drain();
   }
@@ -64,11 +88,7 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
     return !failure_ && completed_ != issued_;
   }
 
-  void abort() noexcept {
-    const std::scoped_lock lock{mutex_};
-    fail(std::make_exception_ptr(regroup{aborted}));
-    changed_.notify_all();
-  }
+  void abort() noexcept { cancel(std::make_exception_ptr(regroup{aborted})); }
 
   /// Lets the running call notice an abort while it waits for a peer.
   void throw_if_aborted() const {
@@ -77,6 +97,27 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
 
  private:
   static constexpr const char* aborted = "the communicator was aborted";
+
+  struct relatives {
+    std::mutex mutex;
+    std::vector<std::weak_ptr<call_queue>> queues;
+  };
+
+  std::vector<std::shared_ptr<call_queue>> open_family() const {
+    const std::scoped_lock lock{family_->mutex};
+    std::vector<std::shared_ptr<call_queue>> open;
+    for (const auto& each : family_->queues) {
+      if (auto queue = each.lock(); queue && !queue->is_closed_) open.push_back(std::move(queue));
+    }
+    return open;
+  }
+
+  /// It leaves a queue alone that has failed, since `on_failure` does not outlive `close`.
+  void cancel(const std::exception_ptr& problem) noexcept {
+    const std::scoped_lock lock{mutex_};
+    if (!failure_) fail(problem);
+    changed_.notify_all();
+  }
 
   std::exception_ptr drain() noexcept {
     std::unique_lock lock{mutex_};
@@ -98,6 +139,8 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
   bool running_ = false;
   std::exception_ptr failure_;
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> is_closed_ = false;
+  std::shared_ptr<relatives> family_ = std::make_shared<relatives>();
 };
 
 }  // namespace stint::detail
