@@ -36,6 +36,9 @@ class cpu::event {
 
   STINT_INLINE void record(stream& on);
   STINT_INLINE void synchronize() const;
+  bool passed() const {
+    return !passed_.valid() || passed_.wait_for(seconds{0}) == std::future_status::ready;
+  }
 
  private:
   friend stream;
@@ -57,8 +60,10 @@ class cpu::stream {
   friend event;
   friend stamp;
 
-  bool is_idle() const { return thread_.backlog() == 0; }
+  bool is_idle() const { return unfinished_ == 0; }
 
+  /// Tasks but not events, so that a stream is idle as soon as `synchronize` has returned.
+  std::atomic<std::size_t> unfinished_ = 0;
   std::exception_ptr failure_;
   std::atomic<bool> has_failed_ = false;
   detail::serial_executor thread_{"stint-stream",

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <utility>
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/device/cpu.hpp>
@@ -43,9 +44,11 @@ cpu::stream::stream(const cpu& /*device*/) {}
 cpu::stream::~stream() = default;
 
 void cpu::stream::enqueue(std::function<void()> task) {
-  thread_.post([this, task = std::move(task)] {
-    const auto problem = detail::exception_from(task);
+  ++unfinished_;
+  thread_.post([this, task = std::move(task)]() mutable {
+    const auto problem = detail::exception_from(std::exchange(task, nullptr));
     if (problem && !has_failed_.exchange(true)) failure_ = problem;
+    --unfinished_;
   });
 }
 

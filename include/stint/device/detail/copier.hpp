@@ -39,6 +39,8 @@ class copier {
   virtual bool holds(const void* address) = 0;
   /// Whether any thread can write the device's memory.
   virtual bool is_host() const = 0;
+  /// Whether the state is in host memory, and no update of it is still queued.
+  virtual bool is_readable_now() const = 0;
   /// The digest of blocks in the device's memory, after the queued copies. Nothing if the device
   /// has no digest kernel. One thread at a time.
   virtual std::optional<std::uint64_t> digest(const std::vector<block>& blocks) = 0;
@@ -105,6 +107,11 @@ class device_copier final : public copier {
   }
 
   bool is_host() const override { return std::same_as<Device, cpu>; }
+
+  bool is_readable_now() const override {
+    if constexpr (std::same_as<Device, cpu>) return written_.passed();
+    return false;
+  }
 
   std::optional<std::uint64_t> digest([[maybe_unused]] const std::vector<block>& blocks) override {
     if constexpr (requires { device_.digests(); }) {
