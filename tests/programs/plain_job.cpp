@@ -11,7 +11,7 @@
 //
 // With THROW_AT_END the code after the loop throws. With PRINT_BYTES each step prints that much,
 // and fails if it cannot. Once STOP_FILE exists, rank 1 stops just before a vote. SLIP names a way
-// to treat the state or the log.
+// to treat the state or the log. With OWN_LOOP it calls `join` itself.
 #include <fmt/core.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -68,6 +68,10 @@ class trainer {
       best_.reset();
     }
     if (slips("own_struct")) tuning_.rate = setting("STINT_LOCAL_RANK");
+    if (slips("one_element_late")) {
+      table_.resize(std::size_t{1} << 20U);
+      state_.add("table", table_);
+    }
     if (slips("gap")) {
       const auto first = 2 * setting("STINT_LOCAL_RANK");
       state_.add("half", half_, {{6}, stint::flat_range{first, first + 1}, {"data"}});
@@ -89,6 +93,11 @@ class trainer {
       }
       if (slips("validates") && gen.step() % 4 == 1) ++counter_;
       if (slips("after_commit") || slips("reads_ahead")) ++counter_;
+      if (slips("after_commit_late") && gen.step() >= 100) ++counter_;
+      if (slips("tensor_after_commit_once") && gen.step() == 100) ++extra_[0];
+      if (slips("validation_sampler")) sampler_.next(8, {});
+      if (slips("validation_sampler") && gen.number() == 1 && gen.step() == 4)
+        throw stint::regroup{"a planted fault"};
       if (slips("records") && gen.step() % 4 >= gen.mesh().rank() && gen.mesh().rank() > 0) {
         gen.record("seen", {{"step", gen.step()}});
       }
@@ -113,6 +122,10 @@ class trainer {
     if (now("FORK_AT")) fork_and_end_a_worker();
     if (const int bytes = setting("PRINT_BYTES")) fmt::print("{:{}}\n", "", bytes);
     if (slips("outside_commit")) ++extra_[0];
+    if (slips("outside_commit_late") && gen.step() >= 100) ++extra_[0];
+    if (slips("one_rank_outside_commit") && gen.step() >= 100 && rank == 1) ++extra_[0];
+    if (slips("one_element_late") && gen.step() >= 100) ++table_[654'321];
+    if (slips("broadcast_into_state")) gen.world().broadcast(extra_, 0, stream_);
     if (slips("own_count") && gen.step() > 2) counter_ += rank;
     if (slips("evaluates")) evaluate(gen);
   }
@@ -122,7 +135,7 @@ class trainer {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     before_sum(gen);
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
-    if (slips("early_sum")) return commit_with_early_sum(gen);
+    if (slips("early_sum") || slips("own_loss")) return commit_during_sum(gen);
     gen.world().all_reduce(loss_, stream_);
     if (rank == 1) stop_if_told(gen);
     const auto update = [&] {
@@ -130,6 +143,7 @@ class trainer {
       if (slips("torn") && gen.step() == 30) throw 0;  // NOLINT(*-exception-baseclass)
       if (slips("own_value")) extra_[0] += static_cast<float>(rank);
       if (slips("warm_own_value") && rank == 0 && gen.step() > 0) ++extra_[0];
+      if (slips("late_branch") && rank == 0 && gen.step() >= 100) ++extra_[0];
       if (slips("swapped") || (slips("swapped_late") && gen.step() == 3)) extra_.swap(spare_);
       if (slips("grown_late") && gen.step() == 3) extra_.resize(1000, 1);
     };
@@ -141,12 +155,14 @@ class trainer {
     }
   }
 
-  /// The stream is held up, so that the sum is still under way when the loss is computed from it.
-  void commit_with_early_sum(generation& gen) {
-    loss_[0] = static_cast<float>(1 + gen.mesh().rank());
+  /// The stream is held up, so that the sum is still under way when the loss is computed, either
+  /// from its buffer or from this rank's share.
+  void commit_during_sum(generation& gen) {
+    const auto own = static_cast<float>(1 + gen.mesh().rank());
+    loss_[0] = own;
     stream_.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds{100}); });
     gen.world().all_reduce(loss_, stream_);
-    gen.commit(stream_, [] {}, {.loss = loss_[0] / 2});
+    gen.commit(stream_, [&] { ++updates_[0]; }, {.loss = (slips("own_loss") ? own : loss_[0]) / 2});
   }
 
   void stop_if_told(generation& gen) const {
@@ -170,6 +186,7 @@ class trainer {
   std::array<float, 1> half_{};
   std::vector<float> extra_{0};
   std::vector<float> spare_{0};
+  std::vector<float> table_;
   std::int64_t counter_ = 0;
   struct {
     bool is_warm = false;
@@ -202,7 +219,13 @@ int main() {
     auto parts = stint::components::standard(options);
     if (slips("talkative")) parts += talkative{};
     try {
-      stint::job<stint::host>{options, parts}.run([&](generation& gen) { model.train(gen); });
+      stint::job<stint::host> job{options, parts};
+      if (setting("OWN_LOOP") == 0) return job.run([&](generation& gen) { model.train(gen); });
+      while (auto gen = job.join()) try {
+          model.train(*gen);
+          gen->finish();
+        } catch (const stint::regroup&) {  // NOLINT(bugprone-empty-catch): join again.
+        }
     } catch (int) {
       throw stint::config_error{"the update has failed"};
     }

@@ -81,15 +81,18 @@ def test_an_error_after_the_loop_loses_no_step(tmp_path, ranks, last):
     assert saved_steps(tmp_path)[-1] == last
 
 
+@pytest.mark.parametrize("own_loop", [0, 1])
 @pytest.mark.parametrize("ranks", [1, 4])
-def test_an_error_of_all_ranks_within_the_loop_loses_no_step(tmp_path, ranks):
-    with Job(tmp_path, f"-n {ranks}", "plain_job", {"STEPS": 100, "THROW_AT": 31}) as job:
+def test_an_error_of_all_ranks_within_the_loop_loses_no_step(tmp_path, ranks, own_loop):
+    variables = {"STEPS": 100, "THROW_AT": 31, "OWN_LOOP": own_loop}
+    with Job(tmp_path, f"-n {ranks}", "plain_job", variables) as job:
         assert job.wait() == 2
     assert saved_steps(tmp_path)[-1] == 30
 
 
-def test_an_update_that_throws_halfway_is_not_saved(tmp_path):
-    variables = {"STEPS": 100, "SLIP": "torn"}
+@pytest.mark.parametrize("own_loop", [0, 1])
+def test_an_update_that_throws_halfway_is_not_saved(tmp_path, own_loop):
+    variables = {"STEPS": 100, "SLIP": "torn", "OWN_LOOP": own_loop}
     with Job(tmp_path, "-n 1 --checkpoint-every 0", "plain_job", variables) as job:
         assert job.wait() == 2
     assert saved_steps(tmp_path) == []

@@ -13,7 +13,7 @@ from support import Job, checkpoints, run_to_end, steps
         ("reassigned", "the vector behind 'extra'"),
         ("resized", "the vector behind 'extra'"),
         ("own_struct", "the ranks differ in 'tuning'"),
-        ("unsaved_sampler", "a sampler or a loader that is not in the state"),
+        ("unsaved_sampler", "call its `add_to(state)`"),
         ("early_sum", "the ranks report losses from 0.5 to 1.5"),
         ("own_seed", "the ranks differ in 'counter'"),
         ("own_count", "the ranks differ in 'counter'"),
@@ -21,6 +21,7 @@ from support import Job, checkpoints, run_to_end, steps
         ("swapped", "the vector behind 'extra'"),
         ("outside_commit", "'extra' changed outside `commit`"),
         ("after_commit", "'counter' has changed between a commit and"),
+        ("broadcast_into_state", "a collective writes to 'extra'"),
         ("gap", "no rank holds part of 'half'"),
     ],
 )
@@ -30,6 +31,39 @@ def test_it_is_named_and_no_host_is_blamed(tmp_path, slip, words):
     assert words in job.output
     assert slip == "gap" or len(steps(tmp_path)) <= 5  # A gap is found by the first save.
     assert job.events("finding") == job.events("quarantine") == []
+
+
+@pytest.mark.parametrize(
+    ("slip", "ranks", "words", "last"),
+    [
+        ("outside_commit_late", 3, "'extra' changed outside `commit`", 100),
+        ("outside_commit_late", 1, "'extra' changed outside `commit`", 100),
+        ("tensor_after_commit_once", 3, "'extra' changed outside `commit`", 100),
+        ("one_element_late", 3, "'table' changed outside `commit`", 128),
+        ("after_commit_late", 3, "'counter' has changed between a commit and", 115),
+        ("one_rank_outside_commit", 3, "differ in 'extra', as they did before", 102),
+        ("late_branch", 3, "differ in 'extra', as they did before", 129),
+        ("late_branch", 2, "differ in 'extra', as they did before", 129),
+    ],
+)
+def test_so_is_one_that_begins_at_step_100(tmp_path, slip, ranks, words, last):
+    with Job(tmp_path, f"-n {ranks}", "plain_job", {"STEPS": 10**8, "SLIP": slip}) as job:
+        assert job.wait() == 2
+    assert words in job.output
+    assert 100 <= max(steps(tmp_path)) <= last
+    assert [each for each in job.events("finding") if each["check"] == "replicas"] == []
+    assert job.events("quarantine") == []
+
+
+def test_a_late_branch_is_named_although_the_rollback_replaces_every_process(tmp_path):
+    """Without a checkpoint or an initialiser, only new processes have the initial values."""
+    variables = {"STEPS": 200, "SLIP": "late_branch"}
+    with Job(tmp_path, "-n 3 --min 3 --checkpoint-every 0", "plain_job", variables) as job:
+        assert job.wait() == 2
+    assert "differ in 'extra', as they did before" in job.output
+    mended = run_to_end(tmp_path, "-n 3", "plain_job", {"STEPS": 200})
+    assert "200 updates" in mended.output
+    assert mended.events("quarantine") == []
 
 
 def test_a_mended_program_does_not_resume_from_replicas_that_differed(tmp_path):
@@ -53,7 +87,9 @@ def test_a_small_value_may_run_ahead_or_change_now_and_then_after_a_commit(tmp_p
     assert "9 updates" in job.output
 
 
-@pytest.mark.parametrize("way", ["sampler_per_step", "huge_loss", "empty_optional"])
+@pytest.mark.parametrize(
+    "way", ["sampler_per_step", "validation_sampler", "own_loss", "huge_loss", "empty_optional"]
+)
 def test_what_only_resembles_a_slip_is_trained_on(tmp_path, way):
     assert (
         "9 updates" in run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": way}).output

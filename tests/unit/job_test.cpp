@@ -6,6 +6,7 @@
 
 #include <stint/checkpoint/detail/policy/retention.hpp>
 #include <stint/checkpoint/pretrained.hpp>
+#include <stint/elastic/detail/checks/tensor_samples.hpp>
 
 #include "support.hpp"
 
@@ -89,6 +90,90 @@ TEST_CASE("a commit that fails leaves its stream idle, so that the step's memory
   });
   CHECK_THROWS_AS(gen.commit(run.stream, [] {}), regroup);
   CHECK(has_run);
+}
+
+TEST_CASE(
+    "a commit waits for a communicator that the program has split off, and meets its failure") {
+  lone_job run;
+  auto gen = run.join();
+  auto own = gen.world().split(0, 0);
+  const std::array<float, 1> in{7};
+  std::array<float, 1> out{};
+  stint::cpu::stream side;
+  side.enqueue([] { std::this_thread::sleep_for(stint::seconds{0.2}); });
+  own.all_gather(in, out, side);
+  gen.commit(run.stream, [&] { CHECK(out == in); });
+  own.abort();
+  CHECK_THROWS_AS(gen.commit(run.stream, [] {}), regroup);
+}
+
+TEST_CASE("a wait that throws has ended the calls of the other communicators") {
+  lone_job run;
+  auto gen = run.join();
+  auto own = gen.world().split(0, 0);
+  const std::array<float, 1> in{7};
+  std::array<float, 1> out{};
+  std::latch unwound{1};
+  run.stream.enqueue([&] { unwound.wait(); });
+  gen.world().all_gather(in, out, run.stream);
+  own.abort();
+  CHECK_THROWS_AS(own.wait(), regroup);
+  unwound.count_down();
+  run.stream.synchronize();
+  CHECK(out[0] == 0);
+}
+
+TEST_CASE(
+    "the watch for changes outside commit neither waits for a queued update nor objects to it") {
+  lone_job run;
+  std::array<float, 4> weights{};
+  run.state.add("weights", weights);
+  auto gen = run.join();
+  while (gen.step() < 18)
+    gen.commit(run.stream, [&] { run.stream.enqueue([&] { ++weights[0]; }); });
+  std::latch committed{1};
+  gen.commit(run.stream, [&] { run.stream.enqueue([&] { committed.wait(), ++weights[0]; }); });
+  committed.count_down();
+  gen.commit(run.stream, [] {});
+  ++weights[1];
+  CHECK_FAILS(stint::config_error, "'weights' changed outside", gen.commit(run.stream, [] {}));
+}
+
+TEST_CASE("excerpts that are taken behind a queued update show a later change") {
+  std::vector<float> weights(100'000);
+  stint::state state;
+  state.add("weights", weights);
+  const auto& whole = stint::detail::state_access::of(state);
+  stint::detail::device_copier<stint::cpu> device{stint::cpu{}};
+  stint::detail::tensor_samples samples{device};
+  samples.begin_generation();
+  std::latch taken{1};
+  stint::cpu::stream stream;
+  stream.enqueue([&] { taken.wait(), std::ranges::fill(weights, 1.0F); });
+  device.follow(stream);
+  samples.take(whole, 5);
+  taken.count_down();
+  CHECK(samples.changed(whole).empty());
+  std::ranges::fill(weights, 2.0F);
+  CHECK(samples.changed(whole) == std::set<std::string>{"weights"});
+}
+
+TEST_CASE("the code after the loop cannot tear the last checkpoint") {
+  const test::scratch_dir dir;
+  std::vector<float> weights(std::size_t{1} << 23U);
+  stint::state state;
+  state.add("weights", weights);
+  stint::options setup;
+  setup.run_dir = dir.path();
+  setup.checkpoint_every = 0;
+  stint::cpu::stream stream;
+  stint::job<stint::host>{setup}.run([&](auto& gen) {
+    gen.restore(state);
+    while (gen.steps_remain(3)) gen.commit(stream, [&] { ++weights.back(); });
+    weights.back() = -1;
+  });
+  stint::load_pretrained(state, dir.store(), stint::list_checkpoints(dir.store()).back().key);
+  CHECK(weights.back() == 3);
 }
 
 TEST_CASE("the watchdog frees a blocked training thread, with all aborts running at once") {

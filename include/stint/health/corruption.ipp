@@ -11,13 +11,16 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <stint/core/detail/serial_executor.hpp>
 #include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/checks/state_watch.hpp>
 #include <stint/elastic/detail/roles.hpp>
 #include <stint/health/corruption.hpp>
 #include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/non_finite_blame.hpp>
+#include <stint/health/detail/replay.hpp>
 #include <stint/health/detail/soundness.hpp>
 #include <stint/health/options.hpp>
 
@@ -30,12 +33,14 @@ class corruption_component final : public builtin_component, public corruption_s
   static constexpr auto name = "corruption";
 
   corruption_component(job_context& job, const health_options& setup)
-      : job_{&job},
-        compares_replicas_{setup.compare_replicas},
-        compare_every_{setup.compare_every},
-        sound_{job} {}
+      : job_{&job}, compare_every_{setup.compare_every}, sound_{job}, replay_{job} {
+    job.compares_replicas = setup.compare_replicas;
+  }
 
-  void before_restore(restore_attempt& restore) override { sound_.before_restore(restore); }
+  void before_restore(restore_attempt& restore) override {
+    replay_.begin_generation(restore.gen, restore.markers);
+    sound_.before_restore(restore);
+  }
 
   void after_restore(generation_context& gen, restored_from /*source*/) override {
     now_ = {};
@@ -52,8 +57,8 @@ class corruption_component final : public builtin_component, public corruption_s
     auto& gen = generation_state::of(context);
     judge(gen, step.vote);
     // Powers of two find a mistake of the program's at once, and cost a long run nothing.
-    if (save_policy::begins_save(step.vote) ||
-        (compare_every_ > 0 && gen.step() % compare_every_ == 0) ||
+    if (save_policy::begins_save(step.vote) || state_watch::has_seen_change(step.vote) ||
+        replay_.repeats(gen.step()) || (compare_every_ > 0 && gen.step() % compare_every_ == 0) ||
         std::has_single_bit(static_cast<std::uint64_t>(gen.step()))) {
       begin_digests(gen);
     }
@@ -126,7 +131,7 @@ class corruption_component final : public builtin_component, public corruption_s
 
   /// In the background, until `release_state`.
   void begin_digests(const generation_state& gen) {
-    if (!compares_replicas_) return;
+    if (!job_->compares_replicas) return;
     const auto& whole = gen.state();
     auto parts = replicated_parts(whole.blocks, gen.mesh());
     release_state();
@@ -159,22 +164,53 @@ class corruption_component final : public builtin_component, public corruption_s
       require_equal_small_values(gen.ranks(), gen.state(), &state_contents::small_value::committed);
     }
     std::optional<std::int64_t> last_good;
+    bool is_arithmetic_wrong = false;
     histograms of_replicas;
     for (const auto& [topic, values] : vote.raw().counts) {
       const bool is_replicas = topic.starts_with(replicas);
-      if (is_replicas && is_programs_fault()) of_replicas[topic] = values;
+      if (is_replicas) of_replicas[topic] = values;
       if (values.size() == 1 || !(is_replicas || topic.starts_with(arithmetic))) continue;
       const auto step = is_replicas ? sound_.replicas : sound_.arithmetic;
       last_good = std::min(last_good.value_or(step), step);
+      is_arithmetic_wrong = is_arithmetic_wrong || !is_replicas;
     }
-    if (last_good) end_for_corruption(gen, blame_among(gen, mine, vote), *last_good);
-    if (!of_replicas.empty()) now_.first_agreements.insert(std::move(of_replicas));
+    if (last_good) {
+      auto own_fault = blame_among(gen, mine, vote, is_arithmetic_wrong ? arithmetic : replicas);
+      note_corruption(gen, own_fault.has_value(), *last_good);
+      if (!is_arithmetic_wrong) own_fault = judge_replicas(gen, own_fault);
+      if (own_fault) blame_self(gen, *own_fault);
+      throw regroup{fmt::format(
+          "ranks that should agree have different digests, and last agreed after step {}",
+          *last_good)};
+    }
     for (const auto& [topic, digest] : mine) {
       if (vote.counts(topic).empty()) continue;
       topic.starts_with(replicas) ? sound_.replicas = now_.compared
                                   : sound_.arithmetic = now_.cross_checked;
     }
     sound_.protect_last_sound();
+    if (of_replicas.empty()) return;
+    if (is_programs_fault()) now_.first_agreements.insert(std::move(of_replicas));
+    // The state is sound again, so this process can hand it over before it leaves.
+    if (const auto own_fault = replay_.note_agreement(gen, now_.compared)) report(gen, *own_fault);
+  }
+
+  /// Collective. Throws `config_error` if it is the program that has made replicas differ. A rank
+  /// that differs from the others is only a suspect until the steps have been repeated, so this
+  /// gives its finding back only if the replay has already shown the hardware to be at fault.
+  std::optional<finding> judge_replicas(generation_state& gen, const std::optional<finding>& own) {
+    const std::string cure =
+        "update a replicated tensor alike on all ranks, or give it a layout with split_over";
+    if (is_programs_fault())
+      require_equal_replicas(gen.ranks(), gen.state(), gen.mesh(), *job_->device, cure);
+    auto names = replicas_that_differ(gen.ranks(), gen.state(), gen.mesh(), *job_->device);
+    if (names.empty()) names = {"a tensor that the next update has overwritten"};
+    if (!replay_.has_recurred(names))
+      return replay_.note_mismatch(gen, now_.compared, names.front(), own);
+    throw config_error{fmt::format(
+        "after step {}, ranks that should hold the same values differ in {}, as they did before "
+        "the run went back to repeat that step; {}",
+        now_.compared, name_some(names), cure)};
   }
 
   /// Replicas that differ before they have ever changed alike do so by the program's design. That
@@ -192,14 +228,14 @@ class corruption_component final : public builtin_component, public corruption_s
     return std::ranges::any_of(ranks.axes(), is_divided) ? remedy::restart : remedy::evict;
   }
 
-  /// A finding if this rank differs from a majority.
+  /// A finding if this rank differs from a majority, in a topic of that kind.
   static std::optional<finding> blame_among(const generation_state& gen, const digest_map& mine,
-                                            const step_vote& vote) {
+                                            const step_vote& vote, const char* kind) {
     std::optional<finding> found;
     for (const auto& [topic, digest] : mine) {
       const auto& values = vote.counts(topic);
       const auto usual = majority_of(values);
-      if (!usual || usual == digest) continue;
+      if (!topic.starts_with(kind) || !usual || usual == digest) continue;
       const auto evidence = fmt::format("its digest is {:016x}, where {} of {} ranks have {:016x}",
                                         digest, values.at(*usual), total_of(values), *usual);
       found = topic.starts_with(replicas)
@@ -209,39 +245,33 @@ class corruption_component final : public builtin_component, public corruption_s
     return found;
   }
 
-  /// Without a health component there is no policy to ask, and the process is only replaced.
-  void blame_self(const generation_state& gen, const finding& sign) const {
+  /// Puts a finding that proves this process wrong to the policy. Gives why the process has to go,
+  /// if it has to. Without a health component there is no policy to ask, and it always has.
+  std::optional<std::string> report(generation_state& gen, const finding& sign) const {
     auto* health = job_->find<health_service>();
-    if (health == nullptr) job_->fatal->leave(gen.number(), sign.check + ": " + sign.evidence);
+    if (health == nullptr) return sign.check + ": " + sign.evidence;
+    const auto section = gen.section("an eviction", std::chrono::minutes{2});
     health->report_proven(sign);
-    if (health->verdict() != remedy::ignore) job_->fatal->leave(gen.number(), health->cause());
+    return health->verdict() != remedy::ignore ? std::optional{health->cause()} : std::nullopt;
   }
 
-  [[noreturn]] void end_for_corruption(generation_state& gen,
-                                       const std::optional<finding>& own_fault,
-                                       std::int64_t last_good) const {
-    if (own_fault || gen.view.is_coordinator()) try {
-        job_->timeline.note_corruption(gen.number(), last_good);
-      } catch (const storage_error& problem) {
-        job_->fatal->leave(gen.number(),
-                           std::string{"corruption cannot be recorded: "} + problem.what());
-      }
-    if (is_programs_fault()) {
-      require_equal_replicas(
-          gen.ranks(), gen.state(), gen.mesh(), *job_->device,
-          "update a replicated tensor alike on all ranks, or give it a layout with split_over");
-    }
-    const auto section = gen.section("an eviction", std::chrono::minutes{2});
-    if (own_fault) blame_self(gen, *own_fault);
-    throw regroup{
-        fmt::format("ranks that should agree have different digests, and last agreed after step {}",
-                    last_good)};
+  void blame_self(generation_state& gen, const finding& sign) const {
+    if (const auto cause = report(gen, sign)) job_->fatal->leave(gen.number(), *cause);
+  }
+
+  /// Makes the next restore go back to that step.
+  void note_corruption(const generation_state& gen, bool is_own, std::int64_t last_good) const try {
+    if (is_own || gen.view.is_coordinator())
+      job_->timeline.note_corruption(gen.number(), last_good);
+  } catch (const storage_error& problem) {
+    job_->fatal->leave(gen.number(),
+                       std::string{"corruption cannot be recorded: "} + problem.what());
   }
 
   job_context* job_;
-  bool compares_replicas_;
   std::int64_t compare_every_;
   soundness sound_;
+  replay replay_;
   comparisons now_;
   std::future<digest_map> pending_;
   serial_executor thread_{"stint-digest", std::chrono::years{1}};

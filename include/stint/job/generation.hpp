@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <map>
 #include <memory>
@@ -50,6 +51,7 @@ struct device_context {
 ///
 /// Any call may throw `regroup`: drop the generation and join again. The state, its tensors and the
 /// buffers of collectives must outlive the generation, which stops using them when it is destroyed.
+/// If an exception of the program's destroys it, this rank saves its part of the last step.
 template <communicator Communicator>
 class generation {
   using device_type = typename Communicator::device_type;
@@ -213,17 +215,7 @@ class generation {
     return *this;
   }
 
-  // NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
-  ~generation() {
-    if (!groups_) return;
-    try {
-      impl_->probe_with({});
-      impl_->leave();
-      settle();
-      if constexpr (resizable<Communicator>) device_->predecessor = std::move(world());
-    } catch (const error&) {  // NOLINT(bugprone-empty-catch): if fatal, the handler has had it.
-    }
-  }
+  ~generation() { close(/*is_unwinding=*/std::uncaught_exceptions() > 0); }
 
  private:
   friend job<Communicator>;
@@ -242,15 +234,26 @@ class generation {
     if constexpr (detail::recordable<Communicator>) record_calls();
   }
 
+  /// Unless the exception `ends_job`, the launcher will replace this process alone.
+  void close(bool is_unwinding, bool ends_job = true) noexcept {
+    if (!groups_) return;
+    impl_->probe_with({});
+    detail::exception_from([&] {  // A fatal one has gone to the handler.
+      impl_->leave();
+      settle();
+      if (is_unwinding) impl_->save_before_unwinding(ends_job);
+      if constexpr (resizable<Communicator>) device_->predecessor = std::move(world());
+    });
+    groups_.reset();
+  }
+
   bool commit(stream& on, const std::function<void()>& update, const step_report& report,
               detail::traced_number* loss) try {
     return guarded([&] {
       const auto range = device_->copier->trace("stint: commit");
-      auto& calls = impl_->calls_of_step();
-      const bool rereads = loss != nullptr && calls.has_summed_into(loss->source());
-      if (!rereads && is_any_group_busy()) calls.note_loss_before_wait();
       impl_->close_step("commit", [&] { wait_for(on); });
-      if (rereads) loss->read_again();
+      if (loss != nullptr && impl_->calls_of_step().has_summed_into(loss->source()))
+        loss->read_again();
       const auto update_then_order_copies = [&] {
         update();
         device_->copier->follow(on);
@@ -262,15 +265,6 @@ class generation {
   } catch (const regroup&) {
     guarded([&] { impl_->await_device([&] { on.synchronize(); }); });
     throw;
-  }
-
-  bool is_any_group_busy() const {
-    if constexpr (detail::recordable<Communicator>) {
-      for (const auto& [axis, each] : *groups_) {
-        if (each.is_busy()) return true;
-      }
-    }
-    return false;
   }
 
   /// A busy group has given no result yet, and waiting for it could deadlock.
@@ -285,11 +279,13 @@ class generation {
 
   void record_calls() {
     device_->waits->forget();
-    for (auto& [axis, each] : *groups_) {
-      detail::call_hooks::attach(
-          each, impl_->recorder_for(axis),
-          [waits = device_->waits](stream& on, bool begins) { waits->mark(on, begins); });
-    }
+    const auto around_call = [waits = device_->waits, calls = &impl_->calls_of_step()](
+                                 stream& on, bool begins) {
+      waits->mark(on, begins);
+      if (std::same_as<device_type, cpu> && !begins && calls->must_await_last()) on.synchronize();
+    };
+    for (auto& [axis, each] : *groups_)
+      detail::call_hooks::attach(each, impl_->recorder_for(axis), around_call);
     impl_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
       for (const auto& [axis, each] : *groups) {
         if (each.is_busy()) return axis;
@@ -320,40 +316,19 @@ class generation {
   }
 
   void wait_for(stream& on) {
-    if constexpr (requires { world().wait(on); }) {
-      wait_for_groups();
-      world().wait(on);
-    } else {
-      on.synchronize();  // First, since then this thread usually sleeps only once.
-      wait_for_groups();
-    }
+    constexpr bool has_family = requires { world().wait(on); };
+    // First, since then this thread usually sleeps only once.
+    if constexpr (!has_family || std::same_as<device_type, cpu>) on.synchronize();
+    wait_for_groups();
+    if constexpr (has_family) world().wait(on);
   }
 
   template <class Action>
-  auto guarded(Action action) {
-    try {
-      return action();
-    } catch (const fatal_error& problem) {
-      impl_->give_up(problem.what());
-      throw;
-    } catch (const regroup& problem) {
-      end_for(problem);
-      settle();
-      throw;
-    } catch (const std::exception& problem) {
-      impl_->abandon(problem.what());
-      settle();
-      throw;
-    } catch (...) {
-      impl_->abandon("an exception of the program's");
-      settle();
-      throw;
-    }
-  }
-
-  void end_for(const regroup& problem) {
-    impl_->restart_if_asked(problem.what());
-    impl_->abandon(problem.what());
+  auto guarded(Action action) try {
+    return action();
+  } catch (...) {
+    if (impl_->end_for_exception()) settle();
+    throw;
   }
 
   /// Once the generation has ended, waits until nothing uses the user's memory.
@@ -367,8 +342,8 @@ class generation {
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has been aborted.
       }
     impl_->settle();
-  } catch (const fatal_error& problem) {
-    impl_->give_up(problem.what());
+  } catch (const fatal_error&) {
+    impl_->end_for_exception();
     throw;
   }
 

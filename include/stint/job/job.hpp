@@ -61,23 +61,22 @@ class job {
   /// Puts a finding of your own, about this process, to the policy. Any thread may call.
   void report(finding sign) { impl_.report(std::move(sign)); }
 
-  /// Calls `body` in each generation until it returns, then finishes the job. If `body` throws an
-  /// exception of its own, this rank saves its part of the last committed step.
+  /// Calls `body` in each generation until it returns, then finishes the job.
   template <std::invocable<generation<Communicator>&> Body>
   void run(Body body) {
     while (auto current = join()) try {
         body(*current);
         current->finish();
-      } catch (const fatal_error& problem) {
-        impl_.give_up(problem.what());
+      } catch (const regroup&) {
+        current->impl_->end_for_exception();
+      } catch (const fatal_error&) {
+        current->impl_->end_for_exception();
         throw;
-      } catch (const regroup& problem) {
-        current->end_for(problem);
       } catch (const config_error&) {
-        current->impl_->save_before_unwinding(true);
+        current->close(/*is_unwinding=*/true);
         throw;
       } catch (...) {
-        current->impl_->save_before_unwinding(false);
+        current->close(/*is_unwinding=*/true, /*ends_job=*/false);
         throw;
       }
   }

@@ -165,21 +165,18 @@ void options::validate() const {
   require(!legal_size || legal_size(ranks),
           fmt::format("the {} ranks wanted are not a legal size", ranks));
   require(local_rank >= 0, "the local rank cannot be negative");
-  const auto require_timeout = [&](const char* name, seconds timeout) {
-    require(detail::is_finite_double(timeout.count()) && timeout >= seconds{0.1} &&
-                timeout <= seconds{1e7},
-            fmt::format("the {} timeout of {:g} s is not within 0.1 s to 1e7 s", name,
-                        timeout.count()));
-  };
-  require_timeout("heartbeat", heartbeat_timeout);
-  require_timeout("hang", hang_timeout);
-  require_timeout("shortest hang", min_hang_timeout);
-  require_timeout("abort", abort_timeout);
-  require_timeout("join", join_timeout);
-  require_timeout("regroup", regroup_timeout);
   const auto is_within = [](double value, double least, double most) {
     return detail::is_finite_double(value) && value >= least && value <= most;
   };
+  for (const auto& [name, timeout] : {std::pair{"heartbeat", heartbeat_timeout.count()},
+                                      {"hang", hang_timeout.count()},
+                                      {"shortest hang", min_hang_timeout.count()},
+                                      {"abort", abort_timeout.count()},
+                                      {"join", join_timeout.count()},
+                                      {"regroup", regroup_timeout.count()}}) {
+    require(is_within(timeout, 0.1, 1e7),
+            fmt::format("the {} timeout of {:g} s is not within 0.1 s to 1e7 s", name, timeout));
+  }
   require(is_within(expected_mtbf.count(), 0.1, 1e9),
           "the expected time between failures is not within 0.1 s to 1e9 s");
   require(is_within(end_time, 0, 1e12) && is_within(stop_margin.count(), 0, 1e7),

@@ -21,7 +21,12 @@ def findings(job):
 
 @pytest.mark.parametrize(
     ("illness", "check"),
-    [("weights", "replicas"), ("arithmetic", "cross_check"), ("nan_rank", "non_finite")],
+    [
+        ("weights", "replicas"),
+        ("memory", "replicas"),
+        ("arithmetic", "cross_check"),
+        ("nan_rank", "non_finite"),
+    ],
 )
 def test_a_rank_that_is_wrong_is_evicted_and_its_damage_undone(tmp_path, illness, check):
     job = run_with(tmp_path, illness, STINT_COMPARE_EVERY=10)

@@ -57,24 +57,61 @@ TEST_CASE("health names the one rank that keeps computing for longer than its pe
   });
 }
 
-TEST_CASE("a replica that goes wrong is evicted, and the others go back to a sound checkpoint") {
+TEST_CASE(
+    "a replica that differs is blamed on its host only if it agrees when steps are repeated") {
+  bool recurs = false;
+  SUBCASE("a flipped bit") {}
+  SUBCASE("a branch of the program's") { recurs = true; }
   auto parts = test::both(health_without_hardware(), stint::components::corruption({}));
-  test::on_hosts_with(3, parts += test::saving_every(4), [](test::component_host& host, int rank) {
+  test::on_hosts_with(3, parts += test::saving_every(4), [&](test::component_host& host, int rank) {
+    const stint::detail::quarantine quarantine{host.job->markers};
     host.restore(1);
     host.steps(5);
     test::saved_steps(host);
     if (rank == 2) host.increment = 2;
     host.steps(3);
+    CHECK_FAILS(stint::regroup, "last agreed after step 4", host.step());
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{4, 8});
+    CHECK(host.restore(2) == stint::restored_from::checkpoint);
+    CHECK(host.weights[0] == 4);
+    if (!recurs) host.increment = 1;
+    host.steps(4);
+    CHECK(quarantine.nodes().empty());
+    host.gen->ranks().barrier("all have looked");
+    if (recurs) {
+      CHECK_FAILS(stint::config_error, "differ in 'weights'", host.step());
+    } else {
+      host.step();
+    }
+    host.gen->ranks().barrier("all have judged");
+    CHECK(quarantine.contains("host2") == !recurs);
+    CHECK(quarantine.nodes().size() == (recurs ? 0 : 1));
+  });
+}
+
+TEST_CASE("a rank that differs again, in another tensor, is evicted at once") {
+  auto parts = test::both(health_without_hardware(), stint::components::corruption({}));
+  test::on_hosts_with(3, parts += test::saving_every(4), [](test::component_host& host, int rank) {
+    std::array<float, 1> other{};
+    host.state.add("other", other);
+    host.restore(1);
+    host.steps(5);
+    test::saved_steps(host);
+    if (rank == 2) host.weights[0] = -1;
+    host.steps(3);
+    CHECK_THROWS_AS(host.step(), stint::regroup);
+    test::saved_steps(host);
+    host.restore(2);
+    if (rank == 2) other[0] = -1;
+    host.steps(4);
     if (rank == 2) {
       CHECK_FAILS(stint::fatal_error, "where 2 of 3 ranks have", host.step());
     } else {
-      CHECK_FAILS(stint::regroup, "last agreed after step 4", host.step());
+      CHECK_THROWS_AS(host.step(), stint::regroup);
     }
-    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{4, 8});
+    test::saved_steps(host);
     CHECK(stint::detail::quarantine{host.job->markers}.nodes() ==
           std::vector<std::string>{"host2"});
-    CHECK(host.restore(2) == stint::restored_from::checkpoint);
-    CHECK(host.weights[0] == 4);
   });
 }
 

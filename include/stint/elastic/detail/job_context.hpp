@@ -48,6 +48,7 @@ struct job_context {
   /// common with this one, and the name of the memory that its snapshots are in.
   fingerprint shared_settings{};
   std::string snapshot_memory_id{};
+  bool compares_replicas = false;  ///< Likewise set by the component that does.
 
   stop_reason stopping = stop_reason::none;
   std::int64_t last_restored_in = 0;  ///< A generation.

@@ -70,19 +70,20 @@ class generation_impl {
   /// Throws `regroup`, or gives the refusal.
   STINT_INLINE std::string roll_back(std::int64_t step, flat_range skip);
 
-  // Ending. The first three stop all traffic, and tell the others unless the generation has ended.
+  // Ending. The first two stop all traffic, and tell the others unless the generation has ended.
   STINT_INLINE void leave();
-  STINT_INLINE void abandon(const std::string& cause);
-  STINT_INLINE void give_up(const std::string& cause);
+  /// Call in a `catch`. False if the exception is fatal, so that there is nothing to wait for.
+  STINT_INLINE bool end_for_exception();
   /// Then this waits until neither foreign traffic nor a component uses the user's memory,
   STINT_INLINE void settle();
   /// and this for a stream, unless the device is stuck.
   STINT_INLINE void await_device(const std::function<void()>& wait);
-  /// Takes the place of a `regroup` if the processes are to restart.
-  STINT_INLINE void restart_if_asked(const std::string& cause);
   STINT_INLINE void save_before_unwinding(bool ends_job) noexcept;
 
  private:
+  STINT_INLINE void abandon(const std::string& cause);
+  /// Takes the place of a `regroup` if the processes are to restart.
+  STINT_INLINE void restart_if_asked(const std::string& cause);
   /// Throws unless this is the process's newest generation, and has been restored.
   STINT_INLINE generation_state& current() const;
   STINT_INLINE void release_state() const noexcept;

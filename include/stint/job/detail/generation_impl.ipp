@@ -67,7 +67,7 @@ bootstrap generation_impl::rendezvous() {
           .stop = gen_->traffic.stop_token(),
           .on_failure = [this](const std::string& cause) { gen_->traffic.fail(cause); },
           .on_fatal = std::bind_front(&fatal_handler::give_up, job.fatal, gen_->number()),
-          .on_stranger = std::bind_front(&event_dispatcher::record_rejection, job.events),
+          .on_stranger = member_->on_stranger,
           .generation = setup.resize_communicators || setup.grow_communicators ? gen_->number() : 0,
           .may_grow = setup.grow_communicators,
           .splits = std::move(groups),
@@ -77,12 +77,12 @@ bootstrap generation_impl::rendezvous() {
 std::function<void(const call&)> generation_impl::recorder_for(const std::string& axis) {
   const auto& ranks = gen_->mesh();
   auto& recorder = gen_->activity.calls();
-  auto& group = axis.empty()
-                    ? recorder.add("the world", 0, {ranks.rank(), ranks.size()})
-                    : recorder.add(axis, ranks.across_others({axis}).index, ranks.along(axis));
+  const auto place = axis.empty() ? position{ranks.rank(), ranks.size()} : ranks.along(axis);
+  auto& group = axis.empty() ? recorder.add("the world", 0, place)
+                             : recorder.add(axis, ranks.across_others({axis}).index, place);
   // After an abort, garbage can lead a rank to other calls.
-  return [&group, calls = calls_, stop = gen_->traffic.stop_token()](const call& request) {
-    calls->note(request);
+  return [&group, place, calls = calls_, stop = gen_->traffic.stop_token()](const call& request) {
+    calls->note(request, place.index);
     if (!stop.stop_requested()) group.note(request);
   };
 }
@@ -98,12 +98,14 @@ bool generation_impl::steps_remain(std::int64_t total) {
   has_epochs_ = has_epochs_ || (step == gen_->last_step && total > step);
   if (step < total) gen_->last_step = has_epochs_ ? -1 : total;
   if (total > 0) state_watch_->between_steps();
-  return step < total && !is_stopping();
+  if (step < total && !is_stopping()) return true;
+  await_device([&] { release_state(); });  // The code after the loop may change the tensors.
+  return false;
 }
 
 void generation_impl::close_step(const char* with, const std::function<void()>& wait) {
   if (!gen_->traffic.is_stopped()) gen_->activity.calls().close_with(with);
-  gen_->activity.wait_for("the step's work on the device", wait);
+  await_device(wait);
 }
 
 registration generation_impl::timed_section(const std::string& name, seconds limit) {
@@ -147,7 +149,23 @@ std::string generation_impl::roll_back(std::int64_t step, flat_range skip) {
 }
 
 void generation_impl::leave() { gen_->leave(); }
-void generation_impl::give_up(const std::string& cause) { gen_->give_up(cause); }
+
+bool generation_impl::end_for_exception() {
+  try {
+    throw;
+  } catch (const fatal_error& fatal) {
+    gen_->give_up(fatal.what());
+    return false;
+  } catch (const regroup& fault) {
+    restart_if_asked(fault.what());
+    abandon(fault.what());
+  } catch (const std::exception& other) {
+    abandon(other.what());
+  } catch (...) {
+    abandon("an exception of the program's");
+  }
+  return true;
+}
 
 void generation_impl::abandon(const std::string& cause) {
   was_abandoned_ = true;
@@ -160,8 +178,7 @@ void generation_impl::settle() {
   gen_->traffic.await_aborts();
   await_device([&] {
     release_state();
-    gen_->job->device
-        ->synchronize();  // It also finds a device that was lost in a call of the user's.
+    gen_->job->device->synchronize();  // It also finds a device that a call of the user's has lost.
   });
 }
 
@@ -181,7 +198,7 @@ void generation_impl::restart_if_asked(const std::string& cause) {
   const auto end = link.end().value_or(fault{});
   if (end.kind != fault_kind::none) member_->membership.await_finish();
   gen_->job->saves.await_snapshot();
-  give_up("restarting; " + end.cause);
+  gen_->give_up("restarting; " + end.cause);
   gen_->job->fatal->throw_if_given_up();
 }
 
@@ -189,9 +206,8 @@ void generation_impl::restart_if_asked(const std::string& cause) {
 void generation_impl::save_before_unwinding(bool ends_job) noexcept try {
   auto* checkpoints = gen_->job->saves.checkpoints;
   const bool is_programs_own = !was_abandoned_ || has_users_hook_thrown_;
-  if (checkpoints == nullptr || !is_programs_own || gen_->job->live_state() != &gen_->state())
+  if (checkpoints == nullptr || !is_programs_own || gen_->job->live_state() != &current().state())
     return;
-  leave();
   checkpoints->save_before_unwinding(*gen_, ends_job);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the program's says more.
 }

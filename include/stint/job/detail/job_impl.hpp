@@ -23,7 +23,6 @@ class job_impl {
 
   /// Null once the job is complete.
   STINT_INLINE std::unique_ptr<generation_impl> join();
-  STINT_INLINE void give_up(const std::string& cause);
   STINT_INLINE void preempt();
   STINT_INLINE void report(finding sign);
 

@@ -75,10 +75,6 @@ std::unique_ptr<generation_impl> job_impl::join() {
 
 const topology::binding& job_impl::binding() const { return member_->context.self.binding; }
 
-void job_impl::give_up(const std::string& cause) {
-  member_->context.fatal->give_up(member_->last_joined, cause);
-}
-
 void job_impl::preempt() { member_->notices.stop_job(); }
 
 void job_impl::report(finding sign) {

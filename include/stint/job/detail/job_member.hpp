@@ -12,6 +12,7 @@
 #include <stint/checkpoint/catalog.hpp>
 #include <stint/control/detail/drain.hpp>
 #include <stint/control/detail/join_gate.hpp>
+#include <stint/elastic/detail/checks/state_watch.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/client.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
@@ -38,7 +39,9 @@ struct job_member {
 
   options setup;
   preemption notices;
+  decltype(bootstrap::on_stranger) on_stranger;  ///< Logs a connection that was refused.
   job_context context;
+  tensor_samples samples{*context.device};
   std::vector<builtin_component*> builtins;
   registration pings;
   membership_client membership;  ///< Last, so that the process leaves before components end.
@@ -57,6 +60,7 @@ struct job_member {
     const auto secret = job_secret(stores.rendezvous, setup.secret_file);
     const auto events =
         std::make_shared<event_dispatcher>(stores.run, setup.notices, setup.on_event);
+    on_stranger = std::bind_front(&event_dispatcher::record_rejection, events);
     const auto fatal = std::make_shared<fatal_handler>(events, self.host(), setup.on_fatal);
     return {setup,
             setup.allow,
@@ -66,8 +70,7 @@ struct job_member {
             std::move(device),
             events,
             fatal,
-            {random_bits() | 1U, setup.address, secret,
-             std::bind_front(&event_dispatcher::record_rejection, events)},
+            {random_bits() | 1U, setup.address, secret, on_stranger},
             sections{[this](instant end) { membership.set_section_deadline(end); }}};
   }
 
@@ -107,7 +110,7 @@ struct job_member {
             context.secret,
             job_shape::of(setup, context.shared_settings),
             next_generation(context.stores.checkpoints),
-            std::bind_front(&event_dispatcher::record_rejection, context.events)};
+            on_stranger};
   }
 
   void on_eviction(std::int64_t generation, const std::string& cause) {

@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include <stint/elastic/detail/roles.hpp>
 #include <stint/job/detail/generation_impl.hpp>
 #include <stint/job/detail/job_member.hpp>
 
@@ -39,9 +38,9 @@ restored_from generation_impl::restore(state_contents& whole,
   const bool is_launch =
       source == restored_from::initial_values || source == restored_from::checkpoint;
   if (is_launch) require_distinct_pieces(whole, gen.mesh(), attempt.metadata);
-  state_watch_ =
-      std::make_unique<state_watch>(whole, *job.device, is_launch && job.last_restored_in == 0);
   gen.restored = &whole;
+  state_watch_ = std::make_unique<state_watch>(gen, *calls_, member_->samples,
+                                               is_launch && job.last_restored_in == 0);
   job.note_restored(whole);
   run_hooks([&](component& each) { each.after_restore(gen, source); });
   job.last_restored_in = gen.number();
@@ -84,17 +83,14 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   gen.blocked +=
       time_taken([&] { gen.activity.wait_for("a snapshot's copy", [&] { release_state(); }); });
   gen.in_collectives = in_collectives;
-  state_watch_->before_update();
   step_vote mine{gen.view.rank()};
   mine.raise(step_vote::skip, report.skip || !is_finite_double(report.loss.value_or(0)));
-  // Only the first steps are checked, since a wrong log is no reason to end a long run.
-  if (gen.step() < 16 && report.loss)
-    count_loss(*report.loss, calls_->may_have_read_early(), role_in(gen.mesh()), mine);
+  state_watch_->before_vote(report, mine);
   gen.traffic.check();
   run_hooks([&](component& each) { each.before_vote(gen, report, mine); });
   const auto all = vote(round_kind::step, mine);
   gen.step_begun = clock::now();
-  require_complete_loss(all);
+  state_watch_->after_vote(all);
 
   // Update. Until that is complete, the state is no source for anybody.
   const bool is_skipped = all.is_raised(step_vote::skip);
@@ -182,9 +178,8 @@ void generation_impl::finish() {
   auto& gen = current();
   auto& job = member_->context;
   gen.traffic.check();
-  if (const auto skipped = member_->skipped_in_a_row; skipped > 0 && skipped >= gen.step()) {
+  if (const auto skipped = member_->skipped_in_a_row; skipped > 0 && skipped >= gen.step())
     throw no_progress{"every step of this run was skipped, or had a loss that is not finite"};
-  }
   require_vectors_in_place(gen.state());
   step_vote mine{gen.view.rank()};
   const auto all = vote(round_kind::exchange, mine);

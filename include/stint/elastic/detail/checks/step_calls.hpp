@@ -2,60 +2,79 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include <stint/comm/collectives.hpp>
 
 namespace stint::detail {
 
-/// What a step has asked of its communicators, as far as that bears on the numbers that it logs.
-/// Any thread may call.
+/// What a step has asked of its communicators, as far as that bears on its state and on the numbers
+/// that it logs. Any thread may call.
 class step_calls {
  public:
-  void note(const call& request) {
+  using bytes = std::span<const std::byte>;
+
+  /// While this is set, an all-reduce on the CPU ends before its call returns.
+  std::atomic<bool> awaits_sums = false;
+
+  /// `rank` is the caller's in that communicator.
+  void note(const call& request, int rank) {
     const std::scoped_lock lock{mutex_};
-    any_ = true;
-    if (request.kind == call_kind::all_reduce) sums_.push_back(request.out);
+    calls_.push_back(request);
+    if (request.kind == call_kind::broadcast && request.from == rank) calls_.back().out = {};
   }
 
   void clear() {
     const std::scoped_lock lock{mutex_};
-    any_ = false;
-    sums_.clear();
-    may_have_read_early_ = false;
+    calls_.clear();
   }
-
-  /// Call if `commit` is given a loss while a call is under way, and cannot read the loss again.
-  void note_loss_before_wait() {
-    const std::scoped_lock lock{mutex_};
-    may_have_read_early_ = std::ranges::any_of(sums_, [](const view& sum) {
-      return sum.count() <= 8 && (sum.type() == dtype::f32 || sum.type() == dtype::f64);
-    });
-  }
-
-  /// Whether the loss may have been computed from a sum of a few numbers before it was complete.
-  bool may_have_read_early() const { return may_have_read_early_; }
 
   bool any() const {
+    return any_of([](const call&) { return true; });
+  }
+  bool has_summed() const { return any_of(is_sum); }
+
+  bool must_await_last() const {
+    if (!awaits_sums) return false;
     const std::scoped_lock lock{mutex_};
-    return any_;
+    return !calls_.empty() && is_sum(calls_.back());
   }
 
   bool has_summed_into(const void* address) const {
-    const std::scoped_lock lock{mutex_};
-    const auto* byte = static_cast<const std::byte*>(address);
-    return std::ranges::any_of(sums_, [&, before = std::less<>{}](const view& sum) {
-      return !before(byte, sum.data()) && before(byte, sum.data() + sum.bytes());
+    const bytes first{static_cast<const std::byte*>(address), address != nullptr ? 1U : 0U};
+    return any_of([&](const call& each) { return is_sum(each) && overlap(each.out, first) > 0; });
+  }
+
+  /// An all-gather in place leaves this rank's own slice alone.
+  bool has_written(bytes memory) const {
+    return any_of([&](const call& each) {
+      const bool keeps_input = each.kind == call_kind::all_gather;
+      return overlap(each.out, memory) > (keeps_input ? overlap(each.in, memory) : 0);
     });
   }
 
  private:
+  static bool is_sum(const call& request) { return request.kind == call_kind::all_reduce; }
+
+  /// The number of bytes that both have.
+  static std::size_t overlap(const_view a, bytes b) {
+    const std::less<> before;
+    const auto* begin = std::max(a.data(), b.data(), before);
+    const auto* end = std::min(a.data() + a.bytes(), b.data() + b.size(), before);
+    return before(begin, end) ? static_cast<std::size_t>(end - begin) : 0;
+  }
+
+  bool any_of(const std::function<bool(const call&)>& holds) const {
+    const std::scoped_lock lock{mutex_};
+    return std::ranges::any_of(calls_, std::cref(holds));
+  }
+
   mutable std::mutex mutex_;
-  bool any_ = false;
-  std::vector<view> sums_;
-  std::atomic<bool> may_have_read_early_ = false;
+  std::vector<call> calls_;
 };
 
 }  // namespace stint::detail

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/checks/loss_check.hpp>
+#include <stint/elastic/detail/checks/state_checks.hpp>
+#include <stint/elastic/detail/checks/step_calls.hpp>
+#include <stint/elastic/detail/checks/tensor_samples.hpp>
+
+namespace stint::detail {
+
+/// Watches one generation's steps for changes of the state that no restore would reproduce, and
+/// throws `config_error` with the name of what has changed. It also runs the `loss_check`.
+class state_watch {
+ public:
+  /// Starts the topics in the commit vote that name a tensor which has changed outside `commit`.
+  static constexpr std::string_view changed_topic = "stint: changed ";
+
+  /// Whether a rank has seen such a change.
+  static bool has_seen_change(const step_vote& vote) {
+    const auto first = vote.raw().counts.lower_bound(std::string{changed_topic});
+    return first != vote.raw().counts.end() && first->first.starts_with(changed_topic);
+  }
+
+  /// `is_launch` is false for a recovery, which must not be slowed by passes over the state.
+  state_watch(const generation_state& gen, step_calls& calls, tensor_samples& samples,
+              bool is_launch)
+      : gen_{&gen},
+        whole_{&gen.state()},
+        calls_{&calls},
+        samples_{&samples},
+        is_launch_{is_launch} {
+    samples.begin_generation();
+    unsaved_cursors::of_this_thread().commits += 2;  // What was dealt so far is in no step.
+    std::set<const void*> known;
+    for (const auto& each : whole_->blocks) known.insert(each.data);
+    for (auto& [name, vector] : gen.state().vectors) {
+      vector.note_if_in_place();
+      // A vector that has been moved may have left its place to another of the state's.
+      const auto* other = vector.other_memory();
+      if (other != nullptr && (vector.is_lasting() || !known.contains(other)))
+        refuse_moved_vector(name);
+    }
+  }
+
+  /// At the loop's condition. A small value that changes after every commit would miss a step at
+  /// each fault, unless it also changes after a restore, as a cursor does that reads a batch ahead.
+  void between_steps() {
+    constexpr std::int64_t longest_streak = 16;
+    if (std::exchange(is_in_step_, true)) return;
+    for (const auto& [name, value] : whole_->small_values) {
+      auto& streak = changes_in_a_row_[name];
+      streak = value.has_changed() ? streak + 1 : 0;
+      if (streak > 0 && steps() == 0) read_ahead_.insert(name);
+      if (streak < (steps() == 2 ? 2 : longest_streak) || read_ahead_.contains(name)) continue;
+      throw config_error{"'" + name +
+                         "' has changed between a commit and the loop's condition, where a fault "
+                         "would lose the change; change it within the step or in the update"};
+    }
+  }
+
+  /// While nothing else uses the device's side stream.
+  void before_vote(const step_report& report, step_vote& mine) {
+    loss_.before_vote(*gen_, *calls_, report.loss, mine);
+    if (steps() == 1) require_saved_cursors();
+    if (std::has_single_bit(static_cast<std::uint64_t>(steps()))) require_no_collective_writes();
+    auto names = samples_->changed(*whole_);
+    if (!after_update_.empty()) {
+      const auto now = digests();
+      for (const auto& [name, digest] : std::exchange(after_update_, {})) {
+        if (now.contains(name) && now.at(name) != digest) names.insert(name);
+      }
+    }
+    for (const auto& name : names) mine.count(std::string{changed_topic} + name, copies_of(name));
+  }
+
+  /// A change on one replica alone may be a flipped bit, so it is left to the comparison of
+  /// replicas, if the job makes any.
+  void after_vote(const step_vote& vote) {
+    loss_.after_vote(vote, *calls_);
+    std::vector<std::string> names;
+    for (const auto& [topic, by_copies] : vote.raw().counts) {
+      if (!topic.starts_with(changed_topic)) continue;
+      if (!gen_->job->compares_replicas || total_of(by_copies) > 1 || by_copies.contains(1))
+        names.push_back(topic.substr(changed_topic.size()));
+    }
+    if (names.empty()) return;
+    throw config_error{name_some(names) +
+                       " changed outside `commit`, so a step that is repeated after a fault would "
+                       "change it twice; move the change into the update"};
+  }
+
+  void after_update() {
+    is_in_step_ = false;
+    ++unsaved_cursors::of_this_thread().commits;
+    if (steps() <= 2) require_vectors_in_place(*whole_);
+    // Excerpts can miss a change of a few elements, which digests of all find. Over a run, these
+    // passes read no more than the excerpts do.
+    const auto step = static_cast<std::uint64_t>(gen_->step());
+    if ((is_launch_ && steps() == 1) ||
+        (std::has_single_bit(step) && 2 * whole_->bytes() / tensor_samples::step_bytes < step)) {
+      after_update_ = digests();
+    }
+    samples_->take(*whole_, step);
+  }
+
+ private:
+  std::int64_t steps() const { return gen_->steps_made; }
+
+  std::uint64_t copies_of(const std::string& name) const {
+    const auto& axes = std::ranges::find(whole_->blocks, name, &block::name)->split_over;
+    return static_cast<std::uint64_t>(gen_->mesh().across_others(axes).count);
+  }
+
+  void require_saved_cursors() const {
+    const auto& thread = unsaved_cursors::of_this_thread();
+    if (thread.last_seen != thread.commits || !whole_->data_order().empty()) return;
+    throw config_error{
+        "each step takes samples from a sampler or a loader that is not in the state, so a fault "
+        "or a resume would skip or repeat some; call its `add_to(state)` before the job runs, also "
+        "if it only serves validation"};
+  }
+
+  /// A collective that writes the values which are there already changes nothing until it fails.
+  void require_no_collective_writes() const {
+    for (const auto& each : whole_->blocks) {
+      if (each.on_host || !calls_->has_written({each.data, each.bytes()})) continue;
+      throw config_error{"a collective writes to '" + each.name +
+                         "', where a fault would leave garbage; give the collective a buffer that "
+                         "is not in the state, and copy from that in the update"};
+    }
+  }
+
+  std::map<std::string, std::uint64_t> digests() const {
+    require_vectors_in_place(*whole_);
+    std::map<std::string, std::uint64_t> all;
+    for (const auto& each : whole_->blocks) {
+      if (!each.on_host) all[each.name] += digest_of({each}, *gen_->job->device);
+    }
+    return all;
+  }
+
+  const generation_state* gen_;
+  const state_contents* whole_;
+  step_calls* calls_;
+  tensor_samples* samples_;
+  bool is_launch_;
+  loss_check loss_;
+  std::set<std::string> read_ahead_;
+  std::map<std::string, std::int64_t> changes_in_a_row_;
+  std::map<std::string, std::uint64_t> after_update_;  ///< Digests, in the steps that take them.
+  bool is_in_step_ = false;
+};
+
+}  // namespace stint::detail
