@@ -55,6 +55,14 @@ def test_so_is_one_that_begins_at_step_100(tmp_path, slip, ranks, words, last):
     assert job.events("quarantine") == []
 
 
+@pytest.mark.parametrize("slip", ["outside_commit_late", "late_branch"])
+def test_a_slip_also_ends_a_job_whose_processes_restart_at_each_fault(tmp_path, slip):
+    variables = {"STEPS": 10**8, "SLIP": slip}
+    with Job(tmp_path, "-n 3 --restart-processes", "plain_job", variables) as job:
+        assert job.wait() == 2
+    assert "'extra'" in job.output
+
+
 def test_a_late_branch_is_named_although_the_rollback_replaces_every_process(tmp_path):
     """Without a checkpoint or an initialiser, only new processes have the initial values."""
     variables = {"STEPS": 200, "SLIP": "late_branch"}

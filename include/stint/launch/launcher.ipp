@@ -221,10 +221,11 @@ class supervisor {
       place.awaits_fabric = true;
       return notify_once(notice);
     }
-    // Input that only a replacement finds bad, such as a deleted file, must not cost the job.
-    const bool ends_job =
-        end->status == exit_status::give_up ||
-        (bad_input && (!place.is_replacement || (alive() == 0 && !any_awaits_fabric())));
+    // Input that only a replacement finds bad, such as a deleted file, must not cost the job,
+    // unless all its processes are replacements.
+    const bool is_newcomer = place.is_replacement && !job_.restart_processes;
+    const bool ends_job = end->status == exit_status::give_up ||
+                          (bad_input && (!is_newcomer || (alive() == 0 && !any_awaits_fabric())));
     if (ends_job && !complete_) {
       status_ = last_failure_;
       exit_message_ = notice;
@@ -391,7 +392,7 @@ int launch(const launch_options& setup) {
   sigemptyset(&signals);
   for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
     // An ignored SIGHUP is nohup's doing. An ignored SIGCHLD would discard the children's statuses.
-    struct sigaction current{};
+    struct sigaction current {};
     ::sigaction(each, nullptr, &current);
     if (each == SIGCHLD && current.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
     if (each != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&signals, each);

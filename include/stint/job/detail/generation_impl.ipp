@@ -160,6 +160,7 @@ bool generation_impl::end_for_exception() {
     restart_if_asked(fault.what());
     abandon(fault.what());
   } catch (const std::exception& other) {
+    if (dynamic_cast<const config_error*>(&other) != nullptr) member_->has_refused = true;
     abandon(other.what());
   } catch (...) {
     abandon("an exception of the program's");

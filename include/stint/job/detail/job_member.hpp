@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -42,6 +43,7 @@ struct job_member {
   decltype(bootstrap::on_stranger) on_stranger;  ///< Logs a connection that was refused.
   job_context context;
   tensor_samples samples{*context.device};
+  std::atomic<bool> has_refused = false;  ///< A `config_error` is ending this process.
   std::vector<builtin_component*> builtins;
   registration pings;
   membership_client membership;  ///< Last, so that the process leaves before components end.
@@ -114,6 +116,7 @@ struct job_member {
   }
 
   void on_eviction(std::int64_t generation, const std::string& cause) {
+    if (has_refused && setup.restart_processes) return;  // A replacement would be refused too.
     const auto late = context.sections.overrun();
     context.fatal->give_up(generation,
                            late ? cause + "; it overran the section '" + *late + "'" : cause);
