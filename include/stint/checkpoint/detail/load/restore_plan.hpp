@@ -73,7 +73,8 @@ class restore_plan {
     std::erase_if(transfers_, [&](const transfer& each) {
       const auto& from = *each.from.set;
       if (!from.reader->is_peer() || each.to->on_host || !device.holds(each.to->data)) return false;
-      if (!is_one_run(*each.part, from.region, each.to->region)) return false;
+      if (each.part != nullptr && !is_one_run(*each.part, from.region, each.to->region))
+        return false;
       each.for_each_run([&](std::size_t offset, std::span<std::byte> to) {
         runs.push_back({each.from, offset, to});
       });
@@ -103,13 +104,12 @@ class restore_plan {
   struct transfer {
     source from;
     const block* to;
-    const box* part;
+    const box* part;  ///< Null if the source and the target are the same box.
 
     /// Calls `visit` with each run's offset in the source, and its place in the target.
     template <class Visit>
     void for_each_run(Visit visit) const {
-      if (part == &from.set->region && *part == to->region)
-        return visit(0, std::span{to->data, from.set->piece_bytes});
+      if (part == nullptr) return visit(0, std::span{to->data, from.set->piece_bytes});
       const auto bytes = [unit = size_of(to->type)](std::int64_t elements) {
         return static_cast<std::size_t>(elements) * unit;
       };
@@ -140,7 +140,7 @@ class restore_plan {
   bool cover(const block& target, const std::vector<source>& sources) {
     if (target.bytes() == 0) return true;
     if (!sources.empty() && sources[0].set->region == target.region) {
-      add(sources[0], target, target.region);
+      if (sources[0].set->reader != nullptr) transfers_.push_back({sources[0], &target, nullptr});
       return true;
     }
     std::vector<box> missing{target.region};

@@ -43,11 +43,14 @@ class local_shards {
   /// The blocks of one tensor must follow each other.
   local_shards(std::span<const block* const> blocks, const mesh& ranks) {
     std::map<tensor, std::vector<tensor>, decltype(&comes_before)> alike{comes_before};
+    std::vector<tensor>* last = nullptr;
     for (auto first = blocks.begin(); first != blocks.end();) {
       const auto end = std::find_if(
           first + 1, blocks.end(), [&](const block* each) { return each->name != (*first)->name; });
       const tensor one{std::exchange(first, end), end};
-      alike[one].push_back(one);
+      if (last == nullptr || !std::ranges::equal(last->back(), one, {}, form_of, form_of))
+        last = &alike[one];
+      last->push_back(one);
     }
     for (const auto& [first, tensors] : alike) add_group(tensors, ranks);
   }
@@ -58,13 +61,14 @@ class local_shards {
  private:
   using tensor = std::span<const block* const>;
 
-  /// Tensors are equivalent if they differ only in their names and contents.
+  /// Tensors are alike if they differ only in their names and contents.
+  static constexpr auto form_of = [](const block* part) {
+    return std::tie(part->region.extents, part->region.offsets, part->shape, part->type,
+                    part->on_host, part->split_over);
+  };
+
   static bool comes_before(tensor one, tensor other) {
-    const auto form = [](const block* part) {
-      return std::tie(part->region.extents, part->region.offsets, part->shape, part->type,
-                      part->on_host, part->split_over);
-    };
-    return std::ranges::lexicographical_compare(one, other, {}, form, form);
+    return std::ranges::lexicographical_compare(one, other, {}, form_of, form_of);
   }
 
   void add_group(const std::vector<tensor>& tensors, const mesh& ranks) {
