@@ -22,13 +22,10 @@ class in_memory_group final : public control_group {
     meeting shared;
     std::exception_ptr first_failure;
     detail::on_threads(size, [&](int rank) {
-      std::exception_ptr failure;
-      try {
+      const auto failure = detail::exception_from([&] {
         in_memory_group group{{rank, size}, shared};
         body(group);
-      } catch (...) {
-        failure = std::current_exception();
-      }
+      });
       const std::scoped_lock lock{shared.mutex};
       if (!first_failure) first_failure = failure;
       shared.has_lost_rank = true;

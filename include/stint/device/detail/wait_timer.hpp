@@ -11,22 +11,19 @@
 
 namespace stint::detail {
 
-template <class Device>
-concept has_stamps = device<Device> && requires { typename Device::stamp; };
-
 /// Measures how long the compute stream spends in communication or waiting for it, so that a job
 /// can tell a slow rank from those that wait. This version, for a device without stamps, measures
 /// nothing.
 template <device Device>
-class wait_timer {
- public:
+struct wait_timer {
   explicit wait_timer(const Device& /*where*/) {}
   static void forget() {}
   static void mark(typename Device::stream& /*on*/, bool /*begins*/) {}
   static std::optional<seconds> take(typename Device::stream& /*on*/) { return std::nullopt; }
 };
 
-template <has_stamps Device>
+template <device Device>
+requires requires { typename Device::stamp; }
 class wait_timer<Device> {
   using stream = typename Device::stream;
 

@@ -59,7 +59,7 @@ class progress_engine {
 
   template <class Transfer, class Span>
   static std::vector<peer_queue> queues_of(const std::vector<Transfer>& transfers,
-                                           Span Transfer::* bytes) {
+                                           Span Transfer::*bytes) {
     std::vector<peer_queue> queues;
     for (std::size_t i = 0; i < transfers.size(); ++i) {
       if ((transfers[i].*bytes).empty()) continue;
@@ -134,7 +134,7 @@ class progress_engine {
     return moved;
   }
 
-  std::size_t receive_header(peer_queue& from, pipe_reader& pipe) const {
+  std::size_t receive_header(peer_queue& from, pipe_end& pipe) const {
     const auto header = std::as_writable_bytes(std::span{&from.header, 1});
     const auto moved = pipe.read_some(header.subspan(from.header_done));
     from.header_done += moved;

@@ -30,31 +30,23 @@ class pipe_end {
  public:
   virtual ~pipe_end() = default;
 
-  /// Asks the reactor to wake when this end can move. The caller then tries once more before it
-  /// sleeps, since the peer may have moved just before.
-  virtual void request_wakeup() = 0;
-};
-
-class pipe_writer : public pipe_end {
- public:
   /// With `more_follows`, the bytes may be held back until the next write.
   virtual std::size_t write_some(std::span<const std::byte> bytes, bool more_follows) = 0;
-};
-
-class pipe_reader : public pipe_end {
- public:
   virtual std::size_t read_some(std::span<std::byte> into) = 0;
   /// Up to `limit` bytes, at most `max_transfer_bytes`, in place, so that they can be reduced
   /// without a copy.
   virtual std::span<const std::byte> peek(std::size_t limit) = 0;
   virtual void consume(std::size_t bytes) = 0;
+  /// Asks the reactor to wake when this end can move. The caller then tries once more before it
+  /// sleeps, since the peer may have moved just before.
+  virtual void request_wakeup() = 0;
 };
 
 /// Either end of a pipe within a host: a ring buffer that two processes share.
 ///
 /// The memory has no name, so it cannot outlive them. Beside it runs a Unix socket, on which one
 /// end wakes the other and which closes when either process dies.
-class shared_pipe final : public pipe_writer, public pipe_reader {
+class shared_pipe final : public pipe_end {
  public:
   static unique_fd make_memory() {
     unique_fd memory{::memfd_create("stint-ring", MFD_CLOEXEC)};
@@ -141,11 +133,14 @@ class shared_pipe final : public pipe_writer, public pipe_reader {
   bool peer_gone_ = false;
 };
 
-/// The writing end of a pipe between hosts. It sends the handshake ahead of the first data.
-class tcp_writer final : public pipe_writer {
+/// Either end of a pipe between hosts. `peek` receives into a buffer of the reader's own.
+class tcp_pipe final : public pipe_end {
  public:
-  tcp_writer(asio::io_context& reactor, unique_fd socket, std::span<const std::byte> handshake)
-      : socket_{reactor, std::move(socket)}, handshake_{handshake.begin(), handshake.end()} {}
+  /// Only the writing end has a `handshake`, which it sends ahead of the first data.
+  explicit tcp_pipe(watched_socket socket, std::span<const std::byte> handshake = {})
+      : socket_{std::move(socket)},
+        handshake_{handshake.begin(), handshake.end()},
+        buffer_{map_pages(handshake.empty() ? max_transfer_bytes : 0)} {}
 
   std::size_t write_some(std::span<const std::byte> bytes, bool more_follows) override {
     if (handshake_sent_ < handshake_.size()) {
@@ -154,31 +149,10 @@ class tcp_writer final : public pipe_writer {
     return handshake_sent_ < handshake_.size() ? 0 : transmit(bytes, more_follows);
   }
 
-  void request_wakeup() override { socket_.notify_when(readiness::writable); }
-
- private:
-  std::size_t transmit(std::span<const std::byte> bytes, bool more_follows) {
-    const int flags = more_follows ? MSG_NOSIGNAL | MSG_MORE : MSG_NOSIGNAL;
-    const auto sent = ::send(socket_.fd(), bytes.data(), bytes.size(), flags);
-    if (sent < 0 && !would_block()) throw regroup{errno_text()};
-    return sent < 0 ? 0 : static_cast<std::size_t>(sent);
-  }
-
-  watched_socket socket_;
-  std::vector<std::byte> handshake_;
-  std::size_t handshake_sent_ = 0;
-};
-
-/// The reading end of a pipe between hosts. `peek` receives into a buffer of the reader's own.
-class tcp_reader final : public pipe_reader {
- public:
-  explicit tcp_reader(watched_socket socket) : socket_{std::move(socket)} {}
-
   std::size_t read_some(std::span<std::byte> into) override {
     const auto got = ::recv(socket_.fd(), into.data(), into.size(), 0);
-    if (got > 0) return static_cast<std::size_t>(got);
-    if (got < 0 && would_block()) return 0;
-    throw regroup{got == 0 ? "connection closed" : errno_text()};
+    if (got == 0) throw regroup{"connection closed"};
+    return bytes_moved(got);
   }
 
   std::span<const std::byte> peek(std::size_t limit) override {
@@ -192,11 +166,25 @@ class tcp_reader final : public pipe_reader {
     std::memmove(buffer_.get(), buffer_.get() + bytes, buffered_);
   }
 
-  void request_wakeup() override { socket_.notify_when(readiness::readable); }
+  void request_wakeup() override {
+    socket_.notify_when(handshake_.empty() ? readiness::readable : readiness::writable);
+  }
 
  private:
+  static std::size_t bytes_moved(ssize_t result) {
+    if (result < 0 && !would_block()) throw regroup{errno_text()};
+    return result < 0 ? 0 : static_cast<std::size_t>(result);
+  }
+
+  std::size_t transmit(std::span<const std::byte> bytes, bool more_follows) {
+    const int flags = more_follows ? MSG_NOSIGNAL | MSG_MORE : MSG_NOSIGNAL;
+    return bytes_moved(::send(socket_.fd(), bytes.data(), bytes.size(), flags));
+  }
+
   watched_socket socket_;
-  std::shared_ptr<std::byte> buffer_ = map_pages(max_transfer_bytes);
+  std::vector<std::byte> handshake_;
+  std::size_t handshake_sent_ = 0;
+  std::shared_ptr<std::byte> buffer_;
   std::size_t buffered_ = 0;
 };
 

@@ -51,13 +51,13 @@ class pipe_network {
 
   std::vector<rank_location> layout() const { return {peers_.begin(), peers_.end()}; }
 
-  pipe_writer& writer_to(int rank) {
+  pipe_end& writer_to(int rank) {
     auto& target = peer_at(rank);
     if (target.writer) return *target.writer;
     handshake hello{target.token, rank_};
     if (target.host != peer_at(rank_).host) {
-      target.writer = std::make_unique<tcp_writer>(
-          *reactor_, dial(socket_address::resolve(target.ip, target.port)), hello.bytes());
+      watched_socket socket{*reactor_, dial(socket_address::resolve(target.ip, target.port))};
+      target.writer = std::make_unique<tcp_pipe>(std::move(socket), hello.bytes());
       return *target.writer;
     }
     auto socket = dial(socket_address::local(target.local_name));
@@ -71,7 +71,7 @@ class pipe_network {
   }
 
   /// Null until that rank has connected. The reactor wakes at the next connection.
-  pipe_reader* reader_from(int rank) {
+  pipe_end* reader_from(int rank) {
     if (!peer_at(rank).reader) accept_connections();
     return peer_at(rank).reader.get();
   }
@@ -95,8 +95,8 @@ class pipe_network {
     std::string ip;
     int port = 0;
     std::string local_name;
-    std::unique_ptr<pipe_writer> writer;
-    std::unique_ptr<pipe_reader> reader;
+    std::unique_ptr<pipe_end> writer;
+    std::unique_ptr<pipe_end> reader;
   };
 
   struct handshake {
@@ -199,7 +199,7 @@ class pipe_network {
       reader = std::make_unique<shared_pipe>(connection.memory, std::move(connection.socket),
                                              /*writing=*/false);
     } else {
-      reader = std::make_unique<tcp_reader>(std::move(connection.socket));
+      reader = std::make_unique<tcp_pipe>(std::move(connection.socket));
     }
     return true;
   }

@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include <stint/comm/collectives.hpp>
-#include <stint/core/error.hpp>
 
 // The element-wise reductions of the host and MPI backends.
 namespace stint::detail {
