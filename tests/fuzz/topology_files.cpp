@@ -12,6 +12,7 @@
 
 namespace {
 
+using namespace stint::detail;
 using namespace stint::detail::files;
 namespace topology = stint::topology;
 

@@ -5,19 +5,19 @@
 namespace stint {
 
 wrapping_key wrapping_key::from_file(const std::string& path) {
-  return wrapping_key{std::make_shared<detail::key_wrapper>(detail::wrapper_from_file(path))};
+  return wrapping_key{std::make_shared<detail::key_file>(path)};
 }
 
 wrapping_key wrapping_key::from_command(std::vector<std::string> command, seconds timeout) {
-  return wrapping_key{std::make_shared<detail::key_wrapper>(
-      detail::wrapper_from_command({std::move(command), timeout}))};
+  if (command.empty() || command[0].empty()) throw config_error{"the key command is empty"};
+  return wrapping_key{std::make_shared<detail::key_command>(std::move(command), timeout)};
 }
 
 encrypted_store::encrypted_store(any_store inner, const wrapping_key& key,
                                  const std::vector<wrapping_key>& former)
     : store_handle{std::make_shared<detail::encrypted_backend>(std::move(inner), [&] {
-        std::vector wrappers{*key.wrapper_};
-        for (const auto& each : former) wrappers.push_back(*each.wrapper_);
+        std::vector wrappers{key.wrapper_};
+        for (const auto& each : former) wrappers.push_back(each.wrapper_);
         return wrappers;
       }())} {}
 

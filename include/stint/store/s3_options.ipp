@@ -12,8 +12,7 @@ namespace detail {
 /// Looks up S3 settings and credentials as AWS's own tools do: variables first, then the profile.
 class aws_settings {
  public:
-  explicit aws_settings(const environment& variables)
-      : variables_{variables}, profile_{variables} {}
+  explicit aws_settings(environment variables) : variables_{std::move(variables)} {}
 
   /// The first value that is set. A name in capitals is a variable, and any other the profile's.
   std::string first_of(std::initializer_list<const char*> names, const char* otherwise = "") const {
@@ -26,8 +25,8 @@ class aws_settings {
 
   bool is_on(std::initializer_list<const char*> names) const {
     const auto value = first_of(names, "0");
-    if (value == "1" || ::strcasecmp(value.c_str(), "true") == 0) return true;
-    if (value == "0" || ::strcasecmp(value.c_str(), "false") == 0) return false;
+    if (value == "1" || lowered(value) == "true") return true;
+    if (value == "0" || lowered(value) == "false") return false;
     throw config_error{fmt::format("{} is '{}', not true or false", *names.begin(), value)};
   }
 
@@ -44,10 +43,8 @@ class aws_settings {
     if (auto fixed = keys("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")) {
       return [issued = *fixed] { return issued; };
     }
-    if (variables_.text("AWS_WEB_IDENTITY_TOKEN_FILE") ||
-        profile_.text("web_identity_token_file")) {
-      return web_identity(s3);
-    }
+    const auto token_file = first_of({"AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file"});
+    if (!token_file.empty()) return web_identity(s3, token_file);
     // Going on to a later source would mean working under another identity than was asked for.
     refuse_any_of({"role_arn", "sso_session", "sso_start_url"});
     if (profile_keys()) {
@@ -64,15 +61,13 @@ class aws_settings {
         "there are no S3 credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put keys "
         "in the profile '{}'. The instance metadata service is asked only at "
         "STINT_S3_METADATA_URL, and not with AWS_EC2_METADATA_DISABLED",
-        profile_.name())};
+        profile_name_)};
   }
 
  private:
   std::optional<s3_credentials> keys(const char* id, const char* secret, const char* token) const {
     // A value that comes from a Kubernetes secret often ends in a newline.
-    const auto word = [&](const char* name) {
-      return std::string{without_blanks(first_of({name}))};
-    };
+    const auto word = [&](const char* name) { return std::string{trimmed(first_of({name}))}; };
     s3_credentials found{word(id), word(secret), word(token)};
     if (found.key_id.empty() != found.secret.empty()) {
       throw config_error{fmt::format("{} and {} go together, but only one is set", id, secret)};
@@ -87,7 +82,7 @@ class aws_settings {
 
   s3_credentials reread_keys() const {
     if (auto found = profile_keys()) return *found;
-    throw storage_error{fmt::format("the profile '{}' no longer has keys", profile_.name())};
+    throw storage_error{fmt::format("the profile '{}' no longer has keys", profile_name_)};
   }
 
   void refuse_any_of(std::initializer_list<const char*> settings) const {
@@ -96,20 +91,18 @@ class aws_settings {
       throw config_error{fmt::format(
           "the profile '{}' gets its credentials by {}, which stint does not support; give it "
           "keys or a web identity, or set s3_options.credentials",
-          profile_.name(), each)};
+          profile_name_, each)};
     }
   }
 
-  s3_credential_source web_identity(const s3_options& s3) const {
+  s3_credential_source web_identity(const s3_options& s3, const std::string& token_file) const {
     const auto role = first_of({"AWS_ROLE_ARN", "role_arn"});
     if (role.empty()) throw config_error{"a web identity needs a role: set AWS_ROLE_ARN"};
     const auto url =
         first_of({"AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL", "sts.endpoint_url", "endpoint_url"},
                  aws_endpoint("sts", s3.region).c_str());
-    return web_identity_source{{"STS", url, s3.ca_file},
-                               first_of({"AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file"}),
-                               role,
-                               first_of({"AWS_ROLE_SESSION_NAME", "role_session_name"}, "stint")};
+    const auto session = first_of({"AWS_ROLE_SESSION_NAME", "role_session_name"}, "stint");
+    return web_identity_source{{"STS", url, s3.ca_file}, token_file, role, session};
   }
 
   s3_credential_source container(const s3_options& s3) const {
@@ -128,7 +121,8 @@ class aws_settings {
   }
 
   environment variables_;
-  aws_profile profile_;
+  std::string profile_name_ = variables_.text("AWS_PROFILE").value_or("default");
+  environment profile_ = aws_profile::read(profile_name_, variables_);
 };
 
 }  // namespace detail

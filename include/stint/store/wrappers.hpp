@@ -5,11 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/error.hpp>
 #include <stint/store/cached.hpp>
@@ -54,8 +54,8 @@ class store_wrappers {
  private:
   static bool can_run(const std::string& program, const environment& variables) {
     if (program.find('/') != std::string::npos) return ::access(program.c_str(), X_OK) == 0;
-    std::istringstream folders{variables.text("PATH").value_or("/bin:/usr/bin")};
-    for (std::string folder; std::getline(folders, folder, ':');) {
+    for (auto& folder :
+         detail::separated_by(':', variables.text("PATH").value_or("/bin:/usr/bin"))) {
       if (::access(folder.append("/").append(program).c_str(), X_OK) == 0) return true;
     }
     return false;
@@ -69,8 +69,8 @@ class store_wrappers {
     if (file) return wrapping_key::from_file(*file);
     if (!command) return std::nullopt;
     std::vector<std::string> words;
-    std::istringstream line{*command};
-    for (std::string word; line >> word;) words.push_back(word);
+    for (auto rest = detail::trimmed(*command); !rest.empty();)
+      words.emplace_back(detail::take_word(rest));
     if (words.empty() || !can_run(words[0], variables)) {
       throw config_error{name + "_COMMAND names no program that can be run"};
     }

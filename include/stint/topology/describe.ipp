@@ -37,7 +37,7 @@ STINT_INLINE std::string as_tree(const cluster& whole) {
                           counted(all.gpus, "GPU"), counted(all.nics, "NIC"),
                           counted(whole.switches.size(), "switch", "es"),
                           counted(all.domains.size(), "NVLink domain"));
-  text += detail::files::cluster_drawing::of(whole);
+  text += detail::files::drawing_of(whole.hosts);
   if (!whole.stray_nics.empty()) {
     text += fmt::format("\nalso on the fabric: {} whose host is unknown\n",
                         counted(whole.stray_nics.size(), "NIC"));

@@ -44,7 +44,7 @@ topology::host topology::discover(const environment& variables, const location& 
   result.name = variables.text("STINT_HOST")
                     .value_or(variables.text("SLURMD_NODENAME").value_or(detail::host_name()));
   detail::hwloc_probe::add_to(result, variables);
-  detail::verbs_probe::add_to(result);
+  detail::add_rdma_ports(result);
   const auto drivers_domain = detail::nvml_probe::add_to(result);
   result.where = detail::scheduled_location(variables, labelled, result.unknowns);
   detail::settle_location(result, drivers_domain, variables);

@@ -28,8 +28,8 @@ namespace stint::detail::files {
 inline fragment read_xml(const source& in) {
   xml_file xml{in};
   const std::string_view root = xml.root().name();
-  if (root == "topology") return hwloc_xml::reader::read(xml);
-  if (root == "system") return nccl_reader::read(xml);
+  if (root == "topology") return hwloc_xml::read(xml);
+  if (root == "system") return nccl_xml::read(xml);
   if (root == "nvidia_smi_log") return smi_xml::read(xml);
   xml.fail(xml.root(), quote(root) + " is not the root of hwloc's, NCCL's or nvidia-smi's XML");
 }
@@ -41,12 +41,12 @@ inline fragment read_by_first_line(const source& in) {
   const auto line = text.substr(0, text.find('\n'));
   if (line.starts_with('<')) return read_xml(in);
   if (line.starts_with('{') || line.starts_with("//") || line.starts_with("/*")) {
-    return json_file_reader::read(in);
+    return read_json_file(in);
   }
   if (line.starts_with('-') || line.starts_with("%YAML")) return slurm_yaml_reader::read(in);
   auto words = line;
   if (ibnetdiscover::is_ignored(line) || ibnetdiscover::kind_named(take_word(words)))
-    return ibnetdiscover::reader::read(in);
+    return ibnetdiscover::read(in);
   if (contains(line, "=") && !line.starts_with('=')) return read_slurm_conf(in);
   if (line.starts_with('[')) return slurm_yaml_reader::read(in);
   in.fail_at(line, quote(line) +
@@ -103,7 +103,7 @@ namespace stint::topology {
 
 STINT_INLINE cluster read_files(const std::vector<std::string>& paths) {
   auto distinct = paths;
-  detail::files::sort_unique(distinct);
+  detail::sort_unique(distinct);
   std::vector<detail::files::fragment> files;
   files.reserve(distinct.size());
   for (const auto& each : distinct) files.push_back(detail::files::read_argument(each));

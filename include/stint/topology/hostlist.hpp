@@ -1,14 +1,15 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint::detail {
@@ -21,7 +22,6 @@ inline constexpr std::size_t max_name_length = 255;
 namespace stint::detail::hostlist {
 
 inline constexpr std::string_view digits = "0123456789";
-inline constexpr std::string_view separators = ", \t\r\n";
 inline constexpr std::size_t max_digits = 18;
 
 inline std::string padded(std::uint64_t number, std::size_t width) {
@@ -30,117 +30,77 @@ inline std::string padded(std::uint64_t number, std::size_t width) {
   return text;
 }
 
-inline std::uint64_t value_of(std::string_view number) {
-  std::uint64_t value = 0;
-  std::from_chars(number.data(), number.data() + number.size(), value);
-  return value;
+struct range {
+  std::uint64_t first, last;
+  std::size_t width;
+};
+
+/// Text, and then the bracket that follows it, if any.
+struct part {
+  std::string_view text;
+  std::vector<range> ranges{};
+};
+
+inline std::string_view number_in(std::string_view text) {
+  text = trimmed(text);
+  if (!text.empty() && text.size() <= max_digits && std::ranges::all_of(text, is_digit))
+    return text;
+  throw config_error{std::string{"has '"}.append(text.substr(0, 30)) +
+                     "' where a number of at most 18 digits belongs; a bracket reads like [1,3-5]"};
 }
 
-class expansion {
- public:
-  explicit expansion(std::string_view list) : list_{list} {}
-
-  std::vector<std::string> names() && {
-    for (auto rest = list_; !rest.empty();) {
-      if (separators.find(rest.front()) == std::string_view::npos) {
-        take_pattern(rest);
-      } else {
-        rest.remove_prefix(1);
-      }
-    }
-    return std::move(names_);
+/// Takes a bracket, such as `[1,3-5]`.
+inline std::vector<range> take_ranges(std::string_view& rest) {
+  if (!contains(rest, "]")) throw config_error{"has a [ without a ]"};
+  std::vector<range> ranges;
+  for (const auto& item : separated_by(',', take_until(rest, ']').substr(1))) {
+    std::string_view ends = item;
+    const auto first = number_in(take_until(ends, '-'));
+    const auto last = contains(item, "-") ? number_in(ends) : first;
+    ranges.push_back({leading_integer<std::uint64_t>(first), leading_integer<std::uint64_t>(last),
+                      first.size()});
+    if (ranges.back().last >= ranges.back().first) continue;
+    throw config_error{"has the range " + item + ", which runs backwards"};
   }
+  return ranges;
+}
 
- private:
-  struct range {
-    std::uint64_t first, last;
-    std::size_t width;
+/// Takes the parts of one pattern. It counts their names, so that a list over the limit costs
+/// nothing to refuse.
+inline std::vector<part> take_pattern(std::string_view& rest, std::size_t most_names) {
+  const auto limit = [&](std::uint64_t count) {
+    if (count <= most_names) return;
+    throw config_error{std::to_string(max_hosts).insert(0, "has more than the limit of ") +
+                       " names"};
   };
-  /// Text, and then the bracket that follows it, if any.
-  struct part {
-    std::string_view text;
-    std::vector<range> ranges;
-  };
-
-  [[noreturn]] void refuse(const std::string& cause) const {
-    std::string message = "the hostlist '";
-    message.append(list_.substr(0, 60)).append(list_.size() > 60 ? "...' " : "' ");
-    throw config_error{message + cause};
-  }
-
-  void limit(std::uint64_t count) const {
-    if (count <= max_hosts - names_.size()) return;
-    refuse(std::to_string(max_hosts).insert(0, "has more than the limit of ") + " names");
-  }
-
-  std::string_view number_in(std::string_view text) const {
-    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-    text = text.substr(0, text.find_last_not_of(' ') + 1);
-    if (text.empty() || text.size() > max_digits ||
-        text.find_first_not_of(digits) != std::string_view::npos) {
-      refuse(std::string{"has '"}.append(text.substr(0, 30)) +
-             "' where a number of at most 18 digits belongs; a bracket reads like [1,3-5]");
+  std::vector<part> parts;
+  std::uint64_t count = 1;
+  for (std::size_t longest = 0; parts.empty() || !parts.back().ranges.empty();) {
+    auto& [text, ranges] =
+        parts.emplace_back(part{rest.substr(0, rest.find_first_of("[], \t\r\n"))});
+    rest.remove_prefix(text.size());
+    if (rest.starts_with(']')) throw config_error{"has a ] without a ["};
+    if (rest.starts_with('[')) ranges = take_ranges(rest);
+    std::uint64_t numbers = ranges.empty() ? 1 : 0;
+    std::size_t widest = 0;
+    for (const auto& each : ranges) {
+      limit(numbers += each.last - each.first + 1);
+      widest = std::max(widest, padded(each.last, each.width).size());
     }
-    return text;
+    limit(count *= numbers);
+    longest += text.size() + widest;
+    if (longest > max_name_length) throw config_error{"has a name over the limit of 255 bytes"};
   }
+  return parts;
+}
 
-  std::vector<range> ranges_in(std::string_view bracket) const {
-    std::vector<range> ranges;
-    for (std::size_t at = 0; at <= bracket.size();) {
-      const auto item = bracket.substr(at, bracket.find(',', at) - at);
-      const auto dash = item.find('-');
-      const auto first = number_in(item.substr(0, dash));
-      const auto last = dash == std::string_view::npos ? first : number_in(item.substr(dash + 1));
-      if (value_of(last) < value_of(first)) {
-        refuse(std::string{"has the range "}.append(item) + ", which runs backwards");
-      }
-      ranges.push_back({value_of(first), value_of(last), first.size()});
-      at += item.size() + 1;
-    }
-    return ranges;
+inline void spell(std::span<const part> parts, std::string name, std::vector<std::string>& names) {
+  name += parts[0].text;
+  for (const auto& [first, last, width] : parts[0].ranges) {
+    for (auto n = first; n <= last; ++n) spell(parts.subspan(1), name + padded(n, width), names);
   }
-
-  /// Counts before it expands, so that a list over the limit costs nothing.
-  void take_pattern(std::string_view& rest) {
-    std::vector<part> parts;
-    std::uint64_t count = 1;
-    std::size_t longest = 0;
-    for (bool more = true; more;) {
-      const auto text = rest.substr(0, rest.find_first_of("[], \t\r\n"));
-      rest.remove_prefix(text.size());
-      auto& next = parts.emplace_back(part{text, {}});
-      if (rest.starts_with(']')) refuse("has a ] without a [");
-      more = rest.starts_with('[');
-      std::uint64_t numbers = more ? 0 : 1;
-      std::size_t widest = 0;
-      if (more) {
-        const auto close = rest.find(']');
-        if (close == std::string_view::npos) refuse("has a [ without a ]");
-        next.ranges = ranges_in(rest.substr(1, close - 1));
-        rest.remove_prefix(close + 1);
-      }
-      for (const auto& each : next.ranges) {
-        limit(numbers += each.last - each.first + 1);
-        widest = std::max(widest, padded(each.last, each.width).size());
-      }
-      limit(count *= numbers);
-      longest += text.size() + widest;
-      if (longest > max_name_length) refuse("has a name over the limit of 255 bytes");
-    }
-    spell(parts, 0, "");
-  }
-
-  void spell(const std::vector<part>& parts, std::size_t at, std::string name) {
-    name += parts[at].text;
-    for (const auto& [first, last, width] : parts[at].ranges) {
-      for (auto n = first; n <= last; ++n) spell(parts, at + 1, name + padded(n, width));
-    }
-    if (parts[at].ranges.empty()) names_.push_back(std::move(name));
-  }
-
-  std::string_view list_;
-  std::vector<std::string> names_;
-};
+  if (parts[0].ranges.empty()) names.push_back(std::move(name));
+}
 
 /// Such as `[1-3,07]`, or a single number as it is.
 inline std::string bracket_of(std::vector<std::string> numbers) {
@@ -152,7 +112,8 @@ inline std::string bracket_of(std::vector<std::string> numbers) {
   std::string text;
   for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
     while (last + 1 < numbers.size() &&
-           numbers[last + 1] == padded(value_of(numbers[last]) + 1, numbers[first].size())) {
+           numbers[last + 1] ==
+               padded(leading_integer<std::uint64_t>(numbers[last]) + 1, numbers[first].size())) {
       ++last;
     }
     text.append(first == 0 ? "[" : ",").append(numbers[first]);
@@ -167,8 +128,19 @@ namespace stint::topology {
 
 /// The names of a Slurm hostlist such as `login,rack[1-4]-n[01-09,18]-ib`, in its order. Throws
 /// `config_error` for bad syntax, or for more than 250,000 names.
-inline std::vector<std::string> expand_hostlist(std::string_view list) {
-  return detail::hostlist::expansion{list}.names();
+inline std::vector<std::string> expand_hostlist(std::string_view list) try {
+  using namespace detail::hostlist;
+  std::vector<std::string> names;
+  for (auto rest = list; !rest.empty();) {
+    if (rest.front() == ',' || detail::is_blank(rest.front())) {
+      rest.remove_prefix(1);
+    } else {
+      spell(take_pattern(rest, detail::max_hosts - names.size()), "", names);
+    }
+  }
+  return names;
+} catch (const config_error& problem) {
+  throw config_error{"the hostlist " + detail::quote(list) + " " + problem.what()};
 }
 
 /// A short hostlist of the same set of names. Their order is not kept.
@@ -198,11 +170,8 @@ inline std::string compress_hostlist(const std::vector<std::string>& names) {
       open.emplace_back(around.first, bracket_of(std::move(numbers)) + around.second);
     }
   }
-  std::ranges::sort(finished);
-  finished.erase(std::ranges::unique(finished).begin(), finished.end());
-  std::string list;
-  for (const auto& each : finished) list.append(list.empty() ? "" : ",").append(each);
-  return list;
+  detail::sort_unique(finished);
+  return detail::joined_by(",", finished);
 }
 
 }  // namespace stint::topology

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -25,25 +24,13 @@ class traffic_model {
   static constexpr int host_level = 0;
   static constexpr int domain_level = 1;
 
-  /// The rings of one axis.
-  struct rings {
-    std::string name;
-    int size;
-    int stride;
-
-    int next(int rank) const {
-      return rank + (rank / stride % size + 1 < size ? 1 : 1 - size) * stride;
-    }
-  };
+  using rings = detail::ring_set;
 
   traffic_model(const std::vector<slot>& slots, const request& wanted, int size) : slots_{&slots} {
     for (const auto& each : slots) depth_ = std::max(depth_, detail::count_of(each.where.switches));
-    const mesh ranks{0, size, wanted.axes, wanted.overlays};
+    mesh{0, size, wanted.axes, wanted.overlays};  // Refuses a size that does not fill the meshes.
     for (const auto& axes : detail::meshes_of(wanted)) {
-      for (int stride = size; const auto& each : axes) {
-        const int count = ranks.along(each.name).count;
-        axes_.push_back({each.name, count, stride /= count});
-      }
+      for (auto& each : detail::rings_of(axes, size)) axes_.push_back(std::move(each));
     }
   }
 

@@ -5,10 +5,13 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <optional>
+#include <set>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include <stint/core/time.hpp>
 
@@ -28,11 +31,24 @@ inline std::string first_line_of(const std::string& path) {
   return line;
 }
 
+/// The sorted names in a folder, as far as it can be read. `failure` gets why it cannot.
+inline std::vector<std::string> names_in(const std::string& folder,
+                                         std::error_code* failure = nullptr) {
+  std::set<std::string> names;
+  std::error_code problem;
+  for (std::filesystem::directory_iterator entry{folder, problem}, end; !problem && entry != end;
+       entry.increment(problem)) {
+    names.insert(entry->path().filename());
+  }
+  if (failure != nullptr) *failure = problem;
+  return {names.begin(), names.end()};
+}
+
 /// Equal for two processes exactly if they share a running kernel and its namespace of that
 /// `kind`. Empty where /proc does not tell.
 inline std::string namespace_identity(const std::string& kind) {
   const auto boot = first_line_of("/proc/sys/kernel/random/boot_id");
-  struct stat status{};
+  struct stat status {};
   if (boot.empty() || ::stat(("/proc/self/ns/" + kind).c_str(), &status) != 0) return {};
   return boot + "/" + std::to_string(status.st_ino);
 }

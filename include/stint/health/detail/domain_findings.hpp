@@ -13,11 +13,11 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/time.hpp>
 #include <stint/elastic/detail/run_markers.hpp>
 #include <stint/health/detail/monitor/fabric_status.hpp>
 #include <stint/health/finding.hpp>
-#include <stint/topology/detail/separated.hpp>
 
 namespace stint::detail {
 

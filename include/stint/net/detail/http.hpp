@@ -1,13 +1,13 @@
 #pragma once
 
 #include <curl/curl.h>
-#include <strings.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <new>
@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/time.hpp>
 
@@ -44,17 +45,11 @@ struct http_request {
 struct http_reply {
   long status = 0;
   std::string body;
-  std::size_t delivered = 0;           ///< The bytes that went to the request's `into`.
-  std::vector<std::string> headers{};  ///< Each is `Name: value`.
+  std::size_t delivered = 0;                     ///< The bytes that went to the request's `into`.
+  std::map<std::string, std::string> headers{};  ///< By their names in lower case.
 
-  /// The value of a header, whatever the case of its name, or an empty string.
-  std::string header(std::string_view name) const {
-    for (const auto& line : headers) {
-      if (line.find(':') != name.size()) continue;
-      if (::strncasecmp(line.c_str(), name.data(), name.size()) != 0) continue;
-      return line.substr(std::min(line.find_first_not_of(" \t", name.size() + 1), line.size()));
-    }
-    return {};
+  std::string header(const char* name) const {
+    return headers.contains(name) ? headers.at(name) : "";
   }
 };
 
@@ -78,147 +73,121 @@ class http_client {
 
   /// Throws `http_error`. A request that meets a stale connection is sent a second time.
   http_reply send(const http_request& request) const {
-    auto curl = take_handle();
+    std::array<char, CURL_ERROR_SIZE> problem{};
     const auto headers = header_list(request.headers);
-    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(request.timeout).count();
-    const long silence = std::chrono::ceil<std::chrono::seconds>(request.silence).count();
-    http_reply reply;
-    curl->set(CURLOPT_URL, request.url.c_str());
-    curl->set(CURLOPT_HTTPHEADER, headers.get());
-    curl->set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout, 1));  // To curl, 0 means for ever.
-    curl->set(CURLOPT_HEADERDATA, &reply.headers);
-    curl->set(CURLOPT_CONNECTTIMEOUT, silence);
-    curl->set(CURLOPT_LOW_SPEED_TIME, silence);
-    curl->set(CURLOPT_LOW_SPEED_LIMIT, silence > 0 ? 1L : 0L);
-    body_sink sink{curl.get(), request.into, &reply};
-    curl->set(CURLOPT_WRITEDATA, &sink);
-    curl->set_method(request.method, request.body);
-    reply.status = curl->perform();
+    transfer call{take_handle(), request.into};
+    call.set(CURLOPT_ERRORBUFFER, problem.data());
+    call.set(CURLOPT_HTTPHEADER, headers.get());
+    set_connection(call);
+    set_request(call, request);
+    if (const auto result = curl_easy_perform(call.curl.get()); result != CURLE_OK) {
+      const std::string what = problem[0] != '\0' ? problem.data() : curl_easy_strerror(result);
+      throw http_error{cause_of(result, what), what};
+    }
+    call.reply.status = call.status();
+    for (curl_header* each = nullptr;
+         (each = curl_easy_nextheader(call.curl.get(), CURLH_HEADER, -1, each)) != nullptr;) {
+      call.reply.headers.emplace(lowered(each->name), trimmed(each->value));
+    }
+    curl_easy_reset(call.curl.get());
     const std::scoped_lock lock{mutex_};
-    idle_.push_back(std::move(curl));
-    return reply;
+    idle_.push_back(std::move(call.curl));
+    return std::move(call.reply);
   }
 
  private:
+  /// It runs one request at a time, and keeps the connections of earlier ones.
+  using handle = std::unique_ptr<CURL, void (*)(CURL*)>;
+  using header_owner = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
+
+  struct transfer {
+    handle curl;
+    std::span<std::byte> into;
+    http_reply reply{};
+
+    void set(CURLoption option, auto value) const {
+      require(curl_easy_setopt(curl.get(), option, value));
+    }
+
+    long status() const {
+      long code = 0;
+      curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &code);
+      return code;
+    }
+  };
+
   static void require(CURLcode result) {
     if (result != CURLE_OK) throw error{std::string{"libcurl: "} + curl_easy_strerror(result)};
   }
 
-  class handle;
-
-  struct body_sink {
-    const handle* curl;
-    std::span<std::byte> into;
-    http_reply* reply;
-  };
-
-  /// A libcurl handle: it runs one request at a time, and keeps the connections of earlier ones.
-  class handle {
-   public:
-    explicit handle(const http_credentials& credentials) {
-      if (!curl_) throw std::bad_alloc{};
-      set(CURLOPT_ERRORBUFFER, problem_.data());
-      set(CURLOPT_WRITEFUNCTION, &collect_body);
-      set(CURLOPT_HEADERFUNCTION, &collect_header);
-      set(CURLOPT_BUFFERSIZE, 512L << 10);
-      set(CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
-      set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
-      set(CURLOPT_PROTOCOLS_STR, "http,https");
-      set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
-      set(CURLOPT_PROXY, "");
-      set(CURLOPT_NOSIGNAL, 1L);
-      set(CURLOPT_QUICK_EXIT, 1L);  // Or a name lookup that hangs would outlast the timeout.
-      set(CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
-      if (!credentials.ca_file.empty()) {
-        set(CURLOPT_CAINFO, credentials.ca_file.c_str());
-        curl_easy_setopt(curl_.get(), CURLOPT_CAPATH, nullptr);  // Not all TLS libraries have one.
-      }
-      if (!credentials.certificate_file.empty()) {
-        set(CURLOPT_SSLCERT, credentials.certificate_file.c_str());
-        set(CURLOPT_SSLKEY, credentials.key_file.c_str());
-        set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask for one on the terminal.
-      }
+  void set_connection(const transfer& call) const {
+    call.set(CURLOPT_BUFFERSIZE, 512L << 10);
+    call.set(CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
+    call.set(CURLOPT_OPENSOCKETFUNCTION, &open_socket);
+    call.set(CURLOPT_PROTOCOLS_STR, "http,https");
+    call.set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+    call.set(CURLOPT_PROXY, "");
+    call.set(CURLOPT_NOSIGNAL, 1L);
+    call.set(CURLOPT_QUICK_EXIT, 1L);  // Or a name lookup that hangs would outlast the timeout.
+    call.set(CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
+    if (!credentials_.ca_file.empty()) {
+      call.set(CURLOPT_CAINFO, credentials_.ca_file.c_str());
+      curl_easy_setopt(call.curl.get(), CURLOPT_CAPATH, nullptr);  // Not all TLS libraries have it.
     }
-
-    template <class Value>
-    void set(CURLoption option, Value value) {
-      require(curl_easy_setopt(curl_.get(), option, value));
+    if (!credentials_.certificate_file.empty()) {
+      call.set(CURLOPT_SSLCERT, credentials_.certificate_file.c_str());
+      call.set(CURLOPT_SSLKEY, credentials_.key_file.c_str());
+      call.set(CURLOPT_KEYPASSWD, "");  // Or OpenSSL would ask for one on the terminal.
     }
+  }
 
-    void set_method(const char* name, std::string_view body) {
-      const std::string_view method{name};
-      set(CURLOPT_HTTPGET, 1L);
-      if (method == "HEAD") set(CURLOPT_NOBODY, 1L);
-      if (method == "POST" || method == "PUT" || method == "PATCH") {
-        set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
-        set(CURLOPT_POSTFIELDS, body.empty() ? "" : body.data());
-      }
-      set(CURLOPT_CUSTOMREQUEST, name);
+  static void set_request(transfer& call, const http_request& request) {
+    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(request.timeout).count();
+    const long silence = std::chrono::ceil<std::chrono::seconds>(request.silence).count();
+    call.set(CURLOPT_URL, request.url.c_str());
+    call.set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout, 1));  // To curl, 0 means for ever.
+    call.set(CURLOPT_CONNECTTIMEOUT, silence);
+    call.set(CURLOPT_LOW_SPEED_TIME, silence);
+    call.set(CURLOPT_LOW_SPEED_LIMIT, silence > 0 ? 1L : 0L);
+    call.set(CURLOPT_WRITEFUNCTION, &collect_body);
+    call.set(CURLOPT_WRITEDATA, &call);
+    const std::string_view method{request.method};
+    if (method == "HEAD") call.set(CURLOPT_NOBODY, 1L);
+    if (method == "POST" || method == "PUT" || method == "PATCH") {
+      call.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+      call.set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
     }
+    call.set(CURLOPT_CUSTOMREQUEST, request.method);
+  }
 
-    /// Runs the request, and returns the reply's status.
-    long perform() {
-      if (const auto result = curl_easy_perform(curl_.get()); result != CURLE_OK) {
-        const std::string what = problem_[0] != '\0' ? problem_.data() : curl_easy_strerror(result);
-        throw http_error{cause_of(result, what), what};
-      }
-      return status();
+  static http_error::cause cause_of(CURLcode result, std::string_view what) {
+    if (result == CURLE_OPERATION_TIMEDOUT) return http_error::cause::timeout;
+    // A server's objection to our certificate has no code of its own, only the alert's name.
+    const bool is_untrusted =
+        result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE ||
+        result == CURLE_SSL_CERTPROBLEM || contains(what, "alert bad certificate") ||
+        contains(what, "alert certificate") || contains(what, "alert unknown ca");
+    return is_untrusted ? http_error::cause::certificate : http_error::cause::connection;
+  }
+
+  static std::size_t collect_body(char* data, std::size_t /*one*/, std::size_t size,
+                                  void* sink) try {
+    auto& call = *static_cast<transfer*>(sink);
+    if (call.into.empty() || call.status() / 100 != 2) {
+      call.reply.body.append(data, size);
+    } else {
+      if (size > call.into.size() - call.reply.delivered) return 0;
+      std::memcpy(call.into.data() + call.reply.delivered, data, size);
+      call.reply.delivered += size;
     }
+    return size;
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
 
-   private:
-    long status() const {
-      long code = 0;
-      curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &code);
-      return code;
-    }
-
-    static http_error::cause cause_of(CURLcode result, std::string_view what) {
-      if (result == CURLE_OPERATION_TIMEDOUT) return http_error::cause::timeout;
-      // A server's objection to our certificate has no code of its own, only the alert's name.
-      const auto names = [&](std::string_view alert) {
-        return what.find(alert) != std::string_view::npos;
-      };
-      const bool is_untrusted = result == CURLE_PEER_FAILED_VERIFICATION ||
-                                result == CURLE_SSL_CACERT_BADFILE ||
-                                result == CURLE_SSL_CERTPROBLEM || names("alert bad certificate") ||
-                                names("alert certificate") || names("alert unknown ca");
-      return is_untrusted ? http_error::cause::certificate : http_error::cause::connection;
-    }
-
-    static std::size_t collect_body(char* data, std::size_t /*one*/, std::size_t size,
-                                    void* sink) try {
-      const auto& [curl, into, reply] = *static_cast<body_sink*>(sink);
-      if (into.empty() || curl->status() / 100 != 2) {
-        reply->body.append(data, size);
-      } else {
-        if (size > into.size() - reply->delivered) return 0;
-        std::memcpy(into.data() + reply->delivered, data, size);
-        reply->delivered += size;
-      }
-      return size;
-    } catch (const std::bad_alloc&) {
-      return 0;
-    }
-
-    static std::size_t collect_header(char* data, std::size_t /*one*/, std::size_t size,
-                                      void* headers) try {
-      const std::string_view line{data, size};
-      static_cast<std::vector<std::string>*>(headers)->emplace_back(
-          line.substr(0, line.find_last_not_of(" \t\r\n") + 1));
-      return size;
-    } catch (const std::bad_alloc&) {
-      return 0;
-    }
-
-    static curl_socket_t open_socket(void* /*data*/, curlsocktype /*use*/, curl_sockaddr* address) {
-      return ::socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-    }
-
-    std::array<char, CURL_ERROR_SIZE> problem_{};
-    std::unique_ptr<CURL, void (*)(CURL*)> curl_{curl_easy_init(), curl_easy_cleanup};
-  };
-
-  using header_owner = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
+  static curl_socket_t open_socket(void* /*data*/, curlsocktype /*use*/, curl_sockaddr* address) {
+    return ::socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+  }
 
   static header_owner header_list(const std::vector<std::string>& headers) {
     // The empty header saves a large body the round trip for "100 Continue".
@@ -230,9 +199,10 @@ class http_client {
     return list;
   }
 
-  std::unique_ptr<handle> take_handle() const {
+  /// Null if memory has run out, for which libcurl refuses the first option.
+  handle take_handle() const {
     const std::scoped_lock lock{mutex_};
-    if (idle_.empty()) return std::make_unique<handle>(credentials_);
+    if (idle_.empty()) return {curl_easy_init(), curl_easy_cleanup};
     auto curl = std::move(idle_.back());
     idle_.pop_back();
     return curl;
@@ -240,7 +210,7 @@ class http_client {
 
   http_credentials credentials_;
   mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<handle>> idle_;
+  mutable std::vector<handle> idle_;
 };
 
 }  // namespace stint::detail

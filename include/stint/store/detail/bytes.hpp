@@ -11,6 +11,10 @@
 // Byte-level helpers for the stores' binary formats and read buffers.
 namespace stint::detail {
 
+inline std::string_view text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 /// The place of one field in a binary record. A number is little-endian, and as wide as its field.
 struct field {
   std::size_t offset;
@@ -19,7 +23,7 @@ struct field {
   constexpr std::size_t end() const { return offset + size; }
 
   std::string text_in(std::span<const std::byte> record) const {
-    return {reinterpret_cast<const char*>(record.data()) + offset, size};
+    return std::string{text_of(record.subspan(offset, size))};
   }
 
   std::uint64_t number_in(std::span<const std::byte> record) const {

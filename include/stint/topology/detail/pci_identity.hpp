@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/cluster.hpp>
 
 namespace stint::detail {
@@ -39,6 +40,16 @@ inline bool is_from_pci_ids(std::string_view model) { return model.ends_with(']'
 inline std::string spell_pci_address(unsigned domain, unsigned bus, unsigned device,
                                      unsigned function) {
   return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
+}
+
+/// The graph's form of an address such as `00000008:0A:00.0`.
+inline std::optional<std::string> pci_address_in(std::string_view text) {
+  const auto domain = integer_in<std::uint32_t>(take_until(text, ':'), 16);
+  const auto bus = integer_in<std::uint8_t>(take_until(text, ':'), 16);
+  const auto device = integer_in<std::uint8_t>(take_until(text, '.'), 16);
+  const auto function = integer_in<std::uint8_t>(text, 16);
+  if (!domain || !bus || !device || !function) return std::nullopt;
+  return spell_pci_address(*domain, *bus, *device, *function);
 }
 
 }  // namespace stint::detail

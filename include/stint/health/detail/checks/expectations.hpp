@@ -9,11 +9,11 @@
 #include <optional>
 #include <string>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/half.hpp>
 #include <stint/health/check_result.hpp>
 #include <stint/health/finding.hpp>
-#include <stint/topology/detail/separated.hpp>
 
 namespace stint::detail {
 

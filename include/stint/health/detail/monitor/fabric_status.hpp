@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include <stint/core/detail/posix.hpp>
 #include <stint/core/time.hpp>
 #include <stint/health/finding.hpp>
 #include <stint/topology/detail/discovery/nvml_library.hpp>
@@ -47,8 +46,7 @@ struct fabric_status {
   /// Of the GPU with that UUID, or the worst of the host's.
   static fabric_status read(const std::string& uuid = {}) {
     const nvml::library driver;
-    if (driver.init() != nvml::success) return {};
-    const scope_exit shutdown{[&] { driver.shutdown(); }};
+    if (driver.started != nvml::success) return {};
     nvml::device gpu = nullptr;
     if (!uuid.empty()) {
       const bool answers = driver.handle_of_uuid(uuid.c_str(), &gpu) == nvml::success;

@@ -19,25 +19,20 @@ namespace stint::detail {
 class gpu_sensor {
  public:
   /// `takes_xids` is for a process that cannot read the kernel's log, which says more.
-  gpu_sensor(topology::gpu gpu, bool takes_xids)
-      : gpu_{std::move(gpu)}, is_started_{nvml_.init() == nvml::success} {
-    if (!takes_xids || !is_started_ || find() != nvml::success) return;
+  gpu_sensor(topology::gpu gpu, bool takes_xids) : gpu_{std::move(gpu)} {
+    if (!takes_xids || nvml_.started != nvml::success || find() != nvml::success) return;
     if (nvml_.make_events(&events_) == nvml::success)
       nvml_.watch(device_, nvml::xid_event, events_);
   }
 
-  gpu_sensor(const gpu_sensor&) = delete;
-  gpu_sensor& operator=(const gpu_sensor&) = delete;
-
   ~gpu_sensor() {
     if (events_ != nullptr) nvml_.free_events(events_);
-    if (is_started_) nvml_.shutdown();
   }
 
   /// What has gone wrong since the last call, or at the first, all that is wrong.
   std::vector<finding> poll() {
     std::vector<finding> found;
-    if (!is_started_) return found;
+    if (nvml_.started != nvml::success) return found;
     const auto report = [&](bool holds, const char* check, const std::string& what, remedy advice) {
       if (!holds) {
         reported_.erase(what);
@@ -96,7 +91,6 @@ class gpu_sensor {
 
   topology::gpu gpu_;
   nvml::library nvml_;
-  bool is_started_;
   bool has_polled_ = false;
   nvml::device device_ = nullptr;
   nvml::event_set events_ = nullptr;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -19,17 +18,6 @@
 
 // Reads RDMA ports from sysfs and their adapters' events, for the port checks and the monitor.
 namespace stint::detail {
-
-inline std::vector<std::string> names_in(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code problem;
-  for (std::filesystem::directory_iterator entry{folder, problem}, end; entry != end;
-       entry.increment(problem)) {
-    names.push_back(entry->path().filename());
-  }
-  std::ranges::sort(names);
-  return names;
-}
 
 /// A port as sysfs shows it, which needs no right to open the device.
 struct rdma_port {
@@ -77,7 +65,7 @@ inline std::vector<rdma_port> read_ports(const std::string& sysfs) {
     for (const auto& port : names_in(above + "/ports")) {
       const auto folder = fmt::format("{}/ports/{}", above, port);
       const auto state = first_line_of(folder + "/state");  // As in "4: ACTIVE".
-      const auto number = static_cast<int>(std::strtol(port.c_str(), nullptr, 10));
+      const int number = leading_integer<int>(port);
       ports.push_back({device, number, folder, state.substr(state.find(' ') + 1),
                        first_line_of(folder + "/link_layer"),
                        rate_of_port(above, number).value_or(0)});

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/health/finding.hpp>
 #include <stint/topology/detail/discovery/nvml_library.hpp>
 
@@ -46,7 +47,7 @@ struct xid {
     if (code == 151) return {evict, "restart the virtual machine"};
     if (is_one_of({54, 74})) return {evict, "inspect the hardware"};
     // NVML's events do not say which are fatal, but then the recovery action does.
-    const bool is_fatal_link = is_one_of({144, 145, 146, 149}) && mentions(" Fatal ");
+    const bool is_fatal_link = is_one_of({144, 145, 146, 149}) && contains(text, " Fatal ");
     if (is_fatal_link ||
         is_one_of({46, 48, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 150, 155, 156, 158})) {
       return {evict, "reset the GPU"};
@@ -67,8 +68,6 @@ struct xid {
   }
 
  private:
-  bool mentions(const char* words) const { return text.find(words) != std::string::npos; }
-
   bool is_one_of(std::initializer_list<int> codes) const {
     return std::ranges::count(codes, code) > 0;
   }
@@ -84,9 +83,7 @@ struct xid {
     constexpr std::string_view before_action = " to 0x";
     const auto start = text.find(before_action);
     if (start == std::string::npos) return {remedy::ignore, "the recovery action has changed"};
-    unsigned number = 0;
-    std::from_chars(text.data() + start + before_action.size(), text.data() + text.size(), number,
-                    16);
+    const auto number = leading_integer<unsigned>(text.substr(start + before_action.size()), 16);
     if (number == 0) return {remedy::ignore, "no recovery is needed any more"};
     if (needs_reset(nvml::recovery_action{number}))
       return {remedy::evict, "the driver asks for a recovery"};

@@ -18,6 +18,7 @@
 
 #include <stint/core/detail/hash.hpp>
 #include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/system.hpp>
 #include <stint/core/time.hpp>
 #include <stint/store/detail/bytes.hpp>
 
@@ -113,7 +114,7 @@ class cache_folder {
       if (::mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) fail("make it");
       folder_ = open_folder();
     }
-    struct stat status{};
+    struct stat status {};
     if (!folder_ || ::fstat(folder_.get(), &status) != 0) fail("open it");
     if (status.st_uid != ::geteuid() || (status.st_mode & 077U) != 0) {
       throw cache_problem{fmt::format("the cache {} is not private to this user", path_)};
@@ -172,7 +173,7 @@ class cache_folder {
   }
 
   bool set_lock(off_t byte, short type) const {
-    struct flock range{};
+    struct flock range {};
     range.l_type = type;
     range.l_start = byte;
     range.l_len = 1;
@@ -213,10 +214,8 @@ class cache_folder {
     std::vector<std::tuple<time_t, long, std::uint64_t, std::string>> oldest_first;
     std::uint64_t used = 0;
     std::error_code problem;
-    for (std::filesystem::directory_iterator entry{path_, problem}, end; !problem && entry != end;
-         entry.increment(problem)) {
-      auto name = entry->path().filename().string();
-      struct stat status{};
+    for (auto& name : names_in(path_, &problem)) {
+      struct stat status {};
       if (name == ledger_name || ::fstatat(folder_.get(), name.c_str(), &status, 0) != 0) continue;
       const auto bytes = round_up(static_cast<std::size_t>(status.st_size), disk_unit);
       used += bytes;

@@ -65,17 +65,18 @@ class draft_file {
 
   ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
 
-  void write(std::span<const std::byte> bytes, const arrival& await = {}) {
+  draft_file& write(std::span<const std::byte> bytes, const arrival& await = {}) {
     direct_ = bytes.size() >= chunk && to_next_sector(bytes.data()) == 0;
     for (std::size_t done = 0; done < bytes.size(); done += chunk) {
       const auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
       if (await) await(done + part.size());
       write_chunk(part, done + chunk < bytes.size());
     }
+    return *this;
   }
 
   /// The caller's thread produces a few chunks ahead of a writer thread, so the disk never waits.
-  void write(std::uint64_t size, const piece_maker& produce) {
+  draft_file& write(std::uint64_t size, const piece_maker& produce) {
     if (size <= chunk) {
       const auto pages = map_pages(size);
       produce(0, {pages.get(), size});
@@ -97,6 +98,7 @@ class draft_file {
       writer.release();
     }
     while (written < count) writer.await(written++);
+    return *this;
   }
 
   /// Syncs the file and gives it its name. False if the name is taken.
@@ -130,7 +132,7 @@ class draft_file {
     if (::linkat(folder, name_.c_str(), folder, path_.filename().c_str(), 0) == 0) return true;
     const int cause = errno;
     // NFS can resend a link that succeeded, and then reports the second attempt.
-    struct stat status{};
+    struct stat status {};
     if (::fstat(file_.get(), &status) == 0 && status.st_nlink == 2) return true;
     if (cause == EEXIST) return false;
     if (cause != EPERM && cause != ENOSYS && cause != EOPNOTSUPP) fail_on("create", path_, cause);
@@ -183,7 +185,7 @@ class file_reader {
   int fd() const { return file_.get(); }
 
   std::uint64_t size() const {
-    struct stat status{};
+    struct stat status {};
     if (::fstat(file_.get(), &status) != 0) fail_on("inspect", path_);
     return static_cast<std::uint64_t>(status.st_size);
   }

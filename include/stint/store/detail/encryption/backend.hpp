@@ -19,7 +19,7 @@ namespace stint::detail {
 /// one that is appended to is a `sealed_log`. Any thread may call.
 class encrypted_backend final : public erased::store_backend {
  public:
-  encrypted_backend(any_store inner, std::vector<key_wrapper> wrappers)
+  encrypted_backend(any_store inner, keyring::wrapper_list wrappers)
       : inner_{std::move(inner)}, keys_{inner_, std::move(wrappers)} {}
 
   std::size_t rewrap() const { return keys_.rewrap_all(); }
@@ -56,7 +56,7 @@ class encrypted_backend final : public erased::store_backend {
       return;
     }
     const auto object = open(key, *header);
-    const auto end = header->is_log() ? clean_end(key, object) : std::nullopt;
+    const auto end = header->kind == object_kind::log ? clean_end(key, object) : std::nullopt;
     if (!end) return rewrite_as_log(key, bytes);
     byte_string records;
     sealed_log::add_records(object, end->plain, bytes, records);
@@ -71,13 +71,13 @@ class encrypted_backend final : public erased::store_backend {
     if (const auto got = read_with_cached_header(key, offset, into)) return got;
     return with_header(key, [&](const object_header& header) -> std::optional<std::uint64_t> {
       auto object = open(key, header);
-      if (header.is_log()) {
+      if (header.kind == object_kind::log) {
         return clipped(into, offset, read_log(key, object, offset, into).plain).size();
       }
       const auto stored = inner_.size(key);
       if (!stored) return std::nullopt;
       sealed_object::require_size(object, *stored, inner_.locate(key));
-      const auto part = clipped(into, offset, header.length());
+      const auto part = clipped(into, offset, header.length);
       if (!sealed_object::read(inner_, key, object, buffers_, offset, part)) return std::nullopt;
       opened_.keep(key, std::move(object));
       return part.size();
@@ -90,9 +90,9 @@ class encrypted_backend final : public erased::store_backend {
     std::uint64_t claimed = 0;
     try {
       return with_header(key, [&](const object_header& header) {
-        claimed = header.length();
+        claimed = header.length;
         const auto object = open(key, header);
-        return header.is_log() ? read_log(key, object, 0, {}).plain : claimed;
+        return header.kind == object_kind::log ? read_log(key, object, 0, {}).plain : claimed;
       });
     } catch (const damage_error&) {
       // Callers ask this to learn what exists, and expect to hear of damage when they read.
@@ -153,7 +153,7 @@ class encrypted_backend final : public erased::store_backend {
   envelope open(key_in key, const object_header& header) const {
     const keyed_name where{key};
     const auto place = inner_.locate(key);
-    if (!header.has_magic()) {
+    if (header.magic != object_header::own_magic) {
       if (keys_.current(where.folder)) {
         throw damage_error{fmt::format("{} is not encrypted, or its start was altered", place)};
       }
@@ -162,10 +162,10 @@ class encrypted_backend final : public erased::store_backend {
           place)};
     }
     header.require_readable(place);
-    const auto parent = keys_.for_reading(where.folder, header.key_id());
+    const auto parent = keys_.for_reading(where.folder, header.id_of_key());
     if (!parent) {
       throw damage_error{fmt::format("{} has lost its data key, {}", place,
-                                     inner_.locate(where.folder + std::string{data_keys_name}))};
+                                     inner_.locate(where.folder + data_keys_name))};
     }
     return envelope::open(*parent, where.name, header, place);
   }
@@ -191,7 +191,7 @@ class encrypted_backend final : public erased::store_backend {
                                                      std::span<std::byte> into) const try {
     const auto object = opened_.find(key);
     if (!object) return std::nullopt;
-    const auto part = clipped(into, offset, object->header().length());
+    const auto part = clipped(into, offset, object->header().length);
     if (part.empty() || !sealed_object::read(inner_, key, *object, buffers_, offset, part)) {
       return std::nullopt;
     }
@@ -219,7 +219,8 @@ class encrypted_backend final : public erased::store_backend {
 
   byte_string new_log(key_in key, bytes_in bytes) const {
     const auto log = new_envelope(key, object_kind::log, 0);
-    byte_string stored(log.header().bytes.begin(), log.header().bytes.end());
+    const auto header = log.header().bytes();
+    byte_string stored(header.begin(), header.end());
     sealed_log::add_records(log, 0, bytes, stored);
     log_ends_.keep(key, {log.header(), {bytes.size(), stored.size()}});
     return stored;

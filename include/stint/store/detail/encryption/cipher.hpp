@@ -1,10 +1,7 @@
 #pragma once
 
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
 #include <openssl/rand.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
@@ -13,7 +10,8 @@
 #include <span>
 #include <vector>
 
-#include <stint/core/error.hpp>
+#include <stint/store/detail/bytes.hpp>
+#include <stint/store/detail/openssl.hpp>
 
 // The OpenSSL primitives of the encrypted store.
 namespace stint::detail {
@@ -23,18 +21,6 @@ using byte_string = std::vector<std::byte>;
 inline constexpr std::size_t key_bytes = 32;
 inline constexpr std::size_t nonce_bytes = 12;
 inline constexpr std::size_t tag_bytes = 16;
-
-inline const unsigned char* as_uchars(std::span<const std::byte> bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
-
-inline unsigned char* as_writable_uchars(std::span<std::byte> bytes) {
-  return reinterpret_cast<unsigned char*>(bytes.data());
-}
-
-inline void require_openssl(bool worked) {
-  if (!worked) throw error{"OpenSSL does not offer AES-256-GCM, SHA-256 and random numbers"};
-}
 
 inline void randomize(std::span<std::byte> bytes) {
   require_openssl(RAND_bytes(as_writable_uchars(bytes), static_cast<int>(bytes.size())) == 1);
@@ -62,18 +48,10 @@ class secret {
   byte_string bytes_;
 };
 
-inline std::array<std::byte, SHA256_DIGEST_LENGTH> sha256(std::span<const std::byte> bytes) {
-  std::array<std::byte, SHA256_DIGEST_LENGTH> digest{};
-  require_openssl(SHA256(as_uchars(bytes), bytes.size(), as_writable_uchars(digest)) != nullptr);
-  return digest;
-}
-
-/// Derives a key for one purpose from another key, by HMAC-SHA-256.
-inline secret derive(const secret& key, std::span<const std::byte> purpose) {
+/// Derives a key for one purpose from another key.
+inline secret derive(const secret& key, std::string_view purpose) {
   secret derived;
-  require_openssl(HMAC(EVP_sha256(), key.bytes().data(), static_cast<int>(key.size()),
-                       as_uchars(purpose), purpose.size(), as_writable_uchars(derived.bytes()),
-                       nullptr) != nullptr);
+  hmac_sha256(text_of(key.bytes()), purpose, derived.bytes().first<key_bytes>());
   return derived;
 }
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,19 +27,21 @@ struct key_wrapper {
   /// The numbers are part of the format.
   enum class method : std::uint8_t { file = 1, command = 2 };
 
+  key_wrapper(method by, std::string called) : how{by}, name{std::move(called)} {}
+  virtual ~key_wrapper() = default;
+  virtual std::string wrap(const secret& key) const = 0;
+  /// Nothing if another key wrapped it.
+  virtual std::optional<secret> unwrap(std::span<const std::byte> wrapped) const = 0;
+
   method how;
   std::string name;  ///< For messages.
-  std::function<byte_string(const secret& key)> wrap;
-  /// Nothing if another key wrapped it.
-  std::function<std::optional<secret>(std::span<const std::byte> wrapped)> unwrap;
 };
 
 /// The random key from which the keys of one folder's objects are derived.
 struct data_key {
   data_key(secret material, const std::string& folder)
       : key{std::move(material)},
-        id{field{0, key_id_bytes}.text_in(
-            derive(key, bytes_of(fmt::format("id:{}", folder))).bytes())} {}
+        id{text_of(derive(key, "id:" + folder).bytes()).substr(0, key_id_bytes)} {}
 
   secret key;
   /// Not secret. The id proves that an unwrapped key is the right one, and ties it to its folder.
@@ -53,44 +53,39 @@ struct key_record {
   key_wrapper::method how = key_wrapper::method::file;
   std::string id{};
   std::string folder{};
-  byte_string wrapped{};
+  std::string wrapped{};
 
   static constexpr std::size_t longest = 1U << 16U;
 
-  byte_string encode() const {
-    byte_string bytes(id_field.end() + folder.size());
+  std::string encode() const {
+    std::string record(id_field.offset, '\0');
+    const auto bytes = std::as_writable_bytes(std::span{record});
     magic_field.set(bytes, magic);
     format_field.set(bytes, encryption_format);
     method_field.set(bytes, static_cast<std::uint64_t>(how));
     folder_size_field.set(bytes, folder.size());
-    id_field.set(bytes, id);
-    field{id_field.end(), folder.size()}.set(bytes, folder);
-    bytes.insert(bytes.end(), wrapped.begin(), wrapped.end());
-    const auto digest = sha256(bytes);
-    bytes.insert(bytes.end(), digest.begin(), digest.end());
-    return bytes;
+    record += id + folder + wrapped;
+    return record + digest_of(EVP_sha256(), record);
   }
 
   static key_record decode(std::span<const std::byte> bytes, const std::string& place) {
-    const auto damage = [&] {
-      return damage_error{fmt::format("the data key {} does not match its checksum", place)};
+    const auto require = [&](bool holds) {
+      if (!holds)
+        throw damage_error{fmt::format("the data key {} does not match its checksum", place)};
     };
-    if (bytes.size() < format_field.end() + SHA256_DIGEST_LENGTH) throw damage();
-    const auto body = bytes.first(bytes.size() - SHA256_DIGEST_LENGTH);
-    if (magic_field.text_in(body) != magic ||
-        !std::ranges::equal(sha256(body), bytes.subspan(body.size()))) {
-      throw damage();
-    }
-    require_encryption_format(format_field.number_in(body), place);
-    if (body.size() < id_field.end()) throw damage();
-    const field folder_field{id_field.end(), folder_size_field.number_in(body)};
-    if (body.size() < folder_field.end()) throw damage();
-    const auto rest = body.subspan(folder_field.end());
-    return {static_cast<key_wrapper::method>(method_field.number_in(body)), id_field.text_in(body),
-            folder_field.text_in(body), byte_string(rest.begin(), rest.end())};
+    require(bytes.size() >= format_field.end() + checksum_bytes);
+    const auto body = text_of(bytes.first(bytes.size() - checksum_bytes));
+    require(body.starts_with(magic) && text_of(bytes).ends_with(digest_of(EVP_sha256(), body)));
+    require_encryption_format(format_field.number_in(bytes), place);
+    const field folder_field{id_field.end(), folder_size_field.number_in(bytes)};
+    require(body.size() >= folder_field.end());
+    return {static_cast<key_wrapper::method>(method_field.number_in(bytes)),
+            id_field.text_in(bytes), folder_field.text_in(bytes),
+            std::string{body.substr(folder_field.end())}};
   }
 
  private:
+  static constexpr std::size_t checksum_bytes = 32;
   static constexpr std::string_view magic = "stintkey";
   static constexpr field magic_field{0, 8};
   static constexpr field format_field{8, 2};

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,9 +12,9 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/subprocess.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/core/time.hpp>
 #include <stint/store/detail/encryption/key_record.hpp>
-#include <stint/store/detail/text.hpp>
 
 // The two kinds of `wrapping_key`: a key in a file, and a command that holds the key.
 namespace stint::detail {
@@ -58,8 +57,7 @@ inline std::optional<secret> key_from_base64(std::string_view text) {
   constexpr std::size_t letters = 44;
   if (text.size() != letters || text.find('=') != letters - 1) return std::nullopt;
   secret key{key_bytes + 1};  // The padding is decoded too.
-  const int decoded = EVP_DecodeBlock(as_writable_uchars(key.bytes()),
-                                      as_uchars(std::as_bytes(std::span{text})), letters);
+  const int decoded = EVP_DecodeBlock(as_writable_uchars(key.bytes()), as_uchars(text), letters);
   if (decoded != key_bytes + 1) return std::nullopt;
   key.shrink_to(key_bytes);
   return key;
@@ -77,7 +75,7 @@ inline secret read_key_file(const std::string& path) {
   if (text.size() == key_bytes && std::ranges::any_of(text, is_binary)) return contents;
 
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  text = without_blanks(text);
+  text = trimmed(text);
   if (auto key = key_from_hex(text)) return std::move(*key);
   if (auto key = key_from_base64(text)) return std::move(*key);
   throw config_error{fmt::format(
@@ -87,60 +85,61 @@ inline secret read_key_file(const std::string& path) {
       path, contents.size())};
 }
 
-inline key_wrapper wrapper_from_file(const std::string& path) {
-  constexpr std::size_t wrapped_bytes = nonce_bytes + key_bytes + tag_bytes;
-  const auto own = std::make_shared<const secret>(read_key_file(path));
-  const auto wrap = [own](const secret& key) {
-    byte_string wrapped(wrapped_bytes);
+/// Seals data keys with the key in a file, each behind a random nonce.
+class key_file final : public key_wrapper {
+ public:
+  explicit key_file(const std::string& path)
+      : key_wrapper{method::file, "the key in " + path}, own_{read_key_file(path)} {}
+
+  std::string wrap(const secret& key) const override {
+    std::array<std::byte, wrapped_bytes> wrapped{};
     const auto nonce = std::span{wrapped}.first<nonce_bytes>();
     randomize(nonce);
-    gcm{*own}.seal(nonce, key.bytes(), std::span{wrapped}.subspan(nonce_bytes));
-    return wrapped;
-  };
-  const auto unwrap = [own](std::span<const std::byte> wrapped) -> std::optional<secret> {
+    gcm{own_}.seal(nonce, key.bytes(), std::span{wrapped}.subspan(nonce_bytes));
+    return std::string{text_of(wrapped)};
+  }
+
+  std::optional<secret> unwrap(std::span<const std::byte> wrapped) const override {
     secret key;
-    if (wrapped.size() != wrapped_bytes ||
-        !gcm{*own}.open(wrapped.first<nonce_bytes>(), wrapped.subspan(nonce_bytes), key.bytes())) {
-      return std::nullopt;
-    }
-    return key;
-  };
-  return {key_wrapper::method::file, fmt::format("the key in {}", path), wrap, unwrap};
-}
+    const bool is_own =
+        wrapped.size() == wrapped_bytes &&
+        gcm{own_}.open(wrapped.first<nonce_bytes>(), wrapped.subspan(nonce_bytes), key.bytes());
+    return is_own ? std::optional{std::move(key)} : std::nullopt;
+  }
+
+ private:
+  static constexpr std::size_t wrapped_bytes = nonce_bytes + key_bytes + tag_bytes;
+
+  secret own_;
+};
 
 /// Runs the user's program, such as a KMS client, to wrap and unwrap data keys. Errors quote only
 /// the program's name, and its standard error is discarded: the rest may be secret.
-class key_command {
+class key_command final : public key_wrapper {
  public:
   key_command(std::vector<std::string> words, seconds timeout)
-      : words_{std::move(words)}, timeout_{timeout} {
-    if (words_.empty() || words_[0].empty()) throw config_error{"the key command is empty"};
-    if (!(timeout > seconds{} && timeout < std::chrono::years{1})) {
-      throw config_error{fmt::format("the timeout of {} must be positive and finite, not {:g} s",
-                                     name(), timeout.count())};
-    }
+      : key_wrapper{method::command, "the key command " + words[0]},
+        words_{std::move(words)},
+        timeout_{timeout} {
+    if (timeout > seconds{} && timeout < std::chrono::years{1}) return;
+    throw config_error{fmt::format("the timeout of {} must be positive and finite, not {:g} s",
+                                   name, timeout.count())};
   }
 
-  std::string name() const { return fmt::format("the key command {}", words_[0]); }
-
-  byte_string wrap(const secret& key) const {
+  std::string wrap(const secret& key) const override {
     const auto answer = run("wrap", key.bytes());
-    if (!answer) throw config_error{fmt::format("{} refused to wrap a key", name())};
-    const auto wrapped = answer->bytes();
-    if (!std::ranges::search(wrapped, key.bytes()).empty()) {
-      throw config_error{fmt::format("{} answered `wrap` with the key itself", name())};
-    }
-    return {wrapped.begin(), wrapped.end()};
+    if (!answer) throw config_error{name + " refused to wrap a key"};
+    const auto wrapped = text_of(answer->bytes());
+    if (!contains(wrapped, text_of(key.bytes()))) return std::string{wrapped};
+    throw config_error{name + " answered `wrap` with the key itself"};
   }
 
-  std::optional<secret> unwrap(std::span<const std::byte> wrapped) const {
+  std::optional<secret> unwrap(std::span<const std::byte> wrapped) const override {
     if (wrapped.size() > longest) return std::nullopt;
     auto key = run("unwrap", wrapped);
-    if (key && key->size() != key_bytes) {
-      throw config_error{fmt::format("{} answered `unwrap` with {} bytes, not the {} of a raw key",
-                                     name(), key->size(), key_bytes)};
-    }
-    return key;
+    if (!key || key->size() == key_bytes) return key;
+    throw config_error{fmt::format("{} answered `unwrap` with {} bytes, not the {} of a raw key",
+                                   name, key->size(), key_bytes)};
   }
 
  private:
@@ -149,46 +148,32 @@ class key_command {
 
   /// Returns the program's output, or nothing if the program refuses the key.
   std::optional<secret> run(const char* verb, std::span<const std::byte> input) const {
+    const auto fail = [&](const std::string& what) { throw storage_error{name + " " + what}; };
     auto words = words_;
     words.emplace_back(verb);
     subprocess program{words, environment::of_process(), input, /*keeps_errors=*/false};
     const int code = program.start_error();
     if (code == EAGAIN || code == ENOMEM) fail("cannot be started: " + errno_text(code));
-    if (code != 0) throw config_error{fmt::format("cannot run {}: {}", name(), errno_text(code))};
+    if (code != 0) throw config_error{fmt::format("cannot run {}: {}", name, errno_text(code))};
 
     secret answer{longest + 1};
-    const int status = collect(program, answer);
-    if (WIFSIGNALED(status)) fail(fmt::format("was killed by signal {}", WTERMSIG(status)));
-    if (WEXITSTATUS(status) == exit_status::bad_input) return std::nullopt;
-    if (status != 0) fail(fmt::format("ended `{}` with status {}", verb, WEXITSTATUS(status)));
-    return answer;
-  }
-
-  int collect(subprocess& program, secret& answer) const {
     std::size_t size = 0;
     const auto status = program.await(timeout_, [&](int from) {
       const auto got = ::read(from, &answer.bytes()[size], answer.size() - size);
       if (got > 0) size += static_cast<std::size_t>(got);
       if (size <= longest) return got;
-      throw config_error{fmt::format("{} answered with over {} bytes", name(), longest)};
+      throw config_error{fmt::format("{} answered with over {} bytes", name, longest)};
     });
     if (!status) fail(fmt::format("has not answered in {:g} s", timeout_.count()));
+    if (WIFSIGNALED(*status)) fail(fmt::format("was killed by signal {}", WTERMSIG(*status)));
+    if (WEXITSTATUS(*status) == exit_status::bad_input) return std::nullopt;
+    if (*status != 0) fail(fmt::format("ended `{}` with status {}", verb, WEXITSTATUS(*status)));
     answer.shrink_to(size);
-    return *status;
-  }
-
-  [[noreturn]] void fail(const std::string& what) const {
-    throw storage_error{name() + " " + what};
+    return answer;
   }
 
   std::vector<std::string> words_;
   seconds timeout_;
 };
-
-inline key_wrapper wrapper_from_command(const key_command& command) {
-  return {key_wrapper::method::command, command.name(),
-          [command](const secret& key) { return command.wrap(key); },
-          [command](std::span<const std::byte> wrapped) { return command.unwrap(wrapped); }};
-}
 
 }  // namespace stint::detail

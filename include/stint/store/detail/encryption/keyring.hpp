@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,13 +12,14 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/store/detail/backoff.hpp>
 #include <stint/store/detail/encryption/caches.hpp>
 #include <stint/store/detail/encryption/key_record.hpp>
 
 namespace stint::detail {
 
-inline constexpr std::string_view data_keys_name = "stint-keys";
+inline constexpr const char* data_keys_name = "stint-keys";
 
 /// A store's key, split into the folder whose data key encrypts it and the name within that folder.
 /// The folder is `checkpoints/NAME/`, or else empty for the root.
@@ -43,9 +43,10 @@ struct keyed_name {
 class keyring {
  public:
   using key_pointer = std::shared_ptr<const data_key>;
+  using wrapper_list = std::vector<std::shared_ptr<const key_wrapper>>;
 
   /// The first wrapper wraps, and all unwrap.
-  keyring(any_store inner, std::vector<key_wrapper> wrappers)
+  keyring(any_store inner, wrapper_list wrappers)
       : inner_{std::move(inner)}, wrappers_{std::move(wrappers)} {}
 
   /// The folder's data key, or null if it has none.
@@ -105,9 +106,7 @@ class keyring {
     std::uint64_t number = 0;
   };
 
-  static std::string records_of(const std::string& folder) {
-    return fmt::format("{}{}", folder, data_keys_name);
-  }
+  static std::string records_of(const std::string& folder) { return folder + data_keys_name; }
 
   static std::string record_key(const std::string& folder, std::uint64_t number) {
     return fmt::format("{}/{}", records_of(folder), number);
@@ -134,8 +133,7 @@ class keyring {
   std::vector<std::uint64_t> numbers_in(const std::string& folder) const {
     std::vector<std::uint64_t> numbers;
     for (const auto& name : inner_.list(records_of(folder))) {
-      std::uint64_t number = 0;
-      std::from_chars(name.data(), name.data() + name.size(), number);
+      const auto number = leading_integer<std::uint64_t>(name);
       if (name == std::to_string(number)) numbers.push_back(number);
     }
     std::ranges::sort(numbers);
@@ -170,20 +168,20 @@ class keyring {
   }
 
   data_key unwrap_with_any(const std::string& folder, const key_record& record) const {
-    std::string tried;
+    std::vector<std::string> tried;
     for (const auto& wrapper : wrappers_) {
-      if (auto key = unwrap(wrapper, record)) return *std::move(key);
-      tried += fmt::format("{}{}", tried.empty() ? "" : " or ", wrapper.name);
+      if (auto key = unwrap(*wrapper, record)) return *std::move(key);
+      tried.push_back(wrapper->name);
     }
     throw config_error{
         fmt::format("wrong key: {} was not wrapped by {}; give the key {} that it was written with",
-                    inner_.locate(records_of(folder)), tried,
+                    inner_.locate(records_of(folder)), joined_by(" or ", tried),
                     record.how == key_wrapper::method::file ? "file" : "command")};
   }
 
   static std::optional<data_key> unwrap(const key_wrapper& wrapper, const key_record& record) {
     if (wrapper.how != record.how) return std::nullopt;
-    auto material = wrapper.unwrap(record.wrapped);
+    auto material = wrapper.unwrap(bytes_of(record.wrapped));
     if (!material) return std::nullopt;
     data_key key{*std::move(material), record.folder};
     if (key.id != record.id) return std::nullopt;
@@ -191,13 +189,11 @@ class keyring {
   }
 
   /// Makes a key's record, and tests that it unwraps: otherwise the data would be lost.
-  byte_string wrap(const data_key& key, const std::string& folder) const {
-    const auto& wrapper = wrappers_.front();
+  std::string wrap(const data_key& key, const std::string& folder) const {
+    const auto& wrapper = *wrappers_.front();
     const key_record record{wrapper.how, key.id, folder, wrapper.wrap(key.key)};
-    if (!unwrap(wrapper, record)) {
-      throw config_error{fmt::format("{} does not unwrap what it has wrapped", wrapper.name)};
-    }
-    return record.encode();
+    if (unwrap(wrapper, record)) return record.encode();
+    throw config_error{wrapper.name + " does not unwrap what it has wrapped"};
   }
 
   /// A job with a wrong key must not add checkpoints, which would push out the sound ones.
@@ -242,7 +238,7 @@ class keyring {
     const std::scoped_lock one_at_a_time{wrapping_};
     if (!numbers_in(folder).empty()) return;
     auto key = random_key(folder);
-    if (!inner_.create(record_key(folder, 1), wrap(key, folder))) return;
+    if (!inner_.create(record_key(folder, 1), bytes_of(wrap(key, folder)))) return;
     const auto name = folder + key.id;
     known_.keep(name, std::move(key));
   }
@@ -251,7 +247,7 @@ class keyring {
     const auto old = newest_record(folder);
     if (!old) return false;
     const auto next = record_key(folder, old->number + 1);
-    if (!inner_.create(next, wrap(*unwrapped(folder, *old), old->folder))) {
+    if (!inner_.create(next, bytes_of(wrap(*unwrapped(folder, *old), old->folder)))) {
       throw storage_error{
           fmt::format("another process has just written {}; rewrap again", inner_.locate(next))};
     }
@@ -262,7 +258,7 @@ class keyring {
   }
 
   any_store inner_;
-  std::vector<key_wrapper> wrappers_;
+  wrapper_list wrappers_;
   std::mutex wrapping_;  ///< Held while a command runs. Keys that are known do not wait for it.
   lru_cache<data_key> known_{64};
   std::atomic<std::uint64_t> last_rotation_ = 0;  ///< The root's last verified record.

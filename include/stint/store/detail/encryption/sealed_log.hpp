@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <string>
 
 #include <stint/store/detail/encryption/envelope.hpp>
@@ -23,10 +24,8 @@ struct extent {
   std::uint64_t stored = object_header::size;
 };
 
-inline std::array<std::byte, 8> associated_data(std::uint64_t plain_offset) {
-  std::array<std::byte, 8> bytes{};
-  field{0, 8}.set(bytes, plain_offset);
-  return bytes;
+inline auto associated_data(std::uint64_t plain_offset) {
+  return std::bit_cast<std::array<std::byte, 8>>(plain_offset);
 }
 
 /// Adds to `out` the records that hold `plain` at that offset.
@@ -100,9 +99,7 @@ class reader {
   bool only_zeros_from(std::uint64_t at) {
     for (;; at += window_bytes) {
       const auto bytes = bytes_at(at, window_bytes);
-      if (std::ranges::any_of(bytes, [](std::byte each) { return each != std::byte{}; })) {
-        return false;
-      }
+      if (text_of(bytes).find_first_not_of('\0') != std::string_view::npos) return false;
       if (bytes.size() < window_bytes) return true;
     }
   }

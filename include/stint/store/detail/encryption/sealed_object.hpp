@@ -36,7 +36,7 @@ inline std::array<std::byte, nonce_bytes> nonce_of(std::uint64_t chunk) {
 /// Fills `into` with the stored form of `plain` from `offset` on.
 inline void produce(const envelope& object, std::span<const std::byte> plain, const arrival& await,
                     std::uint64_t offset, std::span<std::byte> into) {
-  copy_overlap(object.header().bytes, 0, into, offset);
+  copy_overlap(object.header().bytes(), 0, into, offset);
   auto cipher = object.cipher();
   const auto end = offset + into.size();
   const auto first = (std::max(offset, start_of(0)) - start_of(0)) / stride;
@@ -55,7 +55,7 @@ inline void produce(const envelope& object, std::span<const std::byte> plain, co
 }
 
 inline void require_size(const envelope& object, std::uint64_t found, const std::string& place) {
-  const auto expected = stored_size(object.header().length());
+  const auto expected = stored_size(object.header().length);
   if (found == expected) return;
   throw damage_error{fmt::format("{} is {}: {} bytes were written, and it has {}", place,
                                  found < expected ? "truncated" : "extended", expected, found)};
@@ -89,7 +89,7 @@ inline bool read(const any_store& inner, const std::string& key, const envelope&
   std::span<const std::byte> stored;
   for (auto chunk = offset / cipher_chunk; chunk < end; ++chunk) {
     if (stored.empty()) {
-      stored = fetch(inner, key, stored_size(object.header().length()), chunk,
+      stored = fetch(inner, key, stored_size(object.header().length), chunk,
                      std::min(end, chunk + chunks_at_once), buffer.get());
       if (stored.empty()) return false;
     }

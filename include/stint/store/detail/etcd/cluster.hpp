@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -51,35 +50,23 @@ struct etcd_url {
     result.prefix = result.text.substr(path);
     require(is_plain_path(result.prefix.substr(1)),
             "has a name in its prefix that is empty or starts with a dot");
-    for (auto start = hosts; start <= path;) {
-      const auto end = std::min(url.find(',', start), path);
-      const auto& endpoint = result.endpoints.emplace_back(url.substr(start, end - start));
-      require(is_endpoint(endpoint), "has the bad endpoint '" + endpoint + "'");
-      start = end + 1;
+    result.endpoints = separated_by(',', url.substr(hosts, path - hosts));
+    for (const auto& each : result.endpoints) {
+      require(is_endpoint(each), "has the bad endpoint '" + each + "'");
     }
     return result;
   }
 
  private:
-  static bool is_endpoint(const std::string& endpoint) {
+  static bool is_endpoint(std::string_view endpoint) {
     const auto colon = endpoint.rfind(':');
-    return colon != std::string::npos && is_host(endpoint.substr(0, colon)) &&
-           is_port(endpoint.substr(colon + 1));
-  }
-
-  static bool is_host(std::string_view host) {
-    const bool ipv6 = host.starts_with('[') && host.ends_with(']');
-    if (ipv6) host = host.substr(1, host.size() - 2);
-    const std::string_view allowed =
-        ipv6 ? "0123456789abcdefABCDEF:."
-             : "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_";
-    return !host.empty() && host.find_first_not_of(allowed) == std::string_view::npos;
-  }
-
-  static bool is_port(const std::string& digits) {
-    std::uint16_t port = 0;
-    const char* end = digits.data() + digits.size();
-    return std::from_chars(digits.data(), end, port).ptr == end && port != 0;
+    if (colon == npos || integer_in<std::uint16_t>(endpoint.substr(colon + 1)) < 1) return false;
+    const auto host = endpoint.substr(0, colon);
+    if (host.size() > 2 && host.starts_with('[') && host.ends_with(']')) {
+      return host.find_first_not_of("0123456789abcdefABCDEF:.", 1) == colon - 1;
+    }
+    const auto is_allowed = [](char c) { return is_alphanumeric(c) || contains(".-_", {&c, 1}); };
+    return !host.empty() && std::ranges::all_of(host, is_allowed);
   }
 };
 

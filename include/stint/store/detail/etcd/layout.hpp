@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -70,9 +69,7 @@ class etcd_names {
     return fmt::format("{}.{}/{:016x}", chunks_, body, end);
   }
   static std::uint64_t end_of(const std::string& chunk) {
-    std::uint64_t end = 0;
-    std::from_chars(&chunk[chunk.rfind('/') + 1], chunk.data() + chunk.size(), end, 16);
-    return end;
+    return leading_integer<std::uint64_t>(chunk.substr(chunk.rfind('/') + 1), 16);
   }
 
   etcd::key_range chunks_of(const std::string& body) const {

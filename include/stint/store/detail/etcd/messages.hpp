@@ -9,7 +9,7 @@
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
-#include <stint/store/detail/text.hpp>
+#include <stint/store/detail/openssl.hpp>
 
 // The part of etcd's v3 API that the store uses, as its JSON gateway spells it: bytes in base64,
 // 64-bit numbers as strings, and no field that has its default value.

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <fmt/chrono.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
 
 #include <array>
 #include <ctime>
@@ -11,7 +9,9 @@
 #include <string_view>
 
 #include <stint/core/detail/random.hpp>
-#include <stint/store/detail/text.hpp>
+#include <stint/core/detail/text.hpp>
+#include <stint/store/detail/bytes.hpp>
+#include <stint/store/detail/openssl.hpp>
 #include <stint/store/s3_credentials.hpp>
 
 // Signs S3 requests (SigV4). libcurl's own signer makes no canonical path or query before 8.3.
@@ -20,41 +20,18 @@ namespace stint::detail {
 /// Headers, by names in lower case, or the parameters of a query.
 using named_values = std::map<std::string, std::string>;
 
-inline std::string digest_of(const EVP_MD* kind, std::string_view bytes) {
-  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-  unsigned size = 0;
-  if (EVP_Digest(bytes.data(), bytes.size(), digest.data(), &size, kind, nullptr) != 1) {
-    throw error{fmt::format("OpenSSL cannot compute {}", EVP_MD_get0_name(kind))};
-  }
-  return {digest.begin(), digest.begin() + size};
-}
-
 inline std::string sha256_hex(std::string_view bytes) {
   const auto digest = digest_of(EVP_sha256(), bytes);
   return to_hex(std::as_bytes(std::span{digest}));
 }
 
-inline std::string hmac_sha256(std::string_view key, std::string_view text) {
-  std::array<unsigned char, 32> code{};
-  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-           reinterpret_cast<const unsigned char*>(text.data()), text.size(), code.data(),
-           nullptr) == nullptr) {
-    throw error{"OpenSSL cannot compute HMAC-SHA256"};
-  }
-  return {code.begin(), code.end()};
-}
-
 inline std::string percent_encoded(std::string_view text, std::string_view also_kept = {}) {
-  constexpr std::string_view kept =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~";
   std::string result;
   for (const char each : text) {
-    if (kept.find(each) != std::string_view::npos ||
-        also_kept.find(each) != std::string_view::npos) {
-      result += each;
-    } else {
-      result += fmt::format("%{:02X}", static_cast<unsigned char>(each));
-    }
+    const bool is_kept =
+        is_alphanumeric(each) || contains("-._~", {&each, 1}) || contains(also_kept, {&each, 1});
+    result +=
+        is_kept ? std::string{each} : fmt::format("%{:02X}", static_cast<unsigned char>(each));
   }
   return result;
 }
@@ -95,14 +72,14 @@ inline void sign_for_s3(signable_request& request, const s3_credentials& key,
   const auto scope = fmt::format("{}/{}/s3/aws4_request", day, region);
   const auto summary =
       fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, sha256_hex(canonical));
-  auto code = "AWS4" + key.secret;
-  for (const auto text :
-       std::array<std::string_view, 5>{day, region, "s3", "aws4_request", summary}) {
-    code = hmac_sha256(code, text);
+  std::array<std::byte, 32> code{};
+  hmac_sha256("AWS4" + key.secret, day, code);
+  for (const auto text : std::array<std::string_view, 4>{region, "s3", "aws4_request", summary}) {
+    hmac_sha256(text_of(code), text, code);
   }
   request.headers["authorization"] =
       fmt::format("AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}", key.key_id,
-                  scope, names, to_hex(std::as_bytes(std::span{code})));
+                  scope, names, to_hex(code));
 }
 
 }  // namespace stint::detail

@@ -167,7 +167,7 @@ class s3_client {
       return !secret.empty() && said.find(secret.substr(0, 16)) != std::string::npos;
     };
     if (key && (quotes(key->secret) || quotes(key->session_token))) said = reply.code;
-    reply.problem = without_blanks(fmt::format("HTTP {} {:.300}", reply.status, said));
+    reply.problem = trimmed(fmt::format("HTTP {} {:.300}", reply.status, said));
     if (const auto region = reply.header("x-amz-bucket-region");
         !region.empty() && (reply.status / 100 == 3 || reply.status == 400)) {
       reply.problem += fmt::format(" (the bucket's AWS_REGION is {})", region);

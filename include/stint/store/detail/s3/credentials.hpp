@@ -19,7 +19,6 @@
 #include <stint/store/detail/s3/aws_signature.hpp>
 #include <stint/store/detail/s3/web_address.hpp>
 #include <stint/store/detail/s3/xml.hpp>
-#include <stint/store/detail/text.hpp>
 #include <stint/store/s3_credentials.hpp>
 
 // Holds the S3 client's credentials, and gets temporary ones from STS, a container's agent or the
@@ -123,7 +122,7 @@ inline std::string read_token(const std::string& path, const char* variable) {
     throw config_error{fmt::format("cannot read the file of {}: {}", variable, errno_text())};
   std::string text;
   std::getline(in, text, '\0');
-  return std::string{without_blanks(text)};
+  return std::string{trimmed(text)};
 }
 
 /// The HTTP client for one of the issuers. It tells transient failures from permanent ones.
@@ -231,7 +230,7 @@ struct instance_source {
 
   s3_credentials operator()() const {
     const auto word = [](const std::string& reply) {
-      return std::string{without_blanks(reply.substr(0, reply.find('\n')))};
+      return std::string{trimmed(reply.substr(0, reply.find('\n')))};
     };
     const auto token =
         word(service.ask("PUT", "/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds: 60"}));

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <charconv>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,7 +40,7 @@ inline s3_range read_range(const s3_client& client, const std::string& object, s
   const auto range = reply.header("content-range");
   const auto start = fmt::format("bytes {}-{}/", offset, offset + got.bytes - 1);
   if (range.starts_with(start)) {
-    std::from_chars(range.data() + start.size(), range.data() + range.size(), got.object_bytes);
+    got.object_bytes = leading_integer<std::uint64_t>(range.substr(start.size()));
     if (got.bytes == into.size() || offset + got.bytes == got.object_bytes) return got;
   }
   client.fail(request, "the reply is not the range that was asked for");

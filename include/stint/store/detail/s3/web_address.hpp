@@ -3,10 +3,8 @@
 #include <curl/curl.h>
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <memory>
 #include <string>
-#include <string_view>
 
 namespace stint::detail {
 

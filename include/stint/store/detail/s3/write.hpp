@@ -107,24 +107,25 @@ class s3_write {
     std::optional<bool> won;
     const scope_exit cleanup{[&] { clean_up(won.has_value() && mode_ == mode::create); }};
     for (backoff retries{client_->options().timeout}; !won;) {
-      const auto refusal = upload();
-      if (!refusal) {
-        upload_id_.clear();
+      try {
+        upload();
         won = true;
-      } else if (const auto own = is_own(); own && (*own || mode_ == mode::create)) {
-        won = own;
-      } else if (refusal->status == 412) {
-        won = false;
-      } else if (refusal->status == 409 && retries.pause()) {
-        abort_upload(*client_, object_, std::exchange(upload_id_, {}));
-      } else {
-        client_->fail({.method = refusal->method, .object = object_}, refusal->what());
+      } catch (const upload_refused& refusal) {
+        if (const auto own = is_own(); own && (*own || mode_ == mode::create)) {
+          won = own;
+        } else if (refusal.status == 412) {
+          won = false;
+        } else if (refusal.status == 409 && retries.pause()) {
+          abort_upload(*client_, object_, std::exchange(upload_id_, {}));
+        } else {
+          client_->fail({.method = refusal.method, .object = object_}, refusal.what());
+        }
       }
     }
     return *won;
   }
 
-  std::optional<upload_refused> upload() {
+  void upload() {
     const auto begun = client_->require({.method = "POST",
                                          .object = object_,
                                          .query = {{"uploads", ""}},
@@ -142,16 +143,8 @@ class s3_write {
                         .header("etag");
     };
     const auto await_part = [&](std::size_t index) { body_.await_first((index + 1) * part_); };
-    try {
-      client_->for_each_part(tags.size(), send_part, await_part);
-      complete(tags);
-      return std::nullopt;
-    } catch (const upload_refused& refusal) {
-      return refusal;
-    }
-  }
+    client_->for_each_part(tags.size(), send_part, await_part);
 
-  void complete(const std::vector<std::string>& tags) const {
     pugi::xml_document list;
     auto parts = list.append_child("CompleteMultipartUpload");
     for (std::size_t index = 0; index < tags.size(); ++index) {
@@ -165,6 +158,7 @@ class s3_write {
                    .headers = conditional({{"content-type", "application/xml"}}),
                    .body = request_body(list),
                    .result = "CompleteMultipartUploadResult"});
+    upload_id_.clear();
   }
 
   s3_reply send_or_throw(const s3_request& request) const {

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstdlib>
-#include <filesystem>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include <stint/core/detail/system.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/binding/distances.hpp>
 
@@ -36,21 +37,15 @@ class cpu_choice {
 
   /// The usable node that is nearest to a GPU's.
   numa_share near(std::optional<int> home) const {
-    if (!home || host_->numa_nodes.size() < 2) return {};
-    std::size_t nearest = 0;
-    int least = INT_MAX;
-    for (std::size_t index = 0; index < usable_.size(); ++index) {
-      const int id = usable_[index]->id;
-      const int distance =
-          id == *home ? 0 : distance_between_nodes(*host_, *home, id).value_or(INT_MAX);
-      if (distance >= least) continue;
-      least = distance;
-      nearest = index;
-    }
+    if (!home || host_->numa_nodes.size() < 2 || usable_.empty()) return {};
+    const auto distance = [&](const topology::numa_node* node) {
+      if (node->id == *home) return 0;
+      return distance_between_nodes(*host_, *home, node->id).value_or(INT_MAX);
+    };
+    const auto* nearest = std::ranges::min(usable_, {}, distance);
     // A cpuset that barely overlaps the node would leave the rank too few CPUs.
-    if (least == INT_MAX || 2 * usable_.size() * usable_[nearest]->cpus.size() < allowed_)
-      return {};
-    return share_of(nearest, nearest + 1);
+    const bool is_too_small = 2 * usable_.size() * nearest->cpus.size() < allowed_;
+    return is_too_small || distance(nearest) == INT_MAX ? numa_share{} : share_of({&nearest, 1});
   }
 
   /// For a rank without a GPU. `size` is 0 if it is unknown.
@@ -59,7 +54,7 @@ class cpu_choice {
     if (nodes < 2 || size == 1 || may_be_private(size)) return {};
     const auto first = size == 0 ? rank % nodes : rank * nodes / size;
     const auto end = size == 0 ? first : (rank + 1) * nodes / size;
-    auto share = share_of(first, std::max(end, first + 1));
+    auto share = share_of({&usable_[first], std::max<std::size_t>(end - first, 1)});
     const auto first_rank_there = (first * size + nodes - 1) / nodes;
     share.turn = size == 0 ? rank / nodes : rank - first_rank_there;
     return share;
@@ -73,15 +68,11 @@ class cpu_choice {
     return allowed_ * std::max<std::size_t>(size, 2) <= all;
   }
 
-  numa_share share_of(std::size_t first, std::size_t end) const {
+  static numa_share share_of(std::span<const topology::numa_node* const> nodes) {
     numa_share share;
-    for (auto index = first; index < end; ++index) {
-      const auto& cpus = usable_[index]->cpus;
-      share.cpus.insert(share.cpus.end(), cpus.begin(), cpus.end());
-    }
+    for (const auto* each : nodes) std::ranges::copy(each->cpus, std::back_inserter(share.cpus));
     std::ranges::sort(share.cpus);
-    const auto& node = *usable_[first];
-    if (end == first + 1 && node.memory_bytes.value_or(1) > 0) share.memory_node = node.id;
+    if (nodes.size() == 1 && nodes[0]->memory_bytes != 0U) share.memory_node = nodes[0]->id;
     return share;
   }
 
@@ -114,11 +105,8 @@ inline void narrow_process_to(const std::vector<int>& cpus) {
   bool has_changed = true;
   for (int walk = 0; has_changed && walk < 8; ++walk) {
     has_changed = false;
-    std::error_code problem;
-    for (std::filesystem::directory_iterator task{"/proc/self/task", problem}, end; task != end;
-         task.increment(problem)) {
-      const auto thread = std::strtol(task->path().filename().c_str(), nullptr, 10);
-      has_changed |= narrow_thread_to(static_cast<pid_t>(thread), cpus);
+    for (const auto& thread : names_in("/proc/self/task")) {
+      has_changed |= narrow_thread_to(leading_integer<pid_t>(thread), cpus);
     }
   }
 }

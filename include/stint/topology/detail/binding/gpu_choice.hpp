@@ -1,13 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/separated.hpp>
 
 namespace stint::detail {
 
@@ -32,14 +31,13 @@ inline std::vector<std::size_t> visible_gpus(const topology::host& host,
   if (setting == variables.variables().end()) return granted;
   std::vector<std::size_t> visible;
   for (const auto& entry : separated_by(',', setting->second)) {
-    std::size_t number = granted.size();
-    std::from_chars(entry.data(), entry.data() + entry.size(), number);
+    const auto number =
+        integer_in<std::size_t>(entry.substr(0, entry.find_first_not_of("0123456789")));
     std::vector<std::size_t> meant;
-    for (std::size_t place = 0; place < granted.size(); ++place) {
-      const auto& uuid = host.gpus[granted[place]].uuid;
-      if (place == number || (entry.starts_with("GPU-") && uuid.starts_with(entry))) {
-        meant.push_back(granted[place]);
-      }
+    if (number && *number < granted.size()) meant.push_back(granted[*number]);
+    for (const auto each : granted) {
+      if (entry.starts_with("GPU-") && host.gpus[each].uuid.starts_with(entry))
+        meant.push_back(each);
     }
     if (meant.size() != 1 || std::ranges::count(visible, meant[0]) > 0) break;
     visible.push_back(meant[0]);

@@ -17,9 +17,9 @@ using port_list = std::vector<const topology::nic*>;
 
 inline bool is_down(const topology::nic& port) { return !port.is_active.value_or(true); }
 
-inline std::size_t count_up(const port_list& ports) {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(ports, [](auto* port) { return !is_down(*port); }));
+inline port_list those_up(port_list ports) {
+  std::erase_if(ports, [](const topology::nic* port) { return is_down(*port); });
+  return ports;
 }
 
 /// The ports of one link layer. If the state of some RDMA port is known, those without a state are
@@ -46,7 +46,7 @@ inline port_list ports_of_best_layer(const topology::host& host) {
     if (most > 0 && (layer == unknown || layer == ethernet)) break;
     const auto ports = ports_of_layer(host, layer);
     double bandwidth = 0;
-    for (const auto* port : ports) bandwidth += is_down(*port) ? 0 : port->gbit_per_s.value_or(1);
+    for (const auto* port : those_up(ports)) bandwidth += port->gbit_per_s.value_or(1);
     if (bandwidth <= most) continue;
     most = bandwidth;
     best = ports;
@@ -65,12 +65,11 @@ inline port_list compute_ports(const topology::host& host) {
     return std::ranges::none_of(host.gpus,
                                 [&](auto& gpu) { return shared_bridges(gpu.pci, port->pci) > 0; });
   });
-  if (beside_gpus.size() >= gpus && count_up(beside_gpus) > 0) ports = beside_gpus;
+  if (beside_gpus.size() >= gpus && !those_up(beside_gpus).empty()) ports = beside_gpus;
 
   double fastest = 0;
-  for (const auto* port : ports) {
-    if (!is_down(*port)) fastest = std::max(fastest, port->gbit_per_s.value_or(0));
-  }
+  for (const auto* port : those_up(ports))
+    fastest = std::max(fastest, port->gbit_per_s.value_or(0));
   const auto is_below = [](double rate) {
     return [rate](auto* port) { return !is_down(*port) && port->gbit_per_s.value_or(rate) < rate; };
   };
@@ -90,10 +89,11 @@ class nic_choice {
     if (ports_.empty() || assigned_.empty()) return;
     // Assigning a failed port too keeps the other GPUs on their rails.
     const auto gpus = assigned_.size();
-    if (count_up(ports_) % gpus == 0 || ports_.size() % gpus != 0) drop_down(ports_);
+    const auto up = those_up(ports_);
+    if (up.size() % gpus == 0 || ports_.size() % gpus != 0) ports_ = up;
     assign_evenly();
-    drop_down(ports_);
-    for (auto& ports : assigned_) drop_down(ports);
+    ports_ = up;
+    for (auto& ports : assigned_) ports = those_up(ports);
     for (std::size_t gpu = 0; gpu < gpus; ++gpu) {
       if (assigned_[gpu].empty()) share_a_port(gpu);
     }
@@ -112,24 +112,17 @@ class nic_choice {
   /// turns with the nearest.
   std::vector<topology::nic> for_process(std::size_t rank, std::optional<int> node,
                                          std::size_t turn_on_node) const {
-    port_list nearest;
-    int least = INT_MAX;
-    for (const auto* port : ports_) {
-      const int distance = device_distance(*host_, {.numa_node = node}, port->pci);
-      if (is_down(*port) || distance > least) continue;
-      if (distance < least) nearest.clear();
-      least = distance;
-      nearest.push_back(port);
-    }
-    if (nearest.empty()) return {};
-    return {*nearest[(least == 0 ? turn_on_node : rank) % nearest.size()]};
+    const auto away = [&](const topology::nic* port) {
+      return device_distance(*host_, {.numa_node = node}, port->pci);
+    };
+    auto ports = those_up(ports_);
+    if (ports.empty()) return {};
+    const int least = away(std::ranges::min(ports, {}, away));
+    std::erase_if(ports, [&](const topology::nic* port) { return away(port) > least; });
+    return {*ports[(least == 0 ? turn_on_node : rank) % ports.size()]};
   }
 
  private:
-  static void drop_down(port_list& ports) {
-    std::erase_if(ports, [](const topology::nic* port) { return is_down(*port); });
-  }
-
   int distance(std::size_t gpu, const topology::nic* port) const {
     return device_distance(*host_, host_->gpus[gpu].pci, port->pci);
   }

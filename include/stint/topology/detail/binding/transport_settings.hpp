@@ -2,44 +2,31 @@
 
 #include <string>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/binding/nccl_variables.hpp>
 #include <stint/topology/detail/binding/nic_choice.hpp>
 
 namespace stint::detail {
 
-/// The compute ports that are up, as `NCCL_IB_HCA` takes them. They are the whole host's, since
-/// NCCL also sends through the NICs of other GPUs. Empty if the list would leave nothing out, or
-/// might be wrong.
-inline std::string compute_port_filter(const topology::host& host) {
+/// Sets `NCCL_IB_HCA` to the compute ports that are up, unless that would leave nothing out or
+/// might be wrong. They are the whole host's, since NCCL also sends through the NICs of other GPUs.
+inline environment transport_settings(const topology::host& host) {
   using enum topology::link_layer;
   const auto is_verbs_port = [](const topology::nic& port) {
     return (port.layer == infiniband || port.layer == roce) && port.is_active.has_value();
   };
-  std::string list;
-  std::size_t listed = 0;
-  for (const auto* port : compute_ports(host)) {
-    if (is_down(*port)) continue;
+  std::vector<std::string> listed;
+  for (const auto* port : those_up(compute_ports(host))) {
     const auto& name = port->name;
-    if (!is_verbs_port(*port) || name.empty() || name.find_first_of(",:") != std::string::npos) {
-      return {};
-    }
-    // Without the `=`, mlx5_1 would match mlx5_10 too.
-    list += listed++ == 0 ? '=' : ',';
-    list += name + ':' + std::to_string(port->port);
+    if (!is_verbs_port(*port) || name.empty() || name.find_first_of(",:") != npos) return {};
+    listed.push_back(name + ':' + std::to_string(port->port));
   }
-  std::size_t present = 0;
-  for (const auto& port : host.nics) present += is_verbs_port(port) ? 1U : 0U;
   constexpr std::size_t most_that_nccl_reads = 32;
-  return listed < present && listed <= most_that_nccl_reads ? list : std::string{};
-}
-
-inline environment transport_settings(const topology::host& host) {
-  environment settings;
-  if (const auto filter = compute_port_filter(host); !filter.empty()) {
-    settings.set("NCCL_IB_HCA", filter);
-  }
-  return settings;
+  const bool is_all = std::ssize(listed) == std::ranges::count_if(host.nics, is_verbs_port);
+  if (listed.empty() || is_all || listed.size() > most_that_nccl_reads) return {};
+  // Without the `=`, mlx5_1 would match mlx5_10 too.
+  return {{"NCCL_IB_HCA", '=' + joined_by(",", listed)}};
 }
 
 /// For a job on several hosts. Without an IMEX channel NCCL cannot use NVLink between them, and a

@@ -138,6 +138,7 @@ class call {
   status (*function_)(Arguments...);
 };
 
+/// NVML, started for as long as this object lives.
 struct library {
   shared_library file{"libnvidia-ml.so.1"};
   call<> init = file.find("nvmlInit_v2");
@@ -165,6 +166,15 @@ struct library {
   call<event_set, event_data*, unsigned> next_event = file.find("nvmlEventSetWait_v2");
   call<event_set> free_events = file.find("nvmlEventSetFree");
   call<device, int, field_value*> fields = file.find("nvmlDeviceGetFieldValues");
+
+  status started = init();
+
+  library() = default;
+  library(const library&) = delete;
+  library& operator=(const library&) = delete;
+  ~library() {
+    if (started == success) shutdown();
+  }
 
   /// Asks with the newest version of the call that the driver has. Missing fields stay zero.
   status query_fabric(device gpu, fabric_info& info) const {

@@ -5,13 +5,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/random.hpp>
+#include <stint/core/detail/system.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/discovery/nvml_library.hpp>
 
@@ -21,17 +21,13 @@ namespace stint::detail {
 inline std::vector<int> imex_channels_in(const std::string& folder) {
   constexpr std::string_view prefix = "channel";
   std::vector<int> channels;
-  std::error_code problem;
-  for (std::filesystem::directory_iterator entry{folder, problem}, end; entry != end;
-       entry.increment(problem)) {
-    const std::string name = entry->path().filename();
-    if (!name.starts_with(prefix) || ::access(entry->path().c_str(), R_OK) != 0) continue;
-    int number = 0;
-    const char* last = name.data() + name.size();
-    if (std::from_chars(name.data() + prefix.size(), last, number).ec == std::errc{}) {
-      channels.insert(std::ranges::lower_bound(channels, number), number);
-    }
+  for (const auto& name : names_in(folder)) {
+    const auto path = fmt::format("{}/{}", folder, name);
+    if (!name.starts_with(prefix) || ::access(path.c_str(), R_OK) != 0) continue;
+    if (const auto number = integer_in<int>(name.substr(prefix.size())))
+      channels.push_back(*number);
   }
+  std::ranges::sort(channels);
   return channels;
 }
 
@@ -48,8 +44,7 @@ class nvml_probe {
       probe.note(nvml.file.problem());
       return std::nullopt;
     }
-    if (!probe.succeeds(nvml.init(), "cannot start")) return std::nullopt;
-    const scope_exit shutdown{[&] { nvml.shutdown(); }};
+    if (!probe.succeeds(nvml.started, "cannot start")) return std::nullopt;
     unsigned count = 0;
     if (!probe.succeeds(nvml.count(&count), "cannot count the GPUs")) return std::nullopt;
     for (unsigned index = 0; index < count; ++index) probe.add_gpu(index);
@@ -151,11 +146,8 @@ class nvml_probe {
   }
 
   static std::string spell_uuid(const std::array<std::uint8_t, 16>& bytes) {
-    std::string text;
-    for (std::size_t i = 0; i < bytes.size(); ++i) {
-      if (i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-      text += fmt::format("{:02x}", bytes[i]);
-    }
+    auto text = to_hex(std::as_bytes(std::span{bytes}));
+    for (const std::size_t dash : {8U, 13U, 18U, 23U}) text.insert(dash, 1, '-');
     return text;
   }
 

@@ -13,108 +13,102 @@
 #include <vector>
 
 #include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/topology/cluster.hpp>
-#include <stint/topology/detail/separated.hpp>
 
 // Where the scheduler says that a host stands: Kubernetes by labels, and Slurm by variables.
 namespace stint::detail {
 
-/// Reads a host's location from the labels that operators and clouds put on a Kubernetes Node.
-class node_labels {
- public:
-  explicit node_labels(const std::map<std::string, std::string>& labels) : labels_{&labels} {}
+/// What operators and clouds put on a Kubernetes Node.
+using node_labels = std::map<std::string, std::string>;
 
-  std::string nvlink_domain() const {
-    // The first is spelt as `nvlink_fabric::domain` is, so it agrees with what a driver reports.
-    for (const char* key : {"nvidia.com/gpu.clique", "accelerator.topograph.run/domain",
-                            "network.topology.nvidia.com/accelerator",
-                            "ds.coreweave.com/nvlink.domain", "topology.k8s.aws/ultraserver-id"}) {
-      auto domain = value_of(key);
-      if (domain.starts_with("00000000-0000-0000-0000-000000000000")) return {};
-      if (!domain.empty()) return domain;
-    }
-    // Only with these GPUs is a sub-block a rack of NVLink.
-    if (value_of("cloud.google.com/gke-accelerator").starts_with("nvidia-gb")) {
-      if (const auto path = of_gke(); path.size() == 2) return path.back();
-    }
-    return {};
+namespace labels {
+
+using path = std::vector<std::string>;
+
+inline std::string value_of(const node_labels& all, const std::string& key) {
+  const auto found = all.find(key);
+  return found == all.end() ? std::string{} : found->second;
+}
+
+inline path values_of(const node_labels& all, const std::string& prefix,
+                      std::initializer_list<const char*> names) {
+  path values;
+  for (const char* name : names) values.push_back(value_of(all, prefix + name));
+  std::erase(values, "");
+  return values;
+}
+
+inline path numbered(const node_labels& all, const std::string& prefix, int tier) {
+  for (path values;;) {
+    auto value = value_of(all, prefix + std::to_string(tier++));
+    if (value.empty()) return values;
+    values.push_back(std::move(value));
   }
+}
 
-  /// Takes one family of labels only, since two families would name the same switch twice.
-  std::vector<std::string> switches() const {
-    auto path = numbered("fabric.topograph.run/tier-", 0);
-    std::ranges::reverse(path);
-    if (path.empty()) {
-      path = values_of("network.topology.nvidia.com/",
-                       {"core", "datacenter", "spine", "block", "leaf"});
-    }
-    if (path.empty()) path = of_coreweave("ib.coreweave.cloud/");
-    if (path.empty()) path = of_coreweave("backend.coreweave.cloud/");
-    if (path.empty()) path = of_gke();
-    if (path.empty()) path = numbered("topology.k8s.aws/network-node-layer-", 1);
-    return path;
+/// Prefixes each name with its parent's, for names that are unique only under their parent.
+inline path qualified(path names) {
+  for (std::size_t i = 1; i < names.size(); ++i) names[i] = names[i - 1] + '/' + names[i];
+  return names;
+}
+
+inline path of_coreweave(const node_labels& all, const std::string& prefix) {
+  auto names = values_of(all, prefix, {"fabric", "superpod", "leafgroup"});
+  const auto hall = value_of(all, "node.coreweave.cloud/datahall");
+  if (!hall.empty() && !value_of(all, prefix + "leafgroup").empty())
+    names.back().insert(0, hall + '/');
+  return qualified(std::move(names));
+}
+
+/// The third label, `host`, names a machine and no switch.
+inline path of_gke(const node_labels& all) {
+  return qualified(values_of(all, "cloud.google.com/gce-topology-", {"block", "subblock"}));
+}
+
+inline std::string nvlink_domain(const node_labels& all) {
+  // The first is spelt as `nvlink_fabric::domain` is, so it agrees with what a driver reports.
+  for (const char* key : {"nvidia.com/gpu.clique", "accelerator.topograph.run/domain",
+                          "network.topology.nvidia.com/accelerator",
+                          "ds.coreweave.com/nvlink.domain", "topology.k8s.aws/ultraserver-id"}) {
+    auto domain = value_of(all, key);
+    if (domain.starts_with("00000000-0000-0000-0000-000000000000")) return {};
+    if (!domain.empty()) return domain;
   }
+  // Only with these GPUs is a sub-block a rack of NVLink.
+  if (!value_of(all, "cloud.google.com/gke-accelerator").starts_with("nvidia-gb")) return {};
+  const auto blocks = of_gke(all);
+  return blocks.size() == 2 ? blocks.back() : "";
+}
 
- private:
-  std::string value_of(const std::string& key) const {
-    const auto found = labels_->find(key);
-    return found == labels_->end() ? std::string{} : found->second;
+/// Takes one family of labels only, since two families would name the same switch twice.
+inline path switches(const node_labels& all) {
+  auto names = numbered(all, "fabric.topograph.run/tier-", 0);
+  std::ranges::reverse(names);
+  if (names.empty()) {
+    names = values_of(all, "network.topology.nvidia.com/",
+                      {"core", "datacenter", "spine", "block", "leaf"});
   }
+  if (names.empty()) names = of_coreweave(all, "ib.coreweave.cloud/");
+  if (names.empty()) names = of_coreweave(all, "backend.coreweave.cloud/");
+  if (names.empty()) names = of_gke(all);
+  if (names.empty()) names = numbered(all, "topology.k8s.aws/network-node-layer-", 1);
+  return names;
+}
 
-  std::vector<std::string> values_of(const std::string& prefix,
-                                     std::initializer_list<const char*> names) const {
-    std::vector<std::string> values;
-    for (const char* name : names) {
-      if (auto value = value_of(prefix + name); !value.empty()) values.push_back(std::move(value));
-    }
-    return values;
-  }
+}  // namespace labels
 
-  std::vector<std::string> numbered(const std::string& prefix, int first) const {
-    std::vector<std::string> values;
-    for (int tier = first;; ++tier) {
-      auto value = value_of(prefix + std::to_string(tier));
-      if (value.empty()) return values;
-      values.push_back(std::move(value));
-    }
-  }
-
-  /// Prefixes each name with its parent's, for names that are unique only under their parent.
-  static std::vector<std::string> qualified(std::vector<std::string> path) {
-    for (std::size_t i = 1; i < path.size(); ++i) path[i] = path[i - 1] + '/' + path[i];
-    return path;
-  }
-
-  std::vector<std::string> of_coreweave(const std::string& prefix) const {
-    auto path = values_of(prefix, {"fabric", "superpod", "leafgroup"});
-    const auto hall = value_of("node.coreweave.cloud/datahall");
-    if (!hall.empty() && !value_of(prefix + "leafgroup").empty()) {
-      path.back() = hall + '/' + path.back();
-    }
-    return qualified(std::move(path));
-  }
-
-  /// The third label, `host`, names a machine and no switch.
-  std::vector<std::string> of_gke() const {
-    return qualified(values_of("cloud.google.com/gce-topology-", {"block", "subblock"}));
-  }
-
-  const std::map<std::string, std::string>* labels_;
-};
-
-inline topology::location location_of_labels(const std::map<std::string, std::string>& labels) {
-  const node_labels node{labels};
-  return {.nvlink_domain = node.nvlink_domain(), .switches = node.switches()};
+inline topology::location location_of_labels(const node_labels& all) {
+  return {labels::nvlink_domain(all), labels::switches(all)};
 }
 
 /// The labels in the JSON of one Kubernetes Node. No value for any other text.
-inline std::optional<std::map<std::string, std::string>> labels_of_node_object(
-    const std::string& text) {
+inline std::optional<node_labels> labels_of_node_object(const std::string& text) {
   const auto node = nlohmann::json::parse(text, nullptr, false);
   if (!node.contains("metadata") || node.contains("items")) return std::nullopt;
   const auto& metadata = node["metadata"];
-  std::map<std::string, std::string> labels;
+  node_labels labels;
   if (!metadata.contains("labels") || !metadata["labels"].is_object()) return labels;
   for (const auto& [key, value] : metadata["labels"].get_ref<const nlohmann::json::object_t&>()) {
     if (value.is_string()) labels[key] = value.get_ref<const std::string&>();
@@ -169,12 +163,11 @@ template <class Note>
 topology::location location_in_labels(std::string text, Note note) {
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
 
-  if (const auto first = text.find_first_not_of(" \t\r\n");
-      first < text.size() && text[first] == '{') {
+  if (trimmed(text).starts_with('{')) {
     const auto labels = labels_of_node_object(text);
     return labels ? location_of_labels(*labels) : note(": it is not the JSON of one Node");
   }
-  std::map<std::string, std::string> labels;
+  node_labels labels;
   int number = 0;
   for (const auto& line : separated_by('\n', text)) {
     ++number;

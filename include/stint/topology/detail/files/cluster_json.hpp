@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <stint/core/detail/json.hpp>
-#include <stint/topology/detail/files/text.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/detail/host_fields.hpp>
 
 // The cluster graph's own JSON, as `stint topo --json` writes it and as it is read back.

@@ -24,7 +24,7 @@ inline std::string_view info(pugi::xml_node object, const std::string& name) {
 
 /// Parses a `pci_type` such as `0302 [10de:2330] [10de:16c0] a1`.
 inline pci_identity identity_of(const xml_file& xml, pugi::xml_node device) {
-  std::string_view type = device.attribute("pci_type").value();
+  auto type = text_at(device, "pci_type");
   const auto next = [&](char end) {
     return xml.number<unsigned>(device, "a part of pci_type", take_until(type, end), 16)
         .value_or(0);
@@ -32,16 +32,21 @@ inline pci_identity identity_of(const xml_file& xml, pugi::xml_node device) {
   return {next('['), next(':'), next(']')};
 }
 
+inline int version_of(const xml_file& xml) {
+  std::string_view version = xml.root().attribute("version").as_string("1");
+  return xml.number<int>(xml.root(), "version", take_until(version, '.')).value_or(1);
+}
+
 /// The operating system's devices for one PCI function, such as `cuda0`, `mlx5_0` and `eth0`.
 struct os_devices {
   std::vector<pugi::xml_node> compute, verbs, interfaces;
 
-  os_devices(const xml_file& xml, pugi::xml_node device, int version) {
+  os_devices(const xml_file& xml, pugi::xml_node device) {
     for (const auto each : device.children("object")) {
       const auto type = xml.attribute<unsigned>(each, "osdev_type").value_or(0);
       // Version 3 turned the type into a mask.
       const auto is = [&](unsigned old, unsigned bit) {
-        return version < 3 ? type == old : (type & bit) != 0;
+        return version_of(xml) < 3 ? type == old : (type & bit) != 0;
       };
       if (is(3, 32)) {
         verbs.push_back(each);
@@ -55,7 +60,7 @@ struct os_devices {
 
   bool has_gpu_driver() const {
     return std::ranges::any_of(compute, [](pugi::xml_node each) {
-      const std::string_view name = each.attribute("name").value();
+      const auto name = text_at(each, "name");
       return name.starts_with("cuda") || name.starts_with("nvml") || name.starts_with("rsmi");
     });
   }
@@ -114,164 +119,147 @@ inline std::vector<topology::nic> ports_of(const xml_file& xml, const os_devices
   return ports;
 }
 
-/// Walks the tree of objects for the CPUs, NUMA nodes and devices, and then reads the matrices.
-class reader {
- public:
-  static fragment read(xml_file& xml) {
-    reader walk{xml};
-    const auto machine = xml.root().child("object");
-    if (!machine) xml.fail(xml.root(), "<topology> has no <object>, as hwloc's has");
-    walk.host_.name = info(machine, "HostName");
-    if (walk.host_.name.empty()) walk.host_.name = info(xml.root(), "HostName");
-    if (walk.host_.name.starts_with("localhost")) walk.host_.name = "";
-    walk.count(machine);
-    walk.give_each_cpu_one_node();
-    walk.add_devices(machine, {});
-    for (const auto each : xml.root()) walk.add_matrix(each);
-    return fragment_of_host(xml.name(), origin::hwloc, std::move(walk.host_));
+inline void increment(std::optional<int>& count) { count = count.value_or(0) + 1; }
+
+inline void add_processors(xml_file& xml, pugi::xml_node object, topology::host& host) {
+  const auto type = text_at(object, "type");
+  if (type == "Package" || type == "Socket") increment(host.packages);
+  if (type == "Core") increment(host.cores);
+  if (type == "PU") increment(host.hardware_threads);
+  if (type == "NUMANode") {
+    const int id = xml.attribute<std::uint16_t>(object, "os_index").value_or(0);
+    xml.declare(object, fmt::format("NUMA node {}", id));
+    host.numa_nodes.push_back(
+        {id, xml.bits(object, "cpuset"), xml.attribute<std::uint64_t>(object, "local_memory")});
+    if (text_at(object, "subtype") == "GPUMemory") host.numa_nodes.back().cpus.clear();
   }
+  for (const auto child : object.children("object")) add_processors(xml, child, host);
+}
 
- private:
-  explicit reader(xml_file& xml) : xml_{&xml} {
-    std::string_view version = xml.root().attribute("version").as_string("1");
-    version_ = xml.number<int>(xml.root(), "version", take_until(version, '.')).value_or(1);
-    if (version_ > 3) xml.fail(xml.root(), "hwloc's XML is read up to version 3; export that one");
+/// A device under the whole machine, or under a package of several nodes, has none.
+inline std::optional<int> only_node_with_cpus(const topology::host& host,
+                                              const std::vector<int>& ids) {
+  std::optional<int> found;
+  for (const auto& node : host.numa_nodes) {
+    if (node.cpus.empty() || !std::ranges::binary_search(ids, node.id)) continue;
+    if (found) return std::nullopt;
+    found = node.id;
   }
+  return found;
+}
 
-  static std::string_view subtype_of(pugi::xml_node object) {
-    return object.attribute("subtype").value();
+/// The index of each GPU, by the numbers that the matrices have for its devices.
+using gpu_numbers = std::map<std::string_view, std::size_t>;
+
+inline void add_devices(xml_file& xml, pugi::xml_node object, topology::pci_place place,
+                        topology::host& host, gpu_numbers& gpus) {
+  const auto type = text_at(object, "type");
+  if (!object.attribute("nodeset").empty()) {
+    place.numa_node = only_node_with_cpus(host, xml.bits(object, "nodeset"));
   }
-
-  static void increment(std::optional<int>& count) { count = count.value_or(0) + 1; }
-
-  void count(pugi::xml_node object) {
-    const std::string_view type = object.attribute("type").value();
-    if (type == "Package" || type == "Socket") increment(host_.packages);
-    if (type == "Core") increment(host_.cores);
-    if (type == "PU") increment(host_.hardware_threads);
-    if (type == "NUMANode") {
-      const int id = xml_->attribute<std::uint16_t>(object, "os_index").value_or(0);
-      xml_->declare(object, fmt::format("NUMA node {}", id));
-      host_.numa_nodes.push_back({id, xml_->bits(object, "cpuset"),
-                                  xml_->attribute<std::uint64_t>(object, "local_memory")});
-      if (subtype_of(object) == "GPUMemory") host_.numa_nodes.back().cpus.clear();
-    }
-    for (const auto child : object.children("object")) count(child);
+  if (type == "Bridge" && !object.attribute("pci_busid").empty()) {
+    place.bridges.push_back(xml.address(object, "pci_busid"));
   }
-
-  /// hwloc gives a node of memory alone the CPUs of its neighbour, which has the lower number.
-  void give_each_cpu_one_node() {
-    sort_devices(host_);
-    std::set<int> taken;
-    for (auto& node : host_.numa_nodes) {
-      std::erase_if(node.cpus, [&](int cpu) { return !taken.insert(cpu).second; });
-    }
+  if (type != "PCIDev") {
+    for (const auto child : object.children("object")) add_devices(xml, child, place, host, gpus);
+    return;
   }
-
-  /// A device under the whole machine, or under a package of several nodes, has none.
-  std::optional<int> only_node_with_cpus(const std::vector<int>& ids) const {
-    std::optional<int> found;
-    for (const auto& node : host_.numa_nodes) {
-      if (node.cpus.empty() || !std::ranges::binary_search(ids, node.id)) continue;
-      if (found) return std::nullopt;
-      found = node.id;
-    }
-    return found;
-  }
-
-  void add_devices(pugi::xml_node object, topology::pci_place place) {
-    const std::string_view type = object.attribute("type").value();
-    if (!object.attribute("nodeset").empty()) {
-      place.numa_node = only_node_with_cpus(xml_->bits(object, "nodeset"));
-    }
-    if (type == "PCIDev") {
-      place.address = xml_->address(object, "pci_busid");
-      return add_device(object, place);
-    }
-    if (type == "Bridge" && !object.attribute("pci_busid").empty()) {
-      place.bridges.push_back(xml_->address(object, "pci_busid"));
-    }
-    for (const auto child : object.children("object")) add_devices(child, place);
-  }
-
-  void add_device(pugi::xml_node device, const topology::pci_place& place) {
-    xml_->declare(device, place.address);
-    const auto identity = identity_of(*xml_, device);
-    const os_devices seen{*xml_, device, version_};
-    if (subtype_of(device) == "NVSwitch" || identity.is_nvswitch()) {
-      increment(host_.nvswitches);
-    } else if (identity.is_gpu() || seen.has_gpu_driver()) {
-      for (const auto each : seen.compute) {
-        gpu_by_object_[each.attribute("gp_index").value()] = host_.gpus.size();
-      }
-      host_.gpus.emplace_back(gpu_of(*xml_, device, seen)).pci = place;
-    } else if (identity.is_nic() || !seen.verbs.empty()) {
-      for (auto& port : ports_of(*xml_, seen, identity)) {
-        xml_->declare(device, fmt::format("port {} of {} {}", port.port, port.name, place.address));
-        host_.nics.emplace_back(std::move(port)).pci = place;
-      }
+  place.address = xml.address(object, "pci_busid");
+  xml.declare(object, place.address);
+  const auto identity = identity_of(xml, object);
+  const os_devices seen{xml, object};
+  if (text_at(object, "subtype") == "NVSwitch" || identity.is_nvswitch()) {
+    increment(host.nvswitches);
+  } else if (identity.is_gpu() || seen.has_gpu_driver()) {
+    for (const auto each : seen.compute) gpus[text_at(each, "gp_index")] = host.gpus.size();
+    host.gpus.emplace_back(gpu_of(xml, object, seen)).pci = place;
+  } else if (identity.is_nic() || !seen.verbs.empty()) {
+    for (auto& port : ports_of(xml, seen, identity)) {
+      xml.declare(object, fmt::format("port {} of {} {}", port.port, port.name, place.address));
+      host.nics.emplace_back(std::move(port)).pci = place;
     }
   }
+}
 
-  static std::vector<std::string_view> words_in(pugi::xml_node matrix, const char* element) {
+/// A square matrix of distances or bandwidths between objects.
+struct matrix {
+  std::vector<std::string_view> objects;
+  std::vector<int> values;
+
+  matrix(const xml_file& xml, pugi::xml_node element) : objects{words_in(element, "indexes")} {
+    for (const auto word : words_in(element, "u64values")) {
+      values.push_back(*xml.number<int>(element, "a distance", word));
+    }
+    if (values.size() == objects.size() * objects.size()) return;
+    xml.fail(element,
+             fmt::format("a matrix over {} objects has {} values", objects.size(), values.size()));
+  }
+
+  int at(std::size_t row, std::size_t column) const {
+    return values[row * objects.size() + column];
+  }
+
+  static std::vector<std::string_view> words_in(pugi::xml_node element, const char* name) {
     std::vector<std::string_view> words;
-    for (const auto each : matrix.children(element)) {
+    for (const auto each : element.children(name)) {
       for (auto rest = trimmed(each.child_value()); !rest.empty();)
         words.push_back(take_word(rest));
     }
     return words;
   }
-
-  void add_matrix(pugi::xml_node matrix) {
-    if (!std::string_view{matrix.name()}.starts_with("distances2")) return;
-    const std::string_view name = matrix.attribute("name").as_string("NUMALatency");
-    const bool is_of_nodes =
-        name == "NUMALatency" && std::string_view{matrix.attribute("type").value()} == "NUMANode";
-    if (!is_of_nodes && name != "NVLinkBandwidth") return;
-    const auto objects = words_in(matrix, "indexes");
-    std::vector<int> values;
-    for (const auto word : words_in(matrix, "u64values")) {
-      values.push_back(*xml_->number<int>(matrix, "a distance", word));
-    }
-    if (values.size() != objects.size() * objects.size()) {
-      xml_->fail(matrix, fmt::format("a matrix over {} objects has {} values", objects.size(),
-                                     values.size()));
-    }
-    is_of_nodes ? add_distances(objects, values) : add_bandwidths(objects, values);
-  }
-
-  void add_distances(const std::vector<std::string_view>& ids, const std::vector<int>& values) {
-    std::vector<std::size_t> rows;
-    for (const auto& node : host_.numa_nodes) {
-      const auto row = std::ranges::find(ids, std::to_string(node.id));
-      if (row == ids.end()) return;
-      rows.push_back(static_cast<std::size_t>(row - ids.begin()));
-    }
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      auto& distances = host_.numa_nodes[i].distances;
-      distances.clear();
-      for (const auto column : rows) distances.push_back(values[rows[i] * ids.size() + column]);
-    }
-  }
-
-  /// The objects read `802` or `OSDev:802`, and the values are in MB/s.
-  void add_bandwidths(const std::vector<std::string_view>& objects,
-                      const std::vector<int>& values) {
-    for (std::size_t row = 0; row < objects.size(); ++row) {
-      const auto gpu = gpu_by_object_.find(objects[row].substr(objects[row].find(':') + 1));
-      if (gpu == gpu_by_object_.end()) continue;
-      double total = 0;
-      for (std::size_t column = 0; column < objects.size(); ++column) {
-        if (column != row) total += values[row * objects.size() + column];
-      }
-      host_.gpus[gpu->second].nvlink_gbyte_per_s = total / 1000;
-    }
-  }
-
-  xml_file* xml_;
-  int version_ = 1;
-  topology::host host_;
-  std::map<std::string_view, std::size_t> gpu_by_object_;
 };
+
+inline void add_distances(const matrix& all, topology::host& host) {
+  indices rows;
+  for (const auto& node : host.numa_nodes) {
+    const auto row = std::ranges::find(all.objects, std::to_string(node.id));
+    if (row == all.objects.end()) return;
+    rows.push_back(static_cast<std::size_t>(row - all.objects.begin()));
+  }
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    auto& distances = host.numa_nodes[i].distances = {};
+    for (const auto column : rows) distances.push_back(all.at(rows[i], column));
+  }
+}
+
+/// The objects read `802` or `OSDev:802`, and the values are in MB/s.
+inline void add_bandwidths(const matrix& all, const gpu_numbers& gpus, topology::host& host) {
+  for (std::size_t row = 0; row < all.objects.size(); ++row) {
+    const auto gpu = gpus.find(all.objects[row].substr(all.objects[row].find(':') + 1));
+    if (gpu == gpus.end()) continue;
+    double total = -double(all.at(row, row));
+    for (std::size_t column = 0; column < all.objects.size(); ++column)
+      total += all.at(row, column);
+    host.gpus[gpu->second].nvlink_gbyte_per_s = total / 1000;
+  }
+}
+
+inline fragment read(xml_file& xml) {
+  const auto root = xml.root();
+  if (version_of(xml) > 3) xml.fail(root, "hwloc's XML is read up to version 3; export that one");
+  const auto machine = root.child("object");
+  if (!machine) xml.fail(root, "<topology> has no <object>, as hwloc's has");
+  topology::host host{std::string{info(machine, "HostName")}};
+  if (host.name.empty()) host.name = info(root, "HostName");
+  if (host.name.starts_with("localhost")) host.name = "";
+
+  add_processors(xml, machine, host);
+  // hwloc gives a node of memory alone the CPUs of its neighbour, which has the lower number.
+  sort_devices(host);
+  for (std::set<int> taken; auto& node : host.numa_nodes) {
+    std::erase_if(node.cpus, [&](int cpu) { return !taken.insert(cpu).second; });
+  }
+
+  gpu_numbers gpus;
+  add_devices(xml, machine, {}, host, gpus);
+  for (const auto each : root) {
+    if (!std::string_view{each.name()}.starts_with("distances2")) continue;
+    const std::string_view name = each.attribute("name").as_string("NUMALatency");
+    if (name == "NUMALatency" && text_at(each, "type") == "NUMANode")
+      add_distances({xml, each}, host);
+    if (name == "NVLinkBandwidth") add_bandwidths({xml, each}, gpus, host);
+  }
+  return fragment_of_host(xml.name(), origin::hwloc, std::move(host));
+}
 
 }  // namespace stint::detail::files::hwloc_xml

@@ -21,9 +21,10 @@ namespace stint::detail::files::ibnetdiscover {
 struct cable {
   int port;
   std::optional<std::uint64_t> guid;
-  std::string_view peer;
+  std::string_view peer_id;
   std::optional<double> gbit_per_s;
   bool has_no_lid;
+  const struct node* peer = nullptr;
 };
 
 enum class kind : std::uint8_t { a_switch, adapter, aggregation_node, router };
@@ -114,107 +115,94 @@ inline std::vector<node> nodes_in(const source& in) {
   return nodes;
 }
 
-/// Makes hosts and switches of the records, which name them only in their descriptions.
-class reader {
- public:
-  static fragment read(const source& in) {
-    reader fabric{in};
-    fabric.name_the_switches();
-    for (const auto& record : fabric.nodes_) {
-      if (record.is == kind::a_switch) fabric.add_switch(record);
-      if (record.is == kind::adapter) fabric.add_adapter(record);
-    }
-    for (auto& host : fabric.result_.content.hosts) sort_devices(host);
-    std::ranges::sort(fabric.result_.content.stray_nics, {}, &topology::nic::guid);
-    return std::move(fabric.result_);
-  }
+inline bool is_from_the_factory(std::string_view description) {
+  return contains(description, "Mellanox Technologies") || contains(description, "ConnectX") ||
+         contains(description, "BlueField");
+}
 
- private:
-  explicit reader(const source& in)
-      : in_{&in}, nodes_{nodes_in(in)}, result_{in.name(), origin::fabric} {
-    by_id_.reserve(nodes_.size());
-    for (const auto& record : nodes_) {
-      if (by_id_.emplace(record.id, &record).second) continue;
-      in.fail_at(record.id, quote(record.id) + " has a second record here");
-    }
-  }
+/// A managed switch describes itself as `MF0;leaf1:MQM9701/U1`.
+inline std::string_view given_name_of(const node& record) {
+  auto name = trimmed(record.description);
+  if (name.starts_with("MF0;")) name = name.substr(4, name.rfind(':') - 4);
+  return is_from_the_factory(name) ? "" : name;
+}
 
-  static bool is_from_the_factory(std::string_view description) {
-    return contains(description, "Mellanox Technologies") || contains(description, "ConnectX") ||
-           contains(description, "BlueField");
+/// Gives each switch a name of its own, and each cable the record at its other end.
+inline void connect(const source& in, std::vector<node>& nodes) {
+  std::unordered_map<std::string_view, const node*> by_id(nodes.size());
+  std::unordered_map<std::string_view, int> uses;
+  for (const auto& record : nodes) {
+    if (record.is == kind::a_switch) ++uses[given_name_of(record)];
+    if (by_id.emplace(record.id, &record).second) continue;
+    in.fail_at(record.id, quote(record.id) + " has a second record here");
   }
-
-  /// A managed switch describes itself as `MF0;leaf1:MQM9701/U1`.
-  static std::string_view given_name_of(const node& record) {
-    auto name = trimmed(record.description);
-    if (name.starts_with("MF0;")) name = name.substr(4, name.rfind(':') - 4);
-    return is_from_the_factory(name) ? "" : name;
-  }
-
-  void name_the_switches() {
-    std::unordered_map<std::string_view, int> uses;
-    for (const auto& record : nodes_) {
-      if (record.is == kind::a_switch) ++uses[given_name_of(record)];
-    }
-    for (auto& record : nodes_) {
-      if (record.is != kind::a_switch) continue;
+  for (auto& record : nodes) {
+    if (record.is == kind::a_switch) {
       const auto name = given_name_of(record);
-      const bool is_its_own = !name.empty() && uses[name] == 1 && !by_id_.contains(name);
-      record.name = is_its_own ? name : record.id;
+      record.name = !name.empty() && uses[name] == 1 && !by_id.contains(name) ? name : record.id;
+    } else if (record.is != kind::adapter) {
+      continue;
+    }
+    for (auto& link : record.cables) {
+      const auto found = by_id.find(link.peer_id);
+      if (found == by_id.end()) {
+        in.fail_at(link.peer_id, quote(link.peer_id) + " has no record; is the file cut short?");
+      }
+      link.peer = found->second;
     }
   }
+}
 
-  const node& peer_of(const cable& link) const {
-    if (const auto found = by_id_.find(link.peer); found != by_id_.end()) return *found->second;
-    in_->fail_at(link.peer, quote(link.peer) + " has no record; is the file cut short?");
+inline topology::network_switch switch_of(const node& record) {
+  topology::network_switch result{.name = std::string{record.name}};
+  for (const auto& link : record.cables) {
+    if (link.peer->is == kind::aggregation_node) result.aggregates = true;
+    if (link.peer->is != kind::a_switch || link.peer == &record) continue;
+    result.neighbours.emplace_back(link.peer->name);
+    keep_least(result.gbit_per_s, link.gbit_per_s);
   }
+  return result;
+}
 
-  void add_switch(const node& record) {
-    topology::network_switch added{.name = std::string{record.name}};
-    for (const auto& link : record.cables) {
-      const auto& peer = peer_of(link);
-      if (peer.is == kind::aggregation_node) added.aggregates = true;
-      if (peer.is != kind::a_switch || &peer == &record) continue;
-      added.neighbours.emplace_back(peer.name);
-      keep_least(added.gbit_per_s, link.gbit_per_s);
-    }
-    result_.content.switches.push_back(std::move(added));
+inline void add_ports(const node& adapter, std::string_view name,
+                      std::vector<topology::nic>& nics) {
+  topology::nic nic{.name = std::string{name}, .layer = topology::link_layer::infiniband};
+  if (adapter.cables.empty()) nics.push_back(nic);
+  for (const auto& link : adapter.cables) {
+    nic.port = link.port;
+    // Without a LID, it waits for a subnet manager.
+    nic.is_active = !link.has_no_lid;
+    nic.gbit_per_s = link.gbit_per_s;
+    nic.guid = link.guid ? fmt::format("{:016x}", *link.guid) : "";
+    nic.leaf_switch = link.peer->name;
+    nics.push_back(nic);
   }
+}
 
-  std::vector<topology::nic>& nics_of(std::string_view host) {
+/// Only an adapter's description names its host, as in `n1 mlx5_0` or `n1 HCA-1`.
+inline fragment read(const source& in) {
+  auto nodes = nodes_in(in);
+  connect(in, nodes);
+  topology::cluster whole;
+  std::unordered_map<std::string_view, std::size_t> host_index;
+  const auto nics_of = [&](std::string_view host) -> std::vector<topology::nic>& {
     const bool is_a_name = !host.empty() && is_alphanumeric(host.front()) &&
                            !host.starts_with("HCA-") && !host.starts_with("localhost");
-    if (!is_a_name) return result_.content.stray_nics;
-    auto& hosts = result_.content.hosts;
-    const auto [entry, is_new] = host_index_.try_emplace(host, hosts.size());
-    if (is_new) hosts.push_back({std::string{host}});
-    return hosts[entry->second].nics;
+    if (!is_a_name) return whole.stray_nics;
+    const auto [entry, is_new] = host_index.try_emplace(host, whole.hosts.size());
+    if (is_new) whole.hosts.push_back({std::string{host}});
+    return whole.hosts[entry->second].nics;
+  };
+  for (const auto& record : nodes) {
+    if (record.is == kind::a_switch) whole.switches.push_back(switch_of(record));
+    if (record.is != kind::adapter) continue;
+    auto words = is_from_the_factory(record.description) ? "" : record.description;
+    auto& nics = nics_of(take_word(words));
+    add_ports(record, take_word(words), nics);
   }
-
-  /// The description reads `n1 mlx5_0` or `n1 HCA-1`.
-  void add_adapter(const node& record) {
-    auto device = is_from_the_factory(record.description) ? "" : record.description;
-    auto& nics = nics_of(take_word(device));
-    topology::nic nic{.name = std::string{take_word(device)},
-                      .layer = topology::link_layer::infiniband};
-    if (record.cables.empty()) nics.push_back(nic);
-    for (const auto& link : record.cables) {
-      const auto& peer = peer_of(link);
-      nic.port = link.port;
-      // Without a LID, it waits for a subnet manager.
-      nic.is_active = !link.has_no_lid;
-      nic.gbit_per_s = link.gbit_per_s;
-      nic.guid = link.guid ? fmt::format("{:016x}", *link.guid) : "";
-      nic.leaf_switch = peer.name;
-      nics.push_back(nic);
-    }
-  }
-
-  const source* in_;
-  std::vector<node> nodes_;
-  fragment result_;
-  std::unordered_map<std::string_view, const node*> by_id_;
-  std::unordered_map<std::string_view, std::size_t> host_index_;
-};
+  for (auto& host : whole.hosts) sort_devices(host);
+  std::ranges::sort(whole.stray_nics, {}, &topology::nic::guid);
+  return {in.name(), origin::fabric, std::move(whole)};
+}
 
 }  // namespace stint::detail::files::ibnetdiscover

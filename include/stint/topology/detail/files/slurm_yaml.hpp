@@ -50,8 +50,7 @@ class yaml_limits final : public YAML::EventHandler {
                        YAML::EmitterStyle::value /*style*/) override {
     open_.emplace_back(anchor, size_);
     grow(mark, 1);
-    if (std::cmp_less_equal(open_.size(), max_nesting)) return;
-    in_->fail(line_of(mark), fmt::format("is nested deeper than the limit of {}", max_nesting));
+    if (std::cmp_greater(open_.size(), max_nesting)) in_->fail(line_of(mark), too_deep);
   }
 
   void OnSequenceEnd() override {

@@ -15,13 +15,14 @@
 #include <utility>
 
 #include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/core/error.hpp>
-#include <stint/topology/detail/files/text.hpp>
 
 namespace stint::detail::files {
 
 inline constexpr std::size_t max_file_mebibytes = 512;
 inline constexpr int max_nesting = 64;
+inline constexpr const char* too_deep = "is nested deeper than the limit of 64";
 
 inline void limit_size(const std::string& name, std::size_t bytes, std::size_t mebibytes,
                        const char* format) {
@@ -36,7 +37,7 @@ inline std::string bytes_of_file(const std::string& path) {
     if (!succeeded) throw config_error{fmt::format("cannot read {}: {}", path, errno_text())};
   };
   const unique_fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  struct stat status{};
+  struct stat status {};
   check(file && ::fstat(file.get(), &status) == 0);
   std::string bytes;
   limit_size(path, static_cast<std::size_t>(status.st_size), max_file_mebibytes, "a file");
@@ -77,7 +78,10 @@ class source {
     replace("\xc2\xa0", " ");
     replace("\r\n", "\n");
     replace("\r", "\n");
-    drop_colours();
+    // The colours in a terminal's log.
+    replace("\x1b[", "", [&](std::size_t at) {
+      return std::min(text_.find_first_not_of("0123456789;?", at), text_.size() - 1) + 1;
+    });
     blank_the_surroundings();
   }
 
@@ -114,23 +118,14 @@ class source {
     if (bytes.size() % 2 != 0) fail_at(text_.size(), "is not valid UTF-16");
   }
 
-  void replace(std::string_view old_text, std::string_view new_text) {
+  /// Replaces each `start`, and what follows it up to where `extend` says.
+  template <class Extend = std::identity>
+  void replace(std::string_view start, std::string_view new_text, Extend extend = {}) {
     std::string result;
     std::size_t done = 0;
-    for (auto at = text_.find(old_text); at != npos; at = text_.find(old_text, done)) {
+    for (auto at = text_.find(start); at != npos; at = text_.find(start, done)) {
       result.append(text_, done, at - done).append(new_text);
-      done = at + old_text.size();
-    }
-    if (done > 0) text_ = std::move(result.append(text_, done));
-  }
-
-  /// Removes the escape sequences that a terminal's log has.
-  void drop_colours() {
-    std::string result;
-    std::size_t done = 0;
-    for (auto at = text_.find("\x1b["); at != npos; at = text_.find("\x1b[", done)) {
-      result.append(text_, done, at - done);
-      done = std::min(text_.find_first_not_of("0123456789;?", at + 2), text_.size() - 1) + 1;
+      done = extend(at + start.size());
     }
     if (done > 0) text_ = std::move(result.append(text_, done));
   }

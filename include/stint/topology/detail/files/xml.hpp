@@ -10,22 +10,12 @@
 #include <unordered_set>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/detail/files/source.hpp>
-#include <stint/topology/detail/files/text.hpp>
 #include <stint/topology/detail/pci_identity.hpp>
 
 // What the XML formats share: the parsed file, and its numbers, PCI addresses and masks.
 namespace stint::detail::files {
-
-/// The graph's form of an address such as `00000008:0A:00.0`.
-inline std::optional<std::string> pci_address_in(std::string_view text) {
-  const auto domain = integer_in<std::uint32_t>(take_until(text, ':'), 16);
-  const auto bus = integer_in<std::uint8_t>(take_until(text, ':'), 16);
-  const auto device = integer_in<std::uint8_t>(take_until(text, '.'), 16);
-  const auto function = integer_in<std::uint8_t>(text, 16);
-  if (!domain || !bus || !device || !function) return std::nullopt;
-  return spell_pci_address(*domain, *bus, *device, *function);
-}
 
 /// The set bits of a mask such as `0xff,,0x3`: 32 to a word, the highest word first.
 inline std::optional<std::vector<int>> bits_in(std::string_view mask) {
@@ -44,6 +34,10 @@ inline std::optional<std::vector<int>> bits_in(std::string_view mask) {
   }
   std::ranges::reverse(bits);
   return bits;
+}
+
+inline std::string_view text_at(pugi::xml_node at, const char* key) {
+  return at.attribute(key).value();
 }
 
 inline constexpr std::size_t max_xml_mebibytes = 64;
@@ -91,16 +85,12 @@ class xml_file {
   }
 
   std::vector<int> bits(pugi::xml_node at, const char* key) const {
-    const std::string_view text = at.attribute(key).value();
-    if (auto found = bits_in(text)) return std::move(*found);
-    fail(at,
-         fmt::format("{} is {}, not a hexadecimal mask of at most 65536 bits", key, quote(text)));
+    return required(bits_in(text_at(at, key)), at, key, "a hexadecimal mask of at most 65536 bits");
   }
 
   std::string address(pugi::xml_node at, const char* key) const {
-    const std::string_view text = at.attribute(key).value();
-    if (auto found = pci_address_in(trimmed(text))) return std::move(*found);
-    fail(at, fmt::format("{} is {}, not a PCI address such as 0000:3b:00.0", key, quote(text)));
+    return required(pci_address_in(trimmed(text_at(at, key))), at, key,
+                    "a PCI address such as 0000:3b:00.0");
   }
 
   /// Registers a device, port or NUMA node, and refuses one that is listed twice or is too many.
@@ -111,11 +101,15 @@ class xml_file {
   }
 
  private:
+  template <class T>
+  T required(std::optional<T> value, pugi::xml_node at, const char* key, const char* kind) const {
+    if (!value) fail(at, fmt::format("{} is {}, not {}", key, quote(text_at(at, key)), kind));
+    return *std::move(value);
+  }
+
   void limit_depth(pugi::xml_node element, int depth) const {
     if (element.type() != pugi::node_element) return;
-    if (depth > max_nesting) {
-      fail(element, fmt::format("is nested deeper than the limit of {}", max_nesting));
-    }
+    if (depth > max_nesting) fail(element, too_deep);
     for (const auto child : element) limit_depth(child, depth + 1);
   }
 

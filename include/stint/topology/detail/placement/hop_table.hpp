@@ -16,25 +16,15 @@ namespace stint::detail {
 /// docs/topology/placement.md.
 using hop_counts = std::uint64_t;
 
-/// The rings of one axis.
-struct ring_set {
-  int size = 1;
-  int stride = 1;
-
-  int span() const { return size * stride; }
-  int index_of(int rank) const { return rank / stride % size; }
-  int next(int rank) const { return rank + (index_of(rank) + 1 < size ? 1 : 1 - size) * stride; }
-  bool operator==(const ring_set&) const = default;
-};
-
 /// The axes that have traffic, in the order of the objective.
 inline std::vector<ring_set> rings_by_priority(const topology::request& wanted, int size) {
   std::vector<ring_set> all;
   for (const auto& axes : meshes_of(wanted)) {
-    for (int stride = size; const auto& each : axes) {
-      const int count = each.size == axis::elastic ? size / fixed_size(axes) : each.size;
-      const ring_set rings{count, stride /= count};
-      if (count > 1 && std::ranges::count(all, rings) == 0) all.push_back(rings);
+    for (const auto& each : rings_of(axes, size)) {
+      const auto is_same = [&](auto& old) {
+        return old.size == each.size && old.stride == each.stride;
+      };
+      if (each.size > 1 && std::ranges::none_of(all, is_same)) all.push_back(each);
     }
   }
   sort_stably(all, [](const ring_set& one, const ring_set& other) {

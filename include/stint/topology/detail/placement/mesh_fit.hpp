@@ -27,6 +27,28 @@ inline std::vector<std::vector<axis>> meshes_of(const topology::request& wanted)
   return meshes;
 }
 
+/// The rings of one axis: its groups, each in the order of its ranks.
+struct ring_set {
+  std::string name;
+  int size;
+  int stride;
+
+  int span() const { return size * stride; }
+  int next(int rank) const {
+    return rank + (rank / stride % size + 1 < size ? 1 : 1 - size) * stride;
+  }
+};
+
+/// The rings of each axis of a mesh of `size` ranks, outermost first.
+inline std::vector<ring_set> rings_of(const std::vector<axis>& axes, int size) {
+  std::vector<ring_set> all;
+  for (int stride = size; const auto& each : axes) {
+    const int count = each.size == axis::elastic ? size / fixed_size(axes) : each.size;
+    all.push_back({each.name, count, stride /= count});
+  }
+  return all;
+}
+
 /// The ranks that a group spans, for each axis inside the elastic one, innermost first. In a mesh
 /// without an elastic axis, the outermost takes its part.
 inline std::vector<int> inner_spans(const std::vector<axis>& axes) {

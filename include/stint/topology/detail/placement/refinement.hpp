@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,106 +11,73 @@
 // Improves a small job's placement: the search chooses each rank's host, and swaps its slot.
 namespace stint::detail {
 
-/// Gives slots to ranks that have hosts. It then swaps the ranks of two slots, or of two hosts,
-/// while that costs no traffic and leaves more hosts whole, spreads the spares or keeps more rails.
-class tie_breaking {
- public:
-  tie_breaking(const slot_tree& tree, const hop_table& table, const std::vector<ring_set>& axes,
-               int confined, const hop_table::by_host& quotas)
-      : tree_{tree}, table_{table}, axes_{axes}, quotas_{quotas}, confined_{confined} {}
-
-  /// Takes each rank's host, and returns its position.
-  std::vector<int> assign(const std::vector<int>& hosts) {
-    hop_table::by_host used{};
-    for (const int each : hosts) ranks_.push_back(table_.at(each).first + used[each]++);
-    rate(ranks_, score_);
-    while (swap_hosts() || swap_slots()) {
-    }
-    return ranks_;
+/// Scores the positions of a small job's ranks, and less is better: traffic first, then the hosts
+/// in use, the spread of the spares, and rails. Nothing if the ranks break a constraint.
+inline std::optional<std::vector<hop_counts>> score_of(
+    const std::vector<int>& ranks, const slot_tree& tree, const hop_table& table,
+    const std::vector<ring_set>& axes, int confined, const hop_table::by_host& quotas) {
+  const auto host_of = [&](int rank) { return table.host_at(ranks[rank]); };
+  hop_table::by_host on_host{};
+  hop_table::by_host in_domain{};
+  hop_counts hosts = 0;
+  for (int rank = 0; rank < count_of(ranks); ++rank) {
+    const int domain = table.at(host_of(rank)).domain;
+    if (++in_domain[domain] > quotas[domain]) return std::nullopt;
+    if (rank % confined != 0 && domain != table.at(host_of(rank - 1)).domain) return std::nullopt;
+    if (on_host[host_of(rank)]++ == 0) ++hosts;
   }
+  hop_table::by_host spares{};
+  for (int host = 0; host < table.size(); ++host)
+    spares[table.at(host).domain] += table.at(host).size - on_host[host];
+  hop_counts unevenness = 0;
+  for (const hop_counts each : spares) unevenness += each * each;
 
- private:
-  bool swap_hosts() {
-    bool has_gained = false;
-    for (int one = 0; one < table_.size(); ++one) {
-      for (int other = 0; other < one; ++other) {
-        const auto& from = table_.at(one);
-        const auto& to = table_.at(other);
-        has_gained |= try_swap(from.first, to.first, std::min(from.size, to.size));
+  std::vector<hop_counts> score(axes.size());
+  score.insert(score.end(), {hosts, unevenness});
+  for (int axis = 0; axis < count_of(axes); ++axis) {
+    auto& off_rail = score.emplace_back();
+    for (int rank = 0; rank < count_of(ranks); ++rank) {
+      const int next = axes[axis].next(rank);
+      score[axis] += table.hop(host_of(rank), host_of(next));
+      if (table.level(host_of(rank), host_of(next)) > slot_tree::domain_level &&
+          tree.slot_at(ranks[rank]).index != tree.slot_at(ranks[next]).index) {
+        ++off_rail;
       }
     }
-    return has_gained;
   }
+  return score;
+}
 
-  bool swap_slots() {
-    bool has_gained = false;
-    for (int rank = 0; rank < count_of(ranks_); ++rank) {
-      for (int other = 0; other < tree_.size(); ++other)
-        has_gained |= try_swap(ranks_[rank], other, 1);
-    }
-    return has_gained;
-  }
-
-  /// Swaps the ranks in two ranges of positions, if that improves the score.
-  bool try_swap(int one, int other, int length) {
-    trial_ = ranks_;
-    for (int& each : trial_) {
+/// Swaps the ranks of two hosts, or of two slots, for as long as that improves their `score`.
+void break_ties(std::vector<int>& ranks, const hop_table& table, int slots, const auto& score) {
+  auto best = score(ranks);
+  const auto try_swap = [&](int one, int other, int length) {
+    auto trial = ranks;
+    for (int& each : trial) {
       if (each >= one && each < one + length)
         each += other - one;
       else if (each >= other && each < other + length)
         each += one - other;
     }
-    if (!rate(trial_, trial_score_) || trial_score_ >= score_) return false;
-    std::swap(ranks_, trial_);
-    std::swap(score_, trial_score_);
+    auto found = score(trial);
+    if (!found || found >= best) return false;
+    std::ranges::copy(trial, ranks.begin());
+    best = std::move(found);
     return true;
-  }
-
-  /// Computes a score, of which less is better. Returns false if the ranks break a constraint.
-  bool rate(const std::vector<int>& ranks, std::vector<hop_counts>& score) const {
-    const auto host_of = [&](int rank) { return table_.host_at(ranks[rank]); };
-    hop_table::by_host on_host{};
-    hop_table::by_host in_domain{};
-    hop_counts hosts = 0;
-    for (int rank = 0; rank < count_of(ranks); ++rank) {
-      const int domain = table_.at(host_of(rank)).domain;
-      if (++in_domain[domain] > quotas_[domain]) return false;
-      if (rank % confined_ != 0 && domain != table_.at(host_of(rank - 1)).domain) return false;
-      if (on_host[host_of(rank)]++ == 0) ++hosts;
-    }
-    hop_table::by_host spares{};
-    for (int host = 0; host < table_.size(); ++host)
-      spares[table_.at(host).domain] += table_.at(host).size - on_host[host];
-    hop_counts unevenness = 0;
-    for (const hop_counts each : spares) unevenness += each * each;
-
-    score.assign(axes_.size(), 0);
-    score.insert(score.end(), {hosts, unevenness});
-    for (int axis = 0; axis < count_of(axes_); ++axis) {
-      hop_counts off_rail = 0;
-      for (int rank = 0; rank < count_of(ranks); ++rank) {
-        const int next = axes_[axis].next(rank);
-        score[axis] += table_.hop(host_of(rank), host_of(next));
-        if (table_.level(host_of(rank), host_of(next)) > slot_tree::domain_level &&
-            tree_.slot_at(ranks[rank]).index != tree_.slot_at(ranks[next]).index) {
-          ++off_rail;
-        }
+  };
+  for (bool has_gained = true; std::exchange(has_gained, false);) {
+    for (int one = 0; one < table.size(); ++one) {
+      for (int other = 0; other < one; ++other) {
+        const int length = std::min(table.at(one).size, table.at(other).size);
+        has_gained |= try_swap(table.at(one).first, table.at(other).first, length);
       }
-      score.push_back(off_rail);
     }
-    return true;
+    if (has_gained) continue;
+    for (const int& position : ranks) {
+      for (int other = 0; other < slots; ++other) has_gained |= try_swap(position, other, 1);
+    }
   }
-
-  const slot_tree& tree_;
-  const hop_table& table_;
-  const std::vector<ring_set>& axes_;
-  hop_table::by_host quotas_;
-  std::vector<int> ranks_;
-  std::vector<int> trial_;
-  std::vector<hop_counts> score_;
-  std::vector<hop_counts> trial_score_;
-  int confined_;
-};
+}
 
 /// Replaces the positions of a small job's ranks, if a search finds some with less traffic.
 inline void refine(const slot_tree& tree, const topology::request& wanted,
@@ -137,8 +105,13 @@ inline void refine(const slot_tree& tree, const topology::request& wanted,
       quotas[table.at(each).domain] += table.at(each).size;
   }
   const auto better = traffic_search{table, axes, wanted.confined, quotas}.improve(hosts);
-  if (better != hosts)
-    ranks = tie_breaking{tree, table, axes, wanted.confined, quotas}.assign(better);
+  if (better == hosts) return;
+  ranks.clear();
+  for (hop_table::by_host used{}; const int each : better)
+    ranks.push_back(table.at(each).first + used[each]++);
+  break_ties(ranks, table, tree.size(), [&](const std::vector<int>& trial) {
+    return score_of(trial, tree, table, axes, wanted.confined, quotas);
+  });
 }
 
 }  // namespace stint::detail

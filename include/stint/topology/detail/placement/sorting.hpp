@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
+
 // Sorting for placement. One sort serves every type, since each instantiation is slow to compile.
 namespace stint::detail {
 
@@ -34,7 +36,6 @@ void sort_stably(std::vector<T>& all, Before before = {}) {
 
 /// Orders names with runs of digits as numbers, so n2 comes before n10. Only equal names tie.
 inline bool naturally_before(std::string_view left, std::string_view right) {
-  const auto is_digit = [](char each) { return each >= '0' && each <= '9'; };
   const auto take_number = [&](std::string_view text, std::size_t& at) {
     while (at < text.size() && text[at] == '0') ++at;
     const auto start = at;

@@ -157,7 +157,7 @@ class traffic_search {
     if (offset == 0) return rank == 0 ? 0 : hosts_[rank - block_];
     if (!is_torus_) return 0;
     for (int each = 0; each <= axis_; ++each) {
-      const auto [size, stride] = axes_[each];
+      const auto& [name, size, stride] = axes_[each];
       if (size > 2 && offset == (size - 1) * stride) return hosts_[rank - offset + stride];
     }
     return hosts_[rank - offset];

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/error.hpp>
 #include <stint/topology/detail/files/fragment.hpp>
-#include <stint/topology/detail/files/text.hpp>
 #include <stint/topology/detail/host_fields.hpp>
 #include <stint/topology/detail/pci_identity.hpp>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <iterator>
@@ -74,7 +74,7 @@ class network_view {
   }
 
   static std::string listed(const std::vector<std::string>& names) {
-    return quote(fmt::to_string(fmt::join(names, ",")));
+    return quote(joined_by(",", names));
   }
 
   /// A host's leaf switches by Slurm or the fabric, or its whole path by the other origins.

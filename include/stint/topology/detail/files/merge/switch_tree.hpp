@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/text.hpp>
 #include <stint/core/error.hpp>
 #include <stint/topology/detail/files/fragment.hpp>
-#include <stint/topology/detail/files/text.hpp>
 #include <stint/topology/hostlist.hpp>
 
 // Finds the level of each switch in a graph of cables, and folds the graph into a tree.
