@@ -170,6 +170,7 @@ struct network_place {
 
   std::string shape() const {
     std::vector<std::string> parts;
+    parts.reserve(children.size());
     for (const auto& [title, each] : children) parts.push_back(each.shape());
     std::ranges::sort(parts);
     return fmt::format("{}{}({})", kind, hosts.size(), joined_by(",", parts));

@@ -153,7 +153,8 @@ class json_contents {
       throw config_error{fmt::format("{} is below more than the limit of {} levels of switches",
                                      quote(host.name), max_switch_levels)};
     }
-    if ((gpus_ += host.gpus.size()) > max_gpus) {
+    gpus_ += host.gpus.size();
+    if (gpus_ > max_gpus) {
       throw config_error{fmt::format("there are more than the limit of {} GPUs", max_gpus)};
     }
     result_.content.hosts.push_back(std::move(host));
