@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
-#include <set>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -31,17 +30,17 @@ inline std::string first_line_of(const std::string& path) {
   return line;
 }
 
-/// The sorted names in a folder, as far as it can be read. `failure` gets why it cannot.
+/// The names in a folder, in no order, as far as it can be read. `failure` gets why it cannot.
 inline std::vector<std::string> names_in(const std::string& folder,
                                          std::error_code* failure = nullptr) {
-  std::set<std::string> names;
+  std::vector<std::string> names;
   std::error_code problem;
   for (std::filesystem::directory_iterator entry{folder, problem}, end; !problem && entry != end;
        entry.increment(problem)) {
-    names.insert(entry->path().filename());
+    names.push_back(entry->path().filename());
   }
   if (failure != nullptr) *failure = problem;
-  return {names.begin(), names.end()};
+  return names;
 }
 
 /// Equal for two processes exactly if they share a running kernel and its namespace of that

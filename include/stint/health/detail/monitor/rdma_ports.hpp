@@ -19,6 +19,12 @@
 // Reads RDMA ports from sysfs and their adapters' events, for the port checks and the monitor.
 namespace stint::detail {
 
+inline std::vector<std::string> sorted_names_in(const std::string& folder) {
+  auto names = names_in(folder);
+  std::ranges::sort(names);
+  return names;
+}
+
 /// A port as sysfs shows it, which needs no right to open the device.
 struct rdma_port {
   std::string device;
@@ -46,7 +52,7 @@ struct rdma_port {
   /// The valid entries of its table. The highest bit marks full membership.
   std::vector<std::uint64_t> partition_keys() const {
     std::vector<std::uint64_t> keys;
-    for (const auto& entry : names_in(folder + "/pkeys")) {
+    for (const auto& entry : sorted_names_in(folder + "/pkeys")) {
       if (const auto key = number_in("pkeys/" + entry); (key & 0x7fffU) != 0) keys.push_back(key);
     }
     return keys;
@@ -60,9 +66,9 @@ struct rdma_port {
 
 inline std::vector<rdma_port> read_ports(const std::string& sysfs) {
   std::vector<rdma_port> ports;
-  for (const auto& device : names_in(sysfs)) {
+  for (const auto& device : sorted_names_in(sysfs)) {
     const auto above = fmt::format("{}/{}", sysfs, device);
-    for (const auto& port : names_in(above + "/ports")) {
+    for (const auto& port : sorted_names_in(above + "/ports")) {
       const auto folder = fmt::format("{}/ports/{}", above, port);
       const auto state = first_line_of(folder + "/state");  // As in "4: ACTIVE".
       const int number = leading_integer<int>(port);

@@ -6,7 +6,6 @@
 #include <array>
 #include <climits>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include <stint/core/detail/system.hpp>
@@ -37,15 +36,21 @@ class cpu_choice {
 
   /// The usable node that is nearest to a GPU's.
   numa_share near(std::optional<int> home) const {
-    if (!home || host_->numa_nodes.size() < 2 || usable_.empty()) return {};
-    const auto distance = [&](const topology::numa_node* node) {
-      if (node->id == *home) return 0;
-      return distance_between_nodes(*host_, *home, node->id).value_or(INT_MAX);
-    };
-    const auto* nearest = std::ranges::min(usable_, {}, distance);
+    if (!home || host_->numa_nodes.size() < 2) return {};
+    std::size_t nearest = 0;
+    int least = INT_MAX;
+    for (std::size_t index = 0; index < usable_.size(); ++index) {
+      const int id = usable_[index]->id;
+      const int distance =
+          id == *home ? 0 : distance_between_nodes(*host_, *home, id).value_or(INT_MAX);
+      if (distance >= least) continue;
+      least = distance;
+      nearest = index;
+    }
     // A cpuset that barely overlaps the node would leave the rank too few CPUs.
-    const bool is_too_small = 2 * usable_.size() * nearest->cpus.size() < allowed_;
-    return is_too_small || distance(nearest) == INT_MAX ? numa_share{} : share_of({&nearest, 1});
+    if (least == INT_MAX || 2 * usable_.size() * usable_[nearest]->cpus.size() < allowed_)
+      return {};
+    return share_of(nearest, nearest + 1);
   }
 
   /// For a rank without a GPU. `size` is 0 if it is unknown.
@@ -54,7 +59,7 @@ class cpu_choice {
     if (nodes < 2 || size == 1 || may_be_private(size)) return {};
     const auto first = size == 0 ? rank % nodes : rank * nodes / size;
     const auto end = size == 0 ? first : (rank + 1) * nodes / size;
-    auto share = share_of({&usable_[first], std::max<std::size_t>(end - first, 1)});
+    auto share = share_of(first, std::max(end, first + 1));
     const auto first_rank_there = (first * size + nodes - 1) / nodes;
     share.turn = size == 0 ? rank / nodes : rank - first_rank_there;
     return share;
@@ -68,11 +73,15 @@ class cpu_choice {
     return allowed_ * std::max<std::size_t>(size, 2) <= all;
   }
 
-  static numa_share share_of(std::span<const topology::numa_node* const> nodes) {
+  numa_share share_of(std::size_t first, std::size_t end) const {
     numa_share share;
-    for (const auto* each : nodes) std::ranges::copy(each->cpus, std::back_inserter(share.cpus));
+    for (auto index = first; index < end; ++index) {
+      const auto& cpus = usable_[index]->cpus;
+      share.cpus.insert(share.cpus.end(), cpus.begin(), cpus.end());
+    }
     std::ranges::sort(share.cpus);
-    if (nodes.size() == 1 && nodes[0]->memory_bytes != 0U) share.memory_node = nodes[0]->id;
+    const auto& node = *usable_[first];
+    if (end == first + 1 && node.memory_bytes.value_or(1) > 0) share.memory_node = node.id;
     return share;
   }
 

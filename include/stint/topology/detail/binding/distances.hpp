@@ -11,12 +11,13 @@ namespace stint::detail {
 /// The distance between two NUMA nodes, if the firmware gives it.
 inline std::optional<int> distance_between_nodes(const topology::host& host, int from, int to) {
   const auto& nodes = host.numa_nodes;
-  const auto row = std::ranges::find(nodes, from, &topology::numa_node::id);
-  const auto column = std::ranges::find(nodes, to, &topology::numa_node::id);
-  if (row == nodes.end() || column == nodes.end() || row->distances.size() != nodes.size()) {
-    return std::nullopt;
+  for (const auto& node : nodes) {
+    if (node.id != from || node.distances.size() != nodes.size()) continue;
+    for (std::size_t index = 0; index < nodes.size(); ++index) {
+      if (nodes[index].id == to) return node.distances[index];
+    }
   }
-  return row->distances.begin()[column - nodes.begin()];
+  return std::nullopt;
 }
 
 inline int shared_bridges(const topology::pci_place& a, const topology::pci_place& b) {

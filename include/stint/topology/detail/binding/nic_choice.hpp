@@ -112,14 +112,16 @@ class nic_choice {
   /// turns with the nearest.
   std::vector<topology::nic> for_process(std::size_t rank, std::optional<int> node,
                                          std::size_t turn_on_node) const {
-    const auto away = [&](const topology::nic* port) {
-      return device_distance(*host_, {.numa_node = node}, port->pci);
-    };
-    auto ports = those_up(ports_);
-    if (ports.empty()) return {};
-    const int least = away(std::ranges::min(ports, {}, away));
-    std::erase_if(ports, [&](const topology::nic* port) { return away(port) > least; });
-    return {*ports[(least == 0 ? turn_on_node : rank) % ports.size()]};
+    port_list nearest;
+    int least = INT_MAX;
+    for (const auto* port : those_up(ports_)) {
+      const int distance = device_distance(*host_, {.numa_node = node}, port->pci);
+      if (distance < least) nearest.clear();
+      least = std::min(least, distance);
+      if (distance == least) nearest.push_back(port);
+    }
+    if (nearest.empty()) return {};
+    return {*nearest[(least == 0 ? turn_on_node : rank) % nearest.size()]};
   }
 
  private:

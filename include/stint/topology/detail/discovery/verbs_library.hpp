@@ -26,19 +26,16 @@ struct verbs_library {
            query_device != nullptr && query_port != nullptr && query_gid != nullptr;
   }
 
-  /// The host's adapters, with null after the last. Null if they cannot be listed.
-  auto devices() const {
-    return std::unique_ptr<ibv_device*, decltype(free_list)>{
-        is_complete() ? list(nullptr) : nullptr, free_list};
-  }
-
   /// Null if it cannot be opened.
   std::shared_ptr<ibv_context> open_named(const std::string& name) const {
-    const auto all = devices();
-    for (auto** each = all.get(); all && *each != nullptr; ++each) {
-      if (auto* context = (*each)->name == name ? open(*each) : nullptr) return {context, close};
+    auto** devices = is_complete() ? list(nullptr) : nullptr;
+    if (devices == nullptr) return nullptr;
+    ibv_context* context = nullptr;
+    for (auto** each = devices; *each != nullptr; ++each) {
+      if ((*each)->name == name) context = open(*each);
     }
-    return nullptr;
+    free_list(devices);
+    return context != nullptr ? std::shared_ptr<ibv_context>{context, close} : nullptr;
   }
 };
 

@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -66,11 +67,11 @@ std::vector<topology::nic> ports_of_adapter(const verbs_library& verbs, ibv_devi
     if (status != 0) note(fmt::format("cannot {} {}: {}", action, what, errno_text(status)));
     return status == 0;
   };
-  const std::unique_ptr<ibv_context, decltype(verbs.close)> context{verbs.open(&device),
-                                                                    verbs.close};
-  if (!context) succeeds(errno, "open", name);
+  auto* context = verbs.open(&device);
+  if (!succeeds(context == nullptr ? std::max(errno, 1) : 0, "open", name)) return {};
+  const scope_exit release{[&] { verbs.close(context); }};
   ibv_device_attr adapter{};
-  if (!context || !succeeds(verbs.query_device(context.get(), &adapter), "query", name)) return {};
+  if (!succeeds(verbs.query_device(context, &adapter), "query", name)) return {};
   std::vector<topology::nic> ports;
   for (int port = 1; port <= adapter.phys_port_cnt; ++port) {
     ports.push_back({{pci_address_above(device.ibdev_path)}, name, port});
@@ -88,19 +89,25 @@ inline void add_rdma_ports(topology::host& host) {
   const verbs_library verbs;
   if (!verbs.file) return note(verbs.file.problem());
   if (!verbs.is_complete()) return note("the library lacks functions of rdma-core");
-  const auto all = verbs.devices();
-  if (!all) return note(errno == ENOSYS ? "the kernel has no RDMA support loaded" : errno_text());
-  const auto from_pci = host.nics;
-  for (auto** each = all.get(); *each != nullptr; ++each) {
-    for (auto& port : ports_of_adapter(verbs, **each, note)) {
-      for (const auto& adapter : from_pci) {
-        if (adapter.pci.address != port.pci.address) continue;
-        port.pci = adapter.pci;
-        std::erase(host.nics, adapter);
-      }
-      host.nics.push_back(std::move(port));
-    }
+  auto** devices = verbs.list(nullptr);
+  if (devices == nullptr) {
+    return note(errno == ENOSYS ? "the kernel has no RDMA support loaded" : errno_text());
   }
+  const scope_exit release{[&] { verbs.free_list(devices); }};
+  std::vector<topology::nic> ports;
+  for (auto** each = devices; *each != nullptr; ++each) {
+    for (auto& port : ports_of_adapter(verbs, **each, note)) ports.push_back(std::move(port));
+  }
+  for (auto& adapter : std::exchange(host.nics, {})) {
+    bool has_ports = false;
+    for (auto& port : ports) {
+      if (port.pci.address != adapter.pci.address) continue;
+      port.pci = adapter.pci;
+      has_ports = true;
+    }
+    if (!has_ports) host.nics.push_back(std::move(adapter));
+  }
+  for (auto& port : ports) host.nics.push_back(std::move(port));
 }
 
 }  // namespace stint::detail

@@ -54,7 +54,7 @@ class run_builder {
   void lengthen(int length) {
     const int members = length / length_;
     auto groups = run_grouping::of(tree_, runs_, members, length <= confined_);
-    sort_stably(groups);
+    sort_by_first_run(groups);
     auto joined = join_each(groups);
 
     std::vector<run_group> kept;
@@ -68,13 +68,18 @@ class run_builder {
         if (is_between_domains(each)) spreading.spread(each, members);
       }
     }
-    sort_stably(kept);
+    sort_by_first_run(kept);
     runs_ = join_each(kept);
     length_ = length;
     // From here on the runs are equally good, or all needed.
     if (length >= confined_) {
       for (auto& each : runs_) each.cost = 0;
     }
+  }
+
+  static void sort_by_first_run(std::vector<run_group>& groups) {
+    sort_stably(groups,
+                [](const run_group& one, const run_group& other) { return one[0] < other[0]; });
   }
 
   run_group whole_world() const {
