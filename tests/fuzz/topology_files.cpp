@@ -12,6 +12,7 @@
 
 namespace {
 
+using namespace stint::detail;
 using namespace stint::detail::files;
 namespace topology = stint::topology;
 
@@ -90,12 +91,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
       {"hostlist", fuzz_hostlist},
       {"slurm", fuzz_reader<read_slurm_conf>},
       {"yaml", fuzz_reader<slurm_yaml_reader::read>},
-      {"ibnetdiscover", fuzz_reader<ibnetdiscover::reader::read>},
-      {"hwloc", fuzz_reader<read_with<hwloc_xml::reader::read>>},
-      {"nccl", fuzz_reader<read_with<nccl_reader::read>>},
+      {"ibnetdiscover", fuzz_reader<ibnetdiscover::read>},
+      {"hwloc", fuzz_reader<read_with<hwloc_xml::read>>},
+      {"nccl", fuzz_reader<read_with<nccl_xml::read>>},
       {"smi", fuzz_reader<read_with<smi_xml::read>>},
-      {"kubernetes", fuzz_reader<json_file_reader::read>},
-      {"graph", fuzz_reader<json_file_reader::read>},
+      {"kubernetes", fuzz_reader<read_json_file>},
+      {"graph", fuzz_reader<read_json_file>},
       {"labels", fuzz_labels},
       {"address", fuzz_address},
       {"merge", fuzz_merge}};

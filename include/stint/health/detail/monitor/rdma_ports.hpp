@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -20,13 +19,8 @@
 // Reads RDMA ports from sysfs and their adapters' events, for the port checks and the monitor.
 namespace stint::detail {
 
-inline std::vector<std::string> names_in(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code problem;
-  for (std::filesystem::directory_iterator entry{folder, problem}, end; entry != end;
-       entry.increment(problem)) {
-    names.push_back(entry->path().filename());
-  }
+inline std::vector<std::string> sorted_names_in(const std::string& folder) {
+  auto names = names_in(folder);
   std::ranges::sort(names);
   return names;
 }
@@ -58,7 +52,7 @@ struct rdma_port {
   /// The valid entries of its table. The highest bit marks full membership.
   std::vector<std::uint64_t> partition_keys() const {
     std::vector<std::uint64_t> keys;
-    for (const auto& entry : names_in(folder + "/pkeys")) {
+    for (const auto& entry : sorted_names_in(folder + "/pkeys")) {
       if (const auto key = number_in("pkeys/" + entry); (key & 0x7fffU) != 0) keys.push_back(key);
     }
     return keys;
@@ -72,12 +66,12 @@ struct rdma_port {
 
 inline std::vector<rdma_port> read_ports(const std::string& sysfs) {
   std::vector<rdma_port> ports;
-  for (const auto& device : names_in(sysfs)) {
+  for (const auto& device : sorted_names_in(sysfs)) {
     const auto above = fmt::format("{}/{}", sysfs, device);
-    for (const auto& port : names_in(above + "/ports")) {
+    for (const auto& port : sorted_names_in(above + "/ports")) {
       const auto folder = fmt::format("{}/ports/{}", above, port);
       const auto state = first_line_of(folder + "/state");  // As in "4: ACTIVE".
-      const auto number = static_cast<int>(std::strtol(port.c_str(), nullptr, 10));
+      const int number = leading_integer<int>(port);
       ports.push_back({device, number, folder, state.substr(state.find(' ') + 1),
                        first_line_of(folder + "/link_layer"),
                        rate_of_port(above, number).value_or(0)});

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstdlib>
-#include <filesystem>
 #include <optional>
 #include <vector>
 
+#include <stint/core/detail/system.hpp>
+#include <stint/core/detail/text.hpp>
 #include <stint/topology/cluster.hpp>
 #include <stint/topology/detail/binding/distances.hpp>
 
@@ -114,11 +114,8 @@ inline void narrow_process_to(const std::vector<int>& cpus) {
   bool has_changed = true;
   for (int walk = 0; has_changed && walk < 8; ++walk) {
     has_changed = false;
-    std::error_code problem;
-    for (std::filesystem::directory_iterator task{"/proc/self/task", problem}, end; task != end;
-         task.increment(problem)) {
-      const auto thread = std::strtol(task->path().filename().c_str(), nullptr, 10);
-      has_changed |= narrow_thread_to(static_cast<pid_t>(thread), cpus);
+    for (const auto& thread : names_in("/proc/self/task")) {
+      has_changed |= narrow_thread_to(leading_integer<pid_t>(thread), cpus);
     }
   }
 }
