@@ -26,6 +26,7 @@ endfunction()
 
 set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
            job launchers loading metrics net overlap own_parts placement store resize_plan wrappers)
+list(APPEND suites old_run)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)

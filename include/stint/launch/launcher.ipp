@@ -234,11 +234,8 @@ class supervisor {
 
   /// The cause in that process's `fatal` event, if it logged one before it asked to be replaced.
   std::string fatal_cause_of(int pid) const try {
-    std::string cause;
-    for (const auto& each : read_events(*run_).events) {
-      if (each.name == "fatal" && each.number("pid") == pid) cause = ": " + each.text("cause");
-    }
-    return cause;
+    const auto cause = logged_fatal_cause(*run_, furthest_.generation, pid);
+    return cause ? ": " + *cause : "";
   } catch (const error&) {
     return {};
   }

@@ -27,7 +27,7 @@ STINT_INLINE std::optional<version> last_logged_step(const any_store& run);
 
 /// Appends this process's events to files of its own under `events/`, from a background thread.
 /// Any thread may record. If the store fails or stalls, events are dropped; training never waits.
-/// In a store at a URL the files are pages, and `step` events gather for up to a second.
+/// In a store at a URL, `step` events gather for up to a second.
 class event_log {
  public:
   STINT_INLINE explicit event_log(any_store run);
@@ -51,6 +51,7 @@ struct event_history {
   std::vector<std::string> unreadable;
 };
 
+/// Holds the whole log in memory. `replay_run` reads a log of any length.
 STINT_INLINE event_history read_events(const any_store& run);
 
 /// A sentence for the events that a person watching the job wants to see.

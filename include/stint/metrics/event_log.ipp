@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 #include <sstream>
+#include <variant>
 
 #include <stint/core/detail/random.hpp>
 #include <stint/metrics/detail/event_files.hpp>
@@ -74,7 +75,7 @@ inline std::optional<std::string> notice_of_health(const event& entry) {
 class event_log::appender {
  public:
   explicit appender(any_store run) : run_{std::move(run)} {
-    if (!detail::scheme_of(run_.locate("")).empty()) pages_.emplace();
+    if (!detail::scheme_of(run_.locate("")).empty()) pages_.emplace<detail::event_pages>();
   }
 
   /// Whether a `write_queued` has to be scheduled.
@@ -94,7 +95,8 @@ class event_log::appender {
 
   void write_queued() {
     std::unique_lock lock{mutex_};
-    if (pages_) expedited_.wait_for(lock, std::chrono::seconds{1}, [&] { return urgent_; });
+    if (std::holds_alternative<detail::event_pages>(pages_))
+      expedited_.wait_for(lock, std::chrono::seconds{1}, [&] { return urgent_; });
     const auto batch = std::exchange(queued_, {});
     scheduled_ = urgent_ = false;
     lock.unlock();
@@ -116,26 +118,27 @@ class event_log::appender {
   /// The file follows the newest generation, so that names sort roughly by time.
   void write(const std::vector<event>& batch) {
     if (batch.empty()) return;
-    std::string lines = torn_ ? "\n" : "";
+    if (detail::elapsed_since(written_) > detail::longest_silence(has_steps_)) {
+      std::visit([](auto& pages) { pages.end_page(); }, pages_);
+      has_steps_ = false;
+    }
+    std::string lines;
     for (const auto& each : batch) {
       lines += detail::event_line(each);
       generation_ = std::max(generation_, each.generation);
+      has_steps_ = has_steps_ || each.name == "step";
     }
     const auto stem = fmt::format("events/{:08}-{}", generation_, writer_);
-    if (pages_) return pages_->add(run_, stem, lines);
-    try {
-      run_.append(stem + ".jsonl", detail::bytes_of(lines));
-      torn_ = false;
-    } catch (const error&) {
-      torn_ = true;
-    }
+    std::visit([&](auto& pages) { pages.add(run_, stem, lines); }, pages_);
+    written_ = detail::clock::now();
   }
 
   any_store run_;
   std::string writer_ = detail::random_token();
   std::int64_t generation_ = 0;
-  bool torn_ = false;
-  std::optional<detail::event_pages> pages_;
+  detail::instant written_ = detail::clock::now();
+  bool has_steps_ = false;
+  std::variant<detail::appended_pages, detail::event_pages> pages_;
   std::mutex mutex_;
   std::condition_variable expedited_;
   std::vector<event> queued_;
@@ -169,7 +172,7 @@ event_history read_events(const any_store& run) {
     for (std::string line; std::getline(lines, line); ++number) {
       if (auto entry = detail::parse_event(line)) {
         by_time.emplace(entry->time, std::move(*entry));
-      } else if (line.find_first_not_of(" \t\r") != std::string::npos) {
+      } else if (!detail::is_blank(line)) {
         history.unreadable.push_back(fmt::format("{}:{}", run.locate("events/" + name), number));
       }
     }

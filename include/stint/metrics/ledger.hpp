@@ -1,12 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
+#include <stop_token>
 #include <vector>
 
 #include <stint/core/config.hpp>
 #include <stint/core/event.hpp>
+#include <stint/core/time.hpp>
+#include <stint/metrics/run_progress.hpp>
 #include <stint/metrics/run_summary.hpp>
+#include <stint/store/store.hpp>
 
 namespace stint {
 
@@ -21,6 +26,25 @@ STINT_INLINE std::multimap<double, const event*> align_clocks(const std::vector<
 STINT_INLINE run_summary summarise(const std::vector<event>& events,
                                    std::optional<double> until = {});
 
+/// Reads a run's whole log as a stream, in memory that does not grow with its steps. If the next
+/// step is overdue, `owns_ranks` is asked whether the time since the last one counts.
+STINT_INLINE run_progress replay_run(const any_store& run, const run_observer& observer = {},
+                                     const std::function<bool()>& owns_ranks = {});
+
+/// As `replay_run`, but it reads only the summary that the job keeps and the log after that, or the
+/// whole log if there is no valid summary. The result has no timeline, recoveries or unreadable
+/// lines, and of the values only `loss` and `step_s`.
+STINT_INLINE run_progress read_progress(const any_store& run,
+                                        const std::function<bool()>& owns_ranks = {});
+
+namespace detail {
+
+/// Brings the summary for `read_progress` up to date. At least `since_last` has passed since the
+/// last update. It throws `error` if it is stopped.
+STINT_INLINE void update_summary(const any_store& run, seconds since_last,
+                                 const std::stop_token& stop = {});
+
+}  // namespace detail
 }  // namespace stint
 
 #ifndef STINT_SEPARATE_COMPILATION

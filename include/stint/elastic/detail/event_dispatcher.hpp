@@ -18,6 +18,7 @@
 #include <stint/elastic/control_group.hpp>
 #include <stint/elastic/detail/membership/local_view.hpp>
 #include <stint/elastic/step_vote.hpp>
+#include <stint/metrics/detail/summary_keeper.hpp>
 #include <stint/metrics/event_log.hpp>
 
 namespace stint::detail {
@@ -27,7 +28,10 @@ namespace stint::detail {
 class event_dispatcher {
  public:
   event_dispatcher(any_store run, bool prints_notices, event_sink observer)
-      : log_{std::move(run)}, notices_{prints_notices}, observer_{std::move(observer)} {}
+      : log_{run},
+        summary_{std::move(run)},
+        notices_{prints_notices},
+        observer_{std::move(observer)} {}
 
   /// For what only this process knows. Any thread may call.
   void record(const event& news) {
@@ -43,6 +47,7 @@ class event_dispatcher {
   /// For what every member knows: the coordinator records it. The others keep the latest steps,
   /// in case it dies before they are written.
   void record_once(const local_view& place, event news) {
+    if (place.is_coordinator() && news.name == "step") summary_.count_step();
     if (place.is_coordinator()) return record(news);
     if (news.name != "step") return;
     if (backups_.size() == steps_kept) backups_.pop_front();
@@ -90,6 +95,7 @@ class event_dispatcher {
   }
 
   event_log log_;
+  summary_keeper summary_;
   bool notices_;
   event_sink observer_;
   std::atomic<std::int64_t> generation_ = 0;

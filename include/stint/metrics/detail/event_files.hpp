@@ -10,91 +10,124 @@
 #include <optional>
 #include <sstream>
 #include <string>
-#include <variant>
-#include <vector>
+#include <string_view>
 
-#include <stint/core/detail/json.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/event.hpp>
+#include <stint/core/time.hpp>
 #include <stint/core/version.hpp>
-#include <stint/metrics/detail/reserved_names.hpp>
+#include <stint/metrics/detail/event_lines.hpp>
 #include <stint/store/store.hpp>
 
-// The files of the event log, which have one JSON object on each line.
+// The files of the event log. Each is a page, `events/GENERATION-WRITER.NUMBER.jsonl`, and a writer
+// adds only to its last. In a directory, release 0.1 left out the number.
 namespace stint::detail {
 
-template <class Io>
-void fields(Io io, member& who) {
-  io("rank", who.rank);
-  io("host", who.host);
-  io("pid", who.pid);
+inline std::string page_name(const std::string& stem, std::int64_t number) {
+  return fmt::format("{}.{:06}.jsonl", stem, number);
 }
 
-template <class Io>
-void fields(Io io, event& entry) {
-  io("time", entry.time);
-  io("event", entry.name);
-  io("generation", entry.generation);
+/// The writer in a page's name. Empty for a file that the library has not named, such as a copy.
+inline std::string_view writer_of(std::string_view name) {
+  constexpr std::string_view digits = "0123456789";
+  constexpr std::size_t dash = 8;
+  if (name.find_first_not_of(digits) != dash || name[dash] != '-') return {};
+  const auto dot = name.find('.');
+  if (dot == std::string_view::npos) return {};
+  const auto rest = name.substr(std::min(name.find_first_not_of(digits, dot + 1), name.size()));
+  return rest == "jsonl" || rest == ".jsonl" ? name.substr(dash + 1, dot - dash - 1) : "";
 }
 
-inline std::string event_line(const event& entry) {
-  auto line = json_writer::write(entry);
-  for (const auto& field : entry.fields) {
-    if (is_reserved_field(field.first)) continue;
-    std::visit([&](const auto& value) { json_writer{&line}(field.first, value); }, field.second);
-  }
-  return to_line(line) + "\n";
-}
-
-/// Nothing if the line is no event. Fields of a type that events do not have are left out.
-inline std::optional<event> parse_event(const std::string& text) try {
-  const auto line = json::parse(text);
-  event entry;
-  json_reader::read(line, entry);
-  for (const auto& [name, value] : line.get_ref<const json::object_t&>()) {
-    if (is_reserved_field(name)) continue;
-    if (value.is_number_integer()) {
-      json_reader::read(value, entry.fields[name].emplace<std::int64_t>());
-    } else if (value.is_number_float()) {
-      json_reader::read(value, entry.fields[name].emplace<double>());
-    } else if (value.is_string()) {
-      json_reader::read(value, entry.fields[name].emplace<std::string>());
-    } else if (value.is_array() && (value.empty() || value[0].is_object())) {
-      json_reader::read(value, entry.fields[name].emplace<std::vector<member>>());
-    }
-  }
-  return entry;
-} catch (const json::exception&) {
-  return std::nullopt;
-}
+/// A writer that has been silent for this long begins a new page, so that readers can stop looking
+/// at the old one. There are few writers of steps, and their steps may be slow.
+inline seconds longest_silence(bool has_steps) { return seconds{has_steps ? 3600 : 60}; }
 
 inline version step_of(const event& entry) {
   return {entry.generation, static_cast<std::int64_t>(entry.number("step"))};
 }
 
-/// Visits the events at the ends of the files that can hold `generation` or later: the last two
-/// pages of each writer. With no generation, it goes back only as far as the newest step could lie.
-inline void for_each_recent_event(const any_store& run, std::optional<std::int64_t> generation,
+inline void for_each_event_at_end(const any_store& run, const std::string& name,
                                   const std::function<void(const event&)>& visit) {
   constexpr std::uint64_t tail_bytes = 256 << 10;
-  auto oldest = generation.value_or(0);
-  std::string stem;
-  int pages_of_stem = 0;
-  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
-    // No file holds an event of a later generation than it is named for.
-    if (names.back() < fmt::format("{:08}", oldest)) break;
-    const auto later_stem = std::exchange(stem, names.back().substr(0, names.back().find('.')));
-    pages_of_stem = stem == later_stem ? pages_of_stem + 1 : 1;
-    if (pages_of_stem > 2) continue;
-    std::istringstream lines{read_text(run, "events/" + names.back(), tail_bytes).value_or("")};
-    for (std::string line; std::getline(lines, line);) {
-      const auto entry = parse_event(line);
-      if (!entry) continue;
-      if (!generation && entry->name == "step") oldest = std::max(oldest, entry->generation);
-      visit(*entry);
-    }
+  std::istringstream lines{read_text(run, "events/" + name, tail_bytes).value_or("")};
+  for (std::string line; std::getline(lines, line);) {
+    if (const auto entry = parse_event(line)) visit(*entry);
   }
 }
+
+/// Whether the file can hold events of that generation or later. No file holds an event of a later
+/// generation than it is named for.
+inline bool reaches(const std::string& name, std::int64_t generation) {
+  return name >= fmt::format("{:08}", generation);
+}
+
+/// Visits the events at the ends of the files that can hold `generation` or later, back to each
+/// writer's last two pages with steps. With no generation, it goes back only as far as the newest
+/// step could lie. It leaves out what processes logged before their first generation.
+inline void for_each_recent_event(const any_store& run, std::optional<std::int64_t> generation,
+                                  const std::function<void(const event&)>& visit) {
+  auto oldest = std::max<std::int64_t>(generation.value_or(1), 1);
+  std::string stem;
+  int pages_with_steps = 0;
+  for (auto names = run.list("events"); !names.empty(); names.pop_back()) {
+    if (!reaches(names.back(), oldest)) break;
+    const auto later_stem = std::exchange(stem, names.back().substr(0, names.back().find('.')));
+    if (stem != later_stem) pages_with_steps = 0;
+    if (pages_with_steps == 2) continue;
+    bool has_steps = false;
+    for_each_event_at_end(run, names.back(), [&](const event& entry) {
+      has_steps = has_steps || entry.name == "step";
+      if (!generation && entry.name == "step") oldest = std::max(oldest, entry.generation);
+      visit(entry);
+    });
+    if (has_steps) ++pages_with_steps;
+  }
+}
+
+/// The cause in the `fatal` event of a process that ended around `generation` or later, or before
+/// it had joined any.
+inline std::optional<std::string> logged_fatal_cause(const any_store& run, std::int64_t generation,
+                                                     int pid) {
+  constexpr std::int64_t generations_back = 16;  // The others may have regrouped since.
+  const auto oldest = std::max<std::int64_t>(generation - generations_back, 0);
+  std::optional<std::string> cause;
+  for (auto names = run.list("events"); !names.empty() && !cause; names.pop_back()) {
+    if (reaches(names.back(), 1) && !reaches(names.back(), oldest)) continue;
+    for_each_event_at_end(run, names.back(), [&](const event& entry) {
+      if (entry.name == "fatal" && entry.number("pid") == pid) cause = entry.text("cause");
+    });
+  }
+  return cause;
+}
+
+/// Writes a log to a store that can append. The pages are bounded because an encrypted one can only
+/// be read from its start.
+class appended_pages {
+ public:
+  static constexpr std::size_t page_bytes = 4 << 20;
+
+  /// What the store does not take is lost.
+  void add(const any_store& run, const std::string& stem, const std::string& lines) try {
+    if (stem != stem_ || bytes_ >= page_bytes) {
+      key_ = page_name(stem, begun_++);
+      stem_ = stem;
+      bytes_ = 0;
+    }
+    run.append(key_, bytes_of(std::exchange(is_torn_, true) ? "\n" + lines : lines));
+    is_torn_ = false;
+    bytes_ += lines.size();
+  } catch (const error&) {  // NOLINT(bugprone-empty-catch): the next call ends the torn line.
+  }
+
+  void end_page() { stem_.clear(); }
+
+ private:
+  std::string stem_;
+  std::string key_;
+  std::int64_t begun_ = 0;
+  std::size_t bytes_ = 0;
+  bool is_torn_ = false;
+};
 
 /// Writes a log to a store that cannot append, such as S3. The last page is uploaded again as it
 /// grows and a full page never is, so the bytes uploaded are linear in the length of the log.
@@ -107,12 +140,14 @@ class event_pages {
     if (stem != stem_ || pages_.back().lines.size() >= page_bytes) {
       if (is_stored_) pages_.clear();
       if (pages_.size() == most_pages_held) pages_.pop_front();
-      pages_.push_back({fmt::format("{}.{:06}.jsonl", stem, begun_++), {}});
+      pages_.push_back({page_name(stem, begun_++), {}});
       stem_ = stem;
     }
     pages_.back().lines += lines;
     is_stored_ = upload(run);
   }
+
+  void end_page() { stem_.clear(); }
 
  private:
   static constexpr std::size_t most_pages_held = 16;

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/hash.hpp>
+#include <stint/metrics/detail/step_history.hpp>
 #include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/run_summary.hpp>
 
@@ -24,10 +27,10 @@ class goodput_accounting {
     }
   }
 
-  void add(double time, const event& entry) {
+  void add(double time, const event& entry, const rewind_targets* targets = nullptr) {
+    if (entry.name == "step") return step(time, entry, targets);
     if (entry.name == "generation") begin_generation(time, entry);
     if (entry.name == "restore") restore(time, entry);
-    if (entry.name == "step") step(time, entry);
     if (entry.name == "finish") finish(time, entry);
     if (entry.name == "checkpoint" && entry.text("status") == "durable") ++summary_.checkpoints;
     if (is_rollback(entry)) rolled_back_to_ = count_in(entry, "step");
@@ -40,25 +43,21 @@ class goodput_accounting {
       fault_time_ = time;
     }
     if (entry.name == "fault" || entry.name == "waiting" || entry.name == "dump")
-      last_trouble_ = time;
+      last_trouble_ = std::max(last_trouble_, time);
   }
 
-  run_summary close(std::optional<double> until) && {
+  /// Ends the accounting. Only `is_exact` may follow.
+  run_summary close(std::optional<double> until) {
     if (const double end = std::max(last_trouble_, until.value_or(0)); !is_idle_ && end > clock_) {
       if (fault_time_) charge("detection", *fault_time_);
       if (is_starting_) charge("between_restarts", end);
       charge(fault_time_ ? "missing_ranks" : "other", end);
     }
     if (rolled_back_to_) abandon_after(*rolled_back_to_);
-    double flops = 0;
-    double peak_flops = 0;
-    for (const auto& each : steps_) {
-      summary_.productive += each.rank_seconds;
-      flops += each.flops;
-      peak_flops += each.peak_flops;
-    }
-    if (flops > 0 && peak_flops > 0) summary_.mfu = flops / peak_flops;
-    if (!steps_.empty()) summary_.steps = steps_.back().number;
+    const auto& total = steps_.newest();
+    summary_.productive = total.rank_seconds;
+    if (total.flops > 0 && total.peak_flops > 0) summary_.mfu = total.flops / total.peak_flops;
+    summary_.steps = steps_.step();
     if (split_steps_ > 0) {
       summary_.mean_step = {split_.compute / split_steps_, split_.communication / split_steps_,
                             split_.waiting / split_steps_};
@@ -66,13 +65,61 @@ class goodput_accounting {
     return std::move(summary_);
   }
 
+  /// False if the run went back to a step that was no longer remembered.
+  bool is_exact() const { return is_exact_; }
+
+  /// All that later totals depend on, which leaves out the timeline and the recoveries.
+  template <class Io>
+  friend void fields(Io io, goodput_accounting& self) {
+    auto& run = self.summary_;
+    io("allocated", run.allocated);
+    io("badput", run.badput);
+    io("idle_spares", run.idle_spares);
+    io("wall_seconds", run.wall_seconds);
+    io("repeated_steps", run.repeated_steps);
+    io("generations", run.generations);
+    io("faults", run.faults);
+    io("checkpoints", run.checkpoints);
+    io("missed_saves", run.missed_saves);
+    io("worst_lag", run.worst_lag);
+    io("steps", self.steps_);
+    io("compute", self.split_.compute);
+    io("communication", self.split_.communication);
+    io("waiting", self.split_.waiting);
+    io("split_steps", self.split_steps_);
+    io("generation", self.generation_);
+    io("members", self.members_);
+    io("rolled_back_to", self.rolled_back_to_);
+    io("fault_time", self.fault_time_);
+    io("last_trouble", self.last_trouble_);
+    io("clock", self.clock_);
+    io("wanted", self.wanted_);
+    io("ranks", self.ranks_);
+    io("spares", self.spares_);
+    io("peak", self.peak_);
+    io("is_idle", self.is_idle_);
+    io("is_starting", self.is_starting_);
+    io("steps_made", self.steps_made_);
+    io("warm_up", self.warm_up_);
+  }
+
  private:
-  struct surviving_step {
-    std::int64_t number;
-    double begin;
-    double rank_seconds;
-    double flops;
-    double peak_flops;
+  /// The sums over the surviving steps up to one of them.
+  struct step_totals {
+    std::int64_t count = 0;
+    double rank_seconds = 0;
+    double flops = 0;
+    double peak_flops = 0;
+    double next_begin = 0;  ///< When the step after it began.
+
+    template <class Io>
+    friend void fields(Io io, step_totals& total) {
+      io("count", total.count);
+      io("rank_seconds", total.rank_seconds);
+      io("flops", total.flops);
+      io("peak_flops", total.peak_flops);
+      io("next_begin", total.next_begin);
+    }
   };
 
   static constexpr const char* training = "training";
@@ -103,7 +150,7 @@ class goodput_accounting {
 
   void begin_generation(double time, const event& entry) {
     if (entry.generation < generation_) return;
-    const auto* members = entry.find<std::vector<member>>("members");
+    auto members = members_in(entry);
     const double started = time - (entry.time - entry.number("started", entry.time));
     if (is_idle_) clock_ = summary_.generations == 0 ? started : std::max(clock_, started);
     const bool goes_on = has_survivor(members) || entry.fields.contains("previous");
@@ -119,8 +166,8 @@ class goodput_accounting {
           {entry.generation, detection, charge("regrouping", time), 0, fault.has_value()});
     }
     generation_ = entry.generation;
-    members_ = members;
-    ranks_ = members != nullptr ? static_cast<double>(members->size()) : 0;
+    members_ = std::move(members);
+    ranks_ = static_cast<double>(members_.size());
     wanted_ = std::max(ranks_, entry.number("wanted"));
     spares_ = entry.number("spares");
     if (is_starting_) charge("startup", time);
@@ -128,13 +175,22 @@ class goodput_accounting {
     steps_made_ = 0;
   }
 
-  bool has_survivor(const std::vector<member>* members) const {
-    if (members == nullptr || members_ == nullptr) return false;
-    return std::ranges::any_of(*members, [&](const member& now) {
-      return std::ranges::any_of(*members_, [&](const member& before) {
-        return now.pid == before.pid && now.host == before.host;
-      });
-    });
+  /// A number for each process, sorted.
+  static std::vector<std::uint64_t> members_in(const event& entry) {
+    std::vector<std::uint64_t> processes;
+    const auto* members = entry.find<std::vector<member>>("members");
+    if (members == nullptr) return processes;
+    for (const auto& each : *members) {
+      processes.push_back(hash_of(std::as_bytes(std::span{each.host})) +
+                          static_cast<std::uint64_t>(each.pid));
+    }
+    std::ranges::sort(processes);
+    return processes;
+  }
+
+  bool has_survivor(const std::vector<std::uint64_t>& members) const {
+    return std::ranges::any_of(
+        members, [&](std::uint64_t each) { return std::ranges::binary_search(members_, each); });
   }
 
   void restore(double time, const event& entry) {
@@ -154,13 +210,13 @@ class goodput_accounting {
   }
 
   void abandon_after(std::int64_t step) {
-    std::optional<double> since;
-    for (; !steps_.empty() && steps_.back().number > step; steps_.pop_back()) {
-      summary_.badput["repeated_work"] += steps_.back().rank_seconds;
-      ++summary_.repeated_steps;
-      since = steps_.back().begin;
-    }
-    if (since) mark_as_repeated(*since);
+    const auto before = steps_.newest();
+    is_exact_ = steps_.abandon_after(step) && is_exact_;
+    const auto& after = steps_.newest();
+    if (after.count == before.count) return;
+    summary_.badput["repeated_work"] += before.rank_seconds - after.rank_seconds;
+    summary_.repeated_steps += before.count - after.count;
+    mark_as_repeated(after.next_begin);
   }
 
   void mark_as_repeated(double since) {
@@ -190,12 +246,12 @@ class goodput_accounting {
     return delays;
   }
 
-  void step(double time, const event& entry) {
+  void step(double time, const event& entry, const rewind_targets* targets) {
     // A frozen coordinator can wake and log a step that the others have long since redone.
     if (is_idle_ || entry.generation < generation_) return;
     const auto number = count_in(entry, "step");
     if (steps_made_ == 0) abandon_after(number - 1);
-    if (steps_made_ > 0 && !steps_.empty() && steps_.back().number == number) return;
+    if (steps_made_ > 0 && !steps_.empty() && steps_.step() == number) return;
     is_starting_ = false;
     spares_ = entry.number("spares");
     const double begin = clock_;
@@ -207,18 +263,26 @@ class goodput_accounting {
     }
     summary_.badput["missing_ranks"] += working * (wanted_ - ranks_);
     if (++steps_made_ == 2) charge_warm_up(working * ranks_);
-    steps_.push_back(
-        {number, begin, working * ranks_, entry.number("flops"), working * ranks_ * peak_});
+    auto& total = steps_.newest();
+    total.next_begin = begin;
+    steps_.push(number,
+                {total.count + 1, total.rank_seconds + working * ranks_,
+                 total.flops + entry.number("flops"), total.peak_flops + working * ranks_ * peak_},
+                targets);
     if (steps_made_ > 1 && entry.fields.contains("compute_s")) split(working, entry);
   }
 
   /// A generation's first step also opens links and touches memory. What it took beyond the second
   /// step, which took `usual` rank-seconds, is charged to start-up or restore.
   void charge_warm_up(double usual) {
-    if (steps_.empty() || steps_.back().rank_seconds < 1.5 * usual) return;
-    auto& first = steps_.back();
-    summary_.badput[warm_up_] += std::exchange(first.rank_seconds, usual) - usual;
-    first.peak_flops = usual * peak_;
+    if (steps_.empty()) return;
+    auto& total = steps_.newest();
+    const auto& before = steps_.previous();
+    const double first = total.rank_seconds - before.rank_seconds;
+    if (first < 1.5 * usual) return;
+    summary_.badput[warm_up_] += first - usual;
+    total.rank_seconds = before.rank_seconds + usual;
+    total.peak_flops = before.peak_flops + usual * peak_;
   }
 
   void split(double working, const event& entry) {
@@ -243,15 +307,15 @@ class goodput_accounting {
     charge("other", time);
     is_starting_ = true;
     is_idle_ = entry.text("status") != "preempted";
-    members_ = nullptr;
+    members_.clear();
   }
 
   run_summary summary_;
-  std::vector<surviving_step> steps_;
+  step_history<step_totals> steps_;
   run_summary::step_split split_;
   double split_steps_ = 0;
   std::int64_t generation_ = 0;
-  const std::vector<member>* members_ = nullptr;
+  std::vector<std::uint64_t> members_;
   std::optional<std::int64_t> rolled_back_to_;  ///< Until a restore says where the run went on.
   std::optional<double> fault_time_;
   double last_trouble_ = 0;
@@ -263,7 +327,8 @@ class goodput_accounting {
   bool is_idle_ = true;
   bool is_starting_ = true;
   std::int64_t steps_made_ = 0;  ///< In this generation.
-  const char* warm_up_ = "startup";
+  std::string warm_up_ = "startup";
+  bool is_exact_ = true;
 };
 
 }  // namespace stint::detail
