@@ -12,8 +12,4 @@ target_link_libraries(stint_tool PRIVATE stint_command_line stint_known_stores s
                       stint::topology_files)
 set_target_properties(stint_tool PROPERTIES OUTPUT_NAME stint)
 stint_compile_as_one(stint_tool)
-# Nothing here is worth optimising: the work is in the library.
-target_compile_options(stint_tool PRIVATE -O0)
-# The linker keeps the first copy of a template, which for the readers must be their optimised one.
-target_link_options(stint_tool PRIVATE $<TARGET_OBJECTS:stint_topology_files>)
 install(TARGETS stint_tool OPTIONAL)

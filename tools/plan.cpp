@@ -81,7 +81,7 @@ fault_history history_of(const arguments& given, int hosts, assumptions& said) {
 
 costs costs_of(const arguments& given, assumptions& said) {
   std::map<std::string, double> measured;
-  if (!given.run.empty()) measured = costs_measured_in(report::run_record{given.run});
+  if (!given.run.empty()) measured = costs_measured_in(given.run);
   costs price;
   for (const auto& [name, field, meaning] : cost_flags) {
     const auto flag = given.costs.at(name);

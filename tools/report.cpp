@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <iostream>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,6 +15,7 @@
 #include "commands.hpp"
 #include "json_output.hpp"
 #include "report/as_json.hpp"
+#include "report/exports.hpp"
 #include "report/page.hpp"
 #include "report/prometheus.hpp"
 #include "report/requirement.hpp"
@@ -29,6 +31,7 @@ struct arguments {
   std::string directory;
   std::string page_file;
   std::string trace_file;
+  std::string csv_file;
   std::vector<std::string> requirements;
   std::string listen = "127.0.0.1:9464";
   bool as_json = false;
@@ -46,33 +49,40 @@ stint::job_control::run_status status_of(const arguments& given) {
   return stint::job_control{setup}.status();
 }
 
-run_record read_run(const arguments& given) {
-  return run_record{given.directory, [&] {
-                      try {
-                        return given.until_now || status_of(given).state == "running";
-                      } catch (const stint::error&) {
-                        return false;  // There is only a log, or the records are elsewhere.
-                      }
-                    }};
+run_record read_run(const arguments& given, bool keeps_history) {
+  const auto owns_ranks = [&] {
+    try {
+      return given.until_now || status_of(given).state == "running";
+    } catch (const stint::error&) {
+      return false;  // There is only a log, or the records are elsewhere.
+    }
+  };
+  return {given.directory, {.keeps_history = keeps_history, .owns_ranks = owns_ranks}};
 }
 
 bool show_report(const arguments& given) {
   const std::vector<requirement> required(given.requirements.begin(), given.requirements.end());
-  const auto run = read_run(given);
-  if (!run.unreadable.empty()) {
+  const bool writes_files = !(given.page_file + given.trace_file + given.csv_file).empty();
+  const auto run = read_run(given, given.has_series || writes_files);
+  if (run.unreadable_lines > 0) {
     fmt::print(stderr, "warning: skipped {} lines that are not events, the first at {}\n",
-               run.unreadable.size(), stint::printable(run.unreadable.front()));
+               run.unreadable_lines, stint::printable(run.first_unreadable));
   }
   run.require_generation();
-  auto summary = summary_as_json(run);
+  const auto summary = summary_as_json(run);
   std::vector<std::string> breaches;
   for (const auto& each : required) {
     if (const auto breach = each.breach_in(summary)) breaches.push_back(*breach);
   }
   if (!given.page_file.empty()) write_file(given.page_file, as_page(run));
-  if (!given.trace_file.empty()) write_file(given.trace_file, json_text(as_trace(run)));
-  if (given.has_series) summary["series"] = series_as_json(run);
-  if (given.as_json) {
+  if (!given.trace_file.empty())
+    write_file(given.trace_file, [&](std::ostream& out) { write_trace(out, run); });
+  if (!given.csv_file.empty())
+    write_file(given.csv_file, [&](std::ostream& out) { write_csv(out, run); });
+  if (given.has_series) {
+    write_with_series(std::cout, summary, run);
+    if (!std::cout.flush()) throw stint::error{"cannot write the series to standard output"};
+  } else if (given.as_json) {
     print_json(summary);
   } else if (given.as_prometheus) {
     fmt::print("{}", exposition{run}.text());
@@ -87,7 +97,8 @@ bool show_report(const arguments& given) {
 void show_status(const arguments& given) {
   const auto found = status_of(given);
   if (given.only_state) return fmt::print("{} in generation {}\n", found.state, found.generation);
-  const run_record run{given.directory, [&] { return found.state == "running"; }};
+  const auto run = stint::read_progress(open_existing(given.directory),
+                                        [&] { return found.state == "running"; });
   const auto now = brought_up_to_date(found, run);
   given.as_json ? print_json(status_as_json(now, run)) : print_status(now, run);
 }
@@ -104,7 +115,7 @@ bool sleep_unless_stopped(stint::seconds pause, const std::stop_token& stop) {
 void serve_run(const arguments& given) {
   using documents = std::map<std::string, document>;
   const auto read = [&] {
-    const auto run = read_run(given);
+    const auto run = read_run(given, true);
     return documents{{"/", {"text/html", as_page(run)}},
                      {"/metrics", {"text/plain; version=0.0.4", exposition{run}.text()}}};
   };
@@ -157,6 +168,7 @@ void add_report_commands(CLI::App& app, int& status) {
   summary->add_option("--html", given->page_file, "Also write a page")->type_name("FILE");
   summary->add_option("--trace", given->trace_file, "Also write a trace for Perfetto")
       ->type_name("FILE");
+  summary->add_option("--csv", given->csv_file, "Also write each step's values")->type_name("FILE");
   summary
       ->add_option("--require", given->requirements, "Fail unless it holds, as in 'goodput>=0.96'")
       ->allow_extra_args(false)

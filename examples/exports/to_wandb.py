@@ -2,12 +2,28 @@
 """Sends a run's values and its ledger to Weights & Biases. WANDB_MODE=offline keeps them local."""
 
 import argparse
+import csv
+import itertools
 import json
+import sqlite3
 import subprocess
 import sys
-from collections import defaultdict
+import tempfile
+from collections.abc import Iterable, Iterator
 
 import wandb
+
+
+def by_step(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, float]]]:
+    """Sorts the rows of `stint report --csv` on disk, since a long run has millions."""
+    samples = sqlite3.connect("")
+    samples.execute("CREATE TABLE samples (series TEXT, step INTEGER, value TEXT)")
+    samples.executemany(
+        "INSERT INTO samples VALUES (:series, :step, :value)", csv.DictReader(lines)
+    )
+    ordered = samples.execute("SELECT step, series, value FROM samples ORDER BY step, rowid")
+    for step, rows in itertools.groupby(ordered, key=lambda row: row[0]):
+        yield step, {series: float(value) for _, series, value in rows}
 
 
 def main() -> int:
@@ -17,20 +33,15 @@ def main() -> int:
     parser.add_argument("--name")
     given = parser.parse_args()
 
-    command = ["stint", "report", "--json", "--series", given.run_dir]
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if done.returncode != 0:
-        return done.returncode
-    report = json.loads(done.stdout)
-    by_step: dict[int, dict[str, float]] = defaultdict(dict)
-    for name, samples in report.pop("series").items():
-        for step, _, value in samples:
-            by_step[step][name] = value
-
-    with wandb.init(project=given.project, name=given.name) as run:
-        for step in sorted(by_step):
-            run.log(by_step[step], step=step)
-        run.summary.update({"ledger": report})
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8", newline="") as table:
+        command = ["stint", "report", "--json", "--csv", table.name, given.run_dir]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        if done.returncode != 0:
+            return done.returncode
+        with wandb.init(project=given.project, name=given.name) as run:
+            for step, values in by_step(table):
+                run.log(values, step=step)
+            run.summary.update({"ledger": json.loads(done.stdout)})
     return 0
 
 

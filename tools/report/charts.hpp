@@ -6,9 +6,7 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "markup.hpp"
 #include "run_record.hpp"
@@ -39,12 +37,12 @@ inline std::string text_at(double x, double y, const char* anchor, const std::st
 }
 
 /// A line through the means of at most 400 runs of samples, in the band of their extremes.
-inline std::string line_chart(const std::vector<sample>& samples) {
+inline std::string line_chart(const series& samples) {
   constexpr double left = 74;
   constexpr double width = 368;
   constexpr double height = 120;
-  const auto [least, most] = std::ranges::minmax(samples, {}, &sample::value);
-  const auto [first, last] = std::ranges::minmax(samples, {}, &sample::step);
+  const auto [least, most] = std::ranges::minmax(samples.all(), {}, &sample::value);
+  const auto [first, last] = std::ranges::minmax(samples.all(), {}, &sample::step);
   const auto point = [&, low = least.value, range = most.value - least.value, begin = first.step,
                       steps = last.step - first.step](std::int64_t step, double value) {
     return fmt::format("{:.1f},{:.1f} ",
@@ -55,12 +53,13 @@ inline std::string line_chart(const std::vector<sample>& samples) {
   std::string band;
   const auto stride = (samples.size() + 399) / 400;
   for (std::size_t i = 0; i < samples.size(); i += stride) {
-    const auto some = std::span{samples}.subspan(i, std::min(stride, samples.size() - i));
+    const auto some = samples.between(i, std::min(i + stride, samples.size()));
     double mean = 0;
-    for (const auto& each : some) mean += each.value / double(some.size());
+    for (const auto each : some) mean += each.value / double(some.size());
     const auto [low, high] = std::ranges::minmax(some, {}, &sample::value);
-    line += point(some[0].step, mean);
-    band.insert(0, point(some[0].step, low.value)).append(point(some[0].step, high.value));
+    line += point(some.front().step, mean);
+    band.insert(0, point(some.front().step, low.value))
+        .append(point(some.front().step, high.value));
   }
   // A line's round ends make a dot.
   if (samples.size() == 1) line += line + "' style='stroke-width:6";
@@ -78,19 +77,11 @@ inline std::string line_chart(const std::vector<sample>& samples) {
 /// their culprits.
 class timeline_chart {
  public:
-  explicit timeline_chart(const run_record& run) : run_{&run} {
-    std::int64_t most = 1;
-    for (const auto& each : run.events) {
-      const auto* members =
-          each.name == "generation" ? each.find<std::vector<stint::member>>("members") : nullptr;
-      if (members == nullptr) continue;
-      ranks_[each.generation] = std::ssize(*members);
-      most = std::max({most, std::ssize(*members), stint::count_in(each, "wanted")});
-    }
-    ranks_per_lane_ = (most + most_lanes - 1) / most_lanes;
-    lanes_ = (most + ranks_per_lane_ - 1) / ranks_per_lane_;
-    wanted_ = most;
-  }
+  explicit timeline_chart(const run_record& run)
+      : run_{&run},
+        wanted_{run.most_ranks},
+        ranks_per_lane_{(wanted_ + most_lanes - 1) / most_lanes},
+        lanes_{(wanted_ + ranks_per_lane_ - 1) / ranks_per_lane_} {}
 
   std::string draw() const {
     const double bottom = top + lane * double(lanes_);
@@ -104,8 +95,8 @@ class timeline_chart {
           left - 6, y_of(first) + lane - 4, "end",
           first == last ? fmt::format("rank {}", first) : fmt::format("{}-{}", first, last));
     }
-    for (const auto& [entry, sentence] : run_->incidents()) {
-      if (entry->name == "fault") svg += mark(*entry, sentence);
+    for (const auto& each : run_->incidents) {
+      if (each.name == "fault") svg += mark(each);
     }
     for (int tick = 0; tick <= 4; ++tick) {
       svg += text_at(left + width * tick / 4, bottom + 16, tick == 4 ? "end" : "middle",
@@ -131,9 +122,9 @@ class timeline_chart {
   }
 
   std::string draw(const stint::run_summary::period& span) const {
-    const auto known = ranks_.find(span.generation);
+    const auto known = run_->ranks.find(span.generation);
     const bool has_ranks =
-        known != ranks_.end() && (span.cause == "training" || span.cause == "repeated_work");
+        known != run_->ranks.end() && (span.cause == "training" || span.cause == "repeated_work");
     const auto present = has_ranks ? known->second : wanted_;
     const auto box = [&](const std::string& cause, std::int64_t from, std::int64_t to) {
       return fmt::format(
@@ -147,13 +138,12 @@ class timeline_chart {
            (present < wanted_ ? box("missing_ranks", present, wanted_) : "");
   }
 
-  std::string mark(const stint::event& fault, const std::string& sentence) const {
+  std::string mark(const incident& fault) const {
     std::set<std::int64_t> lanes;
-    if (const auto* culprits = fault.find<std::vector<stint::member>>("culprits")) {
-      for (const auto& each : *culprits) lanes.insert(each.rank / ranks_per_lane_);
-    }
-    auto marks = fmt::format("<g class='fault'><title>{}</title><path d='M{:.1f} 0v{}'/>",
-                             as_markup(sentence), x_of(fault.time), top + lane * double(lanes_));
+    for (const auto rank : fault.culprits) lanes.insert(rank / ranks_per_lane_);
+    auto marks =
+        fmt::format("<g class='fault'><title>{}</title><path d='M{:.1f} 0v{}'/>",
+                    as_markup(fault.sentence), x_of(fault.time), top + lane * double(lanes_));
     for (const auto each : lanes) {
       marks += fmt::format("<circle cx='{:.1f}' cy='{}' r='4.5'/>", x_of(fault.time),
                            top + lane * (double(each) + 0.5));
@@ -162,7 +152,6 @@ class timeline_chart {
   }
 
   const run_record* run_;
-  std::map<std::int64_t, std::int64_t> ranks_;  ///< By generation.
   std::int64_t wanted_;
   std::int64_t ranks_per_lane_;
   std::int64_t lanes_;

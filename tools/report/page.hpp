@@ -63,14 +63,14 @@ inline std::string ledger_of(const run_record& run) {
 
 inline std::string incidents_of(const run_record& run) {
   constexpr std::size_t most = 200;
-  const auto all = run.incidents();
+  const auto& all = run.incidents;
   if (all.empty()) return "<p>None.</p>\n";
   auto table = all.size() > most ? fmt::format("<p>The last {} of {}.</p>", most, all.size()) : "";
   table += "<table id='incidents'>";
-  for (const auto& [entry, sentence] : std::span{all}.last(std::min(most, all.size()))) {
+  for (const auto& [name, time, sentence, culprits] :
+       std::span{all}.last(std::min(most, all.size()))) {
     table += fmt::format(
-        "\n<tr><td class='number'>{}<td>{}",
-        duration_text(std::max(0.0, entry->time - run.begin())),
+        "\n<tr><td class='number'>{}<td>{}", duration_text(std::max(0.0, time - run.begin())),
         as_markup(sentence.substr(0, std::min<std::size_t>(600, sentence.find("\n\n")))));
   }
   return table + "</table>\n";

@@ -25,7 +25,7 @@ class exposition {
     add("generations", "Memberships so far.", double(run.generations));
     add("faults", "Faults so far.", double(run.faults));
     add("checkpoints", "Checkpoints that have become durable.", double(run.checkpoints));
-    if (const auto* step = record.newest("step")) {
+    if (const auto& step = record.last_step) {
       add("last_step_timestamp_seconds", "When the last step was committed.", step->time);
       add("spares", "The spares at that step.", step->number("spares"));
     }
@@ -39,16 +39,8 @@ class exposition {
            {"communication", step->communication},
            {"waiting", step->waiting}});
     }
-    std::map<std::string, double> values;
-    for (const auto& [name, samples] : record.series) {
-      if (!samples.empty()) values[name] = samples.back().value;
-    }
-    add("value", "The newest of each series, the user's among them.", "name", values);
-    std::map<std::string, double> findings;
-    for (const auto& each : record.events) {
-      if (each.name == "finding") ++findings[each.text("node")];
-    }
-    add("findings", "Signs of sickness so far.", "node", findings);
+    add("value", "The newest of each series, the user's among them.", "name", record.values);
+    add("findings", "Signs of sickness so far.", "node", record.findings);
   }
 
   const std::string& text() const { return text_; }

@@ -53,9 +53,9 @@ inline void print_summary(const run_record& record) {
   }
   print_line("MFU", percent(run.mfu));
   if (run.mean_step) print_line("mean step", describe_step(*run.mean_step));
-  for (const auto& [name, samples] : record.series) {
-    if (samples.empty() || (name != "loss" && name.find('.') == std::string::npos)) continue;
-    print_line("last value", fmt::format("{} {:.5g}", name, samples.back().value));
+  for (const auto& [name, value] : record.values) {
+    if (name != "loss" && name.find('.') == std::string::npos) continue;
+    print_line("last value", fmt::format("{} {:.5g}", name, value));
   }
   print_ledger(record);
   if (!run.recoveries.empty()) {
