@@ -13,6 +13,9 @@ endif()
 add_executable(bare_loop programs/bare_loop.cpp)
 target_link_libraries(bare_loop PRIVATE stint::compiled)
 
+add_executable(log_summary_bench programs/log_summary.cpp)
+target_link_libraries(log_summary_bench PRIVATE stint::compiled)
+
 add_executable(membership_bench programs/membership.cpp)
 target_link_libraries(membership_bench PRIVATE stint::compiled)
 

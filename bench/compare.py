@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from goodput import commit, goodput, overhead
+from old_run import old_run
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import HEADING, Row, Workbench, publish, seconds_between, spread
@@ -134,6 +135,7 @@ def main() -> int:
             placement,
             hierarchy,
             storage,
+            old_run,
         )
     }
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)

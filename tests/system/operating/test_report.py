@@ -1,6 +1,7 @@
 """What the commands make of a run's event log, and the programs that read their outputs."""
 
 import contextlib
+import csv
 import json
 import os
 import re
@@ -14,6 +15,7 @@ import pytest
 
 from etcd_cluster import CACHE, endpoint_of, reserve_port, wait_until
 from hosts import can_make_hosts
+from old_run import SyntheticLog
 from stint_job import BIN, ISOLATED, ROOT
 from support import TINY_GPT, Job, kill, paced, pids, stint, stint_json
 
@@ -230,6 +232,56 @@ def test_a_copy_of_a_log_changes_nothing(run, tmp_path):
     for log in list(tmp_path.glob("events/*")):
         shutil.copy(log, log.with_suffix(".copy.jsonl"))
     assert stint_json("report", tmp_path)["badput"] == stint_json("report", run)["badput"]
+
+
+def test_the_table_has_the_samples_of_the_json(run, tmp_path):
+    series = stint_json("report", run, "--series", "--csv", tmp_path / "table")["series"]
+    with (tmp_path / "table").open(newline="") as table:
+        heading, *rows = csv.reader(table)
+    assert heading == ["series", "step", "time", "value"]
+    assert f"{HOSTILE}.norm" in series
+    assert [[name, *map(float, numbers)] for name, *numbers in rows] == [
+        [name, *sample] for name, samples in series.items() for sample in samples
+    ]
+
+
+def test_series_that_are_kept_on_disk_follow_the_run_back(tmp_path):
+    """Launches and faults go back by up to 320 steps, which is more than stays in memory."""
+    SyntheticLog(tmp_path, ranks=2).write(steps=3540, generations=12)
+    report = stint_json("report", tmp_path, "--series")
+    assert report["repeated_steps"] > 600
+    lines = (line for log in sorted(tmp_path.glob("events/*")) for line in log.open())
+    losses = {e["step"]: e["loss"] for e in map(json.loads, lines) if e["event"] == "step"}
+    assert [(step, loss) for step, _, loss in report["series"]["loss"]] == sorted(losses.items())
+
+    nowhere = os.environ | {"TMPDIR": str(tmp_path / "absent")}
+    command = [BIN / "stint", "report", tmp_path, "--json"]
+    subprocess.run(command, env=nowhere, capture_output=True, check=True)
+    done = subprocess.run([*command, "--series"], env=nowhere, capture_output=True, check=False)
+    assert (done.returncode, b"set TMPDIR" in done.stderr) == (2, True)
+
+
+def test_a_job_keeps_the_summary_that_status_reads(tmp_path):
+    summary = tmp_path / "events-summary"
+    with Job(tmp_path, "-n 2", "paced_job --steps 1000000 --step-ms 0 --state-mib 0.01") as job:
+        first = job.wait_for_training(2)
+        kill(first["coordinator_pid"])
+        job.wait_for_training(2, after=first["generation"])
+        summary.unlink(missing_ok=True)
+        job.wait_for(summary.exists)
+        stint_json("ctl", tmp_path, "stop")
+        assert job.wait() == 0
+    quick = stint_json("status", tmp_path)
+    assert (quick["faults"], quick["step"]) == (1, job.events("step")[-1]["step"])
+    summary.rename(tmp_path / "aside")
+    assert stint_json("status", tmp_path) == quick
+
+    # With the summary, nothing reads the start of the log.
+    (tmp_path / "aside").rename(summary)
+    for log in tmp_path.glob("events/00000001-*"):
+        log.write_text(log.read_text().replace('"event":"step"', '"event":"gone"'))
+    assert stint_json("status", tmp_path) == quick
+    assert stint_json("report", tmp_path)["goodput"] != quick["goodput"]
 
 
 @pytest.mark.parametrize("command", [["topo"], ["place", "--gpus-per-host=1", "--mesh=data=*"]])
