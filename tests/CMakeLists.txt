@@ -25,7 +25,7 @@ function(add_unit_suites program)
 endfunction()
 
 set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
-           job keepers launchers loading membership metrics net overlap own_parts placement
+           job keepers launchers loading membership metrics net old_run overlap own_parts placement
            random_placement reassignment resize_plan sharding store wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
