@@ -113,6 +113,7 @@ class Bench(Workbench):
     def tensors(self) -> Iterator[Row]:
         for action, name, megabytes in [
             ("snapshot", "A step with a snapshot", 25),
+            ("replica", "The same with a replica", 25),
             ("heal", "Healing", 51),
         ]:
             many, one = (self.samples(action, count, megabytes) for count in (100_000, 1))

@@ -1,6 +1,7 @@
 // Times what could grow with the number of tensors, through the public interface.
 //
-//   many_tensors_bench snapshot DIR TENSORS MB   a step with a snapshot and its replica
+//   many_tensors_bench snapshot DIR TENSORS MB   a step with a snapshot, in memory that both share
+//   many_tensors_bench replica DIR TENSORS MB    the same with a copy to the other rank's memory
 //   many_tensors_bench heal DIR TENSORS MB       a restore in which one of two ranks has nothing
 //   many_tensors_bench save DIR TENSORS MB       the call of `checkpointer::save`
 //   many_tensors_bench add|remove|boxes COUNT    all the tensors, or one tensor of so many boxes
@@ -83,13 +84,14 @@ class model {
 };
 
 /// Runs a job of two ranks, which are threads, and gives the longer of each of their samples.
-samples on_two_ranks(const std::string& folder,
+samples on_two_ranks(const std::string& folder, const std::string& shared_memory,
                      const std::function<samples(stint::job<stint::host>&)>& body) {
   const auto run = [&](int local_rank) {
     stint::options setup;
     setup.run_dir = folder;
     setup.ranks = setup.min_ranks = 2;
     setup.local_rank = local_rank;
+    setup.snapshot_memory = shared_memory;
     setup.bind = setup.notices = false;
     setup.max_lost_steps = 1;  // Each commit waits for the last step's snapshot.
     stint::job<stint::host> job{setup, stint::components::recovery(),
@@ -102,8 +104,10 @@ samples on_two_ranks(const std::string& folder,
   return longer;
 }
 
-samples snapshot(const std::string& folder, std::int64_t tensors, std::int64_t bytes) {
-  return on_two_ranks(folder, [&](auto& job) {
+samples snapshot(const std::string& folder, std::int64_t tensors, std::int64_t bytes,
+                 bool has_replica) {
+  const auto memory = has_replica ? "" : fmt::format("/dev/shm/stint-bench-{}", ::getpid());
+  return on_two_ranks(folder, memory, [&](auto& job) {
     constexpr int warm_up = 4;
     std::optional<model> trained;  // It must outlive the generation.
     auto gen = job.join().value();
@@ -121,7 +125,7 @@ samples snapshot(const std::string& folder, std::int64_t tensors, std::int64_t b
 
 samples heal(const std::string& folder, std::int64_t tensors, std::int64_t bytes) {
   std::barrier both{2};
-  return on_two_ranks(folder, [&](auto& job) {
+  return on_two_ranks(folder, "", [&](auto& job) {
     std::optional<model> trained{std::in_place, tensors, bytes};
     stint::cpu::stream stream;
     samples taken;
@@ -205,7 +209,8 @@ void print(double seconds) { fmt::print("{{\"seconds\": {}}}\n", seconds); }
 
 void run(const std::vector<std::string>& words) {
   const stint::config_error usage{
-      "usage: many_tensors_bench snapshot|heal|save DIR TENSORS MB, add|remove|boxes COUNT, or "
+      "usage: many_tensors_bench snapshot|replica|heal|save DIR TENSORS MB, add|remove|boxes "
+      "COUNT, or "
       "write|load DIR TENSORS RANKS"};
   const auto number = [&](std::size_t place) {
     const auto value = place < words.size() ? std::strtol(words[place].c_str(), nullptr, 10) : 0;
@@ -218,7 +223,8 @@ void run(const std::vector<std::string>& words) {
   const auto tensors = number(2);
   const auto last = number(3);
   const auto bytes = last * std::int64_t{1'000'000};
-  if (action == "snapshot") return print(snapshot(words[1], tensors, bytes));
+  if (action == "snapshot" || action == "replica")
+    return print(snapshot(words[1], tensors, bytes, action == "replica"));
   if (action == "heal") return print(heal(words[1], tensors, bytes));
   if (action == "save") return print(save(words[1], tensors, bytes));
   if (action == "load") return load(words[1], tensors, last);
