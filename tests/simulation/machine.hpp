@@ -218,6 +218,13 @@ class machine : public protocol_io {
     when(store_free_, [this] { serve_next_store_call(); });
   }
 
+  /// A generation that follows a finished one is given no members.
+  void note_predecessor(std::int64_t generation, std::int64_t before) const {
+    if (before == 0 && shared_->may_be_recorded_complete) before = generation - 1;
+    shared_->result.require(shared_->predecessors.emplace(generation, before).second,
+                            "a generation was claimed twice");
+  }
+
   bool is_pruned(std::int64_t generation, const char* record) const {
     const auto key = fmt::format("generations/{:08}.{}.json", generation, record);
     return shared_->sealed.upper_bound(generation) != shared_->sealed.end() &&
@@ -238,9 +245,7 @@ class machine : public protocol_io {
       if (is_pruned(mine.generation, "claim"))
         shared_->result.meet(danger::pruned_generation_claimed);
       const auto previous = records_.try_claim(mine);
-      const bool is_first =
-          !previous || shared_->predecessors.emplace(mine.generation, previous->generation).second;
-      shared_->result.require(is_first, "a generation was claimed twice");
+      if (previous) note_predecessor(mine.generation, previous->generation);
       return [number = mine.generation, previous](protocol& state) {
         state.on_claimed(number, previous);
       };

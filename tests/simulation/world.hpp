@@ -201,7 +201,7 @@ class world : public universe {
   void check_member_lists() {
     for (std::int64_t before = 0; const auto& [generation, all] : sealed) {
       const bool follows = predecessors.at(generation) >= std::exchange(before, generation);
-      result.require(follows || may_be_recorded_complete, "two generations had one predecessor");
+      result.require(follows, "two generations had one predecessor");
       result.require(all.size() >= shape.min_ranks && all.size() % shape.granule == 0,
                      "an illegal world size");
       for (int rank = 0; has_racks && rank < all.size(); ++rank) {
