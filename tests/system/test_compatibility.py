@@ -51,8 +51,9 @@ def digest_of(files):
 
 def test_the_fixtures_have_not_been_edited():
     """If this fails after a renaming, take the renaming back: users' programs do not get it."""
-    others = (MANUAL.name, "CMakeLists.txt")
+    others = (MANUAL.name, "CMakeLists.txt", "checkpoints-2")
     first = {path: data for path, data in contents(FROZEN).items() if path.parts[0] not in others}
+    assert digest_of(contents(FROZEN / "checkpoints-2")) == "DIGEST"
     assert [digest_of(first), digest_of(contents(MANUAL))] == [
         "5c34028a69d5733410fab14937aabe230d8e79ba8df78d479797a3efeadc92e2",
         "0f97593980ca674ef1811b346b9ef96784b09803ec3916aac79d8f6cc496ff03",
@@ -89,6 +90,42 @@ def test_a_run_directory_of_format_1_is_read_whole(tmp_path):
 def test_it_resumes_at_another_size_and_keeps_its_rollback(tmp_path):
     job = run_to_end(copy_of("run-1", tmp_path), "-n 2", "frozen_program train 40")
     assert (job.events("restore")[-1]["step"], seen(job)) == (25, 116645)
+
+
+def formats(run_dir):
+    return {
+        step: json.loads((path / "manifest.json").read_text())["format"]
+        for step, path in checkpoints(run_dir)
+    }
+
+
+def test_a_run_with_both_formats_is_retained_rolled_back_and_forked_as_one(tmp_path):
+    run_dir = copy_of("run-1", tmp_path)
+    run_to_end(run_dir, "-n 3", "frozen_program train 30")
+    assert formats(run_dir)[25] == 1
+    assert formats(run_dir)[30] == 2
+    for _, path in checkpoints(run_dir):
+        assert stint("checkpoint", "verify", path).returncode == 0
+    assert stint("fork", dict(checkpoints(run_dir))[25], tmp_path / "fork").returncode == 0
+    assert stint("rollback", run_dir, "--to", 25).returncode == 0
+    for folder in (run_dir, tmp_path / "fork"):
+        job = run_to_end(folder, "-n 2", "frozen_program train 40")
+        assert (job.events("restore")[-1]["step"], seen(job)) == (25, 116645)
+    run_to_end(run_dir, "-n 2", "frozen_program train 70")
+    assert set(formats(run_dir).values()) == {2}
+
+
+def test_checkpoints_of_format_2_are_read_whole_and_resume(tmp_path):
+    run_dir = copy_of("checkpoints-2", tmp_path)
+    assert formats(run_dir) == {30: 2}
+    [(_, stored)] = checkpoints(run_dir)
+    assert stint("checkpoint", "verify", stored).returncode == 0
+    assert stint("checkpoint", "export", stored, tmp_path / "out").returncode == 0
+    [file] = (tmp_path / "out").glob("*.safetensors")
+    flat = b"".join((3000 + place).to_bytes(8, "little") for place in range(20))
+    assert read_safetensors(file)["flat"] == ("I64", [5, 4], flat)
+    job = run_to_end(run_dir, "-n 2", "frozen_program train 40")
+    assert (job.events("restore")[-1]["step"], seen(job)) == (30, 116645)
 
 
 def test_an_encrypted_checkpoint_of_format_1_resumes(tmp_path):
