@@ -68,7 +68,7 @@ class trainer {
       best_.reset();
     }
     if (slips("own_struct")) tuning_.rate = setting("STINT_LOCAL_RANK");
-    if (slips("one_element_late")) {
+    if (slips("one_element_late") || slips("swaps_to_evaluate")) {
       table_.resize(std::size_t{1} << 20U);
       state_.add("table", table_);
     }
@@ -95,6 +95,11 @@ class trainer {
       if (slips("after_commit") || slips("reads_ahead")) ++counter_;
       if (slips("after_commit_late") && gen.step() >= 100) ++counter_;
       if (slips("tensor_after_commit_once") && gen.step() == 100) ++extra_[0];
+      if (slips("swaps_to_evaluate")) evaluate_other_values();
+      if (slips("changes_and_fails") && gen.number() == 1 && gen.step() == 50) {
+        updates_[0] = 7;
+        throw stint::regroup{"a planted fault"};
+      }
       if (slips("validation_sampler")) sampler_.next(8, {});
       if (slips("validation_sampler") && gen.number() == 1 && gen.step() == 4)
         throw stint::regroup{"a planted fault"};
@@ -102,6 +107,8 @@ class trainer {
         gen.record("seen", {{"step", gen.step()}});
       }
     }
+    if (slips("scales_after_loop")) updates_[0] /= 3;
+    if (slips("scales_after_loop") && gen.number() < 3) throw stint::regroup{"a planted fault"};
     if (setting("THROW_AT_END") != 0) throw stint::config_error{"the test set is missing"};
     if (gen.is_coordinator()) fmt::print("{} updates\n", updates_[0]);
   }
@@ -136,6 +143,7 @@ class trainer {
     before_sum(gen);
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
     if (slips("early_sum") || slips("own_loss")) return commit_during_sum(gen);
+    if (slips("error_rate")) return commit_error_rate(gen);
     gen.world().all_reduce(loss_, stream_);
     if (rank == 1) stop_if_told(gen);
     const auto update = [&] {
@@ -163,6 +171,20 @@ class trainer {
     stream_.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds{100}); });
     gen.world().all_reduce(loss_, stream_);
     gen.commit(stream_, [&] { ++updates_[0]; }, {.loss = (slips("own_loss") ? own : loss_[0]) / 2});
+  }
+
+  /// Ranks are right or wrong about one sample each, so their losses often agree by chance.
+  void commit_error_rate(generation& gen) {
+    gen.world().all_reduce(loss_, stream_);
+    const bool is_wrong = gen.mesh().rank() == 0 && gen.step() % 2 == 0 && gen.step() != 6;
+    gen.commit(stream_, [&] { ++updates_[0]; }, {.loss = is_wrong ? 2 : 1});
+  }
+
+  /// It puts the values back, but only after a save has had the time to copy the others.
+  void evaluate_other_values() {
+    std::ranges::fill(table_, 7);
+    std::this_thread::sleep_for(std::chrono::milliseconds{20});
+    std::ranges::fill(table_, 0);
   }
 
   void stop_if_told(generation& gen) const {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import Job, checkpoints, run_to_end, steps
+from support import Job, checkpoints, read_safetensors, run_to_end, steps
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,8 @@ def test_it_is_named_and_no_host_is_blamed(tmp_path, slip, words):
     with Job(tmp_path, "-n 3", "plain_job", {"STEPS": 10**8, "SLIP": slip}) as job:
         assert job.wait() == 2
     assert words in job.output
-    assert slip == "gap" or len(steps(tmp_path)) <= 5  # A gap is found by the first save.
+    # A gap is found by the first save, and an early sum by six trials.
+    assert slip == "gap" or len(steps(tmp_path)) <= (12 if slip == "early_sum" else 5)
     assert job.events("finding") == job.events("quarantine") == []
 
 
@@ -41,7 +42,7 @@ def test_it_is_named_and_no_host_is_blamed(tmp_path, slip, words):
         ("tensor_after_commit_once", 3, "'extra' changed outside `commit`", 100),
         ("one_element_late", 3, "'table' changed outside `commit`", 128),
         ("after_commit_late", 3, "'counter' has changed between a commit and", 115),
-        ("one_rank_outside_commit", 3, "differ in 'extra', as they did before", 102),
+        ("one_rank_outside_commit", 3, "'extra' changed outside `commit`", 100),
         ("late_branch", 3, "differ in 'extra', as they did before", 129),
         ("late_branch", 2, "differ in 'extra', as they did before", 129),
     ],
@@ -61,6 +62,29 @@ def test_a_slip_also_ends_a_job_whose_processes_restart_at_each_fault(tmp_path, 
     with Job(tmp_path, "-n 3 --restart-processes", "plain_job", variables) as job:
         assert job.wait() == 2
     assert "'extra'" in job.output
+
+
+def test_values_that_are_swapped_in_after_a_commit_are_never_saved(tmp_path):
+    variables = {"STEPS": 10**8, "SLIP": "swaps_to_evaluate"}
+    with Job(tmp_path, "-n 1 --checkpoint-every 1", "plain_job", variables) as job:
+        assert job.wait() == 2
+    assert "'table' changed outside `commit`" in job.output
+    for _, folder in checkpoints(tmp_path):
+        [shard] = folder.glob("*.safetensors")
+        assert not any(read_safetensors(shard)["table"][2][-64:])
+
+
+@pytest.mark.parametrize(("slip", "result"), [("changes_and_fails", 60), ("scales_after_loop", 20)])
+def test_memory_that_has_changed_since_its_commit_is_no_source(tmp_path, slip, result):
+    options = "-n 1 --checkpoint-every 10"
+    job = run_to_end(tmp_path, options, "plain_job", {"STEPS": 60, "SLIP": slip})
+    assert f"{result} updates" in job.output
+    assert "own memory" not in [each["source"] for each in job.events("restore")]
+
+
+def test_losses_that_agree_by_chance_are_not_taken_for_an_early_sum(tmp_path):
+    job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 20, "SLIP": "error_rate"})
+    assert "20 updates" in job.output
 
 
 def test_a_late_branch_is_named_although_the_rollback_replaces_every_process(tmp_path):

@@ -171,13 +171,12 @@ TEST_CASE("only pieces that tile a tensor cover it") {
   const box right{{2, 2}, {2, 2}};
   require_exact_cover(map_of({top, left, right}, {4, 4}));
   require_exact_cover(map_of({{}}, {}));
-  CHECK_FAILS(layout_error, "no rank holds part of 'w'",
+  CHECK_FAILS(state_error, "no rank holds part of 'w'",
               require_exact_cover(map_of({top, left}, {4, 4})));
   // As many elements as the tensor has, but not the right ones.
-  CHECK_FAILS(layout_error, "'w'", require_exact_cover(map_of({top, left, left}, {4, 4})));
-  CHECK_FAILS(layout_error, "overlap",
-              require_exact_cover(map_of({top, top, left, right}, {4, 4})));
-  CHECK_FAILS(layout_error, "overlap", require_exact_cover(map_of({{}, {}}, {})));
+  CHECK_FAILS(state_error, "'w'", require_exact_cover(map_of({top, left, left}, {4, 4})));
+  CHECK_FAILS(state_error, "overlap", require_exact_cover(map_of({top, top, left, right}, {4, 4})));
+  CHECK_FAILS(state_error, "overlap", require_exact_cover(map_of({{}, {}}, {})));
 }
 
 TEST_CASE("a stored rule that leaves its tensor, or names a rank that there was not, is damage") {

@@ -41,7 +41,8 @@ inline view view_of(const torch::Tensor& tensor) {
           to_dtype(tensor.scalar_type())};
 }
 
-/// As `state::add`. The global shape is the tensor's own, unless `where` has one.
+/// As `state::add`. The global shape is the tensor's own, unless `where` has one. The state
+/// keeps the memory alive, and a job notices if the program goes on with other memory.
 inline void add(state& whole, const std::string& name, const torch::Tensor& tensor,
                 layout where = {}) {
   if (where.shape.empty()) where.shape = tensor.sizes().vec();
@@ -52,6 +53,8 @@ inline void add(state& whole, const std::string& name, const torch::Tensor& tens
     throw config_error{"'" + name + "': " + problem.what()};
   }
   whole.add(name, memory, std::move(where));
+  const auto is_abandoned = [storage = tensor.storage()] { return storage.use_count() == 1; };
+  stint::detail::state_access::of(whole).borrowed[name] = is_abandoned;
 }
 
 }  // namespace stint::libtorch

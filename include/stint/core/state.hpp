@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -66,6 +67,8 @@ struct state_contents {
   std::set<std::string> names;
   std::map<std::string, small_value> small_values;
   std::map<std::string, vector_watch> vectors;  ///< Those that tensors were added as.
+  /// For a framework's tensors. Each keeps the memory alive, and tells if nothing else does.
+  std::map<std::string, std::function<bool()>> borrowed;
 
   version at;                     ///< What the held blocks contain.
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.

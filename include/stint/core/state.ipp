@@ -138,6 +138,7 @@ void state::remove(const std::string& name) {
   contents_.blocks.remove(name);
   contents_.small_values.erase(name);
   contents_.vectors.erase(name);
+  contents_.borrowed.erase(name);
 }
 
 void state::reserve_name(const std::string& name) {

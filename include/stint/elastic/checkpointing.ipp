@@ -73,7 +73,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
 
   void before_vote(generation_context& gen, const step_report& /*report*/,
                    step_vote& mine) override {
-    writer_.throw_if_layout_is_wrong();
+    writer_.throw_if_state_is_misused();
     if (*abandoned_generation_ == gen.number()) throw regroup{"the run has been rolled back"};
     mine.raise(save_policy::save_is_due, is_due(gen));
     mine.raise(save_policy::writer_is_busy, writer_.busy());

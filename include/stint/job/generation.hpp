@@ -27,8 +27,9 @@ namespace detail {
 /// A communicator whose calls a job can see. With any other, only `commit` counts as progress, and
 /// no mismatch is found.
 template <class C>
-concept recordable =
-    std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) { c.is_busy(); };
+concept recordable = std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) {
+  c.is_busy();
+};
 
 /// The device, and what is made for it once and used by each of a job's generations.
 template <communicator Communicator>
@@ -282,7 +283,7 @@ class generation {
     const auto around_call = [waits = device_->waits, calls = &impl_->calls_of_step()](
                                  stream& on, bool begins) {
       waits->mark(on, begins);
-      if (std::same_as<device_type, cpu> && !begins && calls->must_await_last()) on.synchronize();
+      if constexpr (std::same_as<device_type, cpu>) calls->await_last(on, begins);
     };
     for (auto& [axis, each] : *groups_)
       detail::call_hooks::attach(each, impl_->recorder_for(axis), around_call);

@@ -27,4 +27,19 @@ TEST_CASE("tensors keep their shapes and dtypes in a checkpoint") {
   }
 }
 
+TEST_CASE("a tensor that is assigned another in the update is refused by name") {
+  const test::scratch_dir dir;
+  auto average = torch::zeros({1000});
+  stint::state state;
+  stint::libtorch::add(state, "average", average);
+  stint::cpu::stream stream;
+  stint::job<stint::host> job{options_for(dir)};
+  CHECK_FAILS(stint::config_error, "no longer uses the memory of 'average'",
+              job.run([&](auto& gen) {
+                gen.restore(state);
+                while (gen.steps_remain(5))
+                  gen.commit(stream, [&] { average = 0.9 * average + 0.1; });
+              }));
+}
+
 }  // namespace test::libtorch

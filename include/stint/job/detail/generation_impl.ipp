@@ -100,6 +100,7 @@ bool generation_impl::steps_remain(std::int64_t total) {
   if (total > 0) state_watch_->between_steps();
   if (step < total && !is_stopping()) return true;
   await_device([&] { release_state(); });  // The code after the loop may change the tensors.
+  if (total > 0) await_device([&] { state_watch_->after_loop(); });
   return false;
 }
 
@@ -209,6 +210,7 @@ void generation_impl::save_before_unwinding(bool ends_job) noexcept try {
   const bool is_programs_own = !was_abandoned_ || has_users_hook_thrown_;
   if (checkpoints == nullptr || !is_programs_own || gen_->job->live_state() != &current().state())
     return;
+  member_->samples.invalidate_if_changed(&gen_->state());
   checkpoints->save_before_unwinding(*gen_, ends_job);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the program's says more.
 }

@@ -33,6 +33,7 @@ struct job_member {
         membership{add_components(parts),
                    {context.sink(), std::bind_front(&job_member::on_eviction, this),
                     [this](const save_request& request) {
+                      samples.invalidate_if_changed(context.live_state());
                       if (auto* tier = context.saves.checkpoints)
                         tier->save_without_generation(request);
                     },

@@ -24,6 +24,7 @@ restored_from generation_impl::restore(state_contents& whole,
   gen.activity.note_progress();
   release_state();
   job.saves.await_snapshot();
+  member_->samples.invalidate_if_changed(job.live_state() == &whole ? &whole : nullptr);
   const int generations_without_step = share_progress();
 
   restore_attempt attempt{gen, whole, initialise, between_devices};
@@ -180,7 +181,7 @@ void generation_impl::finish() {
   gen.traffic.check();
   if (const auto skipped = member_->skipped_in_a_row; skipped > 0 && skipped >= gen.step())
     throw no_progress{"every step of this run was skipped, or had a loss that is not finite"};
-  require_vectors_in_place(gen.state());
+  require_memory_in_place(gen.state());
   step_vote mine{gen.view.rank()};
   const auto all = vote(round_kind::exchange, mine);
 

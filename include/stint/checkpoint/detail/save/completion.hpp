@@ -60,7 +60,7 @@ void fields(Io io, receipt& stored) {
   io("index_checksums", stored.index_checksums);
 }
 
-/// False if the checkpoint is complete already. Throws `layout_error` if it never can be.
+/// False if the checkpoint is complete already. Throws `state_error` if it never can be.
 inline bool create_manifest(const any_store& run, receipt all) {
   auto& whole = all.part;
   require_exact_cover(whole.shards);

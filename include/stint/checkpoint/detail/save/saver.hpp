@@ -71,7 +71,7 @@ class saver {
   STINT_INLINE bool has_failed() const;
 
   /// Throws that failure if every later save would have it too.
-  STINT_INLINE void throw_if_layout_is_wrong() const;
+  STINT_INLINE void throw_if_state_is_misused() const;
 
   /// Waits for this rank's writes, up to the timeout.
   STINT_INLINE void drain() const;

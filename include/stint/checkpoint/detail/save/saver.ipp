@@ -77,7 +77,7 @@ class saver::pipeline {
       read_back_if_due();
       publish();
     } catch (const std::exception& problem) {
-      has_wrong_layout_ = dynamic_cast<const layout_error*>(&problem) != nullptr;
+      is_state_misused_ = dynamic_cast<const state_error*>(&problem) != nullptr;
       failure_ = std::current_exception();
       report("failed", problem.what());
     }
@@ -111,6 +111,7 @@ class saver::pipeline {
     checksum_failure_ = exception_from([&] {
       index_text_ =
           index_->encode(at_, plan_->checksums_of(area_.data(), arrival_at(area_.data()), inspect));
+      area_.verify();
       if (plan_->writer.index == 0) report("staged");
     });
   }
@@ -224,7 +225,7 @@ class saver::pipeline {
   std::atomic<std::int64_t> sound_step_ = -1;
   std::atomic<bool> is_urgent_ = false;
   std::optional<std::int64_t> saves_until_read_back_;
-  std::atomic<bool> has_wrong_layout_ = false;
+  std::atomic<bool> is_state_misused_ = false;
   std::exception_ptr checksum_failure_;
   std::exception_ptr failure_;
   std::atomic<bool> busy_ = false;
@@ -276,8 +277,8 @@ bool saver::busy() const { return pipeline_->busy_; }
 
 bool saver::has_failed() const { return !busy() && pipeline_->failure_; }
 
-void saver::throw_if_layout_is_wrong() const {
-  if (pipeline_->has_wrong_layout_ && has_failed()) std::rethrow_exception(pipeline_->failure_);
+void saver::throw_if_state_is_misused() const {
+  if (pipeline_->is_state_misused_ && has_failed()) std::rethrow_exception(pipeline_->failure_);
 }
 
 void saver::flush() {

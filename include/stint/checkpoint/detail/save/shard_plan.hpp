@@ -62,6 +62,21 @@ class shard_plan {
     return made_for_ == purpose_of(whole, ranks, writers);
   }
 
+  /// The tensor that has that byte of the image.
+  std::string name_at(std::size_t offset) const {
+    for (const auto& file : files) {
+      auto left = offset - file.header_bytes;
+      for (const auto& set : file.sets) {
+        const auto& group = shards.groups.at(set.group);
+        const auto piece_bytes = group.bytes_of(set.region);
+        if (left < piece_bytes * group.names().size()) return group.names()[left / piece_bytes];
+        left -= piece_bytes * group.names().size();
+      }
+      offset -= file.footprint();
+    }
+    return {};
+  }
+
   /// Sees a chunk of a tensor, but not of a small value, while it is in the cache.
   using inspector = std::function<void(const std::string& name, dtype, std::span<const std::byte>)>;
 

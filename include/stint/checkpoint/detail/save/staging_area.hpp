@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/checkpoint/detail/save/copy_check.hpp>
 #include <stint/checkpoint/detail/save/shard_plan.hpp>
 #include <stint/core/detail/numa.hpp>
 #include <stint/device/detail/copier.hpp>
@@ -38,6 +39,7 @@ class staging_area {
   /// addresses. They suffice unless the rank comes to hold four times the `held` bytes of the first
   /// call.
   void reserve(std::size_t bytes, std::size_t held) {
+    check_.reserve();
     bytes = round_up(bytes, device_->is_host() ? page_size() : chunk_);
     if (bytes > reserved_) {
       pins_.clear();
@@ -64,6 +66,7 @@ class staging_area {
   /// Takes the small values now, and leaves the rest to `queue_copies`.
   void begin(std::shared_ptr<const shard_plan> plan) {
     plan_ = std::move(plan);
+    check_.begin(*plan_);
     for (const auto& each : plan_->small_copies)
       std::memcpy(memory_.get() + each.offset, each.from, each.bytes);
     const std::scoped_lock lock{mutex_};
@@ -109,6 +112,12 @@ class staging_area {
 
   void await_all() { await(data() + plan_->bytes); }
 
+  /// Also throws `state_error` if the state has not stood still meanwhile.
+  void verify() {
+    await_all();
+    check_.verify(*plan_, data());
+  }
+
  private:
   std::shared_ptr<copier> device_;
   std::optional<file_range> backing_;
@@ -121,6 +130,7 @@ class staging_area {
   std::size_t reserved_ = 0;
   std::size_t capacity_ = 0;
   std::shared_ptr<const shard_plan> plan_;
+  copy_check check_{*device_};
 
   std::mutex mutex_;
   std::condition_variable changed_;

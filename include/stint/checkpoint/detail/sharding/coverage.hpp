@@ -14,8 +14,8 @@
 // Checks that the pieces of a checkpoint hold every element of every tensor exactly once.
 namespace stint::detail {
 
-/// The ranks' regions leave a gap or overlap, so that no save of them can ever be completed.
-struct layout_error : config_error {
+/// The program's use of its state would spoil every later save too, as regions do that leave a gap.
+struct state_error : config_error {
   using config_error::config_error;
 };
 
@@ -55,21 +55,21 @@ inline void require_exact_cover(const shard_map& stored) {
       auto& [first, total] = tensors.try_emplace(name, &group, coverage{}).first->second;
       total += sum;
       if (first->type == group.type && first->shape == group.shape) continue;
-      throw layout_error{"tensor '" + name + "' is " + tensor_form::of(*first).text() +
-                         " on one rank but " + tensor_form::of(group).text() + " on another"};
+      throw state_error{"tensor '" + name + "' is " + tensor_form::of(*first).text() +
+                        " on one rank but " + tensor_form::of(group).text() + " on another"};
     }
   }
   std::vector<std::string> gaps;
   for (const auto& [name, found] : tensors) {
     const auto whole = coverage::of(whole_box(found.first->shape));
     if (found.second.elements > whole.elements) {
-      throw layout_error{"the ranks' regions of '" + std::string{name} + "' overlap"};
+      throw state_error{"the ranks' regions of '" + std::string{name} + "' overlap"};
     }
     if (found.second != whole) gaps.emplace_back(name);
   }
   if (gaps.empty()) return;
-  throw layout_error{"no rank holds part of " + name_some(gaps) +
-                     "; check the regions and split_over"};
+  throw state_error{"no rank holds part of " + name_some(gaps) +
+                    "; check the regions and split_over"};
 }
 
 }  // namespace stint::detail

@@ -21,7 +21,7 @@ class save_driver {
 
   /// It returns once the copy is queued, having waited for an earlier save.
   void begin(generation_state& gen) {
-    require_vectors_in_place(gen.state());
+    require_memory_in_place(gen.state());
     begun_ = name_for(gen);
     writer_->save(gen.state(), gen.mesh(), begun_);
   }

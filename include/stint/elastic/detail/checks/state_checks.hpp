@@ -92,14 +92,20 @@ inline void require_equal_replicas(control_group& ranks, const state_contents& w
                      "it before `add`, and copy into it instead of assigning or swapping"};
 }
 
-inline void require_vector_in_place(const state_contents& whole, const std::string& name) {
+inline void require_memory_in_place(const state_contents& whole, const std::string& name) {
+  if (const auto lent = whole.borrowed.find(name); lent != whole.borrowed.end() && lent->second()) {
+    throw config_error{"the program no longer uses the memory of '" + name +
+                       "', which the state does not know; change the tensor in place instead of "
+                       "assigning another"};
+  }
   const auto found = whole.vectors.find(name);
   if (found == whole.vectors.end() || !found->second.is_lasting()) return;
   if (found->second.other_memory() != nullptr) refuse_moved_vector(name);
 }
 
-inline void require_vectors_in_place(const state_contents& whole) {
-  for (const auto& [name, vector] : whole.vectors) require_vector_in_place(whole, name);
+inline void require_memory_in_place(const state_contents& whole) {
+  for (const auto& [name, is_abandoned] : whole.borrowed) require_memory_in_place(whole, name);
+  for (const auto& [name, vector] : whole.vectors) require_memory_in_place(whole, name);
 }
 
 }  // namespace stint::detail

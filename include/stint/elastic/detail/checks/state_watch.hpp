@@ -77,17 +77,11 @@ class state_watch {
     loss_.before_vote(*gen_, *calls_, report.loss, mine);
     if (steps() == 1) require_saved_cursors();
     if (std::has_single_bit(static_cast<std::uint64_t>(steps()))) require_no_collective_writes();
-    auto names = samples_->changed(*whole_);
-    if (!after_update_.empty()) {
-      const auto now = digests();
-      for (const auto& [name, digest] : std::exchange(after_update_, {})) {
-        if (now.contains(name) && now.at(name) != digest) names.insert(name);
-      }
-    }
-    for (const auto& name : names) mine.count(std::string{changed_topic} + name, copies_of(name));
+    for (const auto& [name, is_large] : samples_->changed())
+      mine.count(std::string{changed_topic} + name, is_large ? 1 : copies_of(name));
   }
 
-  /// A change on one replica alone may be a flipped bit, so it is left to the comparison of
+  /// A small change on one replica alone may be a flipped bit, so it is left to the comparison of
   /// replicas, if the job makes any.
   void after_vote(const step_vote& vote) {
     loss_.after_vote(vote, *calls_);
@@ -106,15 +100,21 @@ class state_watch {
   void after_update() {
     is_in_step_ = false;
     ++unsaved_cursors::of_this_thread().commits;
-    if (steps() <= 2) require_vectors_in_place(*whole_);
-    // Excerpts can miss a change of a few elements, which digests of all find. Over a run, these
-    // passes read no more than the excerpts do.
+    if (steps() <= 2) require_memory_in_place(*whole_);
+    samples_->take(gen_->state());
+    // Over a run, these passes read no more than the excerpts do.
     const auto step = static_cast<std::uint64_t>(gen_->step());
     if ((is_launch_ && steps() == 1) ||
         (std::has_single_bit(step) && 2 * whole_->bytes() / tensor_samples::step_bytes < step)) {
-      after_update_ = digests();
+      samples_->add_digests();
     }
-    samples_->take(*whole_, step);
+  }
+
+  /// The code after the loop may change the tensors, and a fault may yet send the job back to them.
+  /// An epoch's end is not worth a pass over the state.
+  void after_loop() {
+    if (!samples_->is_taken()) samples_->take(gen_->state());
+    if (gen_->step() == gen_->last_step || steps() == 0) samples_->add_digests();
   }
 
  private:
@@ -144,15 +144,6 @@ class state_watch {
     }
   }
 
-  std::map<std::string, std::uint64_t> digests() const {
-    require_vectors_in_place(*whole_);
-    std::map<std::string, std::uint64_t> all;
-    for (const auto& each : whole_->blocks) {
-      if (!each.on_host) all[each.name] += digest_of({each}, *gen_->job->device);
-    }
-    return all;
-  }
-
   const generation_state* gen_;
   const state_contents* whole_;
   step_calls* calls_;
@@ -161,7 +152,6 @@ class state_watch {
   loss_check loss_;
   std::set<std::string> read_ahead_;
   std::map<std::string, std::int64_t> changes_in_a_row_;
-  std::map<std::string, std::uint64_t> after_update_;  ///< Digests, in the steps that take them.
   bool is_in_step_ = false;
 };
 

@@ -6,9 +6,11 @@
 #include <functional>
 #include <mutex>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include <stint/comm/collectives.hpp>
+#include <stint/device/cpu.hpp>
 
 namespace stint::detail {
 
@@ -38,10 +40,16 @@ class step_calls {
   }
   bool has_summed() const { return any_of(is_sum); }
 
-  bool must_await_last() const {
-    if (!awaits_sums) return false;
-    const std::scoped_lock lock{mutex_};
-    return !calls_.empty() && is_sum(calls_.back());
+  /// Call around each collective. The wait is bounded, since earlier work on the stream may itself
+  /// wait for what the caller does next.
+  void await_last(cpu::stream& on, bool begins) const {
+    if (begins || !awaits_sums) return;
+    if (const std::scoped_lock lock{mutex_}; calls_.empty() || !is_sum(calls_.back())) return;
+    cpu::event end;
+    end.record(on);
+    for (const auto deadline = deadline_after(seconds{2});
+         !end.passed() && clock::now() < deadline;)
+      std::this_thread::sleep_for(seconds{1e-4});
   }
 
   bool has_summed_into(const void* address) const {

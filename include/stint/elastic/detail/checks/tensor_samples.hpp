@@ -4,94 +4,141 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <memory>
-#include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
+#include <stint/core/detail/hash.hpp>
 #include <stint/device/detail/copier.hpp>
 #include <stint/elastic/detail/checks/state_checks.hpp>
 
 namespace stint::detail {
 
-/// Copies excerpts of a state's tensors after an update, and tells before the next which of them
-/// have changed. Each step has other excerpts, and its cost does not depend on the state's size.
-/// It owns pinned memory, which is slow to free, so a job has one for all its generations.
+/// Copies excerpts of a state's tensors after an update, and tells later which of them have
+/// changed. Each step has other excerpts, and its cost does not depend on the state's size. It owns
+/// pinned memory, which is slow to free, so a job has one for all its generations.
 class tensor_samples {
  public:
   static constexpr std::size_t most_excerpts = 32;
   static constexpr std::size_t excerpt_bytes = std::size_t{8} << 10U;
   static constexpr std::size_t step_bytes = most_excerpts * excerpt_bytes;
 
+  /// By name, with whether the change is known to be more than a flipped bit.
+  using changes = std::map<std::string, bool>;
+
   explicit tensor_samples(copier& device) : device_{&device} {}
 
   /// Pins the memory, so that no step has to.
   void begin_generation() {
     if (!copies_) copies_ = device_->allocate_host(2 * step_bytes);
-    excerpts_.clear();
   }
 
-  /// It does not wait for an update that is still queued. The choice follows from `step`, so
-  /// replicas make the same.
-  void take(const state_contents& whole, std::uint64_t step) {
+  bool is_taken() const { return sampled_ != nullptr; }
+
+  /// It does not wait for an update that is still queued. The choice follows from the state's step,
+  /// so replicas make the same.
+  void take(state_contents& whole) {
     // A prime, so it meets every block before any again.
     constexpr std::uint64_t stride = 1'000'003;
     constexpr std::size_t most_queued = 8;  // A copy on a stream costs a call of the driver.
-    excerpts_.clear();
+    forget();
+    sampled_ = &whole;
     revision_ = whole.blocks.revision();
-    const auto blocks = whole.blocks.size();
-    if (blocks == 0) return;
+    const auto& blocks = whole.blocks.all();
+    const auto count = blocks.size();
+    const auto step = static_cast<std::uint64_t>(whole.at.step);
     const bool is_direct = device_->is_readable_now();
-    const auto first_block = scramble(2 * step) % blocks;
-    for (std::size_t i = 0; i < (is_direct ? most_excerpts : most_queued); ++i) {
-      const auto& owner = whole.blocks.all()[(first_block + i * stride) % blocks];
+    for (std::size_t i = 0; count > 0 && i < (is_direct ? most_excerpts : most_queued); ++i) {
+      const auto& owner = blocks[(scramble(2 * step) % count + i * stride) % count];
       const auto parts = (owner.bytes() + excerpt_bytes - 1) / excerpt_bytes;
-      if (owner.on_host || i / blocks >= parts) continue;
+      if (owner.on_host || i / count >= parts) continue;
       // CUDA would block for a copy within the host's memory.
       if (!is_direct && !device_->holds(owner.data)) continue;
-      const auto offset = (scramble(2 * step + 1) % parts + i / blocks) % parts * excerpt_bytes;
-      excerpts_.push_back({&owner, offset, std::min(excerpt_bytes, owner.bytes() - offset)});
+      const auto offset = (scramble(2 * step + 1) % parts + i / count) % parts * excerpt_bytes;
+      const auto bytes = std::min(excerpt_bytes, owner.bytes() - offset);
+      copy(excerpts_.emplace_back(excerpt{owner.name, owner.data, offset, bytes}), 0, is_direct);
     }
-    copy(whole, copies_.get(), is_direct);
   }
 
-  /// The names of the tensors whose excerpts are no longer as they were taken.
-  std::set<std::string> changed(const state_contents& whole) const {
-    if (excerpts_.empty() || whole.blocks.revision() != revision_) return {};
-    const auto* before = copies_.get();
-    copy(whole, copies_.get() + step_bytes, device_->is_readable_now());
-    device_->synchronize();
-    std::set<std::string> names;
-    for (const auto& [owner, offset, bytes] : excerpts_) {
-      if (std::memcmp(before, before + step_bytes, bytes) != 0) names.insert(owner->name);
-      before += bytes;
+  /// After `take`. Excerpts can miss a change of a few elements, which a pass over all finds.
+  void add_digests() {
+    if (!digests_.empty()) return;
+    require_memory_in_place(*sampled_);
+    for (const auto& each : sampled_->blocks) {
+      if (!each.on_host && each.bytes() > 0) digests_[each.data] = digest_of({each}, *device_);
     }
-    return names;
+  }
+
+  /// Of the tensors that the state still holds. Those that it does not may have been freed.
+  changes changed() {
+    changes found;
+    if (sampled_ == nullptr) return found;
+    const auto held = sampled_->blocks.held();
+    const auto is_held = [&](const excerpt& each) {
+      if (sampled_->blocks.revision() == revision_) return !held.empty();
+      return std::ranges::count(held, each.block, &block::data) > 0;
+    };
+    for (const auto& each : excerpts_) {
+      if (is_held(each)) copy(each, step_bytes, device_->is_readable_now());
+    }
+    device_->synchronize();
+    for (const auto& each : excerpts_) {
+      const auto* before = place_of(each);
+      const auto bits =
+          is_held(each) ? bits_that_differ({before, each.bytes}, before + step_bytes) : 0;
+      if (bits > 0) found[each.name] |= bits > 1;
+    }
+    for (const auto& each : digests_.empty() ? held.first(0) : held) {
+      const auto known = each.bytes() > 0 ? digests_.find(each.data) : digests_.end();
+      if (known == digests_.end()) continue;
+      require_memory_in_place(*sampled_, each.name);
+      if (known->second != digest_of({each}, *device_)) found[each.name];
+    }
+    return found;
+  }
+
+  /// Call before memory that has been in the program's hands since its commit becomes the source of
+  /// a restore or a save. If it has changed, it no longer holds its step. `live` may be null.
+  void invalidate_if_changed(const state_contents* live) {
+    if (sampled_ == live && !changed().empty()) sampled_->invalidate();
+    forget();
   }
 
  private:
   struct excerpt {
-    const block* owner;
+    std::string name;
+    const std::byte* block;
     std::size_t offset;
     std::size_t bytes;
   };
 
-  void copy(const state_contents& whole, std::byte* to, bool is_direct) const {
-    for (const auto& [owner, offset, bytes] : excerpts_) {
-      require_vector_in_place(whole, owner->name);  // Otherwise its memory may have been freed.
-      if (is_direct) {
-        std::memcpy(to, owner->data + offset, bytes);
-      } else {
-        device_->enqueue(to, owner->data + offset, bytes);
-      }
-      to += bytes;
+  void forget() {
+    sampled_ = nullptr;
+    excerpts_.clear();
+    if (!digests_.empty()) digests_ = {};
+  }
+
+  std::byte* place_of(const excerpt& part) const {
+    return copies_.get() + static_cast<std::size_t>(&part - excerpts_.data()) * excerpt_bytes;
+  }
+
+  void copy(const excerpt& part, std::size_t shift, bool is_direct) const {
+    require_memory_in_place(*sampled_, part.name);  // Otherwise it may have been freed.
+    if (is_direct) {
+      std::memcpy(place_of(part) + shift, part.block + part.offset, part.bytes);
+    } else {
+      device_->enqueue(place_of(part) + shift, part.block + part.offset, part.bytes);
     }
   }
 
   copier* device_;
-  std::shared_ptr<std::byte> copies_;  ///< Those after the update, then those before the next.
-  std::vector<excerpt> excerpts_;
+  std::shared_ptr<std::byte> copies_;  ///< Those after the update, then those of `changed`.
+  state_contents* sampled_ = nullptr;
   std::uint64_t revision_ = 0;
+  std::vector<excerpt> excerpts_;
+  std::unordered_map<const std::byte*, std::uint64_t> digests_;  ///< By a block's memory.
 };
 
 }  // namespace stint::detail

@@ -69,7 +69,7 @@ class snapshot_writer {
     ranks_ = ranks;
     target_ = std::move(target);
     stop_ = std::move(stop);
-    lost_link_ = nullptr;
+    failure_ = nullptr;
     plan(whole);
     return plan_->bytes;
   }
@@ -81,9 +81,9 @@ class snapshot_writer {
     thread_.drain(std::chrono::years{1});
   }
 
-  /// Once it is secured: throws `regroup` if the keeper was lost.
+  /// Once it is secured: throws `regroup` if the keeper was lost, or `state_error`.
   void check() const {
-    if (lost_link_) std::rethrow_exception(lost_link_);
+    if (failure_) std::rethrow_exception(failure_);
   }
 
   /// The state is read-only until `await_copy` returns.
@@ -144,7 +144,9 @@ class snapshot_writer {
   void attempt(std::int64_t generation, const std::function<void()>& action) noexcept try {
     action();
   } catch (const regroup&) {
-    lost_link_ = std::current_exception();
+    failure_ = std::current_exception();
+  } catch (const state_error&) {
+    failure_ = std::current_exception();
   } catch (const fatal_error&) {  // NOLINT(bugprone-empty-catch): the training thread reports it.
   } catch (const std::exception& problem) {
     if (std::exchange(warned_in_, generation) == generation) return;
@@ -159,6 +161,7 @@ class snapshot_writer {
     area.queue_copies();
     const auto await = [&](std::size_t bytes) { area.await(area.data() + bytes); };
     const auto index = index_->encode(label.at, plan_->checksums_of(area.data(), await));
+    area.verify();
     label.image_bytes = plan_->bytes;
     label.index_bytes = index.size();
     memory_->write(label.slot, label.image_bytes, bytes_of(index));
@@ -207,7 +210,7 @@ class snapshot_writer {
   std::optional<index_writer> index_;
   bool has_memory_ = false;
   std::int64_t warned_in_ = 0;
-  std::exception_ptr lost_link_;
+  std::exception_ptr failure_;
 
   serial_executor thread_{"stint-snapshot",
                           std::chrono::years{1}};  // Its tasks use all of the above.
