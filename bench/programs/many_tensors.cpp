@@ -157,9 +157,8 @@ samples save(const std::string& folder, std::int64_t tensors, std::int64_t bytes
   samples taken;
   for (int step = 1; step <= rounds; ++step) {
     std::optional<stint::pending_copy> copy;
-    taken.push_back(seconds_for([&] {
-      copy = checkpoints.save(trained.state, alone, {1, step}, stream);
-    }));
+    taken.push_back(
+        seconds_for([&] { copy = checkpoints.save(trained.state, alone, {1, step}, stream); }));
     checkpoints.flush();
   }
   return taken;

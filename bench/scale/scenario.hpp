@@ -181,8 +181,7 @@ class scenario {
     start_hosts(first, end);
   }
 
-  moment on_all(
-      const action& body, const action& afterwards = [](member&) {}) {
+  moment on_all(const action& body, const action& afterwards = [](member&) {}) {
     return threads_.run(
         0, size_, [&](int rank) { body(at(rank)); }, [&](int rank) { afterwards(at(rank)); });
   }

@@ -39,6 +39,19 @@ def test_an_interrupt_saves_the_last_step(tmp_path, how):
     assert saved_steps(tmp_path)[-1] == max(steps(tmp_path))
 
 
+def test_an_interrupt_ends_a_job_whose_survivors_are_too_few_to_settle_a_vote(tmp_path):
+    stop_file = tmp_path / "stop"
+    options = "-n 3 --min 3 --no-respawn --heartbeat-timeout 2"
+    with Job(tmp_path / "run", options, "plain_job", ENDLESS | {"STOP_FILE": stop_file}) as job:
+        victim = pids(job.wait_for_training(3, step=20))[1]
+        stop_file.touch()
+        job.wait_for(lambda: "the others are voting" in job.output)
+        kill(victim)
+        job.launcher.send_signal(signal.SIGINT)
+        assert job.wait() == 130
+    assert saved_steps(tmp_path / "run")[-1] >= max(steps(tmp_path / "run")) - 1
+
+
 def test_a_second_interrupt_ends_a_job_that_cannot_save(tmp_path):
     with Job(tmp_path, "-n 2 --heartbeat-timeout 600", "plain_job", ENDLESS) as job:
         kill(pids(job.wait_for_training(2))[0], how=signal.SIGSTOP)

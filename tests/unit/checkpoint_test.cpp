@@ -119,9 +119,8 @@ TEST_CASE("a save that is cut off at any storage operation leaves a whole checkp
                                      if (operations++ >= allowed)
                                        throw stint::storage_error{"disk full"};
                                    }};
-    const auto outcome = test::message_of<stint::storage_error>([&] {
-      save(dying, {1, 3}, {2, 1}, small, {.keep = 2});
-    });
+    const auto outcome = test::message_of<stint::storage_error>(
+        [&] { save(dying, {1, 3}, {2, 1}, small, {.keep = 2}); });
     const auto step = restore(dir.store());
     CHECK((step == 3 || (step == 2 && outcome == "disk full")));
     completed += step == 3 ? 1 : 0;
@@ -329,6 +328,31 @@ TEST_CASE("a manifest that the store cannot read is passed over, but not if it c
   for (const int step : {1, 2}) save(dir.store(), {1, step});
   CHECK_FAILS(stint::storage_error, "input/output", restore(failing_store{dir.store(), ".json"}));
   CHECK(restore(failing_store{dir.store(), "2/manifest.json"}) == 1);
+}
+
+TEST_CASE("a rank reads a chunk once, however many of its boxes lie there") {
+  struct counting_store : stint::directory_store {
+    std::atomic<std::size_t>* bytes;
+
+    auto read(const std::string& key, std::uint64_t offset, std::span<std::byte> into) const {
+      if (key.ends_with(".safetensors")) *bytes += into.size();
+      return directory_store::read(key, offset, into);
+    }
+  };
+  const test::scratch_dir dir;
+  tensor whole{1000, 7};
+  stint::state saved;
+  saved.add("w", whole.data.view());
+  checkpointer{dir.store()}.save(saved, {}, {1, 1}, whole.stream);
+  std::vector<stint::box> boxes;
+  for (std::int64_t at = 980; at >= 0; at -= 20) boxes.push_back({{at}, {10}});
+  tensor half{500};
+  stint::state wanted;
+  wanted.add("w", half.data.view(), {{1000}, boxes, {"data"}});
+  std::atomic<std::size_t> bytes = 0;
+  checkpointer{counting_store{dir.store(), &bytes}}.restore(wanted);
+  CHECK(half.is_all(7));
+  CHECK(bytes == 4000);
 }
 
 TEST_CASE("a step or a generation that no folder's name can hold is refused") {

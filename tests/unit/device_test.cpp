@@ -100,7 +100,7 @@ TEST_CASE("a snapshot's file is bound to nodes with processors before it has pag
     static near_node_0 for_local_rank(int /*local_rank*/) { return {}; }
 
     std::optional<int> host_node() const {
-      struct stat file {};
+      struct stat file{};
       ::fstat(fd, &file);
       CHECK(file.st_blocks == 0);
       return 0;

@@ -109,9 +109,7 @@ const std::map<std::string, layout_rule> regular_layouts{
        return stint::layout{shape, share(rows, 0, at.along("data")), both_axes};
      }},
     {"a flat range",
-     [](auto& at) {
-       return stint::layout{shape, at.along("data").share_of(48'000), {"data"}};
-     }},
+     [](auto& at) { return stint::layout{shape, at.along("data").share_of(48'000), {"data"}}; }},
     {"a flat range of columns", [](auto& at) {
        const auto columns = share(whole_box(shape), 1, at.along("tensor"));
        return stint::layout{shape, columns, both_axes, at.along("data").share_of(12'000)};
@@ -153,12 +151,12 @@ TEST_CASE("a regular layout takes a few rules at any size, which give every rank
 }
 
 TEST_CASE("an irregular layout is listed") {
-  described_job job{
-      40, {{"data"}}, [](const stint::mesh& at) {
-        const std::int64_t place = 39 - at.rank();
-        const stint::flat_range rows{place * place / 2, (place + 1) * (place + 1) / 2};
-        return stint::layout{{800, 3}, cut(whole_box({800, 3}), 0, rows), {"data"}};
-      }};
+  described_job job{40, {{"data"}}, [](const stint::mesh& at) {
+                      const std::int64_t place = 39 - at.rank();
+                      const stint::flat_range rows{place * place / 2,
+                                                   (place + 1) * (place + 1) / 2};
+                      return stint::layout{{800, 3}, cut(whole_box({800, 3}), 0, rows), {"data"}};
+                    }};
   require_possible(job.all, 40);
   require_exact_cover(job.all);
   job.check_pieces_in({{0, 0}, {800, 3}});
@@ -202,10 +200,10 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
   for (const int size : {2, 18, 140}) {
     for (const std::size_t band_bytes : {3000U, 1U << 20U}) {
       CAPTURE(size);
-      described_job job{
-          size, {{"data"}, {"tensor", 2}}, [](const stint::mesh& at) {
-            return stint::layout{shape, share(whole_box(shape), 1, at.along("tensor")), {"tensor"}};
-          }};
+      described_job job{size, {{"data"}, {"tensor", 2}}, [](const stint::mesh& at) {
+                          return stint::layout{
+                              shape, share(whole_box(shape), 1, at.along("tensor")), {"tensor"}};
+                        }};
       std::deque<broadcast_load> plans;
       std::set<const block*> filled;
       std::size_t bytes_read = 0;
@@ -260,8 +258,8 @@ TEST_CASE(
 
 TEST_CASE("a state refuses a name or a tensor past its limits") {
   stint::state state;
-  CHECK_FAILS(stint::config_error, "limit of 1024 bytes",
-              state.add(std::string(1025, 'a'), stint::view{}));
+  CHECK_FAILS(stint::config_error, "limit of 16 MiB",
+              state.add(std::string(17 << 20, 'a'), stint::view{}));
   auto& names = state_access::of(state).names;
   while (names.size() < stint::state::max_tensors) names.insert(std::to_string(names.size()));
   CHECK_FAILS(stint::config_error, "limit of 500000 tensors", state.add("one more", stint::view{}));

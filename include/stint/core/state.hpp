@@ -65,6 +65,7 @@ struct state_contents {
 
   block_list blocks;
   std::set<std::string> names;
+  std::size_t name_bytes = 0;
   std::map<std::string, small_value> small_values;
   std::map<std::string, vector_watch> vectors;  ///< Those that tensors were added as.
   /// For a framework's tensors. Each keeps the memory alive, and tells if nothing else does.
@@ -145,7 +146,7 @@ struct state_contents {
 class state {
  public:
   static constexpr std::size_t max_tensors = 500'000;
-  static constexpr std::size_t max_name_bytes = 1024;
+  static constexpr std::size_t max_name_bytes = std::size_t{16} << 20U;  ///< Of all names together.
 
   STINT_INLINE state();
   state(const state&) = delete;
@@ -168,9 +169,8 @@ class state {
   /// Adds a small host value that is the same on every rank and may change anywhere within a step,
   /// such as a data cursor. It is copied at each commit and rolled back to that copy after a fault.
   template <class T>
-  requires std::is_trivially_copyable_v<T> &&
-      (!std::is_pointer_v<T>)&&(!std::ranges::view<T>)void add_small(const std::string& name,
-                                                                     T& value) {
+    requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
+  void add_small(const std::string& name, T& value) {
     add_small_bytes(name, std::as_writable_bytes(std::span{&value, 1}), detail::find_dtype<T>());
     contents_.small_values.at(name).value_bits = detail::value_bits_of<T>();
   }

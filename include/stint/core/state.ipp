@@ -135,6 +135,7 @@ void state::add_small_bytes(const std::string& name, std::span<std::byte> value,
 
 void state::remove(const std::string& name) {
   if (contents_.names.erase(name) == 0) return;
+  contents_.name_bytes -= name.size();
   contents_.blocks.remove(name);
   contents_.small_values.erase(name);
   contents_.vectors.erase(name);
@@ -146,9 +147,9 @@ void state::reserve_name(const std::string& name) {
   if (name.empty() || name == "__metadata__" || !std::ranges::all_of(name, printable)) {
     throw config_error{"'" + name + "' cannot name a tensor: use printable ASCII"};
   }
-  if (name.size() > max_name_bytes) {
-    throw config_error{"the name '" + name.substr(0, 40) + "...' is longer than the limit of " +
-                       std::to_string(max_name_bytes) + " bytes"};
+  if (contents_.name_bytes + name.size() > max_name_bytes) {
+    throw config_error{"with '" + name.substr(0, 80) +
+                       "' a state's names are past their limit of 16 MiB; use shorter ones"};
   }
   if (contents_.names.size() == max_tensors) {
     throw config_error{"'" + name + "' is past a state's limit of " + std::to_string(max_tensors) +
@@ -157,6 +158,7 @@ void state::reserve_name(const std::string& name) {
   if (!contents_.names.insert(name).second) {
     throw config_error{"the state already has '" + name + "'; remove it first"};
   }
+  contents_.name_bytes += name.size();
 }
 
 }  // namespace stint

@@ -97,6 +97,8 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
     is_saving_for_join_ = join_needs_checkpoint(gen);
     if (begins || is_saving_for_join_) {
       gen.blocked += time_taken([&] { driver_.begin(gen); });
+    } else if (!is_writing && !has_failed && may_lack_manifest(gen)) {
+      writer_.complete_last();
     } else if (is_skipped) {
       gen.announce(
           {"checkpoint", 0, {{"step", gen.step()}, {"status", "skipped"}, {"blocked_s", 0.0}}});
@@ -176,6 +178,14 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
     return schedule_.is_due(gen.step() + 1, gen.ranks().is_coordinator());
   }
 
+  /// Once for each save whose receipts the coordinator has not seen come together, as after a link
+  /// of the tree has broken. A save beyond the present step has been abandoned.
+  bool may_lack_manifest(const generation_state& gen) {
+    const auto at = writer_.newest();
+    return std::exchange(last_checked_, at) != at && gen.view.is_coordinator() &&
+           at.step < gen.step() && gen.view.size > 1 && !receipts_->has_merged(at);
+  }
+
   /// Whether this step's verdict has let a process in, which the ranks may be unable to heal.
   bool join_needs_checkpoint(const generation_state& gen) const {
     if (job_->saves.snapshots != nullptr || gen.is_state_replicated()) return false;
@@ -226,6 +236,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
   save_schedule schedule_{setup_};
   lag_watch lag_;
   version loaded_{};  ///< The checkpoint that this generation was restored from, if it was.
+  version last_checked_{};
   bool is_last_save_begun_ = false;
   bool is_ending_job_ = false;
   bool is_saving_for_join_ = false;

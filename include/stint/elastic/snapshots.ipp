@@ -119,9 +119,9 @@ class snapshot_component final : public builtin_component, snapshot_tier {
   std::uint64_t run_id() const {
     const auto& path = setup_.snapshot_memory;
     const bool is_named = !path.empty() && !shared_memory_pool::is_lent(path);
-    return checkpoint_format *
-           std::hash<std::string>{}(is_named ? generation_records{job_->stores.rendezvous}.run_id()
-                                             : job_->secret + job_->stores.run.locate(""));
+    const auto run = is_named ? generation_records{job_->stores.rendezvous}.run_id()
+                              : job_->secret + job_->stores.run.locate("");
+    return std::hash<std::string>{}(run + " in format " + std::to_string(checkpoint_format));
   }
 
   std::optional<version> load(restore_attempt& restore) {

@@ -27,9 +27,8 @@ namespace detail {
 /// A communicator whose calls a job can see. With any other, only `commit` counts as progress, and
 /// no mismatch is found.
 template <class C>
-concept recordable = std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) {
-  c.is_busy();
-};
+concept recordable =
+    std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) { c.is_busy(); };
 
 /// The device, and what is made for it once and used by each of a job's generations.
 template <communicator Communicator>

@@ -389,7 +389,7 @@ int launch(const launch_options& setup) {
   sigemptyset(&signals);
   for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
     // An ignored SIGHUP is nohup's doing. An ignored SIGCHLD would discard the children's statuses.
-    struct sigaction current {};
+    struct sigaction current{};
     ::sigaction(each, nullptr, &current);
     if (each == SIGCHLD && current.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
     if (each != SIGHUP || current.sa_handler != SIG_IGN) sigaddset(&signals, each);

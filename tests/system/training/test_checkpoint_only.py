@@ -11,7 +11,7 @@ import tempfile
 import pytest
 
 from stint_job import BIN
-from support import checkpoints, read_safetensors, stint
+from support import checkpoints, contents, read_safetensors, stint
 
 
 def run_ranks(run_dir, size, steps, env=None, env_by_rank=None):
@@ -74,7 +74,7 @@ def test_a_save_struck_at_any_file_operation_leaves_a_whole_checkpoint(
     """The ranks save in turn. In a race, a number would mean another operation in each run."""
     before, run = tmp_path / "before", tmp_path / "run"
     train(before, size, 20)
-    previous = {file.name: file.read_bytes() for file in checkpoints(before)[-1][1].iterdir()}
+    previous = contents(checkpoints(before)[-1][1])
     struck, resumed_at = [], set()
     for number in itertools.count(1):
         shutil.rmtree(run, ignore_errors=True)
@@ -89,7 +89,7 @@ def test_a_save_struck_at_any_file_operation_leaves_a_whole_checkpoint(
         assert status != 1 or os.strerror(fault) in output
 
         listed = dict(checkpoints(run))
-        assert {file.name: file.read_bytes() for file in listed[20].iterdir()} == previous
+        assert contents(listed[20]) == previous
         assert status != 0 or 30 in listed
         for folder in listed.values():
             assert stint("checkpoint", "verify", folder).returncode == 0

@@ -69,6 +69,22 @@ TEST_CASE("a checkpoint is completed with the tree, and through the store once t
   });
 }
 
+TEST_CASE("the coordinator completes a checkpoint whose receipts were lost on the way") {
+  const auto parts = test::saving_every(100);
+  test::on_hosts_with(3, parts, [](test::component_host& host, int rank) {
+    host.restore(1);
+    if (rank == 0) {
+      // The root expects a child that never comes.
+      host.gen->view.children[1] = {};
+      host.builtins()[0]->after_join(*host.gen);
+    }
+    host.step({}, stint::step_vote::save);
+    CHECK(test::saved_steps(host).empty());
+    host.step();
+    CHECK(test::saved_steps(host) == std::vector<std::int64_t>{1});
+  });
+}
+
 TEST_CASE("a replica keeps to its budget of bandwidth, until somebody waits for it") {
   using stint::detail::clock;
   stint::detail::bandwidth_budget budget;

@@ -166,10 +166,7 @@ TEST_CASE("a change by hand that commutes with the sum ends with the plain loop'
       {"foreach", [](Tensor& g) { torch::_foreach_mul_({g}, 0.5); }},
       {"centred", [](Tensor& g) { g -= g.mean(1, true); }},
       {"a row frozen", [](Tensor& g) { g[0].zero_(); }},
-      {"a column frozen",
-       [](Tensor& g) {
-         g.index_put_({"...", 1}, 0);
-       }},
+      {"a column frozen", [](Tensor& g) { g.index_put_({"...", 1}, 0); }},
       {"logged", [](Tensor& g) { g.mul_(norm_of(g) < 0 ? 0 : 0.5); }},
       {"unscaled", [](Tensor& g) { g.div_(g.isfinite().all().item<bool>() ? 1 : 2); }}};
   changing::first = 0;

@@ -47,7 +47,7 @@ inline std::vector<std::string> names_in(const std::string& folder,
 /// `kind`. Empty where /proc does not tell.
 inline std::string namespace_identity(const std::string& kind) {
   const auto boot = first_line_of("/proc/sys/kernel/random/boot_id");
-  struct stat status {};
+  struct stat status{};
   if (boot.empty() || ::stat(("/proc/self/ns/" + kind).c_str(), &status) != 0) return {};
   return boot + "/" + std::to_string(status.st_ino);
 }

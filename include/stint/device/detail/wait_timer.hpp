@@ -23,7 +23,7 @@ struct wait_timer {
 };
 
 template <device Device>
-requires requires { typename Device::stamp; }
+  requires requires { typename Device::stamp; }
 class wait_timer<Device> {
   using stream = typename Device::stream;
 

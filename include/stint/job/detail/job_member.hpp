@@ -37,7 +37,10 @@ struct job_member {
                       if (auto* tier = context.saves.checkpoints)
                         tier->save_without_generation(request);
                     },
-                    std::bind_front(&job_member::end_if_records_are_gone, this)}} {}
+                    std::bind_front(&job_member::end_if_records_are_gone, this),
+                    [this](std::int64_t number, instant ended) {
+                      for (auto* each : builtins) each->while_joining({number, {}, {}, ended});
+                    }}} {}
 
   options setup;
   preemption notices;

@@ -110,17 +110,23 @@ class chunk_reader {
     return target != nullptr ? target : slot_of(batch).bytes;
   }
 
-  /// `wanted` is the last chunk again, or the next.
+  /// `wanted` is the present chunk again, or the next.
   const std::byte* load(const chunk_id& wanted) {
-    if (next_chunk_ > 0 && order_.chunks[next_chunk_ - 1] == wanted) return last_chunk_;
-    if (taken_ == order_.batches.size() || next_chunk_ < order_.batches[taken_].first) {
-      return last_chunk_ += order_.chunks[next_chunk_++ - 1].bytes();
-    }
+    const auto* present = chunks_taken_ > 0 ? &order_.chunks[chunks_taken_ - 1] : nullptr;
+    if (present != nullptr && *present == wanted) return present_bytes_;
+    const bool begins_batch =
+        taken_ < order_.batches.size() && order_.batches[taken_].first == chunks_taken_;
+    present_bytes_ =
+        begins_batch || present == nullptr ? take_batch() : present_bytes_ + present->bytes();
+    ++chunks_taken_;
+    return present_bytes_;
+  }
+
+  const std::byte* take_batch() {
     if (taken_ > 0 && device_ != nullptr) slot_of(taken_ - 1).emptied->place();
     start_reads();
     readers_.await(taken_);
-    ++next_chunk_;
-    return last_chunk_ = place_of(taken_++);
+    return place_of(taken_++);
   }
 
   /// Lets the readers start on as many batches as the ring allows. A batch that needs no slot does
@@ -145,10 +151,10 @@ class chunk_reader {
   read_schedule order_;
   std::size_t window_;
   std::shared_ptr<std::byte> own_ring_;
-  std::size_t released_ = 0;
+  std::size_t released_ = 0;  ///< Batches, as is the next.
   std::size_t taken_ = 0;
-  std::size_t next_chunk_ = 0;
-  const std::byte* last_chunk_ = nullptr;
+  std::size_t chunks_taken_ = 0;
+  const std::byte* present_bytes_ = nullptr;
   std::vector<slot> ring_;
   thread_pool readers_;  // Last, so that its threads end before the memory is freed.
 };

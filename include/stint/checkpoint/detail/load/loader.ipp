@@ -85,9 +85,9 @@ class checkpoint_loader {
     return greatest_of_all(damage);
   }
 
-  /// A manifest that the store fails on twice, and in between gives another, is damaged. Any other
-  /// failure may be an outage, which is no reason to give up a checkpoint.
-  manifest manifest_of(version at) const {
+  /// Nothing, and a `cause`, if the store fails on the manifest twice and in between gives an older
+  /// one. Any other failure may be an outage, which is no reason to give up a checkpoint.
+  std::optional<manifest> manifest_of(version at, std::string& cause) const {
     const auto& run = context_->run;
     try {
       return read_manifest(run, checkpoint_key(at));
@@ -101,8 +101,16 @@ class checkpoint_loader {
     try {
       return read_manifest(run, checkpoint_key(at));
     } catch (const storage_error& problem) {
-      throw damage_error{problem.what()};
+      cause = problem.what();
+      return std::nullopt;
     }
+  }
+
+  /// A manifest that no rank can read is damaged. If some can, it is the store that has failed.
+  std::string damage_if_unreadable(const std::string& cause) const {
+    const bool can_any_read = !greatest_of_all(cause.empty() ? "readable" : "").empty();
+    if (can_any_read && !cause.empty()) throw storage_error{cause};
+    return can_any_read ? "" : greatest_of_all(cause);
   }
 
   std::string try_to_load(version at) const {
@@ -111,8 +119,11 @@ class checkpoint_loader {
     std::optional<upgrade> upgraded;
     std::optional<restore_plan> plan;
     wanted_blocks wanted;
+    std::string unreadable;
     auto damage = damage_in([&] {
-      stored.emplace(context_->run, checkpoint_key(at), manifest_of(at));
+      auto contents = manifest_of(at, unreadable);
+      if (!contents) return;
+      stored.emplace(context_->run, checkpoint_key(at), *std::move(contents));
       past_.require_for(context_->run, at);
       if (!context_->identity.empty()) {
         require_own(stored->contents(), stored->path(), context_->identity, context_->allowed);
@@ -123,6 +134,7 @@ class checkpoint_loader {
       plan.emplace(wanted, upgraded->renaming(stored->sources()), origin);
       if (!plan->gaps().empty()) throw config_error{origin + " lacks " + name_some(plan->gaps())};
     });
+    if (damage.empty()) damage = damage_if_unreadable(unreadable);
     if (!damage.empty()) return damage;
     if (!context_->allowed.new_tensors.empty() &&
         !greatest_of_all(wanted.size() < whole_->blocks.size() ? "new" : "").empty()) {

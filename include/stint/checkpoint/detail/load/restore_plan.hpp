@@ -46,7 +46,8 @@ class restore_plan {
     const auto place = [](const transfer& each) {
       const auto& set = *each.from.set;
       return std::tuple{set.holder, reinterpret_cast<std::uintptr_t>(set.reader),
-                        storage_order(set.group->type, set.id), each.from.position};
+                        storage_order(set.group->type, set.id), each.from.position,
+                        each.part != nullptr ? index_in(set.region, each.part->offsets) : 0};
     };
     if (!std::ranges::is_sorted(transfers_, {}, place)) std::ranges::sort(transfers_, {}, place);
   }

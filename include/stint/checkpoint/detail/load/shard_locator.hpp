@@ -38,7 +38,7 @@ class shard_locator {
         found.push_back({&known->nothing, position});
         continue;
       }
-      for (const auto& set : sets_in(*known, wanted.region)) found.push_back({&set, position});
+      for (const auto* set : sets_in(*known, wanted.region)) found.push_back({set, position});
     }
     std::ranges::sort(found.begin() + before, found.end(), {},
                       [](const source& each) { return each.set->holder; });
@@ -55,7 +55,8 @@ class shard_locator {
 
   struct searched_group {
     source_set nothing;  ///< For a tensor of another shape, which the plan then refuses.
-    std::map<box, std::vector<source_set>, box_order> by_wanted{};
+    std::map<box, source_set, box_order> sets{};
+    std::map<box, std::vector<const source_set*>, box_order> by_wanted{};
   };
 
   std::size_t slot_of(const std::string& name) const {
@@ -79,7 +80,7 @@ class shard_locator {
     }
   }
 
-  const std::vector<source_set>& sets_in(searched_group& known, const box& wanted) {
+  const std::vector<const source_set*>& sets_in(searched_group& known, const box& wanted) {
     const auto [entry, is_new] = known.by_wanted.try_emplace(wanted);
     if (!is_new || volume(wanted.extents) == 0) return entry->second;
     const auto* group = known.nothing.group;
@@ -87,9 +88,11 @@ class shard_locator {
     map_->for_each_piece(group->id, wanted,
                          [&](const box& part, int rank) { holders[part].push_back(rank); });
     for (auto& [part, ranks] : holders) {
+      const source_set found{group, part, piece_set{group->id, part}.id()};
+      const auto [set, is_first] = known.sets.emplace(part, found);
       std::ranges::sort(ranks);
-      const source_set set{group, part, piece_set{group->id, part}.id()};
-      choose_(entry->second.emplace_back(set), ranks);
+      if (is_first) choose_(set->second, ranks);
+      entry->second.push_back(&set->second);
     }
     return entry->second;
   }

@@ -97,6 +97,29 @@ inline receipt read_receipts(const any_store& run, version at, int writers) {
   return all;
 }
 
+/// Whether a folder of indexes has those of all its writers.
+inline bool is_folder_full(const any_store& run, version at, int folder, int writers) {
+  const auto is_index = [](const std::string& name) { return name.ends_with(".index"); };
+  return std::ranges::count_if(run.list(index_folder(checkpoint_key(at), folder)), is_index) ==
+         std::min(indexes_per_folder, writers - folder * indexes_per_folder);
+}
+
+inline bool has_all_indexes(const any_store& run, version at, int writers) {
+  std::atomic<bool> are_all_full = true;
+  const auto folders = static_cast<std::size_t>(writers - 1) / indexes_per_folder + 1;
+  in_parallel(folders, 32, [&](std::size_t folder) {
+    if (are_all_full && !is_folder_full(run, at, int(folder), writers)) are_all_full = false;
+  });
+  return are_all_full;
+}
+
+/// For one process that makes sure of a save whose last writer may have failed to complete it. True
+/// if this call did.
+inline bool complete_if_written(const any_store& run, version at, int writers) {
+  return !is_complete(run, at) && has_all_indexes(run, at, writers) &&
+         create_manifest(run, read_receipts(run, at, writers));
+}
+
 /// For a writer that has stored its index, and can talk to no other. True if this call completed
 /// the checkpoint.
 ///
@@ -104,33 +127,19 @@ inline receipt read_receipts(const any_store& run, version at, int writers) {
 /// folders, and of those who find all full, one reads the indexes. So the requests are linear in
 /// the writers even if they all finish at once.
 inline bool complete_through_store(const any_store& run, version at, position writer) {
-  const auto checkpoint = checkpoint_key(at);
-  const auto is_full = [&](int folder) {
-    const auto expected = std::min(indexes_per_folder, writer.count - folder * indexes_per_folder);
-    const auto is_index = [](const std::string& name) { return name.ends_with(".index"); };
-    return std::ranges::count_if(run.list(index_folder(checkpoint, folder)), is_index) == expected;
-  };
-  const auto claims = key_below(checkpoint, "claims");
+  const auto claims = key_below(checkpoint_key(at), "claims");
   const auto wins = [&, ticket = std::to_string(random_bits())](const std::string& claim) {
     return create_or_recognize(run, key_below(claims, claim), ticket);
   };
-
-  const int own = writer.index / indexes_per_folder;
-  if (!is_full(own)) return false;
-  const auto folders = static_cast<std::size_t>((writer.count - 1) / indexes_per_folder + 1);
-  if (folders > 1) {
-    if (!wins(std::to_string(own))) return false;
-    std::atomic<bool> are_all_full = true;
-    in_parallel(folders, 32, [&](std::size_t folder) {
-      if (are_all_full && !is_full(static_cast<int>(folder))) are_all_full = false;
-    });
-    if (!are_all_full) return false;
+  const int folder = writer.index / indexes_per_folder;
+  if (!is_folder_full(run, at, folder, writer.count)) return false;
+  if (writer.count > indexes_per_folder &&
+      !(wins(std::to_string(folder)) && has_all_indexes(run, at, writer.count))) {
+    return false;
   }
   if (!wins("all")) return false;
-  const bool completes =
-      !is_complete(run, at) && create_manifest(run, read_receipts(run, at, writer.count));
-  run.remove(claims);
-  return completes;
+  const scope_exit release{[&] { exception_from([&] { run.remove(claims); }); }};
+  return !is_complete(run, at) && create_manifest(run, read_receipts(run, at, writer.count));
 }
 
 }  // namespace stint::detail

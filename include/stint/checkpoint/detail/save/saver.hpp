@@ -54,6 +54,10 @@ class saver {
 
   STINT_INLINE void await_copy() noexcept;
 
+  /// For one rank, once none is writing: completes the last save if a fault has kept its writers
+  /// from that. It is `busy` meanwhile.
+  STINT_INLINE void complete_last();
+
   /// From now on, retention also leaves the newest checkpoint that is not beyond that step.
   STINT_INLINE void keep_one_through(std::int64_t step);
 

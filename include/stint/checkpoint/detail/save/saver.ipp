@@ -39,6 +39,7 @@ class saver::pipeline {
     const auto range = device_->trace("stint: snapshot");
     plan_for(whole, ranks, writers);
     at_ = at;
+    writers_ = plan_->writer.count;
     has_every_rank_ = writers.empty();
     skips_samples_ = !whole.skipped_samples->empty();
     begun_ = requested;
@@ -75,7 +76,7 @@ class saver::pipeline {
       store_shards();
       if (checksum_failure_) std::rethrow_exception(checksum_failure_);
       read_back_if_due();
-      publish();
+      if (submit()) announce();
     } catch (const std::exception& problem) {
       is_state_misused_ = dynamic_cast<const state_error*>(&problem) != nullptr;
       failure_ = std::current_exception();
@@ -162,9 +163,9 @@ class saver::pipeline {
     return result == outcome::has_all && create_manifest(run_, std::move(all));
   }
 
-  void publish() {
+  /// On the rank that has completed the checkpoint.
+  void announce() {
     const auto at = at_;
-    if (!submit()) return;
     report("durable");
     warn_on_failure(at, [&] {
       const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));
@@ -216,6 +217,7 @@ class saver::pipeline {
   std::size_t held_bytes_ = 0;
 
   version at_;
+  int writers_ = 0;
   bool has_every_rank_ = true;
   bool skips_samples_ = false;
   std::string index_text_;
@@ -268,6 +270,17 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
 }
 
 void saver::await_copy() noexcept { pipeline_->await_copy(); }
+
+void saver::complete_last() {
+  if (newest_ == version{} || busy() || has_failed()) return;
+  pipeline_->busy_ = true;
+  writer_.post([saves = pipeline_, writers = pipeline_->writers_] {
+    saves->warn_on_failure(saves->at_, [&] {
+      if (complete_if_written(saves->run_, saves->at_, writers)) saves->announce();
+    });
+    saves->busy_ = false;
+  });
+}
 
 void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step_ = step; }
 

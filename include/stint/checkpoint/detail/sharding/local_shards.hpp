@@ -23,7 +23,8 @@ inline std::vector<strided_axis> strided_axes(const mesh& ranks,
   std::vector<strided_axis> found;
   int stride = 1;
   for (const auto& [name, size] : ranks.axes()) {
-    stride = (stride == 1 ? ranks.size() : stride) / size;  // Each overlay begins anew.
+    if (stride == 1) stride = ranks.size();  // The innermost axis has ended a mesh or an overlay.
+    stride /= size;
     if (size > 1 && std::ranges::count(named, name) > 0) found.push_back({stride, size});
   }
   return found;

@@ -38,12 +38,12 @@ struct tensor_group {
   dtype type = dtype::u8;
   dims shape{};
   std::shared_ptr<name_list> list = std::make_shared<name_list>();
-  std::uint64_t id = 0;  ///< A hash of the rest.
+  std::uint64_t id = 0;  ///< A hash of the rest, of the 53 bits that any JSON parser keeps.
 
   static tensor_group of(dtype type, const dims& shape, name_list names) {
     auto id = hash_with(static_cast<std::uint64_t>(type), std::as_bytes(std::span{shape}));
     for (const auto& each : names) id = hash_with(id, std::as_bytes(std::span{each}));
-    return {type, shape, std::make_shared<name_list>(std::move(names)), id};
+    return {type, shape, std::make_shared<name_list>(std::move(names)), id >> 11U};
   }
 
   const name_list& names() const { return *list; }

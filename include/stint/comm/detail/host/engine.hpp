@@ -59,7 +59,7 @@ class progress_engine {
 
   template <class Transfer, class Span>
   static std::vector<peer_queue> queues_of(const std::vector<Transfer>& transfers,
-                                           Span Transfer::*bytes) {
+                                           Span Transfer::* bytes) {
     std::vector<peer_queue> queues;
     for (std::size_t i = 0; i < transfers.size(); ++i) {
       if ((transfers[i].*bytes).empty()) continue;

@@ -47,6 +47,12 @@ class receipt_tree final : public receipt_route {
     }));
   }
 
+  /// On the coordinator: whether a writer has taken all receipts of that save from the root.
+  bool has_merged(version at) {
+    const std::scoped_lock lock{mutex_};
+    return node_.last_merged == at;
+  }
+
   outcome submit(receipt& mine) override try {
     const std::scoped_lock lock{submit_mutex_};
     const auto generation = mine.part.at.generation;
@@ -74,6 +80,7 @@ class receipt_tree final : public receipt_route {
     endpoint parent{};
     std::size_t expected = 0;  ///< Receipts for each save: the children's, and its own.
     std::map<version, open_save> saves{};
+    version last_merged{};
   };
 
   /// `has_all` is of the node's subtree.
@@ -111,8 +118,10 @@ class receipt_tree final : public receipt_route {
     } else {
       save.merged.merge(std::move(part));
     }
-    if (save.deposits == node_.expected)
+    if (save.deposits == node_.expected) {
+      node_.last_merged = at;
       return {outcome::has_all, std::move(saves.extract(at).mapped().merged), node_.parent};
+    }
     if (saves.size() > 2) saves.erase(saves.begin());  // It has failed on some rank.
     return {outcome::passed_on};
   }

@@ -29,6 +29,9 @@ class membership_client final : control_threads, public protocol_runtime {
     /// Likewise, and once, if a generation has had no successor for a heartbeat timeout. The thread
     /// may be waiting for that, or for the outcome of a vote that only a successor can decide.
     std::function<void(std::int64_t generation)> on_overdue{};
+    /// Called now and then, and may throw, while it waits for such a vote of a generation that
+    /// ended at that time.
+    std::function<void(std::int64_t generation, instant ended)> while_undecided{};
   };
 
   membership_client(setup from, listeners to)
@@ -59,7 +62,13 @@ class membership_client final : control_threads, public protocol_runtime {
     post([generation, kind, answer = std::move(answer)](protocol& machine) {
       machine.vote(generation, kind, answer);
     });
-    const auto lock = await([&] { return has_outcome_ || finished_; });
+    const auto if_ended = [&] {
+      std::unique_lock lock{mutex_};
+      const auto when = generation <= ended_ ? std::optional{ended_at_} : std::nullopt;
+      lock.unlock();
+      if (when && to_.while_undecided) to_.while_undecided(generation, *when);
+    };
+    const auto lock = await([&] { return has_outcome_ || finished_; }, if_ended);
     if (!std::exchange(has_outcome_, false) || !outcome_) throw regroup{end_.cause};
     return std::move(*outcome_);
   }
@@ -148,6 +157,7 @@ class membership_client final : control_threads, public protocol_runtime {
     const bool in_order = why.kind == fault_kind::none;
     publish([&] {
       ended_ = generation;
+      ended_at_ = clock::now();
       successor_due_ = deadline_after(shape().heartbeat_timeout);
       end_ = why;
       if (in_order) end_.cause = "a process is joining, or a command has been carried out";
@@ -206,6 +216,7 @@ class membership_client final : control_threads, public protocol_runtime {
   std::condition_variable changed_;
   std::optional<generation_view> current_;
   std::int64_t ended_ = 0;
+  instant ended_at_;
   instant successor_due_ = instant::max();
   fault end_{fault_kind::none, 0, "the generation is over"};
   std::optional<save_request> save_request_;

@@ -94,7 +94,7 @@ class donors {
 
     std::vector<device_message> messages;
     auto orders = transfer_->take_orders();
-    orders[gen_->view.rank()];
+    orders.try_emplace(gen_->view.rank());  // The place of this rank's receives.
     for (const auto& [receiver, parts] : orders) {
       for (const auto each : parts) messages.push_back({receiver, true, each});
       if (receiver != gen_->view.rank()) continue;

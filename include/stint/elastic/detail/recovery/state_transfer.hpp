@@ -86,7 +86,10 @@ class state_transfer {
     const std::scoped_lock lock{offer_mutex_};
     generation_ = generation;
     add_offer(sets);
-    return registration{[this, &sets] { withdraw(&sets); }};
+    return registration{[this, &sets] {
+      const std::scoped_lock ended{offer_mutex_};
+      withdraw(sets);
+    }};
   }
 
   /// Lets any generation read what `kept` holds, while this process waits for one. It may be null.
@@ -94,7 +97,11 @@ class state_transfer {
     const std::scoped_lock lock{offer_mutex_};
     spare_.emplace();
     if (kept != nullptr) *spare_ = {kept->at, kept->blocks.held()};
-    return registration{[this] { withdraw(nullptr); }};
+    return registration{[this] {
+      const std::scoped_lock ended{offer_mutex_};
+      withdraw(spare_->described.sets);
+      spare_.reset();
+    }};
   }
 
   /// From now on this process has state that is worth waiting for, should it lose its rank.
@@ -149,7 +156,7 @@ class state_transfer {
 
   struct offered_set {
     const local_set* set;
-    const void* offer;
+    const std::vector<local_set>* offer;
   };
 
   static constexpr const char* not_yet = "not yet";
@@ -164,13 +171,8 @@ class state_transfer {
     for (const auto& each : sets) offered_.emplace(each.id(), offered_set{&each, &sets});
   }
 
-  /// Null for the offer of a spare.
-  void withdraw(const void* offer) {
-    const std::scoped_lock lock{offer_mutex_};
-    const bool is_spares = offer == nullptr && spare_;
-    if (is_spares) offer = &spare_->described.sets;
-    std::erase_if(offered_, [&](const auto& each) { return each.second.offer == offer; });
-    if (is_spares) spare_.reset();
+  void withdraw(const std::vector<local_set>& sets) {
+    std::erase_if(offered_, [&](const auto& each) { return each.second.offer == &sets; });
     orders_.clear();
     token_ += 2;  // Closes all windows.
   }

@@ -47,7 +47,10 @@ inline void store_slot(const shared_memory_pool& memory, const slot_label& label
 inline bool flush_slot(const shared_memory_pool& memory, const slot_label& label,
                        const any_store& run) {
   if (is_complete(run, label.at)) return false;
-  if (!run.size(index_key(checkpoint_key(label.at), label.rank))) store_slot(memory, label, run);
+  // The keepers of one share make up for a process that was lost while it completed the checkpoint.
+  if (run.size(index_key(checkpoint_key(label.at), label.rank)))
+    return label.rank == 0 && complete_if_written(run, label.at, label.ranks);
+  store_slot(memory, label, run);
   return complete_through_store(run, label.at, {label.rank, label.ranks});
 }
 

@@ -133,7 +133,7 @@ class shared_memory_pool {
   static constexpr const char* memory_name = "stint-snapshots";
 
   static bool is_in_memory(const std::string& path) {
-    struct statfs system {};
+    struct statfs system{};
     return ::statfs(path.c_str(), &system) != 0 || system.f_type == TMPFS_MAGIC;
   }
 
@@ -166,14 +166,14 @@ class shared_memory_pool {
   }
 
   struct stat status() const {
-    struct stat found {};
+    struct stat found{};
     ::fstat(fd(), &found);
     return found;
   }
 
   /// A lock that could not be set comes back as F_UNLCK.
   struct flock lock(std::int64_t area, int command) const {
-    struct flock range {};
+    struct flock range{};
     range.l_type = F_WRLCK;
     range.l_start = area;
     range.l_len = 1;

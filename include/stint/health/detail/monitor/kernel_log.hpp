@@ -33,7 +33,7 @@ class kernel_log {
   std::vector<std::string> new_lines() {
     std::vector<std::string> lines;
     read_into(lines);
-    struct stat now {};
+    struct stat now{};
     if (::stat(path_.c_str(), &now) == 0 && S_ISREG(now.st_mode) &&
         (now.st_ino != opened_.st_ino || now.st_size < ::lseek(file_.get(), 0, SEEK_CUR))) {
       open();
@@ -84,7 +84,7 @@ class kernel_log {
 
   std::string path_;
   unique_fd file_;
-  struct stat opened_ {};
+  struct stat opened_{};
   std::string problem_;
   std::string partial_;
 };

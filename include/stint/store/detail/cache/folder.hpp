@@ -114,7 +114,7 @@ class cache_folder {
       if (::mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) fail("make it");
       folder_ = open_folder();
     }
-    struct stat status {};
+    struct stat status{};
     if (!folder_ || ::fstat(folder_.get(), &status) != 0) fail("open it");
     if (status.st_uid != ::geteuid() || (status.st_mode & 077U) != 0) {
       throw cache_problem{fmt::format("the cache {} is not private to this user", path_)};
@@ -173,7 +173,7 @@ class cache_folder {
   }
 
   bool set_lock(off_t byte, short type) const {
-    struct flock range {};
+    struct flock range{};
     range.l_type = type;
     range.l_start = byte;
     range.l_len = 1;
@@ -215,7 +215,7 @@ class cache_folder {
     std::uint64_t used = 0;
     std::error_code problem;
     for (auto& name : names_in(path_, &problem)) {
-      struct stat status {};
+      struct stat status{};
       if (name == ledger_name || ::fstatat(folder_.get(), name.c_str(), &status, 0) != 0) continue;
       const auto bytes = round_up(static_cast<std::size_t>(status.st_size), disk_unit);
       used += bytes;

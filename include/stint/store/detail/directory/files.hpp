@@ -132,7 +132,7 @@ class draft_file {
     if (::linkat(folder, name_.c_str(), folder, path_.filename().c_str(), 0) == 0) return true;
     const int cause = errno;
     // NFS can resend a link that succeeded, and then reports the second attempt.
-    struct stat status {};
+    struct stat status{};
     if (::fstat(file_.get(), &status) == 0 && status.st_nlink == 2) return true;
     if (cause == EEXIST) return false;
     if (cause != EPERM && cause != ENOSYS && cause != EOPNOTSUPP) fail_on("create", path_, cause);
@@ -185,7 +185,7 @@ class file_reader {
   int fd() const { return file_.get(); }
 
   std::uint64_t size() const {
-    struct stat status {};
+    struct stat status{};
     if (::fstat(file_.get(), &status) != 0) fail_on("inspect", path_);
     return static_cast<std::uint64_t>(status.st_size);
   }

@@ -37,7 +37,7 @@ inline std::string bytes_of_file(const std::string& path) {
     if (!succeeded) throw config_error{fmt::format("cannot read {}: {}", path, errno_text())};
   };
   const unique_fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  struct stat status {};
+  struct stat status{};
   check(file && ::fstat(file.get(), &status) == 0);
   std::string bytes;
   limit_size(path, static_cast<std::size_t>(status.st_size), max_file_mebibytes, "a file");
