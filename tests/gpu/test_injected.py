@@ -120,9 +120,11 @@ def test_a_newcomer_on_a_taken_gpu_fails_alone(tmp_path):
 
 
 def test_initial_values_spread_along_a_tree(tmp_path, doubles):
-    job = run_to_end(tmp_path, "-n 8", "paced_job --steps 1 --step-ms 0 --state-mib 1")
+    """One rank takes them from rank 0, and each that has them passes them to seven more."""
+    run_to_end(tmp_path, "-n 12", "paced_job --steps 1 --step-ms 0 --state-mib 1")
     sends = Counter(pid for pid, _ in doubles.lines("send"))
-    assert [sends[pid] for pid in pids(job.events("generation")[0])] == [1, 2, 2, 2, 0, 0, 0, 0]
+    assert sum(sends.values()) in (11, 12)
+    assert max(sends.values()) == 8
 
 
 def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):

@@ -208,7 +208,7 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
       std::set<const block*> filled;
       std::size_t bytes_read = 0;
       for (int rank = 0; const auto& mine : job.shards) {
-        plans.emplace_back(mine, job.all, rank++, broadcast_load::readers::in_turn, band_bytes);
+        plans.emplace_back(mine, job.all, rank++, band_bytes);
         CHECK(plans.back().longest_ring == size / 2);
         for (const auto* band : plans.back().to_read) {
           filled.insert(band);

@@ -172,7 +172,7 @@ event_history read_events(const any_store& run) {
     for (std::string line; std::getline(lines, line); ++number) {
       if (auto entry = detail::parse_event(line)) {
         by_time.emplace(entry->time, std::move(*entry));
-      } else if (!detail::is_blank(line)) {
+      } else if (!detail::is_blank_line(line)) {
         history.unreadable.push_back(fmt::format("{}:{}", run.locate("events/" + name), number));
       }
     }

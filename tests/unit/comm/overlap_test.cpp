@@ -26,7 +26,7 @@ struct gated_cpu : stint::cpu {
   static gated_cpu for_local_rank(int /*local_rank*/) { return {}; }
 
   void copy(void* to, const void* from, std::size_t bytes, stream& on) const {
-    if (++at->copies == at->held_copy) {
+    if (bytes >= mebibyte && ++at->copies == at->held_copy) {
       on.enqueue([held = at] {
         const auto outcome = held->opened.get_future().wait_for(stint::seconds{60});
         held->was_opened = outcome == std::future_status::ready;
@@ -68,7 +68,7 @@ TEST_CASE("a shard is written while it is copied out, and read while it is copie
   state.add("w", weights);
   stint::cpu::stream stream;
 
-  gate second_chunk{2};
+  gate second_chunk{9};  // A chunk of the staging area is eight copies.
   stint::checkpointer saver{
       opening_store{dir.store(), &second_chunk}, {}, gated_cpu{{}, &second_chunk}};
   saver.save(state, {}, {1, 1}, stream);

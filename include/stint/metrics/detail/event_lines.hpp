@@ -158,7 +158,7 @@ inline std::optional<event> parse_event(std::string_view text) try {
   return std::nullopt;
 }
 
-inline bool is_blank(std::string_view line) {
+inline bool is_blank_line(std::string_view line) {
   return line.find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
 

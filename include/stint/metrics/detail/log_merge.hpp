@@ -91,7 +91,7 @@ class log_merge {
       if (auto entry = parse_event(*line)) {
         const sort_key key{index_->clocks.order_of(*entry), at.events_read++};
         at.window.emplace_hint(at.window.end(), key, std::move(*entry));
-      } else if (!is_blank(*line)) {
+      } else if (!is_blank_line(*line)) {
         const std::pair place{at.segment->extents[at.extents_begun - 1].file, at.line_number};
         if (unreadable_lines++ == 0 || place < first_unreadable) first_unreadable = place;
       }

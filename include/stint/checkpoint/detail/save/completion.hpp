@@ -138,8 +138,12 @@ inline bool complete_through_store(const any_store& run, version at, position wr
     return false;
   }
   if (!wins("all")) return false;
-  const scope_exit release{[&] { exception_from([&] { run.remove(claims); }); }};
-  return !is_complete(run, at) && create_manifest(run, read_receipts(run, at, writer.count));
+  try {
+    return !is_complete(run, at) && create_manifest(run, read_receipts(run, at, writer.count));
+  } catch (const storage_error&) {
+    exception_from([&] { run.remove(claims); });  // Another process may have more luck.
+    throw;
+  }
 }
 
 }  // namespace stint::detail

@@ -21,8 +21,6 @@ class broadcast_load {
   /// Neighbouring bands can share a stored chunk, so a band is many chunks long.
   static constexpr std::size_t usual_band_bytes = std::size_t{64} << 20U;
 
-  enum class readers : std::uint8_t { in_turn, lowest };
-
   struct handover {
     std::int64_t reach;  ///< How many ranks have the band before it: 1, then `fan_out`, and so on.
     int donor;
@@ -31,9 +29,9 @@ class broadcast_load {
   };
 
   /// `wanted` has this rank's sets, and `all` those of every rank.
-  broadcast_load(const local_shards& wanted, const shard_map& all, int rank, readers choice,
+  broadcast_load(const local_shards& wanted, const shard_map& all, int rank,
                  std::size_t band_bytes = usual_band_bytes)
-      : rank_{rank}, choice_{choice}, band_bytes_{band_bytes} {
+      : rank_{rank}, band_bytes_{band_bytes} {
     for (const auto& set : wanted.sets) {
       std::vector<int> ring;
       all.for_each_piece(set.group, set.region, [&](const box& part, int holder) {
@@ -64,7 +62,7 @@ class broadcast_load {
                                  : rows_of(set, position{int(number), int(count)}.share_of(rows)));
       for (std::size_t i = 0; i < set.blocks.size(); ++i) {
         const auto turn = start + std::int64_t(i * bytes / band_bytes_) + number;
-        const auto reader = choice_ == readers::in_turn ? turn % size : 0;
+        const auto reader = turn % size;
         const auto distance = (me - reader + size) % size;
         if (distance == 0) {
           to_read.push_back(bands.back().blocks[i]);
@@ -92,7 +90,6 @@ class broadcast_load {
   }
 
   int rank_;
-  readers choice_;
   std::size_t band_bytes_;
   std::list<block> cut_;
 };

@@ -52,14 +52,15 @@ class peer_restore {
   void read_once(const wanted_blocks& wanted,
                  const std::function<bool(const wanted_blocks&)>& read) const {
     const auto shards = restore_->exchange("the wanted shards", wanted);
-    read_and_pass_on(shards, broadcast_load::readers::in_turn, read);
+    read_and_pass_on(shards, read);
   }
 
-  /// Every element comes from the lowest rank that has it, which therefore never writes to it.
+  /// Every element comes from the lowest rank that has it. That rank gives it to one reader for
+  /// each ring, and does not write to it until all have theirs.
   void equalise() const {
     const auto& shards = restore_->shards();
     const auto offer = transfer_->offer(gen_->number(), shards.mine->sets);
-    read_and_pass_on(shards, broadcast_load::readers::lowest, [&](const wanted_blocks& share) {
+    read_and_pass_on(shards, [&](const wanted_blocks& share) {
       auto peers = make_donors();
       shard_locator locator{shards.all, [&](source_set& set, const std::vector<int>& holders) {
                               peers.take_from(holders[0], set);
@@ -113,9 +114,9 @@ class peer_restore {
     return choice[hash_of(bytes_of(pack(gen_->view.rank()))) % choice.size()];
   }
 
-  void read_and_pass_on(const exchanged_shards& shards, broadcast_load::readers choice,
+  void read_and_pass_on(const exchanged_shards& shards,
                         const std::function<bool(const wanted_blocks&)>& read) const {
-    const broadcast_load division{*shards.mine, shards.all, gen_->view.rank(), choice};
+    const broadcast_load division{*shards.mine, shards.all, gen_->view.rank()};
     const auto offer = transfer_->offer(gen_->number(), division.bands);
     const auto longest_ring = gen_->ranks().max("the ranks to a piece", division.longest_ring);
     if (!read(division.to_read) || longest_ring < 2) return;
