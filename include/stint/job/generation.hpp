@@ -282,7 +282,7 @@ class generation {
     const auto around_call = [waits = device_->waits, calls = &impl_->calls_of_step()](
                                  stream& on, bool begins) {
       waits->mark(on, begins);
-      if (std::same_as<device_type, cpu> && !begins && calls->must_await_last()) on.synchronize();
+      if constexpr (std::same_as<device_type, cpu>) calls->await_last(on, begins);
     };
     for (auto& [axis, each] : *groups_)
       detail::call_hooks::attach(each, impl_->recorder_for(axis), around_call);

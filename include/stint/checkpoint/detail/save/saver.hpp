@@ -54,6 +54,10 @@ class saver {
 
   STINT_INLINE void await_copy() noexcept;
 
+  /// For one rank, once none is writing: completes the last save if a fault has kept its writers
+  /// from that. It is `busy` meanwhile.
+  STINT_INLINE void complete_last();
+
   /// From now on, retention also leaves the newest checkpoint that is not beyond that step.
   STINT_INLINE void keep_one_through(std::int64_t step);
 
@@ -71,7 +75,7 @@ class saver {
   STINT_INLINE bool has_failed() const;
 
   /// Throws that failure if every later save would have it too.
-  STINT_INLINE void throw_if_layout_is_wrong() const;
+  STINT_INLINE void throw_if_state_is_misused() const;
 
   /// Waits for this rank's writes, up to the timeout.
   STINT_INLINE void drain() const;

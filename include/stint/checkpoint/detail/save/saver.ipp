@@ -39,6 +39,7 @@ class saver::pipeline {
     const auto range = device_->trace("stint: snapshot");
     plan_for(whole, ranks, writers);
     at_ = at;
+    writers_ = plan_->writer.count;
     has_every_rank_ = writers.empty();
     skips_samples_ = !whole.skipped_samples->empty();
     begun_ = requested;
@@ -75,9 +76,9 @@ class saver::pipeline {
       store_shards();
       if (checksum_failure_) std::rethrow_exception(checksum_failure_);
       read_back_if_due();
-      publish();
+      if (submit()) announce();
     } catch (const std::exception& problem) {
-      has_wrong_layout_ = dynamic_cast<const layout_error*>(&problem) != nullptr;
+      is_state_misused_ = dynamic_cast<const state_error*>(&problem) != nullptr;
       failure_ = std::current_exception();
       report("failed", problem.what());
     }
@@ -111,6 +112,7 @@ class saver::pipeline {
     checksum_failure_ = exception_from([&] {
       index_text_ =
           index_->encode(at_, plan_->checksums_of(area_.data(), arrival_at(area_.data()), inspect));
+      area_.verify();
       if (plan_->writer.index == 0) report("staged");
     });
   }
@@ -161,9 +163,9 @@ class saver::pipeline {
     return result == outcome::has_all && create_manifest(run_, std::move(all));
   }
 
-  void publish() {
+  /// On the rank that has completed the checkpoint.
+  void announce() {
     const auto at = at_;
-    if (!submit()) return;
     report("durable");
     warn_on_failure(at, [&] {
       const auto name = has_warned_ ? std::nullopt : read_text(run_, not_finite_note_key(at));
@@ -215,6 +217,7 @@ class saver::pipeline {
   std::size_t held_bytes_ = 0;
 
   version at_;
+  int writers_ = 0;
   bool has_every_rank_ = true;
   bool skips_samples_ = false;
   std::string index_text_;
@@ -224,7 +227,7 @@ class saver::pipeline {
   std::atomic<std::int64_t> sound_step_ = -1;
   std::atomic<bool> is_urgent_ = false;
   std::optional<std::int64_t> saves_until_read_back_;
-  std::atomic<bool> has_wrong_layout_ = false;
+  std::atomic<bool> is_state_misused_ = false;
   std::exception_ptr checksum_failure_;
   std::exception_ptr failure_;
   std::atomic<bool> busy_ = false;
@@ -268,6 +271,17 @@ void saver::save(const state_contents& whole, const mesh& ranks, version at,
 
 void saver::await_copy() noexcept { pipeline_->await_copy(); }
 
+void saver::complete_last() {
+  if (newest_ == version{} || busy() || has_failed()) return;
+  pipeline_->busy_ = true;
+  writer_.post([saves = pipeline_, writers = pipeline_->writers_] {
+    saves->warn_on_failure(saves->at_, [&] {
+      if (complete_if_written(saves->run_, saves->at_, writers)) saves->announce();
+    });
+    saves->busy_ = false;
+  });
+}
+
 void saver::keep_one_through(std::int64_t step) { pipeline_->sound_step_ = step; }
 
 void saver::make_urgent() { pipeline_->is_urgent_ = true; }
@@ -276,8 +290,8 @@ bool saver::busy() const { return pipeline_->busy_; }
 
 bool saver::has_failed() const { return !busy() && pipeline_->failure_; }
 
-void saver::throw_if_layout_is_wrong() const {
-  if (pipeline_->has_wrong_layout_ && has_failed()) std::rethrow_exception(pipeline_->failure_);
+void saver::throw_if_state_is_misused() const {
+  if (pipeline_->is_state_misused_ && has_failed()) std::rethrow_exception(pipeline_->failure_);
 }
 
 void saver::flush() {
