@@ -53,10 +53,11 @@ def test_the_fixtures_have_not_been_edited():
     """If this fails after a renaming, take the renaming back: users' programs do not get it."""
     others = (MANUAL.name, "CMakeLists.txt", "checkpoints-2")
     first = {path: data for path, data in contents(FROZEN).items() if path.parts[0] not in others}
-    assert digest_of(contents(FROZEN / "checkpoints-2")) == "DIGEST"
-    assert [digest_of(first), digest_of(contents(MANUAL))] == [
+    later = contents(FROZEN / "checkpoints-2")
+    assert [digest_of(first), digest_of(contents(MANUAL)), digest_of(later)] == [
         "5c34028a69d5733410fab14937aabe230d8e79ba8df78d479797a3efeadc92e2",
         "0f97593980ca674ef1811b346b9ef96784b09803ec3916aac79d8f6cc496ff03",
+        "02f96e26a3e8b07228214cc0b5685319b12cfe039c9265d82520ed6e8b88e6d1",
     ]
 
 

@@ -143,7 +143,8 @@ TEST_CASE("excerpts that are taken behind a queued update show a later change") 
   std::vector<float> weights(100'000);
   stint::state state;
   state.add("weights", weights);
-  const auto& whole = stint::detail::state_access::of(state);
+  auto& whole = stint::detail::state_access::of(state);
+  whole.confirm({1, 5}, 1);
   stint::detail::device_copier<stint::cpu> device{stint::cpu{}};
   stint::detail::tensor_samples samples{device};
   samples.begin_generation();
@@ -151,11 +152,11 @@ TEST_CASE("excerpts that are taken behind a queued update show a later change") 
   stint::cpu::stream stream;
   stream.enqueue([&] { taken.wait(), std::ranges::fill(weights, 1.0F); });
   device.follow(stream);
-  samples.take(whole, 5);
+  samples.take(whole);
   taken.count_down();
-  CHECK(samples.changed(whole).empty());
+  CHECK(samples.changed().empty());
   std::ranges::fill(weights, 2.0F);
-  CHECK(samples.changed(whole) == std::set<std::string>{"weights"});
+  CHECK(samples.changed() == stint::detail::tensor_samples::changes{{"weights", true}});
 }
 
 TEST_CASE("the code after the loop cannot tear the last checkpoint") {
