@@ -96,7 +96,7 @@ class trainer {
       if (slips("after_commit_late") && gen.step() >= 100) ++counter_;
       if (slips("tensor_after_commit_once") && gen.step() == 100) ++extra_[0];
       if (slips("swaps_to_evaluate")) evaluate_other_values();
-      if (slips("changes_and_fails") && gen.number() == 1 && gen.step() == 50) {
+      if (slips("changes_and_fails") && gen.number() == 1 && gen.step() == 55) {
         updates_[0] = 7;
         throw stint::regroup{"a planted fault"};
       }

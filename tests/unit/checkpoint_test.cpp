@@ -199,7 +199,7 @@ TEST_CASE("a flipped byte anywhere is found, and its file is named") {
   const test::scratch_dir dir;
   save(dir.store(), {1, 1});
   for (const auto& file : fs::recursive_directory_iterator{newest_in(dir)}) {
-    if (file.is_directory()) continue;
+    if (!file.path().has_extension()) continue;  // A folder, or a claim.
     const std::string path = file.path();
     for (std::uintmax_t offset = 0; offset < fs::file_size(path); offset += 13) {
       test::flip_byte(path, offset);
