@@ -34,7 +34,7 @@ using samples = std::vector<double>;
 constexpr int rounds = 7;
 
 double seconds_for(const std::function<void()>& action) {
-  return stint::detail::time_taken(action).count();
+  return stint::detail::time_taken(std::cref(action)).count();
 }
 
 /// A figure of /proc/self/status.

@@ -91,21 +91,7 @@ class trainer {
         if (slips("evaluates")) gen.record("regrouping", {});
         throw;
       }
-      if (slips("validates") && gen.step() % 4 == 1) ++counter_;
-      if (slips("after_commit") || slips("reads_ahead")) ++counter_;
-      if (slips("after_commit_late") && gen.step() >= 100) ++counter_;
-      if (slips("tensor_after_commit_once") && gen.step() == 100) ++extra_[0];
-      if (slips("swaps_to_evaluate")) evaluate_other_values();
-      if (slips("changes_and_fails") && gen.number() == 1 && gen.step() == 55) {
-        updates_[0] = 7;
-        throw stint::regroup{"a planted fault"};
-      }
-      if (slips("validation_sampler")) sampler_.next(8, {});
-      if (slips("validation_sampler") && gen.number() == 1 && gen.step() == 4)
-        throw stint::regroup{"a planted fault"};
-      if (slips("records") && gen.step() % 4 >= gen.mesh().rank() && gen.mesh().rank() > 0) {
-        gen.record("seen", {{"step", gen.step()}});
-      }
+      after_commit(gen);
     }
     if (slips("scales_after_loop")) updates_[0] /= 3;
     if (slips("scales_after_loop") && gen.number() < 3) throw stint::regroup{"a planted fault"};
@@ -146,20 +132,41 @@ class trainer {
     if (slips("error_rate")) return commit_error_rate(gen);
     gen.world().all_reduce(loss_, stream_);
     if (rank == 1) stop_if_told(gen);
-    const auto update = [&] {
-      updates_[0] += now("NAN_WEIGHT_AT") ? NAN : 1;
-      if (slips("torn") && gen.step() == 30) throw 0;  // NOLINT(*-exception-baseclass)
-      if (slips("own_value")) extra_[0] += static_cast<float>(rank);
-      if (slips("warm_own_value") && rank == 0 && gen.step() > 0) ++extra_[0];
-      if (slips("late_branch") && rank == 0 && gen.step() >= 100) ++extra_[0];
-      if (slips("swapped") || (slips("swapped_late") && gen.step() == 3)) extra_.swap(spare_);
-      if (slips("grown_late") && gen.step() == 3) extra_.resize(1000, 1);
-    };
+    const auto update = [&] { apply_update(gen); };
     const bool skip = setting("SKIP_FROM") != 0 && gen.step() + 1 >= setting("SKIP_FROM");
     if (slips("huge_loss")) {
       gen.commit(stream_, update, {.loss = 1e300});
     } else {
       gen.commit(stream_, update, {.loss = loss_[0], .skip = skip});
+    }
+  }
+
+  void apply_update(generation& gen) {
+    const int rank = gen.mesh().rank();
+    updates_[0] += setting("NAN_WEIGHT_AT") == gen.step() + 1 ? NAN : 1;
+    if (slips("torn") && gen.step() == 30) throw 0;  // NOLINT(*-exception-baseclass)
+    if (slips("own_value")) extra_[0] += static_cast<float>(rank);
+    if (slips("warm_own_value") && rank == 0 && gen.step() > 0) ++extra_[0];
+    if (slips("late_branch") && rank == 0 && gen.step() >= 100) ++extra_[0];
+    if (slips("swapped") || (slips("swapped_late") && gen.step() == 3)) extra_.swap(spare_);
+    if (slips("grown_late") && gen.step() == 3) extra_.resize(1000, 1);
+  }
+
+  void after_commit(generation& gen) {
+    if (slips("validates") && gen.step() % 4 == 1) ++counter_;
+    if (slips("after_commit") || slips("reads_ahead")) ++counter_;
+    if (slips("after_commit_late") && gen.step() >= 100) ++counter_;
+    if (slips("tensor_after_commit_once") && gen.step() == 100) ++extra_[0];
+    if (slips("swaps_to_evaluate")) evaluate_other_values();
+    if (slips("changes_and_fails") && gen.number() == 1 && gen.step() == 55) {
+      updates_[0] = 7;
+      throw stint::regroup{"a planted fault"};
+    }
+    if (slips("validation_sampler")) sampler_.next(8, {});
+    if (slips("validation_sampler") && gen.number() == 1 && gen.step() == 4)
+      throw stint::regroup{"a planted fault"};
+    if (slips("records") && gen.step() % 4 >= gen.mesh().rank() && gen.mesh().rank() > 0) {
+      gen.record("seen", {{"step", gen.step()}});
     }
   }
 

@@ -124,6 +124,24 @@ shard_map map_of(const std::vector<box>& parts, const dims& whole) {
   return map;
 }
 
+/// Checks one round of handovers, and adds the bands that it fills.
+void pass_on(const std::deque<broadcast_load>& plans, std::int64_t reach,
+             std::set<const block*>& filled) {
+  const auto before = filled;
+  std::map<const block*, int> takers;
+  for (const auto& plan : plans) {
+    for (const auto& each : plan.handovers) {
+      if (each.reach != reach) continue;
+      const auto& mine = plan.bands[each.set];
+      const auto& theirs = plans[std::size_t(each.donor)].bands.at(each.set);
+      const auto* origin = theirs.blocks[each.position];
+      REQUIRE((mine.id() == theirs.id() && before.contains(origin)));
+      REQUIRE(filled.insert(mine.blocks[each.position]).second);
+      REQUIRE(++takers[origin] < broadcast_load::fan_out);
+    }
+  }
+}
+
 }  // namespace
 
 TEST_SUITE_BEGIN("sharding");
@@ -217,19 +235,7 @@ TEST_CASE("each band is read once, and reaches all of its holders from ranks tha
       }
       CHECK(bytes_read == 2 * 48'000);
       for (std::int64_t reach = 1; reach < size; reach *= broadcast_load::fan_out) {
-        const auto before = filled;
-        std::map<const block*, int> takers;
-        for (const auto& plan : plans) {
-          for (const auto& each : plan.handovers) {
-            if (each.reach != reach) continue;
-            const auto& mine = plan.bands[each.set];
-            const auto& theirs = plans[std::size_t(each.donor)].bands.at(each.set);
-            const auto* origin = theirs.blocks[each.position];
-            REQUIRE((mine.id() == theirs.id() && before.contains(origin)));
-            REQUIRE(filled.insert(mine.blocks[each.position]).second);
-            REQUIRE(++takers[origin] < broadcast_load::fan_out);
-          }
-        }
+        pass_on(plans, reach, filled);
       }
       std::size_t bytes_filled = 0;
       for (const auto* band : filled) bytes_filled += band->bytes();

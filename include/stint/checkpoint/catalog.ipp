@@ -36,7 +36,9 @@ inline std::vector<std::vector<block>> plan_export(const shard_map& stored,
 /// Gives the bytes of the tensors.
 inline std::size_t export_file(stored_checkpoint& from, std::vector<block> tensors,
                                const any_store& out, const std::string& name) {
-  std::ranges::stable_sort(tensors, std::greater{}, [](auto& each) { return size_of(each.type); });
+  std::ranges::sort(tensors, {}, [](const block& each) {
+    return std::pair{storage_order(each.type, 0), std::string_view{each.name}};
+  });
   std::vector<header_item> items;
   std::size_t bytes = 0;
   for (const auto& each : tensors) {

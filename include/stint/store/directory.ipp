@@ -70,7 +70,7 @@ class directory_backend final : public erased::store_backend {
     auto names = names_in(locate(key), &problem);
     if (problem && problem.value() != ENOENT) fail_on("list", locate(key), problem.value());
     std::erase_if(names, [](key_in name) { return name.starts_with('.'); });
-    std::sort(names.begin(), names.end());
+    std::ranges::sort(names);
     return names;
   }
 

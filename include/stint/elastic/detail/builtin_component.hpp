@@ -100,6 +100,7 @@ class generation_state final : public generation_context {
     const auto& all = members();
     return ask_coordinator(*link, "some members", wanted, [&](const auto& asked, std::size_t) {
       std::vector<process> found;
+      found.reserve(asked.size());
       for (const int rank : asked) found.push_back(all.at(static_cast<std::size_t>(rank)));
       return found;
     });

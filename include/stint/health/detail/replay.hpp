@@ -48,7 +48,8 @@ class replay {
   /// For a mismatch that has not recurred. `own` is set on the rank that was the odd one out. It
   /// is given back if this process was so the last time too, in another tensor.
   std::optional<finding> note_mismatch(const generation_state& gen, std::int64_t step,
-                                       const std::string& tensor, std::optional<finding> own) {
+                                       const std::string& tensor,
+                                       const std::optional<finding>& own) {
     if (gen.view.is_coordinator())
       ignoring_store_failure([&] { job_->markers.add(marker_of({step, hash_of_name(tensor)})); });
     const bool was_suspect = std::exchange(suspicion_, own).has_value();

@@ -7,6 +7,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <stint/core/detail/block.hpp>
@@ -71,7 +73,10 @@ class write_share {
  private:
   void take(std::vector<const block*>& held, position holder) {
     // Holders may have added their tensors in different orders.
-    if (holder.count > 1) std::ranges::stable_sort(held, {}, &block::name);
+    const auto by_name = [](const block* each) {
+      return std::pair{std::string_view{each->name}, each};
+    };
+    if (holder.count > 1) std::ranges::sort(held, {}, by_name);
     std::size_t total = 0;
     for (const auto* each : held) total += each->bytes();
     auto share = holder.share_of(static_cast<std::int64_t>(total));

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -41,9 +42,8 @@ class peer_restore {
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a spare's loss is no fault.
       }
     std::tie(spares, held) = gen_->ranks().broadcast("the spares' shards", std::pair{spares, held});
-    for (auto each = held.rbegin(); each != held.rend(); ++each) {
-      const auto at = each->first;
-      if (restore_->is_worth_loading(at) && heal_to(at, each->second, spares)) return at;
+    for (const auto& [at, shards] : std::views::reverse(held)) {
+      if (restore_->is_worth_loading(at) && heal_to(at, shards, spares)) return at;
     }
     return std::nullopt;
   }

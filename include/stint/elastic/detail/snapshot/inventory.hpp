@@ -66,10 +66,9 @@ inline snapshot_inventory take_inventory(generation_state& gen, snapshot_transpo
     }
   };
   std::set<std::string> covered;
-  std::vector<int> is_first;
+  std::vector<bool> is_first;
   for (const auto& each : gen.members()) is_first.push_back(covered.insert(each.memory).second);
-  if (gen.ranks().scatter("who reports a pool", is_first) != 0)
-    report(gen.self, memory.inventory());
+  if (gen.ranks().scatter("who reports a pool", is_first)) report(gen.self, memory.inventory());
   for (const auto& spare : place.spares) try {
       if (covered.contains(spare.memory)) continue;
       report(spare, transport.inventory_of(spare.rpc_endpoint(), place.stop));
