@@ -346,12 +346,12 @@ TEST_CASE("a rank reads a chunk once, however many of its boxes lie there") {
   checkpointer{dir.store()}.save(saved, {}, {1, 1}, whole.stream);
   std::vector<stint::box> boxes;
   for (std::int64_t at = 980; at >= 0; at -= 20) boxes.push_back({{at}, {10}});
-  tensor half{500};
+  tensor part{500};
   stint::state wanted;
-  wanted.add("w", half.data.view(), {{1000}, boxes, {"data"}});
+  wanted.add("w", part.data.view(), {{1000}, boxes, {"data"}});
   std::atomic<std::size_t> bytes = 0;
   checkpointer{counting_store{dir.store(), &bytes}}.restore(wanted);
-  CHECK(half.is_all(7));
+  CHECK(part.is_all(7));
   CHECK(bytes == 4000);
 }
 
