@@ -92,13 +92,14 @@ def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
     with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
         job.wait_for_training(2)
-        assert doubles.texts("send") == [f"send {6 << 20}"] * 2  # Rank 0's initial values.
+        # Rank 0's initial values go to their reader, and from there to both other ranks.
+        assert doubles.texts("send") == [f"send {6 << 20}"] * 3
         with Job(tmp_path, "-n 1", program, variables) as newcomer:
             job.wait_for_training(3, after=2)
             stint_json("ctl", tmp_path, "stop")
             assert (job.wait(), newcomer.wait()) == (0, 0)
     assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", origin]
-    assert doubles.texts("send") == [f"send {6 << 20}"] * 3
+    assert doubles.texts("send") == [f"send {6 << 20}"] * 4
 
 
 def test_a_newcomer_on_a_taken_gpu_fails_alone(tmp_path):
