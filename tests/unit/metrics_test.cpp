@@ -83,6 +83,21 @@ TEST_CASE("every rank-second is booked to one cause") {
   CHECK(run.faults == 1);
 }
 
+TEST_CASE("a step that a regrouping has settled does not hide the time to detect the fault") {
+  const auto run = stint::summarise({generation(0, 1, 2, 0),
+                                     restore(0, 1, 0),
+                                     step(1, 1),
+                                     step(2, 2),
+                                     {"fault", 1, {}, 13},
+                                     generation(14, 2, 2, 0),
+                                     step(14, 3),
+                                     restore(15, 2, 3),
+                                     step(16, 4, 2)});
+  CHECK(run.productive == 2 * 4);
+  CHECK(run.badput.at("detection") == 2 * 10);
+  CHECK(run.badput.at("regrouping") == 2 * 1);
+}
+
 TEST_CASE("sections, data and spares have lines of their own") {
   const auto run = stint::summarise(
       {with(generation(0, 1, 2, 0), {{"spares", 1.0}}), restore(0, 1, 0),

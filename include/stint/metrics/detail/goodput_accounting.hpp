@@ -254,6 +254,7 @@ class goodput_accounting {
     if (steps_made_ > 0 && !steps_.empty() && steps_.step() == number) return;
     is_starting_ = false;
     spares_ = entry.number("spares");
+    if (fault_time_ && time > *fault_time_) time = end_of_settled_step();
     const double begin = clock_;
     const auto delays = delays_in(entry, time);
     double working = advance(training, time);
@@ -270,6 +271,15 @@ class goodput_accounting {
                  total.flops + entry.number("flops"), total.peak_flops + working * ranks_ * peak_},
                 targets);
     if (steps_made_ > 1 && entry.fields.contains("compute_s")) split(working, entry);
+  }
+
+  /// A step whose vote a fault has cut short is logged only after the regrouping, but its work had
+  /// ended before the fault was detected. It is taken to have been as long as the mean.
+  double end_of_settled_step() {
+    const auto& total = steps_.newest();
+    const double mean =
+        total.count > 0 ? total.rank_seconds / static_cast<double>(total.count) / ranks_ : 0;
+    return clock_ + std::min(mean, (*fault_time_ - clock_) / 2);
   }
 
   /// A generation's first step also opens links and touches memory. What it took beyond the second
