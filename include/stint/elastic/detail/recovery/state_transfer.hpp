@@ -95,7 +95,7 @@ class state_transfer {
   /// Lets any generation read what `kept` holds, while this process waits for one. It may be null.
   [[nodiscard]] registration offer_as_spare(const state_contents* kept) {
     const std::scoped_lock lock{offer_mutex_};
-    spare_.emplace();
+    spare_ = spare_offer{};
     if (kept != nullptr) *spare_ = {kept->at, kept->blocks.held()};
     return registration{[this] {
       const std::scoped_lock ended{offer_mutex_};
