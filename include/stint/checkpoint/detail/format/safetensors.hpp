@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <cstring>
-#include <iterator>
 #include <span>
 #include <string>
 
@@ -32,11 +31,10 @@ inline std::string safetensors_header(std::span<const header_item> items, bool i
   for (const auto& [name, type, region] : items) {
     const auto quoted = to_line(*name);
     const auto end = offset + volume(region->extents) * static_cast<std::int64_t>(size_of(type));
-    fmt::format_to(std::back_inserter(header),
-                   R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}},)", quoted,
-                   name_of(type), to_text(region->extents), offset, end);
-    fmt::format_to(std::back_inserter(placements), R"({}{}:{{"saved_offsets":{}}})",
-                   placements.empty() ? "" : ",", quoted, to_text(region->offsets));
+    header += fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}},)", quoted,
+                          name_of(type), to_text(region->extents), offset, end);
+    placements += fmt::format(R"({}{}:{{"saved_offsets":{}}})", placements.empty() ? "" : ",",
+                              quoted, to_text(region->offsets));
     offset = end;
   }
   json metadata{{"format", "pt"}};
