@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <stint/core/detail/json.hpp>
@@ -56,6 +57,12 @@ void fields(Io io, command_status& status) {
   io("now", status.now);
   io("step", status.step);
   io("cause", status.cause);
+}
+
+/// The reply of a job that has left the commands component out.
+inline std::string refuse_command(std::string_view /*request*/) {
+  return pack(
+      command_status{command_status::stage::refused, 0, "the job has no commands component"});
 }
 
 inline event command_event(const char* name, const command& given, std::int64_t generation,

@@ -61,7 +61,7 @@ class command_sender {
     for (const auto again = deadline_after(seconds{1}); clock::now() < again;) {
       given_.lease = std::min(seconds{deadline_ - clock::now()}, lease).count();
       const auto reply = job_->ask(coordinator, rpc_service::commands, pack(given_), seconds{10});
-      if (reply.empty()) throw config_error{"the job has no commands component"};
+      if (reply.empty()) break;  // Its components have ended, and the process is about to.
       const auto status = unpack<command_status>(reply);
       if (status.now == stage::done) return status.step;
       if (status.now == stage::refused) throw config_error{status.cause};

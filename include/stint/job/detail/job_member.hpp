@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <stint/checkpoint/catalog.hpp>
+#include <stint/control/detail/command.hpp>
 #include <stint/control/detail/drain.hpp>
 #include <stint/control/detail/join_gate.hpp>
 #include <stint/elastic/detail/checks/state_watch.hpp>
@@ -30,6 +31,7 @@ struct job_member {
         context{make_context(std::move(device), gpu)},
         pings{context.rpc.serve(rpc_service::ping,
                                 std::bind_front(answer_ping, context.stores.rendezvous))},
+        refusals{context.rpc.serve(rpc_service::commands, refuse_command)},
         membership{add_components(parts),
                    {context.sink(), std::bind_front(&job_member::on_eviction, this),
                     [this](const save_request& request) {
@@ -50,6 +52,7 @@ struct job_member {
   std::atomic<bool> has_refused = false;  ///< A `config_error` is ending this process.
   std::vector<builtin_component*> builtins;
   registration pings;
+  registration refusals;         ///< The commands component takes their place.
   membership_client membership;  ///< Last, so that the process leaves before components end.
 
   std::int64_t last_joined = 0;
