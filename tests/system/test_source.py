@@ -14,6 +14,7 @@ LAYERS = [
     "data",
     "comm",
     "checkpoint",
+    "parallel",
     "elastic",
     "health",
     "control",

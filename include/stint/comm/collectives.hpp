@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <stint/comm/communicator.hpp>
+#include <stint/comm/detail/call_hooks.hpp>
 #include <stint/core/error.hpp>
 
 // What every communicator backend shares: the public calls, and the checks of their arguments.
@@ -62,27 +63,6 @@ inline std::string name_of(call_kind kind) {
 inline std::string name_of(reduction op) {
   return std::array{"sum", "min", "max"}.at(static_cast<std::size_t>(op));
 }
-
-/// Gives a job access to a communicator's hooks, for its flight recorder and its timing of waits.
-struct call_hooks {
-  template <class Communicator, class Timer>
-  static void attach(Communicator& group, std::function<void(const call&)> observer, Timer timer) {
-    group.observer_ = std::move(observer);
-    group.timer_ = std::move(timer);
-  }
-
-  /// Calls `queue`, and counts what it puts on the stream as time spent waiting for `group`.
-  template <class Communicator, class Stream, class Queue>
-  static void timed(Communicator& group, [[maybe_unused]] Stream& stream, Queue queue) {
-    if constexpr (requires { group.timer_; }) {
-      if (group.timer_) group.timer_(stream, true);
-      queue();
-      if (group.timer_) group.timer_(stream, false);
-    } else {
-      queue();
-    }
-  }
-};
 
 }  // namespace detail
 
@@ -186,7 +166,7 @@ class collectives {
   int rank_;
   int size_;
   std::function<void(const call&)> observer_;
-  std::function<void(Stream&, bool begins)> timer_;
+  detail::time_marker<Stream> timer_;
 };
 
 }  // namespace stint

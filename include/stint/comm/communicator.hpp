@@ -20,12 +20,25 @@ namespace stint {
 
 enum class reduction : std::uint8_t { sum, min, max };
 
+/// How one communicator uses the GPU and the network. What is unset is left to the backend, and
+/// only NCCL has a use for any of it.
+struct group_settings {
+  /// The thread blocks of its kernels. Fewer leave more of the GPU to the compute beside them.
+  std::optional<int> min_ctas{};
+  std::optional<int> max_ctas{};
+  bool high_priority = false;          ///< Its kernels are scheduled ahead of those that wait.
+  std::optional<int> traffic_class{};  ///< On InfiniBand, the service level.
+
+  bool operator==(const group_settings&) const = default;
+};
+
 /// A call of `split(color, place.index)` that is known before the communicator is made.
 struct planned_split {
   std::string name{};
   int color = 0;
   position place{};   ///< This rank's, in the result.
   bool sends = true;  ///< Whether it is likely to be used for sends and receives.
+  group_settings settings{};
 };
 
 /// What a communicator needs in order to find its peers. A job fills it in for each generation;
@@ -65,6 +78,7 @@ struct bootstrap {
   /// Exports the NCCL variables that `docs/gpu.md` lists and the user has not set. No other thread
   /// may use the environment meanwhile.
   bool tune_nccl = true;
+  group_settings settings{};
 };
 
 namespace detail {

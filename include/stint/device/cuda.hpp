@@ -19,7 +19,8 @@
 namespace stint {
 namespace detail {
 class digest_terms;
-}
+struct array_op;
+}  // namespace detail
 
 /// One NVIDIA GPU as a `device`. Part of the `nccl` component.
 ///
@@ -31,10 +32,11 @@ class cuda {
   class event;
   class stamp;
   using digest_kernel = void (*)(const detail::digest_terms&, std::uint64_t*, stream&);
+  using array_kernels = void (*)(const detail::array_op&, stream&);
 
-  /// `with_digests`, of <stint/device/cuda_digest.cuh>, supplies the kernel.
-  explicit cuda(int ordinal, digest_kernel kernel = nullptr)
-      : ordinal_{ordinal}, digests_{kernel} {}
+  /// `with_digests` and `with_kernels` supply the kernels.
+  explicit cuda(int ordinal, digest_kernel kernel = nullptr, array_kernels ops = nullptr)
+      : ordinal_{ordinal}, digests_{kernel}, array_ops_{ops} {}
 
   /// The visible GPU of that number, or the only one, as when a scheduler assigns them. Throws
   /// `config_error` if there is none. Only processes that set NCCL_HOSTID may share GPUs.
@@ -57,6 +59,7 @@ class cuda {
 
   int ordinal() const { return ordinal_; }
   digest_kernel digests() const { return digests_; }
+  array_kernels array_ops() const { return array_ops_; }
 
   void make_current() const { detail::check_cuda(cudaSetDevice(ordinal_), "cudaSetDevice"); }
 
@@ -156,6 +159,7 @@ class cuda {
 
   int ordinal_;
   digest_kernel digests_;
+  array_kernels array_ops_;
 };
 
 class cuda::stream {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The kernel behind `digester<cuda>`. It is the library's only one, and needs a CUDA compiler.
+// The kernel behind `digester<cuda>`. It needs a CUDA compiler.
 
 #include <cuda_runtime.h>
 
@@ -44,6 +44,8 @@ namespace stint {
 
 /// The same GPU, on which a job compares its replicas without copying them to the host. It can be
 /// passed to code that no CUDA compiler has seen.
-inline cuda with_digests(const cuda& gpu) { return cuda{gpu.ordinal(), detail::add_terms}; }
+inline cuda with_digests(const cuda& gpu) {
+  return cuda{gpu.ordinal(), detail::add_terms, gpu.array_ops()};
+}
 
 }  // namespace stint

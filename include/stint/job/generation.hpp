@@ -280,7 +280,9 @@ class generation {
   void record_calls() {
     device_->waits->forget();
     const auto around_call = [waits = device_->waits, calls = &impl_->calls_of_step()](
-                                 stream& on, bool begins) {
+                                 stream& on, detail::time_mark what) {
+      if (what > detail::time_mark::wait_ends) return;
+      const bool begins = what == detail::time_mark::wait_begins;
       waits->mark(on, begins);
       if constexpr (std::same_as<device_type, cpu>) calls->await_last(on, begins);
     };

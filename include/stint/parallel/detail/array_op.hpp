@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include <stint/comm/fixed_point.hpp>
+#include <stint/core/config.hpp>
+#include <stint/core/error.hpp>
+#include <stint/core/view.hpp>
+#include <stint/device/cpu.hpp>
+
+// The few passes over memory that the parallel components make themselves, on any device.
+namespace stint::detail {
+
+/// One pass from `from` to `to`, both in the device's memory.
+struct array_op {
+  enum class kind : std::uint8_t {
+    convert,     ///< Sets each element of `to`. The types are fp32, bf16 or fp16.
+    add,         ///< The same, but adds to each element. Both may also be fp64, or 64-bit integers.
+    clear,       ///< Sets the bytes of `to` to zero.
+    copy_rows,   ///< Row `from_rows[i]` goes to row `to_rows[i]`. Null stands for `i`.
+    add_squares  ///< Adds the squares of fp32 elements to the `square_bins` in `to`.
+  };
+
+  kind what = kind::convert;
+  const_view from{};
+  view to{};
+  /// Lets `convert` and `add` go from fp32 to 64-bit integers, and `convert` back.
+  std::optional<fixed_point> format{};
+  std::size_t rows = 0;
+  std::size_t row_bytes = 0;
+  const std::int32_t* from_rows = nullptr;
+  const std::int32_t* to_rows = nullptr;
+};
+
+STINT_INLINE void run_on_host(const array_op& op);
+
+inline void enqueue(const array_op& op, const cpu& /*device*/, cpu::stream& on) {
+  on.enqueue([op] { run_on_host(op); });
+}
+
+template <class Device>
+  requires requires(const Device& gpu) { gpu.array_ops(); }
+void enqueue(const array_op& op, const Device& gpu, typename Device::stream& on) {
+  if (gpu.array_ops() == nullptr) {
+    throw config_error{
+        "the parallel components need their kernels: give the job stint::with_kernels(gpu), of "
+        "<stint/parallel/cuda_kernels.cuh>"};
+  }
+  gpu.array_ops()(op, on);
+}
+
+}  // namespace stint::detail
+
+#ifndef STINT_SEPARATE_COMPILATION
+#include <stint/parallel/detail/array_op.ipp>
+#endif

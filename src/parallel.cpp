@@ -1,0 +1,1 @@
+#include <stint/parallel/detail/array_op.ipp>
