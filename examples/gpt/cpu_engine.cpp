@@ -7,7 +7,7 @@
 
 #include <stint/metrics/mfu.hpp>
 
-#include "gpt/features/exact_sums.hpp"
+#include "gpt/model/loss_sum.ipp"
 #include "gpt/model/model.ipp"
 #include "gpt/model/optimizer.ipp"
 
@@ -93,8 +93,6 @@ void cpu_engine::multiply(matrices<real> a, matrices<real> b, matrices<float> c,
 
 template class model<cpu_engine>;
 template class adamw<cpu_engine>;
-template class gradient_norm<cpu_engine>;
-template std::unique_ptr<batch_sums<cpu_engine>> make_exact_sums(cpu_engine&, model<cpu_engine>&,
-                                                                 const partition&);
+template class loss_sum<cpu_engine>;
 
 }  // namespace gpt

@@ -15,7 +15,6 @@ class cpu_engine {
   using communicator = stint::host;
   using device_type = stint::cpu;
   using real = float;
-  static constexpr std::size_t bucket_bytes = std::size_t{1} << 20U;
 
   explicit cpu_engine(int local_rank);
 

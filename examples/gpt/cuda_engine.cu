@@ -6,11 +6,11 @@
 #include <functional>
 #include <string>
 
-#include <stint/device/cuda_digest.cuh>
 #include <stint/metrics/mfu.hpp>
+#include <stint/parallel/cuda_kernels.cuh>
 
 #include "gpt/cuda_engine.hpp"
-#include "gpt/features/exact_sums.hpp"
+#include "gpt/model/loss_sum.ipp"
 #include "gpt/model/model.ipp"
 #include "gpt/model/optimizer.ipp"
 
@@ -89,7 +89,7 @@ struct sum_slices {
 }  // namespace
 
 cuda_engine::cuda_engine(int local_rank)
-    : gpu_{stint::with_digests(stint::cuda::for_local_rank(local_rank))} {
+    : gpu_{stint::with_kernels(stint::cuda::for_local_rank(local_rank))} {
   cublasHandle_t handle = nullptr;
   check(cublasCreate(&handle), "cublasCreate");
   cublas_.reset(handle, cublasDestroy);
@@ -168,8 +168,6 @@ void cuda_engine::multiply(matrices<real> a, matrices<real> b, matrices<Out> c, 
 
 template class model<cuda_engine>;
 template class adamw<cuda_engine>;
-template class gradient_norm<cuda_engine>;
-template std::unique_ptr<batch_sums<cuda_engine>> make_exact_sums(cuda_engine&, model<cuda_engine>&,
-                                                                  const partition&);
+template class loss_sum<cuda_engine>;
 
 }  // namespace gpt

@@ -17,7 +17,6 @@ class cuda_engine {
   using communicator = stint::nccl;
   using device_type = stint::cuda;
   using real = stint::bfloat16;
-  static constexpr std::size_t bucket_bytes = std::size_t{25} << 20U;
 
   explicit cuda_engine(int local_rank);
 

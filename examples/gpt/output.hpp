@@ -1,10 +1,12 @@
 // What a run shows besides its events: its progress, generated text, and logits.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <fstream>
+#include <random>
 
 #include "gpt/corpus.hpp"
-#include "gpt/model/model.hpp"
 
 namespace gpt {
 
@@ -45,36 +47,30 @@ class progress {
   bool shown_any_ = false;
 };
 
-/// --sample: text that the trained model generates, and the coordinator prints after the job.
-template <class Engine>
-class text_sample {
- public:
-  text_sample(model<Engine>& source, const settings& given) : model_{&source}, settings_{&given} {}
-
-  /// A split model generates here, since it needs its tensor group, which ends with the generation.
-  void prepare(auto& gen) {
-    prints_ = gen.is_coordinator() && settings_->sample_bytes > 0;
-    if (settings_->tensor_ranks == 1 || gen.is_preempted()) return;
-    const auto section = gen.section("sampling", std::chrono::hours{1});
-    generate();
+/// --sample: continues a line break by random bytes. All ranks call it, and get the same text.
+std::string generate_text(auto& gen, auto& source, const settings& given) {
+  constexpr float temperature = 0.8F;
+  const auto section = gen.section("sampling", std::chrono::hours{1});
+  std::mt19937_64 random{given.seed};
+  std::string text = "\n";
+  for (std::size_t i = 0; i < given.sample_bytes; ++i) {
+    const auto length = std::min(text.size(), given.shape.context);
+    batch prompt{length};
+    for (const char byte : text.substr(text.size() - length))
+      prompt.inputs.push_back(static_cast<unsigned char>(byte));
+    auto odds = source.logits(prompt, length - 1);
+    const float largest = std::ranges::max(odds);
+    for (auto& each : odds) each = std::exp((each - largest) / temperature);
+    text += static_cast<char>(std::discrete_distribution<int>{odds.begin(), odds.end()}(random));
   }
+  return text;
+}
 
-  /// A model that is barely trained writes any byte, so only printable ASCII is shown.
-  void print() {
-    if (!prints_) return;
-    if (settings_->tensor_ranks == 1) generate();
-    std::ranges::replace_if(text_, [](char c) { return c != '\n' && (c < ' ' || c > '~'); }, '?');
-    fmt::print("\n--- generated text ---{}\n----------------------\n", text_);
-  }
-
- private:
-  void generate() { text_ = model_->generate("\n", settings_->sample_bytes, settings_->seed); }
-
-  model<Engine>* model_;
-  const settings* settings_;
-  bool prints_ = false;
-  std::string text_;
-};
+/// A model that is barely trained writes any byte, so only printable ASCII is shown.
+inline void print_sample(std::string text) {
+  std::ranges::replace_if(text, [](char c) { return c != '\n' && (c < ' ' || c > '~'); }, '?');
+  fmt::print("\n--- generated text ---{}\n----------------------\n", text);
+}
 
 /// --logits: writes those of the first validation window, to compare with another implementation.
 void write_logits(auto& gen, auto& source, const corpus& text, const std::string& path) {

@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 
 #include <map>
+#include <tuple>
+#include <utility>
 
 #include "command_line.hpp"
 #include "gpt/features/pretrained.hpp"
@@ -20,18 +22,57 @@ void extend_to_loader(std::vector<std::string>& allowed) {
   }
 }
 
+void require_whole_replicas(const parallelism& layout, int ranks) {
+  std::string flags;
+  std::int64_t product = 1;
+  const auto count = [&](const char* flag, int size) {
+    if (size <= 1) return;
+    flags += fmt::format("{}{} {}", flags.empty() ? "" : " times ", flag, size);
+    product *= size;
+  };
+  const auto require_with = [&](const char* flag, int size) {
+    const auto before = std::pair{flags, product};
+    count(flag, size);
+    if (ranks % product != 0) {
+      throw stint::config_error{
+          fmt::format("the number of ranks, {}, is not a multiple of {}", ranks, flags)};
+    }
+    std::tie(flags, product) = before;
+  };
+  count("--pipeline", layout.pipeline_ranks);
+  count("--tensor-parallel", layout.tensor_ranks);
+  require_with("--shard-ranks", layout.shard_ranks);
+  require_with("--expert-parallel", layout.expert_ranks);
+}
+
+/// Refuses a model that the ranks cannot divide in that way.
+void require_divisible(const architecture& shape, const parallelism& layout) {
+  const auto require_multiple = [](const char* flag, std::size_t total, const char* by, auto parts) {
+    if (total % static_cast<std::size_t>(parts) == 0) return;
+    throw stint::config_error{fmt::format("{} {} is not a multiple of {} {}", flag, total, by, parts)};
+  };
+  require_multiple("--width", shape.width, "--heads", shape.heads);
+  require_multiple("--heads", shape.heads, "--tensor-parallel", layout.tensor_ranks);
+  require_multiple("--experts", shape.experts, "--expert-parallel", layout.expert_ranks);
+  if (layout.interleave > 1 && layout.pipeline_ranks == 1)
+    throw stint::config_error{"--interleave needs a --pipeline of at least 2 ranks"};
+  if (layout.shard_ranks > 0 && !layout.fsdp && !layout.zero)
+    throw stint::config_error{"--shard-ranks needs --fsdp or --zero"};
+  if (std::cmp_greater(layout.stages(), shape.layers)) {
+    throw stint::config_error{
+        fmt::format("--pipeline {} with --interleave {} makes more stages than --layers {}",
+                    layout.pipeline_ranks, layout.interleave, shape.layers)};
+  }
+}
+
 }  // namespace
 
 stint::options job_options(const settings& given, const std::string& data_identity) {
   auto options = stint::options::from_environment();
-  if (const auto tensor = static_cast<int>(given.tensor_ranks); tensor > 1) {
-    if (options.ranks % tensor != 0) {
-      throw stint::config_error{
-          fmt::format("the number of ranks, {}, is not a multiple of --tensor-parallel {}",
-                      options.ranks, tensor)};
-    }
-    options.axes = {{"data"}, {"tensor", tensor}};
-  }
+  const auto& layout = given.layout;
+  require_whole_replicas(layout, options.ranks);
+  options.axes = layout.axes();
+  options.overlays = layout.overlays(given.shape);
   options.checkpoint_every = given.checkpoint_every;
   options.notices = true;
   options.stores = known_stores();
@@ -43,6 +84,7 @@ stint::options job_options(const settings& given, const std::string& data_identi
                          {"--width", std::to_string(given.shape.width)},
                          {"--context", std::to_string(given.shape.context)},
                          {"--vocabulary", std::to_string(given.shape.vocabulary)}};
+  if (given.shape.experts > 0) options.fingerprint["--experts"] = std::to_string(given.shape.experts);
   extend_to_loader(options.allow.fingerprint);
   options.live_fingerprint = {{"--steps", std::to_string(given.training.steps)},
                               {"--batch", std::to_string(given.batch)},
@@ -51,20 +93,28 @@ stint::options job_options(const settings& given, const std::string& data_identi
                               {"--validate-every", std::to_string(given.validate_every)},
                               {"--cross-check-every", std::to_string(given.cross_check_every)},
                               {"--device", given.device},
-                              {"--exact", given.exact ? "on" : "off"},
-                              {"--zero", given.zero ? "on" : "off"},
-                              {"--tensor-parallel", std::to_string(given.tensor_ranks)}};
-  // Tensor ranks generate the text together.
-  if (given.tensor_ranks > 1)
-    options.live_fingerprint["--sample"] = std::to_string(given.sample_bytes);
+                              {"--sample", std::to_string(given.sample_bytes)},
+                              {"--exact", layout.exact ? "on" : "off"},
+                              {"--zero", layout.zero ? "on" : "off"},
+                              {"--fsdp", layout.fsdp ? "on" : "off"},
+                              {"--shard-ranks", std::to_string(layout.shard_ranks)},
+                              {"--tensor-parallel", std::to_string(layout.tensor_ranks)},
+                              {"--pipeline", std::to_string(layout.pipeline_ranks)},
+                              {"--interleave", std::to_string(layout.interleave)},
+                              {"--micro-batches", std::to_string(layout.micro_batches)},
+                              {"--expert-parallel", std::to_string(layout.expert_ranks)}};
   return options;
 }
 
-std::optional<settings> read_settings(int argc, char** argv,
+std::optional<settings> read_settings(program which, int argc, char** argv,
                                       const std::vector<std::string>& devices) {
   settings result;
   result.device = devices.front();
-  CLI::App app{"Trains a GPT-2 on text or token files. Start it with `stint run`.", "train_gpt"};
+  auto& layout = result.layout;
+  const bool has_experts = which == program::train_moe;
+  CLI::App app{fmt::format("Trains a {} on text or token files. Start it with `stint run`.",
+                           has_experts ? "mixture of experts" : "GPT-2"),
+               has_experts ? "train_moe" : "train_gpt"};
   const auto number = [&](const char* flag, auto& value, std::int64_t least, std::int64_t most,
                           const char* help) {
     return app.add_option(flag, value, help)->check(CLI::Range(least, most))->capture_default_str();
@@ -93,9 +143,6 @@ std::optional<settings> read_settings(int argc, char** argv,
   app.add_option("--rate", result.training.peak_rate, "The peak learning rate")
       ->check(CLI::Range(0.0, 1.0))
       ->capture_default_str();
-  app.add_option("--init-from", result.init_from,
-                 "A GPT-2's safetensors, which also give the shape")
-      ->type_name("PATH");
   app.add_option("--logits", result.logits_file,
                  "Write those of the first validation window, as fp32")
       ->type_name("FILE");
@@ -106,9 +153,24 @@ std::optional<settings> read_settings(int argc, char** argv,
   number("--cross-check-every", result.cross_check_every, 0, many,
          "Steps until all replicas compute the same sequence again; 0 for never");
   number("--sample", result.sample_bytes, 0, 1 << 20, "Bytes to generate at the end");
-  app.add_flag("--exact", result.exact, "Get the same bits on any number of ranks, more slowly");
-  app.add_flag("--zero", result.zero, "Divide the optimizer's state among the data ranks");
-  number("--tensor-parallel", result.tensor_ranks, 1, 1024, "Ranks that share each block");
+  app.add_flag("--zero", layout.zero, "Divide the optimizer's state among the data ranks");
+  app.add_flag("--fsdp", layout.fsdp, "Divide the weights and the gradients among them too");
+  number("--shard-ranks", layout.shard_ranks, 0, 1 << 16,
+         "Divide among only so many, with replicas of those (HSDP); 0 for all");
+  number("--tensor-parallel", layout.tensor_ranks, 1, 1024, "Ranks that share each block");
+  number("--pipeline", layout.pipeline_ranks, 1, 1024, "Ranks that divide the layers");
+  number("--interleave", layout.interleave, 1, 1024, "Pipeline stages on each of those");
+  number("--micro-batches", layout.micro_batches, 1, 1 << 16, "Parts of a data rank's sequences");
+  if (has_experts) {
+    result.shape.experts = 8;
+    number("--experts", result.shape.experts, 1, 1024, "In each block; a token goes to two");
+    number("--expert-parallel", layout.expert_ranks, 1, 1024, "Data ranks that divide the experts");
+  } else {
+    app.add_flag("--exact", layout.exact, "Get the same bits on any number of ranks, more slowly");
+    app.add_option("--init-from", result.init_from,
+                   "A GPT-2's safetensors, which also give the shape")
+        ->type_name("PATH");
+  }
   app.add_option("--device", result.device, "fp32 on the CPU, or BF16 on a GPU for each rank")
       ->check(CLI::IsMember(devices))
       ->capture_default_str();
@@ -129,14 +191,7 @@ std::optional<settings> read_settings(int argc, char** argv,
     }
   }
   if (result.shape.vocabulary != architecture{}.vocabulary) result.sample_bytes = 0;
-  if (result.shape.width % result.shape.heads != 0) {
-    throw stint::config_error{fmt::format("--width {} is not a multiple of --heads {}",
-                                          result.shape.width, result.shape.heads)};
-  }
-  if (result.shape.heads % result.tensor_ranks != 0) {
-    throw stint::config_error{fmt::format("--heads {} is not a multiple of --tensor-parallel {}",
-                                          result.shape.heads, result.tensor_ranks)};
-  }
+  require_divisible(result.shape, layout);
   return result;
 }
 

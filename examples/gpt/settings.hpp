@@ -3,7 +3,10 @@
 #include <stint/data/options.hpp>
 #include <stint/job/options.hpp>
 
+#include "gpt/main.hpp"
 #include "gpt/model/optimizer.hpp"
+#include "gpt/model/parts.hpp"
+#include "gpt/parallelism.hpp"
 
 namespace gpt {
 
@@ -22,15 +25,14 @@ struct settings {
   std::int64_t validate_every = 500;
   std::int64_t cross_check_every = 0;
   std::size_t sample_bytes = 300;
-  bool exact = false;
-  bool zero = false;
-  std::size_t tensor_ranks = 1;
+  parallelism layout;
 
   double tokens_per_step() const { return double(batch) * double(shape.context); }
+  float weight_of_token() const { return static_cast<float>(1 / tokens_per_step()); }
 };
 
 /// Parses the command line, or gives nothing for --help. The first of `devices` is the default.
-std::optional<settings> read_settings(int argc, char** argv,
+std::optional<settings> read_settings(program which, int argc, char** argv,
                                       const std::vector<std::string>& devices);
 
 /// stint's options: those of the environment, and what the command line adds to them.

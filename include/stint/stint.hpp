@@ -20,4 +20,7 @@
 #include <stint/metrics/event_log.hpp>
 #include <stint/metrics/ledger.hpp>
 #include <stint/metrics/mfu.hpp>
+#include <stint/parallel/expert_dispatch.hpp>
+#include <stint/parallel/pipeline.hpp>
+#include <stint/parallel/sharded_parameters.hpp>
 #include <stint/store/directory.hpp>

@@ -1,52 +1,45 @@
 #pragma once
 
-#include "gpt/batch_sums.hpp"
+#include <algorithm>
+
 #include "gpt/corpus.hpp"
 
 namespace gpt {
 
 /// Finds a rank that computes wrongly. In both checks, several data ranks compute the gradient of
 /// the same sequences, each on its own. stint compares the results and evicts the odd rank.
-template <class Engine>
+template <class Generation, class Model>
 class corruption_checks {
-  using generation = stint::generation<typename Engine::communicator>;
-
  public:
-  corruption_checks(const settings& given, corpus& text, model<Engine>& target,
-                    batch_sums<Engine>& sums)
-      : settings_{&given}, corpus_{&text}, model_{&target}, sums_{&sums} {}
+  corruption_checks(Generation& gen, Model& network, const corpus& text, const settings& given)
+      : gen_{&gen}, network_{&network}, corpus_{&text}, settings_{&given} {}
 
   /// --cross-check-every: all data ranks compute one sequence of the batch, each time another.
-  void cross_check(generation& gen) {
+  void cross_check(auto& stream) const {
     const auto sequences = static_cast<int>(settings_->batch);
-    const auto turn = gen.step() / settings_->cross_check_every;
-    compute_alone(gen, {static_cast<int>(turn % sequences), sequences});
-    gen.cross_check(model_->gradients(), model_->stream());
+    const auto turn = gen_->step() / settings_->cross_check_every;
+    gen_->cross_check(gradient_of({static_cast<int>(turn % sequences), sequences}).view(), stream);
   }
 
   /// Finds why the summed gradient is not finite. Throws `regroup` if a rank is the cause, returns
   /// false if the batch is, and returns true if the fault did not recur: compute the step again.
-  bool blame_non_finite(generation& gen) {
-    return gen.blame_non_finite(gen.mesh().along("data"), [&](stint::position share) {
-      return stint::is_finite(compute_alone(gen, share).norm);
+  bool blame_non_finite(auto& stream) const {
+    return gen_->blame_non_finite(gen_->mesh().along("data"), [&](stint::position share) {
+      return std::ranges::all_of(gradient_of(share).read(stream), stint::is_finite);
     });
   }
 
  private:
-  /// Leaves in the model the gradient of any share of this step's batch.
-  loss_and_norm compute_alone(generation& gen, stint::position share) {
-    const batch text = corpus_->share_of_last_batch(gen, share);
-    sums_->clear(settings_->batch);
-    sums_->forward_backward(text, nullptr);
-    sums_->find_local_norm();
-    model_->wait_for_tensor_group();
-    return sums_->read();
+  /// Of any share of this step's batch.
+  auto& gradient_of(stint::position share) const {
+    return network_->local_gradient(corpus_->share_of_last_batch(*gen_, share),
+                                    settings_->weight_of_token());
   }
 
+  Generation* gen_;
+  Model* network_;
+  const corpus* corpus_;
   const settings* settings_;
-  corpus* corpus_;
-  model<Engine>* model_;
-  batch_sums<Engine>* sums_;
 };
 
 }  // namespace gpt

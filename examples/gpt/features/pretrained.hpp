@@ -6,9 +6,10 @@
 #include <map>
 
 #include <stint/checkpoint/pretrained.hpp>
+#include <stint/parallel/sharded_parameters.hpp>
 #include <stint/store/wrappers.hpp>
 
-#include "gpt/model/model.hpp"
+#include "gpt/model/parts.hpp"
 #include "stores.hpp"
 
 namespace gpt {
@@ -33,25 +34,24 @@ class pretrained {
     return found;
   }
 
-  /// Loads this rank's part of the weights. A shorter context takes the first positions.
+  /// Loads this rank's shards of the weights. A shorter context takes the first positions.
   template <class Engine>
-  void load(model<Engine>& target, Engine& engine) const {
-    const auto tensor_rank = target.tensor_rank();
+  void load(stint::sharded_parameters<typename Engine::communicator>& target,
+            Engine& engine) const {
     stint::state weights;
-    for (const auto& each : target.parameters()) {
-      stint::layout where{.shape = each.shape, .region = each.split.boxes(each.shape, tensor_rank)};
-      if (each.name == "wpe.weight") {
-        where.shape[0] = std::max(where.shape[0], std::int64_t(extent(each.name, 0)));
+    target.initialise(engine.stream(), [&](const stint::parameter_shard& shard) {
+      auto where = shard.where;
+      if (shard.name == "wpe.weight") {
+        where.shape[0] = std::max(where.shape[0], std::int64_t(extent(shard.name, 0)));
+        where.split_over = {"positions"};
       }
-      if (each.split.divides() || where.shape != each.shape) where.split_over = {"tensor"};
-      weights.add(each.name, std::span{each.value, each.count}, where);
-    }
+      weights.add(shard.name, shard.weights, where);
+    });
     stint::load_pretrained(weights, files_.first, files_.second,
                            {.stored_name = [&](const std::string& name) { return prefix_ + name; },
                             .allow_extra = true,
                             .convert_floats = true},
                            engine.device());
-    target.refresh_operands();
   }
 
  private:

@@ -102,18 +102,19 @@ struct add_parts {
 
 // Layers.
 
+template <class Real>
 struct embed {
   const std::int32_t* text;
-  const float* tokens;
-  const float* positions;
+  const Real* tokens;
+  const Real* positions;
   size_t width;
   size_t length;
   float* x;
 
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
-    const float* token = tokens + size_t(text[row]) * width;
-    const float* position = positions + row % length * width;
-    team.each(width, [&](size_t i) { x[row * width + i] = token[i] + position[i]; });
+    const Real* token = tokens + size_t(text[row]) * width;
+    const Real* position = positions + row % length * width;
+    team.each(width, [&](size_t i) { x[row * width + i] = float(token[i]) + float(position[i]); });
   }
 };
 
@@ -144,23 +145,23 @@ struct embed_backward {
   }
 };
 
-template <class T, bool Adds>
+template <class Real, class T, bool Adds>
 struct put_bias {
-  const float* bias;
+  const Real* bias;
   size_t width;
   T* y;
 
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
     T* out = y + row * width;
-    team.each(width, [&](size_t i) { out[i] = T(Adds ? float(out[i]) + bias[i] : bias[i]); });
+    team.each(width, [&](size_t i) { out[i] = T(Adds ? float(out[i]) + float(bias[i]) : float(bias[i])); });
   }
 };
 
 template <class Real>
 struct normalise {
   const float* x;
-  const float* gain;
-  const float* bias;
+  const Real* gain;
+  const Real* bias;
   size_t width;
   Real* unit;
   float* inverse_deviation;
@@ -176,7 +177,7 @@ struct normalise {
     team.each(width, [&](size_t i) {
       const float value = (x[at + i] - centre) * scale;
       unit[at + i] = Real(value);
-      y[at + i] = Real(value * gain[i] + bias[i]);
+      y[at + i] = Real(value * float(gain[i]) + float(bias[i]));
     });
   }
 };
@@ -187,14 +188,14 @@ struct normalise_backward {
   const Real* dy;
   const Real* unit;
   const float* inverse_deviation;
-  const float* gain;
+  const Real* gain;
   size_t width;
   float* dx;
   Real* dx_operand;
 
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
     const auto at = row * width;
-    const auto dunit = [&](size_t i) { return float(dy[at + i]) * gain[i]; };
+    const auto dunit = [&](size_t i) { return float(dy[at + i]) * float(gain[i]); };
     const float shift = team.sum(width, dunit) / float(width);
     const float stretch =
         team.sum(width, [&](size_t i) { return dunit(i) * float(unit[at + i]); }) / float(width);
@@ -311,15 +312,13 @@ struct adamw_rates {
   float beta_1, beta_2, clip, stride, unbias, shrink;
 };
 
-/// An element's result does not depend on where in a call it comes, since ZeRO moves that.
-template <class Real>
+/// An element's result does not depend on where in a call it comes, since sharding moves that.
 struct adamw_step {
   adamw_rates rates;
   const float* gradient;
   float* m;
   float* v;
   float* value;
-  Real* operand;
 
   STINT_HOST_DEVICE void operator()(size_t i) const {
     // Vanishing gradients would fill the moments with subnormal numbers, which are slow.
@@ -327,9 +326,7 @@ struct adamw_step {
     const float first = m[i] = multiply_add(rates.beta_1, m[i], (1 - rates.beta_1) * g);
     const float second = v[i] = multiply_add(rates.beta_2, v[i], (1 - rates.beta_2) * g * g);
     const float change = rates.stride * first / (std::sqrt(second * rates.unbias) + 1e-8F);
-    const float next = multiply_add(value[i], rates.shrink, -change);
-    value[i] = next;
-    operand[i] = Real(next);
+    value[i] = multiply_add(value[i], rates.shrink, -change);
   }
 };
 

@@ -22,7 +22,7 @@ void add_up(Engine& engine, std::size_t count, Term term, double* parts, double*
   engine.for_each_row(1, kernels::add_parts{parts, parts_for(count), total});
 }
 
-/// GPT-2's blocks, forward and backward, for one batch. Backward overwrites the gradients.
+/// GPT-2's blocks, forward and backward, for one batch. Backward overwrites their gradients.
 ///
 /// Attention and the MLP each fan out from the residual stream and back in. With a `tensor_group`,
 /// a rank has only its share of what lies between, and the ranks add up what comes out.
@@ -49,24 +49,30 @@ class layers {
     return {data, rows_, columns};
   }
 
-  void forward(const block<real>& b) const {
+  /// A block up to the input of its MLP, or of its experts.
+  void forward_attention(const block<real>& b) const {
     forward(b.norm_1);
     fan_out(b.attend, b.norm_1.output, b.qkv);
     attention(b);
     fan_in(b.mix, b.attended);
-
     forward(b.norm_2);
+  }
+
+  void forward_mlp(const block<real>& b) const {
     fan_out(b.expand, b.norm_2.output, b.hidden);
     engine_->for_each(rows_ * 4 * inner_, kernels::gelu<real>{b.hidden, b.slope});
     fan_in(b.contract, b.hidden);
   }
 
-  void backward(const block<real>& b) const {
+  /// Leaves the gradient of its input in the workspace's `narrow`, for `backward_attention`.
+  void backward_mlp(const block<real>& b) const {
     fan_in_backward(b.contract, b.hidden, at_.wide);
     engine_->for_each(rows_ * 4 * inner_, kernels::gelu_backward<real>{b.slope, at_.wide});
     fan_out_backward(b.expand, b.norm_2.output, at_.wide, at_.narrow);
-    backward(b.norm_2, at_.narrow);
+  }
 
+  void backward_attention(const block<real>& b) const {
+    backward(b.norm_2, at_.narrow);
     fan_in_backward(b.mix, b.attended, at_.narrow);
     attention_backward(b, at_.narrow, at_.wide);
     fan_out_backward(b.attend, b.norm_1.output, at_.wide, at_.narrow);
@@ -88,38 +94,49 @@ class layers {
                                      at_.residual, at_.dresidual});
   }
 
- private:
-  /// A weight is stored as that many matrices, each for some of the outputs.
-  static std::size_t sections_of(const linear<real>& layer) {
-    return std::max<std::size_t>(layer.weight.split.sections, 1);
-  }
-
-  template <class T>
-  static matrices<T> shaped_as_weight(const linear<real>& layer, T* data, std::size_t section = 0) {
-    const auto inputs = layer.weight.count / layer.bias.count;
-    const auto outputs = layer.bias.count / sections_of(layer);
-    return {data + section * inputs * outputs, inputs, outputs};
-  }
-
-  matrices<real> outputs_of(const linear<real>& layer, real* y, std::size_t section) const {
-    const auto outputs = layer.bias.count / sections_of(layer);
-    return {y + section * outputs, rows_, outputs, layer.bias.count};
-  }
-
   void fan_out(const linear<real>& layer, real* x, real* y) const {
-    engine_->for_each_row(rows_,
-                          kernels::put_bias<real, false>{layer.bias.value, layer.bias.count, y});
-    for (std::size_t section = 0; section < sections_of(layer); ++section) {
-      engine_->multiply(rows_of(x, width_), shaped_as_weight(layer, layer.weight.operand, section),
+    engine_->for_each_row(
+        rows_, kernels::put_bias<real, real, false>{layer.bias.value, layer.bias.count, y});
+    for (std::size_t section = 0; section < layer.sections; ++section) {
+      engine_->multiply(rows_of(x, layer.inputs()),
+                        shaped_as_weight(layer, layer.weight.value, section),
                         outputs_of(layer, y, section), 1, 1);
     }
   }
 
+  /// `dx` may be `x`.
+  void fan_out_backward(const linear<real>& layer, real* x, real* dy, real* dx) const {
+    find_gradients(layer, rows_of(x, layer.inputs()), dy);
+    const auto propagate_to = [&](auto* sum) {
+      for (std::size_t section = 0; section < layer.sections; ++section) {
+        engine_->multiply(outputs_of(layer, dy, section),
+                          shaped_as_weight(layer, layer.weight.value, section).t(),
+                          rows_of(sum, layer.inputs()), 1, section == 0 ? 0.0F : 1.0F);
+      }
+    };
+    if (!group_) return propagate_to(dx);
+    propagate_to(at_.partial);
+    sum_partials();
+    engine_->for_each(rows_ * width_, kernels::narrow<real>{at_.partial, dx});
+  }
+
+ private:
+  template <class T>
+  static matrices<T> shaped_as_weight(const linear<real>& layer, T* data, std::size_t section = 0) {
+    const auto outputs = layer.bias.count / layer.sections;
+    return {data + section * layer.inputs() * outputs, layer.inputs(), outputs};
+  }
+
+  matrices<real> outputs_of(const linear<real>& layer, real* y, std::size_t section) const {
+    const auto outputs = layer.bias.count / layer.sections;
+    return {y + section * outputs, rows_, outputs, layer.bias.count};
+  }
+
   /// Adds to the residual stream.
   void fan_in(const linear<real>& layer, real* x) const {
-    const auto w = shaped_as_weight(layer, layer.weight.operand);
+    const auto w = shaped_as_weight(layer, layer.weight.value);
     engine_->for_each_row(rows_,
-                          kernels::put_bias<float, true>{layer.bias.value, width_, at_.residual});
+                          kernels::put_bias<real, float, true>{layer.bias.value, width_, at_.residual});
     if (!group_)
       return engine_->multiply(rows_of(x, w.rows), w, rows_of(at_.residual, width_), 1, 1);
     engine_->multiply(rows_of(x, w.rows), w, rows_of(at_.partial, width_));
@@ -128,31 +145,13 @@ class layers {
   }
 
   void fan_in_backward(const linear<real>& layer, real* x, real* dx) const {
-    const auto w = shaped_as_weight(layer, layer.weight.operand);
+    const auto w = shaped_as_weight(layer, layer.weight.value);
     engine_->multiply(rows_of(at_.dresidual, width_), w.t(), rows_of(dx, w.rows));
     find_gradients(layer, rows_of(x, w.rows), at_.dresidual);
   }
 
-  void fan_out_backward(const linear<real>& layer, real* x, real* dy, real* dx) const {
-    const auto propagate_to = [&](auto* sum) {
-      for (std::size_t section = 0; section < sections_of(layer); ++section) {
-        engine_->multiply(outputs_of(layer, dy, section),
-                          shaped_as_weight(layer, layer.weight.operand, section).t(),
-                          rows_of(sum, width_), 1, section == 0 ? 0.0F : 1.0F);
-      }
-    };
-    if (group_) {
-      propagate_to(at_.partial);
-      sum_partials();
-      engine_->for_each(rows_ * width_, kernels::narrow<real>{at_.partial, dx});
-    } else {
-      propagate_to(dx);
-    }
-    find_gradients(layer, rows_of(x, width_), dy);
-  }
-
   void find_gradients(const linear<real>& layer, matrices<real> x, real* dy) const {
-    for (std::size_t section = 0; section < sections_of(layer); ++section) {
+    for (std::size_t section = 0; section < layer.sections; ++section) {
       engine_->multiply(x.t(), outputs_of(layer, dy, section),
                         shaped_as_weight(layer, layer.weight.gradient, section));
     }

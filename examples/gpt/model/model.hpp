@@ -1,17 +1,37 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
+
+#include <stint/parallel/expert_dispatch.hpp>
+#include <stint/parallel/parameters.hpp>
 
 #include "common/mirrored.hpp"
 #include "gpt/model/parts.hpp"
+#include "gpt/model/tensor_parallel.hpp"
 
 namespace gpt {
 
-/// GPT-2, or a tensor-parallel rank's part of it, on whichever engine. Its passes are queued on the
-/// engine's stream. Each engine's source file compiles it, from model.ipp.
+template <class Engine>
+class layers;
+template <class Engine>
+class expert_layers;
+
+/// What a model must have room for.
+struct capacity {
+  std::size_t sequences = 0;  ///< In one micro-batch.
+  std::size_t slots = 1;      ///< The micro-batches that are between forward and backward at once.
+  std::size_t blocks = 0;     ///< That one of them passes here.
+  bool has_head = true;
+
+  bool operator==(const capacity&) const = default;
+};
+
+/// GPT-2's arithmetic and activations, on whichever engine. It is given the weights of one part at
+/// a time. Its work is queued on the engine's stream. Each engine's source file compiles it, from
+/// model.ipp.
 template <class Engine>
 class model {
   using real = typename Engine::real;
@@ -19,74 +39,72 @@ class model {
 
  public:
   model(Engine& engine, const architecture& shape, tensor_split split = {});
-
-  /// Gives a split model the ranks that hold its other parts, which then make the same passes.
-  void join(communicator& group) { tensor_group_ = &group; }
-
-  /// Null if the model is not split.
-  communicator* tensor_group() const { return tensor_group_; }
-  stint::position tensor_rank() const;
-  void wait_for_tensor_group() const;
-
-  /// Draws random weights, which depend on the seed alone, and waits for the stream.
-  void initialise(std::uint64_t seed);
+  ~model();
 
   auto& stream() const { return engine_->stream(); }
+  decltype(auto) device() const { return engine_->device(); }
   const architecture& shape() const { return shape_; }
-  std::size_t tensor_ranks() const { return split_.ranks; }
 
-  /// In the order in which `backward` finishes their gradients, which is falling offset.
-  const std::vector<parameter<real>>& parameters() const { return parameters_; }
-  std::span<float> values() const { return values_; }
-  std::span<float> gradients() const { return gradients_; }
-  std::vector<stint::view> gradient_views() const;  ///< One for each of `parameters`.
+  /// Gives it the ranks that hold the other parts of its blocks and its experts, or null. They then
+  /// make the same passes.
+  void join(communicator* tensor_group, stint::expert_dispatch<communicator>* experts);
 
-  double flops_per_token() const;  ///< Of the whole model, even if it is split.
+  /// Waits for the stream, and makes room for all of a step but the experts' activations.
+  void reserve(const capacity& wanted);
 
-  /// Waits for the stream, and makes room for batches of that size. Nothing else allocates.
-  void reserve(std::size_t sequences);
+  /// Begins a micro-batch, whose activations go into that slot. Its backward pass will find the
+  /// gradient of `scale` times its summed loss. `residual` is the last stage's output, or empty.
+  void begin_forward(std::size_t slot, const batch& text, float scale, stint::const_view residual);
+  void forward(part which, const stint::gathered_unit& unit);
 
-  /// Converts the values for the matrix products, after anything but the optimizer has set them.
-  void refresh_operands();
+  /// Returns to a micro-batch. `gradient` is that of this stage's output, or empty.
+  void begin_backward(std::size_t slot, stint::const_view gradient);
+  void backward(part which, const stint::gathered_unit& unit);
 
-  /// Adds the summed loss to `total`, on the device. It prepares `backward` to find the gradient of
-  /// `scale` times that.
-  void forward(const batch& text, double* total, float scale = 0);
+  /// The same, but it adds the unit's gradient to `result`, and leaves the unit's own alone.
+  void backward_into_result(part which, stint::gathered_unit unit);
 
-  /// Calls `on_gradient` with each index into `parameters` once all that sets it has been queued.
-  void backward(const std::function<void(std::size_t)>& on_gradient);
+  /// Copies the residual stream, or its gradient, for the next stage.
+  void end_pass(stint::view out);
 
-  /// Runs forward, waits for the stream, and gives the logits of the inputs from `first` on.
-  std::vector<float> logits(const batch& text, std::size_t first = 0);
+  /// After the head: adds the summed loss to `total`, on the device.
+  void add_loss_to(double* total);
 
-  /// Continues `prompt` by `count` random tokens. The vocabulary must be the bytes.
-  std::string generate(std::string prompt, std::size_t count, std::uint64_t seed);
+  /// After the head: copies the logits of the inputs from `first` on to `result`.
+  void copy_logits_to_result(std::size_t first);
+
+  /// An array for what the host is to read. This sets it to that many zeros.
+  void clear_result(std::size_t count);
+  auto& result() { return *result_; }
 
  private:
-  void find_logits(const batch& text);
+  struct slot;
+
+  layers<Engine> dense() const;
+  expert_layers<Engine> sparse() const;
+  std::size_t residual_bytes() const;
+  void forward_head();
+  void backward_head();
+  void backward_embedding();
+  void clear(std::span<float> values);
+  void fill(slot& empty);
+
+  template <class T>
+  void give(T*& rows, std::size_t columns);
 
   Engine* engine_;
   architecture shape_;
   tensor_split split_;
   communicator* tensor_group_ = nullptr;
-  stint::buffer<float> values_;
-  stint::buffer<real> operands_;
-  stint::buffer<float> gradients_;
-  std::vector<parameter<real>> parameters_;
+  stint::expert_dispatch<communicator>* experts_ = nullptr;
 
-  parameter<real> tokens_;  ///< Also the output projection.
-  parameter<real> positions_;
-  std::vector<block<real>> blocks_;
-  layer_norm<real> final_norm_;
-
-  std::size_t capacity_ = 0;  ///< In tokens.
-  std::vector<std::shared_ptr<std::byte>> activations_;
+  capacity capacity_;
+  std::vector<std::shared_ptr<std::byte>> memory_;
   workspace<real> at_;
-  /// The last batch: its inputs, its targets and its rows grouped by input, each at a multiple of
-  /// `capacity_`, and then where each token's group begins.
-  std::optional<mirrored<typename Engine::device_type, std::int32_t>> text_;
-  std::size_t rows_ = 0;  ///< Of the last batch.
-  std::size_t length_ = 0;
+  std::vector<slot> slots_;
+  slot* now_ = nullptr;
+  std::optional<mirrored<typename Engine::device_type, float>> result_;
+  stint::buffer<float> term_of_result_{nullptr, 0};
 };
 
 }  // namespace gpt

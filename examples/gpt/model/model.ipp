@@ -1,43 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <concepts>
 #include <numeric>
-#include <random>
 #include <span>
 
-#include <stint/metrics/mfu.hpp>
-
+#include "gpt/model/experts.hpp"
 #include "gpt/model/layers.hpp"
 #include "gpt/model/model.hpp"
 
 namespace gpt {
-
-/// Counts the parameters that one of so many tensor ranks holds.
-inline std::size_t count_parameters(const architecture& shape, std::size_t ranks = 1) {
-  const auto w = shape.width;
-  return (shape.vocabulary + shape.context + 2) * w +
-         shape.layers * ((12 * w + 7) * w / ranks + 6 * w);
-}
-
-/// Draws a whole parameter, and appends the part that `rank` holds.
-template <class Real>
-void draw(const parameter<Real>& wanted, stint::position rank, std::mt19937_64& random,
-          std::vector<float>& values) {
-  const auto [mean, deviation] = wanted.initial;
-  if (deviation == 0) return values.resize(values.size() + wanted.count, mean);
-  const auto columns = wanted.shape[1];
-  std::vector<float> whole(static_cast<std::size_t>(wanted.shape[0] * columns));
-  std::normal_distribution<float> normal{mean, deviation};
-  std::ranges::generate(whole, [&] { return normal(random); });
-  for (const auto& [offsets, extents] : wanted.split.boxes(wanted.shape, rank)) {
-    for (auto row = offsets[0]; row < offsets[0] + extents[0]; ++row) {
-      const auto first = whole.begin() + row * columns + offsets[1];
-      values.insert(values.end(), first, first + extents[1]);
-    }
-  }
-}
 
 /// A counting sort. Fills `rows` with the positions of `inputs`, grouped by token and rising within
 /// a group, and `first` with where each token's group begins. Its last element is the end.
@@ -51,106 +22,113 @@ inline void group_by_token(std::span<const std::int32_t> inputs, std::span<std::
   }
 }
 
+/// Points layers at a unit's weights, which come in the order of `parameters_of`.
+template <class Real>
+class weight_reader {
+ public:
+  explicit weight_reader(const stint::gathered_unit& unit) : unit_{&unit} {}
+
+  void operator()(auto&... layers) { (read(layers), ...); }
+
+ private:
+  void read(weights<Real>& next) {
+    const auto values = unit_->weights(index_);
+    next = {elements_of<Real>(values), elements_of<float>(unit_->gradient(index_)), values.count()};
+    ++index_;
+  }
+
+  void read(linear<Real>& next) { (*this)(next.weight, next.bias); }
+  void read(layer_norm<Real>& next) { (*this)(next.gain, next.bias); }
+
+  const stint::gathered_unit* unit_;
+  std::size_t index_ = 0;
+};
+
+/// One micro-batch, with what its backward pass needs.
+template <class Engine>
+struct model<Engine>::slot {
+  /// Its inputs, its targets and its rows grouped by input, each at a multiple of `most_rows`, and
+  /// then where each token's group begins.
+  mirrored<typename Engine::device_type, std::int32_t> text;
+  std::size_t most_rows;
+  std::size_t rows = 0;
+  std::size_t length = 0;
+  bool has_targets = false;
+  float scale = 0;
+
+  weights<real> tokens{};  ///< Also the output projection.
+  weights<real> positions{};
+  std::vector<block<real>> blocks{};
+  std::vector<mixture<real>> mixtures{};
+  layer_norm<real> final_norm{};
+  real* dlogits = nullptr;
+
+  std::int32_t* text_at(std::size_t section) const { return text.data() + section * most_rows; }
+  block<real>& block_of(part which) { return blocks[which.layer % blocks.size()]; }
+  mixture<real>& mixture_of(part which) { return mixtures[which.layer % mixtures.size()]; }
+
+  void take_weights(part which, const stint::gathered_unit& unit) {
+    weight_reader<real> read{unit};
+    if (which.what == part::experts)
+      return read(mixture_of(which).expand, mixture_of(which).contract);
+    if (which.what != part::block) return read(tokens, positions, final_norm);
+    auto& b = block_of(which);
+    read(b.norm_1, b.attend, b.mix, b.norm_2);
+    mixtures.empty() ? read(b.expand, b.contract) : read(mixture_of(which).router);
+  }
+};
+
 template <class Engine>
 model<Engine>::model(Engine& engine, const architecture& shape, tensor_split split)
-    : engine_{&engine},
-      shape_{shape},
-      split_{split},
-      values_{engine.device(), count_parameters(shape, split.ranks)},
-      operands_{engine.device(), std::same_as<real, float> ? 0 : values_.size()},
-      gradients_{engine.device(), values_.size()} {
-  auto* operands = operands_.data();
-  if constexpr (std::same_as<real, float>) operands = values_.data();
-  std::size_t at = 0;
-  const auto take = [&](const std::string& name, const stint::dims& extents, distribution initial,
-                        cut how = {}) {
-    auto count = static_cast<std::size_t>(extents[0] * (extents.size() > 1 ? extents[1] : 1));
-    if (split.ranks == 1) how = {};
-    if (how.divides()) count /= split.ranks;
-    parameters_.push_back({name, extents, initial, how, at, count, values_.data() + at,
-                           operands + at, gradients_.data() + at});
-    at += count;
-    return parameters_.back();
-  };
+    : engine_{&engine}, shape_{shape}, split_{split} {}
 
-  const auto w = static_cast<std::int64_t>(shape.width);
-  constexpr distribution usual{0, 0.02F};
-  const distribution into_residual{0, usual.deviation / std::sqrt(2 * float(shape.layers))};
-  const auto fan_out = [&](const std::string& name, std::int64_t outputs, std::size_t sections) {
-    return linear<real>{take(name + ".weight", {w, outputs}, usual, {1, sections}),
-                        take(name + ".bias", {outputs}, {}, {0, sections})};
-  };
-  const auto fan_in = [&](const std::string& name, std::int64_t inputs) {
-    return linear<real>{take(name + ".weight", {inputs, w}, into_residual, {0, 1}),
-                        take(name + ".bias", {w}, {})};
-  };
-  const auto norm = [&](const std::string& name) {
-    return layer_norm<real>{take(name + ".weight", {w}, {.mean = 1}),
-                            take(name + ".bias", {w}, {})};
-  };
+template <class Engine>
+model<Engine>::~model() = default;
 
-  tokens_ = take("wte.weight", {static_cast<std::int64_t>(shape.vocabulary), w}, usual);
-  positions_ = take("wpe.weight", {static_cast<std::int64_t>(shape.context), w}, usual);
-  for (std::size_t layer = 0; layer < shape.layers; ++layer) {
-    const auto h = "h." + std::to_string(layer);
-    blocks_.push_back({norm(h + ".ln_1"), fan_out(h + ".attn.c_attn", 3 * w, 3),
-                       fan_in(h + ".attn.c_proj", w), norm(h + ".ln_2"),
-                       fan_out(h + ".mlp.c_fc", 4 * w, 1), fan_in(h + ".mlp.c_proj", 4 * w)});
+template <class Engine>
+void model<Engine>::join(communicator* tensor_group,
+                         stint::expert_dispatch<communicator>* experts) {
+  tensor_group_ = tensor_group;
+  experts_ = experts;
+}
+
+template <class Engine>
+template <class T>
+void model<Engine>::give(T*& rows, std::size_t columns) {
+  memory_.push_back(
+      engine_->device().allocate(capacity_.sequences * shape_.context * columns * sizeof(T)));
+  rows = reinterpret_cast<T*>(memory_.back().get());
+}
+
+template <class Engine>
+void model<Engine>::reserve(const capacity& wanted) {
+  stream().synchronize();
+  if (std::exchange(capacity_, wanted) == wanted) return;
+  slots_.clear();
+  memory_.clear();
+  const auto w = shape_.width;
+  give(at_.residual, w);
+  give(at_.dresidual, w);
+  give(at_.narrow, w);
+  give(at_.wide, 4 * w / split_.ranks);
+  if (split_.ranks > 1) give(at_.partial, w);
+  if (split_.ranks > 1 && split_.adds_in_rank_order) give(at_.all_partials, split_.ranks * w);
+  give(at_.scores, shape_.context);
+  give(at_.dscores, shape_.context);
+  if (shape_.experts > 0) give(at_.dchoices, shape_.top_k() * w);
+  if (shape_.experts > 0) give(at_.drouter, shape_.experts);
+  if (wanted.has_head) give(at_.logits, shape_.vocabulary);
+  give(at_.losses, 1);
+  give(at_.loss_parts, 1);
+  const auto rows = wanted.sequences * shape_.context;
+  while (slots_.size() < wanted.slots) {
+    slots_.push_back({{engine_->device(), 3 * rows + shape_.vocabulary + 1}, rows});
+    fill(slots_.back());
   }
-  final_norm_ = norm("ln_f");
-  std::ranges::reverse(parameters_);
 }
 
 template <class Engine>
-stint::position model<Engine>::tensor_rank() const {
-  if (!tensor_group_) return {};
-  return {tensor_group_->rank(), tensor_group_->size()};
-}
-
-template <class Engine>
-void model<Engine>::wait_for_tensor_group() const {
-  if (tensor_group_) tensor_group_->wait();
-}
-
-template <class Engine>
-std::vector<stint::view> model<Engine>::gradient_views() const {
-  std::vector<stint::view> views;
-  views.reserve(parameters_.size());
-  for (const auto& each : parameters_) views.emplace_back(std::span{each.gradient, each.count});
-  return views;
-}
-
-template <class Engine>
-void model<Engine>::initialise(std::uint64_t seed) {
-  std::mt19937_64 random{seed};
-  std::vector<float> initial;
-  initial.reserve(values_.size());
-  for (auto index = parameters_.size(); index-- > 0;)
-    draw(parameters_[index], tensor_rank(), random, initial);
-  engine_->device().copy(values_.data(), initial.data(), initial.size() * sizeof(float),
-                         engine_->stream());
-  refresh_operands();
-  engine_->stream().synchronize();
-}
-
-template <class Engine>
-double model<Engine>::flops_per_token() const {
-  const auto n = [](std::size_t size) { return static_cast<std::int64_t>(size); };
-  return stint::flops_per_token({n(count_parameters(shape_) - positions_.count), n(shape_.layers),
-                                 n(shape_.width), n(shape_.context)});
-}
-
-template <class Engine>
-void model<Engine>::reserve(std::size_t sequences) {
-  engine_->stream().synchronize();
-  if (sequences * shape_.context <= capacity_) return;
-  const auto tokens = sequences * shape_.context;
-  capacity_ = 0;
-  activations_.clear();
-  const auto give = [&]<class T>(T*& rows, std::size_t columns) {
-    activations_.push_back(engine_->device().allocate(tokens * columns * sizeof(T)));
-    rows = reinterpret_cast<T*>(activations_.back().get());
-  };
+void model<Engine>::fill(slot& empty) {
   const auto w = shape_.width;
   const auto inner = w / split_.ranks;
   const auto give_norm = [&](layer_norm<real>& norm) {
@@ -158,135 +136,187 @@ void model<Engine>::reserve(std::size_t sequences) {
     give(norm.inverse_deviation, 1);
     give(norm.output, w);
   };
-  for (auto& b : blocks_) {
+  empty.blocks.resize(capacity_.blocks);
+  empty.mixtures.resize(shape_.experts > 0 ? capacity_.blocks : 0);
+  for (auto& b : empty.blocks) {
+    b.attend.sections = split_.ranks > 1 ? 3 : 1;
     give_norm(b.norm_1);
     give(b.qkv, 3 * inner);
     give(b.probabilities, shape_.heads / split_.ranks * shape_.context);
     give(b.attended, inner);
     give_norm(b.norm_2);
+    if (shape_.experts > 0) continue;
     give(b.hidden, 4 * inner);
     give(b.slope, 4 * inner);
   }
-  give_norm(final_norm_);
-  give(at_.residual, w);
-  give(at_.dresidual, w);
-  give(at_.narrow, w);
-  give(at_.wide, 4 * inner);
-  if (split_.ranks > 1) give(at_.partial, w);
-  if (split_.ranks > 1 && split_.adds_in_rank_order) give(at_.all_partials, split_.ranks * w);
-  give(at_.scores, shape_.context);
-  give(at_.dscores, shape_.context);
-  give(at_.logits, shape_.vocabulary);
-  give(at_.dlogits, shape_.vocabulary);
-  give(at_.losses, 1);
-  give(at_.loss_parts, 1);
-  text_.emplace(engine_->device(), 3 * tokens + shape_.vocabulary + 1);
-  capacity_ = tokens;
-}
-
-template <class Engine>
-void model<Engine>::refresh_operands() {
-  if constexpr (!std::same_as<real, float>) {
-    engine_->for_each(values_.size(), kernels::narrow<real>{values_.data(), operands_.data()});
+  for (auto& m : empty.mixtures) {
+    give(m.probabilities, shape_.experts);
+    give(m.dprobabilities, shape_.experts);
+    give(m.choices, shape_.top_k());
+    give(m.results, shape_.top_k() * w);
   }
+  if (!capacity_.has_head) return;
+  give_norm(empty.final_norm);
+  give(empty.dlogits, shape_.vocabulary);
 }
 
 template <class Engine>
-void model<Engine>::find_logits(const batch& text) {
-  rows_ = text.inputs.size();
-  length_ = text.length;
-  if (rows_ > capacity_) throw stint::config_error{"the batch is larger than what was reserved"};
-  text_->write(engine_->stream(), [&](std::span<std::int32_t> to) {
+layers<Engine> model<Engine>::dense() const {
+  return {*engine_, tensor_group_, shape_, at_, now_->rows, now_->length};
+}
+
+template <class Engine>
+expert_layers<Engine> model<Engine>::sparse() const {
+  return {*engine_, *experts_, shape_, at_, now_->rows, now_->length};
+}
+
+template <class Engine>
+std::size_t model<Engine>::residual_bytes() const {
+  return now_->rows * shape_.width * sizeof(float);
+}
+
+template <class Engine>
+void model<Engine>::begin_forward(std::size_t index, const batch& text, float scale,
+                                  stint::const_view residual) {
+  now_ = &slots_.at(index);
+  const auto most = now_->most_rows;
+  const auto rows = now_->rows = text.inputs.size();
+  if (rows > most) throw stint::config_error{"the batch is larger than what was reserved"};
+  now_->length = text.length;
+  now_->has_targets = !text.targets.empty();
+  now_->scale = scale;
+  if (rows == 0) return;
+  now_->text.write(stream(), [&](std::span<std::int32_t> to) {
     std::ranges::copy(text.inputs, to.data());
-    std::ranges::copy(text.targets, to.data() + capacity_);
-    group_by_token(text.inputs, to.subspan(2 * capacity_, rows_), to.subspan(3 * capacity_));
+    std::ranges::copy(text.targets, to.data() + most);
+    group_by_token(text.inputs, to.subspan(2 * most, rows), to.subspan(3 * most));
   });
-  const auto w = shape_.width;
-  const layers pass{*engine_, tensor_group_, shape_, at_, rows_, length_};
-  engine_->for_each_row(rows_, kernels::embed{text_->data(), tokens_.value, positions_.value, w,
-                                              length_, at_.residual});
-  for (const auto& b : blocks_) pass.forward(b);
-  pass.forward(final_norm_);
-  engine_->multiply(pass.rows_of(final_norm_.output, w),
-                    matrices<real>{tokens_.operand, shape_.vocabulary, w}.t(),
+  if (residual.count() > 0) device().copy(at_.residual, residual.data(), residual_bytes(), stream());
+}
+
+template <class Engine>
+void model<Engine>::forward(part which, const stint::gathered_unit& unit) {
+  now_->take_weights(which, unit);
+  if (which.what == part::experts)
+    return sparse().forward_experts(now_->mixture_of(which), now_->block_of(which).norm_2.output);
+  if (now_->rows == 0) return;
+  if (which.what == part::head) return forward_head();
+  if (which.what == part::embedding) {
+    return engine_->for_each_row(
+        now_->rows, kernels::embed<real>{now_->text_at(0), now_->tokens.value, now_->positions.value,
+                                         shape_.width, now_->length, at_.residual});
+  }
+  const auto& b = now_->block_of(which);
+  dense().forward_attention(b);
+  if (shape_.experts == 0) return dense().forward_mlp(b);
+  sparse().forward_router(now_->mixture_of(which), b.norm_2.output);
+}
+
+template <class Engine>
+void model<Engine>::forward_head() {
+  const auto pass = dense();
+  pass.forward(now_->final_norm);
+  engine_->multiply(pass.rows_of(now_->final_norm.output, shape_.width),
+                    matrices<real>{now_->tokens.value, shape_.vocabulary, shape_.width}.t(),
                     pass.rows_of(at_.logits, shape_.vocabulary));
+  if (!now_->has_targets) return;
+  engine_->for_each_row(now_->rows,
+                        kernels::cross_entropy<real>{at_.logits, now_->text_at(1), shape_.vocabulary,
+                                                     now_->scale, at_.losses, now_->dlogits});
 }
 
 template <class Engine>
-void model<Engine>::forward(const batch& text, double* total, float scale) {
-  rows_ = 0;
-  if (text.inputs.empty()) return;
-  find_logits(text);
-  engine_->for_each_row(
-      rows_, kernels::cross_entropy<real>{at_.logits, text_->data() + capacity_, shape_.vocabulary,
-                                          scale, at_.losses, at_.dlogits});
-  add_up(*engine_, rows_, kernels::element<float>{at_.losses}, at_.loss_parts, total);
+void model<Engine>::begin_backward(std::size_t index, stint::const_view gradient) {
+  now_ = &slots_.at(index);
+  if (gradient.count() == 0 || now_->rows == 0) return;
+  device().copy(at_.residual, gradient.data(), residual_bytes(), stream());
+  engine_->for_each(now_->rows * shape_.width, kernels::narrow<real>{at_.residual, at_.dresidual});
 }
 
 template <class Engine>
-void model<Engine>::backward(const std::function<void(std::size_t)>& on_gradient) {
-  std::size_t reported = 0;
-  const auto report_down_to = [&](const parameter<real>& last) {
-    while (reported < parameters_.size() && parameters_[reported].offset >= last.offset) {
-      on_gradient(reported++);
-    }
-  };
-  if (rows_ == 0) {
-    engine_->for_each(gradients_.size(), kernels::clear<float>{gradients_.data()});
-    return report_down_to(tokens_);
+void model<Engine>::backward(part which, const stint::gathered_unit& unit) {
+  now_->take_weights(which, unit);
+  if (which.what == part::experts) return sparse().backward_experts(now_->mixture_of(which));
+  if (now_->rows == 0) return;
+  if (which.what == part::head) return backward_head();
+  if (which.what == part::embedding) return backward_embedding();
+  const auto& b = now_->block_of(which);
+  if (shape_.experts == 0) {
+    dense().backward_mlp(b);
+  } else {
+    sparse().backward_router(now_->mixture_of(which), b.norm_2.output, now_->scale);
   }
+  dense().backward_attention(b);
+}
 
+template <class Engine>
+void model<Engine>::backward_into_result(part which, stint::gathered_unit unit) {
+  if (term_of_result_.size() < result_->size()) {
+    stream().synchronize();
+    term_of_result_ = {device(), result_->size()};
+  }
+  const std::span term{term_of_result_.data(), unit.all_weights.count()};
+  unit.all_gradients = term;
+  clear(term);
+  backward(which, unit);
+  engine_->for_each(term.size(), kernels::add{term.data(), result_->data()});
+}
+
+template <class Engine>
+void model<Engine>::clear_result(std::size_t count) {
+  if (!result_ || result_->size() != count) {
+    stream().synchronize();
+    result_.emplace(device(), count);
+  }
+  clear({result_->data(), count});
+}
+
+template <class Engine>
+void model<Engine>::clear(std::span<float> values) {
+  engine_->for_each(values.size(), kernels::clear<float>{values.data()});
+}
+
+template <class Engine>
+void model<Engine>::backward_head() {
   const auto w = shape_.width;
-  const layers pass{*engine_, tensor_group_, shape_, at_, rows_, length_};
-  const auto dlogits = pass.rows_of(at_.dlogits, shape_.vocabulary);
-  engine_->multiply(dlogits, matrices<real>{tokens_.operand, shape_.vocabulary, w},
+  const auto pass = dense();
+  const auto dlogits = pass.rows_of(now_->dlogits, shape_.vocabulary);
+  engine_->multiply(dlogits, matrices<real>{now_->tokens.value, shape_.vocabulary, w},
                     pass.rows_of(at_.narrow, w));
-  engine_->multiply(dlogits.t(), pass.rows_of(final_norm_.output, w),
-                    matrices<float>{tokens_.gradient, shape_.vocabulary, w});
-  engine_->for_each(rows_ * w, kernels::clear<float>{at_.residual});
-  pass.backward(final_norm_, at_.narrow);
-  for (auto layer = blocks_.size(); layer-- > 0;) {
-    pass.backward(blocks_[layer]);
-    report_down_to(blocks_[layer].norm_1.gain);
-  }
-  engine_->for_each(positions_.count, kernels::clear<float>{positions_.gradient});
-  engine_->sum_columns(rows_ / length_, length_ * w, kernels::element<float>{at_.residual},
-                       positions_.gradient);
-  const kernels::embed_backward scatter{text_->data() + 2 * capacity_,
-                                        text_->data() + 3 * capacity_, at_.residual, w,
-                                        tokens_.gradient};
+  engine_->multiply(dlogits.t(), pass.rows_of(now_->final_norm.output, w),
+                    matrices<float>{now_->tokens.gradient, shape_.vocabulary, w});
+  clear({at_.residual, now_->rows * w});
+  pass.backward(now_->final_norm, at_.narrow);
+}
+
+/// Adds to the tokens' gradient, since the head may have set it.
+template <class Engine>
+void model<Engine>::backward_embedding() {
+  const auto w = shape_.width;
+  engine_->sum_columns(now_->rows / now_->length, now_->length * w,
+                       kernels::element<float>{at_.residual}, now_->positions.gradient);
+  const kernels::embed_backward scatter{now_->text_at(2), now_->text_at(3), at_.residual, w,
+                                        now_->tokens.gradient};
   engine_->for_each_row(shape_.vocabulary * scatter.strips(), scatter);
-  report_down_to(tokens_);
 }
 
 template <class Engine>
-std::vector<float> model<Engine>::logits(const batch& text, std::size_t first) {
-  find_logits(text);
-  wait_for_tensor_group();
-  std::vector<float> rows((rows_ - first) * shape_.vocabulary);
-  engine_->device().copy(rows.data(), at_.logits + first * shape_.vocabulary,
-                         rows.size() * sizeof(float), engine_->stream());
-  engine_->stream().synchronize();
-  return rows;
+void model<Engine>::end_pass(stint::view out) {
+  if (out.count() > 0 && now_->rows > 0)
+    device().copy(out.data(), at_.residual, residual_bytes(), stream());
 }
 
 template <class Engine>
-std::string model<Engine>::generate(std::string prompt, std::size_t count, std::uint64_t seed) {
-  constexpr float temperature = 0.8F;
-  std::mt19937_64 random{seed};
-  reserve(1);
-  for (std::size_t i = 0; i < count; ++i) {
-    const auto length = std::min(prompt.size(), shape_.context);
-    batch text{length};
-    for (const char byte : prompt.substr(prompt.size() - length)) {
-      text.inputs.push_back(static_cast<unsigned char>(byte));
-    }
-    auto odds = logits(text, length - 1);
-    const float largest = std::ranges::max(odds);
-    for (auto& each : odds) each = std::exp((each - largest) / temperature);
-    prompt += static_cast<char>(std::discrete_distribution<int>{odds.begin(), odds.end()}(random));
-  }
-  return prompt;
+void model<Engine>::add_loss_to(double* total) {
+  if (now_->rows == 0) return;
+  add_up(*engine_, now_->rows, kernels::element<float>{at_.losses}, at_.loss_parts, total);
+}
+
+template <class Engine>
+void model<Engine>::copy_logits_to_result(std::size_t first) {
+  if (now_->rows == 0) return;
+  device().copy(result_->data(), at_.logits + first * shape_.vocabulary, result_->view().bytes(),
+                stream());
 }
 
 }  // namespace gpt

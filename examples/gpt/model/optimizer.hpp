@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 #include <numbers>
+#include <string>
+#include <vector>
 
-#include <stint/core/state.hpp>
+#include <stint/parallel/sharded_parameters.hpp>
 
-#include "gpt/model/model.hpp"
-
-// Each engine's source file compiles these classes, from optimizer.ipp.
 namespace gpt {
 
 /// The hyperparameters. The defaults are nanoGPT's for small models.
@@ -30,65 +30,27 @@ struct recipe {
   }
 };
 
-/// AdamW for one range of the model's elements: all of them, or this rank's part under ZeRO. It
-/// keeps what training must not lose of that range, the master weights and the moments, in fp32.
+/// AdamW for this rank's shards. Each engine's source file compiles it, from optimizer.ipp.
 template <class Engine>
 class adamw {
  public:
-  /// With `copies_weights` the optimizer has master weights of its own, so the model's may be
-  /// overwritten at any time. Otherwise the model's weights are the master weights.
-  adamw(Engine& engine, const model<Engine>& target, const recipe& settings,
-        bool copies_weights = false);
+  /// What the moments are called in the state.
+  static std::vector<std::string> moments() {
+    return {"optimizer.exp_avg", "optimizer.exp_avg_sq"};
+  }
 
-  /// Sets the range, after waiting for the stream. A changed range gets new, unset arrays.
-  void own(range mine);
+  adamw(Engine& engine, const recipe& settings) : engine_{&engine}, recipe_{settings} {}
 
-  range owned() const { return mine_; }
-  stint::view weights() const { return {weights_, mine_.count, stint::dtype::f32}; }
-  stint::view first_moments() const { return first_moments_; }
-  stint::view second_moments() const { return second_moments_; }
   void add_counter_to(stint::state& whole) { whole.add_small("optimizer.updates", updates_); }
 
-  /// Starts from the model's weights, with no momentum.
-  void initialise();
-
-  /// Takes one step from the model's gradients, clipped by their `norm`.
-  void update(std::int64_t step, float norm);
-
-  /// Gives the model its range of the master weights.
-  void publish_weights();
+  /// Takes one step from the parameters' gradients, clipped by their `norm`.
+  void update(stint::sharded_parameters<typename Engine::communicator>& parameters,
+              std::int64_t step, float norm);
 
  private:
   Engine* engine_;
-  const model<Engine>* model_;
   recipe recipe_;
-  bool copies_weights_;
-  range mine_;
-  float* weights_ = nullptr;
-  stint::buffer<float> weight_copies_{nullptr, 0};
-  stint::buffer<float> first_moments_{nullptr, 0};
-  stint::buffer<float> second_moments_{nullptr, 0};
   std::int64_t updates_ = 0;  ///< Fewer than the steps, if some were skipped.
-};
-
-/// The norm of a gradient that several ranks hold in pieces. One rank sums each granule's squares,
-/// and the granules are added in a fixed order, so the bits do not depend on the number of ranks.
-template <class Engine>
-class gradient_norm {
- public:
-  gradient_norm(Engine& engine, const model<Engine>& target);
-
-  /// Sums the granules of `mine`. All others are zero, so an all-reduce fills them in exactly.
-  stint::view find_parts(range mine);
-
-  /// Adds the norm's square to `total`, on the device.
-  void add_parts_to(double* total);
-
- private:
-  Engine* engine_;
-  const model<Engine>* model_;
-  std::size_t granules_;
-  stint::buffer<double> parts_;  ///< `granules_` for each tensor rank.
 };
 
 }  // namespace gpt

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <string>
 #include <vector>
 
-#include "gpt/model/tensor_parallel.hpp"
+#include <stint/core/mesh.hpp>
+#include <stint/core/view.hpp>
 
 // What a model is made of. All pointers are to the device's memory.
 namespace gpt {
@@ -17,6 +17,19 @@ struct architecture {
   std::size_t width = 128;
   std::size_t context = 64;
   std::size_t vocabulary = 256;  ///< With bytes as tokens, any file can be learned.
+  std::size_t experts = 0;       ///< If there are any, they take the place of each block's MLP.
+  float balance = 0.01F;         ///< The weight of the loss that evens out the experts' loads.
+
+  /// The experts that each token goes to.
+  std::size_t top_k() const { return std::min<std::size_t>(experts, 2); }
+};
+
+/// A step of a pass through the model, for which one unit of weights is gathered.
+struct part {
+  enum kind : std::uint8_t { embedding, block, experts, head };
+
+  kind what;
+  std::size_t layer = 0;
 };
 
 /// Sequences of one length, one after another, and the token that follows each position.
@@ -27,32 +40,15 @@ struct batch {
 
   std::size_t sequences() const { return inputs.size() / length; }
 
-  batch sequence(std::size_t index) const {
-    const auto begin = static_cast<std::ptrdiff_t>(index * length);
-    const auto end = begin + static_cast<std::ptrdiff_t>(length);
-    return {length,
-            {inputs.begin() + begin, inputs.begin() + end},
-            {targets.begin() + begin, targets.begin() + end}};
+  batch share(stint::position which) const {
+    const auto [first, last] = which.share_of(static_cast<std::int64_t>(sequences()));
+    const auto cut = [&, begin = first, end = last](const std::vector<std::int32_t>& all) {
+      const auto row = static_cast<std::int64_t>(all.empty() ? 0 : length);
+      return std::vector(all.begin() + begin * row, all.begin() + end * row);
+    };
+    return {length, cut(inputs), cut(targets)};
   }
 };
-
-/// Consecutive elements of the model's flat arrays of weights and gradients.
-struct range {
-  std::size_t first = 0;
-  std::size_t count = 0;
-
-  std::size_t end() const { return first + count; }
-
-  range within(range other) const {
-    const auto begin = std::max(first, other.first);
-    return {begin, std::max(begin, std::min(end(), other.end())) - begin};
-  }
-
-  bool operator==(const range&) const = default;
-};
-
-/// The norm is summed in granules of this many elements, and ZeRO cuts only between granules.
-inline constexpr std::size_t granule = 1024;
 
 /// An operand of a product: `count` row-major matrices within larger ones, `step` elements apart.
 template <class T>
@@ -68,39 +64,40 @@ struct matrices {
   matrices t() const { return {data, columns, rows, stride, count, step, !transposed}; }
 };
 
-/// Initial values are normally distributed, or all equal if the deviation is 0.
-struct distribution {
-  float mean = 0;
-  float deviation = 0;
-};
+/// For the engines, whose operands are never `const`.
+template <class T>
+T* elements_of(stint::const_view data) {
+  return reinterpret_cast<T*>(const_cast<std::byte*>(data.data()));
+}
 
-/// One tensor of weights. `name` and `shape` are Hugging Face's; the rest is of this rank's part.
+/// This rank's part of a parameter, for as long as it is gathered.
 template <class Real>
-struct parameter {
-  std::string name{};
-  stint::dims shape{};
-  distribution initial{};
-  cut split{};
-  std::size_t offset = 0;  ///< In the model's flat arrays.
-  std::size_t count = 0;
-  float* value = nullptr;   ///< In full precision.
-  Real* operand = nullptr;  ///< What products read. In fp32 it is `value`.
+struct weights {
+  Real* value = nullptr;
   float* gradient = nullptr;
+  std::size_t count = 0;
 
-  range elements() const { return {offset, count}; }
+  /// One of so many equal pieces, such as an expert's.
+  weights piece(std::size_t index, std::size_t pieces) const {
+    const auto first = count / pieces * index;
+    return {value + first, gradient != nullptr ? gradient + first : nullptr, count / pieces};
+  }
 };
 
 /// y = xW + b, with W stored as inputs by outputs, as GPT-2 stores it.
 template <class Real>
 struct linear {
-  parameter<Real> weight;
-  parameter<Real> bias;
+  weights<Real> weight;
+  weights<Real> bias;
+  std::size_t sections = 1;  ///< W is stored as that many matrices, each for some of the outputs.
+
+  std::size_t inputs() const { return weight.count / bias.count; }
 };
 
 template <class Real>
 struct layer_norm {
-  parameter<Real> gain;
-  parameter<Real> bias;
+  weights<Real> gain;
+  weights<Real> bias;
   Real* unit = nullptr;
   float* inverse_deviation = nullptr;
   Real* output = nullptr;
@@ -133,8 +130,9 @@ struct workspace {
   float* all_partials = nullptr;  ///< Only if those are added in rank order.
   float* scores = nullptr;
   Real* dscores = nullptr;
+  Real* dchoices = nullptr;  ///< The gradient of what each chosen expert was given.
+  Real* drouter = nullptr;
   float* logits = nullptr;
-  Real* dlogits = nullptr;
   float* losses = nullptr;
   double* loss_parts = nullptr;
 };

@@ -20,6 +20,8 @@ struct box {
 struct flat_range {
   std::int64_t begin = 0;
   std::int64_t end = 0;
+
+  bool operator==(const flat_range&) const = default;
 };
 
 }  // namespace stint

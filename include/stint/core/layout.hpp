@@ -19,6 +19,8 @@ struct layout {
   std::vector<std::string> split_over{};
   /// Narrows the region to these of its elements, as ZeRO divides a tensor-parallel shard.
   std::optional<flat_range> slice{};
+
+  bool operator==(const layout&) const = default;
 };
 
 }  // namespace stint
