@@ -56,21 +56,23 @@ TEST_CASE("staging memory is bound to a NUMA node that has processors") {
 
 TEST_CASE("the loss, every gradient and the update in BF16 are close to the CPU's in fp32") {
   // Rows that are longer than a warp and no multiple of one, and enough of them to be sliced.
-  constexpr gpt::architecture shape{.layers = 2, .heads = 2, .width = 40, .context = 35};
+  gpt::architecture shape{.layers = 2, .heads = 2, .width = 40, .context = 35};
+  SUBCASE("dense") {}
+  SUBCASE("with two experts, so that rounding changes no choice") { shape.experts = 2; }
   const auto text = test::random_text(shape, 2);
   test::shaken_gpt<gpt::cpu_engine> exact{shape, 0.1F};
   test::shaken_gpt<gpt::cuda_engine> narrow{shape, 0.1F};
-  const auto loss = exact.loss(text, 1);
-  CHECK(narrow.loss(text, 1) == doctest::Approx(loss).epsilon(2e-3));
-  exact.model.backward([](std::size_t /*index*/) {});
-  narrow.model.backward([](std::size_t /*index*/) {});
-  for (std::size_t i = 0; i < exact.model.parameters().size(); ++i) {
-    CAPTURE(exact.model.parameters()[i].name);
-    CHECK(test::relative_error(narrow.gradient(i), exact.gradient(i)) < 0.03);
+  const auto loss = exact.differentiate(text);
+  CHECK(narrow.differentiate(text) == doctest::Approx(loss).epsilon(2e-3));
+  const auto gradients = narrow.gradients();
+  for (const auto& named : exact.gradients()) {
+    CAPTURE(named.first);
+    CHECK(test::relative_error(gradients.at(named.first), named.second) < 0.03);
   }
 
-  const auto norm = exact.step();
-  CHECK(narrow.step() == doctest::Approx(norm).epsilon(0.01));
+  CHECK(narrow.norm == doctest::Approx(exact.norm).epsilon(0.01));
+  exact.step();
+  narrow.step();
   const auto drop = loss - exact.loss(text);
   CHECK(drop > 0.02 * loss);
   CHECK(loss - narrow.loss(text) == doctest::Approx(drop).epsilon(0.1));
@@ -78,15 +80,15 @@ TEST_CASE("the loss, every gradient and the update in BF16 are close to the CPU'
 
 TEST_CASE("exact sums on the GPU are close to the CPU's, and the same in any order") {
   constexpr gpt::architecture shape{.layers = 1, .heads = 2, .width = 8, .context = 5};
-  auto samples = test::samples_of(test::random_text(shape, 3));
-  test::shaken_gpt<gpt::cpu_engine> cpu{shape, 0.1F};
-  test::shaken_gpt<gpt::cuda_engine> gpu{shape, 0.1F};
-  const double loss = gpu.sum_exactly(samples);
+  const auto text = test::random_text(shape, 3);
+  test::shaken_gpt<gpt::cpu_engine> cpu{shape, 0.1F, {.exact = true}};
+  test::shaken_gpt<gpt::cuda_engine> gpu{shape, 0.1F, {.exact = true}};
+  const double loss = gpu.differentiate(text);
   const auto gradients = gpu.gradients();
-  CHECK(loss == doctest::Approx(cpu.sum_exactly(samples)).epsilon(2e-3));
-  CHECK(test::relative_error(gradients, cpu.gradients()) < 0.03);
-  std::ranges::reverse(samples);
-  CHECK(gpu.sum_exactly(samples) == loss);
+  CHECK(loss == doctest::Approx(cpu.differentiate(text)).epsilon(2e-3));
+  for (const auto& [name, expected] : cpu.gradients())
+    CHECK(test::relative_error(gradients.at(name), expected) < 0.03);
+  CHECK(gpu.differentiate(test::reversed(text)) == loss);
   CHECK(gpu.gradients() == gradients);
 }
 

@@ -10,7 +10,9 @@ from support import (
     check_bf16_losses,
     checkpoints,
     contents,
+    kill,
     losses,
+    pids,
     run_to_end,
     stint,
 )
@@ -32,13 +34,32 @@ def test_a_run_moves_between_the_cpu_and_gpus(tmp_path):
     assert first > second > third
 
 
-@pytest.mark.parametrize("flags", ["--zero", "--tensor-parallel 2", "--zero --tensor-parallel 2"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("--zero", "--tensor-parallel 2", "--zero --tensor-parallel 2"),
+        *("--fsdp --shard-ranks 2", "--pipeline 2 --micro-batches 3"),
+    ],
+)
 def test_a_sharded_run_has_the_cpus_losses(tmp_path, flags):
     program = f"{TINY_GPT} --steps 20 --sample 5"
     plain = run_to_end(tmp_path / "cpu", "-n 1", program, backend="host")
     sharded = run_to_end(tmp_path / "gpu", "-n 4", f"{program} {flags}")
     assert losses(sharded) == pytest.approx(losses(plain), rel=2**-11)
     assert "generated text" in sharded.output
+
+
+def test_all_components_together_reach_the_cpus_losses_through_a_kill(tmp_path):
+    program = f"{TINY_GPT} {STEADY_RATE} --steps 60 --sample 0 --experts 4".replace("_gpt", "_moe", 1)
+    plain = run_to_end(tmp_path / "cpu", "-n 1", program, backend="host")
+    flags = "--fsdp --pipeline 2 --micro-batches 2 --expert-parallel 2"
+    with Job(tmp_path / "gpu", "-n 4", f"{program} {flags}") as job:
+        kill(pids(job.wait_for_training(4, step=5))[3])
+        assert job.wait() == 0
+    assert job.events("fault")
+    found = {each["step"]: each["loss"] for each in job.events("step")}
+    expected = {step: losses(plain)[step - 1] for step in found}
+    assert found == pytest.approx(expected, rel=2**-10)
 
 
 @pytest.mark.parametrize(("tensor", "ranks"), [(1, 3), (2, 4)])

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 #include <random>
 #include <vector>
 
-#include "gpt/batch_sums.hpp"
 #include "gpt/cpu_engine.hpp"
-#include "support.hpp"
+#include "gpt/model/optimizer.hpp"
+#include "gpt/parallel_model.hpp"
+#include "parallel/plain_generation.hpp"
 
 namespace test {
 
@@ -20,10 +22,15 @@ inline gpt::batch random_text(const gpt::architecture& shape, std::size_t sequen
   return text;
 }
 
-inline std::vector<gpt::batch> samples_of(const gpt::batch& text) {
-  std::vector<gpt::batch> samples(text.sequences());
-  for (std::size_t i = 0; i < samples.size(); ++i) samples[i] = text.sequence(i);
-  return samples;
+/// The same sequences, from last to first.
+inline gpt::batch reversed(const gpt::batch& text) {
+  gpt::batch result{text.length};
+  for (int count = int(text.sequences()), i = count; i-- > 0;) {
+    const auto one = text.share({i, count});
+    result.inputs.insert(result.inputs.end(), one.inputs.begin(), one.inputs.end());
+    result.targets.insert(result.targets.end(), one.targets.begin(), one.targets.end());
+  }
+  return result;
 }
 
 inline double relative_error(const std::vector<float>& found, const std::vector<float>& expected) {
@@ -36,72 +43,84 @@ inline double relative_error(const std::vector<float>& found, const std::vector<
   return std::sqrt(squared_error / squared_size);
 }
 
-/// A model far enough from its initial values that no term of the gradient is negligible. Every
-/// call waits for its result.
+/// One rank of a model that is far enough from its initial values that no term of the gradient is
+/// negligible. It takes batches of up to three sequences. Every call waits for its result.
 template <class Engine>
 struct shaken_gpt {
-  shaken_gpt(const gpt::architecture& shape, float deviation) : model{engine, shape} {
-    model.initialise(1);
-    std::mt19937 random{2};
-    for (const auto& each : model.parameters()) {
-      auto values = read(each.value, each.count);
-      for (auto& value : values) value += std::normal_distribution<float>{0, deviation}(random);
-      engine.device().copy(each.value, values.data(), each.count * sizeof(float), engine.stream());
+  using communicator = typename Engine::communicator;
+  static constexpr int batch = 3;
+
+  shaken_gpt(const gpt::architecture& shape, float deviation, const gpt::parallelism& layout = {},
+             const std::optional<stint::bootstrap>& peers = {})
+      : gen{communicator{peers ? *peers : stint::bootstrap_through(dir.store(), 0, 1),
+                         engine.device()},
+            layout.axes(), layout.overlays(shape)},
+        model{engine, shape, {std::size_t(layout.tensor_ranks), layout.exact}},
+        total{engine, layout.exact},
+        parameters{state, sharding(layout), engine.device()},
+        network{gen, layout, batch, model, parameters} {
+    parameters.initialise(engine.stream(), [&](const stint::parameter_shard& shard) {
+      const bool is_gain = shard.name.find("ln_") != std::string::npos && shard.name.ends_with("t");
+      const auto values =
+          gpt::draw({shard.name, shard.where.shape, {is_gain ? 1.0F : 0.0F, deviation}},
+                    std::get<std::vector<stint::box>>(shard.where.region), 1);
+      engine.device().copy(shard.weights.data(), values.data() + shard.range.begin,
+                           shard.weights.size_bytes(), engine.stream());
       engine.stream().synchronize();
+      shards.emplace(shard.name, shard);
+    });
+  }
+
+  static stint::sharding_options sharding(const gpt::parallelism& layout) {
+    stint::sharding_options wanted{gpt::adamw<Engine>::moments(),
+                                   stint::dtype_of<typename Engine::real>};
+    if (layout.exact) wanted.exact.emplace(batch, gpt::exact_bound / batch);
+    return wanted;
+  }
+
+  /// The mean over the tokens.
+  double loss(const gpt::batch& text) {
+    total.clear(std::int64_t(text.sequences()), text.length);
+    network.forward(text, total);
+    return total.mean();
+  }
+
+  /// Also finds that mean's gradient, and sets `norm`. This rank takes its share of the text.
+  double differentiate(const gpt::batch& text) {
+    total.clear(std::int64_t(text.sequences()), text.length);
+    network.forward_backward(text.share(gen.mesh().along("data")), 1 / float(text.inputs.size()),
+                             total);
+    norm = parameters.gradient_norm(engine.stream());
+    return total.mean();
+  }
+
+  std::map<std::string, std::vector<float>> gradients() {
+    std::map<std::string, std::vector<float>> all;
+    for (const auto& [name, shard] : shards) {
+      auto& values = all[name] = std::vector<float>(shard.gradient.size());
+      engine.device().copy(values.data(), shard.gradient.data(), shard.gradient.size_bytes(),
+                           engine.stream());
     }
-    model.refresh_operands();
-    model.reserve(3);
-  }
-
-  double loss(const gpt::batch& text, float scale = 0) {
-    return total_of([&](double* sum) { model.forward(text, sum, scale); });
-  }
-
-  std::vector<float> gradient(std::size_t index) {
-    return read(model.parameters()[index].gradient, model.parameters()[index].count);
-  }
-
-  /// Leaves the mean loss's gradient in the model, and gives the summed loss.
-  double sum_exactly(const std::vector<gpt::batch>& samples) {
-    const gpt::partition whole{everything().count};
-    const auto sums = gpt::make_exact_sums(engine, model, whole);
-    sums->clear(std::ssize(samples));
-    for (const auto& each : samples) sums->forward_backward(each, nullptr);
-    return sums->read().loss * static_cast<double>(samples.size() * model.shape().context);
-  }
-
-  gpt::range everything() const { return {0, model.values().size()}; }
-  std::vector<float> gradients() { return read(model.gradients().data(), everything().count); }
-
-  /// Takes AdamW's first step, at its peak rate, and gives the gradient's norm.
-  double step() {
-    gpt::adamw<Engine> optimizer{engine, model, {.steps = 200}};
-    optimizer.own(everything());
-    optimizer.initialise();
-    gpt::gradient_norm<Engine> squares{engine, model};
-    squares.find_parts(everything());
-    const auto norm = std::sqrt(total_of([&](double* sum) { squares.add_parts_to(sum); }));
-    optimizer.update(100, static_cast<float>(norm));
     engine.stream().synchronize();
-    return norm;
+    return all;
   }
 
-  std::vector<float> read(const float* from, std::size_t count) {
-    std::vector<float> values(count);
-    engine.device().copy(values.data(), from, count * sizeof(float), engine.stream());
+  /// Takes AdamW's first step, at its peak rate.
+  void step() {
+    gpt::adamw<Engine>{engine, {.steps = 200}}.update(parameters, 100, static_cast<float>(norm));
     engine.stream().synchronize();
-    return values;
   }
 
-  double total_of(const std::function<void(double*)>& add) {
-    total.write(engine.stream(), [](auto only) { only[0] = 0; });
-    add(total.data());
-    return total.read(engine.stream())[0];
-  }
-
+  scratch_dir dir;
   Engine engine{1};
+  plain_generation<communicator> gen;
   gpt::model<Engine> model;
-  mirrored<typename Engine::device_type, double> total{engine.device(), 1};
+  gpt::loss_sum<Engine> total;
+  stint::state state;
+  stint::sharded_parameters<communicator> parameters;
+  gpt::parallel_model<Engine> network;
+  std::map<std::string, stint::parameter_shard> shards;
+  double norm = 0;
 };
 
 }  // namespace test

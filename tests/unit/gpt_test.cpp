@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "gpt_support.hpp"
 
 using doctest::Approx;
@@ -10,26 +8,17 @@ constexpr gpt::architecture tiny{.layers = 2, .heads = 2, .width = 12, .context 
 
 using shaken_gpt = test::shaken_gpt<gpt::cpu_engine>;
 
-/// The elements of a whole vector or matrix that `rank` holds of it as `part`.
-std::vector<float> cut_out(const float* whole, const gpt::parameter<float>& part,
-                           stint::position rank) {
+/// The elements of a whole tensor that a shard holds.
+std::vector<float> cut_out(const std::vector<float>& whole, const stint::parameter_shard& shard) {
   std::vector<float> elements;
-  for (const auto& box : part.split.boxes(part.shape, rank)) {
-    stint::detail::for_each_run(box, stint::detail::whole_box(part.shape), box,
+  for (const auto& box : std::get<std::vector<stint::box>>(shard.where.region)) {
+    stint::detail::for_each_run(box, stint::detail::whole_box(shard.where.shape), box,
                                 [&](auto first, auto /*in_box*/, auto count) {
-                                  elements.insert(elements.end(), whole + first,
-                                                  whole + first + count);
+                                  elements.insert(elements.end(), whole.data() + first,
+                                                  whole.data() + first + count);
                                 });
   }
-  return elements;
-}
-
-void on_group(int ranks, const std::function<void(stint::host&)>& body) {
-  const test::scratch_dir dir;
-  test::on_ranks(ranks, [&](int rank) {
-    stint::host group{stint::bootstrap_through(dir.store(), rank, ranks)};
-    body(group);
-  });
+  return {elements.begin() + shard.range.begin, elements.begin() + shard.range.end};
 }
 
 /// Checks every `stride`th element of each gradient.
@@ -37,37 +26,51 @@ void check_against_finite_differences(const gpt::architecture& shape, std::size_
                                       std::size_t stride) {
   shaken_gpt gpt{shape, 0.3F};
   // Shorter sequences leave numbers in the workspace where the next batch needs zeros.
-  gpt.loss(test::random_text({.context = shape.context / 3}, 3 * sequences), 1);
-  gpt.model.backward([](std::size_t /*index*/) {});
+  gpt.differentiate(test::random_text({.context = shape.context / 3}, 3 * sequences));
 
   const auto text = test::random_text(shape, sequences);
-  const auto tokens = static_cast<double>(text.inputs.size());
-  gpt.loss(text, static_cast<float>(1 / tokens));
-  std::vector<std::vector<float>> reported;
-  gpt.model.backward([&](std::size_t index) {
-    REQUIRE(index == reported.size());
-    reported.push_back(gpt.gradient(index));
-  });
-  REQUIRE(reported.size() == gpt.model.parameters().size());
-
-  for (std::size_t index = 0; index < reported.size(); ++index) {
-    const auto& each = gpt.model.parameters()[index];
-    CAPTURE(each.name);
+  gpt.differentiate(text);
+  for (const auto& named : gpt.gradients()) {
+    CAPTURE(named.first);
+    const auto weights = gpt.shards.at(named.first).weights;
     std::vector<float> found;
     std::vector<float> slopes;
-    for (std::size_t i = 0; i < each.count; i += stride) {
+    for (std::size_t i = 0; i < weights.size(); i += stride) {
       constexpr float nudge = 1e-2F;
-      const float original = each.value[i];
-      each.value[i] = original + nudge;
+      const float original = weights[i];
+      weights[i] = original + nudge;
       const double above = gpt.loss(text);
-      each.value[i] = original - nudge;
+      weights[i] = original - nudge;
       const double below = gpt.loss(text);
-      each.value[i] = original;
-      found.push_back(reported[index][i]);
-      slopes.push_back(static_cast<float>((above - below) / (2 * nudge) / tokens));
+      weights[i] = original;
+      found.push_back(named.second[i]);
+      slopes.push_back(static_cast<float>((above - below) / (2 * nudge)));
     }
     CHECK(test::relative_error(found, slopes) < 3e-3);
   }
+}
+
+void check_against_one_rank(const gpt::architecture& shape, int ranks,
+                            const gpt::parallelism& layout) {
+  const auto text = test::random_text(shape, 3);
+  shaken_gpt whole{shape, 0.3F};
+  const double loss = whole.differentiate(text);
+  const auto expected = whole.gradients();
+  const test::scratch_dir dir;
+  test::on_ranks(ranks, [&](int rank) {
+    shaken_gpt part{shape, 0.3F, layout, stint::bootstrap_through(dir.store(), rank, ranks)};
+    std::array losses{part.differentiate(text) / layout.tensor_ranks};
+    part.gen.world().all_reduce(losses, part.engine.stream());
+    part.network.wait();
+    CHECK(losses[0] == Approx(loss).epsilon(1e-5));
+    CHECK(part.norm == Approx(whole.norm).epsilon(1e-5));
+    for (const auto& named : part.gradients()) {
+      const auto wanted = cut_out(expected.at(named.first), part.shards.at(named.first));
+      for (std::size_t i = 0; i < wanted.size(); ++i) {
+        if (std::abs(named.second[i] - wanted[i]) > 1e-5 * whole.norm) FAIL(named.first);
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -82,17 +85,43 @@ TEST_CASE("gradients of rows that the kernels divide agree with finite differenc
   check_against_finite_differences({.layers = 1, .heads = 1, .width = 36, .context = 70}, 1, 17);
 }
 
+TEST_CASE("gradients of a router and its experts agree with finite differences") {
+  // With two experts every token goes to both, so no nudge changes a choice.
+  check_against_finite_differences(
+      {.layers = 1, .heads = 2, .width = 12, .context = 7, .experts = 2, .balance = 0}, 3, 3);
+}
+
+TEST_CASE("the loss for balance turns the router away from the experts that are chosen") {
+  gpt::architecture shape{.layers = 1, .heads = 1, .width = 4, .context = 7, .experts = 3};
+  const auto router_gradient = [&](float balance) {
+    shape.balance = balance;
+    shaken_gpt gpt{shape, 0.3F};
+    // Every token gets the same input, and chooses experts 0 and 1.
+    std::ranges::fill(gpt.shards.at("h.0.ln_2.weight").weights, 0);
+    std::ranges::fill(gpt.shards.at("h.0.ln_2.bias").weights, 1);
+    for (int i = 0; auto& each : gpt.shards.at("h.0.router.weight").weights)
+      each = i++ % 3 == 2 ? -0.25F * std::log(2.0F) : 0;
+    gpt.differentiate(test::random_text(shape, 2));
+    return gpt.gradients().at("h.0.router.weight");
+  };
+  // The loss is 3 (p0 + p1) / 2, at the probabilities 0.4, 0.4 and 0.2.
+  const auto with = router_gradient(1);
+  const auto without = router_gradient(0);
+  CHECK(with[0] - without[0] == Approx(0.12).epsilon(1e-4));
+  CHECK(with[2] - without[2] == Approx(-0.24).epsilon(1e-4));
+}
+
 TEST_CASE("a prediction does not see the tokens after it") {
   shaken_gpt gpt{tiny, 0.3F};
   auto text = test::random_text(tiny, 1);
-  const auto six = gpt.loss({6,
-                             {text.inputs.begin(), text.inputs.end() - 1},
-                             {text.targets.begin(), text.targets.end() - 1}});
+  const auto six = 6 * gpt.loss({6,
+                                 {text.inputs.begin(), text.inputs.end() - 1},
+                                 {text.targets.begin(), text.targets.end() - 1}});
   // Over all targets, the last position's probabilities add up to 1 only if the rest is `six`.
   double total = 0;
   for (int target = 0; target < 256; ++target) {
     text.targets.back() = target;
-    total += std::exp(six - gpt.loss(text));
+    total += std::exp(six - 7 * gpt.loss(text));
   }
   CHECK(total == Approx(1).epsilon(1e-4));
 }
@@ -107,138 +136,74 @@ TEST_CASE("the rate warms up, then falls along a cosine") {
 
 TEST_CASE("AdamW's first step is the rate long, and only matrices decay") {
   shaken_gpt gpt{tiny, 0.3F};
-  for (const auto& each : gpt.model.parameters()) {
-    std::fill_n(each.value, each.count, 1.0F);
-    std::fill_n(each.gradient, each.count, 5.0F);
+  std::size_t count = 0;
+  for (const auto& [name, shard] : gpt.shards) {
+    std::ranges::fill(shard.weights, 1.0F);
+    count += shard.weights.size();
   }
-  CHECK(gpt.step() == Approx(5 * std::sqrt(gpt.everything().count)));
-  CHECK(gpt.model.parameters().front().value[0] == Approx(1 - 1e-3).epsilon(1e-6));
-  CHECK(gpt.model.parameters().back().value[0] == Approx(1 - 1e-3 - 1e-4).epsilon(1e-6));
-}
-
-TEST_CASE("tensor ranks start from their parts of the whole model's weights") {
-  gpt::cpu_engine whole_engine{0};
-  gpt::model whole{whole_engine, tiny};
-  whole.initialise(5);
-  on_group(2, [&](stint::host& group) {
-    gpt::cpu_engine engine{0};
-    gpt::model part{engine, tiny, {.ranks = 2}};
-    part.join(group);
-    part.initialise(5);
-    std::size_t held = 0;
-    for (std::size_t index = 0; const auto& each : part.parameters()) {
-      CHECK(std::vector(each.value, each.value + each.count) ==
-            cut_out(whole.parameters()[index++].value, each, {group.rank(), 2}));
-      held += each.count;
-    }
-    CHECK(held == part.values().size());
+  gpt.parameters.backward(gpt.engine.stream(), [](const stint::gathered_unit& unit) {
+    std::ranges::fill(unit.all_gradients.as<float>(), 5.0F);
   });
+  gpt.norm = gpt.parameters.gradient_norm(gpt.engine.stream());
+  CHECK(gpt.norm == Approx(5 * std::sqrt(count)));
+  gpt.step();
+  CHECK(gpt.shards.at("ln_f.bias").weights[0] == Approx(1 - 1e-3).epsilon(1e-6));
+  CHECK(gpt.shards.at("wte.weight").weights[0] == Approx(1 - 1e-3 - 1e-4).epsilon(1e-6));
 }
 
-TEST_CASE("tensor ranks find the whole model's loss, gradients and norm") {
-  constexpr gpt::architecture shape{.layers = 2, .heads = 6, .width = 18, .context = 7};
-  const auto text = test::random_text(shape, 3);
-  shaken_gpt whole{shape, 0.3F};
-  const double loss = whole.loss(text, 1);
-  whole.model.backward([](std::size_t /*index*/) {});
-  double squared_norm = 0;
-  for (const double each : whole.gradients()) squared_norm += each * each;
+TEST_CASE("every layout finds one rank's loss, gradients and norm") {
+  constexpr gpt::architecture dense{.layers = 5, .heads = 6, .width = 18, .context = 7};
+  check_against_one_rank(dense, 2, {.tensor_ranks = 2});
+  check_against_one_rank(dense, 3, {.tensor_ranks = 3, .exact = true});
+  check_against_one_rank(dense, 4, {.zero = true, .micro_batches = 2});
+  check_against_one_rank(dense, 4, {.fsdp = true, .shard_ranks = 2});
+  check_against_one_rank(dense, 3, {.pipeline_ranks = 3, .micro_batches = 4});
+  check_against_one_rank(
+      dense, 8,
+      {.fsdp = true, .tensor_ranks = 2, .pipeline_ranks = 2, .interleave = 2, .micro_batches = 2});
 
-  for (const auto& split : {gpt::tensor_split{2, false}, {3, false}, {3, true}}) {
-    on_group(static_cast<int>(split.ranks), [&](stint::host& group) {
-      const stint::position rank{group.rank(), group.size()};
-      gpt::cpu_engine engine{0};
-      gpt::model part{engine, shape, split};
-      part.join(group);
-      part.reserve(3);
-      for (std::size_t index = 0; const auto& each : part.parameters()) {
-        std::ranges::copy(cut_out(whole.model.parameters()[index++].value, each, rank), each.value);
-      }
-      double its_loss = 0;
-      double its_squared_norm = 0;
-      part.forward(text, &its_loss, 1);
-      part.backward([](std::size_t /*index*/) {});
-      gpt::gradient_norm norm{engine, part};
-      group.all_reduce(norm.find_parts({0, part.values().size()}), engine.stream());
-      norm.add_parts_to(&its_squared_norm);
-      engine.stream().synchronize();
-
-      CHECK(its_loss == Approx(loss).epsilon(1e-5));
-      CHECK(its_squared_norm == Approx(squared_norm).epsilon(1e-5));
-      for (std::size_t index = 0; const auto& each : part.parameters()) {
-        CAPTURE(each.name);
-        const auto expected = cut_out(whole.model.parameters()[index++].gradient, each, rank);
-        CHECK(test::relative_error({each.gradient, each.gradient + each.count}, expected) < 1e-5);
-      }
-    });
-  }
+  constexpr gpt::architecture sparse{
+      .layers = 2, .heads = 2, .width = 12, .context = 7, .experts = 8};
+  check_against_one_rank(sparse, 4, {.expert_ranks = 4});
+  check_against_one_rank(
+      sparse, 8, {.fsdp = true, .pipeline_ranks = 2, .micro_batches = 2, .expert_ranks = 2});
 }
 
-TEST_CASE("a partition gives each sum to one owner, and gathers what the owners have") {
-  for (const std::size_t total : {100U, 3 * 1024U, 7001U}) {
-    on_group(3, [&](stint::host& group) {
-      const gpt::partition shares{total, {group.rank(), 3}};
-      stint::cpu::stream stream;
-      std::vector<std::size_t> all(total);
-      std::iota(all.begin(), all.end(), 0);
-      auto expected = all;
-      for (auto& each : expected) each = 3 * each + 1;
-      shares.reduce(all, group, stream);
-      group.wait();
-      for (auto& each : std::span{all}.subspan(shares.mine().first, shares.mine().count)) ++each;
-      shares.gather(all, group, stream);
-      group.wait();
-      CHECK(all == expected);
-    });
-  }
-}
-
-TEST_CASE("an update has the same bits wherever its ranges are cut") {
-  const auto weights_after_updates = [](std::size_t range_length) {
-    shaken_gpt gpt{tiny, 0.3F};
-    gpt.sum_exactly(test::samples_of(test::random_text(tiny, 3)));
-    for (std::size_t first = 0; first < gpt.everything().count; first += range_length) {
-      gpt::adamw optimizer{gpt.engine, gpt.model, {.steps = 200}, /*copies_weights=*/true};
-      optimizer.own(gpt.everything().within({first, range_length}));
-      optimizer.initialise();
-      for (const float norm : {1.5F, 3.0F, 0.5F}) optimizer.update(100, norm);
-      optimizer.publish_weights();
-      gpt.engine.stream().synchronize();
-    }
-    return gpt.read(gpt.model.values().data(), gpt.everything().count);
+TEST_CASE("a replica's own gradient is the same at each try, and leaves the step's alone") {
+  shaken_gpt gpt{tiny, 0.3F, {.micro_batches = 2}};
+  const auto text = test::random_text(tiny, 3);
+  const auto local = [&](const gpt::batch& given) {
+    const auto found = gpt.network.local_gradient(given, 1).read(gpt.engine.stream());
+    return std::vector(found.begin(), found.end());
   };
-  const auto uncut = weights_after_updates(1'000'000);
-  for (const std::size_t length : {3U, 37U}) CHECK(weights_after_updates(length) == uncut);
+  gpt.differentiate(text);
+  const auto summed = gpt.gradients();
+  const auto first = local(text);
+  CHECK(local(text.share({0, 3})) != first);
+  CHECK(local(text) == first);
+  CHECK(gpt.gradients() == summed);
 }
 
 TEST_CASE("exact sums are the batch's, in any order of its samples") {
-  shaken_gpt gpt{tiny, 0.3F};
+  shaken_gpt plain{tiny, 0.3F};
+  shaken_gpt exact{tiny, 0.3F, {.exact = true}};
   const auto text = test::random_text(tiny, 3);
-  const double loss = gpt.loss(text, 1 / static_cast<float>(text.inputs.size()));
-  gpt.model.backward([](std::size_t /*index*/) {});
-  const auto of_batch = gpt.gradients();
-
-  auto samples = test::samples_of(text);
-  const double exact_loss = gpt.sum_exactly(samples);
-  const auto exact = gpt.gradients();
-  CHECK(exact_loss == Approx(loss).epsilon(1e-6));
-  CHECK(test::relative_error(exact, of_batch) < 1e-5);
-  std::ranges::reverse(samples);
-  CHECK(gpt.sum_exactly(samples) == exact_loss);
-  CHECK(gpt.gradients() == exact);
+  const double loss = exact.differentiate(text);
+  const auto gradients = exact.gradients();
+  CHECK(loss == Approx(plain.differentiate(text)).epsilon(1e-6));
+  for (const auto& [name, expected] : plain.gradients())
+    CHECK(test::relative_error(gradients.at(name), expected) < 1e-5);
+  CHECK(exact.differentiate(test::reversed(text)) == loss);
+  CHECK(exact.gradients() == gradients);
 }
 
 TEST_CASE("a gradient beyond the range of exact sums has a norm that is not finite") {
-  shaken_gpt gpt{tiny, 0.3F};
-  const auto& gain =
-      *std::ranges::find(gpt.model.parameters(), "ln_f.weight", &gpt::parameter<float>::name);
-  std::fill_n(gain.value, gain.count, 1e6F);
-  const auto samples = test::samples_of(test::random_text(tiny, 1));
-  gpt.loss(samples[0], 1);
-  gpt.model.backward([](std::size_t /*index*/) {});
-  CHECK(std::ranges::all_of(gpt.gradients(), stint::is_finite));
-  CHECK(std::isnan(gpt.sum_exactly(samples)));
-  CHECK(std::isnan(gpt.step()));
+  for (const bool is_exact : {false, true}) {
+    shaken_gpt gpt{tiny, 0.3F, {.exact = is_exact}};
+    std::ranges::fill(gpt.shards.at("ln_f.weight").weights, 1e6F);
+    CHECK(std::isnan(gpt.differentiate(test::random_text(tiny, 1))) == is_exact);
+    CHECK(std::isfinite(gpt.norm) != is_exact);
+  }
 }
 
 TEST_SUITE_END();

@@ -3,9 +3,12 @@
 #include <concepts>
 #include <cstddef>
 #include <ranges>
+#include <span>
+#include <string>
 #include <type_traits>
 
 #include <stint/core/dtype.hpp>
+#include <stint/core/error.hpp>
 
 namespace stint {
 
@@ -37,6 +40,17 @@ class basic_view {
   std::size_t count() const { return count_; }
   std::size_t bytes() const { return count_ * size_of(type_); }
   dtype type() const { return type_; }
+
+  /// The elements, which must be of that type.
+  template <element T>
+  auto as() const {
+    if (dtype_of<T> != type_) {
+      throw config_error{"a view of " + std::string{name_of(type_)} + " elements was read as " +
+                         std::string{name_of(dtype_of<T>)}};
+    }
+    return std::span{reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const T, T>*>(data_),
+                     count_};
+  }
 
   basic_view slice(std::size_t first, std::size_t count) const {
     return {data_ + first * size_of(type_), count, type_};

@@ -42,8 +42,8 @@ class sharded_parameters {
   /// it before `restore`. It waits for the stream. A shard that stays keeps its contents.
   template <class Generation>
   void join(Generation& gen, stream& on, const std::vector<parameter_unit>& units) {
-    std::ranges::for_each(units, require_two_axes);
     step_ = nullptr;
+    for (const auto& each : units) require_sound_axes(each, gen.mesh());
     on.synchronize();
     traffic_.synchronize();
     mesh_ = gen.mesh();
@@ -164,7 +164,7 @@ class sharded_parameters {
     }
   }
 
-  static void require_two_axes(const parameter_unit& given) {
+  static void require_sound_axes(const parameter_unit& given, const mesh& ranks) {
     if (given.parameters.empty()) throw config_error{"a unit needs at least one parameter"};
     const auto& [shard, replica] = given.axes;
     for (const auto& [name, where] : given.parameters) {
@@ -173,6 +173,17 @@ class sharded_parameters {
       throw config_error{"the parameter '" + name +
                          "' needs a shard axis, a replica axis or both, which differ from each "
                          "other and from those in its split_over"};
+    }
+    // Such an axis adds data ranks, and each would learn from its own data alone.
+    for (const auto& each : ranks.axes()) {
+      const auto is_named = [&](const std::string& axis) {
+        return !axis.empty() && ranks.is_elastic(axis);
+      };
+      if (!ranks.is_elastic(each.name) || each.size == 1 || is_named(shard) || is_named(replica))
+        continue;
+      throw config_error{"the gradient of '" + given.parameters[0].name +
+                         "' is not summed over the axis '" + each.name +
+                         "'; make that its shard axis or its replica axis"};
     }
   }
 
