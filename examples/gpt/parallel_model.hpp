@@ -71,8 +71,8 @@ class parallel_model {
   /// Gives the parameters random weights, which depend on the seed alone.
   void initialise(std::uint64_t seed) {
     parameters_->initialise(stream(), [&](const stint::parameter_shard& shard) {
-      const auto values =
-          draw(described_.at(shard.name), std::get<std::vector<stint::box>>(shard.where.region), seed);
+      const auto values = draw(described_.at(shard.name),
+                               std::get<std::vector<stint::box>>(shard.where.region), seed);
       model_->device().copy(shard.weights.data(), values.data() + shard.range.begin,
                             shard.weights.size_bytes(), stream());
       stream().synchronize();
@@ -85,7 +85,8 @@ class parallel_model {
 
   /// Also leaves the parameters with the gradient of `scale` times the loss, summed over the ranks.
   void forward_backward(const batch& text, float scale, loss_sum<Engine>& loss) {
-    run(text, scale, [&] { loss.add(*model_); },
+    run(
+        text, scale, [&] { loss.add(*model_); },
         [&](const stage& own) {
           const auto compute = [&](const auto& unit) { model_->backward(own.back(unit), unit); };
           parameters_->backward(own.backward, stream(), compute, micro_batches_);
@@ -150,7 +151,8 @@ class parallel_model {
         if (is_tied) tied_ = own.forward.back();
         if (own.forward.back() < units.size()) continue;
         units.push_back(layout_.unit_of(each, model_->shape(), mesh_));
-        for (const auto& one : parameters_of(each, model_->shape())) described_.emplace(one.name, one);
+        for (const auto& one : parameters_of(each, model_->shape()))
+          described_.emplace(one.name, one);
       }
       own.backward.assign(own.forward.rbegin(), own.forward.rend());
     }
@@ -187,7 +189,8 @@ class parallel_model {
       return;
     }
     if (tied_) pipeline_->copy_tied(parameters_->weights_of(*tied_), 0, last_stage(), stream());
-    find_gradients ? pipeline_->run(stream(), forward, backward) : pipeline_->run(stream(), forward);
+    find_gradients ? pipeline_->run(stream(), forward, backward)
+                   : pipeline_->run(stream(), forward);
   }
 
   model<Engine>* model_;

@@ -47,9 +47,11 @@ void require_whole_replicas(const parallelism& layout, int ranks) {
 
 /// Refuses a model that the ranks cannot divide in that way.
 void require_divisible(const architecture& shape, const parallelism& layout) {
-  const auto require_multiple = [](const char* flag, std::size_t total, const char* by, auto parts) {
+  const auto require_multiple = [](const char* flag, std::size_t total, const char* by,
+                                   auto parts) {
     if (total % static_cast<std::size_t>(parts) == 0) return;
-    throw stint::config_error{fmt::format("{} {} is not a multiple of {} {}", flag, total, by, parts)};
+    throw stint::config_error{
+        fmt::format("{} {} is not a multiple of {} {}", flag, total, by, parts)};
   };
   require_multiple("--width", shape.width, "--heads", shape.heads);
   require_multiple("--heads", shape.heads, "--tensor-parallel", layout.tensor_ranks);
@@ -84,7 +86,8 @@ stint::options job_options(const settings& given, const std::string& data_identi
                          {"--width", std::to_string(given.shape.width)},
                          {"--context", std::to_string(given.shape.context)},
                          {"--vocabulary", std::to_string(given.shape.vocabulary)}};
-  if (given.shape.experts > 0) options.fingerprint["--experts"] = std::to_string(given.shape.experts);
+  if (given.shape.experts > 0)
+    options.fingerprint["--experts"] = std::to_string(given.shape.experts);
   extend_to_loader(options.allow.fingerprint);
   options.live_fingerprint = {{"--steps", std::to_string(given.training.steps)},
                               {"--batch", std::to_string(given.batch)},

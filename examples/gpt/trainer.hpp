@@ -1,5 +1,5 @@
-// Trains a GPT-2, or a mixture of experts, on ranks that may fail, leave and join. Read it from the top: `run` holds the job,
-// `train` the loop, `step` one update, and `validate` the evaluation.
+// Trains a GPT-2, or a mixture of experts, on ranks that may fail, leave and join. Read it from the
+// top: `run` holds the job, `train` the loop, `step` one update, and `validate` the evaluation.
 #pragma once
 
 #include <stint/stint.hpp>
@@ -155,8 +155,9 @@ class trainer {
   stint::options options_ = job_options(settings_, corpus_.identity());
   double flops_per_step_ = settings_.tokens_per_step() * flops_per_token(settings_.shape);
   Engine engine_{options_.local_rank};
-  model<Engine> model_{
-      engine_, settings_.shape, {std::size_t(settings_.layout.tensor_ranks), settings_.layout.exact}};
+  model<Engine> model_{engine_,
+                       settings_.shape,
+                       {std::size_t(settings_.layout.tensor_ranks), settings_.layout.exact}};
   loss_sum<Engine> loss_{engine_, settings_.layout.exact};
   adamw<Engine> optimizer_{engine_, settings_.training};
   stint::state state_;

@@ -9,7 +9,9 @@ int main() {
     constexpr std::size_t size = std::size_t{width} * width;
     rows weights(2 * size);  // Of this rank's two experts.
     rows gradient(2 * size);
-    const auto own = [](rows& all, int expert) { return std::span{all}.subspan(expert * size, size); };
+    const auto own = [](rows& all, int expert) {
+      return std::span{all}.subspan(expert * size, size);
+    };
     std::array<rows, 2> saved;
     rows y;
     rows dy;
@@ -27,11 +29,13 @@ int main() {
         state.remove("experts");
         state.add("experts", weights, {{layers * size}, place.share_of(layers * size), {"expert"}});
       }
-      const auto [begin, end] = stint::position{gen.mesh().rank(), gen.mesh().size()}.share_of(batch);
+      const auto [begin, end] =
+          stint::position{gen.mesh().rank(), gen.mesh().size()}.share_of(batch);
       const auto x = inputs(begin, end);
       y = dx = x;
       std::vector<std::int32_t> choices;
-      for (auto sample = begin; sample < end; ++sample) choices.push_back(int(sample * sample % 7 % layers));
+      for (auto sample = begin; sample < end; ++sample)
+        choices.push_back(int(sample * sample % 7 % layers));
 
       stint::expert_dispatch experts{gen.group("expert"), {layers, 1, width, stint::dtype::f32}};
       const auto forward_expert = [&](const stint::expert_work& work) {

@@ -12,7 +12,7 @@ from stint_job import BIN, BUILD, ROOT, Job
 
 PAGE = ROOT / "docs/tutorial.md"
 PROGRAMS = ROOT / "examples/tutorial"
-SETUP, KILL_REPLICATED, KILL_SHARDED = texts(PAGE, "sh")
+SETUP, KILL_REPLICATED, KILL_SHARDED, *LARGER_MODELS = texts(PAGE, "sh")
 PLAIN, JOB, PARALLEL, KILLED, INTERRUPTED, RESUMED, SHARDED, REPORT = re.findall(
     r"^\$ (.*)", "".join(texts(PAGE, "console")), re.MULTILINE
 )
@@ -75,7 +75,9 @@ def test_the_page_shows_the_files():
         PROGRAMS / f"{name}.cpp" for name in ("plain", "job", "parallel", "sharded")
     )
     assert texts(PAGE, "cmake") == [(PROGRAMS / "CMakeLists.txt").read_text()]
-    assert texts(PAGE, "cpp") == [plain.read_text(), job.read_text()]
+    assert texts(PAGE, "cpp")[:2] == [plain.read_text(), job.read_text()]
+    programs = " ".join("".join(each.read_text() for each in PROGRAMS.glob("*.cpp")).split())
+    assert [each for each in texts(PAGE, "cpp") if " ".join(each.split()) not in programs] == []
     assert texts(PAGE, "diff") == [whole_diff(job, parallel), whole_diff(parallel, sharded)]
 
 
@@ -117,3 +119,8 @@ def test_ctrl_c_saves_and_either_program_resumes_on_two_ranks(project, program):
 
 def test_the_shards_follow_the_world_through_a_kill(project):
     assert run_with_a_kill(SHARDED, KILL_SHARDED, project)[-1] == (4, "snapshot")
+
+
+@pytest.mark.parametrize("line", LARGER_MODELS, ids=["fsdp", "stages", "experts"])
+def test_a_larger_model_ends_at_the_loss_on_the_page(project, line):
+    assert shell(line, project) == line.partition("# ")[2]

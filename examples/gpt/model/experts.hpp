@@ -1,5 +1,6 @@
-// A mixture of experts in the place of a block's MLP. A router sends each token to its two likeliest
-// experts, and their outputs are added to the residual stream, weighted by those probabilities.
+// A mixture of experts in the place of a block's MLP. A router sends each token to its two
+// likeliest experts, and their outputs are added to the residual stream, weighted by those
+// probabilities.
 #pragma once
 
 #include <cstddef>

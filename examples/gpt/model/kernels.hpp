@@ -153,7 +153,9 @@ struct put_bias {
 
   STINT_HOST_DEVICE void operator()(auto team, size_t row) const {
     T* out = y + row * width;
-    team.each(width, [&](size_t i) { out[i] = T(Adds ? float(out[i]) + float(bias[i]) : float(bias[i])); });
+    team.each(width, [&](size_t i) {
+      out[i] = T(Adds ? float(out[i]) + float(bias[i]) : float(bias[i]));
+    });
   }
 };
 

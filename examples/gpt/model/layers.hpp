@@ -135,8 +135,8 @@ class layers {
   /// Adds to the residual stream.
   void fan_in(const linear<real>& layer, real* x) const {
     const auto w = shaped_as_weight(layer, layer.weight.value);
-    engine_->for_each_row(rows_,
-                          kernels::put_bias<real, float, true>{layer.bias.value, width_, at_.residual});
+    engine_->for_each_row(
+        rows_, kernels::put_bias<real, float, true>{layer.bias.value, width_, at_.residual});
     if (!group_)
       return engine_->multiply(rows_of(x, w.rows), w, rows_of(at_.residual, width_), 1, 1);
     engine_->multiply(rows_of(x, w.rows), w, rows_of(at_.partial, width_));

@@ -191,7 +191,8 @@ void model<Engine>::begin_forward(std::size_t index, const batch& text, float sc
     std::ranges::copy(text.targets, to.data() + most);
     group_by_token(text.inputs, to.subspan(2 * most, rows), to.subspan(3 * most));
   });
-  if (residual.count() > 0) device().copy(at_.residual, residual.data(), residual_bytes(), stream());
+  if (residual.count() > 0)
+    device().copy(at_.residual, residual.data(), residual_bytes(), stream());
 }
 
 template <class Engine>
@@ -203,8 +204,9 @@ void model<Engine>::forward(part which, const stint::gathered_unit& unit) {
   if (which.what == part::head) return forward_head();
   if (which.what == part::embedding) {
     return engine_->for_each_row(
-        now_->rows, kernels::embed<real>{now_->text_at(0), now_->tokens.value, now_->positions.value,
-                                         shape_.width, now_->length, at_.residual});
+        now_->rows,
+        kernels::embed<real>{now_->text_at(0), now_->tokens.value, now_->positions.value,
+                             shape_.width, now_->length, at_.residual});
   }
   const auto& b = now_->block_of(which);
   dense().forward_attention(b);
@@ -220,9 +222,9 @@ void model<Engine>::forward_head() {
                     matrices<real>{now_->tokens.value, shape_.vocabulary, shape_.width}.t(),
                     pass.rows_of(at_.logits, shape_.vocabulary));
   if (!now_->has_targets) return;
-  engine_->for_each_row(now_->rows,
-                        kernels::cross_entropy<real>{at_.logits, now_->text_at(1), shape_.vocabulary,
-                                                     now_->scale, at_.losses, now_->dlogits});
+  engine_->for_each_row(
+      now_->rows, kernels::cross_entropy<real>{at_.logits, now_->text_at(1), shape_.vocabulary,
+                                               now_->scale, at_.losses, now_->dlogits});
 }
 
 template <class Engine>

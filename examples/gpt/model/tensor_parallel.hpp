@@ -16,8 +16,9 @@ struct tensor_split {
   bool adds_in_rank_order = false;
 };
 
-/// How those ranks, or the expert ranks, divide a parameter. Along `dimension` it has some `sections`, such as queries,
-/// keys and values, and each rank holds an equal part of each. With none, all hold all of it.
+/// How those ranks, or the expert ranks, divide a parameter. Along `dimension` it has some
+/// `sections`, such as queries, keys and values, and each rank holds an equal part of each. With
+/// none, all hold all of it.
 struct cut {
   std::size_t dimension = 0;
   std::size_t sections = 0;

@@ -48,8 +48,8 @@ class basic_view {
       throw config_error{"a view of " + std::string{name_of(type_)} + " elements was read as " +
                          std::string{name_of(dtype_of<T>)}};
     }
-    return std::span{reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const T, T>*>(data_),
-                     count_};
+    return std::span{
+        reinterpret_cast<std::conditional_t<std::is_const_v<Byte>, const T, T>*>(data_), count_};
   }
 
   basic_view slice(std::size_t first, std::size_t count) const {

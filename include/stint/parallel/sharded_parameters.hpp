@@ -150,7 +150,8 @@ class sharded_parameters {
       return given.axes.shard.empty() ? position{} : mesh_.along(given.axes.shard);
     };
     const auto stays = [&](const detail::unit_shard& shard, std::size_t i) {
-      return i < wanted.size() && shard.given() == wanted[i] && shard.place() == place_of(wanted[i]);
+      return i < wanted.size() && shard.given() == wanted[i] &&
+             shard.place() == place_of(wanted[i]);
     };
     for (std::size_t i = 0; i < units_.size(); ++i) {
       if (units_[i] && !stays(units_[i]->shard, i))
@@ -159,7 +160,8 @@ class sharded_parameters {
     units_.resize(wanted.size());
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (units_[i]) continue;
-      units_[i] = std::make_unique<unit>(device_, wanted[i], place_of(wanted[i]), traffic_.options());
+      units_[i] =
+          std::make_unique<unit>(device_, wanted[i], place_of(wanted[i]), traffic_.options());
       units_[i]->shard.add_to(*state_);
     }
   }
@@ -271,7 +273,8 @@ class sharded_parameters {
   }
 
   void require_joined() const {
-    if (!step_) throw config_error{"sharded parameters must join each generation before its restore"};
+    if (!step_)
+      throw config_error{"sharded parameters must join each generation before its restore"};
   }
 
   static config_error refusal(const unit& each, const std::string& problem) {

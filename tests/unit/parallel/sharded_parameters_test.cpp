@@ -70,7 +70,8 @@ struct patterned_model {
     }
   }
 
-  /// Checks that each gradient is `terms` times the pattern, and gives the elements that it updated.
+  /// Checks that each gradient is `terms` times the pattern, and gives the elements that it
+  /// updated.
   std::size_t update(int terms) {
     std::size_t updated = 0;
     parameters.update(stream, [&](const stint::parameter_shard& shard) {

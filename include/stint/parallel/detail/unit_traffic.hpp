@@ -68,8 +68,8 @@ struct unit_state {
 
   Communicator* shards = nullptr;
   Communicator* replicas = nullptr;
-  view gathered{};  ///< Null unless it is up to date, or soon will be.
-  view written{};   ///< What this pass writes the gradient to. Null between passes.
+  view gathered{};            ///< Null unless it is up to date, or soon will be.
+  view written{};             ///< What this pass writes the gradient to. Null between passes.
   bool is_revisited = false;  ///< In this pass, so its gradient cannot be in a shared buffer.
   int passes = 0;
   bool has_gradient = false;
