@@ -62,6 +62,21 @@ inline int fixed_size(const std::vector<axis>& axes) {
   return product;
 }
 
+/// An axis of a mesh in a world of a known size.
+struct placed_axis : axis {
+  int stride;
+  bool is_elastic;
+  /// Whether the stride follows the world's size, as it does outside the elastic axis.
+  bool has_elastic_stride;
+
+  int index_of(int rank) const { return rank / stride % size; }
+};
+
+/// Throws `config_error` unless each overlay keeps the stages of the axis "pipeline" apart. Stages
+/// are never in the same layer together, so a collective of a group across them would hang.
+STINT_INLINE void require_stages_apart(int ranks, const std::vector<axis>& axes,
+                                       const std::vector<std::vector<axis>>& overlays);
+
 }  // namespace detail
 
 /// The ranks of a job arranged on named axes, outermost first, as seen from one rank. Layouts and
@@ -70,16 +85,20 @@ class mesh {
  public:
   mesh() : mesh{0, 1} {}
 
-  /// `overlays` arrange the same ranks in further ways, as experts need. No two axes share a name.
+  /// `overlays` arrange the same ranks in further ways, as experts need. Meshes may share an axis,
+  /// which must then group the same ranks in each of them at every world size.
   STINT_INLINE mesh(int rank, int size, const std::vector<axis>& axes = {{"data"}},
                     const std::vector<std::vector<axis>>& overlays = {});
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  /// All axes, with those of the overlays last.
+  /// Each axis once, with those that only overlays have last.
   const std::vector<axis>& axes() const { return axes_; }
 
   STINT_INLINE position along(std::string_view name) const;
+
+  /// How far apart the ranks of neighbours along the axis are.
+  STINT_INLINE int stride_of(std::string_view name) const;
 
   /// Whether the axis's size follows the world's.
   STINT_INLINE bool is_elastic(std::string_view name) const;
@@ -87,26 +106,17 @@ class mesh {
   /// Whether rank `other` is where this one is on all the `named` axes.
   STINT_INLINE bool shares_coordinates(int other, const std::vector<std::string>& named) const;
 
-  /// The place among the ranks that share this rank's coordinates on the `named` axes, which must
-  /// be of one arrangement.
+  /// The place among the ranks that share this rank's coordinates on the `named` axes, which one of
+  /// the meshes must all have.
   STINT_INLINE position across_others(const std::vector<std::string>& named) const;
 
  private:
-  struct placed_axis : axis {
-    int stride;
-    int arrangement;
-    bool is_elastic;
-
-    int index_of(int rank) const { return rank / stride % size; }
-  };
-
-  STINT_INLINE void arrange(const std::vector<axis>& axes, int arrangement);
-  STINT_INLINE const placed_axis& find(std::string_view name) const;
+  STINT_INLINE const detail::placed_axis& find(std::string_view name) const;
 
   int rank_;
   int size_;
   std::vector<axis> axes_;
-  std::vector<placed_axis> placed_;
+  std::vector<std::vector<detail::placed_axis>> meshes_;
 };
 
 }  // namespace stint

@@ -28,6 +28,7 @@ struct membership_rules {
   /// Outermost first.
   std::vector<axis> axes{{"data"}};
   /// Further meshes over the same ranks, as experts need. The world's size must suit all of them.
+  /// They may share axes, and must share "pipeline".
   std::vector<std::vector<axis>> overlays{};
   rank_order placement = rank_order::topology;
   /// The outermost axis whose groups must each lie in one NVLink domain, or "none". Empty means the

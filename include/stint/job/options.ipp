@@ -198,6 +198,7 @@ void options::validate() const {
   require(health.policy != nullptr, "the health policy is empty");
   [[maybe_unused]] const detail::expectations must_parse{health.checks.expect};
   [[maybe_unused]] const mesh must_fit{0, ranks, axes, overlays};
+  detail::require_stages_apart(ranks, axes, overlays);
   topology::least_confinement({axes, overlays}, confine);
 }
 

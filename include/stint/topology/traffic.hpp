@@ -28,10 +28,9 @@ class traffic_model {
 
   traffic_model(const std::vector<slot>& slots, const request& wanted, int size) : slots_{&slots} {
     for (const auto& each : slots) depth_ = std::max(depth_, detail::count_of(each.where.switches));
-    const mesh checked{0, size, wanted.axes, wanted.overlays};  // Refuses a size that does not fit.
-    for (const auto& axes : detail::meshes_of(wanted)) {
-      for (auto& each : detail::rings_of(axes, size)) axes_.push_back(std::move(each));
-    }
+    const mesh ranks{0, size, wanted.axes, wanted.overlays};
+    for (const auto& [name, count] : ranks.axes())
+      axes_.push_back({name, count, ranks.stride_of(name)});
   }
 
   /// Outermost first, and those of the overlays last.

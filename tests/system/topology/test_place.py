@@ -125,7 +125,7 @@ def test_the_hostfile_and_the_picture_show_the_same_plan(racks, tmp_path):
         ("--mesh data=*,tensor=4x", "'tensor=4x' is not an axis"),
         ("--mesh data=*,tensor=99999999999", "is not an axis"),
         ("--mesh data", "'data' is not an axis"),
-        ("--overlay data=*", "two meshes have an axis 'data'"),
+        ("--overlay data=*,expert=2", "two meshes have an axis 'data'"),
         ("--confine data", "'data' is no inner axis"),
         ("--confine expert", "'expert' is no inner axis"),
         ("--exclude n[11-13]", "no host n[12-13]"),

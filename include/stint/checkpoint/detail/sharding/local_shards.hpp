@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -21,12 +22,11 @@ namespace stint::detail {
 inline std::vector<strided_axis> strided_axes(const mesh& ranks,
                                               const std::vector<std::string>& named) {
   std::vector<strided_axis> found;
-  int stride = 1;
   for (const auto& [name, size] : ranks.axes()) {
-    if (stride == 1) stride = ranks.size();  // The innermost axis has ended a mesh or an overlay.
-    stride /= size;
-    if (size > 1 && std::ranges::count(named, name) > 0) found.push_back({stride, size});
+    if (size > 1 && std::ranges::count(named, name) > 0)
+      found.push_back({ranks.stride_of(name), size});
   }
+  std::ranges::sort(found, std::greater{});
   return found;
 }
 
@@ -119,13 +119,18 @@ class local_shards {
         if (parts_along(d) > parts_along(mine.dimension)) mine.dimension = d;
       }
       mine.axis = std::ranges::max(axes, {}, &strided_axis::size);
-      // The axes may act as one. An even division then has its origin at 0, or at the remainder.
-      const auto span = axes[0].stride * axes[0].size;
-      const strided_axis joint{axes.back().stride, std::max(span / axes.back().stride, 1)};
-      const auto origin = mine.moved_by(-joint.index_of(ranks.rank())).origin();
+      // The axes may act as one, perhaps without outer ones that choose the tensor, as a pipeline's
+      // does. An even division then has its origin at 0, or at the remainder.
       const auto total = mine.slice.empty() ? part.shape[mine.dimension] : volume(mine.extents);
-      const bool is_axis = ranks.size() % (joint.stride * joint.size) == 0;
-      if (is_axis && (origin == 0 || origin == total % joint.size)) mine.axis = joint;
+      for (std::size_t outer = 0; outer + 1 < axes.size(); ++outer) {
+        const auto span = axes[outer].stride * axes[outer].size;
+        const strided_axis joint{axes.back().stride, std::max(span / axes.back().stride, 1)};
+        const auto origin = mine.moved_by(-joint.index_of(ranks.rank())).origin();
+        const bool is_axis = ranks.size() % (joint.stride * joint.size) == 0;
+        if (!is_axis || (origin != 0 && origin != total % joint.size)) continue;
+        mine.axis = joint;
+        break;
+      }
     }
     map.rules[mine.moved_by(-mine.axis.index_of(ranks.rank()))] =
         range_set::of(mine.axis.place_of(ranks.rank()));
