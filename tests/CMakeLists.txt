@@ -26,7 +26,7 @@ endfunction()
 
 set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
            job keepers launchers loading membership mesh metrics net old_run overlap own_parts
-           placement random_placement reassignment resize_plan sharding store wrappers)
+           placement quantised random_placement reassignment resize_plan sharding store wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
@@ -75,7 +75,8 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer plain_job scripted_job sick_job store_client wrapped_store)
+foreach(program callback_trainer plain_job quantised_job scripted_job sick_job store_client
+                wrapped_store)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()

@@ -34,7 +34,7 @@ void load_all(const std::map<std::string, std::string>& files) {
     if (volume(shape) > 4096) continue;
     const auto type =
         stored == "BF16" ? stint::dtype::f32 : dtype_named(stored).value_or(stint::dtype{});
-    const auto count = static_cast<std::size_t>(volume(shape));
+    const auto count = static_cast<std::size_t>(volume(shape) / values_per_element(type));
     memory[name].resize(count * size_of(type));
     state.add(name, {memory[name].data(), count, type}, {shape});
   }

@@ -59,6 +59,7 @@ extern stint::box queries, keys, values;
 extern std::vector<stint::topology::slot> slots;
 extern std::vector<stint::view> gradients;
 extern std::vector<float> gradient, bias, table, mine, moments, gain;
+extern void *packed, *scales;
 extern std::vector<std::int64_t> sums;
 extern std::vector<std::uint64_t> samples;
 extern std::mt19937 engine;

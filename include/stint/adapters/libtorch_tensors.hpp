@@ -26,6 +26,8 @@ inline dtype to_dtype(torch::ScalarType type) {
                                      {Double, dtype::f64},
                                      {Float8_e4m3fn, dtype::f8_e4m3},
                                      {Float8_e5m2, dtype::f8_e5m2},
+                                     {Float8_e8m0fnu, dtype::f8_e8m0},
+                                     {Float4_e2m1fn_x2, dtype::f4_e2m1_x2},
                                      {Bool, dtype::boolean}}) {
     if (theirs == type) return ours;
   }
@@ -45,13 +47,14 @@ inline view view_of(const torch::Tensor& tensor) {
 /// keeps the memory alive, and a job notices if the program goes on with other memory.
 inline void add(state& whole, const std::string& name, const torch::Tensor& tensor,
                 layout where = {}) {
-  if (where.shape.empty()) where.shape = tensor.sizes().vec();
   view memory;
   try {
     memory = view_of(tensor);
   } catch (const config_error& problem) {
     throw config_error{"'" + name + "': " + problem.what()};
   }
+  if (where.shape.empty())
+    where.shape = stint::detail::in_values(tensor.sizes().vec(), memory.type());
   whole.add(name, memory, std::move(where));
   const auto is_abandoned = [storage = tensor.storage()] { return storage.use_count() == 1; };
   stint::detail::state_access::of(whole).borrowed[name] = is_abandoned;

@@ -25,7 +25,9 @@ inline std::vector<std::vector<block>> plan_export(const shard_map& stored,
   std::vector<std::vector<block>> files;
   std::size_t filled = 0;
   for (const auto& [name, form] : forms_of(stored)) {
-    block tensor{{name, dtype_named(form.type).value(), form.shape, whole_box(form.shape)}};
+    const auto type = dtype_named(form.type).value();
+    const auto shape = in_elements(form.shape, type).value_or(dims{});
+    block tensor{{name, type, shape, whole_box(shape)}};
     if (files.empty() || filled + tensor.bytes() > file_bytes) files.emplace_back(), filled = 0;
     filled += tensor.bytes();
     files.back().push_back(std::move(tensor));

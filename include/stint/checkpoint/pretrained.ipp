@@ -11,7 +11,7 @@ inline bool can_supply(const tensor_form& stored, const piece& here, bool conver
   const auto type = dtype_named(stored.type);
   const bool converts =
       convert_floats && type && converter::handles(*type) && converter::handles(here.type);
-  return stored.shape == here.shape && (converts || type == here.type);
+  return stored.shape == in_values(here.shape, here.type) && (converts || type == here.type);
 }
 
 load_report load_pretrained(const state_contents& whole, const any_store& from,

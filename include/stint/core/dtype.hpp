@@ -31,7 +31,11 @@ enum class dtype : std::uint8_t {
   f64,
   f8_e4m3,
   f8_e5m2,
-  boolean
+  boolean,
+  f8_e8m0,  ///< A power of two, as the scales of MXFP8 are.
+  /// Two E2M1 values in a byte, the first in the low bits. A view counts the bytes, as PyTorch's
+  /// `float4_e2m1fn_x2` does. A `layout` counts the values, as safetensors does.
+  f4_e2m1_x2
 };
 
 namespace detail {
@@ -39,9 +43,10 @@ namespace detail {
 struct dtype_facts {
   std::string_view name;
   std::size_t size;
+  int values = 1;  ///< In one element.
 };
 
-inline constexpr std::array<dtype_facts, 15> dtype_table{{
+inline constexpr std::array<dtype_facts, 17> dtype_table{{
     {"U8", 1},
     {"U16", 2},
     {"U32", 4},
@@ -57,7 +62,13 @@ inline constexpr std::array<dtype_facts, 15> dtype_table{{
     {"F8_E4M3", 1},
     {"F8_E5M2", 1},
     {"BOOL", 1},
+    {"F8_E8M0", 1},
+    {"F4", 1, 2},
 }};
+
+constexpr int values_per_element(dtype type) {
+  return dtype_table[static_cast<std::size_t>(type)].values;
+}
 
 constexpr std::optional<dtype> dtype_named(std::string_view name) {
   for (std::size_t i = 0; i < dtype_table.size(); ++i) {

@@ -98,12 +98,25 @@ inline std::vector<box> regions_of(const std::string& name, const layout& where,
   return regions;
 }
 
+/// A box of values as a box of elements. Throws `config_error` if an edge cuts an element in two.
+inline box packed(const std::string& name, box values, dtype type) {
+  if (values_per_element(type) == 1) return values;
+  auto offsets = in_elements(values.offsets, type);
+  auto extents = in_elements(values.extents, type);
+  if (offsets && extents) return {std::move(*offsets), std::move(*extents)};
+  throw config_error{"tensor '" + name + "' is cut inside a byte by the box of " +
+                     to_text(values.extents) + " at " + to_text(values.offsets) +
+                     "; F4 has two values in each, so keep the last dimension and its cuts even"};
+}
+
 /// The box of whose elements the layout takes a flat range, or null.
-inline std::shared_ptr<const box> sliced_box_of(const layout& where) {
+inline std::shared_ptr<const box> sliced_box_of(const std::string& name, const layout& where,
+                                                dtype type) {
   const auto* part = std::get_if<box>(&where.region);
   const bool is_flat = where.slice || std::holds_alternative<flat_range>(where.region);
   if (!is_flat || std::holds_alternative<std::vector<box>>(where.region)) return nullptr;
-  return std::make_shared<box>(part != nullptr ? *part : whole_box(where.shape));
+  return std::make_shared<box>(
+      packed(name, part != nullptr ? *part : whole_box(where.shape), type));
 }
 
 }  // namespace detail
@@ -112,13 +125,17 @@ state::state() = default;
 state::~state() = default;
 
 void state::add(const std::string& name, view data, layout where) {
-  if (where.shape.empty()) where.shape = {static_cast<std::int64_t>(data.count())};
-  auto regions = detail::regions_of(name, where, data.count());
+  const auto type = data.type();
+  const auto values = data.count() * static_cast<std::size_t>(detail::values_per_element(type));
+  if (where.shape.empty()) where.shape = {static_cast<std::int64_t>(values)};
+  auto regions = detail::regions_of(name, where, values);
+  const auto shape = detail::packed(name, detail::whole_box(where.shape), type).extents;
+  for (auto& region : regions) region = detail::packed(name, std::move(region), type);
+  const auto sliced = detail::sliced_box_of(name, where, type);
   reserve_name(name);
-  const auto sliced = detail::sliced_box_of(where);
   auto* next = data.data();
   for (auto& region : regions) {
-    detail::piece part{name, data.type(), where.shape, std::move(region)};
+    detail::piece part{name, type, shape, std::move(region)};
     auto* start = std::exchange(next, next + part.bytes());
     contents_.blocks.add({std::move(part), start, false, where.split_over, sliced});
   }

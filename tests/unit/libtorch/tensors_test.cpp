@@ -27,6 +27,21 @@ TEST_CASE("tensors keep their shapes and dtypes in a checkpoint") {
   }
 }
 
+TEST_CASE("a packed FP4 tensor is stored with its values' shape, beside its scales") {
+  const test::scratch_dir dir;
+  const auto bytes = torch::arange(6, torch::kByte).view({2, 3});
+  stint::state state;
+  stint::libtorch::add(state, "F4", bytes.view(torch::kFloat4_e2m1fn_x2));
+  stint::libtorch::add(state, "F8_E8M0", bytes.clone().view(torch::kFloat8_e8m0fnu));
+  stint::checkpointer<stint::cpu> checkpoints{dir.store()};
+  stint::cpu::stream stream;
+  checkpoints.save(state, {}, {1, 1}, stream);
+  checkpoints.flush();
+  const auto stored = stint::list_tensors(dir.store(), stint::list_checkpoints(dir.store())[0].key);
+  CHECK((stored.at(0).type == "F4" && stored.at(0).shape == stint::dims{2, 6}));
+  CHECK((stored.at(1).type == "F8_E8M0" && stored.at(1).shape == stint::dims{2, 3}));
+}
+
 TEST_CASE("a tensor that is assigned another in the update is refused by name") {
   const test::scratch_dir dir;
   auto average = torch::zeros({1000});

@@ -31,6 +31,21 @@ inline bool is_valid_shape(const dims& shape) {
   return true;
 }
 
+/// Shapes and offsets count elements within the library, and values outside it. The two differ only
+/// in the last dimension of a packed type.
+inline dims in_values(dims elements, dtype type) {
+  if (!elements.empty()) elements.back() *= values_per_element(type);
+  return elements;
+}
+
+/// Nothing if the last dimension ends inside an element.
+inline std::optional<dims> in_elements(dims values, dtype type) {
+  const auto last = values.empty() ? 1 : values.back();
+  if (last % values_per_element(type) != 0) return std::nullopt;
+  if (!values.empty()) values.back() /= values_per_element(type);
+  return values;
+}
+
 inline box whole_box(const dims& shape) { return {dims(shape.size()), shape}; }
 
 inline bool fits(const box& part, const dims& shape) {

@@ -32,9 +32,9 @@ inline std::string safetensors_header(std::span<const header_item> items, bool i
     const auto quoted = to_line(*name);
     const auto end = offset + volume(region->extents) * static_cast<std::int64_t>(size_of(type));
     header += fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}},)", quoted,
-                          name_of(type), to_text(region->extents), offset, end);
+                          name_of(type), to_text(in_values(region->extents, type)), offset, end);
     placements += fmt::format(R"({}{}:{{"saved_offsets":{}}})", placements.empty() ? "" : ",",
-                              quoted, to_text(region->offsets));
+                              quoted, to_text(in_values(region->offsets, type)));
     offset = end;
   }
   json metadata{{"format", "pt"}};

@@ -77,8 +77,9 @@ inline header_entry decode_entry(const std::string& name, const json& fields,
   entry.begin = data_start + static_cast<std::uint64_t>(range[0]);
   entry.end = data_start + static_cast<std::uint64_t>(range[1]);
   const auto type = dtype_named(entry.type);
-  const auto elements = static_cast<std::uint64_t>(volume(entry.shape));
-  if (type && elements * size_of(*type) != entry.end - entry.begin) {
+  const auto shape = type ? in_elements(entry.shape, *type) : std::nullopt;
+  if (type && shape &&
+      static_cast<std::uint64_t>(volume(*shape)) * size_of(*type) != entry.end - entry.begin) {
     throw damage_error{fmt::format("tensor '{}' is {} but has {} bytes", name, entry.text(),
                                    entry.end - entry.begin)};
   }
@@ -183,7 +184,7 @@ class stored_tensors {
   }
 
   const tensor_forms& forms() const { return forms_; }
-  /// Has nothing for a tensor whose type is not a `dtype`.
+  /// Has nothing for a tensor whose type is not a `dtype`, or whose rows end inside a byte.
   source_finder sources() {
     if (checkpoint_) return checkpoint_->sources();
     return [this](const std::string& name, const piece& /*wanted*/, std::vector<source>& found) {
@@ -238,10 +239,11 @@ class stored_tensors {
   void add(const std::string& key, const std::string& name, const header_entry& entry) {
     forms_[name] = {entry.type, entry.shape};
     const auto type = dtype_named(entry.type);
-    if (!type) return;
-    const auto& group = groups_.emplace_back(tensor_group::of(*type, entry.shape, {name}));
+    const auto shape = type ? in_elements(entry.shape, *type) : std::nullopt;
+    if (!type || !shape) return;
+    const auto& group = groups_.emplace_back(tensor_group::of(*type, *shape, {name}));
     auto* file = &files_.try_emplace(key, store_, key).first->second;
-    sets_.emplace(name, source_set{&group, whole_box(entry.shape), entry.begin, file});
+    sets_.emplace(name, source_set{&group, whole_box(*shape), entry.begin, file});
   }
 
   any_store store_;

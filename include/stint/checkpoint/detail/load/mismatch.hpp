@@ -27,14 +27,16 @@ inline std::string name_some(const std::vector<std::string>& names, std::size_t 
   return list_some(names, shown, "'");
 }
 
-/// A tensor's dtype and global shape. The dtype is a safetensors name, since files may have types
-/// that `dtype` lacks.
+/// A tensor's dtype and global shape as safetensors gives them, since files may have types that
+/// `dtype` lacks.
 struct tensor_form {
   std::string type{};
   dims shape{};
 
   /// Of a piece or a group.
-  static tensor_form of(const auto& part) { return {std::string{name_of(part.type)}, part.shape}; }
+  static tensor_form of(const auto& part) {
+    return {std::string{name_of(part.type)}, in_values(part.shape, part.type)};
+  }
   std::string text() const { return fmt::format("{} {}", type, to_text(shape)); }
   bool operator==(const tensor_form&) const = default;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -20,7 +21,10 @@ inline std::string not_finite_note_key(version at) {
 /// Whether an element has all bits of its exponent set. It looks at eight bytes at a time: adding
 /// one to such an exponent carries into the sign's place.
 inline bool has_non_finite(dtype type, std::span<const std::byte> bytes) {
+  if (type == dtype::f8_e8m0) return std::ranges::find(bytes, std::byte{0xff}) != bytes.end();
   std::uint64_t exponents = 0;
+  if (type == dtype::f8_e4m3) exponents = 0x7f7f7f7f7f7f7f7f;  // Its NaN has the fraction set too.
+  if (type == dtype::f8_e5m2) exponents = 0x7c7c7c7c7c7c7c7c;
   if (type == dtype::f16) exponents = 0x7c007c007c007c00;
   if (type == dtype::bf16) exponents = 0x7f807f807f807f80;
   if (type == dtype::f32) exponents = 0x7f8000007f800000;
