@@ -7,15 +7,15 @@
 int main() {
   return stint::guarded_main([] {
     constexpr std::size_t size = std::size_t{width} * width;
-    rows weights(2 * size);  // Of this rank's two experts.
-    rows gradient(2 * size);
-    const auto own = [](rows& all, int expert) {
+    matrix weights(2 * size);  // Of this rank's two experts.
+    matrix gradient(2 * size);
+    const auto own = [](matrix& all, int expert) {
       return std::span{all}.subspan(expert * size, size);
     };
-    std::array<rows, 2> saved;
-    rows y;
-    rows dy;
-    rows dx;
+    std::array<matrix, 2> saved;
+    matrix y;
+    matrix dy;
+    matrix dx;
     std::array<float, 1> loss{};
     stint::cpu::stream stream;
     stint::state state;

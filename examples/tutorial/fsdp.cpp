@@ -5,7 +5,7 @@
 
 int main() {
   return stint::guarded_main([] {
-    std::array<rows, layers> saved;
+    std::array<matrix, layers> saved;
     std::array<float, 1> loss{};
     stint::cpu::stream stream;
     stint::state state;
@@ -23,7 +23,7 @@ int main() {
       model.join(gen, stream, units);
       gen.restore(state, [&] { model.initialise(stream, set_to_zero); });
       while (gen.steps_remain(steps)) {
-        rows x = mine;
+        matrix x = mine;
         model.forward(stream, [&](const stint::gathered_unit& layer) {
           x = forward(layer.weights(0).as<float>(), saved[layer.unit] = x);
         });

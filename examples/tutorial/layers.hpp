@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-using rows = std::vector<float>;  ///< `width` numbers for each sample.
+using matrix = std::vector<float>;  ///< `width` numbers for each sample.
 
 constexpr int layers = 4;
 constexpr int width = 16;
@@ -21,15 +21,15 @@ constexpr int batch = 48;
 inline std::string name_of(int layer) { return "layer" + std::to_string(layer); }
 
 /// The samples from `begin` to `end` of the one batch.
-inline rows inputs(std::int64_t begin, std::int64_t end) {
-  rows x;
+inline matrix inputs(std::int64_t begin, std::int64_t end) {
+  matrix x;
   for (auto i = begin * width; i < end * width; ++i) x.push_back(std::sin(float(i * i % 1009)));
   return x;
 }
 
 /// y = x + Wx
-inline rows forward(std::span<const float> w, std::span<const float> x) {
-  rows y(x.begin(), x.end());
+inline matrix forward(std::span<const float> w, std::span<const float> x) {
+  matrix y(x.begin(), x.end());
   for (std::size_t i = 0; i < y.size(); ++i) {
     for (std::size_t j = 0; j < width; ++j) y[i] += w[i % width * width + j] * x[i - i % width + j];
   }
@@ -37,9 +37,9 @@ inline rows forward(std::span<const float> w, std::span<const float> x) {
 }
 
 /// Adds to the gradient of the weights, and gives that of the input.
-inline rows backward(std::span<const float> w, std::span<const float> x, std::span<const float> dy,
-                     std::span<float> dw) {
-  rows dx(dy.begin(), dy.end());
+inline matrix backward(std::span<const float> w, std::span<const float> x,
+                       std::span<const float> dy, std::span<float> dw) {
+  matrix dx(dy.begin(), dy.end());
   for (std::size_t i = 0; i < dy.size(); ++i) {
     for (std::size_t j = 0; j < width; ++j) {
       dw[i % width * width + j] += dy[i] * x[i - i % width + j];
@@ -50,8 +50,8 @@ inline rows backward(std::span<const float> w, std::span<const float> x, std::sp
 }
 
 /// Adds these samples' part of the loss, and gives the gradient of their outputs `y`.
-inline rows compare(std::span<const float> y, std::span<const float> x, float& loss) {
-  rows dy(y.size());
+inline matrix compare(std::span<const float> y, std::span<const float> x, float& loss) {
+  matrix dy(y.size());
   for (std::size_t i = 0; i < y.size(); ++i) {
     const float error = y[i] - x[i - i % width + (width - 1 - i % width)];
     loss += error * error / batch;

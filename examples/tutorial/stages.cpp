@@ -9,8 +9,8 @@ constexpr int samples = batch / micro_batches;
 
 int main() {
   return stint::guarded_main([] {
-    std::map<int, rows> weights;  // Of this rank's layers, each of which is a stage.
-    std::map<int, rows> gradients;
+    std::map<int, matrix> weights;  // Of this rank's layers, each of which is a stage.
+    std::map<int, matrix> gradients;
     std::array<float, 1> loss{};
     stint::cpu::stream stream;
     stint::state state;
@@ -37,20 +37,21 @@ int main() {
       const auto schedule = stint::one_forward_one_backward(2, micro_batches, /*interleave=*/2);
       stint::pipeline pipeline{gen.group("pipeline"), schedule, std::size_t{samples} * width,
                                stint::dtype::f32};
-      std::vector<rows> saved(std::size_t(pipeline.slots()));
+      std::vector<matrix> saved(std::size_t(pipeline.slots()));
       const auto input_of = [](const stint::stage_work& work) {
         return inputs(work.micro_batch * samples, (work.micro_batch + 1) * samples);
       };
       const auto forward_stage = [&](const stint::stage_work& work) {
         const auto in = work.in.as<float>();
-        auto& x = saved[work.slot] = work.stage == 0 ? input_of(work) : rows(in.begin(), in.end());
+        auto& x = saved[work.slot] =
+            work.stage == 0 ? input_of(work) : matrix(in.begin(), in.end());
         if (work.stage + 1 < layers)
           std::ranges::copy(forward(weights[work.stage], x), work.out.as<float>().begin());
       };
       const auto backward_stage = [&](const stint::stage_work& work) {
         const auto& [w, x] = std::tie(weights[work.stage], saved[work.slot]);
         const auto in = work.in.as<float>();
-        const auto dy = work.stage + 1 < layers ? rows(in.begin(), in.end())
+        const auto dy = work.stage + 1 < layers ? matrix(in.begin(), in.end())
                                                 : compare(forward(w, x), input_of(work), loss[0]);
         const auto dx = backward(w, x, dy, gradients[work.stage]);
         if (work.stage > 0) std::ranges::copy(dx, work.out.as<float>().begin());
