@@ -46,7 +46,7 @@ std::size_t bytes_in(std::size_t count, ncclDataType_t type) {
 
 /// `out` gets the reduction of what lies `offset` bytes into each rank's part of `all`.
 auto reduction(ncclDataType_t type, ncclRedOp_t op, std::size_t part, std::size_t offset) {
-  require(op == ncclSum || op == ncclMin || op == ncclMax, "a reduction", "the doubles lack it");
+  require(op != ncclProd && op < ncclNumOps, "a reduction", "the doubles lack it");
   return [=](std::span<std::byte> all, std::span<std::byte> out) {
     with_type(type, [&]<class T, class Wide>(T /*element*/, Wide /*wide*/) {
       const auto read = [&](std::size_t at) {
@@ -55,10 +55,11 @@ auto reduction(ncclDataType_t type, ncclRedOp_t op, std::size_t part, std::size_
       for (std::size_t at = 0; at < out.size(); at += sizeof(T)) {
         auto result = read(offset + at);
         for (auto next = offset + at + part; next < all.size(); next += part) {
-          if (op == ncclSum) result += read(next);
+          if (op == ncclSum || op == ncclAvg) result += read(next);
           if (op == ncclMin) result = std::min(result, read(next));
           if (op == ncclMax) result = std::max(result, read(next));
         }
+        if (op == ncclAvg) result /= static_cast<Wide>(all.size() / part);
         *reinterpret_cast<T*>(&out[at]) = static_cast<T>(result);
       }
     });
@@ -127,6 +128,19 @@ ncclResult_t ncclReduceScatter(const void* in, void* out, std::size_t count, ncc
                      {{out, slice}},
                      reduction(type, op, whole, mine)},
                     mine);
+}
+
+ncclResult_t ncclReduce(const void* in, void* out, std::size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  require(root >= 0 && root < comm->size, __func__, "there is no such root");
+  const auto bytes = bytes_in(count, type);
+  return collective({comm,
+                     stream,
+                     label_of(__func__, type, op) + " to " + std::to_string(root),
+                     {{in, bytes}},
+                     {root == comm->rank ? device_bytes{out, bytes} : device_bytes{in, 0}},
+                     reduction(type, op, bytes, 0)},
+                    0);
 }
 
 ncclResult_t ncclAllGather(const void* in, void* out, std::size_t count, ncclDataType_t type,

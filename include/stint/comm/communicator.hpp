@@ -18,7 +18,8 @@
 // The contract of a communicator, which `host`, `nccl`, `mpi` and a user's own backend all model.
 namespace stint {
 
-enum class reduction : std::uint8_t { sum, min, max };
+/// An `average` needs a floating-point dtype.
+enum class reduction : std::uint8_t { sum, min, max, average };
 
 /// How one communicator uses the GPU and the network. What is unset is left to the backend, and
 /// only NCCL has a use for any of it.

@@ -37,7 +37,7 @@ class host : public collectives<host, cpu::stream> {
  private:
   friend collectives;
 
-  STINT_INLINE void enqueue(const call& request, cpu::stream& stream);
+  STINT_INLINE void enqueue(operation request, cpu::stream& stream);
 
   std::shared_ptr<detail::host_engine> engine_;  // Sole owner; the type is incomplete here.
 };

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
@@ -102,9 +103,9 @@ class mpi : public collectives<mpi, cpu::stream> {
     return made;
   }
 
-  void enqueue(const call& request, cpu::stream& stream) {
-    engine_->calls().enqueue(stream,
-                             [engine = engine_.get(), request] { engine->perform(request); });
+  void enqueue(operation request, cpu::stream& stream) {
+    engine_->calls().enqueue(
+        stream, [engine = engine_.get(), queued = std::move(request)] { engine->perform(queued); });
   }
 
   std::unique_ptr<detail::mpi_engine> engine_;

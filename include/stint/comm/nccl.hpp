@@ -275,15 +275,16 @@ class nccl : public collectives<nccl, cuda::stream> {
     detail::launch(*family_, {&request, 1});
   }
 
-  void enqueue(const call& request, cuda::stream& stream) {
+  void enqueue(operation request, cuda::stream& stream) {
     // NCCL drops empty collectives, serves a lone rank at once, and may block if it is adopted.
-    const bool is_asynchronous =
-        size() > 1 && !is_adopted_ &&
-        (request.kind == call_kind::barrier || request.in.bytes() + request.out.bytes() > 0);
-    launch({handle_.get(), detail::name_of(request.kind), &stream,
-            [request, ranks = size(), scratch = family_->scratch(), member = handle_.get(),
-             on = stream.native_handle()] {
-              return detail::call_nccl(request, ranks, scratch, member->comm, on);
+    const bool is_empty = request.kind != call_kind::barrier && !request.has_transfers() &&
+                          request.in.bytes() + request.out.bytes() == 0;
+    const bool is_asynchronous = size() > 1 && !is_adopted_ && !is_empty;
+    auto name = detail::name_of(request);
+    launch({handle_.get(), std::move(name), &stream,
+            [queued = std::move(request), own = rank(), scratch = family_->scratch(),
+             member = handle_.get(), on = stream.native_handle()] {
+              return detail::call_nccl(queued, own, scratch, member->comm, on);
             },
             is_asynchronous});
   }

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include <stint/testing/detail/communicator_suite.hpp>
+#include <stint/testing/detail/operation_suite.hpp>
 
 // Conformance checks for the author of a communicator. All ranks call them, and each throws `error`
 // with the promise that was broken, so they suit any test framework.
@@ -13,7 +14,10 @@ namespace stint::testing {
 /// Every call against arithmetic, at many sizes and dtypes; bad arguments; splits; the reducer.
 template <communicator Communicator>
 void check_collectives(Communicator& comm) {
-  detail::communicator_suite{comm}.run();
+  detail::communicator_suite<Communicator>{comm}.run();
+  if constexpr (requires { Communicator::has_all_calls(); }) {
+    detail::operation_suite<Communicator>{comm}.run();
+  }
 }
 
 /// An abort from another thread ends a call that no peer answers, and later calls do nothing. It

@@ -113,7 +113,7 @@ class traffic {
       // The first call also opens the pipes.
       for (int call = 0; call < 2; ++call) {
         plans.clear();
-        algorithms.perform({stint::call_kind::all_reduce, data, data});
+        algorithms.perform({{stint::call_kind::all_reduce, data, data}});
       }
       std::vector<std::size_t> received;
       for (const auto& plan : plans) add(rank, plan, received);

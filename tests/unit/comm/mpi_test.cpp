@@ -30,6 +30,19 @@ TEST_CASE("what is adopted stays its owner's") {
   CHECK_FAILS(stint::config_error, "MPI_COMM_NULL", stint::mpi::adopt(half));
 }
 
+TEST_CASE("a transfer whose ends disagree is an error") {
+  auto world = stint::mpi::adopt(MPI_COMM_WORLD);
+  if (world.size() < 2 || world.rank() > 1) return;
+  stint::cpu::stream stream;
+  std::vector<float> data(world.rank() == 0 ? 3 : 2);
+  if (world.rank() == 0) {
+    world.send(data, 1, stream);
+    return world.wait();
+  }
+  world.receive(data, 0, stream);
+  CHECK_FAILS(stint::config_error, "rank 0 sent more than this rank expected", world.wait());
+}
+
 TEST_CASE("a call that its peer never answers runs out of time") {
   auto world = stint::mpi::adopt(MPI_COMM_WORLD, {.timeout = stint::seconds{0.2}});
   if (world.size() < 2 || world.rank() != 0) return;

@@ -14,18 +14,12 @@
 
 #include <stint/comm/collectives.hpp>
 #include <stint/comm/detail/call_queue.hpp>
+#include <stint/comm/detail/host/average.hpp>
 #include <stint/comm/detail/host/reduce.hpp>
+#include <stint/comm/detail/mpi_transfers.hpp>
 #include <stint/core/detail/posix.hpp>
 
 namespace stint::detail {
-
-inline void check_mpi(int status, const std::string& call) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw regroup{call + ": " + text.data()};
-}
 
 /// The implementation behind `stint::mpi`. It owns the `MPI_Comm`, and runs each call to its end.
 ///
@@ -37,6 +31,7 @@ class mpi_engine {
       : comm_{owned}, limits_{limits}, on_stop_{limits.stop, [this] { calls_->abort(); }} {
     limits_.exchange = nullptr;
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(comm_, &rank_);
     MPI_Comm_size(comm_, &size_);
     const auto ranks = static_cast<std::size_t>(size_);
     slice_ = round_up(std::max<std::size_t>(staging_bytes / ranks, 1), page_size());
@@ -64,8 +59,13 @@ class mpi_engine {
   const bootstrap& limits() const { return limits_; }
   call_queue& calls() { return *calls_; }
 
-  void perform(const call& request) {
-    request.kind == call_kind::send_receive ? exchange(request) : collective(request);
+  void perform(const operation& request) {
+    const bool is_even_all_to_all = request.kind == call_kind::all_to_all && request.is_basic();
+    if (request.has_transfers() && !is_even_all_to_all) return transfer(request);
+    perform_with_average(request, size_, [this](const operation& whole) {
+      if (whole.counts.empty()) return collective(whole);
+      for (const auto& each : calls_per_slice(whole, rank_)) collective(each);
+    });
   }
 
  private:
@@ -75,9 +75,11 @@ class mpi_engine {
     using enum call_kind;
     const auto kind = request.kind;
     const auto ranks = static_cast<std::size_t>(size_);
-    const auto in_parts = kind == reduce_scatter || kind == all_to_all ? ranks : 1;
-    const auto out_parts = kind == all_gather || kind == all_to_all ? ranks : 1;
-    const auto part = request.out.bytes() / out_parts;
+    const bool scatters = kind == reduce_scatter && request.to == call::nobody;
+    const auto in_parts = scatters || kind == all_to_all ? ranks : 1;
+    auto out_parts = kind == all_gather || kind == all_to_all ? ranks : 1;
+    if (request.out.count() == 0) out_parts = 0;
+    const auto part = request.in.bytes() / in_parts;
     std::size_t at = 0;
     do {
       const auto bytes = std::min(slice_, part - at);
@@ -85,7 +87,11 @@ class mpi_engine {
         std::memcpy(in_ + i * bytes, request.in.data() + i * part + at, bytes);
       }
       check_mpi(start(request, static_cast<int>(bytes)), name_of(kind));
-      await(request);
+      await(kind, [&] {
+        int is_done = 0;
+        check_mpi(MPI_Test(&pending_, &is_done, MPI_STATUS_IGNORE), name_of(kind));
+        return is_done != 0 ? mpi_progress::finished : mpi_progress::none;
+      });
       const auto* result = kind == broadcast ? in_ : out_;
       for (std::size_t i = 0; i < out_parts && bytes > 0; ++i) {
         std::memcpy(request.out.data() + i * part + at, result + i * bytes, bytes);
@@ -96,11 +102,15 @@ class mpi_engine {
   int start(const call& request, int bytes) {
     const auto type = request.in.type();
     const int count = bytes / static_cast<int>(size_of(type));
-    auto* pending = pending_.data();
+    auto* pending = &pending_;
     switch (request.kind) {
       case call_kind::all_reduce:
         return MPI_Iallreduce(in_, out_, count, type_of(type), op_of(request), comm_, pending);
       case call_kind::reduce_scatter:
+        if (request.to != call::nobody) {
+          return MPI_Ireduce(in_, out_, count, type_of(type), op_of(request), request.to, comm_,
+                             pending);
+        }
         return MPI_Ireduce_scatter_block(in_, out_, count, type_of(type), op_of(request), comm_,
                                          pending);
       case call_kind::all_gather:
@@ -114,37 +124,25 @@ class mpi_engine {
     }
   }
 
-  void exchange(const call& request) {
-    for (std::size_t at = 0; at < std::max(request.in.bytes(), request.out.bytes()); at += slice_) {
-      const auto left_of = [&](std::size_t total) {
-        return at < total ? std::min(slice_, total - at) : 0;
-      };
-      const auto sent = left_of(request.in.bytes());
-      const auto received = left_of(request.out.bytes());
-      if (received > 0) {
-        check_mpi(MPI_Irecv(out_, int(received), MPI_BYTE, request.from, 0, comm_, pending_.data()),
-                  "receive");
-      }
-      if (sent > 0) {
-        std::memcpy(in_, request.in.data() + at, sent);
-        check_mpi(MPI_Isend(in_, int(sent), MPI_BYTE, request.to, 0, comm_, &pending_[1]), "send");
-      }
-      await(request);
-      if (received > 0) std::memcpy(request.out.data() + at, out_, received);
-    }
+  void transfer(const operation& request) {
+    for_each_local_transfer(request, rank_, copy_elements);
+    mpi_transfers transfers{request, comm_, rank_, {in_, out_, slice_}};
+    await(request.kind, [&] { return transfers.advance(); });
   }
 
-  /// Polls the pending requests, since MPI makes progress only while it is called.
-  void await(const call& request) {
+  /// Polls, since MPI makes progress only while it is called.
+  void await(call_kind kind, const std::function<mpi_progress()>& poll) {
     is_in_flight_ = true;
-    for (const auto begun = clock::now();;) {
-      int is_done = 0;
-      check_mpi(MPI_Testall(2, pending_.data(), &is_done, MPI_STATUSES_IGNORE),
-                name_of(request.kind));
-      if (is_done != 0) break;
+    for (auto last_moved = clock::now();;) {
+      const auto progress = poll();
+      if (progress == mpi_progress::finished) break;
       calls_->throw_if_aborted();
-      const auto waited = elapsed_since(begun);
-      if (waited > limits_.timeout) throw regroup{name_of(request.kind) + " timed out"};
+      if (progress == mpi_progress::some) {
+        last_moved = clock::now();
+        continue;
+      }
+      const auto waited = elapsed_since(last_moved);
+      if (waited > limits_.timeout) throw regroup{name_of(kind) + " timed out"};
       waited < seconds{0.05} ? std::this_thread::yield()
                              : std::this_thread::sleep_for(seconds{1e-4});
     }
@@ -175,16 +173,17 @@ class mpi_engine {
 
   template <dtype Type>
   static MPI_User_function* combiner(reduction op) {
-    if (op == reduction::sum) return combine_halves<Type, reduction::sum>;
-    return op == reduction::min ? combine_halves<Type, reduction::min>
-                                : combine_halves<Type, reduction::max>;
+    if (op == reduction::min) return combine_halves<Type, reduction::min>;
+    return op == reduction::max ? combine_halves<Type, reduction::max>
+                                : combine_halves<Type, reduction::sum>;
   }
 
   /// MPI has no floating-point types of 16 bits.
   MPI_Op op_of(const call& request) {
     const auto type = request.in.type();
     if (type != dtype::f16 && type != dtype::bf16) {
-      return std::array{MPI_SUM, MPI_MIN, MPI_MAX}.at(static_cast<std::size_t>(request.op));
+      return std::array{MPI_SUM, MPI_MIN, MPI_MAX, MPI_SUM}.at(
+          static_cast<std::size_t>(request.op));
     }
     if (half_op_ != MPI_OP_NULL) MPI_Op_free(&half_op_);
     auto* function =
@@ -195,12 +194,13 @@ class mpi_engine {
 
   MPI_Comm comm_;
   bootstrap limits_;
+  int rank_ = 0;
   int size_ = 1;
   std::size_t slice_ = 0;  ///< The most bytes that one MPI call moves for one rank.
   std::unique_ptr<std::shared_ptr<std::byte>> staging_;
   std::byte* in_ = nullptr;
   std::byte* out_ = nullptr;
-  std::array<MPI_Request, 2> pending_{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+  MPI_Request pending_ = MPI_REQUEST_NULL;
   MPI_Op half_op_ = MPI_OP_NULL;
   bool is_in_flight_ = false;
   std::shared_ptr<call_queue> calls_ = std::make_shared<call_queue>();

@@ -153,10 +153,7 @@ step_vote generation_impl::vote(round_kind kind, step_vote& mine) {
   gen_->activity.wait_for(
       "the vote", [&] { all.raw() = gen_->ranks().round("the end of a step", mine.raw(), kind); },
       false);
-  if (all.raw().checksum != 0) {
-    flight_recorder::require_same_calls(gen_->ranks(), calls.recorded_calls(""));
-    throw config_error{"the ranks have called different collectives late in a long step"};
-  }
+  if (all.raw().checksum != 0) calls.explain_mismatch(gen_->ranks());
   calls.clear();
   calls_->clear();
   return all;

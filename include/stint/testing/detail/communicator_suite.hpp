@@ -5,17 +5,17 @@
 #include <vector>
 
 #include <stint/comm/reducer.hpp>
-#include <stint/device/buffer.hpp>
-#include <stint/testing/detail/assertions.hpp>
+#include <stint/testing/detail/communicator_fixture.hpp>
 
 namespace stint::detail {
 
-/// The checks behind `testing::check_collectives`, which compare every call with arithmetic. All
-/// ranks call `run`. Buffers are touched only through the device, so any backend can be checked.
+/// Compares the basic calls, splits and the reducer with arithmetic. All ranks call `run`.
 template <communicator Communicator>
-class communicator_suite {
+class communicator_suite : communicator_fixture<Communicator> {
+  using fixture = communicator_fixture<Communicator>;
+
  public:
-  explicit communicator_suite(Communicator& comm) : comm_{&comm}, stream_{comm.device()} {}
+  using fixture::fixture;
 
   void run() {
     // Empty, fewer elements than ranks, the direct path, the ring, and several uneven slices.
@@ -41,34 +41,14 @@ class communicator_suite {
   }
 
  private:
-  std::size_t ranks() const { return static_cast<std::size_t>(comm_->size()); }
-  std::size_t me() const { return static_cast<std::size_t>(comm_->rank()); }
-
-  template <class T, class Formula>
-  buffer<T> filled(std::size_t count, Formula formula) {
-    std::vector<T> values(count);
-    for (std::size_t i = 0; i < count; ++i)
-      values[i] = static_cast<T>(static_cast<float>(formula(i)));
-    buffer<T> result{comm_->device(), count};
-    comm_->device().copy(result.data(), values.data(), count * sizeof(T), stream_);
-    stream_.synchronize();
-    return result;
-  }
-
-  template <class T, class Formula>
-  void expect(const std::string& what, const buffer<T>& data, Formula formula) {
-    std::vector<T> values(data.size());
-    comm_->device().copy(values.data(), data.data(), data.size() * sizeof(T), stream_);
-    comm_->wait();
-    stream_.synchronize();
-    std::size_t i = 0;
-    const bool is_right = std::ranges::all_of(values, [&](T value) {
-      return static_cast<float>(value) == static_cast<float>(formula(i++));
-    });
-    require_that(is_right, what + " gives rank " + std::to_string(me()) + " the right " +
-                               std::to_string(data.size()) + " " +
-                               std::string{stint::name_of(dtype_of<T>)});
-  }
+  using fixture::always;
+  using fixture::comm_;
+  using fixture::expect;
+  using fixture::expect_refusal;
+  using fixture::from;
+  using fixture::me;
+  using fixture::ranks;
+  using fixture::stream_;
 
   template <class T>
   void reductions(std::size_t count) {
@@ -87,10 +67,10 @@ class communicator_suite {
         return result;
       };
       const auto mine = [&](std::size_t i) { return given(me(), i); };
-      auto data = filled<T>(count, mine);
+      auto data = this->template filled<T>(count, mine);
       comm_->all_reduce(data, stream_, op);
       expect("all_reduce by " + name_of(op), data, reduced);
-      const auto whole = filled<T>(count * ranks(), mine);
+      const auto whole = this->template filled<T>(count * ranks(), mine);
       comm_->reduce_scatter(whole, data, stream_, op);
       expect("reduce_scatter by " + name_of(op), data,
              [&](std::size_t i) { return reduced(me() * count + i); });
@@ -98,22 +78,19 @@ class communicator_suite {
   }
 
   void movements(std::size_t count) {
-    const auto from = [](std::size_t rank) {
-      return [rank](std::size_t i) { return (i * 5 + rank) % 251; };
-    };
-    const auto mine = filled<std::uint8_t>(count, from(me()));
-    auto one = filled<std::uint8_t>(count, from(me()));
-    auto all = filled<std::uint8_t>(count * ranks(), from(99));
+    const auto mine = this->template filled<std::uint8_t>(count, from(me()));
+    auto one = this->template filled<std::uint8_t>(count, from(me()));
+    auto all = this->template filled<std::uint8_t>(count * ranks(), from(99));
 
     comm_->all_gather(mine, all, stream_);
     expect("all_gather", all, [&](std::size_t i) { return from(i / count)(i % count); });
 
-    auto in_place = filled<std::uint8_t>(count * ranks(), from(me()));
+    auto in_place = this->template filled<std::uint8_t>(count * ranks(), from(me()));
     comm_->all_gather(view{in_place}.slice(me() * count, count), in_place, stream_);
     expect("all_gather in place", in_place, [&](std::size_t i) { return from(i / count)(i); });
 
-    const auto outgoing = filled<std::uint8_t>(count * ranks(), from(me()));
-    comm_->all_to_all(outgoing, all, stream_);
+    const auto sent = this->template filled<std::uint8_t>(count * ranks(), from(me()));
+    comm_->all_to_all(sent, all, stream_);
     expect("all_to_all", all,
            [&](std::size_t i) { return from(i / count)(me() * count + i % count); });
 
@@ -134,28 +111,22 @@ class communicator_suite {
     comm_->wait();
   }
 
-  static auto always(auto value) {
-    return [=](std::size_t /*i*/) { return value; };
-  }
-
   void bad_arguments() {
-    auto three = filled<float>(3, always(0));
-    auto many = filled<float>(4 * ranks(), always(0));
-    auto shorts = filled<std::int16_t>(2, always(0));
-    const auto is_refused = [](const std::string& what, auto action) {
-      require_that(throws<config_error>(action), what + " throws config_error at once");
-    };
-    is_refused("a buffer of the wrong size", [&] { comm_->all_gather(three, many, stream_); });
-    is_refused("a root that is no rank", [&] { comm_->broadcast(three, comm_->size(), stream_); });
-    is_refused("reducing I16", [&] { comm_->all_reduce(shorts, stream_, reduction::sum); });
-    is_refused("all_to_all in place", [&] { comm_->all_to_all(many, many, stream_); });
+    auto three = this->template filled<float>(3, always(0));
+    auto many = this->template filled<float>(4 * ranks(), always(0));
+    auto shorts = this->template filled<std::int16_t>(2, always(0));
+    expect_refusal("a buffer of the wrong size", [&] { comm_->all_gather(three, many, stream_); });
+    expect_refusal("a root that is no rank",
+                   [&] { comm_->broadcast(three, comm_->size(), stream_); });
+    expect_refusal("reducing I16", [&] { comm_->all_reduce(shorts, stream_, reduction::sum); });
+    expect_refusal("all_to_all in place", [&] { comm_->all_to_all(many, many, stream_); });
   }
 
   /// Flat and scattered gradients, in whatever order they come, step after step.
   void reducer_sums() {
-    const auto flat = filled<float>(3000, always(me()));
-    const auto loose = filled<float>(10, always(1));
-    const auto wide = filled<double>(10, always(2));
+    const auto flat = this->template filled<float>(3000, always(me()));
+    const auto loose = this->template filled<float>(10, always(1));
+    const auto wide = this->template filled<double>(10, always(2));
     const view all{flat};
     reducer sums{*comm_,
                  {all.slice(2000, 1000), all.slice(1000, 1000), all.slice(0, 1000), loose, wide},
@@ -174,8 +145,8 @@ class communicator_suite {
 
   /// A full bucket is summed while backward is still going on.
   void reducer_overlaps() {
-    const auto late_layer = filled<float>(1, always(1));
-    const auto early_layer = filled<float>(1, always(1));
+    const auto late_layer = this->template filled<float>(1, always(1));
+    const auto early_layer = this->template filled<float>(1, always(1));
     reducer sums{*comm_, {late_layer, early_layer}, sizeof(float)};
     sums.ready(0, stream_);
     comm_->wait();
@@ -191,7 +162,7 @@ class communicator_suite {
                  "a split has the ranks of one color");
     require_that(group.rank() == group.size() - 1 - comm_->rank() / 2,
                  "a split is in the order of its keys");
-    auto highest = filled<std::int32_t>(1, [&](std::size_t /*i*/) { return me(); });
+    auto highest = this->template filled<std::int32_t>(1, [&](std::size_t /*i*/) { return me(); });
     group.broadcast(highest, 0, stream_);
     group.wait();
     expect("broadcast in a split", highest,
@@ -199,9 +170,6 @@ class communicator_suite {
     comm_->barrier(stream_);
     comm_->wait();
   }
-
-  Communicator* comm_;
-  stream_of<Communicator> stream_;
 };
 
 }  // namespace stint::detail

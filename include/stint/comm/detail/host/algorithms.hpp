@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
 #include <utility>
 #include <vector>
 
+#include <stint/comm/detail/decomposition.hpp>
 #include <stint/comm/detail/host/rank_tree.hpp>
 #include <stint/comm/detail/host/schedule.hpp>
 #include <stint/core/mesh.hpp>
@@ -27,9 +27,10 @@ class host_algorithms {
         run_{std::move(run)},
         is_connected_(tree_.ring().size()) {}
 
-  void perform(const call& request) {
-    if (size_ == 1) return copy(request.in, request.out);
-    schedule plan{signature::of(request, request.in), signature::of(request, request.in)};
+  void perform(const operation& request) {
+    schedule plan{signature::of(request)};
+    if (request.has_transfers()) return transfer(request, plan);
+    if (size_ == 1) return copy_elements(request.in, request.out);
     if (request.kind <= call_kind::reduce_scatter) {
       plan.kernel = {request.in.type(), request.op};
     }
@@ -37,16 +38,12 @@ class host_algorithms {
       case call_kind::all_reduce:
         return all_reduce(request.out, plan);
       case call_kind::reduce_scatter:
-        return reduce_scatter(request.in, request.out, plan);
+        return reduce_scatter(request, plan);
       case call_kind::all_gather:
-        return all_gather(request.in, request.out, plan);
+        return all_gather(request, plan);
       case call_kind::broadcast:
         return broadcast(request.out, request.from, plan);
-      case call_kind::all_to_all:
-        return all_to_all(request.in, request.out, plan);
-      case call_kind::send_receive:
-        return send_receive(request, plan);
-      case call_kind::barrier:
+      default:
         return barrier(plan);
     }
   }
@@ -63,17 +60,29 @@ class host_algorithms {
     return {data.data(), data.bytes()};
   }
 
-  static void copy(const_view from, view to) {
-    if (from.bytes() > 0 && from.data() != to.data()) {
-      std::memcpy(to.data(), from.data(), from.bytes());
-    }
-  }
-
   template <class View>
   View share(View whole, int index) const {
     const auto [begin, end] =
         position{index, size_}.share_of(static_cast<std::int64_t>(whole.count()));
     return whole.slice(static_cast<std::size_t>(begin), static_cast<std::size_t>(end - begin));
+  }
+
+  /// Cuts a call's whole buffer for `slice_of`, and gives the count of the longest slice.
+  std::size_t cut(const_view whole, const std::vector<std::size_t>& counts) {
+    std::size_t longest = 0;
+    edges_.assign(1, 0);
+    for (std::size_t rank = 0; rank < ranks(); ++rank) {
+      const auto count = counts.empty() ? whole.count() / ranks() : counts[rank];
+      edges_.push_back(edges_.back() + count);
+      longest = std::max(longest, count);
+    }
+    return longest;
+  }
+
+  template <class View>
+  View slice_of(View whole, int rank) const {
+    const auto index = static_cast<std::size_t>(rank);
+    return whole.slice(edges_[index], edges_[index + 1] - edges_[index]);
   }
 
   std::size_t ranks() const { return static_cast<std::size_t>(size_); }
@@ -125,7 +134,7 @@ class host_algorithms {
     const auto mine = static_cast<std::size_t>(place_among(members));
     const auto all = scratch(data.count() * count, data.type());
     const auto term = [&](std::size_t i) { return all.slice(i * data.count(), data.count()); };
-    copy(data, term(mine));
+    copy_elements(data, term(mine));
     for (std::size_t hop = 1; hop < count; ++hop) {
       const auto behind = (mine + count - hop) % count;
       plan.sends.push_back({members[(mine + hop) % count], span_of(data)});
@@ -171,30 +180,45 @@ class host_algorithms {
     if (!plan.receives.empty()) run_(plan);
   }
 
-  void reduce_scatter(const_view in, view out, const schedule& empty_plan) {
-    const auto segment_count = segment_bytes / size_of(in.type());
-    for (std::size_t first = 0; first < out.count(); first += segment_count) {
-      const auto count = std::min(segment_count, out.count() - first);
-      const auto mine_for = [&](int rank) { return share(in, rank).slice(first, count); };
-      const auto partial_sums = scratch(count * ranks(), in.type());
+  /// Each slice goes around the ring to its owner, a segment at a time.
+  void reduce_scatter(const operation& request, const schedule& empty_plan) {
+    const auto type = request.in.type();
+    const auto longest = cut(request.in, request.counts);
+    const auto stride = std::min(segment_bytes / size_of(type), longest);
+    const auto partial_sums = scratch(stride * (ranks() - 2), type);
+    std::size_t first = 0;
+    const auto segment_of = [&](auto slice) {
+      const auto begin = std::min(first, slice.count());
+      return slice.slice(begin, std::min(stride, slice.count() - begin));
+    };
+    do {
       auto plan = empty_plan;
-      plan.sends.push_back({neighbour(1), span_of(mine_for(neighbour(-1)))});
-      for (int hop = 2; hop <= size_; ++hop) {
-        if (hop > 2) plan.forward_last_receive(neighbour(1));
-        const int owner = neighbour(-hop);
-        const auto sum = owner == rank_ ? out.slice(first, count) : share(partial_sums, owner);
-        plan.receives.push_back({neighbour(-1), span_of(sum), mine_for(owner).data()});
+      for (int hop = 1; hop <= size_; ++hop) {
+        const auto terms = segment_of(slice_of(request.in, neighbour(-hop)));
+        // Once the signatures have been compared, an empty transfer would only make a rank wait.
+        if (terms.count() == 0 && first > 0) continue;
+        if (hop == 1) {
+          plan.sends.push_back({neighbour(1), span_of(terms)});
+        } else if (hop == size_) {
+          plan.receives.push_back({neighbour(-1), span_of(segment_of(request.out)), terms.data()});
+        } else {
+          const auto sum =
+              partial_sums.slice(stride * static_cast<std::size_t>(hop - 2), terms.count());
+          plan.receives.push_back({neighbour(-1), span_of(sum), terms.data()});
+          plan.forward_last_receive(neighbour(1));
+        }
       }
       run_(plan);
-    }
+    } while ((first += stride) < longest);
   }
 
-  void all_gather(const_view in, view out, schedule& plan) {
-    copy(in, share(out, rank_));
-    plan.sends.push_back({neighbour(1), span_of(in)});
+  void all_gather(const operation& request, schedule& plan) {
+    cut(request.out, request.counts);
+    copy_elements(request.in, slice_of(request.out, rank_));
+    plan.sends.push_back({neighbour(1), span_of(request.in)});
     for (int hop = 1; hop < size_; ++hop) {
       if (hop > 1) plan.forward_last_receive(neighbour(1));
-      plan.receives.push_back({neighbour(-1), span_of(share(out, neighbour(-hop)))});
+      plan.receives.push_back({neighbour(-1), span_of(slice_of(request.out, neighbour(-hop)))});
     }
     run_(plan);
   }
@@ -209,20 +233,14 @@ class host_algorithms {
     run_(plan);
   }
 
-  void all_to_all(const_view in, view out, schedule& plan) {
-    copy(share(in, rank_), share(out, rank_));
-    for (int hop = 1; hop < size_; ++hop) {
-      plan.sends.push_back({neighbour(hop), span_of(share(in, neighbour(hop)))});
-      plan.receives.push_back({neighbour(-hop), span_of(share(out, neighbour(-hop)))});
+  void transfer(const operation& request, schedule& plan) {
+    for_each_local_transfer(request, rank_, copy_elements);
+    for (const auto& [data, to] : request.sends) {
+      if (to != rank_) plan.sends.push_back({to, span_of(data), {}, data.type()});
     }
-    run_(plan);
-  }
-
-  void send_receive(const call& request, schedule& plan) {
-    if (request.to == rank_) return copy(request.in, request.out);
-    plan.expecting = signature::of(request, request.out);
-    if (request.to != call::nobody) plan.sends.push_back({request.to, span_of(request.in)});
-    if (request.from != call::nobody) plan.receives.push_back({request.from, span_of(request.out)});
+    for (const auto& [data, from] : request.receives) {
+      if (from != rank_) plan.receives.push_back({from, span_of(data), nullptr, {}, data.type()});
+    }
     run_(plan);
   }
 
@@ -238,6 +256,7 @@ class host_algorithms {
   int place_;
   runner run_;
   std::vector<bool> is_connected_;
+  std::vector<std::size_t> edges_;
   std::vector<std::byte> scratch_;
 };
 

@@ -13,6 +13,7 @@
 
 #include <stint/comm/detail/call_queue.hpp>
 #include <stint/comm/detail/host/algorithms.hpp>
+#include <stint/comm/detail/host/average.hpp>
 #include <stint/comm/detail/host/pipe_network.hpp>
 #include <stint/comm/detail/host/schedule.hpp>
 
@@ -27,8 +28,8 @@ class progress_engine {
       : plan_{&plan},
         pipes_{&pipes},
         received_(plan.receives.size()),
-        inbound_{queues_of(plan.receives, &schedule::receive_op::into)},
-        outbound_{queues_of(plan.sends, &schedule::send_op::bytes)} {}
+        inbound_{queues_of(plan.receives)},
+        outbound_{queues_of(plan.sends)} {}
 
   bool finished() const { return inbound_.empty() && outbound_.empty(); }
 
@@ -57,12 +58,10 @@ class progress_engine {
     std::size_t header_done = 0;
   };
 
-  template <class Transfer, class Span>
-  static std::vector<peer_queue> queues_of(const std::vector<Transfer>& transfers,
-                                           Span Transfer::* bytes) {
+  template <class Transfer>
+  static std::vector<peer_queue> queues_of(const std::vector<Transfer>& transfers) {
     std::vector<peer_queue> queues;
     for (std::size_t i = 0; i < transfers.size(); ++i) {
-      if ((transfers[i].*bytes).empty()) continue;
       std::size_t at = 0;
       while (at < queues.size() && queues[at].peer != transfers[i].peer) ++at;
       if (at == queues.size()) queues.push_back({transfers[i].peer});
@@ -78,7 +77,7 @@ class progress_engine {
       try {
         moved += (this->*step)(each, wake);
       } catch (const regroup& problem) {
-        throw regroup{"lost rank " + std::to_string(each.peer) + " in " + plan_->sending.text() +
+        throw regroup{"lost rank " + std::to_string(each.peer) + " in " + plan_->label.text() +
                       ": " + problem.what()};
       }
     }
@@ -87,37 +86,44 @@ class progress_engine {
     return moved > 0;
   }
 
+  /// The end of a transfer counts as a byte moved, since the transfer may have been empty.
+  std::size_t finish_transfer(peer_queue& queue) const {
+    ++queue.current;
+    queue.sent = 0;
+    if (plan_->label.is_pairwise) queue.header_done = 0;
+    return 1;
+  }
+
   std::size_t send(peer_queue& to, bool wake) {
     const auto& transfer = plan_->sends[to.transfers[to.current]];
     const auto ready = transfer.source ? received_[*transfer.source] : transfer.bytes.size();
-    if (ready == to.sent) return 0;
+    if (ready == to.sent && !transfer.bytes.empty()) return 0;
     auto& pipe = pipes_->writer_to(to.peer);
     if (wake) pipe.request_wakeup();
     std::size_t moved = 0;
     if (to.header_done < sizeof(signature)) {
-      const auto header = std::as_bytes(std::span{&plan_->sending, 1});
-      to.header_done += moved = pipe.write_some(header.subspan(to.header_done), true);
+      to.header = plan_->label_for(transfer.bytes.size(), transfer.type);
+      const auto header = std::as_bytes(std::span{&to.header, 1}).subspan(to.header_done);
+      to.header_done += moved = pipe.write_some(header, !transfer.bytes.empty());
       if (to.header_done < sizeof(signature)) return moved;
     }
+    if (transfer.bytes.empty()) return finish_transfer(to);
     const auto written = pipe.write_some(
         transfer.bytes.subspan(to.sent, std::min(max_transfer_bytes, ready - to.sent)), false);
     to.sent += written;
-    if (to.sent == transfer.bytes.size()) {
-      ++to.current;
-      to.sent = 0;
-    }
-    return moved + written;
+    return to.sent == transfer.bytes.size() ? finish_transfer(to) : moved + written;
   }
 
   std::size_t receive(peer_queue& from, bool wake) {
     const auto& transfer = plan_->receives[from.transfers[from.current]];
     auto& done = received_[from.transfers[from.current]];
     const auto ready = transfer.source ? received_[*transfer.source] : transfer.into.size();
-    if (ready == done) return 0;
+    if (ready == done && !transfer.into.empty()) return 0;
     auto* pipe = pipes_->reader_from(from.peer);
     if (pipe == nullptr) return 0;
     if (wake) pipe->request_wakeup();
-    if (from.header_done < sizeof(signature)) return receive_header(from, *pipe);
+    if (from.header_done < sizeof(signature)) return receive_header(from, *pipe, transfer);
+    if (transfer.into.empty()) return finish_transfer(from);
 
     const auto target = transfer.into.subspan(done, std::min(max_transfer_bytes, ready - done));
     std::size_t moved = 0;
@@ -125,24 +131,37 @@ class progress_engine {
       moved = pipe->read_some(target);
     } else {
       const auto arrived = pipe->peek(target.size());
-      moved = arrived.size() - arrived.size() % size_of(plan_->expecting.type);
+      moved = arrived.size() - arrived.size() % size_of(plan_->label.type);
       plan_->kernel(target.data(), transfer.operand + done, arrived.data(), moved);
       pipe->consume(moved);
     }
     done += moved;
-    if (done == transfer.into.size()) ++from.current;
-    return moved;
+    return done == transfer.into.size() ? finish_transfer(from) : moved;
   }
 
-  std::size_t receive_header(peer_queue& from, pipe_end& pipe) const {
+  std::size_t receive_header(peer_queue& from, pipe_end& pipe,
+                             const schedule::receive_op& transfer) const {
     const auto header = std::as_writable_bytes(std::span{&from.header, 1});
     const auto moved = pipe.read_some(header.subspan(from.header_done));
     from.header_done += moved;
-    if (from.header_done == header.size() && from.header != plan_->expecting) {
-      throw config_error{"this rank called " + plan_->expecting.text() + " where rank " +
-                         std::to_string(from.peer) + " called " + from.header.text()};
-    }
+    if (from.header_done < header.size()) return moved;
+    const auto expected = plan_->label_for(transfer.into.size(), transfer.type);
+    if (from.header != expected) throw mismatch(expected, from.header, from.peer);
     return moved;
+  }
+
+  static config_error mismatch(const signature& own, const signature& theirs, int peer) {
+    const auto other = "rank " + std::to_string(peer);
+    if (!own.is_pairwise || !theirs.is_pairwise || own.kind != theirs.kind) {
+      return config_error{"this rank called " + own.text() + " where " + other + " called " +
+                          theirs.text()};
+    }
+    const auto amount = [](const signature& each) {
+      return each.count == 0 ? "nothing" : elements_text(each.count, each.type);
+    };
+    return config_error{name_of(own.kind) + ": " + other + " sent " + amount(theirs) +
+                        " where this rank expected " + amount(own) +
+                        "; both ends of a transfer must give the same count and dtype"};
   }
 
   const schedule* plan_;
@@ -171,7 +190,10 @@ class host_engine {
   const bootstrap& setup() const { return setup_; }
   call_queue& calls() { return *calls_; }
 
-  void perform(const call& request) { algorithms_.perform(request); }
+  void perform(const operation& request) {
+    perform_with_average(request, setup_.size,
+                         [this](const operation& each) { algorithms_.perform(each); });
+  }
 
  private:
   /// A sleep and a wake-up cost about this much, so it is worth polling for as long.
@@ -196,7 +218,7 @@ class host_engine {
         ::sched_yield();
       } else if (const auto deadline = deadline_after(setup_.timeout, last_moved);
                  reactor_.run_one_until(deadline) == 0 && clock::now() >= deadline) {
-        throw regroup{plan.sending.text() + " timed out waiting for rank " +
+        throw regroup{plan.label.text() + " timed out waiting for rank " +
                       std::to_string(transfer.awaited_rank())};
       }
     }

@@ -5,12 +5,18 @@
 #include <cstring>
 #include <type_traits>
 
-#include <stint/comm/collectives.hpp>
+#include <stint/comm/call.hpp>
 
-// The element-wise reductions of the host and MPI backends.
+// The copies and element-wise reductions of the host and MPI backends.
 namespace stint::detail {
 
 inline constexpr std::size_t vector_bytes = 32;
+
+inline void copy_elements(const_view from, view to) {
+  if (from.bytes() > 0 && from.data() != to.data()) {
+    std::memcpy(to.data(), from.data(), from.bytes());
+  }
+}
 
 template <class T, reduction Op>
 [[gnu::always_inline]] inline T combine(T a, T b) {
@@ -83,7 +89,7 @@ template <reduction Op>
 #endif
 
 /// `out[i] = a[i] op b[i]`, with the best instructions of the processor that it runs on. The
-/// buffers need no alignment, and `out` may be `a`.
+/// buffers need no alignment, and `out` may be `a`. For an average it adds.
 class reduce_kernel {
  public:
   reduce_kernel() = default;

@@ -11,8 +11,8 @@
 
 namespace stint::detail {
 
-// A signature precedes a call's data on each pipe, so that ranks which disagree get an error
-// instead of each other's bytes.
+// A signature precedes a schedule's data on each pipe, or each transfer of a pairwise call, so that
+// ranks which disagree get an error instead of each other's bytes. An empty transfer has one too.
 static_assert(sizeof(signature) == pipe_alignment);
 
 /// The sends and receives of one rank for a call, or for a part of a call. `host_algorithms` makes
@@ -26,6 +26,7 @@ struct schedule {
     const std::byte* operand = nullptr;
     /// The receive that produces the operand. Never overtaking it fixes the order of a sum.
     std::optional<std::size_t> source{};
+    dtype type = dtype::u8;  ///< In a pairwise call.
   };
 
   struct send_op {
@@ -33,13 +34,17 @@ struct schedule {
     std::span<const std::byte> bytes;
     /// The receive that produces these bytes. Each is forwarded as soon as it is there.
     std::optional<std::size_t> source{};
+    dtype type = dtype::u8;  ///< In a pairwise call.
   };
 
-  signature sending;
-  signature expecting;
+  signature label;
   reduce_kernel kernel{};
   std::vector<receive_op> receives{};
   std::vector<send_op> sends{};
+
+  signature label_for(std::size_t bytes, dtype type) const {
+    return label.is_pairwise ? label.with(bytes, type) : label;
+  }
 
   void forward_last_receive(int peer) {
     sends.push_back({peer, receives.back().into, receives.size() - 1});

@@ -44,14 +44,10 @@ inline void connect_neighbours(nccl_family& family,
     const int next = (place.index + 1) % place.count;
     const int previous = (place.index + place.count - 1) % place.count;
     const auto pass_byte = [&, group = member](int to, int from) {
-      const call request{call_kind::send_receive,
-                         scratch.subspan(1, 1),
-                         scratch.subspan(2, 1),
-                         reduction::sum,
-                         to,
-                         from};
-      requests.push_back({group, "connecting neighbours", &stream, [request, group, &stream] {
-                            return call_point_to_point(request, 0, group->comm,
+      const outgoing send{scratch.subspan(1, 1), to};
+      const incoming receive{scratch.subspan(2, 1), from};
+      requests.push_back({group, "connecting neighbours", &stream, [send, receive, group, &stream] {
+                            return call_point_to_point({&send, 1}, {&receive, 1}, group->comm,
                                                        stream.native_handle());
                           }});
     };

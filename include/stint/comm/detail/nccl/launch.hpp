@@ -8,6 +8,7 @@
 #include <string>
 
 #include <stint/comm/collectives.hpp>
+#include <stint/comm/detail/decomposition.hpp>
 #include <stint/comm/detail/nccl/family.hpp>
 
 // Translates the calls of `stint::nccl` into NCCL's functions, launches those on their streams, and
@@ -29,49 +30,55 @@ inline ncclDataType_t to_nccl(dtype type) {
 
 inline ncclRedOp_t to_nccl(reduction op) {
   if (op == reduction::sum) return ncclSum;
+  if (op == reduction::average) return ncclAvg;
   return op == reduction::min ? ncclMin : ncclMax;
 }
 
 /// `ncclGroupEnd` reports the first error of the calls in its group.
-inline ncclResult_t call_point_to_point(const call& request, int ranks, ncclComm_t comm,
+inline ncclResult_t call_point_to_point(std::span<const outgoing> sends,
+                                        std::span<const incoming> receives, ncclComm_t comm,
                                         cudaStream_t stream) {
-  const auto exchange = [&](const_view in, int to, view out, int from) {
-    if (to != call::nobody) ncclSend(in.data(), in.bytes(), ncclUint8, to, comm, stream);
-    if (from != call::nobody) ncclRecv(out.data(), out.bytes(), ncclUint8, from, comm, stream);
-  };
   if (const auto status = ncclGroupStart(); status != ncclSuccess) return status;
-  if (request.kind == call_kind::all_to_all) {
-    const auto count = request.in.count() / static_cast<std::size_t>(ranks);
-    for (int peer = 0; peer < ranks; ++peer) {
-      const auto first = count * static_cast<std::size_t>(peer);
-      exchange(request.in.slice(first, count), peer, request.out.slice(first, count), peer);
-    }
-  } else {
-    exchange(request.in, request.to, request.out, request.from);
+  for (const auto& [in, to] : sends) ncclSend(in.data(), in.bytes(), ncclUint8, to, comm, stream);
+  for (const auto& [out, from] : receives) {
+    ncclRecv(out.data(), out.bytes(), ncclUint8, from, comm, stream);
   }
   return ncclGroupEnd();
 }
 
 /// Calls that only move data move it as bytes, which suits every dtype. A barrier reduces one byte.
-inline ncclResult_t call_nccl(const call& request, int ranks, std::byte* scratch, ncclComm_t comm,
-                              cudaStream_t stream) {
+inline ncclResult_t call_collective(const call& request, std::byte* scratch, ncclComm_t comm,
+                                    cudaStream_t stream) {
   const auto& [kind, in, out, op, to, from] = request;
+  const auto type = to_nccl(in.type());
   switch (kind) {
     case call_kind::all_reduce:
-      return ncclAllReduce(in.data(), out.data(), out.count(), to_nccl(in.type()), to_nccl(op),
-                           comm, stream);
+      return ncclAllReduce(in.data(), out.data(), out.count(), type, to_nccl(op), comm, stream);
     case call_kind::reduce_scatter:
-      return ncclReduceScatter(in.data(), out.data(), out.count(), to_nccl(in.type()), to_nccl(op),
-                               comm, stream);
+      if (to != call::nobody) {
+        return ncclReduce(in.data(), out.data(), in.count(), type, to_nccl(op), to, comm, stream);
+      }
+      return ncclReduceScatter(in.data(), out.data(), out.count(), type, to_nccl(op), comm, stream);
     case call_kind::all_gather:
       return ncclAllGather(in.data(), out.data(), in.bytes(), ncclUint8, comm, stream);
     case call_kind::broadcast:
       return ncclBroadcast(in.data(), out.data(), out.bytes(), ncclUint8, from, comm, stream);
-    case call_kind::barrier:
-      return ncclAllReduce(scratch, scratch, 1, ncclUint8, ncclMax, comm, stream);
     default:
-      return call_point_to_point(request, ranks, comm, stream);
+      return ncclAllReduce(scratch, scratch, 1, ncclUint8, ncclMax, comm, stream);
   }
+}
+
+/// NCCL has no collectives with unequal slices, so those are a group with a call for each slice.
+inline ncclResult_t call_nccl(const operation& request, int rank, std::byte* scratch,
+                              ncclComm_t comm, cudaStream_t stream) {
+  if (request.has_transfers()) {
+    return call_point_to_point(request.sends, request.receives, comm, stream);
+  }
+  if (request.counts.empty()) return call_collective(request, scratch, comm, stream);
+  const auto calls = calls_per_slice(request, rank);
+  if (const auto status = ncclGroupStart(); status != ncclSuccess) return status;
+  for (const auto& each : calls) call_collective(each, scratch, comm, stream);
+  return ncclGroupEnd();
 }
 
 /// An NCCL call that queues work on a stream.

@@ -28,6 +28,9 @@ class step_calls {
     const std::scoped_lock lock{mutex_};
     calls_.push_back(request);
     if (request.kind == call_kind::broadcast && request.from == rank) calls_.back().out = {};
+    if (request.kind != call_kind::send_receive) return;
+    for (const auto& each : observed(request).receives)
+      calls_.push_back({request.kind, {}, each.data});
   }
 
   void clear() {

@@ -48,8 +48,19 @@ class flight_recorder {
       const auto weight = each.place.index == 0 ? 1 - each.place.count : 1;
       sum +=
           static_cast<std::uint64_t>(weight) * call_log::mix(each.log.summarise().digest, each.key);
+      for_each_route(each, [&](const std::string& route, bool is_sent, const auto& totals) {
+        const auto term = call_log::mix(totals.digest, route);
+        sum += is_sent ? term : -term;
+      });
     }
     return sum;
+  }
+
+  /// Collective, once the checksums have not added up. Throws `config_error` with the difference.
+  [[noreturn]] void explain_mismatch(control_group& ranks) const {
+    require_same_calls(ranks, recorded_calls(""));
+    require_matched_transfers(ranks);
+    throw config_error{"the ranks have called different collectives late in a long step"};
   }
 
   /// Any thread may call these three.
@@ -112,6 +123,47 @@ class flight_recorder {
   };
 
   static std::string name_in(const std::string& key) { return key.substr(key.find(' ') + 1); }
+
+  /// Calls `action(route, is_sent, totals)` for the step's transfers to and from each peer. Both
+  /// ends give a route the same key.
+  template <class Action>
+  static void for_each_route(const group& each, Action action) {
+    const auto route = [&](int from, int to) {
+      return fmt::format("{}, from its rank {} to its rank {}", each.key, from, to);
+    };
+    const auto [sent, received] = each.log.step_transfers();
+    for (const auto& [to, totals] : sent) action(route(each.place.index, to), true, totals);
+    for (const auto& [from, totals] : received)
+      action(route(from, each.place.index), false, totals);
+  }
+
+  void require_matched_transfers(control_group& ranks) const {
+    calls_by_group own;  // For each route, what was sent and what was received.
+    for (const auto& each : groups_) {
+      for_each_route(each, [&](const std::string& route, bool is_sent, const auto& totals) {
+        own[route].resize(2);
+        own[route][is_sent ? 0 : 1] =
+            fmt::format("{} bytes in {} transfers (checksum {:x})", totals.bytes, totals.messages,
+                        totals.digest % 0x1000000);
+      });
+    }
+    std::map<std::string, std::pair<std::string, std::string>> all;
+    for (const auto& [recorded, callers] : ranks.by_value("the step's transfers", own)) {
+      for (const auto& [route, ends] : recorded) {
+        all[route].first += ends.at(0);
+        all[route].second += ends.at(1);
+      }
+    }
+    for (const auto& [route, ends] : all) {
+      const auto& [sent, received] = ends;
+      if (sent == received) continue;
+      throw config_error{fmt::format(
+          "on {}, the step sent {} but received {}; each send needs a receive of the same size in "
+          "the same step",
+          name_in(route), sent.empty() ? "nothing" : sent,
+          received.empty() ? "nothing" : received)};
+    }
+  }
 
   mutable std::mutex mutex_;
   std::list<group> groups_;
