@@ -31,6 +31,7 @@ add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
 add_unit_suites(unit_tests ${suites})
+add_unit_suites(unit_tests experts pipeline pipeline_schedule)
 
 add_executable(component_tests)
 target_link_libraries(component_tests PRIVATE test_main)
