@@ -21,7 +21,7 @@ std::vector<float> cut_out(const std::vector<float>& whole, const stint::paramet
   return {elements.begin() + shard.range.begin, elements.begin() + shard.range.end};
 }
 
-/// Checks every `stride`th element of each gradient.
+/// Checks every `stride`th element of each matrix, and all of each vector.
 void check_against_finite_differences(const gpt::architecture& shape, std::size_t sequences,
                                       std::size_t stride) {
   shaken_gpt gpt{shape, 0.3F};
@@ -33,9 +33,10 @@ void check_against_finite_differences(const gpt::architecture& shape, std::size_
   for (const auto& named : gpt.gradients()) {
     CAPTURE(named.first);
     const auto weights = gpt.shards.at(named.first).weights;
+    const bool is_matrix = gpt.shards.at(named.first).where.shape.size() > 1;
     std::vector<float> found;
     std::vector<float> slopes;
-    for (std::size_t i = 0; i < weights.size(); i += stride) {
+    for (std::size_t i = 0; i < weights.size(); i += is_matrix ? stride : 1) {
       constexpr float nudge = 1e-2F;
       const float original = weights[i];
       weights[i] = original + nudge;
