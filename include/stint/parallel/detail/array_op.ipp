@@ -42,10 +42,22 @@ inline void copy_rows_on_host(const array_op& op) {
   }
 }
 
+/// Runs of a fixed length with no dependences are loops that compilers vectorise even at -O2.
+template <class Kernel>
+void for_each_element(std::size_t count, Kernel kernel) {
+  constexpr std::size_t run = 32;
+  std::size_t first = 0;
+  for (; first + run <= count; first += run) {
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+    for (std::size_t i = 0; i < run; ++i) kernel(first + i);
+  }
+  for (; first < count; ++first) kernel(first);
+}
+
 void run_on_host(const array_op& op) {
-  const auto loop = [count = op.to.count()](auto kernel) {
-    for (std::size_t i = 0; i < count; ++i) kernel(i);
-  };
+  const auto loop = [&](auto kernel) { for_each_element(op.to.count(), kernel); };
   switch (op.what) {
     case array_op::kind::convert:
       return with_element_kernel<false>(op, loop);
