@@ -67,6 +67,8 @@ def all_parts(doubles: bool, gpus: int = 0) -> list[Part]:
         shared("nccl", 180, suite("nccl")),
         shared("nccl_native", 120, suite("nccl_native")),
         shared("nccl_order", 120, suite("nccl_order")),
+        shared("pipeline", 120, suite("pipeline")),
+        shared("experts", 120, suite("experts")),
         shared("snapshots", 120, script("system/test_snapshots.py", "outlive_all or lost_rank")),
         shared("checkpoint", 60, suite("checkpoint")),
         shared("loading", 60, suite("loading")),

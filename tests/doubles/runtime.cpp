@@ -119,4 +119,12 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   return sticky_error();
 }
 
+cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return sticky_error();
+  const auto target = [=] { return contents_of(to, bytes, "cudaMemsetAsync").data(); };
+  target();
+  enqueue(stream, __func__, [=] { std::memset(target(), value, bytes); });
+  return sticky_error();
+}
+
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -13,6 +13,7 @@ endfunction()
 add_kernels_for_doubles(gpt_on_doubles "${PROJECT_SOURCE_DIR}/examples/gpt/cuda_engine.cu")
 target_compile_options(gpt_on_doubles PRIVATE -O2)
 add_kernels_for_doubles(digest_on_doubles "${CMAKE_CURRENT_SOURCE_DIR}/digest.cu")
+add_kernels_for_doubles(parallel_on_doubles "${CMAKE_CURRENT_SOURCE_DIR}/parallel/kernels.cu")
 add_kernels_for_doubles(spin_on_doubles "${CMAKE_CURRENT_SOURCE_DIR}/spin.cu")
 
 set(minimal "${PROJECT_SOURCE_DIR}/examples/minimal/minimal_nccl.cu")
@@ -28,11 +29,13 @@ stint_add_cuda_program(framework_job framework_job.cpp)
 target_include_directories(framework_job_objects PRIVATE ..)
 stint_add_cuda_program(gpu_tests ../unit/checkpoint_test.cpp ../unit/loading_test.cpp
                        kernels_test.cpp nccl_test.cpp nccl_abort_test.cpp nccl_native_test.cpp
-                       nccl_order_test.cpp processes.cpp)
+                       nccl_order_test.cpp processes.cpp ../unit/parallel/experts_test.cpp
+                       ../unit/parallel/pipeline_test.cpp)
 target_include_directories(gpu_tests_objects PUBLIC ..)
 target_link_libraries(gpu_tests_objects PUBLIC test_main gpt)
 target_precompile_headers(gpu_tests_objects PRIVATE ../unit/support.hpp)
-target_sources(gpu_tests_cuda PRIVATE digest.cu spin.cu)
+target_sources(gpu_tests_cuda PRIVATE digest.cu spin.cu parallel/kernels.cu)
+set_source_files_properties(parallel/kernels.cu PROPERTIES COMPILE_OPTIONS --expt-relaxed-constexpr)
 target_link_libraries(gpu_tests_cuda PRIVATE test_main gpt_cuda)
 
 foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests minimal paced_job
@@ -44,7 +47,7 @@ target_link_libraries(train_gpt_doubles PRIVATE gpt_on_doubles)
 target_sources(gpu_tests_doubles PRIVATE nccl_faults_test.cpp nccl_settings_test.cpp
                strictness_test.cpp)
 target_link_libraries(gpu_tests_doubles PRIVATE test_main digest_on_doubles gpt_on_doubles
-                      spin_on_doubles)
+                      parallel_on_doubles spin_on_doubles)
 
 # A suite is a process of its own, since some fork, which one that has used CUDA must not.
 function(add_gpu_suites label program)
@@ -55,7 +58,7 @@ function(add_gpu_suites label program)
   endforeach()
 endfunction()
 
-set(suites checkpoint kernels loading nccl nccl_abort nccl_native nccl_order)
+set(suites checkpoint experts kernels loading nccl nccl_abort nccl_native nccl_order pipeline)
 add_gpu_suites(gpu gpu_tests_cuda ${suites})
 add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults nccl_settings strictness)
 

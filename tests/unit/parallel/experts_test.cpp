@@ -194,12 +194,12 @@ TEST_CASE("an exception of an expert's leaves nothing running, though the peer n
   on_group(2, [](group_rank& self) {
     stint::expert_routing outlives;
     const auto step = [&] {
-      dispatcher dispatch{self.group, {4, 1, 1U << 19U}};
-      // Only the second expert's row leaves rank 0, so the first expert is called without a peer.
-      outlives = dispatch.route(self.upload(choices{3}).view(), self.stream);
+      dispatcher dispatch{self.group, {4, 1, 8}};
+      // Only the second expert waits for a row, so the first is called without the peer.
+      outlives = dispatch.route(self.upload(choices{1}).view(), self.stream);
       self.meet();
       if (self.rank() == 1) return;
-      const stint::buffer<float> rows{self.group.device(), 1U << 19U};
+      const stint::buffer<float> rows{self.group.device(), 8};
       dispatch.run(outlives, rows, rows, self.stream, [&](const expert_work&) {
         CHECK(self.group.is_busy());
         throw std::logic_error{"the user's"};
@@ -208,15 +208,13 @@ TEST_CASE("an exception of an expert's leaves nothing running, though the peer n
     CHECK(test::message_of<std::logic_error>(step) ==
           (self.rank() == 0 ? "the user's" : "nothing was thrown"));
     if (self.rank() == 0) CHECK_THROWS_AS(self.group.wait(self.stream), regroup);
-    CHECK(outlives.rows() == (self.rank() == 0 ? 0 : 2));
+    CHECK(outlives.rows() == (self.rank() == 0 ? 2 : 0));
   });
 }
 
 TEST_CASE("counts from a peer that has gone are never trusted") {
-#ifdef ON_NCCL
-  test::set_variable("DOUBLES_PEER_LOSS", "garbage");
-#endif
-  on_group(2, [](group_rank& self) {
+  const test::variables for_doubles{{"DOUBLES_PEER_LOSS", "garbage"}};
+  on_group(2, for_doubles, [](group_rank& self) {
     const expert_layout layout{2, 1, 8};
     dispatcher dispatch{self.group, layout};
     const auto route = [&] { layer{self, dispatch, layout, {{0, 1}, {1, 0}}}; };

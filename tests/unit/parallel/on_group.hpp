@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -66,15 +67,22 @@ inline std::vector<bool> ways_to_compute() {
   return std::same_as<device_type, stint::cpu> ? std::vector{false, true} : std::vector{false};
 }
 
-/// On the host backend the ranks are threads, two to a host. On NCCL they are processes.
-inline void on_group(int size, const std::function<void(group_rank&)>& body) {
+using variables = std::map<std::string, std::string>;
+
+/// On the host backend the ranks are threads, two to a host. On NCCL they are processes, which get
+/// the variables.
+inline void on_group(int size, [[maybe_unused]] const variables& settings,
+                     const std::function<void(group_rank&)>& body) {
   const auto run = [&](const stint::bootstrap& setup, const device_type& where) {
     group_rank self{setup, where};
     body(self);
     self.meet();
   };
 #ifdef ON_NCCL
-  on_processes(size, [&](rank_process& each) { run(each.setup, gpu_with_kernels(each.gpu())); });
+  on_processes(size, [&](rank_process& each) {
+    for (const auto& [name, value] : settings) set_variable(name, value);
+    run(each.setup, gpu_with_kernels(each.gpu()));
+  });
 #else
   const scratch_dir dir;
   on_ranks(size, [&](int rank) {
@@ -83,6 +91,10 @@ inline void on_group(int size, const std::function<void(group_rank&)>& body) {
     run(setup, {});
   });
 #endif
+}
+
+inline void on_group(int size, const std::function<void(group_rank&)>& body) {
+  on_group(size, {}, body);
 }
 
 }  // namespace test

@@ -162,6 +162,21 @@ TEST_CASE("large activations that cross each other do not deadlock") {
   });
 }
 
+TEST_CASE("stages may make collectives of their own, even on a GPU that runs one at a time") {
+  const test::variables for_doubles{{"DOUBLES_FULL_GPU", "1"}};
+  on_group(4, for_doubles, [](group_rank& self) {
+    auto stages = self.world.split(self.rank() % 2, 0);
+    auto tensor = self.world.split(self.rank() / 2, 0);
+    auto number = self.upload(std::vector<float>{1});
+    stint::pipeline pipe{stages, one_forward_one_backward(2, 5, 2), large, dtype::f32};
+    const auto twice = [&](const stage_work&) { tensor.all_reduce(number.view(), self.stream); };
+    pipe.run(self.stream, twice, twice);
+    self.world.wait(self.stream);
+    CHECK(self.download(number)[0] == 1 << 20);
+    self.meet();
+  });
+}
+
 TEST_CASE("tied weights are lent to another stage, whose gradient is added to the owner's") {
   on_group(4, [](group_rank& self) {
     const auto mine = static_cast<float>(self.rank() + 1);
@@ -231,9 +246,9 @@ TEST_CASE("an exception in the middle of a pass leaves nothing running") {
 TEST_CASE("a regroup destroys a pipeline whose sends no peer has answered") {
   on_group(2, [](group_rank& self) {
     const auto step = [&] {
-      model own{self, one_forward_one_backward(2, 1), large};
+      stint::pipeline pipe{self.group, one_forward_one_backward(2, 1), 16 * large, dtype::f32};
       if (self.rank() == 1) return;
-      own.evaluate();
+      pipe.run(self.stream, [](const stage_work&) {});
       CHECK(self.group.is_busy());
       throw stint::regroup{"the generation is over"};
     };
@@ -245,7 +260,8 @@ TEST_CASE("a regroup destroys a pipeline whose sends no peer has answered") {
 
 TEST_CASE("without an exception, a destructor lets the last sends end") {
   on_group(2, [](group_rank& self) {
-    model{self, one_forward_one_backward(2, 2), large}.evaluate();
+    stint::pipeline{self.group, one_forward_one_backward(2, 2), large, dtype::f32}.run(
+        self.stream, [](const stage_work&) {});
     CHECK_NOTHROW(self.group.wait(self.stream));
   });
 }
