@@ -1,11 +1,14 @@
-// Three pipeline stages by any number of data replicas learn to mirror a vector, with GPipe's
+// Three pipeline stages by any number of data replicas learn to mirror a vector, with the 1F1B
 // schedule. The argument is the number of steps.
 //
 //   stint run -n 6 --run-dir runs/pipeline -- pipeline 2000
 #include <iostream>
 #include <optional>
+#include <span>
+#include <stint/parallel/pipeline.hpp>
 #include <stint/stint.hpp>
 #include <string>
+#include <vector>
 
 #include "stage.hpp"
 
@@ -18,14 +21,17 @@ constexpr int micro_batches = 4;
 constexpr std::int64_t batch = 64;
 constexpr float learning_rate = 0.05F;
 
-float feature(std::uint64_t sample, std::size_t index) {
-  return std::sin(static_cast<float>(sample * (index + 1) % 1009));
+row features_of(std::uint64_t sample) {
+  row features{};
+  for (std::size_t i = 0; i < width; ++i)
+    features[i] = std::sin(static_cast<float>(sample * (i + 1) % 1009));
+  return features;
 }
 
 /// What a rank holds for as long as it keeps its place in the pipeline.
 class worker {
  public:
-  explicit worker(int place) : place_{place}, layer_{static_cast<unsigned>(place), batch} {
+  explicit worker(int place) : place_{place}, layer_{static_cast<unsigned>(place)} {
     state_.add("stage" + std::to_string(place) + ".weight", layer_.weights,
                {.shape = {width, width}, .split_over = {"pipeline"}});
     sampler_.add_to(state_);
@@ -34,86 +40,86 @@ class worker {
   int place() const { return place_; }
 
   void train(generation& gen, std::int64_t steps) {
-    gen.restore(state_, [&] { layer_.weights = stage{static_cast<unsigned>(place_), 0}.weights; });
-    while (gen.steps_remain(steps)) step(gen);
-    if (gen.is_coordinator() && report_.loss) std::cout << "loss " << *report_.loss << '\n';
+    gen.restore(state_, [&] { layer_.weights = stage{static_cast<unsigned>(place_)}.weights; });
+    const auto replica = gen.mesh().along("data");
+    const auto most_rows =
+        static_cast<std::size_t>((batch - 1) / replica.count / micro_batches + 1);
+    stint::pipeline pipe{gen.group("pipeline"),
+                         stint::one_forward_one_backward(stages, micro_batches), most_rows * width,
+                         stint::dtype::f32};
+    saved_.resize(static_cast<std::size_t>(pipe.slots()));
+
+    while (gen.steps_remain(steps)) {
+      samples_ = sampler_.next(batch, replica);
+      layer_.gradient = {};
+      loss_ = {};
+      pipe.run(
+          stream_, [&](const auto& work) { forward(work); },
+          [&](const auto& work) { backward(work); });
+      gen.group("data").all_reduce(layer_.gradient, stream_);
+      gen.world().all_reduce(loss_, stream_);
+      gen.commit(stream_, [&] { update(); }, {.loss = loss_[0]});
+    }
+    if (gen.is_coordinator() && loss_[0] > 0) std::cout << "loss " << loss_[0] << '\n';
   }
 
  private:
-  /// It only queues work. The stream keeps that in order, and `commit` waits for it.
-  void step(generation& gen) {
-    samples_ = sampler_.next(batch, gen.mesh().along("data"));
-    layer_.gradient = {};
-    loss_ = {};
-    auto& pipeline = gen.group("pipeline");
-    for (int part = 0; part < micro_batches; ++part) forward(pipeline, rows_of(part));
-    for (int part = 0; part < micro_batches; ++part) backward(pipeline, rows_of(part));
-    gen.group("data").all_reduce(layer_.gradient, stream_);
-    gen.world().all_reduce(loss_, stream_);
-    stream_.enqueue([&] { report_.loss = loss_[0]; });
-    const auto update = [&] {
-      for (std::size_t i = 0; auto& each : layer_.weights)
-        each -= learning_rate * layer_.gradient[i++];
-    };
-    gen.commit(stream_, update, report_);
-  }
+  struct activations {
+    row x;
+    row y;
+  };
 
-  void forward(stint::host& pipeline, stint::flat_range rows) {
-    if (place_ == 0) {
-      for_each(rows, [this](std::size_t row) { load(row); });
-    } else {
-      pipeline.receive(part_of(layer_.inputs, rows), place_ - 1, stream_);
+  void forward(const stint::stage_work& work) {
+    const auto* in = reinterpret_cast<const row*>(work.in.data());
+    auto* out = reinterpret_cast<row*>(work.out.data());
+    auto& saved = saved_[static_cast<std::size_t>(work.slot)];
+    saved.clear();
+    for (const auto sample : samples_of(work)) {
+      const row x = place_ == 0 ? features_of(sample) : *in++;
+      saved.push_back({x, layer_.forward(x)});
+      if (place_ + 1 < stages) *out++ = saved.back().y;
     }
-    for_each(rows, [this](std::size_t row) { layer_.forward(row); });
-    if (place_ + 1 < stages) pipeline.send(part_of(layer_.outputs, rows), place_ + 1, stream_);
   }
 
-  void backward(stint::host& pipeline, stint::flat_range rows) {
-    if (place_ + 1 == stages) {
-      for_each(rows, [this](std::size_t row) { compare(row); });
-    } else {
-      pipeline.receive(part_of(layer_.from_behind, rows), place_ + 1, stream_);
+  void backward(const stint::stage_work& work) {
+    const auto* in = reinterpret_cast<const row*>(work.in.data());
+    auto* out = reinterpret_cast<row*>(work.out.data());
+    auto sample = samples_of(work).begin();
+    for (const auto& [x, y] : saved_[static_cast<std::size_t>(work.slot)]) {
+      const row dx = layer_.backward(x, y, place_ + 1 == stages ? compare(y, *sample++) : *in++);
+      if (place_ > 0) *out++ = dx;
     }
-    for_each(rows, [this](std::size_t row) { layer_.backward(row); });
-    if (place_ > 0) pipeline.send(part_of(layer_.to_front, rows), place_ - 1, stream_);
   }
 
-  void load(std::size_t row) {
-    for (std::size_t i = 0; auto& each : stage::at(layer_.inputs, row))
-      each = feature(samples_[row], i++);
-  }
-
-  void compare(std::size_t row) {
+  /// Adds to the loss, and gives its gradient by `y`.
+  row compare(const row& y, std::uint64_t sample) {
+    const row features = features_of(sample);
+    row dy{};
     for (std::size_t i = 0; i < width; ++i) {
-      const float miss = stage::at(layer_.outputs, row)[i] - feature(samples_[row], width - 1 - i);
+      const float miss = y[i] - features[width - 1 - i];
       loss_[0] += miss * miss / (2 * batch);
-      stage::at(layer_.from_behind, row)[i] = miss / batch;
+      dy[i] = miss / batch;
     }
+    return dy;
   }
 
-  stint::flat_range rows_of(int micro_batch) const {
-    return stint::position{micro_batch, micro_batches}.share_of(std::ssize(samples_));
+  void update() {
+    for (std::size_t i = 0; auto& each : layer_.weights)
+      each -= learning_rate * layer_.gradient[i++];
   }
 
-  static stint::view part_of(std::vector<float>& all, stint::flat_range rows) {
-    const auto elements = [](std::int64_t count) {
-      return static_cast<std::size_t>(count) * width;
-    };
-    return stint::view{all}.slice(elements(rows.begin), elements(rows.end - rows.begin));
-  }
-
-  void for_each(stint::flat_range rows, const std::function<void(std::size_t)>& work) {
-    stream_.enqueue([=] {
-      for (auto row = rows.begin; row < rows.end; ++row) work(static_cast<std::size_t>(row));
-    });
+  std::span<const std::uint64_t> samples_of(const stint::stage_work& work) const {
+    const auto [begin, end] =
+        stint::position{work.micro_batch, micro_batches}.share_of(std::ssize(samples_));
+    return {samples_.begin() + begin, samples_.begin() + end};
   }
 
   int place_;
   stage layer_;
   stint::sampler sampler_{/*samples=*/1000, /*seed=*/1};
   std::vector<std::uint64_t> samples_;
+  std::vector<std::vector<activations>> saved_;  ///< By slot.
   std::array<float, 1> loss_{};
-  stint::step_report report_;
   stint::state state_;
   stint::cpu::stream stream_;
 };
