@@ -22,6 +22,9 @@ target_link_libraries(many_tensors_bench PRIVATE stint::compiled)
 add_executable(membership_bench programs/membership.cpp)
 target_link_libraries(membership_bench PRIVATE stint::compiled)
 
+add_executable(parallel_bench parallel/main.cpp)
+target_link_libraries(parallel_bench PRIVATE stint::compiled)
+
 add_executable(placement_bench placement/main.cpp)
 target_link_libraries(placement_bench PRIVATE stint::compiled)
 

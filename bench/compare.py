@@ -13,6 +13,7 @@ from statistics import median
 
 from goodput import commit, goodput, overhead
 from old_run import old_run
+from parallel.suites import experts, pipelines
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import HEADING, Row, Workbench, publish, seconds_between, spread
@@ -134,6 +135,8 @@ def main() -> int:
             overload,
             placement,
             hierarchy,
+            pipelines,
+            experts,
             storage,
             old_run,
         )

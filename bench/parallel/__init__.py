@@ -1,0 +1,1 @@
+"""Benchmarks of the parallel components, beside PyTorch on Gloo."""
