@@ -8,6 +8,8 @@
 #include <optional>
 #include <random>
 #include <stint/data/data_loader.hpp>
+#include <stint/parallel/expert_dispatch.hpp>
+#include <stint/parallel/pipeline.hpp>
 #include <stint/stint.hpp>
 #include <stint/store/encrypted.hpp>
 #include <stint/topology/slot.hpp>
@@ -43,6 +45,20 @@ using backend = stint::host;
 struct my_model {
   void backward(const std::function<void(std::size_t)>& on_gradient);
 };
+
+struct my_dispatcher {
+  explicit my_dispatcher(backend& ranks);
+  void dispatch(stint::stream_of<backend>& on);
+  void combine(stint::stream_of<backend>& on);
+  std::optional<std::string> last_error();
+  void abort();
+};
+
+extern stint::view choices, token_rows, choice_rows, choice_gradients;
+void stage_forward(const stint::stage_work& work);
+void stage_backward(const stint::stage_work& work);
+void expert_forward(const stint::expert_work& work);
+void expert_backward(const stint::expert_work& work);
 
 extern stint::options options;
 extern stint::job<backend> job;
