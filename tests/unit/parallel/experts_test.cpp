@@ -50,8 +50,8 @@ class layer {
       append_row(right_outputs, self_->rank(), i / choices_per_row, 2);
     }
     const auto in = self_->upload(inputs);
-    device_array<float> out{self_->group.device(), right_outputs.size()};
-    device_array<float> kept{self_->group.device(), routing_.rows() * layout_.width};
+    device_array<float> out{self_->device, right_outputs.size()};
+    device_array<float> kept{self_->device, routing_.rows() * layout_.width};
 
     std::vector<expert_work> calls;
     dispatch_->run(routing_, in.view(), out.view(), self_->stream, [&](const expert_work& work) {
@@ -199,7 +199,7 @@ TEST_CASE("an exception of an expert's leaves nothing running, though the peer n
       outlives = dispatch.route(self.upload(choices{1}).view(), self.stream);
       self.meet();
       if (self.rank() == 1) return;
-      const stint::buffer<float> rows{self.group.device(), 8};
+      const stint::buffer<float> rows{self.device, 8};
       dispatch.run(outlives, rows, rows, self.stream, [&](const expert_work&) {
         CHECK(self.group.is_busy());
         throw std::logic_error{"the user's"};

@@ -23,14 +23,18 @@ namespace test {
 /// One rank of a group that was split off a world, as a mesh's groups are.
 struct group_rank {
   group_rank(const stint::bootstrap& given, const device_type& where)
-      : setup{given}, world{given, where}, group{world.split(0, given.rank)}, stream{where} {}
+      : setup{given},
+        device{where},
+        world{given, where},
+        group{world.split(0, given.rank)},
+        stream{where} {}
 
   int rank() const { return group.rank(); }
   void meet() const { setup.exchange(""); }
 
   template <class T>
   device_array<T> upload(const std::vector<T>& values) {
-    device_array<T> array{group.device(), values.size()};
+    device_array<T> array{device, values.size()};
     array.write(stream, [&](auto all) { std::ranges::copy(values, all.begin()); });
     stream.synchronize();
     return array;
@@ -52,10 +56,11 @@ struct group_rank {
   void compute(const stint::detail::array_op& op) {
     if (op.to.count() == 0) return;
     if (computes_at_once) return stint::detail::run_on_host(op);
-    stint::detail::enqueue(op, group.device(), stream);
+    stint::detail::enqueue(op, device, stream);
   }
 
   stint::bootstrap setup;
+  device_type device;
   backend world;
   backend group;
   stream_type stream;

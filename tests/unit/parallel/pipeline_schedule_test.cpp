@@ -126,7 +126,7 @@ int length_of(const pipeline_schedule& schedule) {
   std::map<std::tuple<pipeline_action::kind, int, int>, int> ends;
   std::vector<int> clocks(schedule.ranks.size());
   std::vector<std::size_t> next(clocks.size());
-  while (std::ssize(ends) < 2 * schedule.stages * schedule.micro_batches) {
+  while (std::ssize(ends) < 2L * schedule.stages * schedule.micro_batches) {
     for (std::size_t rank = 0; rank < clocks.size(); ++rank) {
       if (next[rank] == schedule.ranks[rank].size()) continue;
       const auto action = schedule.ranks[rank][next[rank]];
@@ -149,9 +149,8 @@ pipeline_schedule random_schedule(std::mt19937& random) {
   made.ranks.resize(1 + below(5));
   std::vector<std::size_t> rank_of(static_cast<std::size_t>(made.stages));
   for (auto& each : rank_of) each = below(made.ranks.size());
-  std::vector<int> turns;
-  for (int i = 0; i < 2 * made.stages * made.micro_batches; ++i)
-    turns.push_back(i % made.micro_batches);
+  std::vector<int> turns(2 * rank_of.size() * static_cast<std::size_t>(made.micro_batches));
+  for (int i = 0; auto& each : turns) each = i++ % made.micro_batches;
   std::ranges::shuffle(turns, random);
   std::map<int, int> done;
   for (const int micro_batch : turns) {

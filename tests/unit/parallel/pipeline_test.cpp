@@ -33,7 +33,7 @@ class model {
         pipe{self.group, schedule, elements, dtype::f32} {
     saved_.resize(static_cast<std::size_t>(pipe.slots()));
     for (const int stage : pipe.stages())
-      results_.emplace(stage, device_array<float>{self.group.device(), samples_.size()});
+      results_.emplace(stage, device_array<float>{self.device, samples_.size()});
   }
 
   void train(const std::function<void(const stage_work&)>& before_backward = {}) {
