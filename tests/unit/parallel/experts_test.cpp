@@ -250,6 +250,23 @@ TEST_CASE("the next expert's rows travel while an expert computes") {
   });
 }
 
+TEST_CASE("an exchange of counts that only seems to succeed makes the rank regroup") {
+  struct forgetful : stint::host {
+    using host::host;
+    static forgetful split(int /*color*/, int /*key*/) { return forgetful{stint::bootstrap{}}; }
+    void all_to_all(stint::const_view in, stint::view out, stint::cpu::stream& on) {
+      if (std::exchange(works, false)) host::all_to_all(in, out, on);
+    }
+    bool works = true;
+  };
+  forgetful group{stint::bootstrap{}};
+  stint::cpu::stream stream;
+  stint::expert_dispatch dispatch{group, {2, 1, 1}};
+  const choices chosen{0, 1, 1};
+  CHECK(dispatch.route(chosen, stream).rows() == 3);
+  CHECK_FAILS(regroup, "garbage", dispatch.route(chosen, stream));
+}
+
 TEST_CASE("a router that always chooses wrongly ends its job, with the choice as the cause") {
   const test::scratch_dir dir;
   stint::options setup;
