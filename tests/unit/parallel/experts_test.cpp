@@ -50,8 +50,8 @@ class layer {
       append_row(right_outputs, self_->rank(), i / choices_per_row, 2);
     }
     const auto in = self_->upload(inputs);
-    device_array<float> out{self_->group.device(), right_outputs.size()};
-    device_array<float> kept{self_->group.device(), routing_.rows() * layout_.width};
+    device_array<float> out{self_->device, right_outputs.size()};
+    device_array<float> kept{self_->device, routing_.rows() * layout_.width};
 
     std::vector<expert_work> calls;
     dispatch_->run(routing_, in.view(), out.view(), self_->stream, [&](const expert_work& work) {
@@ -194,12 +194,12 @@ TEST_CASE("an exception of an expert's leaves nothing running, though the peer n
   on_group(2, [](group_rank& self) {
     stint::expert_routing outlives;
     const auto step = [&] {
-      dispatcher dispatch{self.group, {4, 1, 1U << 19U}};
-      // Only the second expert's row leaves rank 0, so the first expert is called without a peer.
-      outlives = dispatch.route(self.upload(choices{3}).view(), self.stream);
+      dispatcher dispatch{self.group, {4, 1, 8}};
+      // Only the second expert waits for a row, so the first is called without the peer.
+      outlives = dispatch.route(self.upload(choices{1}).view(), self.stream);
       self.meet();
       if (self.rank() == 1) return;
-      const stint::buffer<float> rows{self.group.device(), 1U << 19U};
+      const stint::buffer<float> rows{self.device, 8};
       dispatch.run(outlives, rows, rows, self.stream, [&](const expert_work&) {
         CHECK(self.group.is_busy());
         throw std::logic_error{"the user's"};
@@ -208,15 +208,13 @@ TEST_CASE("an exception of an expert's leaves nothing running, though the peer n
     CHECK(test::message_of<std::logic_error>(step) ==
           (self.rank() == 0 ? "the user's" : "nothing was thrown"));
     if (self.rank() == 0) CHECK_THROWS_AS(self.group.wait(self.stream), regroup);
-    CHECK(outlives.rows() == (self.rank() == 0 ? 0 : 2));
+    CHECK(outlives.rows() == (self.rank() == 0 ? 2 : 0));
   });
 }
 
 TEST_CASE("counts from a peer that has gone are never trusted") {
-#ifdef ON_NCCL
-  test::set_variable("DOUBLES_PEER_LOSS", "garbage");
-#endif
-  on_group(2, [](group_rank& self) {
+  const test::variables for_doubles{{"DOUBLES_PEER_LOSS", "garbage"}};
+  on_group(2, for_doubles, [](group_rank& self) {
     const expert_layout layout{2, 1, 8};
     dispatcher dispatch{self.group, layout};
     const auto route = [&] { layer{self, dispatch, layout, {{0, 1}, {1, 0}}}; };
@@ -250,6 +248,23 @@ TEST_CASE("the next expert's rows travel while an expert computes") {
       CHECK(std::count(inputs + 2, inputs + 4, static_cast<float>(11 + 2 * self.rank())) == 2);
     });
   });
+}
+
+TEST_CASE("an exchange of counts that only seems to succeed makes the rank regroup") {
+  struct forgetful : stint::host {
+    using host::host;
+    static forgetful split(int /*color*/, int /*key*/) { return forgetful{stint::bootstrap{}}; }
+    void all_to_all(stint::const_view in, stint::view out, stint::cpu::stream& on) {
+      if (std::exchange(works, false)) host::all_to_all(in, out, on);
+    }
+    bool works = true;
+  };
+  forgetful group{stint::bootstrap{}};
+  stint::cpu::stream stream;
+  stint::expert_dispatch dispatch{group, {2, 1, 1}};
+  const choices chosen{0, 1, 1};
+  CHECK(dispatch.route(chosen, stream).rows() == 3);
+  CHECK_FAILS(regroup, "garbage", dispatch.route(chosen, stream));
 }
 
 TEST_CASE("a router that always chooses wrongly ends its job, with the choice as the cause") {
