@@ -13,7 +13,8 @@ from statistics import median
 
 from goodput import commit, goodput, overhead
 from old_run import old_run
-from parallel.suites import experts, pipelines
+from parallel.suites import experts, fsdp, pipelines
+from parallel.trainers import layouts
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import HEADING, Row, Workbench, publish, seconds_between, spread
@@ -135,6 +136,8 @@ def main() -> int:
             overload,
             placement,
             hierarchy,
+            layouts,
+            fsdp,
             pipelines,
             experts,
             storage,

@@ -1,13 +1,11 @@
-// Times pipelines or expert dispatch on the host backend, with sleeps in place of compute. Start it
-// with `stint run`. Its argument is a workload of suites.py, and it prints seconds as one JSON
-// line.
+// Times FSDP, pipelines or expert dispatch on the host backend, with sleeps in place of compute.
+// Start it with `stint run`. Its argument is a workload of suites.py, and it prints seconds as one
+// JSON line.
 #include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <random>
-#include <stint/parallel/expert_dispatch.hpp>
-#include <stint/parallel/pipeline.hpp>
 #include <stint/stint.hpp>
 #include <thread>
 #include <vector>
@@ -33,6 +31,33 @@ std::vector<double> seconds_of(const std::function<void()>& action, int calls, s
   world.all_reduce(times, stream, stint::reduction::max);
   world.wait();
   return times;
+}
+
+json time_fsdp(const json& work, stint::generation<stint::host>& gen, stint::cpu::stream& stream) {
+  std::vector<stint::parameter_unit> units(work["layers"].get<std::size_t>());
+  for (int layer = 0; auto& each : units)
+    each.parameters = {
+        {std::to_string(layer++), {.shape = {work["elements"].get<std::int64_t>()}}}};
+  stint::state unsaved;
+  stint::sharded_parameters<stint::host> model{unsaved};
+  model.join(gen, stream, units);
+  model.initialise(stream, [](const auto& shard) { std::ranges::fill(shard.weights, 0); });
+  const auto time = [&](double forward) {
+    const auto step = [&] {
+      model.forward(stream, [&](const auto&) { sleep_for(forward); });
+      model.backward(stream, [&](const auto&) { sleep_for(2 * forward); });
+      model.gradient_norm(stream);
+      model.update(stream, [](const auto&) {});
+    };
+    return seconds_of(step, work["calls"], gen.world(), stream);
+  };
+  const auto sleeps = [&] {
+    for (std::size_t i = 0; i < 2 * units.size(); ++i)
+      sleep_for(work["forward_s"].get<double>() * (i < units.size() ? 1 : 2));
+  };
+  return {{"step", time(work["forward_s"])},
+          {"communication", time(0)},
+          {"compute", seconds_of(sleeps, work["calls"], gen.world(), stream)}};
 }
 
 json time_pipelines(const json& work, stint::host& world, stint::cpu::stream& stream) {
@@ -89,7 +114,8 @@ int main(int argc, char** argv) {
     stint::job<stint::host>{options}.run([&](auto& gen) {
       gen.restore(nothing);
       const auto time = work.contains("micro_batches") ? time_pipelines : time_experts;
-      const auto seconds = time(work, gen.world(), stream);
+      const auto seconds =
+          work.contains("layers") ? time_fsdp(work, gen, stream) : time(work, gen.world(), stream);
       if (gen.is_coordinator()) std::cout << seconds << '\n';
     });
   });

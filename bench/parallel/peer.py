@@ -3,6 +3,7 @@
 The arguments are the file of the store, the rank, the number of ranks, and the workload.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -13,6 +14,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleInterleaved1F1B
 
 Workload = dict[str, Any]
@@ -52,6 +55,40 @@ class SleepingStage(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> Any:
         return Sleep.apply(x, self.weight, self.seconds)
+
+
+class SleepingLayer(torch.nn.Module):
+    """Unlike a stage, it has a gradient, which it clears as stint's does."""
+
+    def __init__(self, seconds: float, elements: int) -> None:
+        super().__init__()
+        self.seconds, self.weight = seconds, torch.nn.Parameter(torch.zeros(elements))
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return Sleep.apply(x, self.weight, self.seconds) + self.weight[0]
+
+
+def time_fsdp(work: Workload) -> dict[str, list[float]]:
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+
+    def measure(prefetches: bool) -> list[float]:
+        layers: list[Any] = [
+            fully_shard(SleepingLayer(work["forward_s"], work["elements"]), mesh=mesh)
+            for _ in range(work["layers"])
+        ]
+        model: Any = fully_shard(torch.nn.Sequential(*layers), mesh=mesh)
+        if prefetches:  # The CPU has no streams, so only asynchronous calls can overlap.
+            model._set_unshard_async_op(True)
+            for layer, following in itertools.pairwise(layers):
+                layer.set_modules_to_forward_prefetch([following])
+
+        def step() -> None:
+            model.zero_grad()
+            model(torch.zeros(1, requires_grad=True)).backward()
+
+        return seconds_of(step, work["calls"])
+
+    return {"its defaults": measure(False), "asynchronous prefetch": measure(True)}
 
 
 def time_pipelines(work: Workload) -> dict[str, list[float]]:
@@ -162,7 +199,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", rank=int(own_rank), world_size=int(world))
     given = json.loads(workload)
-    result = time_pipelines(given) if "micro_batches" in given else time_experts(given)
+    kinds = {"layers": time_fsdp, "micro_batches": time_pipelines, "top_k": time_experts}
+    (result,) = (measure(given) for key, measure in kinds.items() if key in given)
     if dist.get_rank() == 0:
         print(json.dumps(result))
     dist.barrier()

@@ -1,4 +1,4 @@
-"""Pipelines and expert dispatch beside PyTorch's. Where there is compute, both sides sleep."""
+"""FSDP, pipelines and expert dispatch beside PyTorch's. Where there is compute, both sides sleep."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -20,6 +20,23 @@ def row_of(measure: str, ours: list[float], peer: str, theirs: list[float], less
         f"{ratio:.2f}",
         "at most 0.5",
         ratio <= 0.5,
+    )
+
+
+def fsdp(bench: Workbench) -> Iterator[Row]:
+    """A layer's forward takes 10 ms, its backward 20, and a gather or a sum of 1 MiB about 7."""
+    work = {"layers": 24, "forward_s": 0.01, "elements": 1 << 18, "calls": bench.rounds}
+    ours, theirs = between_hosts(bench, RANKS, work, MEGABITS)
+    compute, communication = median(ours["compute"]), median(ours["communication"])
+    method, best = min(theirs.items(), key=lambda each: median(each[1]))
+    measure = f"A step of FSDP, beyond {compute * 1e3:,.0f} ms of compute"
+    yield row_of(measure, ours["step"], f"FSDP2, {method}", best, less=compute)
+    hidden = 1 - (median(ours["step"]) - compute) / communication
+    yield Row(
+        f"Hidden, of its {communication * 1e3:,.0f} ms of communication",
+        f"{hidden:.1%}",
+        target="90%",
+        met=hidden >= 0.9,
     )
 
 
