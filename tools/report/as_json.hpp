@@ -38,6 +38,8 @@ inline json summary_as_json(const run_record& record) {
           {"missed_saves", run.missed_saves},
           {"worst_lag_steps", run.worst_lag},
           {"mean_step", mean_step},
+          {"exposed_s", run.exposed},
+          {"bubble", number_or_null(run.bubble)},
           {"values", record.values},
           {"advice", advice_on(record)}};
 }

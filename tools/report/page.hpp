@@ -38,7 +38,9 @@ inline std::string figures_of(const stint::run_summary& run) {
   };
   return "<div class='figures'>" + figure("goodput", percent(run.goodput())) +
          (run.idle_spares > 0 ? figure("with spares", percent(run.goodput_with_spares())) : "") +
-         figure("MFU", percent(run.mfu)) + figure("steps", std::to_string(run.steps)) +
+         figure("MFU", percent(run.mfu)) +
+         (run.bubble ? figure("pipeline bubble", percent(run.bubble)) : "") +
+         figure("steps", std::to_string(run.steps)) +
          figure("repeated", std::to_string(run.repeated_steps)) +
          figure("faults", std::to_string(run.faults)) +
          figure("wall time", duration_text(run.wall_seconds)) + "</div>\n";
@@ -57,8 +59,11 @@ inline std::string ledger_of(const run_record& run) {
   row("training", run.summary.productive);
   for (const auto& [cause, rank_seconds] : run.summary.badput) row(cause, rank_seconds);
   const auto& step = run.summary.mean_step;
-  return table + "</table>\n" +
-         (step ? "<p>A mean step has " + describe_step(*step) + ".</p>\n" : "");
+  table += "</table>\n";
+  if (step) table += "<p>A mean step has " + describe_step(*step) + ".</p>\n";
+  if (run.summary.exposed.empty()) return table;
+  return table + "<p id='exposed'>Exposed communication in a mean step: " +
+         as_markup(describe_exposed(run.summary)) + ".</p>\n";
 }
 
 inline std::string incidents_of(const run_record& run) {

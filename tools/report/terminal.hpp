@@ -25,6 +25,13 @@ inline std::string describe_step(const stint::run_summary::step_split& step) {
                      1e3 * step.compute, 1e3 * step.communication, 1e3 * step.waiting);
 }
 
+inline std::string describe_exposed(const stint::run_summary& run) {
+  std::string text;
+  for (const auto& [group, seconds] : run.exposed)
+    text += fmt::format("{}{:.1f} ms on {}", text.empty() ? "" : ", ", 1e3 * seconds, group);
+  return text;
+}
+
 inline void print_ledger(const run_record& record) {
   fmt::print("\n{:<24} {:>12} {:>7}\n", "time went to", "rank-seconds", "share");
   const auto row = [&](const std::string& cause, double rank_seconds) {
@@ -53,6 +60,8 @@ inline void print_summary(const run_record& record) {
   }
   print_line("MFU", percent(run.mfu));
   if (run.mean_step) print_line("mean step", describe_step(*run.mean_step));
+  if (!run.exposed.empty()) print_line("exposed", describe_exposed(run));
+  if (run.bubble) print_line("bubble", percent(run.bubble));
   for (const auto& [name, value] : record.values) {
     if (name != "loss" && name.find('.') == std::string::npos) continue;
     print_line("last value", fmt::format("{} {:.5g}", name, value));

@@ -58,6 +58,11 @@ struct run_summary {
   std::vector<recovery_time> recoveries{};
   std::vector<period> timeline{};
 
+  /// By group, the seconds of a mean step for which a mean rank's compute has waited for it.
+  std::map<std::string, double> exposed{};
+  /// The share of a pipeline's passes for which a mean rank has been idle.
+  std::optional<double> bubble{};
+
   double goodput() const { return allocated > 0 ? productive / allocated : 0; }
   double goodput_with_spares() const {
     return allocated > 0 ? productive / (allocated + idle_spares) : 0;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <stint/core/detail/hash.hpp>
+#include <stint/metrics/detail/exposed_communication.hpp>
 #include <stint/metrics/detail/step_history.hpp>
 #include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/run_summary.hpp>
@@ -62,6 +63,7 @@ class goodput_accounting {
       summary_.mean_step = {split_.compute / split_steps_, split_.communication / split_steps_,
                             split_.waiting / split_steps_};
     }
+    exposed_.fill_in(summary_);
     return std::move(summary_);
   }
 
@@ -87,6 +89,7 @@ class goodput_accounting {
     io("communication", self.split_.communication);
     io("waiting", self.split_.waiting);
     io("split_steps", self.split_steps_);
+    io("exposed", self.exposed_);
     io("generation", self.generation_);
     io("members", self.members_);
     io("rolled_back_to", self.rolled_back_to_);
@@ -271,6 +274,7 @@ class goodput_accounting {
                  total.flops + entry.number("flops"), total.peak_flops + working * ranks_ * peak_},
                 targets);
     if (steps_made_ > 1 && entry.fields.contains("compute_s")) split(working, entry);
+    exposed_.add(entry);
   }
 
   /// A step whose vote a fault has cut short is logged only after the regrouping, but its work had
@@ -324,6 +328,7 @@ class goodput_accounting {
   step_history<step_totals> steps_;
   run_summary::step_split split_;
   double split_steps_ = 0;
+  exposed_communication exposed_;
   std::int64_t generation_ = 0;
   std::vector<std::uint64_t> members_;
   std::optional<std::int64_t> rolled_back_to_;  ///< Until a restore says where the run went on.
