@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/groups/stream_metrics.hpp>
 #include <stint/elastic/detail/roles.hpp>
 #include <stint/elastic/metrics.hpp>
 
@@ -41,8 +41,10 @@ class metrics_component final : public builtin_component {
     auto& gen = generation_state::of(context);
     const auto waits = count_waits(gen, report.data_wait, mine);
     auto own = report.compute;
-    if (!own && gen.in_collectives && waits)
-      own = elapsed_since(gen.step_begun) - *gen.in_collectives - *waits;
+    if (gen.on_stream && waits) {
+      stream_metrics::count(*gen.on_stream, mine);
+      if (!own) own = elapsed_since(gen.step_begun) - gen.on_stream->waited() - *waits;
+    }
     if (!own) return;
     mine.count(compute_topic, bucket_of(*own));
     const auto peers = fmt::format("{}{} {}", gen.step(), role_, report.work);
@@ -59,6 +61,7 @@ class metrics_component final : public builtin_component {
     if (news.name == "restore") return add_spans(news);
     if (news.name == "finish") news.fields["blocked_s"] = 0.0;
     add_times(news.name == "step" ? vote.raw().counts : after_last_step_, news);
+    if (news.name == "step") stream_metrics::annotate(news, vote, ranks_);
   }
 
  private:
@@ -99,7 +102,7 @@ class metrics_component final : public builtin_component {
   /// A step is delayed by its slowest rank.
   void add_times(const histograms& all, event& news) const {
     const auto set = [&](const std::string& field, seconds time) {
-      news.fields[field] = std::round(time.count() * 1e6) / 1e6;
+      news.fields[field] = to_millionths(time.count());
     };
     set("elapsed_s", elapsed_since(last_.restored));
     for (const auto& [topic, values] : all) {

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
+#include <stint/comm/communicator.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/mesh.hpp>
 #include <stint/core/time.hpp>
@@ -30,6 +32,8 @@ struct membership_rules {
   /// Further meshes over the same ranks, as experts need. The world's size must suit all of them.
   /// They may share axes, and must share "pipeline".
   std::vector<std::vector<axis>> overlays{};
+  /// Settings by a group's name: "world", an axis, or axes in their order, as in "data+context".
+  std::map<std::string, group_settings> groups{};
   rank_order placement = rank_order::topology;
   /// The outermost axis whose groups must each lie in one NVLink domain, or "none". Empty means the
   /// inner axes, as far as they fit; `docs/topology/placement.md` has the rule.

@@ -12,7 +12,9 @@
 #include <vector>
 
 #include <stint/device/cpu.hpp>
-#include <stint/device/detail/wait_timer.hpp>
+#include <stint/elastic/detail/groups/device_context.hpp>
+#include <stint/elastic/detail/groups/group_plan.hpp>
+#include <stint/elastic/detail/groups/group_set.hpp>
 #include <stint/elastic/detail/topology_gather.hpp>
 #include <stint/job/detail/generation_impl.hpp>
 #include <stint/metrics/detail/reserved_names.hpp>
@@ -21,31 +23,6 @@ namespace stint {
 
 template <communicator Communicator>
 class job;
-
-namespace detail {
-
-/// A communicator whose calls a job can see. With any other, only `commit` counts as progress, and
-/// no mismatch is found.
-template <class C>
-concept recordable =
-    std::derived_from<C, collectives<C, stream_of<C>>> && requires(const C& c) { c.is_busy(); };
-
-/// The device, and what is made for it once and used by each of a job's generations.
-template <communicator Communicator>
-struct device_context {
-  using device_type = typename Communicator::device_type;
-
-  device_type device;
-  std::shared_ptr<device_copier<device_type>> copier =
-      std::make_shared<device_copier<device_type>>(device);
-  std::shared_ptr<wait_timer<device_type>> waits =
-      std::make_shared<wait_timer<device_type>>(device);
-  /// The last world, if the next may be derived from it.
-  std::optional<Communicator> predecessor{};
-  bool has_connected = false;
-};
-
-}  // namespace detail
 
 /// One agreed membership, with its mesh and communicators.
 ///
@@ -70,11 +47,29 @@ class generation {
         [&] { return detail::gather_topology(impl_->context().ranks(), impl_->machine()); });
   }
 
-  Communicator& world() { return groups_->at(""); }
+  Communicator& world() { return groups_->world(); }
 
   /// The ranks that differ from this one only on that axis, in the axis's order.
   Communicator& group(const std::string& axis) {
-    return mesh().along(axis).count == mesh().size() ? world() : groups_->at(axis);
+    auto* made = axis.empty() ? nullptr : groups_->find(axis);
+    return made != nullptr ? *made : group({axis});
+  }
+
+  /// The same on several axes of one mesh. A generation's first call for them is collective.
+  Communicator& group(std::initializer_list<std::string> axes) { return group(std::vector(axes)); }
+  Communicator& group(const std::vector<std::string>& axes) {
+    const auto plan = detail::group_over(mesh(), axes);
+    if (auto* made = groups_->find(plan.name)) return *made;
+    return plan.place.count == mesh().size() ? world() : split(plan, {});
+  }
+
+  /// The `chosen` ranks in their order, or this rank alone if it is not one of them. The first call
+  /// for a name in a generation is collective over the world, and can make many disjoint groups.
+  Communicator& group(const std::string& name, const std::vector<int>& chosen,
+                      const group_settings& settings = {}) {
+    const auto plan = detail::group_of(mesh(), name, chosen, settings);
+    auto* made = groups_->find(name, chosen);
+    return made != nullptr ? *made : split(plan, chosen);
   }
 
   /// Ties other communication to this generation: its fault ends the generation, no step commits
@@ -139,7 +134,7 @@ class generation {
   /// waits for `on`. The odd one out is evicted, and the job returns to an earlier checkpoint.
   void cross_check(const_view result, stream& on) {
     guarded([&] {
-      wait_for(on);
+      groups_->wait(on);
       impl_->cross_check(result);
     });
   }
@@ -162,7 +157,7 @@ class generation {
   /// If it throws `config_error` instead, nothing has changed and the generation goes on.
   [[noreturn]] void roll_back(std::int64_t step, flat_range skip = {}) {
     throw config_error{guarded([&] {
-      wait_for_groups();
+      groups_->wait();
       return impl_->roll_back(step, skip);
     })};
   }
@@ -175,13 +170,21 @@ class generation {
   /// is not finite. If `update` throws, this rank's state counts as lost. `report` is read after
   /// the wait, so work on the stream may fill it in.
   bool commit(stream& on, const std::function<void()>& update, const step_report& report) {
-    return commit(on, update, report, nullptr);
+    return commit(on, nullptr, update, report, nullptr);
   }
 
   /// For a report that is written in the call. Its loss may name the buffer of an all-reduce that
   /// is still under way.
   bool commit(stream& on, const std::function<void()>& update, step_report&& report = {}) {
-    return commit(on, update, report, &report.loss);
+    return commit(on, nullptr, update, report, &report.loss);
+  }
+
+  /// The same promise for an update that communicates, at the cost of a copy and a second vote.
+  bool commit(stream& on, const communicating& update, const step_report& report) {
+    return commit(on, &update, update.then, report, nullptr);
+  }
+  bool commit(stream& on, const communicating& update, step_report&& report = {}) {
+    return commit(on, &update, update.then, report, &report.loss);
   }
 
   /// Logs an event of the user's, such as `validation`. Any ranks may call; it is logged once.
@@ -191,7 +194,8 @@ class generation {
     detail::require_unreserved({name, number(), fields});
     if constexpr (detail::recordable<Communicator>) {
       const bool is_in_handler = std::current_exception() != nullptr;
-      if (!is_in_handler && impl_->calls_of_step().any() && has_idle_group_failed()) return;
+      if (!is_in_handler && impl_->calls_of_step().any() && groups_->has_idle_group_failed())
+        return;
     }
     impl_->context().record(std::move(name), std::move(fields));
   }
@@ -200,7 +204,7 @@ class generation {
   /// then throws `preempted`.
   void finish() {
     guarded([&] {
-      impl_->close_step("finish", [&] { wait_for_groups(); });
+      impl_->close_step("finish", [&] { groups_->wait(); });
       impl_->finish();
     });
     impl_->throw_if_preempted();
@@ -227,17 +231,18 @@ class generation {
       const auto range = device_->copier->trace("stint: connect");
       const auto setup = impl_->rendezvous();
       connect_world(setup);
-      for (const auto& each : setup.splits) {
-        groups_->try_emplace(each.name, world().split(each.color, each.place.index));
-      }
+      record_calls(world(), {.place = {setup.rank, setup.size}});
+      for (const auto& each : setup.splits)
+        record_calls(groups_->add(each.name, world().split(each.color, each.place.index)), each);
     });
-    if constexpr (detail::recordable<Communicator>) record_calls();
+    device_->waits->forget();
+    impl_->groups().probe_with(groups_->probe());
   }
 
   /// Unless the exception `ends_job`, the launcher will replace this process alone.
   void close(bool is_unwinding, bool ends_job = true) noexcept {
     if (!groups_) return;
-    impl_->probe_with({});
+    impl_->groups().probe_with({});
     detail::exception_from([&] {  // A fatal one has gone to the handler.
       impl_->leave();
       settle();
@@ -247,82 +252,66 @@ class generation {
     groups_.reset();
   }
 
-  bool commit(stream& on, const std::function<void()>& update, const step_report& report,
-              detail::traced_number* loss) try {
+  bool commit(stream& on, const communicating* early, const std::function<void()>& update,
+              const step_report& report, detail::traced_number* loss) try {
     return guarded([&] {
       const auto range = device_->copier->trace("stint: commit");
-      impl_->close_step("commit", [&] { wait_for(on); });
+      const auto wait = [&] { groups_->wait(on); };
+      impl_->close_step(early != nullptr ? "a communicating commit" : "commit", wait);
       if (loss != nullptr && impl_->calls_of_step().has_summed_into(loss->source()))
         loss->read_again();
       const auto update_then_order_copies = [&] {
-        update();
+        if (early == nullptr || update) update();
         device_->copier->follow(on);
       };
-      const auto waited = device_->waits->take(on);
-      return impl_->commit(update_then_order_copies, report,
-                           detail::recordable<Communicator> ? waited : std::nullopt);
+      const auto times = device_->waits->take(on);
+      return impl_->commit(early, wait, update_then_order_copies, report,
+                           detail::recordable<Communicator> ? times : std::nullopt);
     });
-  } catch (const regroup&) {
-    guarded([&] { impl_->await_device([&] { on.synchronize(); }); });
+  } catch (...) {
+    guarded([&] { impl_->undo_commit([&] { on.synchronize(); }); });
     throw;
   }
 
-  /// A busy group has given no result yet, and waiting for it could deadlock.
-  bool has_idle_group_failed() try {
-    for (auto& [axis, each] : *groups_) {
-      if (!each.is_busy()) each.wait();
-    }
-    return false;
-  } catch (const error&) {
-    return true;  // The communicator keeps its failure for `commit`.
+  Communicator& split(const planned_split& plan, const std::vector<int>& chosen) {
+    const auto make = [&] {
+      auto made = groups_->split(plan);
+      impl_->groups().probe_with({});
+      record_calls(groups_->add(plan.name, std::move(made)), plan);
+      impl_->groups().probe_with(groups_->probe());
+    };
+    guarded([&] { impl_->groups().agree_on(plan, chosen, make); });
+    return *groups_->find(plan.name);
   }
 
-  void record_calls() {
-    device_->waits->forget();
-    const auto around_call = [waits = device_->waits, calls = &impl_->calls_of_step()](
-                                 stream& on, detail::time_mark what) {
-      if (what > detail::time_mark::wait_ends) return;
-      const bool begins = what == detail::time_mark::wait_begins;
-      waits->mark(on, begins);
-      if constexpr (std::same_as<device_type, cpu>) calls->await_last(on, begins);
-    };
-    for (auto& [axis, each] : *groups_)
-      detail::call_hooks::attach(each, impl_->recorder_for(axis), around_call);
-    impl_->probe_with([groups = groups_.get()]() -> std::optional<std::string> {
-      for (const auto& [axis, each] : *groups) {
-        if (each.is_busy()) return axis;
-      }
-      return std::nullopt;
-    });
+  void record_calls([[maybe_unused]] Communicator& made,
+                    [[maybe_unused]] const planned_split& plan) {
+    if constexpr (detail::recordable<Communicator>) {
+      const auto mark = [waits = device_->waits, calls = &impl_->calls_of_step(),
+                         label = impl_->groups().label_of(plan)](stream& on,
+                                                                 detail::time_mark what) {
+        waits->mark(on, what, label);
+        if constexpr (std::same_as<device_type, cpu>)
+          calls->await_last(on, what != detail::time_mark::wait_ends);
+      };
+      detail::call_hooks::attach(made, impl_->groups().recorder_for(plan), mark);
+    }
   }
 
   void connect_world(const bootstrap& setup) try {
     if constexpr (resizable<Communicator>) {
       const auto took = detail::time_taken([&] {
-        groups_->try_emplace("", setup, device_->device,
-                             std::exchange(device_->predecessor, std::nullopt));
+        groups_->add("", setup, device_->device, std::exchange(device_->predecessor, std::nullopt));
       });
       impl_->announce(
           {"communicator", number(), {{"origin", world().origin()}, {"seconds", took.count()}}});
     } else {
-      groups_->try_emplace("", setup, device_->device);
+      groups_->add("", setup, device_->device);
     }
     device_->has_connected = true;
   } catch (const config_error& refusal) {
     if (!device_->has_connected) throw;
     throw regroup{refusal.what()};  // This process has worked before, so a newcomer is at fault.
-  }
-
-  void wait_for_groups() {
-    for (auto& [axis, each] : *groups_) each.wait();
-  }
-
-  void wait_for(stream& on) {
-    constexpr bool has_family = requires { world().wait(on); };
-    // First, since then this thread usually sleeps only once.
-    if constexpr (!has_family || std::same_as<device_type, cpu>) on.synchronize();
-    wait_for_groups();
-    if constexpr (has_family) world().wait(on);
   }
 
   template <class Action>
@@ -335,25 +324,18 @@ class generation {
 
   /// Once the generation has ended, waits until nothing uses the user's memory.
   void settle() try {
-    // All at once, since one communicator's abort can wait for another's.
-    for (auto& [axis, each] : *groups_) each.abort();
-    for (auto& [axis, each] : *groups_) try {
-        each.wait();
-      } catch (const fatal_error&) {
-        throw;
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has been aborted.
-      }
+    groups_->abort();
     impl_->settle();
   } catch (const fatal_error&) {
     impl_->end_for_exception();
     throw;
   }
 
-  using group_map = std::map<std::string, Communicator>;
+  using group_set = detail::group_set<Communicator>;
 
   std::unique_ptr<detail::generation_impl> impl_;
   std::shared_ptr<detail::device_context<Communicator>> device_;
-  std::unique_ptr<group_map> groups_ = std::make_unique<group_map>();
+  std::unique_ptr<group_set> groups_ = std::make_unique<group_set>();
 };
 
 }  // namespace stint

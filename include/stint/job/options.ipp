@@ -4,6 +4,7 @@
 
 #include <stint/core/detail/system.hpp>
 #include <stint/core/half.hpp>
+#include <stint/elastic/detail/groups/group_plan.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
 #include <stint/health/detail/checks/expectations.hpp>
@@ -197,7 +198,7 @@ void options::validate() const {
   require(health.compare_every >= 0, "the interval between comparisons cannot be negative");
   require(health.policy != nullptr, "the health policy is empty");
   [[maybe_unused]] const detail::expectations must_parse{health.checks.expect};
-  [[maybe_unused]] const mesh must_fit{0, ranks, axes, overlays};
+  detail::plan_groups(mesh{0, ranks, axes, overlays}, groups);
   detail::require_stages_apart(ranks, axes, overlays);
   topology::least_confinement({axes, overlays}, confine);
 }

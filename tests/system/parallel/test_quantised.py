@@ -57,7 +57,7 @@ def test_they_are_restored_after_a_kill_and_under_another_layout(tmp_path, scrip
     with Job(run_dir, "-n 4", "quantised_job", {"STEPS": 10**6, "TENSOR": 2} | script) as job:
         kill(pids(job.wait_for_training(4, step=5))[1])
         job.wait_for_training(4, after=1)
-        assert stint("stop", run_dir).returncode == 0
+        assert stint("ctl", run_dir, "stop").returncode == 0
         assert job.wait() == 0
     assert source in [each["source"] for each in job.events("restore")]
     last = checkpoints(run_dir)[-1][0] + 2
@@ -74,6 +74,6 @@ def test_we_load_what_pytorch_wrote_and_it_loads_our_shards_and_export(tmp_path)
     subprocess.run([PYTHON, "-c", writer, tmp_path / "model.safetensors"], check=True)
     script = {"STEPS": 3, "TENSOR": 2, "FLAT": 1, "PRETRAINED": tmp_path}
     run_to_end(tmp_path / "run", "-n 4", "quantised_job", script)
-    ((_, shards),) = checkpoints(tmp_path / "run")
+    shards = checkpoints(tmp_path / "run")[-1][1]
     exported = export(tmp_path / "run", tmp_path / "out")
     subprocess.run([PYTHON, "-c", TENSORS + READER, shards, exported], check=True)

@@ -30,6 +30,27 @@ inline seconds time_of(std::uint64_t bucket) {
   return seconds{shortest_time * std::pow(bucket_ratio, static_cast<double>(bucket))};
 }
 
+inline constexpr unsigned digit_bits = 12;
+
+/// A time as the digits of its microseconds, by their shifts. A merge adds the digits, so it gives
+/// the ranks' exact sum in three entries.
+inline histogram summand_of(seconds time) {
+  constexpr std::uint64_t base = 1U << digit_bits;
+  const double most = base * base * base - 1;
+  auto rest = static_cast<std::uint64_t>(std::llround(std::clamp(time.count() * 1e6, 0.0, most)));
+  histogram digits;
+  for (std::uint64_t shift = 0; rest > 0; shift += digit_bits, rest /= base)
+    digits[shift] = static_cast<int>(rest % base);
+  return digits;
+}
+
+inline seconds sum_of(const histogram& digits) {
+  double microseconds = 0;
+  for (const auto& [shift, digit] : digits)
+    microseconds += std::ldexp(digit, static_cast<int>(shift));
+  return seconds{microseconds / 1e6};
+}
+
 inline void add_to(histogram& sum, const histogram& values) {
   for (const auto& [value, ranks] : values) sum[value] += ranks;
 }

@@ -38,6 +38,7 @@ class copier {
   copier& operator=(const copier&) = delete;
   virtual ~copier() = default;
 
+  virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;
   virtual std::shared_ptr<std::byte> allocate_host(std::size_t bytes) = 0;
   /// The NUMA node that pages should come from, if they are to be pinned.
   virtual std::optional<int> host_node() = 0;
@@ -91,6 +92,10 @@ class device_copier final : public copier {
   void follow(typename Device::stream& stream) {
     written_.record(stream);
     side_.wait(written_);
+  }
+
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
+    return device_.allocate(bytes);
   }
 
   std::shared_ptr<std::byte> allocate_host(std::size_t bytes) override {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -8,12 +9,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include <stint/core/state.hpp>
 #include <stint/elastic/component.hpp>
 #include <stint/elastic/detail/event_dispatcher.hpp>
+#include <stint/elastic/detail/groups/wait_timer.hpp>
 #include <stint/elastic/detail/job_context.hpp>
 #include <stint/elastic/detail/membership/codec.hpp>
 #include <stint/elastic/detail/membership/member_link.hpp>
@@ -84,6 +87,14 @@ class generation_state final : public generation_context {
     leave();
   }
 
+  /// Throws if this thread is in a plain update. `what` gives the name of its collective call.
+  void require_outside_update(const std::invocable auto& what) const {
+    if (in_plain_update.load() != std::this_thread::get_id()) return;
+    throw config_error{"the update calls " + what() +
+                       ", where a fault would leave the state half written; communicate before "
+                       "`commit`, or pass the update as `stint::communicating`"};
+  }
+
   state_contents& state() const {
     if (restored == nullptr) throw config_error{"call restore first in each generation"};
     return *restored;
@@ -134,7 +145,9 @@ class generation_state final : public generation_context {
   // Of the step under way.
   instant step_begun = joined_at;  ///< At the last verdict, so that no wait for it counts as work.
   seconds blocked{};               ///< By snapshots and checkpoints.
-  std::optional<seconds> in_collectives;
+  std::optional<stream_times> on_stream;
+  std::atomic<std::thread::id>
+      in_plain_update{};  ///< The thread that is, which must not communicate.
 
   /// What components have made for this generation alone.
   std::vector<std::shared_ptr<void>> until_destroyed;

@@ -7,12 +7,13 @@
 #include <string>
 #include <vector>
 
-#include <stint/comm/collectives.hpp>
 #include <stint/comm/communicator.hpp>
 #include <stint/core/config.hpp>
 #include <stint/core/state.hpp>
+#include <stint/elastic/communicating.hpp>
 #include <stint/elastic/component.hpp>
-#include <stint/elastic/detail/checks/step_calls.hpp>
+#include <stint/elastic/detail/groups/group_hooks.hpp>
+#include <stint/elastic/detail/groups/wait_timer.hpp>
 #include <stint/elastic/detail/recovery/relay.hpp>
 #include <stint/elastic/foreign_traffic.hpp>
 #include <stint/topology/cluster.hpp>
@@ -42,10 +43,7 @@ class generation_impl {
   STINT_INLINE bootstrap rendezvous();
   /// Logs an event of the library's that all ranks know of.
   STINT_INLINE void announce(event news);
-  /// Gives what must see the calls on that group, which is the world if the name is empty.
-  STINT_INLINE std::function<void(const call&)> recorder_for(const std::string& axis);
-  /// `probe` names a group that has a call under way. It is called on another thread.
-  STINT_INLINE void probe_with(std::function<std::optional<std::string>()> probe);
+  group_hooks groups() const { return {gen_.get(), calls_}; }
   STINT_INLINE registration watch(foreign_traffic traffic);
 
   // Training.
@@ -55,9 +53,12 @@ class generation_impl {
   step_calls& calls_of_step() const { return *calls_; }
   /// Comes first in `commit` and `finish`, and calls `wait` under the hang timeout.
   STINT_INLINE void close_step(const char* with, const std::function<void()>& wait);
-  /// Whether `update` ran.
-  STINT_INLINE bool commit(const std::function<void()>& update, const step_report& report,
-                           std::optional<seconds> in_collectives);
+  /// Whether `update` ran. An `early` one, if any, runs before the vote, followed by `wait`.
+  STINT_INLINE bool commit(const communicating* early, const std::function<void()>& wait,
+                           const std::function<void()>& update, const step_report& report,
+                           const std::optional<stream_times>& times);
+  /// Call in a `catch` around `commit`, once the communicators have settled.
+  STINT_INLINE void undo_commit(const std::function<void()>& synchronize);
   STINT_INLINE void finish();
   STINT_INLINE void throw_if_preempted() const;
 
@@ -100,7 +101,7 @@ class generation_impl {
   std::shared_ptr<step_calls> calls_ = std::make_shared<step_calls>();
   bool has_epochs_ = false;
   bool was_abandoned_ = false;
-  bool has_users_hook_thrown_ = false;
+  bool has_users_code_thrown_ = false;
 };
 
 }  // namespace stint::detail

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include <stint/elastic/detail/roles.hpp>
+#include <stint/elastic/detail/groups/group_plan.hpp>
 #include <stint/job/detail/generation_impl.hpp>
 #include <stint/job/detail/job_member.hpp>
 
@@ -49,12 +49,6 @@ bootstrap generation_impl::rendezvous() {
   const auto& setup = member_->setup;
   const auto& job = member_->context;
   const auto& ranks = gen_->mesh();
-  std::vector<planned_split> groups;
-  for (const auto& [name, size] : ranks.axes()) {
-    if (size == ranks.size()) continue;
-    groups.push_back(
-        {name, ranks.across_others({name}).index, ranks.along(name), divides_model(ranks, name)});
-  }
   return {.rank = ranks.rank(),
           .size = ranks.size(),
           .exchange =
@@ -70,25 +64,9 @@ bootstrap generation_impl::rendezvous() {
           .on_stranger = member_->on_stranger,
           .generation = setup.resize_communicators || setup.grow_communicators ? gen_->number() : 0,
           .may_grow = setup.grow_communicators,
-          .splits = std::move(groups),
-          .tune_nccl = false};  // The job has seen to that, before it started its threads.
-}
-
-std::function<void(const call&)> generation_impl::recorder_for(const std::string& axis) {
-  const auto& ranks = gen_->mesh();
-  auto& recorder = gen_->activity.calls();
-  const auto place = axis.empty() ? position{ranks.rank(), ranks.size()} : ranks.along(axis);
-  auto& group = axis.empty() ? recorder.add("the world", 0, place)
-                             : recorder.add(axis, ranks.across_others({axis}).index, place);
-  // After an abort, garbage can lead a rank to other calls.
-  return [&group, place, calls = calls_, stop = gen_->traffic.stop_token()](const call& request) {
-    calls->note(request, place.index);
-    if (!stop.stop_requested()) group.note(request);
-  };
-}
-
-void generation_impl::probe_with(std::function<std::optional<std::string>()> probe) {
-  gen_->activity.probe_with(std::move(probe));
+          .splits = plan_groups(ranks, setup.groups),
+          .tune_nccl = false,  // The job has seen to that, before it started its threads.
+          .settings = settings_for(world_name, setup.groups)};
 }
 
 bool generation_impl::steps_remain(std::int64_t total) {
@@ -207,7 +185,7 @@ void generation_impl::restart_if_asked(const std::string& cause) {
 /// An error of the library's may have found the state unsound, so nothing is saved after one.
 void generation_impl::save_before_unwinding(bool ends_job) noexcept try {
   auto* checkpoints = gen_->job->saves.checkpoints;
-  const bool is_programs_own = !was_abandoned_ || has_users_hook_thrown_;
+  const bool is_programs_own = !was_abandoned_ || has_users_code_thrown_;
   if (checkpoints == nullptr || !is_programs_own || gen_->job->live_state() != &current().state())
     return;
   member_->samples.invalidate_if_changed(&gen_->state());

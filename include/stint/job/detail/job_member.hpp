@@ -17,6 +17,7 @@
 #include <stint/elastic/detail/checks/state_watch.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/client.hpp>
+#include <stint/elastic/detail/recovery/undo_log.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
 #include <stint/job/options.hpp>
 
@@ -35,12 +36,14 @@ struct job_member {
         membership{add_components(parts),
                    {context.sink(), std::bind_front(&job_member::on_eviction, this),
                     [this](const save_request& request) {
+                      undo.revert_if_undecided();
                       samples.invalidate_if_changed(context.live_state());
                       if (auto* tier = context.saves.checkpoints)
                         tier->save_without_generation(request);
                     },
                     std::bind_front(&job_member::end_if_records_are_gone, this),
                     [this](std::int64_t number, instant ended) {
+                      undo.revert_if_undecided();
                       for (auto* each : builtins) each->while_joining({number, {}, {}, ended});
                     }}} {}
 
@@ -49,6 +52,7 @@ struct job_member {
   decltype(bootstrap::on_stranger) on_stranger;  ///< Logs a connection that was refused.
   job_context context;
   tensor_samples samples{*context.device};
+  undo_log undo{*context.device};
   std::atomic<bool> has_refused = false;  ///< A `config_error` is ending this process.
   std::vector<builtin_component*> builtins;
   registration pings;
@@ -130,12 +134,13 @@ struct job_member {
   }
 
   /// Without its records nobody can find the job, and its survivors cannot regroup.
-  void end_if_records_are_gone(std::int64_t generation) const {
+  void end_if_records_are_gone(std::int64_t generation) {
     const auto& store = context.stores.rendezvous;
     bool are_gone = false;
     ignoring_store_failure(
         [&] { are_gone = generation_records{store}.are_gone_since(generation); });
     if (!are_gone) return;
+    undo.revert_if_undecided();
     auto* tier = context.saves.checkpoints;
     if (tier != nullptr) tier->save_without_records();
     throw no_progress{

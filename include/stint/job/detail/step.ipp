@@ -5,8 +5,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <utility>
 
+#include <stint/elastic/detail/recovery/undoable_update.hpp>
 #include <stint/job/detail/generation_impl.hpp>
 #include <stint/job/detail/job_member.hpp>
 
@@ -73,8 +75,9 @@ int generation_impl::share_progress() {
   return without_step;
 }
 
-bool generation_impl::commit(const std::function<void()>& update, const step_report& report,
-                             std::optional<seconds> in_collectives) {
+bool generation_impl::commit(const communicating* early, const std::function<void()>& wait,
+                             const std::function<void()>& update, const step_report& report,
+                             const std::optional<stream_times>& times) {
   auto& gen = current();
   auto& job = member_->context;
   auto& whole = gen.state();
@@ -82,21 +85,33 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   // Vote. Answering at all says that this rank's collectives have succeeded.
   gen.blocked +=
       time_taken([&] { gen.activity.wait_for("a snapshot's copy", [&] { release_state(); }); });
-  gen.in_collectives = in_collectives;
+  gen.on_stream = times;
   step_vote mine{gen.view.rank()};
   mine.raise(step_vote::skip, report.skip || !is_finite_double(report.loss.value_or(0)));
   state_watch_->before_vote(report, mine);
   gen.traffic.check();
   run_hooks([&](component& each) { each.before_vote(gen, report, mine); });
+  const auto updating =
+      early == nullptr
+          ? seconds{}
+          : undoable_update{gen, member_->undo, *calls_, member_->samples}.run(
+                *early, mine, [&](step_vote& first) { return vote(round_kind::exchange, first); },
+                [&] { close_step("commit", wait); });
+  gen.program_events.add_to(mine);
   const auto all = vote(round_kind::step, mine);
-  gen.step_begun = clock::now();
+  gen.step_begun = clock::now() - std::chrono::duration_cast<clock::duration>(updating);
   state_watch_->after_vote(all);
+  member_->undo.keep();
 
   // Update. Until that is complete, the state is no source for anybody.
   const bool is_skipped = all.is_raised(step_vote::skip);
   const version next{gen.number(), gen.step() + 1};
   whole.invalidate();
-  if (!is_skipped) update();
+  if (!is_skipped) {
+    gen.in_plain_update = std::this_thread::get_id();
+    const scope_exit end{[&] { gen.in_plain_update = std::thread::id{}; }};
+    update();
+  }
   whole.remember_small_values();
   whole.confirm(next, gen.number());
   ++gen.steps_made;
@@ -129,6 +144,21 @@ bool generation_impl::commit(const std::function<void()>& update, const step_rep
   return !is_skipped;
 }
 
+void generation_impl::undo_commit(const std::function<void()>& synchronize) {
+  auto& undo = member_->undo;
+  const scope_exit forget{[&] { undo.forget(); }};
+  try {
+    throw;
+  } catch (const fatal_error&) {
+    return;
+  } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): the stream must be idle after it.
+  } catch (...) {
+    if (!undo.has_begun()) return;
+    has_users_code_thrown_ = undo.is_writing();
+  }
+  await_device([&] { synchronize(), undo.revert(); });
+}
+
 void generation_impl::until_regroup(const std::function<void()>& action) try {
   action();
 } catch (const regroup& problem) {
@@ -139,7 +169,7 @@ void generation_impl::run_hooks(const std::function<void(component&)>& hook) {
   for (const auto& each : member_->context.components) try {
       hook(*each);
     } catch (...) {
-      has_users_hook_thrown_ = !is_builtin(*each);
+      has_users_code_thrown_ = !is_builtin(*each);
       throw;
     }
 }
@@ -147,7 +177,6 @@ void generation_impl::run_hooks(const std::function<void(component&)>& hook) {
 /// The round that ends a step. It throws if the ranks' calls in the step have differed.
 step_vote generation_impl::vote(round_kind kind, step_vote& mine) {
   auto& calls = gen_->activity.calls();
-  gen_->program_events.add_to(mine);
   mine.raw().checksum = calls.checksum();
   step_vote all;
   gen_->activity.wait_for(
@@ -183,6 +212,7 @@ void generation_impl::finish() {
     throw no_progress{"every step of this run was skipped, or had a loss that is not finite"};
   require_memory_in_place(gen.state());
   step_vote mine{gen.view.rank()};
+  gen.program_events.add_to(mine);
   const auto all = vote(round_kind::exchange, mine);
 
   const auto section = gen.saving_section("the last checkpoint");

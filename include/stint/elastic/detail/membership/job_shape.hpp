@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include <stint/elastic/detail/groups/group_plan.hpp>
 #include <stint/elastic/rules.hpp>
 
 namespace stint::detail {
@@ -26,6 +27,7 @@ struct job_shape : membership_rules {
                 (size == axis::elastic ? "*" : std::to_string(size));
       }
     }
+    for (const auto& [name, own] : rules.groups) more["group " + name] = settings_text(own);
     if (rules.placement == rank_order::hostname) more["placement"] = "hostname";
     if (!rules.confine.empty()) more["confine"] = rules.confine;
     if (rules.restart_processes) more["restart_processes"] = "on";
