@@ -24,15 +24,15 @@ function(add_unit_suites program)
   endforeach()
 endfunction()
 
-set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
-           job keepers launchers loading membership mesh metrics net old_run operations overlap
-           own_parts placement quantised random_placement reassignment resize_plan
-           sharded_parameters sharding store wrappers)
+set(suites binding cache checkpoint comm core data device elastic encryption experts fixed_point gpt
+           groups health job keepers launchers loading membership mesh metrics net old_run
+           operations overlap own_parts pipeline pipeline_schedule placement quantised
+           random_placement reassignment resize_plan sharded_parameters sharding store stream_times
+           undo_log wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
 add_unit_suites(unit_tests ${suites})
-add_unit_suites(unit_tests experts pipeline pipeline_schedule)
 
 add_executable(component_tests)
 target_link_libraries(component_tests PRIVATE test_main)
@@ -77,8 +77,8 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer plain_job quantised_job scripted_job sick_job store_client
-                wrapped_store)
+foreach(program callback_trainer mesh_job muon_job plain_job quantised_job scripted_job
+                sick_job store_client wrapped_store)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
