@@ -92,6 +92,7 @@ ticket follow_last_launch(ticket own_start) {
 }  // namespace
 
 void kernel::put_on_stream() const {
+  if (stream_at(stream, "NCCL").priority < 0) note(label + " with priority");
   if (is_capturing(stream)) {
     enqueue(stream, "NCCL", [*this, reference = comm->graph_reference] { replay(*this); });
     return;

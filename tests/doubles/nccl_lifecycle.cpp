@@ -23,8 +23,22 @@ void require_version(int since, const char* call) {
   require(nccl_version() >= since, call, "this version of NCCL does not have it");
 }
 
+/// Like NCCL, it compares the two limits before it fills in their defaults.
+void note_config(const ncclConfig_t& config) {
+  constexpr int unset = NCCL_CONFIG_UNDEF_INT;
+  constexpr int most_ctas = 64;
+  require(config.minCTAs <= config.maxCTAs && (config.minCTAs == unset || config.minCTAs > 0) &&
+              (config.maxCTAs == unset || config.maxCTAs > 0),
+          "creating a communicator", "minCTAs or maxCTAs is invalid");
+  const int most = config.maxCTAs == unset ? most_ctas : std::min(config.maxCTAs, most_ctas);
+  note("config " + std::to_string(std::clamp(config.minCTAs, 1, most)) + " to " +
+       std::to_string(most) + " CTAs" +
+       (config.trafficClass == unset ? "" : ", class " + std::to_string(config.trafficClass)));
+}
+
 ncclComm_t new_comm(std::string name, int rank, int size, const ncclConfig_t* config) {
   require(rank >= 0 && rank < size, "creating a communicator", "the rank is out of range");
+  if (config != nullptr) note_config(*config);
   static auto& all = *new std::list<ncclComm>;
   static std::mutex mutex;
   const std::scoped_lock lock{mutex};
@@ -334,11 +348,31 @@ ncclResult_t ncclCommDeregister(const ncclComm_t comm, void* key) {
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* start, std::size_t bytes,
-                                    ncclWindow_t* made, int /*flags*/) {
+                                    ncclWindow_t* made, int flags) {
   const visit inside{comm, __func__};
   contents_of(start, bytes, __func__);
-  if (parameter("WIN_ENABLE", 1) != 0) comm->windows.insert(start);
   *made = nullptr;
+  if (parameter("WIN_ENABLE", 1) == 0) return ncclSuccess;
+  note("window of " + std::to_string(bytes) + " bytes" +
+       (flags == NCCL_WIN_COLL_SYMMETRIC ? ", symmetric" : ""));
+  return run_job(*comm, [=] {
+    std::vector<std::byte> none;
+    const auto result =
+        comm->bootstrap->gather("a window", {}, none, [&] { return comm->is_stopped(); });
+    contents_of(start, bytes, "ncclCommWindowRegister");
+    comm->windows.insert(start);
+    *made = static_cast<ncclWindow_t>(start);
+    return result_of(result);
+  });
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
+  const visit inside{comm, __func__};
+  if (window == nullptr) return ncclSuccess;
+  require(comm->windows.erase(window) == 1, __func__, "this is not a window");
+  require_idle(*comm, __func__);
+  contents_of(window, 1, __func__);
+  note("window deregistered");
   return ncclSuccess;
 }
 }

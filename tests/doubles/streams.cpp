@@ -129,11 +129,23 @@ using namespace doubles;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* made, unsigned /*flags*/) {
+cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
+  use_context(__func__);
+  *lowest = 0;
+  *highest = -5;
+  return sticky_error();
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* made, unsigned flags) {
+  return cudaStreamCreateWithPriority(made, flags, 0);
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* made, unsigned /*flags*/, int priority) {
   use_context(__func__);
   const std::scoped_lock lock{driver().mutex};
   *made = &driver().streams.emplace_back();
   (*made)->device = current_device();
+  (*made)->priority = priority;
   return sticky_error();
 }
 

@@ -34,6 +34,7 @@ struct capture {
 
 struct CUstream_st {
   int device = 0;
+  int priority = 0;
   bool destroyed = false;
   std::atomic<bool> reserved_by_nccl = false;
   std::shared_ptr<doubles::capture> capture{};

@@ -42,7 +42,7 @@ foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests mini
 endforeach()
 target_link_libraries(train_gpt_doubles PRIVATE gpt_on_doubles)
 target_sources(gpu_tests_doubles PRIVATE nccl_faults_test.cpp nccl_settings_test.cpp
-               strictness_test.cpp)
+               nccl/groups_test.cpp strictness_test.cpp)
 target_link_libraries(gpu_tests_doubles PRIVATE test_main digest_on_doubles gpt_on_doubles
                       spin_on_doubles)
 
@@ -57,7 +57,7 @@ endfunction()
 
 set(suites checkpoint kernels loading nccl nccl_abort nccl_native nccl_order)
 add_gpu_suites(gpu gpu_tests_cuda ${suites})
-add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults nccl_settings strictness)
+add_gpu_suites(doubles gpu_tests_doubles ${suites} nccl_faults nccl_groups nccl_settings strictness)
 
 foreach(script ../system/test_faults.py ../system/test_hangs.py ../system/test_resume.py
                ../system/test_snapshots.py test_frameworks.py test_health.py test_trainer.py)

@@ -98,19 +98,13 @@ TEST_CASE("a large all-gather into a window can be aborted") {
     stint::cuda::stream stream{self.gpu()};
     nccl comm{self.setup, self.gpu()};
     const auto whole = nccl::allocate<std::uint8_t>(self.gpu(), 2 * slice);
-    ncclWindow_t window = nullptr;
-    comm.call_native(stream, [&](ncclComm_t raw) {
-      return ncclCommWindowRegister(raw, whole.data(), whole.size(), &window,
-                                    NCCL_WIN_COLL_SYMMETRIC);
-    });
-    comm.wait();
+    const auto window = comm.register_window(whole);
     if (self.rank() == 0) {
       comm.all_gather(stint::view{whole}.slice(0, slice), whole, stream);
       comm.abort();
       CHECK_FAILS(regroup, "aborted", comm.wait());
     }
     self.meet();
-    const auto freed_before_its_window = std::move(comm);
   });
 }
 

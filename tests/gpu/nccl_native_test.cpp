@@ -61,8 +61,9 @@ TEST_CASE("an adopted communicator is aborted with its family, even in a native 
   });
 }
 
-TEST_CASE("registered memory is reduced in place") {
+TEST_CASE("registered memory and windows are reduced in place, also with settings") {
   on_processes(2, [](rank_process& self) {
+    self.setup.settings = {.min_ctas = 2, .high_priority = true};
     std::vector<int> values(100'000, self.rank() + 1);
     stint::cuda::stream stream{self.gpu()};
     const auto data = nccl::allocate<int>(self.gpu(), values.size());
@@ -72,10 +73,14 @@ TEST_CASE("registered memory is reduced in place") {
       const auto registered = comm.register_buffer(data);
       comm.all_reduce(data, stream);
     }
+    {
+      const auto window = comm.register_window(data);
+      comm.all_reduce(data, stream);
+    }
     self.gpu().copy(values.data(), data.data(), values.size() * sizeof(int), stream);
     stream.synchronize();
     comm.wait();
-    CHECK(std::ranges::count(values, 3) == 100'000);
+    CHECK(std::ranges::count(values, 6) == 100'000);
     self.meet();
   });
 }

@@ -51,14 +51,12 @@ TEST_CASE("a version whose symmetric kernels ignore an abort does not run them")
   on_processes(2, [](rank_process& self) {
     set_variable("DOUBLES_NCCL_VERSION", "22903");
     self.setup.abort_timeout = stint::seconds{10};
-    gpu_number number{self.gpu()};
+    stint::cuda::stream stream{self.gpu()};
+    const auto data = nccl::allocate<int>(self.gpu(), 1);
     nccl comm{self.setup, self.gpu()};
-    comm.call_native(number.stream, [&](ncclComm_t raw) {
-      ncclWindow_t window = nullptr;
-      return ncclCommWindowRegister(raw, number.data.data(), sizeof(int), &window, 1);
-    });
+    const auto window = comm.register_window(data);
     if (self.rank() == 0) {
-      number.start_sum(comm);
+      comm.all_reduce(data, stream);
       comm.abort();
       CHECK_FAILS(stint::regroup, "aborted", comm.wait());
     }

@@ -27,6 +27,7 @@ inline void check_resizes(rank_process& self, const std::vector<std::vector<int>
     }
     auto setup = self.regrouped(std::to_string(i), int(rank), int(members.size()));
     setup.may_grow = true;
+    setup.settings = self.setup.settings;
     setup.generation = std::int64_t(i) + 1;
     stint::nccl comm{setup, self.gpu(), std::exchange(previous, std::nullopt)};
     CHECK(comm.origin() == origins[i]);

@@ -28,7 +28,7 @@ struct group_settings {
   std::optional<int> min_ctas{};
   std::optional<int> max_ctas{};
   bool high_priority = false;          ///< Its kernels are scheduled ahead of those that wait.
-  std::optional<int> traffic_class{};  ///< On InfiniBand, the service level.
+  std::optional<int> traffic_class{};  ///< InfiniBand's service level, or RoCE's traffic class.
 
   bool operator==(const group_settings&) const = default;
 };

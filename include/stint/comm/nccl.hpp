@@ -3,6 +3,7 @@
 #include <nccl.h>
 
 #include <array>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -56,15 +57,22 @@ class nccl : public collectives<nccl, cuda::stream> {
     return std::array{"created", "shrunk", "grown"}.at(static_cast<std::size_t>(origin_));
   }
 
-  /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank.
+  /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank. It
+  /// has this one's settings, unless it is a planned split.
   nccl split(int color, int key) {
+    return planned_.empty() ? split(color, key, settings_) : take_planned_split(color, key);
+  }
+
+  /// The ranks of one color give the same settings.
+  nccl split(int color, int key, const group_settings& settings) {
     if (color < 0) throw config_error{"the color of a split cannot be negative"};
-    if (!planned_.empty()) return take_planned_split(color, key);
+    detail::check_group_settings(settings, "a split");
     wait();
-    nccl part{family_, detail::make_child(
-                           *family_, *handle_, "ncclCommSplit", [&](auto* made, auto* config) {
-                             return ncclCommSplit(handle_->comm, color, key, made, config);
-                           })};
+    const auto start = [&](ncclComm_t* made, ncclConfig_t* config) {
+      return ncclCommSplit(handle_->comm, color, key, made, config);
+    };
+    nccl part{family_, detail::make_child(*family_, *handle_, "ncclCommSplit", settings, start),
+              settings};
     detail::connect_neighbours(*family_, {{part.handle_.get(), {part.rank(), part.size()}}});
     return part;
   }
@@ -148,7 +156,7 @@ class nccl : public collectives<nccl, cuda::stream> {
     return family_->graphs().add(std::move(destroy_graphs));
   }
 
-  /// Memory that meets NCCL's needs for `register_buffer`.
+  /// Memory that meets NCCL's needs for `register_buffer` and `register_window`.
   template <element T>
   static buffer<T> allocate(const cuda& gpu, std::size_t count) {
     gpu.make_current();
@@ -172,14 +180,31 @@ class nccl : public collectives<nccl, cuda::stream> {
       ++handle_->registered;
       return ncclCommRegister(handle_->comm, memory.data(), memory.bytes(), &key);
     });
-    return registration{[family = family_, member = handle_, key] {
-      family->poll("a collective", [&] { return member->calls.refresh(); });
-      family->call(*member, "ncclCommDeregister", [&] {
-        --member->registered;
-        return member->comm != nullptr ? ncclCommDeregister(member->comm, key) : ncclSuccess;
-      });
-      family->quiesce_if_failed();
-    }};
+    return until_deregistered("ncclCommDeregister",
+                              [key](ncclComm_t comm) { return ncclCommDeregister(comm, key); });
+  }
+
+  /// Collective, and blocks: makes memory from `allocate` a symmetric window. A collective whose
+  /// buffers lie at the same offsets of windows on all ranks can use NCCL's fastest kernels. The
+  /// registration must end before the memory is freed, and waits for pending calls.
+  [[nodiscard]] registration register_window(view memory) {
+    constexpr std::uintptr_t alignment = 4096;
+    if (memory.bytes() == 0 || reinterpret_cast<std::uintptr_t>(memory.data()) % alignment != 0) {
+      throw config_error{
+          "a window must not be empty, and must start at a multiple of 4096 bytes in memory from "
+          "stint::nccl::allocate"};
+    }
+    wait();
+    family_->call(*handle_, "ncclCommWindowRegister", [&] {
+      ++handle_->registered;
+      return ncclCommWindowRegister(handle_->comm, memory.data(), memory.bytes(),
+                                    &handle_->window_output, NCCL_WIN_COLL_SYMMETRIC);
+    });
+    family_->throw_if_failed();
+    return until_deregistered("ncclCommWindowDeregister",
+                              [window = handle_->window_output](ncclComm_t comm) {
+                                return ncclCommWindowDeregister(comm, window);
+                              });
   }
 
  private:
@@ -194,6 +219,10 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   nccl(const bootstrap& setup, const cuda& gpu, nccl* predecessor)
       : collectives{setup.rank, setup.size}, stream_end_{gpu}, generation_{setup.generation} {
+    detail::check_group_settings(setup.settings, "the world");
+    for (const auto& each : setup.splits) {
+      detail::check_group_settings(each.settings, "the group '" + each.name + "'");
+    }
     detail::nccl_settings settings;
     if (setup.tune_nccl) settings.export_defaults(/*needs_aborts=*/true);
     detail::nccl_connector::parent before;
@@ -203,7 +232,7 @@ class nccl : public collectives<nccl, cuda::stream> {
     detail::nccl_connector connector{*family_, setup, before};
     origin_ = connector.way();
     const auto made = std::move(connector).connect();
-    hold(made.world);
+    hold(made.world, setup.settings);
     handle_->may_be_parent =
         generation_ != 0 && !settings.splits_share() && !settings.crashes_at_abort();
     for (const auto& each : setup.splits) planned_.emplace_back(each, made.splits[planned_.size()]);
@@ -213,9 +242,10 @@ class nccl : public collectives<nccl, cuda::stream> {
     is_adopted_ = true;
   }
 
-  nccl(family_pointer family, detail::nccl_family::handle member)
+  nccl(family_pointer family, detail::nccl_family::handle member,
+       const group_settings& settings = {})
       : collectives{0, 1}, family_{std::move(family)} {
-    hold(std::move(member));
+    hold(std::move(member), settings);
     int ordinal = device().ordinal();
     family_->call(*handle_, "asking for a communicator's rank", [&] {
       ncclCommCuDevice(handle_->comm, &ordinal);
@@ -240,9 +270,23 @@ class nccl : public collectives<nccl, cuda::stream> {
     return member;
   }
 
-  void hold(detail::nccl_family::handle member) {
+  void hold(detail::nccl_family::handle member, const group_settings& settings) {
     handle_ = std::move(member);
     membership_ = registration{[family = family_, held = handle_] { family->detach(*held); }};
+    settings_ = settings;
+    if (settings.high_priority) handle_->priority.emplace(device());
+  }
+
+  /// After a failure the abort undoes the registration, and its end waits for that instead.
+  registration until_deregistered(const char* name, std::function<ncclResult_t(ncclComm_t)> undo) {
+    return registration{[family = family_, member = handle_, name, deregister = std::move(undo)] {
+      family->poll("a collective", [&] { return member->calls.refresh(); });
+      family->call(*member, name, [&] {
+        --member->registered;
+        return member->comm != nullptr ? deregister(member->comm) : ncclSuccess;
+      });
+      family->quiesce_if_failed();
+    }};
   }
 
   nccl take_planned_split(int color, int key) {
@@ -251,7 +295,7 @@ class nccl : public collectives<nccl, cuda::stream> {
       throw config_error{"the split '" + plan.name + "' was planned with another color or key"};
     }
     planned_.pop_front();
-    return {family_, member};
+    return {family_, member, plan.settings};
   }
 
   detail::nccl_connector::parent release_as_parent(int new_rank) {
@@ -281,12 +325,14 @@ class nccl : public collectives<nccl, cuda::stream> {
                           request.in.bytes() + request.out.bytes() == 0;
     const bool is_asynchronous = size() > 1 && !is_adopted_ && !is_empty;
     auto name = detail::name_of(request);
+    auto* via = handle_->priority ? &*handle_->priority : nullptr;
     launch({handle_.get(), std::move(name), &stream,
             [queued = std::move(request), own = rank(), scratch = family_->scratch(),
-             member = handle_.get(), on = stream.native_handle()] {
+             member = handle_.get(),
+             on = via != nullptr ? via->native_handle() : stream.native_handle()] {
               return detail::call_nccl(queued, own, scratch, member->comm, on);
             },
-            is_asynchronous});
+            is_asynchronous, via});
   }
 
   family_pointer family_;
@@ -295,6 +341,7 @@ class nccl : public collectives<nccl, cuda::stream> {
   cuda::event stream_end_{device()};
   std::int64_t generation_ = 0;
   bool is_adopted_ = false;
+  group_settings settings_;
   std::deque<std::pair<planned_split, detail::nccl_family::handle>> planned_;
   detail::resize_plan::way origin_ = detail::resize_plan::way::create;
 };

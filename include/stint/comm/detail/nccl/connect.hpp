@@ -17,8 +17,9 @@ namespace stint::detail {
 /// For `ncclCommSplit` and `ncclCommShrink`, which report their progress on the parent.
 inline nccl_family::handle make_child(
     nccl_family& family, nccl_handle& parent, const std::string& name,
+    const group_settings& settings,
     const std::function<ncclResult_t(ncclComm_t* child, ncclConfig_t*)>& start) {
-  auto config = non_blocking();
+  auto config = nccl_config_for(settings);
   family.call(parent, name, [&] { return start(&parent.partner, &config); });
   ncclComm_t made = nullptr;
   family.poll(name, [&] {
@@ -114,11 +115,11 @@ class nccl_connector {
     std::vector<std::pair<nccl_handle*, position>> senders;
     for (const auto& each : setup_->splits) {
       auto& member = *made_.splits.emplace_back(family_->add_member(nullptr));
-      begin_creating(member, each.place, ids.at(made_.splits.size()));
+      begin_creating(member, each.place, each.settings, ids.at(made_.splits.size()));
       if (each.sends) senders.emplace_back(&member, each.place);
     }
     if (plan_.by == resize_plan::way::create) {
-      begin_creating(*made_.world, {setup_->rank, setup_->size}, ids[0]);
+      begin_creating(*made_.world, {setup_->rank, setup_->size}, setup_->settings, ids[0]);
     } else {
       plan_.by == resize_plan::way::shrink ? shrink() : grow(ids[0].at(0));
     }
@@ -155,8 +156,9 @@ class nccl_connector {
                                          : setup_->exchange(ids.offer()));
   }
 
-  void begin_creating(nccl_handle& member, position place, std::vector<nccl_id>& ids) {
-    begin(member, creating, [&](ncclComm_t* made, ncclConfig_t* config) {
+  void begin_creating(nccl_handle& member, position place, const group_settings& settings,
+                      std::vector<nccl_id>& ids) {
+    begin(member, creating, settings, [&](ncclComm_t* made, ncclConfig_t* config) {
       return ids.size() == 1
                  ? ncclCommInitRankConfig(made, place.count, ids[0], place.index, config)
                  : ncclCommInitRankScalable(made, place.count, place.index,
@@ -166,12 +168,12 @@ class nccl_connector {
 
   /// The abort flag also keeps the child from sharing anything with a parent that lost a rank.
   void shrink() {
-    auto child =
-        make_child(*family_, *made_.world, "ncclCommShrink", [&](auto* made, auto* config) {
-          return ncclCommShrink(made_.world->comm, plan_.excluded.data(),
-                                static_cast<int>(plan_.excluded.size()), made, config,
-                                NCCL_SHRINK_ABORT);
-        });
+    auto child = make_child(*family_, *made_.world, "ncclCommShrink", setup_->settings,
+                            [&](auto* made, auto* config) {
+                              return ncclCommShrink(made_.world->comm, plan_.excluded.data(),
+                                                    static_cast<int>(plan_.excluded.size()), made,
+                                                    config, NCCL_SHRINK_ABORT);
+                            });
     family_->discard(std::exchange(made_.world, std::move(child)));
   }
 
@@ -179,7 +181,7 @@ class nccl_connector {
     auto& world = *made_.world;
     const int rank = setup_->rank;
     const bool is_new = rank >= plan_.parent_size;
-    begin(world, "ncclCommGrow", [&](ncclComm_t* made, ncclConfig_t* config) {
+    begin(world, "ncclCommGrow", setup_->settings, [&](ncclComm_t* made, ncclConfig_t* config) {
       return growth_.grow(world.comm, setup_->size, is_new || rank == 0 ? &id : nullptr,
                           is_new ? rank : -1, made, config);
     });
@@ -190,9 +192,9 @@ class nccl_connector {
   }
 
   /// For the calls that hand out their communicator at once, and report their progress on it.
-  void begin(nccl_handle& member, const std::string& name,
+  void begin(nccl_handle& member, const std::string& name, const group_settings& settings,
              const std::function<ncclResult_t(ncclComm_t*, ncclConfig_t*)>& call) {
-    auto config = non_blocking();
+    auto config = nccl_config_for(settings);
     family_->begin_call(member, name, [&] {
       const auto status = call(&member.init_output, &config);
       if (auto* made = std::atomic_ref{member.init_output}.load()) {

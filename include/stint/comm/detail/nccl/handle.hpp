@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include <stint/comm/detail/nccl/group_config.hpp>
 #include <stint/comm/detail/nccl/library.hpp>
 #include <stint/core/detail/parallel_tasks.hpp>
 #include <stint/core/time.hpp>
@@ -93,12 +94,14 @@ struct nccl_handle {
   /// use it until `comm` is ready or aborted.
   ncclComm_t partner = nullptr;
   ncclComm_t init_output = nullptr;  ///< Where NCCL puts `comm`, and may again until that is ready.
+  ncclWindow_t window_output = nullptr;  ///< Likewise, for a window that is being registered.
 
+  std::optional<priority_stream> priority;
   pending_calls calls;
   std::atomic<bool> in_call = false;    ///< NCCL has not yet accepted the last call.
   std::atomic<bool> launching = false;  ///< That call goes onto a stream.
   bool follows_in_group = false;        ///< Its call is in a group that another communicator began.
-  int registered = 0;                   ///< How many buffers are registered.
+  int registered = 0;                   ///< How many buffers and windows are registered.
   bool exposed = false;                 ///< The user has the pointer.
   bool captured = false;                ///< A CUDA graph has captured a call.
 

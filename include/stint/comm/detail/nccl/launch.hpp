@@ -89,6 +89,8 @@ struct stream_call {
   std::function<ncclResult_t()> action;
   /// NCCL is certain to hand it to a thread of its own, unless the caller has a group open.
   bool is_asynchronous = false;
+  /// If set, `action` launches on this instead of on `stream`.
+  priority_stream* via = nullptr;
   bool is_captured = false;
 };
 
@@ -120,6 +122,9 @@ inline ncclResult_t call_as_group(std::span<const stream_call> requests) {
 inline void launch(nccl_family& family, std::span<stream_call> requests) {
   for (auto& each : requests) check_stream(family, each);
   family.await_discarded();
+  for (const auto& each : requests) {
+    if (each.via != nullptr) family.attempt([&] { each.via->fork_from(*each.stream); });
+  }
   const auto& first = requests.front();
   const bool is_asynchronous = std::ranges::any_of(requests, &stream_call::is_asynchronous);
   auto status = ncclInProgress;
@@ -141,6 +146,7 @@ inline void launch(nccl_family& family, std::span<stream_call> requests) {
   bool is_noted = false;
   family.attempt([&] {
     for (const auto& each : requests) {
+      if (each.via != nullptr) each.via->join_into(*each.stream);
       if (!each.is_captured) each.member->calls.note(each.name, family.gpu(), *each.stream);
     }
     for (const auto& each : requests) each.member->launching = false;

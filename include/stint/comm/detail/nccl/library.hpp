@@ -14,8 +14,8 @@
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0), "stint needs NCCL 2.27 or later");
 
-// The NCCL library that the process has loaded: its version and variables, its non-blocking mode,
-// and its errors as exceptions.
+// The NCCL library that the process has loaded: its version and variables, and its errors as
+// exceptions.
 namespace stint::detail {
 
 /// The calls that grow a communicator, or null before NCCL 2.29.2. The library that is loaded
@@ -31,12 +31,6 @@ struct nccl_growth {
   ncclResult_t (*grow)(ncclComm_t, int size, const ncclUniqueId*, int rank, ncclComm_t*,
                        ncclConfig_t*) = nullptr;
 };
-
-inline ncclConfig_t non_blocking() {
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  return config;
-}
 
 inline bool is_underway(ncclResult_t status) {
   return status == ncclSuccess || status == ncclInProgress;
