@@ -2,12 +2,12 @@ add_executable(paced_job programs/paced_job.cpp)
 target_link_libraries(paced_job PRIVATE example_common stint_command_line stint_known_stores)
 target_compile_options(paced_job PRIVATE -ftree-vectorize)
 
-add_executable(all_reduce_bench programs/all_reduce.cpp)
-target_link_libraries(all_reduce_bench PRIVATE stint::compiled)
+add_executable(collectives_bench collectives/host.cpp)
+target_link_libraries(collectives_bench PRIVATE stint::compiled)
 
 if(TARGET stint::mpi)
-  add_executable(all_reduce_mpi peers/all_reduce_mpi.cpp)
-  target_link_libraries(all_reduce_mpi PRIVATE stint::mpi)
+  add_executable(collectives_mpi collectives/open_mpi.cpp)
+  target_link_libraries(collectives_mpi PRIVATE stint::mpi)
 endif()
 
 add_executable(bare_loop programs/bare_loop.cpp)

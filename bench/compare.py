@@ -1,7 +1,6 @@
 """Measures stint beside its peers in one run, and prints a table. Start it with bench/run."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -11,12 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
+from collectives.suite import collectives
 from goodput import commit, goodput, overhead
 from old_run import old_run
 from racks import hierarchy, placement
 from resilience import frozen, membership, overload
 from rows import HEADING, Row, Workbench, publish, seconds_between, spread
-from stint_job import BIN, BUILD, MPIRUN, ROOT
+from stint_job import BUILD, ROOT
 from storage import storage
 
 
@@ -72,29 +72,6 @@ class Bench(Workbench):
                 ratio >= 1.2,
             )
 
-    def all_reduce(self) -> Iterator[Row]:
-        for ranks, gloo in self.peer("all_reduce_peer.py").items():
-            shared, tcp = (
-                json.loads(self.finished_job(f"-n {ranks}", program).output.splitlines()[-1])
-                for program in ("all_reduce_bench", "all_reduce_bench tcp")
-            )
-            command = [*MPIRUN, "-n", ranks, f"{BIN}/all_reduce_mpi"]
-            mpi = json.loads(subprocess.check_output(command).splitlines()[-1])
-            for size, name in zip(gloo, ("4 KiB", "1 MiB", "64 MiB"), strict=True):
-                for way, ours, peer, theirs in (
-                    ("TCP", tcp[size], "Gloo", gloo[size]),
-                    ("within a host", shared[size], "Open MPI", mpi[size]),
-                ):
-                    has_target = peer == "Gloo" or name != "4 KiB"
-                    yield Row(
-                        f"All-reduce of {name}, {ranks} ranks, {way}",
-                        f"{ours * 1e3:.3g} ms",
-                        f"{peer}: {theirs * 1e3:.3g} ms",
-                        f"{theirs / ours:.2f} times as fast",
-                        "ahead" if has_target else "",
-                        ours < theirs or not has_target,
-                    )
-
     def compilation(self) -> Iterator[Row]:
         def including(*headers: str) -> str:
             return "".join(f"#include <stint/{each}.hpp>\n" for each in headers)
@@ -127,7 +104,7 @@ def main() -> int:
             commit,
             Bench.checkpoint,
             Bench.throughput,
-            Bench.all_reduce,
+            collectives,
             Bench.compilation,
             frozen,
             membership,

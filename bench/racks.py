@@ -105,7 +105,7 @@ def hierarchy(bench: Workbench) -> Iterator[Row]:
     def run(told: bool) -> tuple[dict[str, float], int]:
         run_dir = Path(tempfile.mkdtemp(dir=bench.scratch))
         env = {"STINT_PLACEMENT": "hostname"}
-        program = "all_reduce_bench"
+        program = "collectives_bench all_reduce"
         with TwoRacks(
             IN_ORDER, ALL_REDUCE_MEGABITS, run_dir, OPTIONS, program, env, told
         ) as cluster:
@@ -113,10 +113,11 @@ def hierarchy(bench: Workbench) -> Iterator[Row]:
                 raise RuntimeError(f"{program} failed")
             require_order(cluster, "hostname")
             (line,) = (each for each in cluster.output.splitlines() if each.startswith("{"))
-            return json.loads(line), cluster.bytes_between_racks()
+            batches = json.loads(line)["all_reduce"]
+            return {size: median(batches[size]) for size in batches}, cluster.bytes_between_racks()
 
     (ours, our_bytes), (flat, flat_bytes) = run(told=True), run(told=False)
-    for size, name in zip(ours, ("4 KiB", "1 MiB", "64 MiB"), strict=True):
+    for size, name in zip(ours, ("4 KiB", "64 KiB", "1 MiB", "64 MiB"), strict=True):
         yield Row(
             f"All-reduce of {name}, two racks joined at {rate_text(ALL_REDUCE_MEGABITS)}",
             f"{ours[size] * 1e3:,.2f} ms",

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <exception>
 #include <functional>
-#include <future>
 #include <memory>
 
 #include <stint/core/config.hpp>
-#include <stint/core/detail/serial_executor.hpp>
+#include <stint/core/time.hpp>
+#include <stint/device/detail/stream_queue.hpp>
 #include <stint/device/device.hpp>
 
 namespace stint {
+namespace detail {
+class call_queue;
+}
 
 /// The host as a `device`, for training and testing without a GPU. Each stream is a thread.
 /// Recording an event on an idle stream, or waiting for one that has passed, does not wake the
@@ -36,19 +36,20 @@ class cpu::event {
 
   STINT_INLINE void record(stream& on);
   STINT_INLINE void synchronize() const;
-  bool passed() const {
-    return !passed_.valid() || passed_.wait_for(seconds{0}) == std::future_status::ready;
-  }
+  bool passed() const { return !queue_ || queue_->has_passed(position_); }
 
  private:
   friend stream;
 
-  std::shared_future<void> passed_;  ///< Empty if it had passed, without a failure, when recorded.
+  std::shared_ptr<detail::stream_queue> queue_;  ///< Null until it is recorded.
+  detail::stream_queue::position position_ = 0;
 };
 
 class cpu::stream {
  public:
   STINT_INLINE explicit stream(const cpu& device = {});
+  stream(const stream&) = delete;
+  stream& operator=(const stream&) = delete;
   STINT_INLINE ~stream();
 
   /// Queues a task. As on a GPU, a failure is sticky: every later synchronisation throws it.
@@ -59,15 +60,9 @@ class cpu::stream {
  private:
   friend event;
   friend stamp;
+  friend detail::call_queue;
 
-  bool is_idle() const { return unfinished_ == 0; }
-
-  /// Tasks but not events, so that a stream is idle as soon as `synchronize` has returned.
-  std::atomic<std::size_t> unfinished_ = 0;
-  std::exception_ptr failure_;
-  std::atomic<bool> has_failed_ = false;
-  detail::serial_executor thread_{"stint-stream",
-                                  std::chrono::years{1}};  // Tasks use the caller's memory.
+  std::shared_ptr<detail::stream_queue> queue_;
 };
 
 /// The time at which a stream gets to a point.

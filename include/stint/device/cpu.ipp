@@ -26,45 +26,35 @@ void cpu::copy(void* to, const void* from, std::size_t bytes, stream& on) {
 }
 
 void cpu::event::record(stream& on) {
-  if (on.is_idle() && !on.has_failed_) {
-    passed_ = {};
-    return;
-  }
-  auto reached = std::make_shared<std::promise<void>>();
-  passed_ = reached->get_future();
-  on.thread_.post(
-      [reached, &on] { on.failure_ ? reached->set_exception(on.failure_) : reached->set_value(); });
+  queue_ = on.queue_;
+  position_ = queue_->end();
+  if (!passed()) queue_->wake();
 }
 
 void cpu::event::synchronize() const {
-  if (passed_.valid()) passed_.get();
+  if (queue_) queue_->await(position_);
 }
 
-cpu::stream::stream(const cpu& /*device*/) {}
-cpu::stream::~stream() = default;
+cpu::stream::stream(const cpu& /*device*/) : queue_{std::make_shared<detail::stream_queue>()} {}
+cpu::stream::~stream() { queue_->close(); }
 
-void cpu::stream::enqueue(std::function<void()> task) {
-  ++unfinished_;
-  thread_.post([this, task = std::move(task)]() mutable {
-    const auto problem = detail::exception_from(std::exchange(task, nullptr));
-    if (problem && !has_failed_.exchange(true)) failure_ = problem;
-    --unfinished_;
-  });
-}
+void cpu::stream::enqueue(std::function<void()> task) { queue_->push(std::move(task)); }
 
 void cpu::stream::wait(const event& point) {
-  if (point.passed_.valid()) enqueue([point] { point.synchronize(); });
+  if (!point.queue_ || point.queue_ == queue_ || point.queue_->has_succeeded(point.position_))
+    return;
+  enqueue([point] { point.synchronize(); });
 }
 
 void cpu::stream::synchronize() {
-  event end;
-  end.record(*this);
-  end.synchronize();
+  const auto end = queue_->end();
+  queue_->help();
+  queue_->await(end);
 }
 
 void cpu::stamp::record(stream& on) const {
   const auto note = [time = time_] { *time = detail::clock::now(); };
-  on.is_idle() ? note() : on.enqueue(note);
+  on.queue_->has_passed(on.queue_->end()) ? note() : on.queue_->push_portable(note);
 }
 
 }  // namespace stint

@@ -15,8 +15,8 @@
 
 namespace stint::detail {
 
-/// Orders the calls of a `host` or `mpi` communicator. Each call runs on the thread of the stream
-/// that it was queued on, but only after all earlier calls. The first failure cancels the rest.
+/// Orders the calls of a `host` or `mpi` communicator. Each call runs in its turn on the stream
+/// that it was queued on, and only after all earlier calls. The first failure cancels the rest.
 ///
 /// The queues of a communicator and of all that were split from it are a family.
 class call_queue : public std::enable_shared_from_this<call_queue> {
@@ -25,11 +25,18 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
   explicit call_queue(std::function<void(bool is_idle)> on_failure = {})
       : on_failure_{std::move(on_failure)} {}
 
-  /// Runs `action` on the stream's thread, after all earlier calls. It is skipped after a failure.
+  /// Runs `action` after all earlier calls, on the stream's thread or on one that waits for it. It
+  /// is skipped after a failure.
   void enqueue(cpu::stream& stream, auto action) {
-    stream.enqueue([self = shared_from_this(), ticket = take_ticket(), task = std::move(action)] {
-      self->perform(ticket, std::cref(task));
-    });
+    std::unique_lock lock{mutex_};
+    if (last_stream_ != stream.queue_) last_stream_ = stream.queue_;
+    const auto ticket = issued_++;
+    lock.unlock();
+    stream.queue_->push_portable(
+        [self = shared_from_this(), ticket, task = std::move(action)] {
+          self->perform(ticket, std::cref(task));
+        },
+        this);
   }
 
   std::uint64_t take_ticket() {
@@ -63,6 +70,7 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
   /// Blocks until no call uses, or will use, the caller's buffers, and throws the first failure.
   /// The exception may free the buffers of the family's other calls, so those are ended first.
   void wait() {
+    help();
     const auto failure = drain();
     if (!failure) return;
     const auto family = open_family();
@@ -119,6 +127,14 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
     changed_.notify_all();
   }
 
+  void help() {
+    std::unique_lock lock{mutex_};
+    if (failure_ || completed_ == issued_) return;
+    const auto stream = last_stream_;
+    lock.unlock();
+    if (stream) stream->help(this);
+  }
+
   std::exception_ptr drain() noexcept {
     std::unique_lock lock{mutex_};
     changed_.wait(lock, [&] { return !running_ && (failure_ || completed_ == issued_); });
@@ -137,6 +153,7 @@ class call_queue : public std::enable_shared_from_this<call_queue> {
   std::uint64_t issued_ = 0;
   std::uint64_t completed_ = 0;
   bool running_ = false;
+  std::shared_ptr<stream_queue> last_stream_;
   std::exception_ptr failure_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> is_closed_ = false;

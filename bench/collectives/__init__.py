@@ -1,0 +1,1 @@
+"""The host backend's collectives beside those of Gloo and Open MPI."""
