@@ -26,7 +26,8 @@ endfunction()
 
 set(suites binding cache checkpoint comm core data device elastic encryption fixed_point gpt health
            job keepers launchers loading membership metrics net old_run overlap own_parts placement
-           operations random_placement reassignment resize_plan sharding store streams wrappers)
+           operations random_placement reassignment resize_plan sharding shared_pipe store streams
+           wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)

@@ -27,7 +27,7 @@ inline std::string time_collectives(const std::vector<collective>& collectives,
     json << std::exchange(opening, ", ") << '"' << name << "\": ";
     for (const char* next = "{";
          const std::size_t bytes : {4U << 10U, 64U << 10U, 1U << 20U, 64U << 20U}) {
-      const auto calls = std::clamp<std::size_t>((std::size_t{16} << 20U) / bytes, 1, 100);
+      const auto calls = std::min<std::size_t>((std::size_t{64} << 20U) / bytes, 100);
       const auto time_batch = [&, &once = call] {
         const auto start = std::chrono::steady_clock::now();
         for (std::size_t i = 0; i < calls; ++i) once(bytes / sizeof(float));

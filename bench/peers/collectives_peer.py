@@ -45,7 +45,7 @@ def time_batch(call: Callable[[], object], calls: int) -> float:
 def measure() -> dict[str, dict[int, list[float]]]:
     seconds: dict[str, dict[int, list[float]]] = {}
     for size in (4 << 10, 64 << 10, 1 << 20, 64 << 20):
-        calls = min(max((16 << 20) // size, 1), 100)
+        calls = min((64 << 20) // size, 100)
         for name, call in calls_on(size // 4).items():
             seconds.setdefault(name, {})[size] = [time_batch(call, calls) for _ in range(6)][1:]
     return seconds

@@ -51,13 +51,14 @@ class stream_queue {
   void help(const void* owner = nullptr) {
     const auto last = end();
     if (has_passed(last)) return;
-    const auto may_run = [&](const task& next) {
-      return next.is_portable && (!owner || !next.owner || next.owner == owner);
-    };
     std::unique_lock lock{mutex_};
-    const bool is_alike = flushes_subnormals() == thread_flushes_subnormals_;
-    if (is_alike && last_portable_ > completed_) polls_left_ = polls_after_help;
-    while (is_alike && !has_passed(last) && can_start() && may_run(tasks_.front())) run_next(lock);
+    if (flushes_subnormals() != thread_flushes_subnormals_) return wake();
+    if (last_portable_ > completed_) polls_left_ = polls_after_help;
+    ++helpers_;
+    while (!has_passed(last) && tasks_.front().suits(owner)) {
+      is_running_ ? await_once(lock, completed_ + 1) : run_next(lock);
+    }
+    --helpers_;
     if (can_start()) wake();
   }
 
@@ -65,10 +66,7 @@ class stream_queue {
   void await(position point) {
     if (has_succeeded(point)) return;
     std::unique_lock lock{mutex_};
-    while (!has_passed(point)) {
-      first_awaited_ = std::min(first_awaited_, point);
-      advanced_.wait(lock);
-    }
+    while (!has_passed(point)) await_once(lock, point);
     if (point >= failed_at_) std::rethrow_exception(failure_);
   }
 
@@ -90,6 +88,10 @@ class stream_queue {
     std::function<void()> body;
     bool is_portable;
     const void* owner;
+
+    bool suits(const void* waiter) const {
+      return is_portable && (waiter == nullptr || owner == nullptr || owner == waiter);
+    }
   };
 
   /// A sum must have the same bits whichever thread adds it, and each has a floating-point mode.
@@ -112,16 +114,22 @@ class stream_queue {
     if (!can_await_poll) wake();
   }
 
-  bool can_start() const { return !is_running_ && !tasks_.empty(); }
+  /// Whether the thread should start a task. A helper has the first choice.
+  bool can_start() const { return !is_running_ && helpers_ == 0 && !tasks_.empty(); }
+
+  void await_once(std::unique_lock<std::mutex>& lock, position point) {
+    first_awaited_ = std::min(first_awaited_, point);
+    advanced_.wait(lock);
+  }
 
   void run_next(std::unique_lock<std::mutex>& lock) {
     auto body = std::move(tasks_.front().body);
-    tasks_.pop_front();
     is_running_ = true;
     lock.unlock();
     const auto problem = exception_from(std::exchange(body, nullptr));
     lock.lock();
     is_running_ = false;
+    tasks_.pop_front();
     if (problem && !failure_) {
       failure_ = problem;
       failed_at_ = completed_ + 1;
@@ -152,13 +160,14 @@ class stream_queue {
   std::mutex mutex_;
   std::condition_variable filled_;
   std::condition_variable advanced_;
-  std::deque<task> tasks_;
+  std::deque<task> tasks_;  ///< The first may be running.
   std::atomic<position> queued_ = 0;
   std::atomic<position> completed_ = 0;
   std::atomic<position> failed_at_ = never;
   position last_portable_ = 0;
   position first_awaited_ = never;
   std::exception_ptr failure_;
+  int helpers_ = 0;
   int polls_left_ = 0;
   bool is_polling_ = false;
   bool is_running_ = false;

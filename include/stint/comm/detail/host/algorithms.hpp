@@ -121,6 +121,7 @@ class host_algorithms {
       plan.sends.push_back({neighbour(1), span_of(share(slice, rank_))});
       for (int hop = 1; hop <= 2 * (size_ - 1); ++hop) {
         if (hop > 1) plan.forward_last_receive(neighbour(1));
+        plan.sends.back().is_result = hop >= size_;
         const auto segment = span_of(share(slice, neighbour(-hop)));
         plan.receives.push_back({neighbour(-1), segment, hop < size_ ? segment.data() : nullptr});
       }

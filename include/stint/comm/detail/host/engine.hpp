@@ -9,6 +9,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/comm/detail/call_queue.hpp>
@@ -48,6 +49,9 @@ class progress_engine {
   }
 
  private:
+  /// For data that no other transfer waits for. An abort is noticed between reads.
+  static constexpr std::size_t longest_read = std::size_t{4} << 20U;
+
   /// The schedule's transfers with one peer in one direction, in order.
   struct peer_queue {
     int peer;
@@ -108,8 +112,9 @@ class progress_engine {
       if (to.header_done < sizeof(signature)) return moved;
     }
     if (transfer.bytes.empty()) return finish_transfer(to);
-    const auto written = pipe.write_some(
-        transfer.bytes.subspan(to.sent, std::min(max_transfer_bytes, ready - to.sent)), false);
+    const auto bytes = transfer.bytes.subspan(to.sent, ready - to.sent);
+    const bool is_term = plan_->kernel && !transfer.is_result;
+    const auto written = is_term ? pipe.write_some(bytes, false) : pipe.offer_some(bytes);
     to.sent += written;
     return to.sent == transfer.bytes.size() ? finish_transfer(to) : moved + written;
   }
@@ -122,10 +127,13 @@ class progress_engine {
     auto* pipe = pipes_->reader_from(from.peer);
     if (pipe == nullptr) return 0;
     if (wake) pipe->request_wakeup();
-    if (from.header_done < sizeof(signature)) return receive_header(from, *pipe, transfer);
+    std::size_t header = 0;
+    if (from.header_done < sizeof(signature)) header = receive_header(from, *pipe, transfer);
+    if (from.header_done < sizeof(signature)) return header;
     if (transfer.into.empty()) return finish_transfer(from);
 
-    const auto target = transfer.into.subspan(done, std::min(max_transfer_bytes, ready - done));
+    const auto most = plan_->kernel || transfer.is_forwarded ? max_transfer_bytes : longest_read;
+    const auto target = transfer.into.subspan(done, std::min(most, ready - done));
     std::size_t moved = 0;
     if (transfer.operand == nullptr) {
       moved = pipe->read_some(target);
@@ -136,7 +144,7 @@ class progress_engine {
       pipe->consume(moved);
     }
     done += moved;
-    return done == transfer.into.size() ? finish_transfer(from) : moved;
+    return done == transfer.into.size() ? finish_transfer(from) : header + moved;
   }
 
   std::size_t receive_header(peer_queue& from, pipe_end& pipe,
@@ -199,6 +207,16 @@ class host_engine {
   /// A sleep and a wake-up cost about this much, so it is worth polling for as long.
   static constexpr seconds spin_time{50e-6};
 
+  /// A peer on another core answers a small call within this, which is less than two context
+  /// switches take.
+  static constexpr seconds answer_time{1.5e-6};
+
+  /// Between polls, it gives the core to any thread that wants it, unless an answer is imminent.
+  void relax(seconds idle) {
+    if (idle < answer_time && !is_core_shared_) return;
+    is_core_shared_ = time_taken(::sched_yield) > answer_time;
+  }
+
   /// Closing the pipes fails the peers' calls too, so that none waits for its timeout.
   void shut_down(bool is_idle) {
     reactor_.stop();
@@ -206,16 +224,18 @@ class host_engine {
   }
 
   void run(const schedule& plan) {
-    pipes_.value().refuse_unknown_connections();
-    progress_engine transfer{plan, pipes_.value()};
     auto last_moved = clock::now();
-    while (!transfer.finished()) {
+    pipes_.value().refuse_unknown_connections(last_moved);
+    progress_engine transfer{plan, pipes_.value()};
+    for (bool has_moved = true; !transfer.finished();) {
       calls_->throw_if_aborted();
-      const bool may_sleep = elapsed_since(last_moved) > spin_time;
-      if (transfer.advance(may_sleep)) {
-        last_moved = clock::now();
-      } else if (!may_sleep) {
-        ::sched_yield();
+      const auto idle = has_moved ? seconds{0} : elapsed_since(last_moved);
+      const bool may_sleep = idle > spin_time;
+      const bool had_moved = std::exchange(has_moved, transfer.advance(may_sleep));
+      if (has_moved) continue;
+      if (had_moved) last_moved = clock::now();
+      if (!may_sleep) {
+        relax(idle);
       } else if (const auto deadline = deadline_after(setup_.timeout, last_moved);
                  reactor_.run_one_until(deadline) == 0 && clock::now() >= deadline) {
         throw regroup{plan.label.text() + " timed out waiting for rank " +
@@ -228,6 +248,7 @@ class host_engine {
   asio::io_context reactor_{1};
   asio::executor_work_guard<asio::io_context::executor_type> keep_open_{reactor_.get_executor()};
   std::optional<pipe_network> pipes_;
+  bool is_core_shared_ = false;  ///< At the last yield, another thread ran.
   host_algorithms algorithms_;
   std::shared_ptr<call_queue> calls_ =
       std::make_shared<call_queue>([this](bool is_idle) { shut_down(is_idle); });

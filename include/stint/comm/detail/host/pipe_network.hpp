@@ -12,6 +12,7 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/host/pipe.hpp>
 #include <stint/comm/detail/host/rank_tree.hpp>
+#include <stint/comm/detail/host/shared_pipe.hpp>
 #include <stint/core/detail/random.hpp>
 #include <stint/core/detail/system.hpp>
 #include <stint/net/detail/socket.hpp>
@@ -78,8 +79,8 @@ class pipe_network {
 
   /// Accepts connections now and then, so that those from other programs are refused even while
   /// this rank waits for no new peer.
-  void refuse_unknown_connections() {
-    if (clock::now() < next_sweep_) return;
+  void refuse_unknown_connections(instant now) {
+    if (now < next_sweep_) return;
     next_sweep_ = deadline_after(seconds{0.5});
     accept_connections();
   }

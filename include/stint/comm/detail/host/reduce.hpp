@@ -95,6 +95,8 @@ class reduce_kernel {
   reduce_kernel() = default;
   reduce_kernel(dtype type, reduction op) : loop_{choose(type, op)} {}
 
+  explicit operator bool() const { return loop_ != nullptr; }
+
   void operator()(std::byte* out, const std::byte* a, const std::byte* b, std::size_t bytes) const {
     const auto tail = bytes % vector_bytes;
     const auto body = bytes - tail;

@@ -27,6 +27,7 @@ struct schedule {
     /// The receive that produces the operand. Never overtaking it fixes the order of a sum.
     std::optional<std::size_t> source{};
     dtype type = dtype::u8;  ///< In a pairwise call.
+    bool is_forwarded = false;
   };
 
   struct send_op {
@@ -35,6 +36,8 @@ struct schedule {
     /// The receive that produces these bytes. Each is forwarded as soon as it is there.
     std::optional<std::size_t> source{};
     dtype type = dtype::u8;  ///< In a pairwise call.
+    /// In a reduction: these bytes are a result, which the peer only stores.
+    bool is_result = false;
   };
 
   signature label;
@@ -47,6 +50,7 @@ struct schedule {
   }
 
   void forward_last_receive(int peer) {
+    receives.back().is_forwarded = true;
     sends.push_back({peer, receives.back().into, receives.size() - 1});
   }
 };
