@@ -49,7 +49,7 @@ def check_one_job(run_dir, ranks):
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_the_mpi_backend_conforms(tmp_path, ranks):
     output = succeeds([*ISOLATED, *MPIRUN, "-n", str(ranks), BIN / "mpi_tests"], tmp_path)
-    assert output.count("3 passed") >= ranks
+    assert output.count("4 passed") >= ranks
 
 
 @needs_root
