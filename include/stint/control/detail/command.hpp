@@ -14,6 +14,7 @@
 #include <utility>
 
 #include <stint/core/detail/json.hpp>
+#include <stint/core/detail/packing.hpp>
 #include <stint/core/event.hpp>
 #include <stint/elastic/detail/run_markers.hpp>
 
