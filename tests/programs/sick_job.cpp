@@ -2,7 +2,7 @@
 // checks its weights against those of a run without faults. ILLNESS is one of:
 //
 //   slow        it computes 30% longer
-//   weights     one bit of its weights flips, once
+//   weights     one bit of its weights flips, once in each process
 //   memory      the same, but between two commits
 //   arithmetic  one bit of each of its gradients is wrong
 //   nan_rank    its gradients are not finite
@@ -10,9 +10,16 @@
 //   nan_batch   that step's batch gives no finite gradient on any host
 //   reports     it reports a finding of its own, with the advice to restart
 //
-// STEPS and STEP_MS set the length. With LENIENT, the policy ignores every finding.
+// With SICK_RANK it is the program that is at fault: the illness is that of a rank, which may also
+// be `last` or `coordinator`, on any host. With SICK_SIZE it shows only in a world of that size.
+// With ONCE_FILE an illness that strikes once does so only in the process that creates that file.
+//
+// STEPS and STEP_MS set the length. With LENIENT the policy ignores every finding, and with STRICT
+// it evicts for each.
 #include <algorithm>
 #include <bit>
+#include <filesystem>
+#include <fstream>
 #include <limits>
 #include <stint/stint.hpp>
 #include <string>
@@ -51,11 +58,14 @@ class patient {
     auto options = stint::options::from_environment();
     if (variables_.text("LENIENT"))
       options.health.policy = [](const auto&) { return stint::remedy::ignore; };
+    if (variables_.text("STRICT"))
+      options.health.policy = [](const auto&) { return stint::remedy::evict; };
     stint::state state;
     state.add("weights", weights_);
     stint::job<stint::host> job{options};
     job.run([&](generation& gen) {
       gen.restore(state, [&] { std::ranges::fill(weights_, 0.0F); });
+      is_sick_ = is_chosen(gen);
       while (gen.steps_remain(variables_.number<int>("STEPS").value_or(100))) {
         if (strikes_once("reports", gen.step()))
           job.report({"own", "a fan is loud", stint::remedy::restart});
@@ -66,13 +76,24 @@ class patient {
   }
 
  private:
+  bool is_chosen(const generation& gen) const {
+    const auto rank = variables_.text("SICK_RANK");
+    if (!rank) return variables_.text("STINT_HOST") == variables_.text("SICK_HOST");
+    if (const auto only = variables_.number<int>("SICK_SIZE"); only && only != gen.mesh().size())
+      return false;
+    if (rank == "coordinator") return gen.is_coordinator();
+    if (rank == "last") return gen.mesh().rank() == gen.mesh().size() - 1;
+    return rank == std::to_string(gen.mesh().rank());
+  }
+
   bool suffers(const char* illness, std::int64_t step) const {
-    return illness_ == illness && step >= from_ &&
-           variables_.text("STINT_HOST") == variables_.text("SICK_HOST");
+    return illness_ == illness && step >= from_ && is_sick_;
   }
 
   bool strikes_once(const char* illness, std::int64_t step) {
-    return suffers(illness, step) && !std::exchange(has_struck_, true);
+    if (!suffers(illness, step) || std::exchange(has_struck_, true)) return false;
+    const auto once = variables_.text("ONCE_FILE");
+    return !once || (!std::filesystem::exists(*once) && std::ofstream{*once}.good());
   }
 
   bool is_bad_batch(std::int64_t step) const { return illness_ == "nan_batch" && step == from_; }
@@ -122,6 +143,7 @@ class patient {
   stint::environment variables_ = stint::environment::of_process();
   std::string illness_ = variables_.text("ILLNESS").value_or("");
   int from_ = variables_.number<int>("SICK_FROM").value_or(25);
+  bool is_sick_ = false;
   bool has_struck_ = false;
   numbers weights_ = numbers(size);
   numbers gradient_ = numbers(size);

@@ -6,7 +6,7 @@
 namespace gpt {
 
 /// Finds a rank that computes wrongly. In both checks, several data ranks compute the gradient of
-/// the same sequences, each on its own. stint compares the results and evicts the odd rank.
+/// the same sequences, each on its own. stint compares the results and finds the odd rank.
 template <class Engine>
 class corruption_checks {
   using generation = stint::generation<typename Engine::communicator>;

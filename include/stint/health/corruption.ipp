@@ -18,10 +18,12 @@
 #include <stint/elastic/detail/checks/state_watch.hpp>
 #include <stint/elastic/detail/roles.hpp>
 #include <stint/health/corruption.hpp>
+#include <stint/health/detail/cross_check_history.hpp>
 #include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/non_finite_blame.hpp>
 #include <stint/health/detail/replay.hpp>
 #include <stint/health/detail/soundness.hpp>
+#include <stint/health/detail/suspects.hpp>
 #include <stint/health/options.hpp>
 
 namespace stint::detail {
@@ -33,12 +35,14 @@ class corruption_component final : public builtin_component, public corruption_s
   static constexpr auto name = "corruption";
 
   corruption_component(job_context& job, const health_options& setup)
-      : job_{&job}, compare_every_{setup.compare_every}, sound_{job}, replay_{job} {
+      : job_{&job}, compare_every_{setup.compare_every} {
     job.compares_replicas = setup.compare_replicas;
   }
 
   void before_restore(restore_attempt& restore) override {
-    replay_.begin_generation(restore.gen, restore.markers);
+    replay_.begin_generation(restore.markers);
+    suspects_.begin_generation(restore.markers);
+    cross_checks_.begin_generation(restore.markers);
     sound_.before_restore(restore);
   }
 
@@ -93,12 +97,18 @@ class corruption_component final : public builtin_component, public corruption_s
   bool blame_non_finite(generation_state& gen, position share,
                         const std::function<bool(position)>& is_finite) override {
     const auto blame = non_finite_blame::find(gen.ranks(), share, is_finite);
-    if (blame.is_this_rank_alone) {
-      blame_self(gen,
-                 {"non_finite", "its gradient is not finite on data for which another rank's is",
-                  remedy_for_arithmetic(gen.mesh())});
+    if (blame.is_any_alone) {
+      disagreement found{"whether a share's gradient is finite",
+                         "let `is_finite` depend on the share alone, and not on the rank",
+                         {}};
+      if (blame.is_this_rank_alone) {
+        found.own =
+            finding{"non_finite", "its gradient is not finite on data for which another rank's is",
+                    remedy_for_arithmetic(gen.mesh())};
+      }
+      leave_for(gen, suspects_.weigh(gen, found));
+      throw regroup{"a rank computes gradients that are not finite"};
     }
-    if (blame.is_any_alone) throw regroup{"a rank computes gradients that are not finite"};
     const bool tries_again =
         !blame.has_any_failed && std::exchange(now_.retried, gen.step()) != gen.step();
     const auto* outcome = tries_again ? "it does not recur, so the step is computed again"
@@ -164,7 +174,7 @@ class corruption_component final : public builtin_component, public corruption_s
       require_equal_small_values(gen.ranks(), gen.state(), &state_contents::small_value::committed);
     }
     std::optional<std::int64_t> last_good;
-    bool is_arithmetic_wrong = false;
+    const histogram* cross_check = nullptr;  // One that has failed.
     histograms of_replicas;
     for (const auto& [topic, values] : vote.raw().counts) {
       const bool is_replicas = topic.starts_with(replicas);
@@ -172,45 +182,73 @@ class corruption_component final : public builtin_component, public corruption_s
       if (values.size() == 1 || !(is_replicas || topic.starts_with(arithmetic))) continue;
       const auto step = is_replicas ? sound_.replicas : sound_.arithmetic;
       last_good = std::min(last_good.value_or(step), step);
-      is_arithmetic_wrong = is_arithmetic_wrong || !is_replicas;
+      if (!is_replicas) cross_check = &values;
     }
     if (last_good) {
-      auto own_fault = blame_among(gen, mine, vote, is_arithmetic_wrong ? arithmetic : replicas);
-      note_corruption(gen, own_fault.has_value(), *last_good);
-      if (!is_arithmetic_wrong) own_fault = judge_replicas(gen, own_fault);
-      if (own_fault) blame_self(gen, *own_fault);
+      const auto own = blame_among(gen, mine, vote, cross_check != nullptr ? arithmetic : replicas);
+      note_corruption(gen, own.has_value(), *last_good);
+      cross_check != nullptr ? judge_cross_check(gen, own, *cross_check) : judge_replicas(gen, own);
       throw regroup{fmt::format(
           "ranks that should agree have different digests, and last agreed after step {}",
           *last_good)};
     }
-    for (const auto& [topic, digest] : mine) {
-      if (vote.counts(topic).empty()) continue;
-      topic.starts_with(replicas) ? sound_.replicas = now_.compared
-                                  : sound_.arithmetic = now_.cross_checked;
-    }
-    sound_.protect_last_sound();
+    note_agreement(gen, mine, vote);
     if (of_replicas.empty()) return;
     if (is_programs_fault()) now_.first_agreements.insert(std::move(of_replicas));
     // The state is sound again, so this process can hand it over before it leaves.
-    if (const auto own_fault = replay_.note_agreement(gen, now_.compared)) report(gen, *own_fault);
+    if (replay_.note_agreement(gen, now_.compared)) report(gen, std::exchange(after_replay_, {}));
   }
 
-  /// Collective. Throws `config_error` if it is the program that has made replicas differ. A rank
-  /// that differs from the others is only a suspect until the steps have been repeated, so this
-  /// gives its finding back only if the replay has already shown the hardware to be at fault.
-  std::optional<finding> judge_replicas(generation_state& gen, const std::optional<finding>& own) {
+  void note_agreement(const generation_state& gen, const digest_map& mine, const step_vote& vote) {
+    for (const auto& [topic, digest] : mine) {
+      if (vote.counts(topic).empty()) continue;
+      if (topic.starts_with(replicas)) {
+        sound_.replicas = now_.compared;
+      } else {
+        sound_.arithmetic = now_.cross_checked;
+        cross_checks_.note_agreement(gen);
+      }
+    }
+    sound_.protect_last_sound();
+  }
+
+  /// Collective. Throws `config_error` if it is the program that has made replicas differ. A
+  /// suspect keeps its rank until the steps have been repeated, so that they take the same
+  /// branches.
+  void judge_replicas(generation_state& gen, const std::optional<finding>& own) {
     const std::string cure =
         "update a replicated tensor alike on all ranks, or give it a layout with split_over";
     if (is_programs_fault())
       require_equal_replicas(gen.ranks(), gen.state(), gen.mesh(), *job_->device, cure);
     auto names = replicas_that_differ(gen.ranks(), gen.state(), gen.mesh(), *job_->device);
     if (names.empty()) names = {"a tensor that the next update has overwritten"};
-    if (!replay_.has_recurred(names))
-      return replay_.note_mismatch(gen, now_.compared, names.front(), own);
-    throw config_error{fmt::format(
-        "after step {}, ranks that should hold the same values differ in {}, as they did before "
-        "the run went back to repeat that step; {}",
-        now_.compared, name_some(names), cure)};
+    const disagreement found{name_some(names), cure, own};
+    if (replay_.has_recurred(names)) {
+      suspects_.refuse(
+          gen, found,
+          fmt::format("as they did before the run went back to repeat step {}", now_.compared));
+    }
+    const auto verdict = suspects_.weigh(gen, found);
+    replay_.note_mismatch(gen, now_.compared, names.front());
+    if (verdict && verdict->how_sure == certainty::proven) leave_for(gen, verdict);
+    if (verdict) after_replay_ = verdict;
+  }
+
+  /// Collective. Throws `config_error` if the result depends on the rank, or if it fails again and
+  /// no majority says who is wrong.
+  void judge_cross_check(generation_state& gen, const std::optional<finding>& own,
+                         const histogram& results) {
+    const disagreement found{"the result of `cross_check`",
+                             "compute it alike on all ranks, from one micro-batch and with "
+                             "deterministic kernels, or else test the hosts with `stint check`",
+                             own, cross_checks_.has_agreed(gen.view.rank())};
+    if (cross_checks_.note_failure(gen, now_.cross_checked) && !majority_of(results)) {
+      suspects_.refuse(gen, found,
+                       fmt::format("with no majority, as they did before the run went back to "
+                                   "repeat step {}",
+                                   now_.cross_checked + 1));
+    }
+    leave_for(gen, suspects_.weigh(gen, found));
   }
 
   /// Replicas that differ before they have ever changed alike do so by the program's design. That
@@ -245,18 +283,20 @@ class corruption_component final : public builtin_component, public corruption_s
     return found;
   }
 
-  /// Puts a finding that proves this process wrong to the policy. Gives why the process has to go,
-  /// if it has to. Without a health component there is no policy to ask, and it always has.
-  std::optional<std::string> report(generation_state& gen, const finding& sign) const {
+  /// Puts this process's wrong result, if it has had one, to the policy. Gives why the process has
+  /// to go, if it has to. Without a health component there is no policy to ask, and it always has.
+  std::optional<std::string> report(generation_state& gen,
+                                    const std::optional<wrong_result>& own) const {
+    if (!own) return std::nullopt;
     auto* health = job_->find<health_service>();
-    if (health == nullptr) return sign.check + ": " + sign.evidence;
+    if (health == nullptr) return own->sign.check + ": " + own->sign.evidence;
     const auto section = gen.section("an eviction", std::chrono::minutes{2});
-    health->report_proven(sign);
+    health->report_wrong_result(own->sign, own->how_sure);
     return health->verdict() != remedy::ignore ? std::optional{health->cause()} : std::nullopt;
   }
 
-  void blame_self(generation_state& gen, const finding& sign) const {
-    if (const auto cause = report(gen, sign)) job_->fatal->leave(gen.number(), *cause);
+  void leave_for(generation_state& gen, const std::optional<wrong_result>& own) const {
+    if (const auto cause = report(gen, own)) job_->fatal->leave(gen.number(), *cause);
   }
 
   /// Makes the next restore go back to that step.
@@ -270,8 +310,11 @@ class corruption_component final : public builtin_component, public corruption_s
 
   job_context* job_;
   std::int64_t compare_every_;
-  soundness sound_;
-  replay replay_;
+  soundness sound_{*job_};
+  replay replay_{*job_};
+  suspects suspects_{*job_};
+  cross_check_history cross_checks_{*job_};
+  std::optional<wrong_result> after_replay_;
   comparisons now_;
   std::future<digest_map> pending_;
   serial_executor thread_{"stint-digest", std::chrono::years{1}};

@@ -102,7 +102,10 @@ class health_component final : public builtin_component, public health_service {
     thread_->post([to = remediation_, sign = std::move(sign)] { to->handle(sign); });
   }
 
-  void report_proven(finding sign) override { remediation_->handle(std::move(sign), true); }
+  void report_wrong_result(finding sign, certainty how_sure) override {
+    remediation_->handle(std::move(sign), how_sure);
+  }
+
   remedy verdict() const override { return remediation_->verdict(); }
   std::string cause() const override { return remediation_->cause(); }
 

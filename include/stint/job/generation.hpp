@@ -136,7 +136,7 @@ class generation {
 
   /// Has the next commit compare `result` with that of the ranks that hold the same part of the
   /// model. Let them all compute it from one micro-batch, with kernels that are deterministic. It
-  /// waits for `on`. The odd one out is evicted, and the job returns to an earlier checkpoint.
+  /// waits for `on`. If they differ the job rolls back, and evicts a host that is wrong again.
   void cross_check(const_view result, stream& on) {
     guarded([&] {
       wait_for(on);
@@ -146,7 +146,7 @@ class generation {
 
   /// Collective, when a step's summed gradient is not finite. `is_finite` computes the gradient of
   /// one share of that step's batch on this replica alone. A rank that fails where another does not
-  /// is evicted, and then this throws `regroup`. True if nobody fails, once for each step: compute
+  /// has to leave, and this throws `regroup`. True if nobody fails, once for each step: compute
   /// it again. Otherwise the batch is bad, so commit with `skip`.
   bool blame_non_finite(position share, const std::function<bool(position)>& is_finite) {
     return guarded([&] { return impl_->blame_non_finite(share, is_finite); });

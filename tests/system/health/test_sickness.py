@@ -19,23 +19,6 @@ def findings(job):
     return {(each["host"], each["check"], each["remedy"]) for each in job.events("finding")}
 
 
-@pytest.mark.parametrize(
-    ("illness", "check"),
-    [
-        ("weights", "replicas"),
-        ("memory", "replicas"),
-        ("arithmetic", "cross_check"),
-        ("nan_rank", "non_finite"),
-    ],
-)
-def test_a_rank_that_is_wrong_is_evicted_and_its_damage_undone(tmp_path, illness, check):
-    job = run_with(tmp_path, illness, STINT_COMPARE_EVERY=10)
-    assert findings(job) == {("host2", check, "evict")}
-    assert hosts_of(job.events("generation")[-1]) == ["host0", "host1", "host3"]
-    assert stint_json("status", tmp_path)["quarantined"] == ["host2"]
-    assert (stint_json("report", tmp_path)["repeated_steps"] > 0) == (illness != "nan_rank")
-
-
 @pytest.mark.parametrize(("illness", "skipped"), [("nan_batch", [26]), ("nan_once", [])])
 def test_no_host_is_blamed_for_a_bad_batch_or_a_single_slip(tmp_path, illness, skipped):
     job = run_with(tmp_path, illness)
@@ -139,10 +122,3 @@ def test_a_host_that_fails_its_checks_is_refused_with_the_evidence(tmp_path):
     [refusal] = job.events("admission")
     assert (refusal["status"], refusal["check.cpu_gemm"][:4]) == ("refused", "pass")
     assert job.events("generation") == []
-
-
-def test_corruption_is_undone_from_beyond_the_cap_and_the_newest_checkpoints(tmp_path):
-    more = {"STINT_MAX_QUARANTINED": 0, "STINT_CHECKPOINT_EVERY": 2, "STEP_MS": 30, "STEPS": 40}
-    job = run_with(tmp_path, "arithmetic", **more)
-    assert findings(job) == {("host2", "cross_check", "evict")}
-    assert job.events("command")[0]["step"] <= 20

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -12,14 +13,21 @@ namespace stint::detail {
 
 class generation_state;
 
+/// How much a finding says against the hardware.
+enum class certainty : std::uint8_t {
+  observed,   ///< A sign of a fault, which other hosts may share.
+  suspected,  ///< A wrong result that may be the program's. Its restart is not held against a node.
+  proven,     ///< A wrong result that has followed the hardware.
+};
+
 class health_service {
  public:
   virtual ~health_service() = default;
 
   /// Puts a finding about this process to the policy, in the background. Any thread may call.
   virtual void report(finding sign) = 0;
-  /// The same at once, for one that proves this process wrong.
-  virtual void report_proven(finding sign) = 0;
+  /// The same at once, for a wrong result of this process's.
+  virtual void report_wrong_result(finding sign, certainty how_sure) = 0;
   /// The strongest remedy that has been chosen for this process, and why.
   virtual remedy verdict() const = 0;
   virtual std::string cause() const = 0;

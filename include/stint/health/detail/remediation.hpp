@@ -19,6 +19,7 @@
 #include <stint/core/within_cap.hpp>
 #include <stint/health/check_result.hpp>
 #include <stint/health/detail/domain_findings.hpp>
+#include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/quarantine.hpp>
 #include <stint/health/finding.hpp>
 #include <stint/health/options.hpp>
@@ -64,23 +65,26 @@ class remediation {
     on_event_({"waiting", generation_, {{"cause", host_ + ": " + status.evidence}}});
   }
 
-  /// The cap does not hold for what `is_proven`, since the job could not go on with this process.
-  void handle(finding sign, bool is_proven = false) {
+  /// The cap does not hold for a wrong result, since the job could not go on with this process.
+  void handle(finding sign, certainty how_sure = certainty::observed) {
     const std::scoped_lock one_at_a_time{mutex_};
-    auto chosen = decide(sign);
-    if (++logged_[sign.check] > most_logged && !is_proven && (chosen <= verdict_ || was_capped_))
+    const bool is_wrong = how_sure != certainty::observed;
+    const bool counts_restarts = how_sure != certainty::suspected;
+    auto chosen = decide(sign, counts_restarts);
+    if (++logged_[sign.check] > most_logged && !is_wrong && (chosen <= verdict_ || was_capped_))
       return;
-    const auto kind = is_proven ? "" : domain_.kind_of(sign);
+    const auto kind = is_wrong ? "" : domain_.kind_of(sign);
     chosen = weigh_in_domain(kind, chosen);
-    if (chosen == remedy::restart && kind.empty() && !std::exchange(has_noted_restart_, true))
+    if (chosen == remedy::restart && kind.empty() && counts_restarts &&
+        !std::exchange(has_noted_restart_, true))
       or_warn([&] { note_restart(); });
     auto news = about_self("finding", {{"check", sign.check}, {"evidence", sign.evidence}});
     news.fields["remedy"] = std::array{"ignore", "restart", "evict"}.at(std::size_t(chosen));
     on_event_(news);
     if (chosen <= verdict_) return;
     const auto cause = sign.check + ": " + sign.evidence;
-    was_capped_ = chosen == remedy::evict && !put_in_quarantine(cause, is_proven);
-    if (was_capped_ && !is_proven) return;
+    was_capped_ = chosen == remedy::evict && !put_in_quarantine(cause, is_wrong);
+    if (was_capped_ && !is_wrong) return;
     const std::scoped_lock lock{cause_mutex_};
     cause_ = cause;
     verdict_ = chosen;
@@ -160,8 +164,8 @@ class remediation {
     return chosen;
   }
 
-  remedy decide(finding& sign) const {
-    if (sign.advice == remedy::restart && sign.check != fabric_check) {
+  remedy decide(finding& sign, bool counts_restarts = true) const {
+    if (counts_restarts && sign.advice == remedy::restart && sign.check != fabric_check) {
       or_warn([&] { sign.earlier_restarts = earlier_restarts(); });
     }
     try {
@@ -174,13 +178,13 @@ class remediation {
   }
 
   /// Whether the node is now in quarantine. Of its processes, the first to get here acts.
-  bool put_in_quarantine(const std::string& cause, bool is_proven) const {
+  bool put_in_quarantine(const std::string& cause, bool ignores_cap) const {
     std::string status = "failed";
     or_warn([&] {
       bool is_first = false;
       const bool is_in = quarantine_.contains(node_) ||
                          change_within_cap(
-                             is_proven ? INT_MAX : rules_.max_quarantined,
+                             ignores_cap ? INT_MAX : rules_.max_quarantined,
                              [&] { return quarantine_.found_sick_within(std::chrono::days{1}); },
                              [&] { is_first = quarantine_.add_as_sick(node_); },
                              [&] { quarantine_.release(node_); });

@@ -4,28 +4,23 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <sstream>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <stint/core/detail/hash.hpp>
 #include <stint/elastic/detail/builtin_component.hpp>
-#include <stint/health/finding.hpp>
 
 namespace stint::detail {
 
-/// Tells whether the program or the hardware has made replicas differ, from the steps that the run
-/// repeats after its rollback. A program makes the same tensor differ again, and a flipped bit does
+/// Finds a program that makes replicas differ, from the steps that the run repeats after its
+/// rollback. Such a program usually makes the same tensor differ again, and a flipped bit does
 /// not. The mismatch is kept in the run's markers, since the rollback may replace the processes.
 class replay {
  public:
   explicit replay(job_context& job) : job_{&job} {}
 
-  /// A rank in another place may take other branches of the program, which would prove nothing.
-  void begin_generation(const generation_state& gen, const std::vector<std::string>& markers) {
-    if (place_of(gen) != suspects_place_) suspicion_.reset();
+  void begin_generation(const std::vector<std::string>& markers) {
     open_.clear();
     for (const auto& rest : run_markers::with_prefix(markers, prefix)) {
       mismatch found;
@@ -45,27 +40,21 @@ class replay {
     });
   }
 
-  /// For a mismatch that has not recurred. `own` is set on the rank that was the odd one out. It
-  /// is given back if this process was so the last time too, in another tensor.
-  std::optional<finding> note_mismatch(const generation_state& gen, std::int64_t step,
-                                       const std::string& tensor,
-                                       const std::optional<finding>& own) {
+  /// For a mismatch that has not recurred.
+  void note_mismatch(const generation_state& gen, std::int64_t step,
+                     const std::string& tensor) const {
     if (gen.view.is_coordinator())
       ignoring_store_failure([&] { job_->markers.add(marker_of({step, hash_of_name(tensor)})); });
-    const bool was_suspect = std::exchange(suspicion_, own).has_value();
-    suspects_place_ = place_of(gen);
-    return was_suspect ? own : std::nullopt;
   }
 
-  /// Replicas agree after that step. If that ends the replay, and this process was the odd one out,
-  /// it gives the finding: the same steps have had another result here.
-  std::optional<finding> note_agreement(const generation_state& gen, std::int64_t step) {
+  /// Replicas agree after that step. Gives whether that ends the replay.
+  bool note_agreement(const generation_state& gen, std::int64_t step) {
     const auto passed = std::erase_if(open_, [&](const mismatch& each) {
       if (each.step <= step && gen.view.is_coordinator())
         ignoring_store_failure([&] { job_->markers.remove(marker_of(each)); });
       return each.step <= step;
     });
-    return passed > 0 && open_.empty() ? std::exchange(suspicion_, std::nullopt) : std::nullopt;
+    return passed > 0 && open_.empty();
   }
 
  private:
@@ -82,14 +71,8 @@ class replay {
     return fmt::format("{}{}-{}", prefix, found.step, found.tensor);
   }
 
-  static std::pair<int, int> place_of(const generation_state& gen) {
-    return {gen.view.rank(), gen.view.size};
-  }
-
   job_context* job_;
   std::vector<mismatch> open_;  ///< Those that the run has not got past.
-  std::optional<finding> suspicion_;
-  std::pair<int, int> suspects_place_;
 };
 
 }  // namespace stint::detail
