@@ -20,9 +20,11 @@
 #include <cmath>
 #include <csignal>
 #include <filesystem>
+#include <future>
 #include <optional>
 #include <stint/stint.hpp>
 #include <thread>
+#include <variant>
 #include <vector>
 
 namespace {
@@ -63,10 +65,17 @@ class trainer {
     if (slips("resized")) extra_.resize(1000);
     state_.add_small("tuning", tuning_);
     state_.add_small("best", best_);
+    state_.add_small("phase", phase_);
     if (slips("empty_optional")) {
       best_ = setting("STINT_LOCAL_RANK");  // It stays behind in the bytes.
       best_.reset();
+      phase_ = 1e300 * setting("STINT_LOCAL_RANK");
+      phase_ = 'a';
     }
+    if (slips("own_optional")) best_ = setting("STINT_LOCAL_RANK");
+    if (slips("own_variant")) phase_ = 0.5 * setting("STINT_LOCAL_RANK");
+    if (slips("copied_sampler") || slips("two_samplers")) saved_sampler_.add_to(state_);
+    if (slips("copied_sampler")) sampler_ = stint::sampler{saved_sampler_};
     if (slips("own_struct")) tuning_.rate = setting("STINT_LOCAL_RANK");
     if (slips("one_element_late") || slips("swaps_to_evaluate")) {
       table_.resize(std::size_t{1} << 20U);
@@ -109,8 +118,7 @@ class trainer {
       std::this_thread::sleep_for(std::chrono::milliseconds{100 * rank});
       throw stint::config_error{"a sample is malformed"};
     }
-    if (slips("unsaved_sampler")) sampler_.next(8, gen.mesh().along("data"));
-    if (slips("sampler_per_step")) stint::sampler{8, 1}.next(8, gen.mesh().along("data"));
+    draw_samples(gen.mesh().along("data"));
     if (slips("leaks") && gen.step() == 20 - 10 * (gen.number() % 2)) std::raise(SIGKILL);
     if (now("FORK_AT")) fork_and_end_a_worker();
     if (const int bytes = setting("PRINT_BYTES")) fmt::print("{:{}}\n", "", bytes);
@@ -123,12 +131,20 @@ class trainer {
     if (slips("evaluates")) evaluate(gen);
   }
 
+  void draw_samples(stint::position share) {
+    if (slips("two_samplers")) saved_sampler_.next(8, share);
+    if (slips("unsaved_sampler") || slips("copied_sampler") || slips("two_samplers"))
+      sampler_.next(8, share);
+    if (slips("sampler_per_step")) stint::sampler{8, 1}.next(8, share);
+  }
+
   void step(generation& gen) {
     const int rank = gen.mesh().rank();
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     before_sum(gen);
     loss_[0] = now("NAN_LOSS_AT") && rank == gen.mesh().size() - 1 ? NAN : 1;
     if (slips("early_sum") || slips("own_loss")) return commit_during_sum(gen);
+    if (slips("gated_stream")) return commit_behind_gate(gen);
     if (slips("error_rate")) return commit_error_rate(gen);
     gen.world().all_reduce(loss_, stream_);
     if (rank == 1) stop_if_told(gen);
@@ -180,6 +196,15 @@ class trainer {
     gen.commit(stream_, [&] { ++updates_[0]; }, {.loss = (slips("own_loss") ? own : loss_[0]) / 2});
   }
 
+  /// The stream gets to the sum only once its call has returned, and each rank has its own loss.
+  void commit_behind_gate(generation& gen) {
+    std::promise<void> gate;
+    stream_.enqueue([opened = gate.get_future().share()] { opened.wait(); });
+    gen.world().all_reduce(loss_, stream_);
+    gate.set_value();
+    gen.commit(stream_, [&] { ++updates_[0]; }, {.loss = 1.0 + gen.mesh().rank()});
+  }
+
   /// Ranks are right or wrong about one sample each, so their losses often agree by chance.
   void commit_error_rate(generation& gen) {
     gen.world().all_reduce(loss_, stream_);
@@ -222,7 +247,9 @@ class trainer {
     double rate = 0;
   } tuning_;
   std::optional<double> best_;
+  std::variant<char, double> phase_;
   stint::sampler sampler_{1000, 1};
+  stint::sampler saved_sampler_{1000, 2};
   std::array<float, 1> loss_{};
   stint::cpu::stream stream_;
   stint::state state_;

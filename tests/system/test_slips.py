@@ -13,7 +13,10 @@ from support import Job, checkpoints, read_safetensors, run_to_end, steps
         ("reassigned", "the vector behind 'extra'"),
         ("resized", "the vector behind 'extra'"),
         ("own_struct", "the ranks differ in 'tuning'"),
+        ("own_optional", "the ranks differ in 'best'"),
+        ("own_variant", "the ranks differ in 'phase'"),
         ("unsaved_sampler", "call its `add_to(state)`"),
+        ("copied_sampler", "call its `add_to(state)`"),
         ("early_sum", "the ranks report losses from 0.5 to 1.5"),
         ("own_seed", "the ranks differ in 'counter'"),
         ("own_count", "the ranks differ in 'counter'"),
@@ -87,6 +90,12 @@ def test_losses_that_agree_by_chance_are_not_taken_for_an_early_sum(tmp_path):
     assert "20 updates" in job.output
 
 
+def test_the_trial_of_a_loss_does_not_wait_for_ever_for_a_stream_that_waits_for_the_step(tmp_path):
+    job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 5, "SLIP": "gated_stream"})
+    assert "5 updates" in job.output
+    assert len(job.events("generation")) == 1
+
+
 def test_a_late_branch_is_named_although_the_rollback_replaces_every_process(tmp_path):
     """Without a checkpoint or an initialiser, only new processes have the initial values."""
     variables = {"STEPS": 200, "SLIP": "late_branch"}
@@ -120,7 +129,15 @@ def test_a_small_value_may_run_ahead_or_change_now_and_then_after_a_commit(tmp_p
 
 
 @pytest.mark.parametrize(
-    "way", ["sampler_per_step", "validation_sampler", "own_loss", "huge_loss", "empty_optional"]
+    "way",
+    [
+        "sampler_per_step",
+        "validation_sampler",
+        "two_samplers",
+        "own_loss",
+        "huge_loss",
+        "empty_optional",
+    ],
 )
 def test_what_only_resembles_a_slip_is_trained_on(tmp_path, way):
     assert (

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <bit>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -17,6 +15,7 @@
 #include <stint/core/config.hpp>
 #include <stint/core/detail/block_list.hpp>
 #include <stint/core/detail/state_watches.hpp>
+#include <stint/core/detail/value_bits.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/fingerprint.hpp>
 #include <stint/core/layout.hpp>
@@ -28,29 +27,6 @@ namespace stint {
 namespace detail {
 struct state_access;
 
-/// Only without a union, such as that of a `std::optional`, can a cast be a constant expression.
-template <class T>
-concept has_no_union = requires {
-  typename std::bool_constant<(
-      static_cast<void>(std::bit_cast<T>(std::array<std::byte, sizeof(T)>{})), true)>;
-};
-
-/// A mask without the padding of `T`, so that two values can be compared by their bytes. Empty if
-/// the compiler cannot tell which bytes count.
-template <class T>
-std::vector<std::byte> value_bits_of() {
-  std::vector<std::byte> mask(sizeof(T), std::byte{0xff});
-  if constexpr (std::has_unique_object_representations_v<T> || find_dtype<T>()) {
-    return mask;
-#if __has_builtin(__builtin_clear_padding) && !defined(__CUDACC__)
-  } else if constexpr (alignof(T) <= alignof(std::max_align_t) && has_no_union<T>) {
-    __builtin_clear_padding(reinterpret_cast<T*>(mask.data()));
-    return mask;
-#endif
-  }
-  return {};
-}
-
 struct state_contents {
   struct small_value {
     void* live;
@@ -58,7 +34,8 @@ struct state_contents {
     std::vector<std::byte> starting{};  ///< As it was at its first restore.
     fingerprint order{};            ///< For a data cursor, what decides the samples that it counts.
     std::shared_ptr<void> owner{};  ///< Keeps `live` valid, if the library has allocated it.
-    std::vector<std::byte> value_bits{};  ///< Those that are no padding. Empty if unknown.
+    /// What ranks compare of a copy. Null if they may differ.
+    std::vector<std::byte> (*value_bits)(const std::byte*) = nullptr;
 
     bool has_changed() const { return std::memcmp(live, committed.data(), committed.size()) != 0; }
   };
@@ -172,7 +149,7 @@ class state {
     requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
   void add_small(const std::string& name, T& value) {
     add_small_bytes(name, std::as_writable_bytes(std::span{&value, 1}), detail::find_dtype<T>());
-    contents_.small_values.at(name).value_bits = detail::value_bits_of<T>();
+    contents_.small_values.at(name).value_bits = &detail::value_bits_of<T>;
   }
 
   /// Forgets a tensor, so that it can be added again with another layout. Call it between

@@ -47,7 +47,7 @@ class generator_state {
     capture_initial_values();  // For a checkpoint that has no generators.
     target.add_small(name, saved_);
     // Ranks with their own seeds hold different values, which is no corruption.
-    state_access::of(target).small_values.at(name).value_bits.clear();
+    state_access::of(target).small_values.at(name).value_bits = nullptr;
   }
 
   generator_state(const generator_state&) = delete;

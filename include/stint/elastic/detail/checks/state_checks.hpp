@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -39,9 +38,8 @@ using small_value_copy = std::vector<std::byte> state_contents::small_value::*;
 inline named_digests digests_of_small_values(const state_contents& whole, small_value_copy copy) {
   named_digests all;
   for (const auto& [name, value] : whole.small_values) {
-    auto bytes = value.value_bits;
-    std::ranges::transform(bytes, value.*copy, bytes.begin(), std::bit_and{});
-    all[{name, ""}] = hash_of(bytes);
+    if (value.value_bits != nullptr)
+      all[{name, ""}] = hash_of(value.value_bits((value.*copy).data()));
   }
   return all;
 }

@@ -125,13 +125,23 @@ class state_watch {
     return static_cast<std::uint64_t>(gen_->mesh().across_others(axes).count);
   }
 
+  /// The positions of the samplers and loaders that are in the state.
+  std::vector<std::int64_t> saved_cursors() const {
+    std::vector<std::int64_t> positions;
+    for (const auto& [name, value] : whole_->small_values) {
+      if (!value.order.empty()) positions.push_back(*static_cast<const std::int64_t*>(value.live));
+    }
+    return positions;
+  }
+
+  /// If the steps also draw from a saved sampler, the other may well serve validation.
   void require_saved_cursors() const {
     const auto& thread = unsaved_cursors::of_this_thread();
-    if (thread.last_seen != thread.commits || !whole_->data_order().empty()) return;
+    if (thread.last_seen != thread.commits || saved_cursors() != restored_cursors_) return;
     throw config_error{
-        "each step takes samples from a sampler or a loader that is not in the state, so a fault "
-        "or a resume would skip or repeat some; call its `add_to(state)` before the job runs, also "
-        "if it only serves validation"};
+        "each step takes samples from a sampler or a loader that is not in the state, or from a "
+        "copy of one that is, so a fault or a resume would skip or repeat some; call its "
+        "`add_to(state)` before the job runs, also if it only serves validation"};
   }
 
   /// A collective that writes the values which are there already changes nothing until it fails.
@@ -149,6 +159,7 @@ class state_watch {
   step_calls* calls_;
   tensor_samples* samples_;
   bool is_launch_;
+  std::vector<std::int64_t> restored_cursors_ = saved_cursors();
   loss_check loss_;
   std::set<std::string> read_ahead_;
   std::map<std::string, std::int64_t> changes_in_a_row_;
