@@ -13,6 +13,7 @@
 
 #include <stint/core/detail/block.hpp>
 #include <stint/core/detail/hash.hpp>
+#include <stint/core/detail/range_set.hpp>
 
 // Says which rank has which part of which tensor, in a size that does not grow with the ranks.
 //
@@ -60,20 +61,6 @@ struct piece_set {
   box region{};
 
   std::uint64_t id() const { return hash_with(group, region); }
-};
-
-/// Whole numbers, as the edges of rising half-open ranges: begin, end, begin, end.
-struct range_set {
-  std::vector<int> edges{};
-
-  static range_set of(int number) { return {{number, number + 1}}; }
-
-  /// The two must have no number in common.
-  void merge(const range_set& other) {
-    std::vector<int> merged;  // Where two ranges touch, the shared edge cancels out.
-    std::ranges::set_symmetric_difference(edges, other.edges, std::back_inserter(merged));
-    edges = std::move(merged);
-  }
 };
 
 /// A mesh axis as arithmetic on ranks.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <stint/core/detail/histogram.hpp>
+#include <stint/core/detail/range_set.hpp>
 
 namespace stint::detail {
 
@@ -21,8 +22,7 @@ struct vote_set {
   static constexpr std::size_t max_bytes = std::size_t{256} << 20U;
   static constexpr std::size_t max_samples = 64;
 
-  /// Each answer's ranks, as the edges of rising half-open ranges: begin, end, begin, end. A rank
-  /// may give several answers, or none.
+  /// Each answer's ranks, as the edges of a `range_set`. A rank may give several answers, or none.
   std::map<std::string, std::vector<int>> answers{};
   /// The sum of a number from each rank, modulo 2^64.
   std::uint64_t checksum = 0;
@@ -61,9 +61,7 @@ struct vote_set {
     while (samples.size() > max_samples) samples.erase(std::prev(samples.end()));
     for (const auto& [answer, theirs] : other.answers) {
       auto& mine = answers[answer];
-      std::vector<int> edges;  // Where two ranges touch, the shared edge cancels out.
-      std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(edges));
-      mine = std::move(edges);
+      mine = range_set::merged(mine, theirs);
     }
     for (const auto& [tag, rank] : other.tags) {
       auto& lowest = tags.try_emplace(tag, rank).first->second;
