@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -57,6 +58,20 @@ class copier {
   virtual std::optional<std::uint64_t> digest(const std::vector<block>& blocks) = 0;
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
+
+  /// How many of `wanted` excerpts a step can afford. A queued copy costs a call of the driver.
+  std::size_t affordable_excerpts(std::size_t wanted) const {
+    return is_readable_now() ? wanted : std::min<std::size_t>(wanted, 8);
+  }
+
+  /// Copies a few bytes of the state to the host, at once or else after the queued update. False if
+  /// it has not, since CUDA would block for a copy within the host's memory.
+  bool take_excerpt(std::byte* to, const std::byte* from, std::size_t bytes) {
+    const bool is_direct = is_readable_now();
+    if (!is_direct && !holds(from)) return false;
+    is_direct ? void(std::memcpy(to, from, bytes)) : enqueue(to, from, bytes);
+    return true;
+  }
 
   /// A bounce buffer in host memory for the restore or digest that is under way. It is kept, since
   /// pinning is slow and unpinning waits for the whole device.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -25,23 +24,17 @@ class copy_check {
 
   /// On the training thread. It does not wait for an update that is still queued.
   void begin(const shard_plan& plan) {
-    constexpr std::size_t most_queued = 8;  // A copy on a stream costs a call of the driver.
-    const bool is_direct = device_->is_readable_now();
     const auto& copies = plan.tensor_copies;
-    const auto count = std::min(copies.size(), is_direct ? most_excerpts : most_queued);
+    const auto count = std::min(copies.size(), device_->affordable_excerpts(most_excerpts));
     taken_.clear();
     ++turn_;
     for (std::size_t i = 0; i < count; ++i) {
       auto part = copies[(i * copies.size() / count + turn_) % copies.size()];
-      // CUDA would block for a copy within the host's memory.
-      if (!is_direct && !device_->holds(part.from)) continue;
       // The copy gets to the end last, so a change has had the most time there.
       const auto skipped = part.bytes - std::min(part.bytes, excerpt_bytes);
       part = {part.from + skipped, part.offset + skipped, part.bytes - skipped};
       auto* to = excerpts_.get() + taken_.size() * excerpt_bytes;
-      if (is_direct) std::memcpy(to, part.from, part.bytes);
-      if (!is_direct) device_->enqueue(to, part.from, part.bytes);
-      taken_.push_back(part);
+      if (device_->take_excerpt(to, part.from, part.bytes)) taken_.push_back(part);
     }
   }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <memory>
 #include <string>
@@ -42,23 +41,21 @@ class tensor_samples {
   void take(state_contents& whole) {
     // A prime, so it meets every block before any again.
     constexpr std::uint64_t stride = 1'000'003;
-    constexpr std::size_t most_queued = 8;  // A copy on a stream costs a call of the driver.
     forget();
     sampled_ = &whole;
     revision_ = whole.blocks.revision();
     const auto& blocks = whole.blocks.all();
     const auto count = blocks.size();
     const auto step = static_cast<std::uint64_t>(whole.at.step);
-    const bool is_direct = device_->is_readable_now();
-    for (std::size_t i = 0; count > 0 && i < (is_direct ? most_excerpts : most_queued); ++i) {
+    const auto wanted = device_->affordable_excerpts(most_excerpts);
+    for (std::size_t i = 0; count > 0 && i < wanted; ++i) {
       const auto& owner = blocks[(scramble(2 * step) % count + i * stride) % count];
       const auto parts = (owner.bytes() + excerpt_bytes - 1) / excerpt_bytes;
       if (owner.on_host || i / count >= parts) continue;
-      // CUDA would block for a copy within the host's memory.
-      if (!is_direct && !device_->holds(owner.data)) continue;
       const auto offset = (scramble(2 * step + 1) % parts + i / count) % parts * excerpt_bytes;
       const auto bytes = std::min(excerpt_bytes, owner.bytes() - offset);
-      copy(excerpts_.emplace_back(excerpt{owner.name, owner.data, offset, bytes}), 0, is_direct);
+      if (!copy(excerpts_.emplace_back(excerpt{owner.name, owner.data, offset, bytes}), 0))
+        excerpts_.pop_back();
     }
   }
 
@@ -81,7 +78,7 @@ class tensor_samples {
       return std::ranges::count(held, each.block, &block::data) > 0;
     };
     for (const auto& each : excerpts_) {
-      if (is_held(each)) copy(each, step_bytes, device_->is_readable_now());
+      if (is_held(each)) copy(each, step_bytes);
     }
     device_->synchronize();
     for (const auto& each : excerpts_) {
@@ -124,13 +121,9 @@ class tensor_samples {
     return copies_.get() + static_cast<std::size_t>(&part - excerpts_.data()) * excerpt_bytes;
   }
 
-  void copy(const excerpt& part, std::size_t shift, bool is_direct) const {
+  bool copy(const excerpt& part, std::size_t shift) const {
     require_memory_in_place(*sampled_, part.name);  // Otherwise it may have been freed.
-    if (is_direct) {
-      std::memcpy(place_of(part) + shift, part.block + part.offset, part.bytes);
-    } else {
-      device_->enqueue(place_of(part) + shift, part.block + part.offset, part.bytes);
-    }
+    return device_->take_excerpt(place_of(part) + shift, part.block + part.offset, part.bytes);
   }
 
   copier* device_;
