@@ -24,8 +24,8 @@ inline void store_slot(const shared_memory_pool& memory, const slot_label& label
   };
   manifest described;
   slot_reader slot{described.shards};
-  slot.open(label, read);
   auto index = read_slot_index(label, read);
+  slot.open(label, read, index);
   read_description(json::parse(index.description), described);
   for (std::size_t number = 0; number < index.files.size(); ++number) {
     slot.verify_pieces(number);

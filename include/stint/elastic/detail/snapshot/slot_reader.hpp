@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -38,10 +39,11 @@ class slot_reader final : public shard_reader {
  public:
   using shard_reader::shard_reader;
 
-  /// Call before the first read. A plan can be made earlier.
-  void open(const slot_label& label, slot_bytes read) {
+  /// Call before the first read. A plan can be made earlier. Pass the index if it is at hand.
+  void open(const slot_label& label, slot_bytes read, std::optional<shard_index> known = {}) {
     label_ = label;
     read_ = std::move(read);
+    known_ = std::move(known);
   }
 
   bool read_file(std::size_t file, std::uint64_t offset, std::span<std::byte> into) override {
@@ -51,12 +53,15 @@ class slot_reader final : public shard_reader {
   }
 
  private:
-  shard_index load_index() override { return read_slot_index(label_, read_); }
+  shard_index load_index() override {
+    return known_ ? *std::exchange(known_, {}) : read_slot_index(label_, read_);
+  }
   void report(std::size_t /*file*/, const std::string& damage) override { report_index(damage); }
   void report_index(const std::string& /*damage*/) override { throw damaged_slot{label_.rank}; }
 
   slot_label label_;
   slot_bytes read_;
+  std::optional<shard_index> known_;
 };
 
 }  // namespace stint::detail
