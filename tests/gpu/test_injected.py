@@ -92,14 +92,14 @@ def test_a_newcomer_is_healed_from_gpu_to_gpu(tmp_path, doubles, grow, origin):
     with Job(tmp_path, "-n 3 --no-respawn", program, variables) as job:
         drain(pids(job.wait_for_training(3))[2])
         job.wait_for_training(2)
-        # Rank 0's initial values go to their reader, and from there to both other ranks.
-        assert doubles.texts("send") == [f"send {6 << 20}"] * 3
+        # Rank 0's initial values reach each other rank once.
+        assert doubles.texts("send") == [f"send {6 << 20}"] * 2
         with Job(tmp_path, "-n 1", program, variables) as newcomer:
             job.wait_for_training(3, after=2)
             stint_json("ctl", tmp_path, "stop")
             assert (job.wait(), newcomer.wait()) == (0, 0)
     assert [each["origin"] for each in job.events("communicator")] == ["created", "shrunk", origin]
-    assert doubles.texts("send") == [f"send {6 << 20}"] * 4
+    assert doubles.texts("send") == [f"send {6 << 20}"] * 3
 
 
 def test_a_newcomer_on_a_taken_gpu_fails_alone(tmp_path):
@@ -124,8 +124,8 @@ def test_initial_values_spread_along_a_tree(tmp_path, doubles):
     """One rank takes them from rank 0, and each that has them passes them to seven more."""
     run_to_end(tmp_path, "-n 12", "paced_job --steps 1 --step-ms 0 --state-mib 1")
     sends = Counter(pid for pid, _ in doubles.lines("send"))
-    assert sum(sends.values()) in (11, 12)
-    assert max(sends.values()) == 8
+    assert sum(sends.values()) == 11
+    assert max(sends.values()) in (7, 8)  # The reader spares a send if rank 0 is among its takers.
 
 
 def test_a_refused_shrink_falls_back_to_a_new_communicator(tmp_path):

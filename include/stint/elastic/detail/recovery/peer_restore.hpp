@@ -52,7 +52,7 @@ class peer_restore {
   void read_once(const wanted_blocks& wanted,
                  const std::function<bool(const wanted_blocks&)>& read) const {
     const auto shards = restore_->exchange("the wanted shards", wanted);
-    read_and_pass_on(shards, read);
+    read_and_pass_on(shards, read, [](const block&) { return false; });
   }
 
   /// Every element comes from the lowest rank that has it. That rank gives it to one reader for
@@ -60,15 +60,21 @@ class peer_restore {
   void equalise() const {
     const auto& shards = restore_->shards();
     const auto offer = transfer_->offer(gen_->number(), shards.mine->sets);
-    read_and_pass_on(shards, [&](const wanted_blocks& share) {
-      auto peers = make_donors();
-      shard_locator locator{shards.all, [&](source_set& set, const std::vector<int>& holders) {
-                              peers.take_from(holders[0], set);
-                            }};
-      restore_plan plan{share, locator.finder(), "another rank's state"};
+    auto peers = make_donors();
+    shard_locator lowest{shards.all, [&](source_set& set, const std::vector<int>& holders) {
+                           peers.take_from(holders[0], set);
+                         }};
+    const auto read = [&](const wanted_blocks& share) {
+      restore_plan plan{share, lowest.finder(), "another rank's state"};
       peers.look_up();
       peers.fetch(plan);
       return true;
+    };
+    std::vector<source> found;
+    read_and_pass_on(shards, read, [&](const block& band) {
+      found.clear();
+      lowest.find(band.name, band, found);
+      return !found.empty() && found.front().set->holder == gen_->view.rank();
     });
   }
 
@@ -114,8 +120,10 @@ class peer_restore {
     return choice[hash_of(bytes_of(pack(gen_->view.rank()))) % choice.size()];
   }
 
+  /// No band is passed to a rank that `has_it` already.
   void read_and_pass_on(const exchanged_shards& shards,
-                        const std::function<bool(const wanted_blocks&)>& read) const {
+                        const std::function<bool(const wanted_blocks&)>& read,
+                        const std::function<bool(const block&)>& has_it) const {
     const broadcast_load division{*shards.mine, shards.all, gen_->view.rank()};
     const auto offer = transfer_->offer(gen_->number(), division.bands);
     const auto longest_ring = gen_->ranks().max("the ranks to a piece", division.longest_ring);
@@ -127,6 +135,7 @@ class peer_restore {
     std::map<std::int64_t, wanted_blocks> by_reach;
     for (const auto& [reach, donor, number, place] : division.handovers) {
       const auto& band = division.bands[number];
+      if (has_it(*band.blocks[place])) continue;
       auto set = sets.find({number, donor});
       if (set == sets.end()) {
         const source_set offered{&shards.all.groups.at(band.group), band.region, band.id()};
