@@ -1,8 +1,10 @@
 // libFuzzer targets for what is read from a store. STINT_FUZZ names one.
 #include <cstdlib>
 #include <map>
+#include <set>
 #include <string>
 
+#include <stint/checkpoint/detail/save/completion.hpp>
 #include <stint/checkpoint/pretrained.hpp>
 #include <stint/data/token_dataset.hpp>
 
@@ -16,10 +18,13 @@ void require(bool holds) {
   if (!holds) std::abort();
 }
 
-/// Aborts if it is asked for anything but a file directly in `model`.
+/// Aborts if it is asked for anything but an index or a file directly in `model`.
 struct fenced_store : simulation::memory_store {
   std::optional<std::uint64_t> size(key_type key) const {
-    require(key.rfind('/') == 5 && key.starts_with("model/") && key.size() > 6 && key[6] != '.');
+    const bool is_index = key.starts_with("model/indexes/") && key.ends_with(".index") &&
+                          key.find("..") == std::string::npos;
+    require(is_index ||
+            (key.rfind('/') == 5 && key.starts_with("model/") && key.size() > 6 && key[6] != '.'));
     return memory_store::size(key);
   }
 };
@@ -64,6 +69,22 @@ void fuzz_manifest(const std::string& input) {
   load_all({{"manifest.json", checksum_prefix(input) + input}, {"a", std::string(8, '\0')}});
 }
 
+/// The same for a writer's index of format 2. Its manifest is made to fit it, as a save would.
+void fuzz_shard_index(const std::string& input) {
+  const auto text = checksum_prefix(input) + input;
+  const auto index = decode_index(text, "an index");
+  manifest whole;
+  std::set<std::uint64_t> seen;
+  read_description_once(index, "an index", seen, whole);
+  whole.at = index.at;
+  whole.ranks = 1;
+  whole.shards.rules = index.rules;
+  whole.index_checksums = short_checksum_of(text);
+  load_all({{"manifest.json", encode_manifest(whole)},
+            {"indexes/000/00000.index", text},
+            {"a", std::string(8, '\0')}});
+}
+
 /// The first two bytes choose the options.
 void fuzz_tokens(const std::string& input) {
   if (input.size() < 2) return;
@@ -90,6 +111,7 @@ void fuzz_tokens(const std::string& input) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
   static const std::map<std::string, void (*)(const std::string&)> targets{
       {"manifest", fuzz_manifest},
+      {"shard_index", fuzz_shard_index},
       {"safetensors", fuzz_safetensors},
       {"index", fuzz_index},
       {"tokens", fuzz_tokens}};
