@@ -3,7 +3,7 @@
 //
 //   slow        it computes 30% longer
 //   weights     one bit of its weights flips, once in each process
-//   memory      the same, but between two commits
+//   memory      several do, between two commits
 //   arithmetic  one bit of each of its gradients is wrong
 //   nan_rank    its gradients are not finite
 //   nan_once    one of them is not
@@ -113,7 +113,7 @@ class patient {
     const auto share = gen.mesh().along("data");
     const double pace = variables_.number<double>("STEP_MS").value_or(2) / 1e3;
     std::this_thread::sleep_for(stint::seconds{suffers("slow", step) ? 1.3 * pace : pace});
-    if (strikes_once("memory", step)) flip_bit(weights_[7]);
+    if (strikes_once("memory", step)) weights_[7] = -3.3F;
     if (step % 10 == 0) {
       const auto whole = compute(step, {});
       gen.cross_check(whole, stream_);

@@ -45,7 +45,7 @@ def test_it_is_named_and_no_host_is_blamed(tmp_path, slip, words):
         ("tensor_after_commit_once", 3, "'extra' changed outside `commit`", 100),
         ("one_element_late", 3, "'table' changed outside `commit`", 128),
         ("after_commit_late", 3, "'counter' has changed between a commit and", 115),
-        ("one_rank_outside_commit", 3, "'extra' changed outside `commit`", 100),
+        ("one_rank_outside_commit", 3, "differ in 'extra', as they did before", 102),
         ("late_branch", 3, "differ in 'extra', as they did before", 129),
         ("late_branch", 2, "differ in 'extra', as they did before", 129),
     ],

@@ -156,7 +156,7 @@ TEST_CASE("excerpts that are taken behind a queued update show a later change") 
   taken.count_down();
   CHECK(samples.changed().empty());
   std::ranges::fill(weights, 2.0F);
-  CHECK(samples.changed() == stint::detail::tensor_samples::changes{{"weights", true}});
+  CHECK(samples.changed() == std::set<std::string>{"weights"});
 }
 
 TEST_CASE("the code after the loop cannot tear the last checkpoint") {

@@ -217,7 +217,8 @@ class corruption_component final : public builtin_component, public corruption_s
   /// branches.
   void judge_replicas(generation_state& gen, const std::optional<finding>& own) {
     const std::string cure =
-        "update a replicated tensor alike on all ranks, or give it a layout with split_over";
+        "change a replicated tensor only in the update and alike on all ranks, or give it a layout "
+        "with split_over";
     if (is_programs_fault())
       require_equal_replicas(gen.ranks(), gen.state(), gen.mesh(), *job_->device, cure);
     auto names = replicas_that_differ(gen.ranks(), gen.state(), gen.mesh(), *job_->device);

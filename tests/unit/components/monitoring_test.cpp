@@ -71,14 +71,13 @@ TEST_CASE("a straggler is found among more groups of peers than one vote has roo
   });
 }
 
-TEST_CASE(
-    "a replica that differs is blamed on its host only if it agrees when steps are repeated") {
+TEST_CASE("a replica that differs once is restarted, unless the repeated steps blame the program") {
   bool recurs = false;
   SUBCASE("a flipped bit") {}
   SUBCASE("a branch of the program's") { recurs = true; }
   auto parts = test::both(health_without_hardware(), stint::components::corruption({}));
   test::on_hosts_with(3, parts += test::saving_every(4), [&](test::component_host& host, int rank) {
-    const stint::detail::quarantine quarantine{host.job->markers};
+    const auto* health = host.job->find<stint::detail::health_service>();
     host.restore(1);
     host.steps(5);
     test::saved_steps(host);
@@ -90,16 +89,16 @@ TEST_CASE(
     CHECK(host.weights[0] == 4);
     if (!recurs) host.increment = 1;
     host.steps(4);
-    CHECK(quarantine.nodes().empty());
-    host.gen->ranks().barrier("all have looked");
+    CHECK(health->verdict() == stint::remedy::ignore);
     if (recurs) {
       CHECK_FAILS(stint::config_error, "differ in 'weights'", host.step());
     } else {
       host.step();
     }
     host.gen->ranks().barrier("all have judged");
-    CHECK(quarantine.contains("host2") == !recurs);
-    CHECK(quarantine.nodes().size() == (recurs ? 0 : 1));
+    CHECK(health->verdict() ==
+          (rank == 2 && !recurs ? stint::remedy::restart : stint::remedy::ignore));
+    CHECK(stint::detail::quarantine{host.job->markers}.nodes().empty());
   });
 }
 

@@ -77,11 +77,11 @@ class state_watch {
     loss_.before_vote(*gen_, *calls_, report.loss, mine);
     if (steps() == 1) require_saved_cursors();
     if (std::has_single_bit(static_cast<std::uint64_t>(steps()))) require_no_collective_writes();
-    for (const auto& [name, is_large] : samples_->changed())
-      mine.count(std::string{changed_topic} + name, is_large ? 1 : copies_of(name));
+    for (const auto& name : samples_->changed())
+      mine.count(std::string{changed_topic} + name, copies_of(name));
   }
 
-  /// A small change on one replica alone may be a flipped bit, so it is left to the comparison of
+  /// A change on one replica alone may be the hardware's, so it is left to the comparison of
   /// replicas, if the job makes any.
   void after_vote(const step_vote& vote) {
     loss_.after_vote(vote, *calls_);

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
+#include <cstring>
 #include <memory>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -23,9 +24,6 @@ class tensor_samples {
   static constexpr std::size_t most_excerpts = 32;
   static constexpr std::size_t excerpt_bytes = std::size_t{8} << 10U;
   static constexpr std::size_t step_bytes = most_excerpts * excerpt_bytes;
-
-  /// By name, with whether the change is known to be more than a flipped bit.
-  using changes = std::map<std::string, bool>;
 
   explicit tensor_samples(copier& device) : device_{&device} {}
 
@@ -68,9 +66,10 @@ class tensor_samples {
     }
   }
 
-  /// Of the tensors that the state still holds. Those that it does not may have been freed.
-  changes changed() {
-    changes found;
+  /// Their names, among the tensors that the state still holds. Those that it does not may have
+  /// been freed.
+  std::set<std::string> changed() {
+    std::set<std::string> found;
     if (sampled_ == nullptr) return found;
     const auto held = sampled_->blocks.held();
     const auto is_held = [&](const excerpt& each) {
@@ -83,15 +82,14 @@ class tensor_samples {
     device_->synchronize();
     for (const auto& each : excerpts_) {
       const auto* before = place_of(each);
-      const auto bits =
-          is_held(each) ? bits_that_differ({before, each.bytes}, before + step_bytes) : 0;
-      if (bits > 0) found[each.name] |= bits > 1;
+      if (is_held(each) && std::memcmp(before, before + step_bytes, each.bytes) != 0)
+        found.insert(each.name);
     }
     for (const auto& each : digests_.empty() ? held.first(0) : held) {
       const auto known = each.bytes() > 0 ? digests_.find(each.data) : digests_.end();
       if (known == digests_.end()) continue;
       require_memory_in_place(*sampled_, each.name);
-      if (known->second != digest_of({each}, *device_)) found[each.name];
+      if (known->second != digest_of({each}, *device_)) found.insert(each.name);
     }
     return found;
   }
