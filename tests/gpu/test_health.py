@@ -34,9 +34,11 @@ def test_a_gpu_that_multiplies_wrongly_is_refused(tmp_path):
 
 @needs_doubles
 def test_a_cross_check_finds_it_if_it_was_let_in(tmp_path):
-    program = f"{TINY_GPT} --steps 12 --sample 0 --cross-check-every 3"
-    with Job(tmp_path, "-n 3 --checks none", program, {"DOUBLES_WRONG_GEMM": 1}) as job:
-        assert job.wait_for(lambda: job.events("finding"))[0]["check"] == "cross_check"
+    program = f"{TINY_GPT} --steps 100000 --sample 0 --cross-check-every 3"
+    variables = {"DOUBLES_GPUS": 3, "DOUBLES_WRONG_GEMM": 1}
+    with Job(tmp_path, "-n 3 --checks none", program, variables) as job:
+        [quarantine] = job.wait_for(lambda: job.events("quarantine"))
+    assert quarantine["evidence"].startswith("cross_check")
 
 
 def check_on_doubles(*arguments, **variables):

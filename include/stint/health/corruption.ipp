@@ -10,6 +10,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -231,8 +232,9 @@ class corruption_component final : public builtin_component, public corruption_s
     }
     const auto verdict = suspects_.weigh(gen, found);
     replay_.note_mismatch(gen, now_.compared, names.front());
-    if (verdict && verdict->how_sure == certainty::proven) leave_for(gen, verdict);
-    if (verdict) after_replay_ = verdict;
+    const bool is_proven = verdict && verdict->how_sure == certainty::proven;
+    if (verdict && !is_proven) after_replay_ = verdict;
+    leave_for(gen, is_proven ? verdict : std::nullopt);
   }
 
   /// Collective. Throws `config_error` if the result depends on the rank, or if it fails again and
@@ -289,6 +291,7 @@ class corruption_component final : public builtin_component, public corruption_s
   std::optional<std::string> report(generation_state& gen,
                                     const std::optional<wrong_result>& own) const {
     if (!own) return std::nullopt;
+    if (own->how_sure == certainty::suspected) exit_only_after(gen.number());
     auto* health = job_->find<health_service>();
     if (health == nullptr) return own->sign.check + ": " + own->sign.evidence;
     const auto section = gen.section("an eviction", std::chrono::minutes{2});
@@ -296,8 +299,25 @@ class corruption_component final : public builtin_component, public corruption_s
     return health->verdict() != remedy::ignore ? std::optional{health->cause()} : std::nullopt;
   }
 
+  /// Collective. If any process has to go, the generation ends in order, and the next is without
+  /// it.
   void leave_for(generation_state& gen, const std::optional<wrong_result>& own) const {
-    if (const auto cause = report(gen, own)) job_->fatal->leave(gen.number(), *cause);
+    const auto cause = report(gen, own);
+    if (!gen.ranks().any("a process that has to go", cause.has_value())) return;
+    gen.link->end_in_order(cause.has_value());
+    if (cause) job_->fatal->leave(gen.number(), *cause);
+  }
+
+  /// Delays this process's exit until another generation has begun, if one can without it. A
+  /// replacement that came sooner would get the same rank, which shows nothing.
+  void exit_only_after(std::int64_t generation) const {
+    job_->fatal->before_exit([store = job_->stores.rendezvous, generation,
+                              limit = job_->rules.heartbeat_timeout / 2] {
+      const generation_records records{store};
+      const auto deadline = deadline_after(limit);
+      while (records.try_to_read_seal(generation + 1).members.empty() && clock::now() < deadline)
+        std::this_thread::sleep_for(seconds{0.05});
+    });
   }
 
   /// Makes the next restore go back to that step.

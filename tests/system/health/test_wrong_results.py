@@ -65,6 +65,12 @@ def test_so_is_one_whose_rank_cannot_move(tmp_path, illness, check):
     assert findings(job) == [("host2", check, "restart"), ("host2", check, "evict")]
 
 
+def test_so_is_one_in_a_job_whose_processes_all_restart(tmp_path):
+    with endless(tmp_path, "arithmetic", "-n 4 --restart-processes") as job:
+        wait_for_eviction(job)
+    assert stint_json("status", tmp_path)["quarantined"] == ["host2"]
+
+
 def test_so_is_one_that_has_been_wrong_from_the_start(tmp_path):
     with endless(tmp_path, "arithmetic", SICK_FROM=0) as job:
         wait_for_eviction(job)
