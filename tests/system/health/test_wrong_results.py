@@ -36,7 +36,9 @@ def findings(job):
 
 
 def wait_for_eviction(job):
+    """Also for the host's next process: one that starts after a stop waits for a new launch."""
     [quarantine] = job.wait_for(lambda: job.events("quarantine"))
+    job.wait_for(lambda: any("in quarantine" in each["cause"] for each in job.events("waiting")))
     return job.wait_for_training(3, after=quarantine["generation"])
 
 
