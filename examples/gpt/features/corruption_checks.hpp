@@ -7,7 +7,7 @@
 namespace gpt {
 
 /// Finds a rank that computes wrongly. In both checks, several data ranks compute the gradient of
-/// the same sequences, each on its own. stint compares the results and evicts the odd rank.
+/// the same sequences, each on its own. stint compares the results and finds the odd rank.
 template <class Generation, class Model>
 class corruption_checks {
  public:

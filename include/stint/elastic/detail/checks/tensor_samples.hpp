@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -25,9 +25,6 @@ class tensor_samples {
   static constexpr std::size_t excerpt_bytes = std::size_t{8} << 10U;
   static constexpr std::size_t step_bytes = most_excerpts * excerpt_bytes;
 
-  /// By name, with whether the change is known to be more than a flipped bit.
-  using changes = std::map<std::string, bool>;
-
   explicit tensor_samples(copier& device) : device_{&device} {}
 
   /// Pins the memory, so that no step has to.
@@ -42,23 +39,21 @@ class tensor_samples {
   void take(state_contents& whole) {
     // A prime, so it meets every block before any again.
     constexpr std::uint64_t stride = 1'000'003;
-    constexpr std::size_t most_queued = 8;  // A copy on a stream costs a call of the driver.
     forget();
     sampled_ = &whole;
     revision_ = whole.blocks.revision();
     const auto& blocks = whole.blocks.all();
     const auto count = blocks.size();
     const auto step = static_cast<std::uint64_t>(whole.at.step);
-    const bool is_direct = device_->is_readable_now();
-    for (std::size_t i = 0; count > 0 && i < (is_direct ? most_excerpts : most_queued); ++i) {
+    const auto wanted = device_->affordable_excerpts(most_excerpts);
+    for (std::size_t i = 0; count > 0 && i < wanted; ++i) {
       const auto& owner = blocks[(scramble(2 * step) % count + i * stride) % count];
       const auto parts = (owner.bytes() + excerpt_bytes - 1) / excerpt_bytes;
       if (owner.on_host || i / count >= parts) continue;
-      // CUDA would block for a copy within the host's memory.
-      if (!is_direct && !device_->holds(owner.data)) continue;
       const auto offset = (scramble(2 * step + 1) % parts + i / count) % parts * excerpt_bytes;
       const auto bytes = std::min(excerpt_bytes, owner.bytes() - offset);
-      copy(excerpts_.emplace_back(excerpt{owner.name, owner.data, offset, bytes}), 0, is_direct);
+      if (!copy(excerpts_.emplace_back(excerpt{owner.name, owner.data, offset, bytes}), 0))
+        excerpts_.pop_back();
     }
   }
 
@@ -71,9 +66,10 @@ class tensor_samples {
     }
   }
 
-  /// Of the tensors that the state still holds. Those that it does not may have been freed.
-  changes changed() {
-    changes found;
+  /// Their names, among the tensors that the state still holds. Those that it does not may have
+  /// been freed.
+  std::set<std::string> changed() {
+    std::set<std::string> found;
     if (sampled_ == nullptr) return found;
     const auto held = sampled_->blocks.held();
     const auto is_held = [&](const excerpt& each) {
@@ -81,20 +77,19 @@ class tensor_samples {
       return std::ranges::count(held, each.block, &block::data) > 0;
     };
     for (const auto& each : excerpts_) {
-      if (is_held(each)) copy(each, step_bytes, device_->is_readable_now());
+      if (is_held(each)) copy(each, step_bytes);
     }
     device_->synchronize();
     for (const auto& each : excerpts_) {
       const auto* before = place_of(each);
-      const auto bits =
-          is_held(each) ? bits_that_differ({before, each.bytes}, before + step_bytes) : 0;
-      if (bits > 0) found[each.name] |= bits > 1;
+      if (is_held(each) && std::memcmp(before, before + step_bytes, each.bytes) != 0)
+        found.insert(each.name);
     }
     for (const auto& each : digests_.empty() ? held.first(0) : held) {
       const auto known = each.bytes() > 0 ? digests_.find(each.data) : digests_.end();
       if (known == digests_.end()) continue;
       require_memory_in_place(*sampled_, each.name);
-      if (known->second != digest_of({each}, *device_)) found[each.name];
+      if (known->second != digest_of({each}, *device_)) found.insert(each.name);
     }
     return found;
   }
@@ -124,13 +119,9 @@ class tensor_samples {
     return copies_.get() + static_cast<std::size_t>(&part - excerpts_.data()) * excerpt_bytes;
   }
 
-  void copy(const excerpt& part, std::size_t shift, bool is_direct) const {
+  bool copy(const excerpt& part, std::size_t shift) const {
     require_memory_in_place(*sampled_, part.name);  // Otherwise it may have been freed.
-    if (is_direct) {
-      std::memcpy(place_of(part) + shift, part.block + part.offset, part.bytes);
-    } else {
-      device_->enqueue(place_of(part) + shift, part.block + part.offset, part.bytes);
-    }
+    return device_->take_excerpt(place_of(part) + shift, part.block + part.offset, part.bytes);
   }
 
   copier* device_;
