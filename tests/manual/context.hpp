@@ -8,6 +8,8 @@
 #include <optional>
 #include <random>
 #include <stint/data/data_loader.hpp>
+#include <stint/parallel/expert_dispatch.hpp>
+#include <stint/parallel/pipeline.hpp>
 #include <stint/stint.hpp>
 #include <stint/store/encrypted.hpp>
 #include <stint/topology/slot.hpp>
@@ -44,6 +46,20 @@ struct my_model {
   void backward(const std::function<void(std::size_t)>& on_gradient);
 };
 
+struct my_dispatcher {
+  explicit my_dispatcher(backend& ranks);
+  void dispatch(stint::stream_of<backend>& on);
+  void combine(stint::stream_of<backend>& on);
+  std::optional<std::string> last_error();
+  void abort();
+};
+
+extern stint::view choices, token_rows, choice_rows, choice_gradients;
+void stage_forward(const stint::stage_work& work);
+void stage_backward(const stint::stage_work& work);
+void expert_forward(const stint::expert_work& work);
+void expert_backward(const stint::expert_work& work);
+
 extern stint::options options;
 extern stint::job<backend> job;
 extern stint::generation<backend> gen;
@@ -59,6 +75,7 @@ extern stint::box queries, keys, values;
 extern std::vector<stint::topology::slot> slots;
 extern std::vector<stint::view> gradients;
 extern std::vector<float> gradient, bias, table, mine, moments, gain;
+extern void *packed, *scales;
 extern std::vector<std::int64_t> sums;
 extern std::vector<std::uint64_t> samples;
 extern std::mt19937 engine;
@@ -70,6 +87,10 @@ extern double loss, usual, norm, tokens;
 void forward_backward(const std::vector<std::uint64_t>& share = {});
 void backward();
 void update();
+void forward_layer(const stint::gathered_unit& layer);
+void backward_layer(const stint::gathered_unit& layer);
+void draw_weights(const stint::parameter_shard& shard);
+void step_optimizer(const stint::parameter_shard& shard);
 void evaluate();
 std::vector<float> gradient_of(std::uint64_t sample);
 stint::any_store make_my_store();

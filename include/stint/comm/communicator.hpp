@@ -18,7 +18,20 @@
 // The contract of a communicator, which `host`, `nccl`, `mpi` and a user's own backend all model.
 namespace stint {
 
-enum class reduction : std::uint8_t { sum, min, max };
+/// An `average` needs a floating-point dtype.
+enum class reduction : std::uint8_t { sum, min, max, average };
+
+/// How one communicator uses the GPU and the network. What is unset is left to the backend, and
+/// only NCCL has a use for any of it.
+struct group_settings {
+  /// The thread blocks of its kernels. Fewer leave more of the GPU to the compute beside them.
+  std::optional<int> min_ctas{};
+  std::optional<int> max_ctas{};
+  bool high_priority = false;          ///< Its kernels are scheduled ahead of those that wait.
+  std::optional<int> traffic_class{};  ///< InfiniBand's service level, or RoCE's traffic class.
+
+  bool operator==(const group_settings&) const = default;
+};
 
 /// A call of `split(color, place.index)` that is known before the communicator is made.
 struct planned_split {
@@ -26,6 +39,7 @@ struct planned_split {
   int color = 0;
   position place{};   ///< This rank's, in the result.
   bool sends = true;  ///< Whether it is likely to be used for sends and receives.
+  group_settings settings{};
 };
 
 /// What a communicator needs in order to find its peers. A job fills it in for each generation;
@@ -65,6 +79,7 @@ struct bootstrap {
   /// Exports the NCCL variables that `docs/gpu.md` lists and the user has not set. No other thread
   /// may use the environment meanwhile.
   bool tune_nccl = true;
+  group_settings settings{};
 };
 
 namespace detail {

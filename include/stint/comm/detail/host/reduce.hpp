@@ -5,12 +5,18 @@
 #include <cstring>
 #include <type_traits>
 
-#include <stint/comm/collectives.hpp>
+#include <stint/comm/call.hpp>
 
-// The element-wise reductions of the host and MPI backends.
+// The copies and element-wise reductions of the host and MPI backends.
 namespace stint::detail {
 
 inline constexpr std::size_t vector_bytes = 32;
+
+inline void copy_elements(const_view from, view to) {
+  if (from.bytes() > 0 && from.data() != to.data()) {
+    std::memcpy(to.data(), from.data(), from.bytes());
+  }
+}
 
 template <class T, reduction Op>
 [[gnu::always_inline]] inline T combine(T a, T b) {
@@ -83,11 +89,13 @@ template <reduction Op>
 #endif
 
 /// `out[i] = a[i] op b[i]`, with the best instructions of the processor that it runs on. The
-/// buffers need no alignment, and `out` may be `a`.
+/// buffers need no alignment, and `out` may be `a`. For an average it adds.
 class reduce_kernel {
  public:
   reduce_kernel() = default;
   reduce_kernel(dtype type, reduction op) : loop_{choose(type, op)} {}
+
+  explicit operator bool() const { return loop_ != nullptr; }
 
   void operator()(std::byte* out, const std::byte* a, const std::byte* b, std::size_t bytes) const {
     const auto tail = bytes % vector_bytes;
