@@ -97,11 +97,6 @@ auto with_element_type(dtype type, Action action) {
 
 namespace detail {
 
-/// The operation behind a call that a communicator has shown to its observer.
-inline const operation& observed(const call& request) {
-  return static_cast<const operation&>(request);
-}
-
 inline std::string name_of(call_kind kind, int root = call::nobody) {
   if (root != call::nobody && kind == call_kind::reduce_scatter) return "reduce";
   if (root != call::nobody && kind == call_kind::all_gather) return "gather";

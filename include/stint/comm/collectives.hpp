@@ -232,7 +232,7 @@ class collectives {
 
   int rank_;
   int size_;
-  std::function<void(const call&)> observer_;  ///< Is always shown an `operation`.
+  std::function<void(const operation&)> observer_;
   detail::time_marker<Stream> timer_;
 };
 

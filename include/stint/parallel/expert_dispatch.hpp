@@ -13,7 +13,7 @@
 #include <stint/comm/communicator.hpp>
 #include <stint/core/error.hpp>
 #include <stint/core/view.hpp>
-#include <stint/parallel/detail/array_op.hpp>
+#include <stint/parallel/detail/array_queue.hpp>
 #include <stint/parallel/detail/expert_router.hpp>
 #include <stint/parallel/detail/ordering.hpp>
 #include <stint/parallel/detail/scratch_memory.hpp>

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include <stint/parallel/detail/array_op.hpp>
+#include <stint/parallel/detail/array_queue.hpp>
 
 #include "common/backend.hpp"
 #include "support.hpp"

@@ -159,7 +159,7 @@ TEST_CASE("weights and gradients pass through two buffers each, and no unit is g
     int gathers = 0;
     stint::detail::call_hooks::attach(
         gen.group("data"),
-        [&](const stint::call& made) { gathers += made.kind == stint::call_kind::all_gather; },
+        [&](const stint::operation& made) { gathers += made.kind == stint::call_kind::all_gather; },
         nullptr);
     std::set<const std::byte*> weights;
     std::set<const std::byte*> gradients;

@@ -38,8 +38,7 @@ class call_log {
     std::map<int, transfer_totals> received;
   };
 
-  void note(const call& seen) {
-    const auto& request = observed(seen);
+  void note(const operation& request) {
     auto made = signature::of(request);
     const std::scoped_lock lock{mutex_};
     if (made.is_pairwise) {

@@ -5,10 +5,7 @@
 #include <optional>
 
 #include <stint/comm/fixed_point.hpp>
-#include <stint/core/config.hpp>
-#include <stint/core/error.hpp>
 #include <stint/core/view.hpp>
-#include <stint/device/cpu.hpp>
 
 // The few passes over memory that the parallel components make themselves, on any device.
 namespace stint::detail {
@@ -34,25 +31,4 @@ struct array_op {
   const std::int32_t* to_rows = nullptr;
 };
 
-STINT_INLINE void run_on_host(const array_op& op);
-
-inline void enqueue(const array_op& op, const cpu& /*device*/, cpu::stream& on) {
-  on.enqueue([op] { run_on_host(op); });
-}
-
-template <class Device>
-  requires requires(const Device& gpu) { gpu.array_ops(); }
-void enqueue(const array_op& op, const Device& gpu, typename Device::stream& on) {
-  if (gpu.array_ops() == nullptr) {
-    throw config_error{
-        "the parallel components need their kernels: give the job stint::with_kernels(gpu), of "
-        "<stint/parallel/cuda_kernels.cuh>"};
-  }
-  gpu.array_ops()(op, on);
-}
-
 }  // namespace stint::detail
-
-#ifndef STINT_SEPARATE_COMPILATION
-#include <stint/parallel/detail/array_op.ipp>
-#endif

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include <stint/core/config.hpp>
+#include <stint/core/error.hpp>
 #include <stint/parallel/detail/array_op.hpp>
 
 // What `convert` and `add` do to one element. The host loops over these, and a GPU launches them.

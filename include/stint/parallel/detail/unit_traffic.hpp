@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
-#include <stint/parallel/detail/array_op.hpp>
+#include <stint/parallel/detail/array_queue.hpp>
 #include <stint/parallel/detail/ordering.hpp>
 #include <stint/parallel/detail/unit_shard.hpp>
 

@@ -24,13 +24,12 @@ class step_calls {
   std::atomic<bool> awaits_sums = false;
 
   /// `rank` is the caller's in that communicator.
-  void note(const call& request, int rank) {
+  void note(const operation& request, int rank) {
     const std::scoped_lock lock{mutex_};
-    calls_.push_back(request);
+    calls_.push_back(static_cast<const call&>(request));
     if (request.kind == call_kind::broadcast && request.from == rank) calls_.back().out = {};
     if (request.kind != call_kind::send_receive) return;
-    for (const auto& each : observed(request).receives)
-      calls_.push_back({request.kind, {}, each.data});
+    for (const auto& each : request.receives) calls_.push_back({request.kind, {}, each.data});
   }
 
   void clear() {

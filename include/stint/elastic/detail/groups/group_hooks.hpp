@@ -23,7 +23,7 @@ struct group_hooks {
   STINT_INLINE void agree_on(const planned_split& plan, const std::vector<int>& chosen,
                              const std::function<void()>& make) const;
   /// Gives what must see the group's calls.
-  STINT_INLINE std::function<void(const call&)> recorder_for(const planned_split& group) const;
+  STINT_INLINE std::function<void(const operation&)> recorder_for(const planned_split& group) const;
   /// What metrics call the group. The world goes by the first axis that shares its communicator.
   STINT_INLINE std::string label_of(const planned_split& group) const;
   /// `probe` names a group that has a call under way. It is called on another thread.

@@ -18,10 +18,10 @@ void group_hooks::agree_on(const planned_split& plan, const std::vector<int>& ch
   gen->activity.wait_for("a new group's communicator", make, false);
 }
 
-std::function<void(const call&)> group_hooks::recorder_for(const planned_split& group) const {
+std::function<void(const operation&)> group_hooks::recorder_for(const planned_split& group) const {
   const auto name = group.name.empty() ? "the world" : group.name;
   auto& log = gen->activity.calls().add(name, group.color, group.place);
-  return [*this, &log, name, rank = group.place.index](const call& request) {
+  return [*this, &log, name, rank = group.place.index](const operation& request) {
     gen->require_outside_update([&] { return name_of(request.kind) + " on " + name; });
     calls->note(request, rank);
     // After an abort, garbage can lead a rank to other calls.

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <span>
 
-#include <stint/parallel/detail/array_op.hpp>
+#include <stint/parallel/detail/array_queue.hpp>
 #include <stint/parallel/detail/element_kernels.hpp>
 #include <stint/parallel/detail/square_bins.hpp>
 
