@@ -63,9 +63,8 @@ struct undoable_update {
     auto& blocks = gen.state().blocks;
     blocks.hold_all();  // The samples compare only what is held.
     const scope_exit release{[&] { blocks.hold_none(); }};
-    std::vector<std::string> names;
-    for (const auto& [name, is_large] : samples.changed()) names.push_back(name);
-    return names;
+    const auto names = samples.changed();
+    return {names.begin(), names.end()};
   }
 
   void require_named(std::vector<std::string> names) const {
