@@ -79,7 +79,7 @@ if(STINT_HAS_CUDA)
   foreach(program train_gpt train_moe)
     stint_add_cuda_program(${program} gpt/${program}.cpp)
     target_link_libraries(${program}_objects PUBLIC gpt_on_gpu)
-    target_link_libraries(${program}_cuda PRIVATE gpt_cuda)
+    target_link_libraries(${program}_cuda PRIVATE gpt_on_gpu gpt_cuda)
 
     add_executable(${program}_portable gpt/${program}.cpp)
     target_link_libraries(${program}_portable PRIVATE gpt_on_cpu gpt)

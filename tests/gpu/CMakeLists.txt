@@ -44,8 +44,8 @@ foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests mini
   add_executable(${name}_doubles)
   target_link_libraries(${name}_doubles PRIVATE ${name}_objects gpu_doubles)
 endforeach()
-target_link_libraries(train_gpt_doubles PRIVATE gpt_on_doubles)
-target_link_libraries(train_moe_doubles PRIVATE gpt_on_doubles)
+target_link_libraries(train_gpt_doubles PRIVATE gpt_on_gpu gpt_on_doubles)
+target_link_libraries(train_moe_doubles PRIVATE gpt_on_gpu gpt_on_doubles)
 target_sources(gpu_tests_doubles PRIVATE nccl_faults_test.cpp nccl_settings_test.cpp
                nccl/groups_test.cpp strictness_test.cpp)
 target_link_libraries(gpu_tests_doubles PRIVATE test_main digest_on_doubles gpt_on_doubles
