@@ -14,7 +14,7 @@ struct bench {
   bench() {
     ncclUniqueId id{};
     ncclGetUniqueId(&id);
-    auto config = stint::detail::non_blocking();
+    auto config = stint::detail::nccl_config_for({});
     ncclCommInitRankConfig(&comm, 1, id, 0, &config);
     test::await_ready(comm);
   }

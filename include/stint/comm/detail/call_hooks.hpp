@@ -19,7 +19,8 @@ using time_marker = std::function<void(Stream&, time_mark)>;
 /// Gives a job access to a communicator's hooks, for its flight recorder and its timing of waits.
 struct call_hooks {
   template <class Communicator, class Timer>
-  static void attach(Communicator& group, std::function<void(const operation&)> observer, Timer timer) {
+  static void attach(Communicator& group, std::function<void(const operation&)> observer,
+                     Timer timer) {
     group.observer_ = std::move(observer);
     group.timer_ = std::move(timer);
   }
