@@ -20,7 +20,11 @@ PROJECT_FILES = [
     *("LICENSE", "pyproject.toml", "docs/**/*.md", "bench/**/*.py", "tests/conftest.py"),
     *("tests/gpu/*.py", "tests/system/**/*.py", "tests/topology/superchip.*.xml"),
 ]
-NAMES_IN_KIT = {"stint_tool": "stint", "train_gpt_portable": "train_gpt", "train_moe_portable": "train_moe"}
+NAMES_IN_KIT = {
+    "stint_tool": "stint",
+    "train_gpt_portable": "train_gpt",
+    "train_moe_portable": "train_moe",
+}
 NVIDIA_LIBRARY = re.compile(r"lib(cuda|cublas|cudnn|nccl|nv)")
 # `run` puts these folders on the loader's path only if the host's own libraries will not do.
 FALLBACKS = {"libstdc++": "c++", "libgcc_s": "c++", "libexpat": "expat"}

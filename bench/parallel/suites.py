@@ -1,4 +1,4 @@
-"""FSDP, pipelines and expert dispatch beside PyTorch's. Where there is compute, both sides sleep."""
+"""FSDP, pipelines and expert dispatch beside PyTorch's. Both sides sleep in place of compute."""
 
 from collections.abc import Iterator
 from statistics import median

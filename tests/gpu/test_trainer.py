@@ -50,7 +50,9 @@ def test_a_sharded_run_has_the_cpus_losses(tmp_path, flags):
 
 
 def test_all_components_together_reach_the_cpus_losses_through_a_kill(tmp_path):
-    program = f"{TINY_GPT} {STEADY_RATE} --steps 60 --sample 0 --experts 4".replace("_gpt", "_moe", 1)
+    program = f"{TINY_GPT} {STEADY_RATE} --steps 60 --sample 0 --experts 4".replace(
+        "_gpt", "_moe", 1
+    )
     plain = run_to_end(tmp_path / "cpu", "-n 1", program, backend="host")
     flags = "--fsdp --pipeline 2 --micro-batches 2 --expert-parallel 2"
     with Job(tmp_path / "gpu", "-n 4", f"{program} {flags}") as job:

@@ -103,7 +103,9 @@ def checkpoints(run_dir):
 def contents(folder):
     """Without the empty, hidden file of a process that was killed as it tried the folder out."""
     files = {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
-    return {f: data for f, data in files.items() if data or not re.match(r"\.(draft|probe)-", f.name)}
+    return {
+        f: data for f, data in files.items() if data or not re.match(r"\.(draft|probe)-", f.name)
+    }
 
 
 def final_shards(run_dir):

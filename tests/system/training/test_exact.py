@@ -65,7 +65,8 @@ def undisturbed(tmp_path_factory):
 
 @pytest.mark.parametrize("batch", [3, 7])
 @pytest.mark.parametrize(
-    ("ranks", "zero"), [(1, "--zero"), *((n, z) for n in (2, 3, 4) for z in ("", "--zero", "--fsdp"))]
+    ("ranks", "zero"),
+    [(1, "--zero"), *((n, z) for n in (2, 3, 4) for z in ("", "--zero", "--fsdp"))],
 )
 def test_exact_results_depend_on_neither_the_ranks_nor_sharding(undisturbed, batch, ranks, zero):
     program = f"{SHORT} --batch {batch} --exact"
