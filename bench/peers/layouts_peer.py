@@ -82,6 +82,7 @@ def pipeline(shape: Namespace, micro_batches: int) -> Step:
         text = random_text(shape, shape.batch)
         inputs, target = ([text[:, :-1]], None) if rank == 0 else ([], text[:, 1:])
         schedule.step(*inputs, target=target, return_outputs=False)
+        assert stage.tokens.grad is not None
         dist.all_reduce(stage.tokens.grad)
 
     return step_of(list(stage.parameters()), find_gradients)
@@ -100,6 +101,7 @@ class Mixture(nn.Module):
 
     def forward(self, given: Tensor) -> Tensor:
         ranks, local, world = dist.get_world_size(), len(self.experts), dist.group.WORLD
+        assert world is not None
         x = self.norm(given).flatten(0, 1)
         gates, choices = self.router(x).softmax(1).topk(2)
         order = choices.flatten().argsort()
