@@ -33,21 +33,23 @@ std::vector<double> seconds_of(const std::function<void()>& action, int calls, s
   return times;
 }
 
-json time_fsdp(const json& work, stint::generation<stint::host>& gen, stint::cpu::stream& stream) {
+json time_fsdp(const json& work, stint::generation<stint::host>& gen, stint::state& state,
+               stint::cpu::stream& stream) {
   std::vector<stint::parameter_unit> units(work["layers"].get<std::size_t>());
   for (int layer = 0; auto& each : units)
     each.parameters = {
         {std::to_string(layer++), {.shape = {work["elements"].get<std::int64_t>()}}}};
-  stint::state unsaved;
-  stint::sharded_parameters<stint::host> model{unsaved};
+  stint::sharded_parameters<stint::host> model{state};
   model.join(gen, stream, units);
   model.initialise(stream, [](const auto& shard) { std::ranges::fill(shard.weights, 0); });
+  gen.restore(state);
   const auto time = [&](double forward) {
     const auto step = [&] {
       model.forward(stream, [&](const auto&) { sleep_for(forward); });
       model.backward(stream, [&](const auto&) { sleep_for(2 * forward); });
       model.gradient_norm(stream);
       model.update(stream, [](const auto&) {});
+      model.discard_gradients();
     };
     return seconds_of(step, work["calls"], gen.world(), stream);
   };
@@ -109,13 +111,14 @@ int main(int argc, char** argv) {
     const auto work = json::parse(argv[1]);
     auto options = stint::options::from_environment();
     options.checkpoint_at_finish = false;
-    stint::state nothing;
+    stint::state state;
     stint::cpu::stream stream;
     stint::job<stint::host>{options}.run([&](auto& gen) {
-      gen.restore(nothing);
+      const bool is_fsdp = work.contains("layers");
+      if (!is_fsdp) gen.restore(state);
       const auto time = work.contains("micro_batches") ? time_pipelines : time_experts;
       const auto seconds =
-          work.contains("layers") ? time_fsdp(work, gen, stream) : time(work, gen.world(), stream);
+          is_fsdp ? time_fsdp(work, gen, state, stream) : time(work, gen.world(), stream);
       if (gen.is_coordinator()) std::cout << seconds << '\n';
     });
   });

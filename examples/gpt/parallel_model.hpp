@@ -37,7 +37,7 @@ class parallel_model {
     // A product's bits change with its shape, so --exact passes the sequences one by one.
     const auto share = static_cast<int>((sequences - 1) / mesh_.along("data").count + 1);
     micro_batches_ = layout.exact ? share : layout.micro_batches;
-    room_.sequences = static_cast<std::size_t>((share - 1) / micro_batches_ + 1);
+    room_.sequences = static_cast<std::size_t>((share - 1) / micro_batches_) + 1;
     room_.blocks = (shape.layers - 1) / static_cast<std::size_t>(layout.stages()) + 1;
 
     if (layout.pipeline_ranks > 1) {
@@ -85,6 +85,7 @@ class parallel_model {
 
   /// Also leaves the parameters with the gradient of `scale` times the loss, summed over the ranks.
   void forward_backward(const batch& text, float scale, loss_sum<Engine>& loss) {
+    parameters_->discard_gradients();  // Those of an earlier try at this step.
     run(
         text, scale, [&] { loss.add(*model_); },
         [&](const stage& own) {

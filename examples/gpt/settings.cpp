@@ -169,7 +169,7 @@ std::optional<settings> read_settings(program which, int argc, char** argv,
     number("--experts", result.shape.experts, 1, 1024, "In each block; a token goes to two");
     number("--expert-parallel", layout.expert_ranks, 1, 1024, "Data ranks that divide the experts");
   } else {
-    app.add_flag("--exact", layout.exact, "Get the same bits on any number of ranks, more slowly");
+    app.add_flag("--exact", layout.exact, "Get the same bits on any number of data ranks, slowly");
     app.add_option("--init-from", result.init_from,
                    "A GPT-2's safetensors, which also give the shape")
         ->type_name("PATH");

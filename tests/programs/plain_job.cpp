@@ -74,7 +74,8 @@ class trainer {
     }
     if (slips("own_optional")) best_ = setting("STINT_LOCAL_RANK");
     if (slips("own_variant")) phase_ = 0.5 * setting("STINT_LOCAL_RANK");
-    if (slips("copied_sampler") || slips("two_samplers")) saved_sampler_.add_to(state_);
+    if (slips("copied_sampler") || slips("two_samplers") || slips("early_validation"))
+      saved_sampler_.add_to(state_);
     if (slips("copied_sampler")) sampler_ = stint::sampler{saved_sampler_};
     if (slips("own_struct")) tuning_.rate = setting("STINT_LOCAL_RANK");
     if (slips("one_element_late") || slips("swaps_to_evaluate")) {
@@ -90,6 +91,8 @@ class trainer {
   void train(generation& gen) {
     gen.restore(state_);
     if (slips("reads_ahead")) ++counter_;
+    if (slips("decays_after_restore")) decay(gen);
+    if (slips("early_validation")) saved_sampler_.next(8, {});
     for (int end = 10; slips("epochs") && end < setting("STEPS"); end += 10) {
       while (gen.steps_remain(end)) step(gen);
     }
@@ -106,6 +109,7 @@ class trainer {
     if (slips("scales_after_loop") && gen.number() < 3) throw stint::regroup{"a planted fault"};
     if (setting("THROW_AT_END") != 0) throw stint::config_error{"the test set is missing"};
     if (gen.is_coordinator()) fmt::print("{} updates\n", updates_[0]);
+    if (gen.is_coordinator() && counter_ > 0) fmt::print("the counter is {}\n", counter_);
   }
 
  private:
@@ -114,6 +118,7 @@ class trainer {
     const auto now = [&](const char* name) { return setting(name) == gen.step() + 1; };
     std::this_thread::sleep_for(std::chrono::milliseconds{2});
     if (now("DIE_AT") && rank == 0) std::raise(SIGKILL);
+    if (now("DIE_ONCE_AT") && rank == 0 && gen.number() == 1) std::raise(SIGKILL);
     if (now("THROW_AT")) {
       std::this_thread::sleep_for(std::chrono::milliseconds{100 * rank});
       throw stint::config_error{"a sample is malformed"};
@@ -133,7 +138,8 @@ class trainer {
 
   void draw_samples(stint::position share) {
     if (slips("two_samplers")) saved_sampler_.next(8, share);
-    if (slips("unsaved_sampler") || slips("copied_sampler") || slips("two_samplers"))
+    if (slips("unsaved_sampler") || slips("copied_sampler") || slips("two_samplers") ||
+        slips("early_validation"))
       sampler_.next(8, share);
     if (slips("sampler_per_step")) stint::sampler{8, 1}.next(8, share);
   }
@@ -168,7 +174,12 @@ class trainer {
     if (slips("grown_late") && gen.step() == 3) extra_.resize(1000, 1);
   }
 
+  void decay(const generation& gen) {
+    if (gen.step() > 0 && gen.step() % 10 == 0) ++counter_;
+  }
+
   void after_commit(generation& gen) {
+    if (slips("decays") || slips("decays_after_restore")) decay(gen);
     if (slips("validates") && gen.step() % 4 == 1) ++counter_;
     if (slips("after_commit") || slips("reads_ahead")) ++counter_;
     if (slips("after_commit_late") && gen.step() >= 100) ++counter_;

@@ -159,6 +159,11 @@ def test_a_job_that_applies_no_step_fails(tmp_path, first, total, last):
     assert max(steps(tmp_path)) == last
 
 
+def test_a_job_whose_steps_are_no_longer_applied_says_so(tmp_path):
+    job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 30, "SKIP_FROM": 5})
+    assert "the 16 steps up to step 20 were all skipped" in job.output
+
+
 def test_the_last_finite_checkpoint_stays(tmp_path):
     for total in (10, 20, 30, 40, 50):
         script = {"STEPS": total, "NAN_WEIGHT_AT": 15}

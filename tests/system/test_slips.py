@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import Job, checkpoints, read_safetensors, run_to_end, steps
+from support import Job, checkpoints, read_safetensors, run_to_end, steps, stint_json
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,7 @@ from support import Job, checkpoints, read_safetensors, run_to_end, steps
         ("own_variant", "the ranks differ in 'phase'"),
         ("unsaved_sampler", "call its `add_to(state)`"),
         ("copied_sampler", "call its `add_to(state)`"),
+        ("early_validation", "call its `add_to(state)`"),
         ("early_sum", "the ranks report losses from 0.5 to 1.5"),
         ("own_seed", "the ranks differ in 'counter'"),
         ("own_count", "the ranks differ in 'counter'"),
@@ -126,6 +127,32 @@ def test_a_vector_that_gets_other_memory_later_is_not_saved(tmp_path, slip):
 def test_a_small_value_may_run_ahead_or_change_now_and_then_after_a_commit(tmp_path, way):
     job = run_to_end(tmp_path, "-n 2", "plain_job", {"STEPS": 9, "SLIP": way})
     assert "9 updates" in job.output
+
+
+@pytest.mark.parametrize("way", ["decays", "decays_after_restore"])
+def test_a_change_after_every_tenth_commit_is_made_once_through_a_kill_and_a_resume(tmp_path, way):
+    variables = {"STEPS": 20, "SLIP": way, "DIE_ONCE_AT": 11}
+    job = run_to_end(tmp_path, "-n 2 --min 2", "plain_job", variables)
+    assert job.events("restore")[1]["step"] == 10
+    assert "the counter is 2" in job.output
+    resumed = run_to_end(tmp_path, "-n 2", "plain_job", variables | {"STEPS": 25})
+    assert "the counter is 2" in resumed.output
+
+
+def test_such_a_change_is_in_the_save_of_an_exception_and_in_a_fork_and_is_checked(tmp_path):
+    run, fork, variables = tmp_path / "run", tmp_path / "fork", {"STEPS": 15, "SLIP": "decays"}
+    with Job(run, "-n 2", "plain_job", variables | {"THROW_AT": 11}) as job:
+        assert job.wait() == 2
+    step, folder = checkpoints(run)[-1]
+    assert step == 10
+    stint_json("fork", folder, fork)
+    assert "the counter is 1" in run_to_end(fork, "-n 2", "plain_job", variables).output
+
+    changes = folder / "late-changes.txt"
+    changes.write_text(changes.read_text().replace("\n01", "\n03"))
+    with Job(run, "-n 2", "plain_job", variables) as job:
+        assert job.wait() == 2
+    assert "late-changes.txt is damaged" in job.output
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ struct shaken_gpt {
       engine.stream().synchronize();
       shards.emplace(shard.name, shard);
     });
+    gen.restore(state);
   }
 
   static stint::sharding_options sharding(const gpt::parallelism& layout) {

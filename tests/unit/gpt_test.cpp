@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "gpt_support.hpp"
 
 using doctest::Approx;
@@ -101,7 +103,7 @@ TEST_CASE("the loss for balance turns the router away from the experts that are 
     std::ranges::fill(gpt.shards.at("h.0.ln_2.weight").weights, 0);
     std::ranges::fill(gpt.shards.at("h.0.ln_2.bias").weights, 1);
     for (int i = 0; auto& each : gpt.shards.at("h.0.router.weight").weights)
-      each = i++ % 3 == 2 ? -0.25F * std::log(2.0F) : 0;
+      each = i++ % 3 == 2 ? -0.25F * std::numbers::ln2_v<float> : 0;
     gpt.differentiate(test::random_text(shape, 2));
     return gpt.gradients().at("h.0.router.weight");
   };

@@ -52,13 +52,14 @@ class model {
   /// Waits for the stream, and makes room for all of a step but the experts' activations.
   void reserve(const capacity& wanted);
 
-  /// Begins a micro-batch, whose activations go into that slot. Its backward pass will find the
-  /// gradient of `scale` times its summed loss. `residual` is the last stage's output, or empty.
-  void begin_forward(std::size_t slot, const batch& text, float scale, stint::const_view residual);
+  /// Begins a micro-batch, whose activations go into the slot `index`. Its backward pass will find
+  /// the gradient of `scale` times its summed loss. `residual` is the last stage's output, or
+  /// empty.
+  void begin_forward(std::size_t index, const batch& text, float scale, stint::const_view residual);
   void forward(part which, const stint::gathered_unit& unit);
 
   /// Returns to a micro-batch. `gradient` is that of this stage's output, or empty.
-  void begin_backward(std::size_t slot, stint::const_view gradient);
+  void begin_backward(std::size_t index, stint::const_view gradient);
   void backward(part which, const stint::gathered_unit& unit);
 
   /// The same, but it adds the unit's gradient to `result`, and leaves the unit's own alone.

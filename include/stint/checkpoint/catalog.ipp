@@ -145,6 +145,8 @@ checkpoint_info fork_checkpoint(const any_store& run, const std::string& key, co
   const stored_checkpoint copy{out, checkpoint_key(at), std::move(contents)};
   try {
     for_each_writer(copy, [&](int writer) { copy_shard(run, key, out, copy, writer); });
+    if (const auto changes = read_text(run, late_changes_key(key)))
+      create_new(out, late_changes_key(checkpoint_key(at)), bytes_of(*changes));
     history past;
     past.add(out, {at.generation - 1, at, inherited});  // What the checkpoint was saved with.
     past.add(out, {at.generation, at, skipped});

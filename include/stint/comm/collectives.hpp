@@ -14,6 +14,7 @@
 #include <stint/comm/detail/call_checks.hpp>
 #include <stint/comm/detail/call_hooks.hpp>
 #include <stint/comm/detail/decomposition.hpp>
+#include <stint/core/detail/lifetime_token.hpp>
 #include <stint/core/error.hpp>
 
 namespace stint {
@@ -234,6 +235,7 @@ class collectives {
   int size_;
   std::function<void(const operation&)> observer_;
   detail::time_marker<Stream> timer_;
+  detail::lifetime_token lifetime_;
 };
 
 }  // namespace stint

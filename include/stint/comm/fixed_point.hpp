@@ -58,6 +58,8 @@ class fixed_point {
     return from_bits(overflowed(sum) ? nan_bits : bits_of(value));
   }
 
+  bool operator==(const fixed_point&) const = default;
+
  private:
   static constexpr std::uint64_t sign_mask = std::uint64_t{1} << 63U;
   static constexpr std::uint64_t mantissa_mask = (std::uint64_t{1} << 52U) - 1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -14,6 +15,7 @@
 
 #include <stint/core/config.hpp>
 #include <stint/core/detail/block_list.hpp>
+#include <stint/core/detail/lifetime_token.hpp>
 #include <stint/core/detail/state_watches.hpp>
 #include <stint/core/detail/value_bits.hpp>
 #include <stint/core/error.hpp>
@@ -47,6 +49,8 @@ struct state_contents {
   std::map<std::string, vector_watch> vectors;  ///< Those that tensors were added as.
   /// For a framework's tensors. Each keeps the memory alive, and tells if nothing else does.
   std::map<std::string, std::function<bool()>> borrowed;
+  /// The memory behind tensors that the library has allocated, such as sharded parameters.
+  std::vector<std::any> owned;
 
   version at;                     ///< What the held blocks contain.
   std::int64_t confirmed_in = 0;  ///< The last generation that agreed with `at`.

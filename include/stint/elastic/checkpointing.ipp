@@ -131,6 +131,7 @@ class checkpointing_component final : public builtin_component, checkpoint_tier 
 
   void keep_one_through(std::int64_t step) override { writer_.keep_one_through(step); }
   void await_writes() override { writer_.drain(); }
+  void save_late_changes(const generation_state& gen) override { driver_.add_late_changes(gen); }
 
   /// The user's code after the loop comes before `finish`, and may fail or take long. It may
   /// already have failed on another rank, so this goes ahead even if the generation has ended.

@@ -51,6 +51,8 @@ struct sharding_options {
   dtype gradient_type = dtype::f32;
   /// Adds the passes' gradients in this format, so that no sum depends on which rank made which.
   std::optional<fixed_point> exact{};
+
+  bool operator==(const sharding_options&) const = default;
 };
 
 /// A unit's whole weights, for one visit of a pass. The memory is the device's.

@@ -5,13 +5,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/posix.hpp>
+#include <stint/parallel/detail/record_exchange.hpp>
 #include <stint/parallel/detail/unit_traffic.hpp>
 #include <stint/parallel/parameters.hpp>
 
@@ -23,7 +27,7 @@ namespace stint {
 /// A pass calls back once for each unit, with its whole weights. Meanwhile the next unit is
 /// gathered, and the last one's gradient is summed. A callback queues its work on the pass's stream
 /// or, on the CPU, may do it at once. All ranks of the data axes make the same calls, each from one
-/// thread. The object lives as long as the state does, which must not be moved.
+/// thread. The state owns the shards, and must not be moved.
 template <communicator Communicator>
 class sharded_parameters {
   using device_type = typename Communicator::device_type;
@@ -36,29 +40,34 @@ class sharded_parameters {
 
   explicit sharded_parameters(state& whole, sharding_options options = {},
                               const device_type& where = {})
-      : state_{&whole}, device_{where}, traffic_{where, checked(std::move(options))} {}
+      : state_{&whole},
+        device_{where},
+        model_{detail::sharded_model<Communicator>::in(contents(), where,
+                                                       checked(std::move(options)))} {}
 
   /// Takes this rank's shards of the units in a new generation, and puts them into the state. Call
-  /// it before `restore`. It waits for the stream. A shard that stays keeps its contents.
+  /// it before `restore`. Collective, and blocks. A shard that stays keeps its contents.
   template <class Generation>
   void join(Generation& gen, stream& on, const std::vector<parameter_unit>& units) {
-    step_ = nullptr;
+    joined_ = 0;
+    if (contents().confirmed_in == gen.number()) throw missing_join();
     for (const auto& each : units) require_sound_axes(each, gen.mesh());
     on.synchronize();
     traffic_.synchronize();
+    require_same_units(gen, units);
     mesh_ = gen.mesh();
     world_ = &gen.world();
+    world_lifetime_ = detail::call_hooks::lifetime_of(*world_);
     move_to(units);
     for (auto& each : units_) {
       const auto& [shard, replica] = each->shard.given().axes;
       each->shards = shard.empty() ? nullptr : &gen.group(shard);
       each->replicas = replica.empty() ? nullptr : &gen.group(replica);
-      each->gathered = each->written = {};
+      each->written = {};
     }
-    forget_gradients();
     traffic_.serve(units_);
-    gradients_step_ = -1;
-    step_ = [&gen] { return gen.step(); };
+    step_ = -1;
+    joined_ = gen.number();
   }
 
   /// For `restore`'s initialiser: clears the optimizer's state, lets `set` give each shard its
@@ -71,7 +80,8 @@ class sharded_parameters {
     on.synchronize();
     for (const auto& each : units_) std::ranges::for_each(each->pieces, std::cref(set));
     on.synchronize();
-    for (auto& each : units_) each->gathered = {};
+    for (auto& each : units_) each->is_initialised = true;
+    forget_gathered();
   }
 
   /// Visits the units in `order`, or all from first to last.
@@ -92,14 +102,20 @@ class sharded_parameters {
   void backward(std::span<const std::size_t> order, stream& on, const unit_callback& compute,
                 int passes = 1) {
     if (passes < 1) throw config_error{"a step needs at least one backward pass"};
-    require_joined();
-    if (std::exchange(gradients_step_, step_()) != step_() || is_norm_taken_) forget_gradients();
     visit(order, on, compute, passes);
   }
 
+  /// Lets this step's backward passes begin again, as after a gradient that was not finite.
+  void discard_gradients() {
+    for (auto& each : units_) {
+      each->passes = 0;
+      each->has_gradient = false;
+    }
+    has_backward_pass_ = false;
+  }
+
   /// The norm of the whole model's gradient, with the same bits on all ranks and under any division
-  /// of the same gradient. Collective over the world, and waits for the stream. If backward passes
-  /// follow in the same step, they start afresh.
+  /// of the same gradient. Collective over the world, and waits for the stream.
   double gradient_norm(stream& on) {
     await_gradients(on);
     const view bins{bins_};
@@ -113,7 +129,6 @@ class sharded_parameters {
     device_.copy(bins_on_host_.data(), bins.data(), bins.bytes(), on);
     on.synchronize();
     world_->wait();
-    is_norm_taken_ = true;
     return std::sqrt(detail::square_bins::total(bins_on_host_));
   }
 
@@ -121,13 +136,17 @@ class sharded_parameters {
   void update(stream& on, const shard_callback& change) {
     await_gradients(on);
     for_each_piece(change);
-    for (auto& each : units_) each->gathered = {};
+    forget_gathered();
   }
 
   /// This rank's shard of a whole unit, for `pipeline::copy_tied` and `pipeline::add_tied`.
-  view weights_of(std::size_t index) { return at(index).shard.weights(); }
+  view weights_of(std::size_t index) {
+    if (contents().confirmed_in != joined_) at(index).is_initialised = true;  // It may be written.
+    return at(index).shard.weights();
+  }
 
   view gradient_of(std::size_t index, stream& on) {
+    follow_step();
     await_gradient(at(index), on);
     return at(index).gradient;
   }
@@ -189,10 +208,38 @@ class sharded_parameters {
     }
   }
 
+  /// Units of equal size in another order would be gathered into each other.
+  static void require_same_units(auto& gen, const std::vector<parameter_unit>& units) {
+    std::map<std::string, std::string> by_axis;
+    for (const auto& unit_given : units) {
+      std::string text = unit_given.stays_gathered ? "[" : "(";
+      for (const auto& each : unit_given.parameters)
+        text += each.name + " " + std::to_string(detail::count_elements(each)) + " ";
+      by_axis[unit_given.axes.shard] += text;
+      by_axis[unit_given.axes.replica] += text;
+    }
+    by_axis.erase("");
+    for (const auto& [axis, text] : by_axis) {
+      if (gen.group(axis).size() == 1) continue;
+      detail::require_same_on_ranks(
+          gen.group(axis), "sharded parameters, in one order",
+          "units with the checksum " + std::to_string(std::hash<std::string>{}(text)));
+    }
+  }
+
   void visit(std::span<const std::size_t> order, stream& on, const unit_callback& compute,
              int passes) {
+    if (is_in_pass_) {
+      throw config_error{
+          "a pass cannot begin in another's callback, whose weights it would replace; to recompute "
+          "earlier units, divide the passes by giving each a list of units"};
+    }
+    follow_step();
     const bool is_backward = passes > 0;
     auto visits_left = count_visits(order, is_backward);
+    has_backward_pass_ = has_backward_pass_ || is_backward;
+    is_in_pass_ = true;
+    const detail::scope_exit end{[&] { is_in_pass_ = false; }};
     traffic_.follow(on);
     for (std::size_t i = 0, prepared = 0; i < order.size(); ++i) {
       for (; prepared < order.size(); ++prepared) {
@@ -211,7 +258,6 @@ class sharded_parameters {
   }
 
   std::vector<int> count_visits(std::span<const std::size_t> order, bool is_backward) {
-    require_joined();
     std::vector<int> visits(units_.size());
     for (const auto index : order) {
       auto& each = at(index);
@@ -230,17 +276,29 @@ class sharded_parameters {
   }
 
   void await_gradients(stream& on) {
-    require_joined();
-    if (gradients_step_ != step_()) throw config_error{"this step has had no backward pass"};
+    follow_step();
+    if (!has_backward_pass_) throw config_error{"this step has had no backward pass"};
     for (auto& each : units_) await_gradient(*each, on);
   }
 
-  void forget_gradients() {
-    for (auto& each : units_) {
-      each->passes = 0;
-      each->has_gradient = false;
+  /// Drops the weights and gradients of an earlier step, however its commit has used them.
+  void follow_step() {
+    const bool has_ended = world_lifetime_ && world_lifetime_->expired();
+    if (joined_ == 0 || has_ended || contents().confirmed_in > joined_) throw missing_join();
+    if (contents().confirmed_in < joined_)
+      throw config_error{"sharded parameters have no weights before the generation's restore"};
+    if (step_ == contents().at.step) return;
+    for (const auto& each : units_) {
+      if (contents().initial && !each->is_initialised && !each->pieces.empty())
+        throw refusal(*each, "has no values; give `restore` a function that calls `initialise`");
     }
-    is_norm_taken_ = false;
+    step_ = contents().at.step;
+    forget_gathered();
+    discard_gradients();
+  }
+
+  void forget_gathered() {
+    for (auto& each : units_) each->gathered = {};
   }
 
   void for_each_piece(const shard_callback& action) const {
@@ -272,9 +330,11 @@ class sharded_parameters {
                        std::to_string(units_.size())};
   }
 
-  void require_joined() const {
-    if (!step_)
-      throw config_error{"sharded parameters must join each generation before its restore"};
+  detail::state_contents& contents() const { return detail::state_access::of(*state_); }
+
+  static config_error missing_join() {
+    return config_error{
+        "sharded parameters must join each generation before its restore, and serve only in it"};
   }
 
   static config_error refusal(const unit& each, const std::string& problem) {
@@ -283,15 +343,18 @@ class sharded_parameters {
 
   state* state_;
   device_type device_;
+  std::shared_ptr<detail::sharded_model<Communicator>> model_;
+  std::vector<std::unique_ptr<unit>>& units_ = model_->units;
+  detail::unit_traffic<Communicator>& traffic_ = model_->traffic;
+  std::int64_t joined_ = 0;  ///< A generation.
   mesh mesh_;
   Communicator* world_ = nullptr;
-  std::function<std::int64_t()> step_;
-  std::int64_t gradients_step_ = -1;
-  bool is_norm_taken_ = false;
+  std::optional<std::weak_ptr<const void>> world_lifetime_;
+  std::int64_t step_ = -1;  ///< Of the gathered weights and the gradients.
+  bool has_backward_pass_ = false;
+  bool is_in_pass_ = false;
   buffer<std::uint64_t> bins_{device_, detail::square_bins::count};
   buffer<std::uint64_t> bins_on_host_{device_.allocate_host(view{bins_}.bytes()), bins_.size()};
-  std::vector<std::unique_ptr<unit>> units_;
-  detail::unit_traffic<Communicator> traffic_;  ///< Last, since its streams use the units' memory.
 };
 
 }  // namespace stint

@@ -24,14 +24,21 @@ class plain_generation {
   const stint::mesh& mesh() const { return mesh_; }
   Communicator& world() { return world_; }
   Communicator& group(const std::string& axis) { return groups_.at(axis); }
-  std::int64_t step() const { return step_; }
-  void end_step() { ++step_; }
+  std::int64_t number() const { return number_; }
+
+  void restore(stint::state& whole) {
+    state_ = &stint::detail::state_access::of(whole);
+    state_->confirm(state_->at, number_);
+  }
+  void end_step() { state_->confirm({number_, state_->at.step + 1}, number_); }
+  void regroup() { ++number_; }
 
  private:
   Communicator world_;
   stint::mesh mesh_;
   std::map<std::string, Communicator> groups_;
-  std::int64_t step_ = 0;
+  std::int64_t number_ = 1;
+  stint::detail::state_contents* state_ = nullptr;
 };
 
 inline void on_mesh(int ranks, const std::vector<stint::axis>& axes,

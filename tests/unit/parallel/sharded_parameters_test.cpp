@@ -43,6 +43,7 @@ struct patterned_model {
     parameters.initialise(stream, [](const stint::parameter_shard& shard) {
       for (auto i = shard.range.begin; auto& each : shard.weights) each = pattern(shard.name, i++);
     });
+    given.restore(state);
   }
 
   void compute(const stint::gathered_unit& unit) {
@@ -250,7 +251,9 @@ TEST_CASE("a shard that stays keeps its memory, and one that has gone leaves the
     CHECK(names.contains("momentum.unit3.weight"));
     const auto* before = blocks_of(model.state).begin()->data;
     model.units.pop_back();
+    gen.regroup();
     model.parameters.join(gen, model.stream, model.units);
+    gen.restore(model.state);
     CHECK(!names.contains("unit3.weight"));
     CHECK(!names.contains("momentum.unit3.weight"));
     CHECK(blocks_of(model.state).begin()->data == before);
@@ -271,17 +274,93 @@ TEST_CASE("slips in the use of sharded parameters are refused by name") {
     parameters.backward(stream, nothing, 2);
     CHECK_FAILS(config_error, "'unit0.weight' has had fewer", parameters.gradient_norm(stream));
     parameters.backward(stream, nothing, 2);
+    parameters.gradient_norm(stream);
     CHECK_FAILS(config_error, "tell `backward` how many", parameters.backward(stream, nothing));
+    CHECK_FAILS(
+        config_error, "in another's callback",
+        parameters.forward(stream, [&](auto& /*unit*/) { parameters.forward(stream, nothing); }));
     CHECK_FAILS(config_error, "needs stays_gathered",
                 parameters.forward(std::vector<std::size_t>{1, 1}, stream, nothing));
     CHECK_FAILS(config_error, "no unit 4",
                 parameters.forward(std::vector<std::size_t>{4}, stream, nothing));
+    CHECK_FAILS(config_error, "before its restore", parameters.join(gen, stream, model.units));
+    gen.regroup();
     CHECK_FAILS(config_error, "'w' needs a shape", parameters.join(gen, stream, {{{{"w"}}}}));
     CHECK_FAILS(config_error, "must join", parameters.forward(stream, nothing));
     CHECK_FAILS(config_error, "needs a shard axis",
                 parameters.join(gen, stream, four_units({.shard = ""})));
     CHECK_FAILS(config_error, "not as I32",
                 stint::sharded_parameters<stint::host>(model.state, {.weight_type = dtype::i32}));
+  });
+}
+
+TEST_CASE("a pass is refused unless the shards have values, and belong to a live generation") {
+  using stint::config_error;
+  const auto nothing = [](const auto& /*given*/) {};
+  stint::state state;
+  stint::sharded_parameters<stint::host> parameters{state};
+  stint::cpu::stream stream;
+  test::on_mesh(1, {{"data"}}, [&](generation& gen) {
+    parameters.join(gen, stream, four_units());
+    CHECK_FAILS(config_error, "no weights before", parameters.forward(stream, nothing));
+    gen.restore(state);
+    CHECK_FAILS(config_error, "calls `initialise`", parameters.forward(stream, nothing));
+    parameters.initialise(stream, nothing);
+    parameters.forward(stream, nothing);
+
+    gen.regroup();
+    gen.restore(state);
+    CHECK_FAILS(config_error, "must join each", parameters.forward(stream, nothing));
+    gen.regroup();
+    parameters.join(gen, stream, four_units());
+    gen.restore(state);
+    parameters.forward(stream, nothing);
+  });
+  CHECK_FAILS(config_error, "serve only in it", parameters.forward(stream, nothing));
+}
+
+TEST_CASE("ranks that list their units in different orders are refused") {
+  test::on_mesh(2, {{"data"}}, [](generation& gen) {
+    auto units = four_units();
+    if (gen.mesh().rank() == 1) std::swap(units[1], units[3]);
+    CHECK_FAILS(stint::config_error, "in one order", patterned_model(gen, units));
+  });
+}
+
+TEST_CASE("weights that a commit has changed through their flat shards are gathered again") {
+  test::on_mesh(2, {{"data"}}, [](generation& gen) {
+    patterned_model model{gen, four_units({}, /*stays_gathered=*/true)};
+    model.run_passes(1);
+    model.parameters.gradient_norm(model.stream);
+    for (std::size_t unit = 0; unit < model.units.size(); ++unit) {
+      for (auto& each : model.parameters.weights_of(unit).as<float>()) ++each;
+    }
+    ++model.offset;
+    gen.end_step();
+    model.run_passes(1);
+    model.parameters.gradient_norm(model.stream);
+    model.parameters.discard_gradients();
+    model.run_passes(2);
+    model.update(4);
+    CHECK(model.wrong == 0);
+  });
+}
+
+TEST_CASE("an object that is made anew in each generation takes over the state's shards") {
+  test::on_mesh(1, {{"data"}}, [](generation& gen) {
+    stint::state state;
+    stint::cpu::stream stream;
+    for (const bool is_first : {true, false}) {
+      stint::sharded_parameters<stint::host> parameters{state};
+      parameters.join(gen, stream, four_units());
+      if (is_first) parameters.initialise(stream, [](auto& shard) { shard.weights[0] = 7; });
+      CHECK(blocks_of(state).is_all_held() != is_first);
+      gen.restore(state);
+      parameters.forward(stream, [](const stint::gathered_unit& unit) {
+        CHECK(unit.weights(0).as<float>()[0] == 7);
+      });
+      gen.regroup();
+    }
   });
 }
 

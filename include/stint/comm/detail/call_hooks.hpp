@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <utility>
 
 namespace stint {
@@ -23,6 +25,15 @@ struct call_hooks {
                      Timer timer) {
     group.observer_ = std::move(observer);
     group.timer_ = std::move(timer);
+  }
+
+  /// Expires with the communicator, if that derives from `collectives`.
+  template <class Communicator>
+  static std::optional<std::weak_ptr<const void>> lifetime_of(
+      [[maybe_unused]] Communicator& group) {
+    std::optional<std::weak_ptr<const void>> found;
+    if constexpr (requires { group.lifetime_; }) found = group.lifetime_.watch();
+    return found;
   }
 
   template <class Communicator, class Stream>

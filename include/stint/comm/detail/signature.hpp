@@ -63,7 +63,7 @@ struct signature {
   }
 
   std::string text() const {
-    const auto name = name_of(kind, root);
+    auto name = name_of(kind, root);
     if (kind == call_kind::barrier || (is_pairwise && count == 0)) return name;
     auto arguments = elements_text(count, type);
     if (counts_digest != 0) {

@@ -7,31 +7,12 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <memory>
 
 #include <stint/core/view.hpp>
 
-// How a job notices that a state no longer describes the program's data: the state has been
-// destroyed, a vector in it has other memory, or a sampler is missing from it.
+// How a job notices that a state no longer describes the program's data: a vector in it has
+// other memory, or a sampler is missing from it.
 namespace stint::detail {
-
-/// A member by which others can tell whether its object, such as a state, still exists. A move
-/// leaves it with the old object.
-class lifetime_token {
- public:
-  lifetime_token() = default;
-  lifetime_token(lifetime_token&& /*other*/) noexcept {}
-  lifetime_token& operator=(lifetime_token&& /*other*/) noexcept { return *this; }
-  ~lifetime_token() = default;
-
-  std::weak_ptr<const void> watch() const {
-    if (!token_) token_ = std::make_shared<char>();
-    return token_;
-  }
-
- private:
-  mutable std::shared_ptr<const void> token_;
-};
 
 /// Lets a job notice that a `std::vector` in the state has outgrown or exchanged its memory.
 ///

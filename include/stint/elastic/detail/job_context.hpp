@@ -15,6 +15,7 @@
 #include <stint/elastic/detail/fatal_handler.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/restart_limit.hpp>
+#include <stint/elastic/detail/recovery/late_changes.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
 #include <stint/elastic/detail/save_policy.hpp>
 #include <stint/elastic/detail/timeline.hpp>
@@ -43,6 +44,7 @@ struct job_context {
   detail::timeline timeline{stores.checkpoints, stores.rendezvous};
   save_policy saves{};
   restart_limit restarts{};
+  detail::late_changes late_changes{};
 
   /// A component may set these two when it is made: what the job's other processes must have in
   /// common with this one, and the name of the memory that its snapshots are in.

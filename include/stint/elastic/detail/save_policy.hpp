@@ -26,6 +26,8 @@ class checkpoint_tier {
   virtual void keep_one_through(std::int64_t step) = 0;
   /// Waits for this rank's writes. Throws `storage_error` if they take too long.
   virtual void await_writes() = 0;
+  /// Adds the `late_changes` after the last commit to its checkpoint, if one has been begun.
+  virtual void save_late_changes(const generation_state& gen) = 0;
 
   // The ends that a job can foresee. Each saves the last committed step.
 

@@ -93,7 +93,6 @@ class generation_impl {
   STINT_INLINE int share_progress();
   STINT_INLINE step_vote vote(round_kind kind, step_vote& mine);
   STINT_INLINE void log(event news, const step_vote& vote) const;
-  STINT_INLINE void require_applied_steps(bool is_skipped);
 
   std::shared_ptr<job_member> member_;
   std::unique_ptr<generation_state> gen_;

@@ -70,12 +70,12 @@ bootstrap generation_impl::rendezvous() {
 }
 
 bool generation_impl::steps_remain(std::int64_t total) {
+  if (total > 0 && state_watch_) state_watch_->between_steps();
   member_->membership.throw_if_ended(gen_->number());
   const auto step = gen_->step();
   // A total that rises once it is reached is an epoch's end, and those say nothing of the run's.
   has_epochs_ = has_epochs_ || (step == gen_->last_step && total > step);
   if (step < total) gen_->last_step = has_epochs_ ? -1 : total;
-  if (total > 0) state_watch_->between_steps();
   if (step < total && !is_stopping()) return true;
   await_device([&] { release_state(); });  // The code after the loop may change the tensors.
   if (total > 0) await_device([&] { state_watch_->after_loop(); });

@@ -14,6 +14,7 @@
 #include <stint/control/detail/command.hpp>
 #include <stint/control/detail/drain.hpp>
 #include <stint/control/detail/join_gate.hpp>
+#include <stint/elastic/detail/checks/skipped_steps.hpp>
 #include <stint/elastic/detail/checks/state_watch.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/client.hpp>
@@ -60,7 +61,7 @@ struct job_member {
   membership_client membership;  ///< Last, so that the process leaves before components end.
 
   std::int64_t last_joined = 0;
-  std::int64_t skipped_in_a_row = 0;
+  skipped_steps skipped;
   bool has_finished = false;
 
  private:

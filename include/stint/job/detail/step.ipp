@@ -66,10 +66,10 @@ restored_from generation_impl::restore(state_contents& whole,
 int generation_impl::share_progress() {
   auto& job = member_->context;
   int without_step = job.restarts.generations_without_step();
-  const std::pair mine{job.stopping, std::pair{member_->skipped_in_a_row, without_step}};
+  const std::pair mine{job.stopping, std::pair{member_->skipped.in_a_row, without_step}};
   for (const auto& [stopping, counts] : gen_->ranks().distinct("the run's progress", mine)) {
     job.stop(stopping);
-    member_->skipped_in_a_row = std::max(member_->skipped_in_a_row, counts.first);
+    member_->skipped.in_a_row = std::max(member_->skipped.in_a_row, counts.first);
     without_step = std::max(without_step, counts.second);
   }
   return without_step;
@@ -139,7 +139,7 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
       is_builtin(each) ? hook() : until_regroup(hook);
     });
     if (job.saves.checkpoints != nullptr) job.saves.checkpoints->save_if_last(gen, all);
-    require_applied_steps(is_skipped);
+    member_->skipped.count(gen, is_skipped);
   });
   return !is_skipped;
 }
@@ -188,25 +188,11 @@ step_vote generation_impl::vote(round_kind kind, step_vote& mine) {
   return all;
 }
 
-/// Ends a job whose every step is skipped, as when its weights are no longer finite.
-void generation_impl::require_applied_steps(bool is_skipped) {
-  constexpr std::int64_t most_skipped = 256;
-  auto& skipped = member_->skipped_in_a_row;
-  skipped = is_skipped ? skipped + 1 : 0;
-  if (skipped < most_skipped) return;
-  if (auto* checkpoints = member_->context.saves.checkpoints)
-    failure_of([&] { checkpoints->save_before_giving_up(*gen_); });
-  throw no_progress{
-      fmt::format("the {} steps up to step {} were all skipped, or had a loss that is not finite",
-                  skipped, gen_->step())};
-}
-
 void generation_impl::finish() {
   auto& gen = current();
   auto& job = member_->context;
   gen.traffic.check();
-  if (const auto skipped = member_->skipped_in_a_row; skipped > 0 && skipped >= gen.step())
-    throw no_progress{"every step of this run was skipped, or had a loss that is not finite"};
+  member_->skipped.require_any_applied(gen.step());
   require_memory_in_place(gen.state());
   step_vote mine{gen.view.rank()};
   gen.program_events.add_to(mine);

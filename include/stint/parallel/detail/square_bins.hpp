@@ -19,11 +19,11 @@ inline constexpr std::size_t shard_alignment = 128;
 /// The squares of each block of `shard_alignment` elements are added in a fixed order. The block's
 /// sum is then added as an integer to the bin of its exponent, and integers add up in any order.
 struct square_bins {
-  static constexpr std::size_t count = 256;
+  static constexpr std::size_t count = 512;
 
   struct term {
     std::size_t bin;
-    std::uint64_t units;  ///< Below 2^32, so a bin has room for 2^32 blocks.
+    std::uint64_t units;  ///< Below 2^28, so a bin has room for 2^36 blocks, or 8e12 elements.
   };
 
   /// Only a sum that is not finite gets to the last bin.
@@ -33,7 +33,7 @@ struct square_bins {
     const auto exponent = (bits >> 52U) & 0x7ffU;
     if (exponent == 0) return {0, 0};
     const auto significand = (bits & (one - 1)) | one;
-    return {exponent / 8, significand >> (dropped_bits - exponent % 8)};
+    return {exponent / 4, significand >> (dropped_bits - exponent % 4)};
   }
 
   static double total(std::span<const std::uint64_t> bins) {
@@ -41,7 +41,7 @@ struct square_bins {
     double sum = 0;
     for (int exponent = int{dropped_bits} - 1075; const auto units : bins) {
       sum += std::ldexp(static_cast<double>(units), exponent);
-      exponent += 8;
+      exponent += 4;
     }
     return sum;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <any>
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -66,6 +67,7 @@ struct unit_state {
   view gradient;  ///< This rank's shard of the result.
   std::vector<parameter_shard> pieces;
 
+  bool is_initialised = false;  ///< By the program, and not by a restore.
   Communicator* shards = nullptr;
   Communicator* replicas = nullptr;
   view gathered{};            ///< Null unless it is up to date, or soon will be.
@@ -224,6 +226,29 @@ class unit_traffic {
   typename device_type::event point_;
   stream side_;
   stream last_;
+};
+
+/// A model's units on this rank. The state owns them, since it names their memory.
+template <communicator Communicator>
+struct sharded_model {
+  sharded_model(const typename Communicator::device_type& where, sharding_options options)
+      : traffic{where, std::move(options)} {}
+
+  /// One of the state's that nothing else uses any more, or else a new one.
+  static std::shared_ptr<sharded_model> in(state_contents& whole, const auto& where,
+                                           sharding_options options) {
+    for (const auto& each : whole.owned) {
+      const auto* model = std::any_cast<std::shared_ptr<sharded_model>>(&each);
+      if (model != nullptr && model->use_count() == 1 && (*model)->traffic.options() == options)
+        return *model;
+    }
+    auto made = std::make_shared<sharded_model>(where, std::move(options));
+    whole.owned.emplace_back(made);
+    return made;
+  }
+
+  std::vector<std::unique_ptr<unit_state<Communicator>>> units;
+  unit_traffic<Communicator> traffic;  ///< Last, since its streams use the units' memory.
 };
 
 }  // namespace stint::detail

@@ -53,6 +53,10 @@ inline std::string manifest_key(const std::string& folder) {
   return key_below(folder, "manifest.json");
 }
 
+inline std::string late_changes_key(const std::string& folder) {
+  return key_below(folder, "late-changes.txt");
+}
+
 inline void create_new(const any_store& run, const std::string& key,
                        std::span<const std::byte> bytes, const arrival& await = {}) {
   if (await ? run.create_streaming(key, bytes, await) : run.create(key, bytes)) return;

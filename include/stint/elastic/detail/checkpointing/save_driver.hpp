@@ -24,6 +24,14 @@ class save_driver {
     require_memory_in_place(gen.state());
     begun_ = name_for(gen);
     writer_->save(gen.state(), gen.mesh(), begun_);
+    add_late_changes(gen);
+  }
+
+  void add_late_changes(const generation_state& gen) const {
+    if (!has_begun(gen) || !gen.view.is_coordinator()) return;
+    ignoring_store_failure([&] {
+      job_->late_changes.add_to_checkpoint(job_->stores.checkpoints, begun_, gen.state().at);
+    });
   }
 
   /// Collective. It waits only briefly, since a store that stalls must not hold up the user's code.

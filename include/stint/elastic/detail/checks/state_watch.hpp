@@ -56,20 +56,27 @@ class state_watch {
     }
   }
 
-  /// At the loop's condition. A small value that changes after every commit would miss a step at
-  /// each fault, unless it also changes after a restore, as a cursor does that reads a batch ahead.
+  /// At the loop's condition. A small value that has changed since the commit is one of the
+  /// `late_changes`, unless the program also changes it after a restore, as it does a cursor that
+  /// reads a batch ahead. A fault can cut that code short, so no value may depend on it in each
+  /// step.
   void between_steps() {
-    constexpr std::int64_t longest_streak = 16;
     if (std::exchange(is_in_step_, true)) return;
+    if (steps() == 0) return before_first_step();
+    std::set<std::string> changed;
     for (const auto& [name, value] : whole_->small_values) {
+      const bool has_changed = value.has_changed();
+      if (has_changed) changed.insert(name);
       auto& streak = changes_in_a_row_[name];
-      streak = value.has_changed() ? streak + 1 : 0;
-      if (streak > 0 && steps() == 0) read_ahead_.insert(name);
-      if (streak < (steps() == 2 ? 2 : longest_streak) || read_ahead_.contains(name)) continue;
+      streak = has_changed && !read_ahead_.contains(name) ? streak + 1 : 0;
+      if (streak < (steps() == 2 ? 2 : longest_streak)) continue;
       throw config_error{"'" + name +
                          "' has changed between a commit and the loop's condition, where a fault "
                          "would lose the change; change it within the step or in the update"};
     }
+    if (std::ranges::includes(read_ahead_, changed)) return;
+    gen_->job->late_changes.note(*whole_, changed);
+    if (auto* checkpoints = gen_->job->saves.checkpoints) checkpoints->save_late_changes(*gen_);
   }
 
   /// While nothing else uses the device's side stream.
@@ -118,7 +125,17 @@ class state_watch {
   }
 
  private:
+  static constexpr std::int64_t longest_streak = 16;
+
   std::int64_t steps() const { return gen_->steps_made; }
+
+  void before_first_step() {
+    for (const auto& [name, value] : whole_->small_values) {
+      if (value.has_changed()) read_ahead_.insert(name);
+    }
+    gen_->job->late_changes.repeat_in(*whole_);
+    first_cursors_ = saved_cursors();
+  }
 
   std::uint64_t copies_of(const std::string& name) const {
     const auto& axes = std::ranges::find(whole_->blocks, name, &block::name)->split_over;
@@ -137,7 +154,7 @@ class state_watch {
   /// If the steps also draw from a saved sampler, the other may well serve validation.
   void require_saved_cursors() const {
     const auto& thread = unsaved_cursors::of_this_thread();
-    if (thread.last_seen != thread.commits || saved_cursors() != restored_cursors_) return;
+    if (thread.last_seen != thread.commits || saved_cursors() != first_cursors_) return;
     throw config_error{
         "each step takes samples from a sampler or a loader that is not in the state, or from a "
         "copy of one that is, so a fault or a resume would skip or repeat some; call its "
@@ -159,7 +176,7 @@ class state_watch {
   step_calls* calls_;
   tensor_samples* samples_;
   bool is_launch_;
-  std::vector<std::int64_t> restored_cursors_ = saved_cursors();
+  std::vector<std::int64_t> first_cursors_ = saved_cursors();
   loss_check loss_;
   std::set<std::string> read_ahead_;
   std::map<std::string, std::int64_t> changes_in_a_row_;

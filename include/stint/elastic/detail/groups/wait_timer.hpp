@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <mutex>
@@ -92,7 +93,7 @@ class wait_timer<Device> {
   bool is_outermost(time_mark what) {
     auto& open = what <= time_mark::wait_ends ? open_waits_ : open_passes_;
     if (what == time_mark::wait_begins || what == time_mark::pass_begins) return open++ == 0;
-    return open > 0 && --open == 0;
+    return std::exchange(open, std::max(open - 1, 0)) == 1;
   }
 
   stream_times add_up(std::size_t used) const {

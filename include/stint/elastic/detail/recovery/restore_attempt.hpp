@@ -74,6 +74,10 @@ class restore_attempt {
       require_distinct_pieces(state, gen.mesh(), shards().all);
     state.confirm(at, gen.number());
     state.recall_small_values();
+    if (source != restored_from::initial_values) {
+      const auto* run = source == restored_from::checkpoint ? &job.stores.checkpoints : nullptr;
+      job.late_changes.restore(gen.ranks(), at, run);
+    }
     return source;
   }
 
