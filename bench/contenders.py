@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rows import PEER_PYTHON, PEERS, PrefixedJob
+from stint_job import BIN
 
 RANKS = 8
 
@@ -25,6 +26,7 @@ class Workload(NamedTuple):
     program: str = "paced_job"  # stint's.
     device: str = "cpu"  # The peers'.
     prefix: Sequence[str] = ()  # The command through which each rank is started.
+    programs: Path = BIN  # The build of stint.
 
 
 ON_THE_CPU = Workload()
@@ -95,7 +97,9 @@ class Stint(Contender):
         flags += f" --steps 1000000 --step-ms {work.step_s * 1e3} --state-mib {work.state_mib}"
         options += f" -n {work.ranks}"
         self.folder, self.began = folder, time.time()
-        job = PrefixedJob(work.prefix, folder, options, f"{work.program} {flags}", env)
+        job = PrefixedJob(
+            work.prefix, folder, options, f"{work.program} {flags}", env, work.programs
+        )
         self.launcher = self.enter_context(job).launcher
         self.log = Tail(folder, "events/*.jsonl")
 

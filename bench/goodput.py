@@ -1,14 +1,18 @@
 """Goodput under kills beside the peers, timed from outside, and what a job costs without faults."""
 
+import itertools
 import json
+import math
 import os
 import signal
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from statistics import mean, median
+from pathlib import Path
+from statistics import mean, median, stdev
 
-from contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun, steps_after
+from contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun, Workload, steps_after
+from kill_costs import KillCost, kill_costs
 from rows import Row, Workbench, spread
 from stint_job import Job, stint_json
 
@@ -45,32 +49,56 @@ def calm_pace(job: Contender) -> float:
 @dataclass
 class Result:
     paces: list[float] = field(default_factory=list)  # Before and after each series of kills.
-    series: dict[int, list[float]] = field(default_factory=dict)  # By the seconds between kills.
-    pauses: list[float] = field(default_factory=list)  # From a kill to the next committed step.
+    kills: dict[int, list[float]] = field(default_factory=dict)  # By the seconds between them.
+    # Each series' goodput against those paces, for a job that may not recover between kills.
+    series: dict[int, list[float]] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+
+    def pauses(self, period: int) -> list[float]:
+        """From each kill to the next committed step."""
+        return [steps_after(self.steps, kill)[0].time - kill for kill in self.kills[period]]
+
+    def costs(self, period: int | None = None) -> list[KillCost]:
+        """Of all kills, or of those that were so far apart."""
+        kills = sorted(itertools.chain(*self.kills.values()))
+        costs = dict(zip(kills, kill_costs(self.steps, kills, RANKS), strict=True))
+        return [costs[kill] for kill in (self.kills[period] if period else kills)]
 
     def goodput(self, period: int) -> float:
-        return median(self.series[period])
+        return 1 - mean(each.lost for each in self.costs(period)) / period
 
     def shown(self, period: int) -> str:
-        low, high = min(self.series[period]), max(self.series[period])
-        return f"{self.goodput(period):.1%}" + (f" ({low:.1%} to {high:.1%})" if low < high else "")
+        error = standard_error([each.lost / period for each in self.costs(period)])
+        return f"{self.goodput(period):.2%} ± {100 * error:.2f}"
+
+
+def standard_error(samples: list[float]) -> float:
+    return float(stdev(samples) / len(samples) ** 0.5)
+
+
+def kill_in_step(job: Contender, turn: int, pace: float) -> float:
+    """Gives the time. A series' kills are spread evenly over a step, as random ones would be."""
+    victim, last = job.victim(turn), job.steps()[-1]
+    ahead = math.ceil((time.time() - last.time) / pace) + (turn + 0.5) / KILLS
+    job.wait(last.time + ahead * pace - time.time())
+    moment = time.time()
+    os.kill(victim, signal.SIGKILL)
+    return moment
 
 
 def contest(job: Contender, *periods: int) -> Result:
     with job:
         result = Result([calm_pace(job)])
         for period in periods:
-            first, kills = next_step(job), []
+            first, kills = next_step(job), result.kills.setdefault(period, [])
             for turn in range(KILLS):
                 job.wait(first.time + (turn + 0.5) * period - time.time())
-                os.kill(job.victim(turn), signal.SIGKILL)
-                kills.append(time.time())
+                kills.append(kill_in_step(job, turn, result.paces[-1]))
             job.wait(first.time + KILLS * period - time.time())
             faulty = seconds_a_step(first, next_step(job))
             result.paces.append(calm_pace(job))
             result.series.setdefault(period, []).append(mean(result.paces[-2:]) / faulty)
-        steps = job.steps()
-    result.pauses = [steps_after(steps, moment)[0].time - moment for moment in kills]
+        result.steps = job.steps()
     return result
 
 
@@ -87,13 +115,34 @@ def agreement(measure: str, figure: float, stopwatch: float, points: int) -> Row
 
 
 def ledger_row(job: Stint, result: Result) -> Row:
-    last = job.steps()[-1]
-    stopwatch = last.number * mean(result.paces) / (last.time - job.began)
+    """The stopwatch follows the machine's drift, which the ledger counts as slow steps."""
+    first, last = result.steps[0], result.steps[-1]
+    lost = first.time - result.paces[0] - job.began + sum(each.lost for each in result.costs())
+    report = stint_json("report", job.folder)
     return agreement(
-        "The ledger's goodput over that run",
-        stint_json("report", job.folder)["goodput"],
-        stopwatch,
+        "The ledger's goodput over that run, with its slow steps",
+        report["goodput"] + report["badput"]["slow_steps"] / report["allocated"],
+        1 - lost / (last.time - job.began),
         1,
+    )
+
+
+def loss_row(ours: Result, baseline: Result | None) -> Row:
+    def shown(samples: list[float]) -> str:
+        return f"{1e3 * mean(samples):.0f} ms ± {1e3 * standard_error(samples):.0f}"
+
+    measure = "Time lost for each kill, beyond the interrupted step"
+    lost = [each.beyond for each in ours.costs(10)]
+    if baseline is None:
+        return Row(measure, shown(lost), target="not judged without STINT_BASELINE_BUILD")
+    before = [each.beyond for each in baseline.costs(10)]
+    return Row(
+        measure,
+        shown(lost),
+        "baseline: " + shown(before),
+        f"{mean(lost) / mean(before):.2f} times",
+        "at most a third",
+        mean(lost) <= mean(before) / 3,
     )
 
 
@@ -115,23 +164,30 @@ def plan_row(costs_from: Stint, period: int, measured: float) -> Row:
 
 def goodput(bench: Workbench) -> Iterator[Row]:
     folder = bench.folder
-    short = [10] * bench.rounds  # The machine's drift can outweigh the kills of one such series.
+    short = [10] * bench.rounds
     job = Stint(folder())
     ours = contest(job, *short, 60)
     yield ledger_row(job, ours)
+    build = os.environ.get("STINT_BASELINE_BUILD")  # Of the version to compare with.
+    baseline = Workload(programs=Path(build, "bin").resolve()) if build else None
+    yield loss_row(ours, contest(Stint(folder(), baseline), *short) if baseline else None)
     trial = Stint(folder())
     contest(trial, 3)
     yield plan_row(trial, 10, ours.goodput(10))
-    sharded = contest(Stint(folder(), flags="--sharded"), *short)
-    yield Row(
-        "Goodput, `--sharded`, a kill every 10 s",
-        sharded.shown(10),
-        target="94%",
-        met=sharded.goodput(10) >= 0.94,
-    )
+    for name, options, flags, target in (
+        ("with a spare", "--spares 1", "", 0.992),
+        ("`--sharded`", "", "--sharded", 0.988),
+    ):
+        variant = contest(Stint(folder(), options=options, flags=flags), *short)
+        yield Row(
+            f"Goodput, {name}, a kill every 10 s",
+            variant.shown(10),
+            target=f"{target:.1%}",
+            met=variant.goodput(10) >= target,
+        )
     peers = {kind.__name__.lower(): contest(kind(folder()), 10, 60) for kind in (Torchft, Torchrun)}
-    for period, target in ((60, 0.995), (10, 0.97)):
-        theirs = {name: each.goodput(period) for name, each in peers.items()}
+    for period, target in ((60, 0.995), (10, 0.99)):
+        theirs = {name: median(each.series[period]) for name, each in peers.items()}
         yield Row(
             f"Goodput, a kill every {period} s",
             ours.shown(period),
@@ -140,11 +196,11 @@ def goodput(bench: Workbench) -> Iterator[Row]:
             met=ours.goodput(period) >= max(target, *theirs.values()),
         )
     for name, least in (("torchft", 1), ("torchrun", 50)):
-        ratio = median(peers[name].pauses) / median(ours.pauses)
+        ratio = median(peers[name].pauses(60)) / median(ours.pauses(60))
         yield Row(
             "Kill to next committed step",
-            spread(ours.pauses, "ms", 1e3),
-            f"{name}: " + spread(peers[name].pauses, "ms", 1e3),
+            spread(ours.pauses(60), "ms", 1e3),
+            f"{name}: " + spread(peers[name].pauses(60), "ms", 1e3),
             f"{ratio:.1f} times sooner",
             f"more than {least}",
             ratio > least,

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from stint_job import ROOT, Event, Job
+from stint_job import BIN, ROOT, Event, Job
 
 PEERS = Path(__file__).resolve().parent / "peers"
 PEER_PYTHON = os.environ.get("STINT_PEER_PYTHON", sys.executable)
@@ -65,8 +65,9 @@ class PrefixedJob(Job):
         options: str,
         program: str,
         env: Mapping[str, object] | None = None,
+        programs: Path = BIN,
     ) -> None:
-        self.prefix = prefix
+        self.prefix, self.programs = prefix, programs
         super().__init__(run_dir, options, program, env)
 
     def command_for(self, program: str) -> list[str]:

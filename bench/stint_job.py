@@ -73,6 +73,8 @@ def stint_json(*arguments: object) -> Any:
 class Job:
     """`stint run OPTIONS --run-dir DIR -- PROGRAM`. Leaving its `with` block kills it."""
 
+    programs = BIN  # Where the launcher and the program are.
+
     def __init__(
         self,
         run_dir: Path,
@@ -83,7 +85,8 @@ class Job:
     ) -> None:
         self.run_dir = run_dir
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
-        command = [str(BIN / "stint"), "run", *options.split(), "--run-dir", str(run_dir), "--"]
+        launcher = str(self.programs / "stint")
+        command = [launcher, "run", *options.split(), "--run-dir", str(run_dir), "--"]
         self.launcher = subprocess.Popen(
             [*wrapper, *command, *self.command_for(program)],
             env=os.environ | {key: str(value) for key, value in (env or {}).items()},
@@ -93,7 +96,7 @@ class Job:
 
     def command_for(self, program: str) -> list[str]:
         name, *arguments = shlex.split(program)
-        return [str(BIN / name), *arguments]
+        return [str(self.programs / name), *arguments]
 
     def __enter__(self) -> Self:
         return self
@@ -110,9 +113,9 @@ class Job:
             self._keep_records()
 
     def _keep_records(self) -> None:
-        """Copies the event log and the dumps to $STINT_FAILED_RUNS, if that names a folder."""
+        """Copies the events, dumps and crashes to $STINT_FAILED_RUNS, if that names a folder."""
         if place := os.environ.get("STINT_FAILED_RUNS"):
-            for each in (self.run_dir / "events", self.run_dir / "dumps"):
+            for each in (self.run_dir / name for name in ("events", "dumps", "crashes")):
                 if each.is_dir():
                     shutil.copytree(each, Path(place, str(self.launcher.pid), each.name))
 

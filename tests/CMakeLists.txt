@@ -32,7 +32,7 @@ set(suites binding cache checkpoint comm core data device elastic encryption exp
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)
-add_unit_suites(unit_tests ${suites})
+add_unit_suites(unit_tests ${suites} incidents slow_steps)
 
 add_executable(component_tests)
 target_link_libraries(component_tests PRIVATE test_main)
@@ -77,11 +77,12 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer mesh_job muon_job plain_job quantised_job scripted_job
-                sick_job store_client wrapped_store)
+foreach(program callback_trainer incident_job mesh_job muon_job plain_job quantised_job
+                scripted_job sick_job store_client wrapped_store)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
+target_link_libraries(incident_job PRIVATE stint_known_stores)
 target_link_libraries(store_client PRIVATE stint_known_stores)
 
 add_subdirectory(compatibility)

@@ -67,6 +67,7 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
 void add_checkpoint_commands(CLI::App& app, int& status);
 void add_control_commands(CLI::App& app);
 void add_report_commands(CLI::App& app, int& status);
+void add_crashes_command(CLI::App& app);
 void add_plan_command(CLI::App& app);
 void add_check_command(CLI::App& app, int& status);
 void add_node_commands(CLI::App& app);

@@ -21,6 +21,7 @@ int main(int argc, char** argv) {
     add_checkpoint_commands(app, status);
     add_control_commands(app);
     add_report_commands(app, status);
+    add_crashes_command(app);
     add_plan_command(app);
     add_check_command(app, status);
     add_node_commands(app);

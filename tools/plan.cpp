@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -23,9 +24,10 @@ struct cost_flag {
   const char* name;
   double costs::* field;
   const char* meaning;
+  bool is_share = false;  ///< Or else it is in seconds.
 };
 
-constexpr std::array<cost_flag, 9> cost_flags{{
+constexpr std::array<cost_flag, 10> cost_flags{{
     {"detection", &costs::detection, "to notice a fault, with the broken step"},
     {"regrouping", &costs::regrouping, "to form the next generation"},
     {"restore", &costs::restore, "to connect, and restore from memory"},
@@ -35,6 +37,7 @@ constexpr std::array<cost_flag, 9> cost_flags{{
     {"save", &costs::save, "added to the run by a checkpoint"},
     {"write", &costs::write, "until a checkpoint is durable"},
     {"load", &costs::load, "to connect, and restore from a checkpoint"},
+    {"slow-steps", &costs::slow_steps, "of the steps' time is beyond their best pace", true},
 }};
 
 struct arguments {
@@ -83,13 +86,13 @@ costs costs_of(const arguments& given, assumptions& said) {
   std::map<std::string, double> measured;
   if (!given.run.empty()) measured = costs_measured_in(given.run);
   costs price;
-  for (const auto& [name, field, meaning] : cost_flags) {
+  for (const auto& [name, field, meaning, is_share] : cost_flags) {
     const auto flag = given.costs.at(name);
     const auto* source = measured.contains(name) ? "measured, and not scaled" : "a guess";
     if (measured.contains(name)) price.*field = measured[name];
     price.*field = flag.value_or(price.*field);
-    said.push_back(fmt::format("{:.3g} s {} (--{}: {})", price.*field, meaning, name,
-                               flag ? "given" : source));
+    said.push_back(fmt::format("{:.3g}{} {} (--{}: {})", price.*field, is_share ? "" : " s",
+                               meaning, name, flag ? "given" : source));
   }
   return price;
 }
@@ -135,7 +138,9 @@ void plan(const arguments& given) {
   print_line("faults",
              fmt::format("{}, of which {} need a checkpoint", result.faults, result.fallbacks));
   fmt::print("\ntime went to\n");
-  for (const auto& [cause, share] : result.badput)
+  std::multimap<double, std::string, std::greater<>> losses;
+  for (const auto& [cause, share] : result.badput) losses.emplace(share, cause);
+  for (const auto& [share, cause] : losses)
     fmt::print("  {:<18} {:>6.2f}%\n", report::label_of(cause), 100 * share);
   fmt::print("\nassumptions\n");
   for (const auto& each : said) fmt::print("  {}\n", each);
@@ -185,9 +190,11 @@ void add_plan_command(CLI::App& app) {
       "Every fault needs a checkpoint");
   command->add_option("--from-run", given->run, "Take the costs that this run has measured")
       ->type_name("DIR");
-  for (const auto& [name, field, meaning] : planning::cost_flags) {
-    add(std::string{"--"} + name, given->costs[name],
-        fmt::format("Seconds {} [{:g}]", meaning, planning::costs{}.*field), 0);
+  for (const auto& [name, field, meaning, is_share] : planning::cost_flags) {
+    const auto help = fmt::format("{} {} [{:g}]", is_share ? "What share" : "Seconds", meaning,
+                                  planning::costs{}.*field);
+    auto* flag = add(std::string{"--"} + name, given->costs[name], help, 0);
+    if (is_share) flag->check(within(0, 1));
   }
   command->add_flag("--json", given->as_json, "Print one JSON value");
   command->callback([given] { planning::plan(*given); });

@@ -72,7 +72,7 @@ TEST_CASE("every rank-second is booked to one cause") {
   const std::map<std::string, double> expected{
       {"startup", 12}, {"checkpoint_stall", 3}, {"detection", 1},     {"regrouping", 1},
       {"restore", 1},  {"missing_ranks", 2},    {"repeated_work", 2}, {"between_restarts", 20},
-      {"other", 2},    {"data_wait", 0}};
+      {"other", 2},    {"data_wait", 0},        {"slow_steps", 0}};
   CHECK(run.badput == expected);
   CHECK(run.productive == Approx(8));
   CHECK(run.allocated == Approx(52));

@@ -105,6 +105,8 @@ inline std::map<std::string, double> costs_measured_in(const std::string& locati
     add("restore", each.restore);
     add("repeated", run.badput.at("repeated_work") / wanted / double(run.faults));
   }
+  if (const double slow = run.badput.at("slow_steps"); run.productive > 0)
+    add("slow-steps", slow / (run.productive + slow));
   const auto& lengths = record.series.try_emplace("step_s", nullptr).first->second;
   const double usual_step = median_of(lengths.all());
   for (const double added : warm_ups_after(restore_times, lengths)) add("warm-up", added);

@@ -24,6 +24,8 @@ struct costs {
   double save = 1;  ///< What a checkpoint adds to the run.
   double write = 60;
   double load = 120;
+  double slow_steps =
+      0;  ///< No time, but the share of the steps' time that is beyond their best pace.
 
   double recovery() const { return detection + regrouping + restore; }
 };
@@ -142,7 +144,9 @@ class replay {
     const double saving = time * price_.save / (into.interval + price_.save);
     into.badput["checkpoint_stall"] += saving / horizon_;
     into.badput["missing_ranks"] += (time - saving) * (1 - size) / horizon_;
-    into.goodput += (time - saving) * size / horizon_;
+    const double in_steps = (time - saving) * size / horizon_;
+    into.badput["slow_steps"] += in_steps * price_.slow_steps;
+    into.goodput += in_steps * (1 - price_.slow_steps);
   }
 
   job_shape shape_;

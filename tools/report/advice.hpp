@@ -24,6 +24,8 @@ inline std::string remedy_for(const std::string& cause) {
       {"missing_ranks", "Add --spares."},
       {"between_restarts", "Replace processes in place with stint run, or requeue sooner."},
       {"other", "Shorten what comes after the last step."},
+      {"slow_steps",
+       "The incidents say whether a rank, a link, the data or the whole job was slow."},
       {"waiting", "Even out the ranks' work, and look for a straggler among the findings."},
       {"communication", "Overlap the reduction with backward, and see what stint place predicts."}};
   const auto found = remedies.find(cause);
@@ -36,8 +38,14 @@ inline std::vector<std::string> advice_on(const run_record& run) {
   for (const auto& [cause, lost] : run.summary.badput) losses.emplace(run.share_of(lost), cause);
   if (const auto& step = run.summary.mean_step) {
     const double whole = std::max(step->compute + step->communication + step->waiting, 1e-9);
-    losses.emplace(run.summary.goodput() * step->communication / whole, "communication");
-    losses.emplace(run.summary.goodput() * step->waiting / whole, "waiting");
+    // A mean step includes the slow steps, which are a loss of their own.
+    const auto& slow = run.summary.slow_steps;
+    const double in_steps = run.summary.productive + run.summary.badput.at("slow_steps");
+    losses.emplace(run.share_of(in_steps * step->communication / whole - slow.at("link")),
+                   "communication");
+    losses.emplace(
+        run.share_of(in_steps * step->waiting / whole - slow.at("rank") - slow.at("data")),
+        "waiting");
   }
   std::vector<std::string> advice;
   for (const auto& [share, cause] : losses) {

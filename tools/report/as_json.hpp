@@ -1,6 +1,7 @@
 #pragma once
 
 #include "advice.hpp"
+#include "incidents.hpp"
 #include "json_output.hpp"
 #include "run_record.hpp"
 
@@ -15,6 +16,18 @@ inline json summary_as_json(const run_record& record) {
                           {"regrouping_s", each.regrouping},
                           {"restore_s", each.restore}});
   }
+  auto slowdowns = json::array();
+  for (const auto& each : run.slowdowns) {
+    slowdowns.push_back({{"cause", each.cause},
+                         {"rank", each.rank ? json(*each.rank) : json()},
+                         {"host", each.host.empty() ? json() : json(each.host)},
+                         {"generation", each.generation},
+                         {"first_step", each.first_step},
+                         {"last_step", each.last_step},
+                         {"step_s", (each.ideal_seconds + each.lost_seconds) / each.steps},
+                         {"best_step_s", each.ideal_seconds / each.steps},
+                         {"lost", each.lost}});
+  }
   json mean_step;
   if (const auto& step = run.mean_step) {
     mean_step = {{"compute_s", step->compute},
@@ -25,6 +38,9 @@ inline json summary_as_json(const run_record& record) {
           {"goodput_with_spares", run.goodput_with_spares()},
           {"mfu", number_or_null(run.mfu)},
           {"badput", run.badput},
+          {"slow_steps", run.slow_steps},
+          {"slowdowns", slowdowns},
+          {"incidents", incidents_as_json(record.incidents)},
           {"allocated", run.allocated},
           {"productive", run.productive},
           {"idle_spares", run.idle_spares},

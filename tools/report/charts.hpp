@@ -19,7 +19,7 @@ inline std::string colour_of(const std::string& cause) {
       {"training", "#3d9970"},         {"startup", "#9aa5b1"},       {"data_wait", "#b08968"},
       {"checkpoint_stall", "#4a90d9"}, {"detection", "#d64545"},     {"regrouping", "#f08c3a"},
       {"restore", "#e6c229"},          {"repeated_work", "#9b59b6"}, {"missing_ranks", "#e58fb1"},
-      {"between_restarts", "#52606d"}, {"other", "#cbd2d9"}};
+      {"between_restarts", "#52606d"}, {"slow_steps", "#a9c94a"},    {"other", "#cbd2d9"}};
   const auto found = colours.find(cause);
   return found != colours.end() ? found->second : "#39b5c0";
 }
@@ -87,6 +87,8 @@ class timeline_chart {
     const double bottom = top + lane * double(lanes_);
     auto svg = fmt::format("<svg id='timeline' viewBox='0 0 960 {}'>", bottom + 22);
     for (const auto& each : run_->summary.timeline) svg += draw(each);
+    for (const auto& each : run_->summary.slowdowns)
+      svg += draw({"slow_steps", each.generation, each.begin, each.end});
     for (std::int64_t i = 0; i < lanes_; ++i) {
       const auto first = i * ranks_per_lane_;
       const auto last = std::min(first + ranks_per_lane_, wanted_) - 1;
@@ -95,7 +97,7 @@ class timeline_chart {
           left - 6, y_of(first) + lane - 4, "end",
           first == last ? fmt::format("rank {}", first) : fmt::format("{}-{}", first, last));
     }
-    for (const auto& each : run_->incidents) {
+    for (const auto& each : run_->notices) {
       if (each.name == "fault") svg += mark(each);
     }
     for (int tick = 0; tick <= 4; ++tick) {
@@ -124,7 +126,8 @@ class timeline_chart {
   std::string draw(const stint::run_summary::period& span) const {
     const auto known = run_->ranks.find(span.generation);
     const bool has_ranks =
-        known != run_->ranks.end() && (span.cause == "training" || span.cause == "repeated_work");
+        known != run_->ranks.end() &&
+        (span.cause == "training" || span.cause == "repeated_work" || span.cause == "slow_steps");
     const auto present = has_ranks ? known->second : wanted_;
     const auto box = [&](const std::string& cause, std::int64_t from, std::int64_t to) {
       return fmt::format(
@@ -138,7 +141,7 @@ class timeline_chart {
            (present < wanted_ ? box("missing_ranks", present, wanted_) : "");
   }
 
-  std::string mark(const incident& fault) const {
+  std::string mark(const notice& fault) const {
     std::set<std::int64_t> lanes;
     for (const auto rank : fault.culprits) lanes.insert(rank / ranks_per_lane_);
     auto marks =

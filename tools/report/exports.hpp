@@ -72,12 +72,14 @@ inline void write_trace(std::ostream& out, const run_record& run) {
   };
   out << R"({"traceEvents":[)";
   add('M', 0, json_text("process_name"), 0, argument("name", json_text(run.name)));
-  for (int track = 0; const auto* name : {"ledger", "steps", "incidents"})
+  for (int track = 0; const auto* name : {"ledger", "steps", "incidents", "slow steps"})
     add('M', ++track, json_text("thread_name"), 0, argument("name", json_text(name)));
   for (const auto& each : run.summary.timeline)
     add_slice(1, json_text(label_of(each.cause)), each.begin, each.end);
-  for (const auto& each : run.incidents)
+  for (const auto& each : run.notices)
     add('i', 3, json_text(each.name), each.time, argument("what", json_text(each.sentence)));
+  for (const auto& each : run.summary.slowdowns)
+    add_slice(4, json_text("slow steps: " + each.cause), each.begin, each.end);
   for (const auto& [name, samples] : run.series) {
     const auto quoted = json_text(name);
     for (const auto [step, time, value] : samples.all()) {

@@ -6,6 +6,7 @@
 
 #include "advice.hpp"
 #include "charts.hpp"
+#include "incidents.hpp"
 #include "markup.hpp"
 #include "terminal.hpp"
 
@@ -24,6 +25,8 @@ h3 { font-size: .9em; margin: .6em 0 0; overflow-wrap: anywhere }
 table { border-collapse: collapse; width: 100% } th { text-align: left }
 td, th { padding: .15em .6em .15em 0; border-bottom: 1px solid #8883; vertical-align: top }
 td { overflow-wrap: anywhere } .number { text-align: right; white-space: nowrap; width: 7em }
+#incidents td { border: 0 } #incidents th { padding-top: .9em; overflow-wrap: anywhere }
+.label { width: 13em; white-space: nowrap; color: #888 }
 i { display: inline-block; height: .8em; min-width: 1px } i.key { width: .8em; margin-right: .5em }
 svg { width: 100%; font-size: 11px } text { fill: currentColor }
 .axis { fill: none; stroke: #888 } .gap { stroke: Canvas } .band { fill: #4a90d933 }
@@ -61,24 +64,11 @@ inline std::string ledger_of(const run_record& run) {
   const auto& step = run.summary.mean_step;
   table += "</table>\n";
   if (step) table += "<p>A mean step has " + describe_step(*step) + ".</p>\n";
+  if (const auto slow = describe_slow_steps(run.summary); !slow.empty())
+    table += "<p id='slow'>Slow steps have cost " + slow + ".</p>\n";
   if (run.summary.exposed.empty()) return table;
   return table + "<p id='exposed'>Exposed communication in a mean step: " +
          as_markup(describe_exposed(run.summary)) + ".</p>\n";
-}
-
-inline std::string incidents_of(const run_record& run) {
-  constexpr std::size_t most = 200;
-  const auto& all = run.incidents;
-  if (all.empty()) return "<p>None.</p>\n";
-  auto table = all.size() > most ? fmt::format("<p>The last {} of {}.</p>", most, all.size()) : "";
-  table += "<table id='incidents'>";
-  for (const auto& [name, time, sentence, culprits] :
-       std::span{all}.last(std::min(most, all.size()))) {
-    table += fmt::format(
-        "\n<tr><td class='number'>{}<td>{}", duration_text(std::max(0.0, time - run.begin())),
-        as_markup(sentence.substr(0, std::min<std::size_t>(600, sentence.find("\n\n")))));
-  }
-  return table + "</table>\n";
 }
 
 /// The report as one HTML page, which has no script and loads nothing.
@@ -96,7 +86,7 @@ inline std::string as_page(const run_record& run) {
     if (!samples.empty())
       page += "<div><h3>" + as_markup(name) + "</h3>" + line_chart(samples) + "</div>\n";
   }
-  return page + "</div><h2>Incidents</h2>\n" + incidents_of(run) + "</html>\n";
+  return page + "</div><h2>Incidents</h2>\n" + incidents_as_markup(run.incidents) + "</html>\n";
 }
 
 }  // namespace report

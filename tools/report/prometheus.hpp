@@ -30,9 +30,11 @@ class exposition {
       add("spares", "The spares at that step.", step->number("spares"));
     }
     add("allocated_rank_seconds", "The wanted ranks over the run's time.", run.allocated);
-    add("productive_rank_seconds", "On steps that have survived.", run.productive);
+    add("productive_rank_seconds", "The ideal time of the steps that have survived.",
+        run.productive);
     add("idle_spare_rank_seconds", "Of spares that waited.", run.idle_spares);
     add("badput_rank_seconds", "Lost, by cause.", "cause", run.badput);
+    add("slow_steps_rank_seconds", "The badput of slow steps, by cause.", "cause", run.slow_steps);
     if (const auto& step = run.mean_step) {
       add("mean_step_seconds", "A mean step, by part.", "part",
           {{"compute", step->compute},

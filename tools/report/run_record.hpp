@@ -24,7 +24,8 @@ inline std::string label_of(std::string cause) {
   return cause;
 }
 
-struct incident {
+/// An event that the timeline and the trace mark.
+struct notice {
   std::string name;  ///< Its event's.
   double time = 0;
   std::string sentence;
@@ -35,7 +36,7 @@ struct incident {
 class run_record : public stint::run_progress {
  public:
   struct reading {
-    /// Whether to fill `series` and `incidents`, which the totals do not need.
+    /// Whether to fill `series` and `notices`, which the totals do not need.
     bool keeps_history = false;
     std::function<bool()> owns_ranks{};  ///< As for `stint::replay_run`.
     std::function<void(const stint::event&)> on_event{};
@@ -66,7 +67,7 @@ class run_record : public stint::run_progress {
   std::map<std::int64_t, std::int64_t> ranks;  ///< By generation.
   std::int64_t most_ranks = 1;                 ///< That any generation had or wanted.
   std::map<std::string, double> findings;      ///< By node.
-  std::vector<incident> incidents;
+  std::vector<notice> notices;
   /// The samples of the steps that have survived, which can be none.
   std::map<std::string, report::series> series;
 
@@ -82,9 +83,9 @@ class run_record : public stint::run_progress {
 
   void keep_history(stint::run_observer& observer) {
     observer.on_incident = [this](const stint::event& entry, const std::string& sentence) {
-      incidents.push_back({entry.name, entry.time, sentence});
+      notices.push_back({entry.name, entry.time, sentence});
       if (const auto* culprits = entry.find<std::vector<stint::member>>("culprits")) {
-        for (const auto& each : *culprits) incidents.back().culprits.push_back(each.rank);
+        for (const auto& each : *culprits) notices.back().culprits.push_back(each.rank);
       }
     };
     observer.on_sample = [this, file = std::make_shared<sample_file>()](const std::string& of,

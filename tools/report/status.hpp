@@ -11,6 +11,7 @@
 #include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/run_progress.hpp>
 
+#include "incidents.hpp"
 #include "json_output.hpp"
 #include "terminal.hpp"
 
@@ -54,7 +55,9 @@ inline json status_as_json(const stint::job_control::run_status& now,
           {"checkpoint_step", run.checkpoint_step ? json(*run.checkpoint_step) : json()},
           {"goodput", run.summary.goodput()},
           {"mfu", number_or_null(run.summary.mfu)},
-          {"faults", run.summary.faults}};
+          {"faults", run.summary.faults},
+          {"slow_steps", run.summary.slow_steps},
+          {"incidents", incidents_as_json(run.incidents)}};
 }
 
 inline void print_status(const stint::job_control::run_status& now,
@@ -75,12 +78,12 @@ inline void print_status(const stint::job_control::run_status& now,
   print_line("checkpoint",
              run.checkpoint_step ? fmt::format("step {}", *run.checkpoint_step) : "none");
   print_line("goodput", percent(run.summary.goodput()));
+  if (const auto slow = describe_slow_steps(run.summary); !slow.empty())
+    print_line("slow steps", slow);
   print_line("MFU", percent(run.summary.mfu));
   if (!now.quarantined.empty())
     print_line("quarantine", fmt::format("{}", fmt::join(now.quarantined, " ")));
-  for (const auto& sentence : run.last_incidents) {
-    print_line("lately", sentence.substr(0, sentence.find("\n\n")));
-  }
+  print_incidents(run.incidents);
 }
 
 }  // namespace report

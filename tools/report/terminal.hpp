@@ -8,6 +8,7 @@
 #include <stint/core/printable.hpp>
 
 #include "advice.hpp"
+#include "incidents.hpp"
 #include "run_record.hpp"
 
 namespace report {
@@ -29,6 +30,18 @@ inline std::string describe_exposed(const stint::run_summary& run) {
   std::string text;
   for (const auto& [group, seconds] : run.exposed)
     text += fmt::format("{}{:.1f} ms on {}", text.empty() ? "" : ", ", 1e3 * seconds, group);
+  return text;
+}
+
+/// The shares of the allocation that slow steps have cost, by their cause. Empty if there are none.
+inline std::string describe_slow_steps(const stint::run_summary& run) {
+  std::string text;
+  for (const auto& [cause, lost] : run.slow_steps) {
+    if (lost <= 0) continue;
+    const auto* article = cause == "rank" || cause == "link" ? "a" : "the";
+    text += fmt::format("{}{} for {} {}", text.empty() ? "" : ", ", percent(lost / run.allocated),
+                        article, cause == "job" ? "whole job" : cause);
+  }
   return text;
 }
 
@@ -58,6 +71,7 @@ inline void print_summary(const run_record& record) {
     print_line("with spares", fmt::format("{}, which idled for {:.2f} rank-seconds",
                                           percent(run.goodput_with_spares()), run.idle_spares));
   }
+  if (const auto slow = describe_slow_steps(run); !slow.empty()) print_line("slow steps", slow);
   print_line("MFU", percent(run.mfu));
   if (run.mean_step) print_line("mean step", describe_step(*run.mean_step));
   if (!run.exposed.empty()) print_line("exposed", describe_exposed(run));
@@ -77,6 +91,7 @@ inline void print_summary(const run_record& record) {
   const auto advice = advice_on(record);
   if (!advice.empty()) fmt::print("\nwhat to change first\n");
   for (const auto& each : advice) fmt::print("  {}\n", stint::printable(each));
+  print_incidents(record.incidents);
 }
 
 }  // namespace report

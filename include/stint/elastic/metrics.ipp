@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/groups/pace_metrics.hpp>
 #include <stint/elastic/detail/groups/stream_metrics.hpp>
 #include <stint/elastic/detail/roles.hpp>
 #include <stint/elastic/metrics.hpp>
@@ -30,6 +31,8 @@ class metrics_component final : public builtin_component {
     auto& gen = generation_state::of(context);
     role_ = role_in(gen.mesh());
     ranks_ = gen.view.size;
+    rank_ = gen.view.rank();
+    pace_.begin_generation();
     previous_ = last_;
     last_ = {gen.number(), gen.joined_at, clock::now()};
     job_->sections.take_times();
@@ -45,6 +48,8 @@ class metrics_component final : public builtin_component {
       stream_metrics::count(*gen.on_stream, mine);
       if (!own) own = elapsed_since(gen.step_begun) - gen.on_stream->waited() - *waits;
     }
+    pace_.count(report, gen.state(), job_->self.host(),
+                own ? std::optional{bucket_of(*own)} : std::nullopt, mine);
     if (!own) return;
     mine.count(compute_topic, bucket_of(*own));
     const auto peers = fmt::format("{}{} {}", gen.step(), role_, report.work);
@@ -61,7 +66,9 @@ class metrics_component final : public builtin_component {
     if (news.name == "restore") return add_spans(news);
     if (news.name == "finish") news.fields["blocked_s"] = 0.0;
     add_times(news.name == "step" ? vote.raw().counts : after_last_step_, news);
-    if (news.name == "step") stream_metrics::annotate(news, vote, ranks_);
+    if (news.name != "step") return;
+    stream_metrics::annotate(news, vote, ranks_);
+    pace_.annotate(news, vote, vote.counts(compute_topic), rank_);
   }
 
  private:
@@ -121,6 +128,8 @@ class metrics_component final : public builtin_component {
   metrics_options setup_;
   std::string role_;
   int ranks_ = 0;
+  int rank_ = 0;
+  pace_metrics pace_;
   restore_times last_;
   restore_times previous_;
   histograms after_last_step_;

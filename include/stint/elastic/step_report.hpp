@@ -55,6 +55,9 @@ struct step_report {
   /// How long it computed. By default, that is all but its waits in collectives on the stream of
   /// the commit, which leaves out a graph's, and those of other libraries.
   std::optional<seconds> compute{};
+  /// Give another number, on all ranks, when steps begin to cost more or less for a reason that the
+  /// batch, `flops` and `work` do not show. Their pace is compared only within one phase.
+  std::int64_t phase = 0;
 };
 
 }  // namespace stint

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <exception>
 
+#include <stint/core/detail/crash_handler.hpp>
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/core/printable.hpp>
@@ -24,6 +25,7 @@ int guarded_main(const std::function<void()>& body) noexcept {
   };
   detail::occupy_standard_descriptors();
   try {
+    detail::crash_handler::install();
     body();
     return exit_status::success;
   } catch (const config_error& problem) {

@@ -14,6 +14,7 @@
 #include <stint/health/detail/monitor/fabric_status.hpp>
 #include <stint/job/options.hpp>
 #include <stint/launch/detail/child.hpp>
+#include <stint/launch/detail/crash_recorder.hpp>
 #include <stint/launch/detail/host_share.hpp>
 #include <stint/launch/launcher.hpp>
 #include <stint/metrics/detail/event_files.hpp>
@@ -51,6 +52,7 @@ class supervisor {
       throw config_error{fmt::format("a launcher cannot start {} processes", processes)};
     }
     run_ = open_store(job_.run_dir, setup_.stores, store_check::writable);
+    crashes_ = std::make_unique<crash_recorder>(*run_, setup_.variables);
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
     slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(job_.spares));
     setup_.variables.set("STINT_LOCAL_SIZE", std::to_string(slots_.size()));
@@ -71,8 +73,11 @@ class supervisor {
         if (!status_ && each.process) check(each);
       }
       restart_after_fabric();
+      pass_on_crash_notices();
     }
     stop_all(signals);
+    crashes_->flush();
+    pass_on_crash_notices();
     if (!exit_message_.empty()) notify_once(exit_message_);
     if (complete_ && !stop_deadline_) await_reader(signals);
     return final_status();
@@ -185,7 +190,8 @@ class supervisor {
     auto variables = setup_.variables;
     variables.set("STINT_LOCAL_RANK", std::to_string(&place - slots_.data()));
     place.started = clock::now();
-    place.process = std::make_unique<child>(setup_.command, std::move(variables), output_, errors_);
+    place.process = std::make_unique<child>(setup_.command, std::move(variables), job_.dump_stacks,
+                                            output_, errors_);
   }
 
   void notify(const std::string& notice) {
@@ -194,6 +200,18 @@ class supervisor {
 
   void notify_once(const std::string& notice) {
     if (notified_.insert(notice).second) notify(notice);
+  }
+
+  void pass_on_crash_notices() {
+    for (const auto& each : crashes_->take_notices()) notify_once(each);
+  }
+
+  /// A process that asks to be replaced has logged why, and one that is refused must leave the run
+  /// as it was.
+  void record_crash(const child_exit& end, int pid) {
+    if (end.status == exit_status::replace_me || end.status == exit_status::bad_input) return;
+    crashes_->record({end, pid},
+                     [run = *run_, claim = first_claim_] { return are_records_gone(run, claim); });
   }
 
   void check(slot& place) {
@@ -213,6 +231,7 @@ class supervisor {
     }
     if (stop_deadline_ && end->status == exit_status::replace_me) return;
 
+    record_crash(*end, pid);
     const bool bad_input = end->status == exit_status::bad_input;
     last_failure_ = bad_input ? exit_status::bad_input : exit_status::failure;
     failed_after_completion_ = failed_after_completion_ || (complete_ && end->signal == 0);
@@ -250,7 +269,7 @@ class supervisor {
   }
 
   void replace(slot& place, const std::string& failure, int pid) {
-    if (are_records_gone())
+    if (are_records_gone(*run_, first_claim_))
       return notify_once("the run's records have been deleted, so no process is replaced");
     if (const auto now = progress()) {
       furthest_ = *now;
@@ -284,8 +303,8 @@ class supervisor {
   }
 
   /// Whether the generation records were deleted. A replacement would then start a second run.
-  bool are_records_gone() const try {
-    return first_claim_ != 0 && generation_records{*run_}.are_gone_since(first_claim_);
+  static bool are_records_gone(const any_store& run, std::int64_t first_claim) try {
+    return first_claim != 0 && generation_records{run}.are_gone_since(first_claim);
   } catch (const error&) {
     return false;
   }
@@ -358,6 +377,7 @@ class supervisor {
   poll_schedule turns_{job_, random_bits()};
   std::optional<any_store> run_;
   std::optional<any_store> rendezvous_;
+  std::unique_ptr<crash_recorder> crashes_;
   unique_fd snapshot_memory_;
   output_queue output_{STDOUT_FILENO};
   output_queue errors_{STDERR_FILENO};

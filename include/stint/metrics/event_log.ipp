@@ -227,6 +227,13 @@ std::optional<std::string> notice_of(const event& entry) {
     return fmt::format("process {:.0f} on {} cannot go on: {}", entry.number("pid"),
                        entry.text("host"), cause);
   }
+  if (entry.name == "stint.crash") {
+    const auto signal = entry.text("signal");
+    return fmt::format("process {:.0f} on {} {}", entry.number("pid"), entry.text("host"),
+                       signal.empty()
+                           ? fmt::format("exited with status {:.0f}", entry.number("status"))
+                           : "was killed by " + signal);
+  }
   if (entry.name == "waiting" || entry.name == "warning") return entry.name + ": " + cause;
   return detail::notice_of_health(entry);
 }

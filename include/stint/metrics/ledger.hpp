@@ -33,7 +33,7 @@ STINT_INLINE run_progress replay_run(const any_store& run, const run_observer& o
 
 /// As `replay_run`, but it reads only the summary that the job keeps and the log after that, or the
 /// whole log if there is no valid summary. The result has no timeline, recoveries or unreadable
-/// lines, and of the values only `loss` and `step_s`.
+/// lines, only the last five incidents, and of the values only `loss` and `step_s`.
 STINT_INLINE run_progress read_progress(const any_store& run,
                                         const std::function<bool()>& owns_ranks = {});
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cstddef>
 #include <utility>
 
 #include <stint/metrics/detail/clock_alignment.hpp>
@@ -42,6 +44,9 @@ run_progress read_progress(const any_store& run, const std::function<bool()>& ow
   progress.summary.recoveries.clear();
   progress.unreadable_lines = 0;
   progress.first_unreadable.clear();
+  auto& incidents = progress.incidents;
+  incidents.erase(incidents.begin(),
+                  incidents.end() - std::min<std::ptrdiff_t>(5, std::ssize(incidents)));
   return progress;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <stint/core/event.hpp>
+#include <stint/metrics/incident.hpp>
 #include <stint/metrics/run_summary.hpp>
 
 namespace stint {
@@ -24,7 +25,8 @@ struct run_progress {
   std::optional<event> last_fault{};
   std::vector<std::string> last_incidents{};  ///< Up to five sentences, the oldest first.
   std::int64_t unreadable_lines = 0;
-  std::string first_unreadable{};  ///< As `path:line`.
+  std::string first_unreadable{};     ///< As `path:line`.
+  std::vector<incident> incidents{};  ///< The oldest first. Of many thousands, only the latest.
 };
 
 /// One value of a series.

@@ -19,6 +19,25 @@ struct recovery_time {
   double total() const { return detection + regrouping + restore; }
 };
 
+/// Consecutive steps that were slower than the run's best sustained pace for the same work.
+struct slowdown {
+  std::string cause{};  ///< `rank`, `link`, `data` or `job`.
+  /// For the cause `rank`: whom the others have waited for, as far as the log tells.
+  std::optional<std::int64_t> rank{};
+  std::string host{};
+  std::int64_t generation = 0;
+  std::int64_t first_step = 0;
+  std::int64_t last_step = 0;
+  double begin = 0;  ///< In Unix seconds.
+  double end = 0;
+  double steps = 0;          ///< Those that were timed.
+  double ideal_seconds = 0;  ///< What they would have taken at the best pace.
+  double lost_seconds = 0;   ///< What they took beyond that.
+  double lost = 0;           ///< The same in rank-seconds.
+
+  bool operator==(const slowdown&) const = default;
+};
+
 /// Where a run's time went. The job is taken to own its wanted ranks from the start of its first
 /// process to its last event.
 struct run_summary {
@@ -39,11 +58,11 @@ struct run_summary {
 
   // In rank-seconds.
   double allocated = 0;
-  double productive = 0;  ///< On steps that are part of the final state.
+  double productive = 0;  ///< The ideal time of the steps that are part of the final state.
   std::map<std::string, double> badput{};
   double idle_spares = 0;  ///< They are no part of `allocated`.
 
-  /// Over the productive steps; nothing unless they gave their FLOPs and the job its peak.
+  /// Over the productive time; nothing unless they gave their FLOPs and the job its peak.
   std::optional<double> mfu{};
   std::optional<step_split> mean_step{};
 
@@ -62,6 +81,11 @@ struct run_summary {
   std::map<std::string, double> exposed{};
   /// The share of a pipeline's passes for which a mean rank has been idle.
   std::optional<double> bubble{};
+
+  /// The badput `slow_steps` by its cause: `rank`, `link`, `data` or `job`.
+  std::map<std::string, double> slow_steps{};
+  /// The latest and the costliest, up to 32, that have each lost a second and three steps' time.
+  std::vector<slowdown> slowdowns{};
 
   double goodput() const { return allocated > 0 ? productive / allocated : 0; }
   double goodput_with_spares() const {

@@ -41,8 +41,7 @@ inline void settle_location(topology::host& host, const std::optional<std::strin
 
 topology::host topology::discover(const environment& variables, const location& labelled) {
   host result;
-  result.name = variables.text("STINT_HOST")
-                    .value_or(variables.text("SLURMD_NODENAME").value_or(detail::host_name()));
+  result.name = detail::configured_host_name(variables);
   detail::hwloc_probe::add_to(result, variables);
   detail::add_rdma_ports(result);
   const auto drivers_domain = detail::nvml_probe::add_to(result);

@@ -78,6 +78,22 @@ def test_the_warm_up_is_what_first_steps_take_beyond_their_generations_others(tm
     assert any(line.startswith("3 s") and "--warm-up: measured" in line for line in said)
 
 
+def test_slow_steps_come_from_a_flag_or_a_run_and_the_losses_are_in_order(tmp_path):
+    flags = ["--gpus=8", "--mtbf-days=1e6", "--days=1", *FREE]
+    assert plan(*flags[:3], "--slow-steps=0.05")["goodput"] == pytest.approx(0.95)
+    assert "time went to\n  slow steps " in stint("plan", *flags, "--slow-steps=0.05").stdout
+    assert stint("plan", *flags, "--slow-steps=5").returncode == 2
+
+    members = [{"rank": 0, "pid": 1, "host": "a"}]
+    lines = [{"event": "generation", "members": members}, {"event": "restore", "ranks": 1}]
+    lines += [{"event": "step", "step": n, "time": n + max(0, n - 100)} for n in range(1, 151)]
+    (tmp_path / "events").mkdir()
+    text = "".join(json.dumps({"generation": 1, "time": 0} | each) + "\n" for each in lines)
+    (tmp_path / "events/a.jsonl").write_text(text)
+    found = plan(*flags[:3], "--from-run", tmp_path)
+    assert found["badput"]["slow_steps"] == pytest.approx(50 / 200)
+
+
 def test_it_says_that_it_is_simulated_and_what_it_assumes():
     output = stint("plan", "--gpus=131072", "--mtbf-days=238", "--detection=3").stdout
     assert output.startswith("Simulated, not measured")

@@ -105,6 +105,21 @@ def test_a_hostile_name_cannot_steer_a_terminal(run, command):
     assert "\x1b" not in output
 
 
+def test_every_output_tells_of_the_incident_and_its_texts_stay_text(run, tmp_path):
+    report = stint_json("report", run, "--html", tmp_path / "page")
+    [fault] = [each for each in report["incidents"] if each["kind"] == "fault"]
+    assert fault["hosts"] == [HOSTILE]
+    assert "was killed by SIGKILL" in fault["evidence"][-2]
+    assert "on 2 of 2 ranks" in fault["actions"][-1]
+    assert 0 < fault["lost"] < sum(report["badput"].values())
+    assert stint_json("status", run)["incidents"] == report["incidents"][-5:]
+    page = (tmp_path / "page").read_text()
+    for shown in (stint("status", run).stdout, stint("report", run).stdout, page):
+        cost = f"{fault['lost']:.2f} rank-seconds"
+        assert all(part in shown for part in (fault["what"], *fault["actions"], cost, "kernel log"))
+    assert not re.search("<img|\x1b", page)
+
+
 def test_the_trace_has_slices_that_do_not_overlap(run, tmp_path):
     report = stint_json("report", run, "--trace", tmp_path / "trace.json")
     entries = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
@@ -123,6 +138,7 @@ def test_the_page_in_chromium(run, tmp_path):
     assert f"<b>{report['goodput']:.1%}</b>goodput" in page
     assert not re.search("<img|<script", page)
     assert "<h3>&lt;img src=x" in page
+    assert '<td class="label">host</td><td>&lt;img src=x' in page
     pictures = [ElementTree.fromstring(each) for each in re.findall("<svg.*?</svg>", page, re.S)]
     assert len(pictures) == 1 + len(report["values"])
     assert len(pictures[0].findall("g/circle")) == 1

@@ -62,6 +62,29 @@ def exported(run, out):
     return contents(out)
 
 
+def test_the_record_of_a_crash_reaches_a_bucket_only_encrypted(
+    minio, prefix, url, tmp_path, monkeypatch
+):
+    (tmp_path / "key").write_text("a" * 64)
+    for name, value in {"CRASH": "null", "STEPS": "6", "TMPDIR": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    with JobOnS3(minio, prefix, tmp_path, "-n 2", "incident_job") as job:
+        assert job.wait() == 0
+    [local] = tmp_path.glob("stint-crashes-*")
+    assert (local.stat().st_mode & 0o077, "made-up-token" in local.read_text()) == (0, True)
+    assert str(local) in job.output
+    [incident] = stint_json("report", url)["incidents"]
+    assert f"its record is {local}" in incident["evidence"]
+    assert "no record" in stint("crashes", url).stdout
+
+    key = f"--key-file={tmp_path}/key"
+    with JobOnS3(minio, f"{prefix}/other", tmp_path, f"-n 2 {key}", "incident_job") as job:
+        assert job.wait() == 0
+    assert list(tmp_path.glob("stint-crashes-*")) == [local]
+    assert "is encrypted" in stint("crashes", f"{url}/other").stderr
+    assert "made-up-token" in stint("crashes", f"{url}/other", key).stdout
+
+
 def test_training_survives_a_bad_server_and_a_killed_rank(proxy, minio, prefix, url, tmp_path):
     first, second = (f"{TINY_GPT} --exact --checkpoint-every 20 --steps {n}" for n in (100, 130))
     faults = {

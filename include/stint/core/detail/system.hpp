@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/core/environment.hpp>
 #include <stint/core/time.hpp>
 
 // What Linux tells about this host and its processes.
@@ -21,6 +22,12 @@ inline std::string host_name() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+/// The name that this host goes by in a job.
+inline std::string configured_host_name(const environment& variables) {
+  return variables.text("STINT_HOST")
+      .value_or(variables.text("SLURMD_NODENAME").value_or(host_name()));
 }
 
 inline std::string first_line_of(const std::string& path) {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/core/detail/crash_handler.hpp>
 #include <stint/elastic/detail/event_dispatcher.hpp>
 
 namespace stint::detail {
@@ -20,7 +21,9 @@ class fatal_handler {
  public:
   fatal_handler(std::shared_ptr<event_dispatcher> events, std::string host,
                 std::function<void(const std::string&)> on_fatal)
-      : events_{std::move(events)}, handler_{std::move(on_fatal)}, host_{std::move(host)} {}
+      : events_{std::move(events)}, handler_{std::move(on_fatal)}, host_{std::move(host)} {
+    crash_handler::install();  // For a program without `guarded_main`.
+  }
 
   /// Adds something that must be logged or written first. It may outlive the job.
   void before_exit(std::function<void()> action) {

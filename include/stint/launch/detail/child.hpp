@@ -6,12 +6,14 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <stint/core/detail/crash_handler.hpp>
 #include <stint/core/detail/subprocess.hpp>
 #include <stint/core/environment.hpp>
 #include <stint/launch/detail/output.hpp>
@@ -21,7 +23,9 @@ namespace stint::detail {
 struct child_exit {
   int status = 0;  ///< Meaningful if there was no signal.
   int signal = 0;
-  std::string message{};  ///< From `guarded_main`.
+  std::string message{};         ///< From `guarded_main`.
+  std::string standard_error{};  ///< Its end.
+  std::string trace{};           ///< From the `crash_handler`.
 
   bool succeeded() const { return signal == 0 && status == exit_status::success; }
 };
@@ -30,8 +34,8 @@ struct child_exit {
 /// the program ends, when this object is destroyed, and when the launcher dies, even by SIGKILL.
 class child {
  public:
-  child(const std::vector<std::string>& command, environment variables, output_queue& output,
-        output_queue& errors) {
+  child(const std::vector<std::string>& command, environment variables, bool takes_stack,
+        output_queue& output, output_queue& errors) {
     auto [errors_here, errors_there] = socket_pair();
     auto [liveness_there, liveness_here] = make_pipe();
     auto [exec_result, exec_failure] = make_pipe();
@@ -47,6 +51,7 @@ class child {
       stdout_relay_.emplace(std::move(printed), std::bind_front(&output_queue::write, &output));
     }
     variables.set("STINT_STDERR_TAIL", "/proc/self/fd/" + std::to_string(stderr_tail_.get()));
+    if (takes_stack && trace_) variables.set("STINT_CRASH_FD", std::to_string(trace_.get()));
     exec_list words{command};
     exec_list assignments{variables};
     const auto arguments = words.pointers();
@@ -59,6 +64,7 @@ class child {
       bind_to_parent(parent, liveness_there.get());
       ::fcntl(errors_there.get(), F_SETFD, 0);
       ::fcntl(stderr_tail_.get(), F_SETFD, 0);
+      ::fcntl(trace_.get(), F_SETFD, 0);
       ::dup2(standard_error.get(), STDERR_FILENO);
       if (standard_output) ::dup2(standard_output.get(), STDOUT_FILENO);
       ::execvpe(arguments[0], arguments.data(), assigned.data());
@@ -102,7 +108,8 @@ class child {
     ::recv(errors_.get(), text.data(), text.size() - 1, MSG_DONTWAIT);
     if (killed_by_preemption) return child_exit{exit_status::requeue, 0, text.data()};
     const bool exited = info.si_code == CLD_EXITED;
-    return child_exit{exited ? info.si_status : 0, exited ? 0 : info.si_status, text.data()};
+    return child_exit{exited ? info.si_status : 0, exited ? 0 : info.si_status, text.data(), tail_,
+                      read_trace()};
   }
 
  private:
@@ -140,6 +147,16 @@ class child {
         ::pwrite(stderr_tail_.get(), tail_.data(), tail_.size(), 0);
   }
 
+  std::string read_trace() const {
+    constexpr off_t longest = 16 << 20;
+    struct stat status{};
+    ::fstat(trace_.get(), &status);
+    std::string bytes(static_cast<std::size_t>(std::min(status.st_size, longest)), '\0');
+    const auto got = ::pread(trace_.get(), bytes.data(), bytes.size(), 0);
+    bytes.resize(got > 0 ? static_cast<std::size_t>(got) : 0);
+    return bytes;
+  }
+
   /// The group is killed first, while the unreaped leader still keeps its id from being reused.
   void reap() {
     signal(SIGKILL);
@@ -155,6 +172,7 @@ class child {
   unique_fd liveness_pipe_;
   unique_fd stderr_tail_{::memfd_create("stint-relay", MFD_CLOEXEC)};
   std::string tail_;
+  unique_fd trace_{::memfd_create(crash_trace::file_name, MFD_CLOEXEC)};
   std::optional<output_relay> stderr_relay_;
   std::optional<output_relay> stdout_relay_;
 };

@@ -10,6 +10,7 @@
 
 #include <stint/core/detail/hash.hpp>
 #include <stint/metrics/detail/exposed_communication.hpp>
+#include <stint/metrics/detail/slow_steps.hpp>
 #include <stint/metrics/detail/step_history.hpp>
 #include <stint/metrics/event_queries.hpp>
 #include <stint/metrics/run_summary.hpp>
@@ -23,7 +24,7 @@ class goodput_accounting {
   goodput_accounting() {
     for (const auto* cause :
          {"startup", "data_wait", "checkpoint_stall", "detection", "regrouping", "restore",
-          "repeated_work", "missing_ranks", "between_restarts", "other"}) {
+          "repeated_work", "missing_ranks", "between_restarts", "slow_steps", "other"}) {
       summary_.badput[cause] = 0;
     }
   }
@@ -33,6 +34,7 @@ class goodput_accounting {
     if (entry.name == "generation") begin_generation(time, entry);
     if (entry.name == "restore") restore(time, entry);
     if (entry.name == "finish") finish(time, entry);
+    if (entry.name == "upgrade") slow_steps_.note_upgrade();
     if (entry.name == "checkpoint" && entry.text("status") == "durable") ++summary_.checkpoints;
     if (is_rollback(entry)) rolled_back_to_ = count_in(entry, "step");
     if (entry.name == "lag") {
@@ -57,7 +59,9 @@ class goodput_accounting {
     if (rolled_back_to_) abandon_after(*rolled_back_to_);
     const auto& total = steps_.newest();
     summary_.productive = total.rank_seconds;
-    if (total.flops > 0 && total.peak_flops > 0) summary_.mfu = total.flops / total.peak_flops;
+    slow_steps_.fill_in(summary_);
+    if (total.flops > 0 && total.peak_flops > 0 && summary_.productive > 0)
+      summary_.mfu = total.flops / total.peak_flops * (total.rank_seconds / summary_.productive);
     summary_.steps = steps_.step();
     if (split_steps_ > 0) {
       summary_.mean_step = {split_.compute / split_steps_, split_.communication / split_steps_,
@@ -66,6 +70,9 @@ class goodput_accounting {
     exposed_.fill_in(summary_);
     return std::move(summary_);
   }
+
+  /// The totals up to the last event, but for those that `close` works out.
+  const run_summary& so_far() const { return summary_; }
 
   /// False if the run went back to a step that was no longer remembered.
   bool is_exact() const { return is_exact_; }
@@ -90,6 +97,8 @@ class goodput_accounting {
     io("waiting", self.split_.waiting);
     io("split_steps", self.split_steps_);
     io("exposed", self.exposed_);
+    io("slow_steps", self.slow_steps_);
+    io("spans_hosts", self.spans_hosts_);
     io("generation", self.generation_);
     io("members", self.members_);
     io("rolled_back_to", self.rolled_back_to_);
@@ -170,6 +179,7 @@ class goodput_accounting {
     }
     generation_ = entry.generation;
     members_ = std::move(members);
+    spans_hosts_ = has_several_hosts(entry);
     ranks_ = static_cast<double>(members_.size());
     wanted_ = std::max(ranks_, entry.number("wanted"));
     spares_ = entry.number("spares");
@@ -189,6 +199,13 @@ class goodput_accounting {
     }
     std::ranges::sort(processes);
     return processes;
+  }
+
+  static bool has_several_hosts(const event& entry) {
+    const auto* members = entry.find<std::vector<member>>("members");
+    return members != nullptr && std::ranges::any_of(*members, [&](const member& each) {
+             return each.host != members->front().host;
+           });
   }
 
   bool has_survivor(const std::vector<std::uint64_t>& members) const {
@@ -215,6 +232,7 @@ class goodput_accounting {
   void abandon_after(std::int64_t step) {
     const auto before = steps_.newest();
     is_exact_ = steps_.abandon_after(step) && is_exact_;
+    slow_steps_.abandon_after(step);
     const auto& after = steps_.newest();
     if (after.count == before.count) return;
     summary_.badput["repeated_work"] += before.rank_seconds - after.rank_seconds;
@@ -257,7 +275,10 @@ class goodput_accounting {
     if (steps_made_ > 0 && !steps_.empty() && steps_.step() == number) return;
     is_starting_ = false;
     spares_ = entry.number("spares");
-    if (fault_time_ && time > *fault_time_) time = end_of_settled_step();
+    const bool is_settled = fault_time_ && time > *fault_time_;
+    if (is_settled) time = end_of_settled_step();
+    // The time of a step whose line is torn goes to the next.
+    const bool shows_pace = steps_made_ > 0 && !is_settled && steps_.step() == number - 1;
     const double begin = clock_;
     const auto delays = delays_in(entry, time);
     double working = advance(training, time);
@@ -273,8 +294,35 @@ class goodput_accounting {
                 {total.count + 1, total.rank_seconds + working * ranks_,
                  total.flops + entry.number("flops"), total.peak_flops + working * ranks_ * peak_},
                 targets);
-    if (steps_made_ > 1 && entry.fields.contains("compute_s")) split(working, entry);
+    const auto parts = steps_made_ > 1 ? split(working, entry) : std::nullopt;
     exposed_.add(entry);
+    const bool has_section = std::ranges::any_of(
+        delays, [](const auto& each) { return each.first.starts_with("section."); });
+    // A skipped step has no update, and a section's time is known only to 1%.
+    if (shows_pace && !has_section && !entry.fields.contains("status"))
+      note_pace(entry, begin, working, parts);
+  }
+
+  void note_pace(const event& entry, double begin, double working,
+                 const std::optional<run_summary::step_split>& parts) {
+    const auto number = steps_.step();
+    const auto [compute, communication, waiting] = parts.value_or(run_summary::step_split{});
+    slow_steps_.add({.generation = generation_,
+                     .first_step = number,
+                     .last_step = number,
+                     .begin = begin,
+                     .end = clock_,
+                     .ranks = ranks_,
+                     .spans_hosts = spans_hosts_,
+                     .steps = 1,
+                     .working = working,
+                     .squares = working * working,
+                     .stalls = clock_ - begin - working,
+                     .timed = parts ? 1.0 : 0.0,
+                     .compute = compute,
+                     .waiting = waiting,
+                     .communication = communication},
+                    entry);
   }
 
   /// A step whose vote a fault has cut short is logged only after the regrouping, but its work had
@@ -299,13 +347,16 @@ class goodput_accounting {
     total.peak_flops = before.peak_flops + usual * peak_;
   }
 
-  void split(double working, const event& entry) {
+  /// Divides a step into its parts, if its ranks were timed, and adds them to the run's.
+  std::optional<run_summary::step_split> split(double working, const event& entry) {
+    if (!entry.fields.contains("compute_s")) return std::nullopt;
     const double compute = std::min(entry.number("compute_s"), working);
     const double waiting = std::min(entry.number("waiting_s"), working - compute);
     split_.compute += compute;
     split_.waiting += waiting;
     split_.communication += working - compute - waiting;
     ++split_steps_;
+    return run_summary::step_split{compute, working - compute - waiting, waiting};
   }
 
   /// The pause between a finished run and its continuation is not counted, unless a scheduler
@@ -329,6 +380,8 @@ class goodput_accounting {
   run_summary::step_split split_;
   double split_steps_ = 0;
   exposed_communication exposed_;
+  slow_step_detector slow_steps_;
+  bool spans_hosts_ = false;
   std::int64_t generation_ = 0;
   std::vector<std::uint64_t> members_;
   std::optional<std::int64_t> rolled_back_to_;  ///< Until a restore says where the run went on.

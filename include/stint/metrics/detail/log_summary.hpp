@@ -103,7 +103,7 @@ class log_summary {
 
   static constexpr const char* key = "events-summary";
   /// Raise this with every change to what a summary holds or to how it is computed.
-  static constexpr int format = 2;
+  static constexpr int format = 3;
   /// The summary ends this far before the last step, by time or by count, so that the events that
   /// are still on their way fall after its end.
   static constexpr double seconds_held = 10;

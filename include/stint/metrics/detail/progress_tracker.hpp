@@ -13,6 +13,7 @@
 #include <stint/metrics/detail/clock_alignment.hpp>
 #include <stint/metrics/detail/event_lines.hpp>
 #include <stint/metrics/detail/goodput_accounting.hpp>
+#include <stint/metrics/detail/incident_log.hpp>
 #include <stint/metrics/detail/step_history.hpp>
 #include <stint/metrics/event_log.hpp>
 #include <stint/metrics/run_progress.hpp>
@@ -34,6 +35,7 @@ class progress_tracker {
 
   /// `time` is the event's aligned time.
   void add(double time, event entry) {
+    if (entry.name != "step") incidents_.follow(entry, accounting_.so_far());
     accounting_.add(time, entry, &targets_);
     entry.time = time;
     tell(&run_observer::on_event, entry);
@@ -44,12 +46,15 @@ class progress_tracker {
     }
     if (entry.name == "generation") wanted_ = count_in(entry, "wanted");
     if (entry.name == "fault") last_fault_line_ = event_line(entry);
-    if (const auto sentence = incident_in(entry)) add_incident(entry, *sentence);
+    if (const auto sentence = incident_in(entry)) {
+      tell(&run_observer::on_incident, entry, *sentence);
+      incidents_.add(entry);
+    }
   }
 
   /// Whether the result would differ if this event had come before some of those so far.
   bool needs_order(const event& entry) const {
-    return moves_the_clock(entry) || is_rollback(entry) ||
+    return moves_the_clock(entry) || is_rollback(entry) || entry.name == "upgrade" ||
            (entry.name == "checkpoint" && entry.generation < restored_generation_);
   }
 
@@ -59,6 +64,7 @@ class progress_tracker {
   /// Comes before `fields` stores the tracker.
   void prepare_to_store() {
     last_step_line_ = last_step_ ? event_line(*last_step_) : "";
+    incidents_.prepare_to_store();
     if (saved_steps_.size() <= checkpoints_kept) return;
     saved_steps_.erase(saved_steps_.begin(), saved_steps_.end() - checkpoints_kept);
     has_forgotten_saves_ = true;
@@ -73,11 +79,12 @@ class progress_tracker {
       if (!history.empty()) result.values[name] = history.newest();
     }
     if (!saved_steps_.empty()) result.checkpoint_step = saved_steps_.back();
-    for (const auto& each : incidents_) result.last_incidents.push_back(each.sentence);
     const double now = unix_time();
     const bool is_overdue = now - step_time_ > 5 + 3 * series_["step_s"].newest();
     const bool counts = is_overdue && owns_ranks && owns_ranks();
+    const auto before_closing = recovery_losses::in(accounting_.so_far());
     result.summary = accounting_.close(counts ? std::optional{now} : std::nullopt);
+    incidents_.close(result, before_closing);
     return result;
   }
 
@@ -101,35 +108,10 @@ class progress_tracker {
 
  private:
   static constexpr std::size_t checkpoints_kept = 128;
-  static constexpr std::size_t incidents_kept = 5;
-
-  struct incident {
-    double time = 0;
-    std::string sentence;
-
-    template <class Io>
-    friend void fields(Io io, incident& self) {
-      io("time", self.time);
-      io("sentence", self.sentence);
-    }
-  };
 
   template <class Callback, class... Arguments>
   void tell(Callback run_observer::* callback, const Arguments&... arguments) const {
     if (observer_ != nullptr && observer_->*callback) (observer_->*callback)(arguments...);
-  }
-
-  static std::optional<std::string> incident_in(const event& entry) {
-    if (entry.name == "restore" || entry.name == "snapshots") return std::nullopt;
-    if (entry.name != "admission" || entry.text("status") != "refused") return notice_of(entry);
-    return entry.text("host") + " is refused: " + entry.text("evidence");
-  }
-
-  void add_incident(const event& entry, const std::string& sentence) {
-    tell(&run_observer::on_incident, entry, sentence);
-    incidents_.insert(std::ranges::upper_bound(incidents_, entry.time, {}, &incident::time),
-                      {entry.time, sentence});
-    if (incidents_.size() > incidents_kept) incidents_.erase(incidents_.begin());
   }
 
   void follow(const event& entry) {
@@ -195,7 +177,7 @@ class progress_tracker {
   std::vector<std::int64_t> staged_steps_;  ///< Of the latest saves.
   std::vector<std::int64_t> saved_steps_;   ///< Sorted.
   bool has_forgotten_saves_ = false;
-  std::vector<incident> incidents_;
+  incident_log incidents_;
   std::optional<event> last_step_;
   std::string last_step_line_;  ///< The form in which it is stored.
   std::string last_fault_line_;

@@ -21,6 +21,7 @@
 #include <fstream>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -80,6 +81,17 @@ inline std::string symbol_in(std::string_view image, std::uint64_t address) {
   return {};
 }
 
+/// The short name of the function at an address of the ELF file at `path`, unless that is stripped.
+inline std::optional<std::string> function_in(const std::string& path, std::uint64_t address) {
+  const unique_fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0 || status.st_size <= 0) return std::nullopt;
+  const auto size = static_cast<std::size_t>(status.st_size);
+  const auto image = map_file(file.get(), 0, size, PROT_READ);
+  const auto symbol = symbol_in({reinterpret_cast<const char*>(image.get()), size}, address);
+  return symbol.empty() ? std::nullopt : std::optional{short_name(symbol)};
+}
+
 /// The function at an address of this process or, if that is stripped, its file and offset.
 inline std::string function_at(const void* address) {
   Dl_info found{};
@@ -87,14 +99,8 @@ inline std::string function_at(const void* address) {
   if (::dladdr1(address, &found, &extra, RTLD_DL_LINKMAP) == 0) return "unknown";
   const auto& module = *static_cast<const link_map*>(extra);
   const auto offset = reinterpret_cast<std::uintptr_t>(address) - module.l_addr;
-  const unique_fd file{
-      ::open(*module.l_name != '\0' ? module.l_name : "/proc/self/exe", O_RDONLY | O_CLOEXEC)};
-  if (struct stat status{}; file && ::fstat(file.get(), &status) == 0 && status.st_size > 0) {
-    const auto size = static_cast<std::size_t>(status.st_size);
-    const auto image = map_file(file.get(), 0, size, PROT_READ);
-    const auto symbol = symbol_in({reinterpret_cast<const char*>(image.get()), size}, offset);
-    if (!symbol.empty()) return short_name(symbol);
-  }
+  if (auto name = function_in(*module.l_name != '\0' ? module.l_name : "/proc/self/exe", offset))
+    return *std::move(name);
   const std::string_view path{found.dli_fname};
   return fmt::format("{}+{:#x}", path.substr(path.rfind('/') + 1), offset);
 }
