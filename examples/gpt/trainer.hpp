@@ -85,6 +85,7 @@ class trainer {
       // mean, however unevenly they share the batch.
       loss_.clear(settings_.batch, settings_.shape.context);
       network.forward_backward(mine, settings_.weight_of_token(), loss_);
+      loss_.keep_own_term();
       sum_loss(gen);
 
       // 3. Find the gradient's norm, for clipping. That waits for all that was queued above.
@@ -93,13 +94,16 @@ class trainer {
 
     // 4. Commit: either every rank updates its shards, or none does. Only the update changes the
     // weights and the moments, so a fault in 1 to 3 leaves those of the last step intact.
+    // After a spike of the loss or the norm, stint has the step computed again.
     const auto loss = static_cast<float>(loss_.mean());
     const bool updated =
         gen.commit(engine_.stream(), [&] { optimizer_.update(parameters_, number, norm); },
                    {.loss = loss,
                     .flops = flops_per_step_,
                     .skip = !stint::is_finite(norm),
-                    .work = static_cast<std::int64_t>(mine.sequences())});
+                    .work = static_cast<std::int64_t>(mine.sequences()),
+                    .metrics = {norm},
+                    .local_loss = loss_.own_part()});
     if (!updated && gen.is_coordinator()) {
       fmt::print("step {:>5}  skipped: its gradient overflowed or is not finite\n", gen.step());
     }

@@ -14,8 +14,9 @@
 // be `last` or `coordinator`, on any host. With SICK_SIZE it shows only in a world of that size.
 // With ONCE_FILE an illness that strikes once does so only in the process that creates that file.
 //
-// STEPS and STEP_MS set the length. With LENIENT the policy ignores every finding, and with STRICT
-// it evicts for each.
+// STEPS, STEP_MS and CROSS_CHECK_EVERY set the pace. With LENIENT the policy ignores every finding,
+// and with STRICT it evicts for each. TENSOR_RANKS adds an axis whose ranks sum apart, and hold the
+// same weights.
 #include <algorithm>
 #include <bit>
 #include <filesystem>
@@ -60,6 +61,8 @@ class patient {
       options.health.policy = [](const auto&) { return stint::remedy::ignore; };
     if (variables_.text("STRICT"))
       options.health.policy = [](const auto&) { return stint::remedy::evict; };
+    if (const auto ranks = variables_.number<int>("TENSOR_RANKS"))
+      options.axes.push_back({"tensor", *ranks});
     stint::state state;
     state.add("weights", weights_);
     stint::job<stint::host> job{options};
@@ -114,14 +117,14 @@ class patient {
     const double pace = variables_.number<double>("STEP_MS").value_or(2) / 1e3;
     std::this_thread::sleep_for(stint::seconds{suffers("slow", step) ? 1.3 * pace : pace});
     if (strikes_once("memory", step)) weights_[7] = -3.3F;
-    if (step % 10 == 0) {
+    if (step % variables_.number<int>("CROSS_CHECK_EVERY").value_or(10) == 0) {
       const auto whole = compute(step, {});
       gen.cross_check(whole, stream_);
     }
     do {
       std::ranges::copy(compute(step, share), gradient_.begin());
-      gen.world().all_reduce(gradient_, stream_);
-      gen.world().wait();
+      gen.group("data").all_reduce(gradient_, stream_);
+      gen.group("data").wait();
     } while (!is_finite(gradient_) &&
              gen.blame_non_finite(share, [&](auto any) { return is_finite(compute(step, any)); }));
     const auto update = [&] {

@@ -29,8 +29,14 @@ class loss_sum {
   /// This rank's term, for the caller to all-reduce.
   stint::view term() const { return is_exact_ ? stint::view{encoded_} : total_.view(); }
 
+  /// Copies this rank's term, before the all-reduce overwrites it.
+  void keep_own_term();
+
   /// Waits for the stream, and gives the mean over the batch's tokens.
   double mean();
+
+  /// Likewise gives the part of the mean that the kept term makes up.
+  double own_part();
 
  private:
   Engine* engine_;
@@ -38,6 +44,7 @@ class loss_sum {
   double tokens_ = 1;
   stint::fixed_point format_{1, exact_bound};
   mirrored<typename Engine::device_type, double> total_{engine_->device(), 1};
+  mirrored<typename Engine::device_type, double> own_{engine_->device(), 1};
   stint::buffer<std::int64_t> encoded_{engine_->device(), 1};
 };
 

@@ -40,6 +40,17 @@ void loss_sum<Engine>::add(model<Engine>& source) {
 }
 
 template <class Engine>
+void loss_sum<Engine>::keep_own_term() {
+  if (is_exact_) return engine_->for_each(1, decode{format_, encoded_.data(), own_.data()});
+  engine_->device().copy(own_.data(), total_.data(), sizeof(double), engine_->stream());
+}
+
+template <class Engine>
+double loss_sum<Engine>::own_part() {
+  return own_.read(engine_->stream())[0] / tokens_;
+}
+
+template <class Engine>
 double loss_sum<Engine>::mean() {
   if (is_exact_) engine_->for_each(1, decode{format_, encoded_.data(), total_.data()});
   return total_.read(engine_->stream())[0] / tokens_;

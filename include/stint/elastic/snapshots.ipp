@@ -6,6 +6,7 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -81,7 +82,8 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     const bool is_secured = writer_.is_secured();
     if (is_secured) writer_.check();
     const bool is_due = step - last_.name.step >= setup_.snapshot_every || is_replica_due(step);
-    mine.raw().busy = !is_secured || !is_due || (!is_urgent && job_->saves.defers_snapshot(gen));
+    if (!is_secured || !is_due || (!is_urgent && job_->saves.defers_snapshot(gen)))
+      mine.raw().busy = true;
   }
 
   void after_update(generation_context& context, const committed_step& step) override {
@@ -97,6 +99,10 @@ class snapshot_component final : public builtin_component, snapshot_tier {
   bool holds_any() const override { return !pool_.inventory().empty(); }
   void await_secured() override { writer_.await_secured(); }
   void discard() override { pool_.discard(); }
+
+  std::optional<std::uint64_t> checksum_of(version at, std::span<const std::byte> chunk) override {
+    return writer_.checksums().find(at, chunk);
+  }
 
   void take_now(generation_state& gen) override {
     await_secured();

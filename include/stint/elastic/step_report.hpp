@@ -5,6 +5,7 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include <stint/core/time.hpp>
 
@@ -58,6 +59,11 @@ struct step_report {
   /// Give another number, on all ranks, when steps begin to cost more or less for a reason that the
   /// batch, `flops` and `work` do not show. Their pace is compared only within one phase.
   std::int64_t phase = 0;
+  /// Further numbers of the global batch, such as the gradient's norm, in the same order in each
+  /// step. A spike in one of them, or in the loss, has the step replayed.
+  std::vector<double> metrics{};
+  /// The loss of this rank's share, before any sum over the ranks. It lets a replay name a rank.
+  std::optional<double> local_loss{};
 };
 
 }  // namespace stint

@@ -6,8 +6,8 @@
 
 namespace stint::components {
 
-/// The component that compares replicas and cross-checks, and goes back to a sound checkpoint if
-/// they differ.
+/// The component that finds silent corruption, and goes back to a sound state. It compares replicas
+/// and cross-checks, takes checksums of what has no replica, and replays steps with a spike.
 STINT_INLINE component_list corruption(const health_options& setup);
 
 }  // namespace stint::components

@@ -24,25 +24,35 @@
 #include <stint/health/detail/non_finite_blame.hpp>
 #include <stint/health/detail/replay.hpp>
 #include <stint/health/detail/soundness.hpp>
+#include <stint/health/detail/spike_replay.hpp>
+#include <stint/health/detail/state_checksums.hpp>
 #include <stint/health/detail/suspects.hpp>
 #include <stint/health/options.hpp>
 
 namespace stint::detail {
 
 /// Finds silent corruption. Digests of what ranks should have in common ride on the commit vote,
-/// where each rank sees whether any differ, and whether it is the odd one out.
+/// where each rank sees whether any differ, and whether it is the odd one out. So do the names
+/// of tensors whose checksums have changed, and the news of a spike.
 class corruption_component final : public builtin_component, public corruption_service {
  public:
   static constexpr auto name = "corruption";
 
   corruption_component(job_context& job, const health_options& setup)
-      : job_{&job}, compare_every_{setup.compare_every} {
+      : job_{&job},
+        compare_every_{setup.compare_every},
+        spikes_{job, suspects_, setup.replay_spikes},
+        checksums_{job, setup.checksum_budget} {
     job.compares_replicas = setup.compare_replicas;
+    job.checksums_state = setup.checksum_budget > 0;
   }
 
   void before_restore(restore_attempt& restore) override {
     replay_.begin_generation(restore.markers);
+    change_replay_.begin_generation(restore.markers);
     suspects_.begin_generation(restore.markers);
+    checksums_.begin_generation();
+    spikes_.begin_generation(restore.gen);
     cross_checks_.begin_generation(restore.markers);
     sound_.before_restore(restore);
   }
@@ -53,14 +63,46 @@ class corruption_component final : public builtin_component, public corruption_s
     prepare_digests(*job_->device);
   }
 
-  void before_vote(generation_context& /*gen*/, const step_report& /*report*/,
+  void before_vote(generation_context& context, const step_report& numbers,
                    step_vote& mine) override {
-    for (const auto& [topic, digest] : now_.digests) mine.count(topic, digest);
+    auto& gen = generation_state::of(context);
+    add_digests_to(mine);
+    spikes_.before_vote(gen, numbers, mine);
+    for (const auto& tensor : checksums_.changed(gen.state()))
+      state_watch::report_change(mine, tensor, 1);
+    now_.changed = state_watch::possible_corruption(gen, mine);
+    // This comes first, so that no fault in the vote can lose it. A snapshot or a checkpoint of
+    // the present step may have copied the change.
+    if (!now_.changed.empty())
+      record(gen, [&] { job_->timeline.note_corruption_after({gen.number(), gen.step() - 1}); });
+  }
+
+  void after_vote(generation_state& gen, const step_vote& vote) override {
+    if (const auto names = state_watch::possible_corruption(gen, vote); !names.empty()) {
+      gen.program_events.log_missing(vote);
+      judge_changes(gen, names);
+      throw regroup{
+          fmt::format("{} changed in memory after step {}", name_some(names), gen.step())};
+    }
+    // A verdict that a regrouping has had to settle names no tensor.
+    if (!gen.link->end() && change_replay_.note_agreement(gen, gen.step()))
+      report(gen, std::exchange(after_replay_, {}));
+
+    const auto next = spikes_.after_vote(gen, vote);
+    auto cause = report(gen, next.own);
+    if (!next.repeats) return;
+    if (next.makes_way)
+      cause = fmt::format("it makes way for a spare, which replays step {}", gen.step() + 1);
+    gen.program_events.log_missing(vote);
+    end_generation(gen, cause);
+    throw regroup{fmt::format("step {} has a spike, and is replayed", gen.step() + 1)};
   }
 
   void after_update(generation_context& context, const committed_step& step) override {
     auto& gen = generation_state::of(context);
+    spikes_.after_update(step);
     judge(gen, step.vote);
+    begin_checksums(gen, step.vote);
     // Powers of two find a mistake of the program's at once, and cost a long run nothing.
     if (save_policy::begins_save(step.vote) || state_watch::has_seen_change(step.vote) ||
         replay_.repeats(gen.step()) || (compare_every_ > 0 && gen.step() % compare_every_ == 0) ||
@@ -76,16 +118,17 @@ class corruption_component final : public builtin_component, public corruption_s
       begin_digests(gen);
     gen.activity.wait_for("a digest", [&] { release_state(); });
     step_vote mine{gen.view.rank()};
-    before_vote(gen, {}, mine);
+    add_digests_to(mine);
     judge(gen, step_vote{0, gen.ranks().round("the last digests", mine.raw())});
   }
 
   void release_state() noexcept override {
-    if (pending_.valid()) now_.digests.merge(pending_.get());
+    checksums_.release();
+    await_digests();
   }
 
   void cross_check(generation_state& gen, const_view result) override {
-    release_state();
+    await_digests();
     const dims shape{static_cast<std::int64_t>(result.count())};
     const block whole{{"result", result.type(), shape, whole_box(shape)},
                       const_cast<std::byte*>(result.data())};
@@ -99,7 +142,7 @@ class corruption_component final : public builtin_component, public corruption_s
                         const std::function<bool(position)>& is_finite) override {
     const auto blame = non_finite_blame::find(gen.ranks(), share, is_finite);
     if (blame.is_any_alone) {
-      disagreement found{"whether a share's gradient is finite",
+      disagreement found{gradient_finiteness,
                          "let `is_finite` depend on the share alone, and not on the rank",
                          {}};
       if (blame.is_this_rank_alone) {
@@ -127,6 +170,8 @@ class corruption_component final : public builtin_component, public corruption_s
   static constexpr const char* replicas = "stint: replicas";
   static constexpr const char* arithmetic = "stint: arithmetic";
   static constexpr const char* small_values = "stint: small values";
+  static constexpr const char* cross_check_result = "the result of `cross_check`";
+  static constexpr const char* gradient_finiteness = "whether a share's gradient is finite";
   static constexpr std::int64_t last_early_step = 64;
 
   /// What holds for one generation.
@@ -138,14 +183,31 @@ class corruption_component final : public builtin_component, public corruption_s
     std::int64_t retried = -1;
     bool has_seen_first_step = false;
     std::set<histograms> first_agreements;
+    std::vector<std::string> changed;  ///< In this rank's memory, since the last update.
   };
+
+  void add_digests_to(step_vote& mine) const {
+    for (const auto& [topic, digest] : now_.digests) mine.count(topic, digest);
+  }
+
+  void await_digests() noexcept {
+    if (pending_.valid()) now_.digests.merge(pending_.get());
+  }
+
+  void begin_checksums(const generation_state& gen, const step_vote& vote) {
+    if (!job_->checksums_state) return;
+    const bool has_snapshot = job_->saves.takes_snapshots() && save_policy::takes_snapshot(vote);
+    checksums_.begin(gen, has_snapshot, change_replay_.repeats(gen.step()));
+    if (gen.steps_made == 128 && checksums_.coverage() < 0.95)
+      gen.announce({"stint.checksums", 0, {{"coverage", checksums_.coverage()}}});
+  }
 
   /// In the background, until `release_state`.
   void begin_digests(const generation_state& gen) {
     if (!job_->compares_replicas) return;
     const auto& whole = gen.state();
     auto parts = replicated_parts(whole.blocks, gen.mesh());
-    release_state();
+    await_digests();
     now_.has_seen_first_step = now_.has_seen_first_step || gen.step() == 1;
     now_.digests[small_values] = std::hash<std::string>{}(
         pack(digests_of_small_values(whole, &state_contents::small_value::committed)));
@@ -187,7 +249,8 @@ class corruption_component final : public builtin_component, public corruption_s
     }
     if (last_good) {
       const auto own = blame_among(gen, mine, vote, cross_check != nullptr ? arithmetic : replicas);
-      note_corruption(gen, own.has_value(), *last_good);
+      if (own || gen.view.is_coordinator())
+        record(gen, [&] { job_->timeline.note_corruption(gen.number(), *last_good); });
       cross_check != nullptr ? judge_cross_check(gen, own, *cross_check) : judge_replicas(gen, own);
       throw regroup{fmt::format(
           "ranks that should agree have different digests, and last agreed after step {}",
@@ -213,9 +276,7 @@ class corruption_component final : public builtin_component, public corruption_s
     sound_.protect_last_sound();
   }
 
-  /// Collective. Throws `config_error` if it is the program that has made replicas differ. A
-  /// suspect keeps its rank until the steps have been repeated, so that they take the same
-  /// branches.
+  /// Collective. Throws `config_error` if it is the program that has made replicas differ.
   void judge_replicas(generation_state& gen, const std::optional<finding>& own) {
     const std::string cure =
         "change a replicated tensor only in the update and alike on all ranks, or give it a layout "
@@ -224,14 +285,59 @@ class corruption_component final : public builtin_component, public corruption_s
       require_equal_replicas(gen.ranks(), gen.state(), gen.mesh(), *job_->device, cure);
     auto names = replicas_that_differ(gen.ranks(), gen.state(), gen.mesh(), *job_->device);
     if (names.empty()) names = {"a tensor that the next update has overwritten"};
-    const disagreement found{name_some(names), cure, own};
-    if (replay_.has_recurred(names)) {
-      suspects_.refuse(
-          gen, found,
-          fmt::format("as they did before the run went back to repeat step {}", now_.compared));
+    if (blames_known_suspect(gen, own.has_value(), names)) return;
+    judge_tensors(gen, {name_some(names), cure, own}, names, replay_, now_.compared);
+  }
+
+  /// Collective. Wrong arithmetic spreads through the sum of the gradients, so that it makes whole
+  /// groups of a divided model differ, and none stands out. If a member's hardware has computed
+  /// wrongly before, that is the likelier cause than the program.
+  bool blames_known_suspect(generation_state& gen, bool stands_out,
+                            const std::vector<std::string>& names) const {
+    const auto advice = remedy_for_arithmetic(gen.mesh());
+    const bool is_suspect = suspects_.has_strike(gen, cross_check_result) ||
+                            suspects_.has_strike(gen, gradient_finiteness);
+    if (advice != remedy::restart || !gen.ranks().any("a known suspect", is_suspect)) return false;
+    // The sum would have spread it to more than one rank.
+    if (gen.ranks().sum("the ranks that stand out", stands_out ? 1 : 0) == 1) return false;
+    disagreement found{name_some(names)};
+    if (is_suspect) {
+      found.own = finding{"replicas",
+                          "it has computed wrongly before, and replicas differ in " + found.subject,
+                          advice};
+    }
+    leave_for(gen, suspects_.weigh(gen, found));
+    return true;
+  }
+
+  /// Collective. Throws `config_error` if it is the program that has changed these tensors.
+  void judge_changes(generation_state& gen, const std::vector<std::string>& names) {
+    const auto subject = name_some(names);
+    disagreement found{
+        .subject = subject,
+        .cure = "move the change into the update, or else test the hosts with `stint check`",
+        .has_rank_agreed = gen.view.size > 1,
+        .symptom = "the values of " + subject + " changed outside `commit`"};
+    if (!now_.changed.empty()) {
+      found.own = finding{"checksum",
+                          fmt::format("{} changed in its memory between steps {} and {}",
+                                      name_some(now_.changed), gen.step(), gen.step() + 1),
+                          remedy::evict};
+    }
+    judge_tensors(gen, found, names, change_replay_, gen.step());
+  }
+
+  /// Collective, for tensors that were wrong after that step. A suspect keeps its rank until the
+  /// steps have been repeated, so that they take the same branches.
+  void judge_tensors(generation_state& gen, const disagreement& found,
+                     const std::vector<std::string>& names, const replay& repeated,
+                     std::int64_t step) {
+    if (repeated.has_recurred(names)) {
+      suspects_.refuse(gen, found,
+                       fmt::format("as they did before the run went back to repeat step {}", step));
     }
     const auto verdict = suspects_.weigh(gen, found);
-    replay_.note_mismatch(gen, now_.compared, names.front());
+    repeated.note_mismatch(gen, step, names.front());
     const bool is_proven = verdict && verdict->how_sure == certainty::proven;
     if (verdict && !is_proven) after_replay_ = verdict;
     leave_for(gen, is_proven ? verdict : std::nullopt);
@@ -241,7 +347,7 @@ class corruption_component final : public builtin_component, public corruption_s
   /// no majority says who is wrong.
   void judge_cross_check(generation_state& gen, const std::optional<finding>& own,
                          const histogram& results) {
-    const disagreement found{"the result of `cross_check`",
+    const disagreement found{cross_check_result,
                              "compute it alike on all ranks, from one micro-batch and with "
                              "deterministic kernels, or else test the hosts with `stint check`",
                              own, cross_checks_.has_agreed(gen.view.rank())};
@@ -259,14 +365,6 @@ class corruption_component final : public builtin_component, public corruption_s
   bool is_programs_fault() const {
     return now_.has_seen_first_step && now_.compared <= last_early_step &&
            now_.first_agreements.size() < 2;
-  }
-
-  /// A wrong number spreads through a divided model, so which of its ranks made it is not known.
-  static remedy remedy_for_arithmetic(const mesh& ranks) {
-    const auto is_divided = [&](const axis& each) {
-      return each.size > 1 && divides_model(ranks, each.name);
-    };
-    return std::ranges::any_of(ranks.axes(), is_divided) ? remedy::restart : remedy::evict;
   }
 
   /// A finding if this rank differs from a majority, in a topic of that kind.
@@ -303,7 +401,11 @@ class corruption_component final : public builtin_component, public corruption_s
   /// it.
   void leave_for(generation_state& gen, const std::optional<wrong_result>& own) const {
     const auto cause = report(gen, own);
-    if (!gen.ranks().any("a process that has to go", cause.has_value())) return;
+    if (gen.ranks().any("a process that has to go", cause.has_value())) end_generation(gen, cause);
+  }
+
+  /// Collective. A process that has a `cause` exits.
+  void end_generation(generation_state& gen, const std::optional<std::string>& cause) const {
     gen.link->end_in_order(cause.has_value());
     if (cause) job_->fatal->leave(gen.number(), *cause);
   }
@@ -320,10 +422,9 @@ class corruption_component final : public builtin_component, public corruption_s
     });
   }
 
-  /// Makes the next restore go back to that step.
-  void note_corruption(const generation_state& gen, bool is_own, std::int64_t last_good) const try {
-    if (is_own || gen.view.is_coordinator())
-      job_->timeline.note_corruption(gen.number(), last_good);
+  /// Writes the `note` that makes the next restore go back.
+  void record(const generation_state& gen, const std::function<void()>& note) const try {
+    note();
   } catch (const storage_error& problem) {
     job_->fatal->leave(gen.number(),
                        std::string{"corruption cannot be recorded: "} + problem.what());
@@ -332,9 +433,12 @@ class corruption_component final : public builtin_component, public corruption_s
   job_context* job_;
   std::int64_t compare_every_;
   soundness sound_{*job_};
-  replay replay_{*job_};
+  replay replay_{*job_, "mismatch-"};
+  replay change_replay_{*job_, "changed-"};
   suspects suspects_{*job_};
   cross_check_history cross_checks_{*job_};
+  spike_replay spikes_;
+  state_checksums checksums_;
   std::optional<wrong_result> after_replay_;
   comparisons now_;
   std::future<digest_map> pending_;

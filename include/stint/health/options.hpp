@@ -47,6 +47,12 @@ struct health_options {
   std::string on_quarantine{};
   /// How long an NVLink fabric may take to recover from a fault, before it counts as broken.
   seconds fabric_timeout{600};
+
+  /// The share of a step that checksums of tensors without a replica may cost. 0 takes none, and 1
+  /// checks everything in every step.
+  double checksum_budget = 0.002;
+  /// A step with a spike in its loss or its metrics is computed again before it is applied.
+  bool replay_spikes = true;
 };
 
 }  // namespace stint

@@ -131,6 +131,8 @@ options options::from_environment(const environment& variables) {
   read("STRAGGLER_FACTOR", health.straggler_factor);
   read("COMPARE_REPLICAS", health.compare_replicas);
   read("COMPARE_EVERY", health.compare_every);
+  read("CHECKSUM_BUDGET", health.checksum_budget);
+  read("REPLAY_SPIKES", health.replay_spikes);
   read("MAX_QUARANTINED", health.max_quarantined);
   read("ON_QUARANTINE", health.on_quarantine);
   read("FABRIC_TIMEOUT", health.fabric_timeout);
@@ -196,6 +198,7 @@ void options::validate() const {
           fmt::format("the straggler factor {:g} is neither 0 nor within 1.05 to 1000",
                       health.straggler_factor));
   require(health.compare_every >= 0, "the interval between comparisons cannot be negative");
+  require(is_within(health.checksum_budget, 0, 1), "the checksum budget is not within 0 to 1");
   require(health.policy != nullptr, "the health policy is empty");
   [[maybe_unused]] const detail::expectations must_parse{health.checks.expect};
   detail::plan_groups(mesh{0, ranks, axes, overlays}, groups);

@@ -79,6 +79,27 @@ def test_so_is_one_that_has_been_wrong_from_the_start(tmp_path):
     assert stint_json("status", tmp_path)["quarantined"] == ["host2"]
 
 
+def test_so_is_one_that_rejoins_a_divided_model_between_cross_checks(tmp_path):
+    """The ranks that sum with it differ from the others, and neither half is a majority."""
+    env = {"ILLNESS": "arithmetic", "SICK_HOST": "sick", "SICK_FROM": 0, "STEPS": 10**8}
+    env |= {"TENSOR_RANKS": 2, "CROSS_CHECK_EVERY": 10**8, "STINT_COMPARE_EVERY": 5}
+    options = "-n 6 --checkpoint-every 10"
+
+    def sick_host(more):
+        own = env | {"STINT_HOST": "sick"}
+        return Job(tmp_path, f"--processes 1 {options} {more}", "sick_job", own)
+
+    with hosts(tmp_path, 5, options, "sick_job", env) as jobs, sick_host("--no-respawn"):
+        job = jobs["host0"]
+        job.wait_for_training(4, step=20)
+        with sick_host(""):
+            [quarantine] = job.wait_for(lambda: job.events("quarantine"))
+            job.wait_for_training(4, after=quarantine["generation"])
+    assert findings(job)[0] == ("sick", "cross_check", "restart")
+    assert findings(job)[-1] == ("sick", "replicas", "evict")
+    assert {host for host, _, _ in findings(job)} == {"sick"}
+
+
 def test_one_flipped_bit_is_undone_and_costs_its_host_only_a_restart(tmp_path):
     run_dir = tmp_path / "run"
     with endless(run_dir, "weights", ONCE_FILE=tmp_path / "struck") as job:

@@ -107,6 +107,7 @@ class component_host {
     if (flag != nullptr) mine.raise(flag);
     for (const auto& each : job->components) each->before_vote(*gen, report, mine);
     const stint::step_vote all{0, gen->ranks().round("a step", mine.raw())};
+    for (auto* each : builtins()) each->after_vote(*gen, all);
     for (auto& each : weights) each += increment;
     gen->state().initial = false;
     gen->state().confirm({gen->number(), gen->step() + 1}, gen->number());

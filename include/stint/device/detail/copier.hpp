@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
@@ -54,9 +55,9 @@ class copier {
   virtual bool is_host() const = 0;
   /// Whether the state is in host memory, and no update of it is still queued.
   virtual bool is_readable_now() const = 0;
-  /// The digest of blocks in the device's memory, after the queued copies. Nothing if the device
-  /// has no digest kernel. One thread at a time.
-  virtual std::optional<std::uint64_t> digest(const std::vector<block>& blocks) = 0;
+  /// A digest of each of these blocks in the device's memory, after the queued copies. Nothing if
+  /// the device has no digest kernel. One thread at a time.
+  virtual std::optional<std::vector<std::uint64_t>> digests(std::span<const block> blocks) = 0;
   /// Names what this thread does, for the device's profiler.
   virtual registration trace(const char* name) = 0;
 
@@ -84,7 +85,11 @@ class copier {
     return bounce_buffer_.get();
   }
 
+  /// Lets threads take turns at digests, and at the bounce buffer that those may need.
+  std::mutex& digest_mutex() { return digest_mutex_; }
+
  private:
+  std::mutex digest_mutex_;
   std::shared_ptr<std::byte> bounce_buffer_;
   std::size_t bounce_bytes_ = 0;
 };
@@ -96,8 +101,8 @@ class device_copier final : public copier {
   explicit device_copier(const Device& where) : device_{where}, written_{where}, side_{where} {
     if constexpr (requires { where.digests(); }) {
       if (where.digests() == nullptr) return;
-      sum_ = where.allocate(sizeof(std::uint64_t));
-      sum_on_host_ = where.allocate_host(sizeof(std::uint64_t));
+      sums_ = where.allocate(most_sums * sizeof(std::uint64_t));
+      sums_on_host_ = where.allocate_host(most_sums * sizeof(std::uint64_t));
     }
   }
 
@@ -154,20 +159,27 @@ class device_copier final : public copier {
     return false;
   }
 
-  std::optional<std::uint64_t> digest([[maybe_unused]] const std::vector<block>& blocks) override {
+  std::optional<std::vector<std::uint64_t>> digests(
+      [[maybe_unused]] std::span<const block> blocks) override {
     if constexpr (requires { device_.digests(); }) {
-      if (!sum_) return std::nullopt;
-      auto* result = reinterpret_cast<std::uint64_t*>(sum_on_host_.get());
-      *result = 0;
-      enqueue(sum_.get(), result, sizeof *result);
-      for (const auto& each : blocks) {
-        const dims flat{volume(each.region.extents)};
-        device_.digests()({{each.name, each.type, flat, whole_box(flat)}, each.data},
-                          reinterpret_cast<std::uint64_t*>(sum_.get()), side_);
+      if (!sums_) return std::nullopt;
+      std::vector<std::uint64_t> all;
+      while (all.size() < blocks.size()) {
+        const std::span sums{reinterpret_cast<std::uint64_t*>(sums_on_host_.get()),
+                             std::min(most_sums, blocks.size() - all.size())};
+        std::ranges::fill(sums, 0);
+        enqueue(sums_.get(), sums.data(), sums.size_bytes());
+        auto* sum = reinterpret_cast<std::uint64_t*>(sums_.get());
+        for (const auto& each : blocks.subspan(all.size(), sums.size())) {
+          const dims flat{volume(each.region.extents)};
+          device_.digests()({{each.name, each.type, flat, whole_box(flat)}, each.data}, sum++,
+                            side_);
+        }
+        enqueue(sums.data(), sums_.get(), sums.size_bytes());
+        synchronize();
+        all.insert(all.end(), sums.begin(), sums.end());
       }
-      enqueue(result, sum_.get(), sizeof *result);
-      synchronize();
-      return *result;
+      return all;
     }
     return std::nullopt;
   }
@@ -178,6 +190,8 @@ class device_copier final : public copier {
   }
 
  private:
+  static constexpr std::size_t most_sums = 4096;
+
   struct event_mark final : mark {
     explicit event_mark(device_copier& owner) : side{&owner.side_}, point{owner.device_} {}
     void place() override { point.record(*side); }
@@ -190,8 +204,8 @@ class device_copier final : public copier {
   Device device_;
   typename Device::event written_;
   typename Device::stream side_;
-  std::shared_ptr<std::byte> sum_;
-  std::shared_ptr<std::byte> sum_on_host_;
+  std::shared_ptr<std::byte> sums_;
+  std::shared_ptr<std::byte> sums_on_host_;
 };
 
 }  // namespace stint::detail

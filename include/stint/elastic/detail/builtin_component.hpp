@@ -183,6 +183,10 @@ class builtin_component : public component {
 
   /// Collective. This is where a component offers a tier of recovery.
   virtual void before_restore(restore_attempt& /*restore*/) {}
+
+  /// Collective. The ranks have voted for the step. A `regroup` on all still keeps it from
+  /// counting.
+  virtual void after_vote(generation_state& /*gen*/, const step_vote& /*vote*/) {}
 };
 
 inline bool is_builtin(const component& part) {

@@ -51,6 +51,7 @@ struct job_context {
   fingerprint shared_settings{};
   std::string snapshot_memory_id{};
   bool compares_replicas = false;  ///< Likewise set by the component that does.
+  bool checksums_state = false;    ///< Likewise.
 
   stop_reason stopping = stop_reason::none;
   std::int64_t last_restored_in = 0;  ///< A generation.

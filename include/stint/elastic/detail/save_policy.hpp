@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
 
 #include <stint/elastic/detail/membership/messages.hpp>
 #include <stint/elastic/step_vote.hpp>
@@ -57,6 +59,10 @@ class snapshot_tier {
   virtual bool holds_any() const = 0;
   /// Waits until the last snapshot and its replica are complete.
   virtual void await_secured() = 0;
+  /// The `hash_of` a chunk of a tensor, as the last snapshot has copied it. Nothing unless that is
+  /// of this version, and has got so far. Any thread may call.
+  virtual std::optional<std::uint64_t> checksum_of(version at,
+                                                   std::span<const std::byte> chunk) = 0;
   /// Collective. Takes a snapshot of the last step, with a replica.
   virtual void take_now(generation_state& gen) = 0;
   /// Writes the snapshots in this process's care as parts of checkpoints, if they are newer.

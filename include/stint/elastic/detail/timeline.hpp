@@ -52,19 +52,27 @@ class timeline {
     markers_.add(fmt::format("damage-{}-{}", generation, step));
   }
 
+  /// Memory has changed by itself just after this version was left, so that every copy up to it is
+  /// sound, snapshots included.
+  void note_corruption_after(version sound) const {
+    markers_.add(fmt::format("damage-{}-{}{}", sound.generation, sound.step, exact));
+  }
+
   /// The earliest such step that no rollback has dealt with.
   std::optional<std::int64_t> last_step_before_corruption(
       const std::vector<std::string>& markers) const {
-    std::optional<std::int64_t> earliest;
-    for (const auto& each : run_markers::with_prefix(markers, "damage-")) {
-      std::int64_t generation = 0;
-      std::int64_t step = 0;
-      std::istringstream parts{each};
-      if (!(parts >> generation).ignore() || !(parts >> step)) continue;
-      if (generation > rollbacks().last_generation())
-        earliest = std::min(earliest.value_or(step), step);
-    }
-    return earliest;
+    const auto found = open_corruptions(markers);
+    if (found.empty()) return std::nullopt;
+    return std::ranges::min(found, {}, [](const auto& each) { return each.first.step; }).first.step;
+  }
+
+  /// The same as a version, if all come from `note_corruption_after`.
+  std::optional<version> last_version_before_corruption(
+      const std::vector<std::string>& markers) const {
+    const auto found = open_corruptions(markers);
+    const auto is_exact = [](const auto& each) { return each.second; };
+    if (found.empty() || !std::ranges::all_of(found, is_exact)) return std::nullopt;
+    return std::ranges::min(found).first;
   }
 
   /// Collective. Whatever lies beyond `start` in some memory or folder never comes back.
@@ -101,6 +109,22 @@ class timeline {
   }
 
  private:
+  static constexpr const char* exact = "-exact";
+
+  /// Each with whether it is exact.
+  std::vector<std::pair<version, bool>> open_corruptions(
+      const std::vector<std::string>& markers) const {
+    std::vector<std::pair<version, bool>> found;
+    for (const auto& each : run_markers::with_prefix(markers, "damage-")) {
+      version at;
+      std::istringstream parts{each};
+      if (!(parts >> at.generation).ignore() || !(parts >> at.step)) continue;
+      if (at.generation > rollbacks().last_generation())
+        found.emplace_back(at, each.ends_with(exact));
+    }
+    return found;
+  }
+
   std::string next_marker() const { return fmt::format("rollback-{:06}", rollbacks().files + 1); }
 
   any_store checkpoints_;

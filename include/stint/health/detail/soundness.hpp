@@ -28,8 +28,12 @@ class soundness {
     restore.undoes_corruption = true;
     is_cross_checked_ = is_cross_checked_ || std::ranges::count(restore.markers, cross_checked) > 0;
     if (restore.gen.view.is_coordinator()) try {
-        if (const auto step = job_->timeline.last_step_before_corruption(restore.markers))
-          roll_back(restore.gen, *step);
+        const auto& timeline = job_->timeline;
+        if (const auto sound = timeline.last_version_before_corruption(restore.markers)) {
+          roll_back(restore.gen, *sound);
+        } else if (const auto step = timeline.last_step_before_corruption(restore.markers)) {
+          roll_back(restore.gen, checkpoint_through(*step));
+        }
       } catch (const storage_error& problem) {
         throw regroup{problem.what()};
       }
@@ -62,7 +66,7 @@ class soundness {
  private:
   static constexpr const char* cross_checked = "cross-checked";
 
-  void roll_back(const generation_state& gen, std::int64_t last_good) const {
+  version checkpoint_through(std::int64_t last_good) const {
     const auto saved = job_->timeline.checkpoints();
     version target;
     for (const auto at : saved) {
@@ -76,6 +80,11 @@ class soundness {
           "`stint rollback` goes on from a later one",
           last_good)};
     }
+    return target;
+  }
+
+  /// The restore then takes the newest copy up to `target`, from whichever tier has one.
+  void roll_back(const generation_state& gen, version target) const {
     auto skipped =
         job_->timeline.rollbacks().skipped_in(std::max<std::int64_t>(target.generation, 1));
     job_->timeline.roll_back({gen.number() - 1, target, std::move(skipped)});

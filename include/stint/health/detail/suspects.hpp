@@ -12,6 +12,7 @@
 
 #include <stint/core/detail/hash.hpp>
 #include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/roles.hpp>
 #include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/quarantine.hpp>
 #include <stint/health/finding.hpp>
@@ -20,11 +21,21 @@ namespace stint::detail {
 
 /// What the ranks have failed to agree on, as one rank sees it.
 struct disagreement {
-  std::string subject;         ///< As a message names it.
-  std::string cure;            ///< What to do if the program is the cause.
-  std::optional<finding> own;  ///< Set on a rank that differs from the majority.
+  std::string subject;           ///< As a message names it.
+  std::string cure{};            ///< What to do if the program is the cause.
+  std::optional<finding> own{};  ///< Set on a rank that differs from the majority.
   bool has_rank_agreed = true;
+  std::string symptom = "ranks that should hold the same values differ in " + subject;
+  bool is_mistake = true;  ///< Whether a program that causes it has to be ended.
 };
+
+/// A wrong number spreads through a divided model, so which of its ranks made it is not known.
+inline remedy remedy_for_arithmetic(const mesh& ranks) {
+  const auto is_divided = [&](const axis& each) {
+    return each.size > 1 && divides_model(ranks, each.name);
+  };
+  return std::ranges::any_of(ranks.axes(), is_divided) ? remedy::restart : remedy::evict;
+}
 
 struct wrong_result {
   finding sign;
@@ -48,13 +59,19 @@ class suspects {
     }
   }
 
-  /// Collective. Throws `config_error` if the wrong result follows the rank. Otherwise it gives
-  /// what to report about this process, if that was the odd one out.
+  /// Collective. Throws `config_error` if the wrong result follows the rank, and is a mistake.
+  /// Otherwise it gives what to report about this process, if that was the odd one out.
   std::optional<wrong_result> weigh(const generation_state& gen, const disagreement& found) const {
     const auto now = strike_of(gen, found.subject);
     const auto mine = found.own ? evidence_for(now, found) : evidence::none;
     const auto [strongest, rank] =
         gen.ranks().max("the evidence", std::pair{mine, found.own ? now.rank : -1});
+    if (strongest == evidence::follows_rank && !found.is_mistake) {
+      if (gen.view.is_coordinator()) ignoring_store_failure([&] { release_hosts(found.subject); });
+      return std::nullopt;
+    }
+    if (strongest == evidence::never_agreed && gen.view.size == 1)
+      refuse(gen, found, "as they did in an earlier process");
     if (strongest == evidence::never_agreed) {
       refuse(
           gen, found,
@@ -77,8 +94,26 @@ class suspects {
                            const std::string& why) const {
     if (gen.view.is_coordinator()) ignoring_store_failure([&] { acquit(found.subject); });
     gen.ranks().barrier("an acquittal");
-    throw config_error{fmt::format("ranks that should hold the same values differ in {}, {}; {}",
-                                   found.subject, why, found.cure)};
+    throw config_error{fmt::format("{}, {}; {}", found.symptom, why, found.cure)};
+  }
+
+  /// Whether this process's hardware has had a wrong result in that subject.
+  bool has_strike(const generation_state& gen, const std::string& subject) const {
+    const auto now = strike_of(gen, subject);
+    return std::ranges::any_of(strikes_, [&](const strike& other) {
+      return other.has_hardware_of(now) && other.subject == now.subject;
+    });
+  }
+
+  /// The marker of a strike against this process, for others to add once it has left.
+  std::string marker_for(const generation_state& gen, const std::string& subject) const {
+    return strike_of(gen, subject).marker();
+  }
+
+  bool is_against_this_hardware(const generation_state& gen, const std::string& marker) const {
+    const auto rests = run_markers::with_prefix({marker}, prefix);
+    const auto found = rests.empty() ? std::nullopt : strike::parse(rests[0]);
+    return found && found->has_hardware_of(strike_of(gen, {}));
   }
 
  private:
@@ -165,12 +200,18 @@ class suspects {
   }
 
   /// A host whose rank could not be moved has been evicted on less than proof, so it is released.
-  void acquit(const std::string& subject) const {
+  void release_hosts(const std::string& subject) const {
     for (const auto& each : strikes_) {
       if (follows_hardware(each)) continue;
       if (each.subject == hash_of(bytes_of(subject)) && strikes_against(each) > 1)
         job_->markers.remove(quarantine::marker_of({}) + each.node);
-      job_->markers.remove(each.marker());
+    }
+  }
+
+  void acquit(const std::string& subject) const {
+    release_hosts(subject);
+    for (const auto& each : strikes_) {
+      if (!follows_hardware(each)) job_->markers.remove(each.marker());
     }
   }
 

@@ -101,6 +101,7 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
   const auto all = vote(round_kind::step, mine);
   gen.step_begun = clock::now() - std::chrono::duration_cast<clock::duration>(updating);
   state_watch_->after_vote(all);
+  for (auto* each : member_->builtins) each->after_vote(gen, all);
   member_->undo.keep();
 
   // Update. Until that is complete, the state is no source for anybody.

@@ -115,6 +115,8 @@ class shard_plan {
   /// In the image's order. None crosses a multiple of `chunk_bytes`.
   std::vector<copier::gathered> tensor_copies;
   std::vector<copier::gathered> small_copies;
+  /// For a snapshot, the memory that each chunk of `checksums_of` is a copy of.
+  std::vector<std::span<const std::byte>> chunk_sources;
 
  private:
   /// The state's revision, the rank, the mesh's axes, and the writers.
@@ -143,6 +145,8 @@ class shard_plan {
       for (const auto* each : set->blocks) {
         add_copy(first.on_host ? small_copies : tensor_copies, {each->data, offset, piece_bytes});
         offset += piece_bytes;
+        for (std::size_t i = 0; mode == with_headers::no && i < chunks_in(piece_bytes); ++i)
+          chunk_sources.emplace_back(each->data + i * chunk_bytes, size_of_chunk(i, piece_bytes));
       }
     }
     bytes += file.footprint();

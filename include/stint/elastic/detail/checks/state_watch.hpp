@@ -31,6 +31,24 @@ class state_watch {
     return first != vote.raw().counts.end() && first->first.starts_with(changed_topic);
   }
 
+  /// Adds to a vote that a tensor has changed, of whose piece there are that many copies.
+  static void report_change(step_vote& mine, const std::string& name, std::uint64_t copies) {
+    mine.count(std::string{changed_topic} + name, copies);
+  }
+
+  /// The changed tensors that have no replica, and whose change may yet be the hardware's. In a
+  /// run's first steps none may: the program has not been seen to leave them alone.
+  static std::vector<std::string> possible_corruption(const generation_state& gen,
+                                                      const step_vote& vote) {
+    std::vector<std::string> names;
+    if (!gen.job->checksums_state || gen.step() <= 1 || gen.steps_made == 0) return names;
+    for (const auto& [topic, by_copies] : vote.raw().counts) {
+      if (topic.starts_with(changed_topic) && by_copies == histogram{{1, 1}})
+        names.push_back(topic.substr(changed_topic.size()));
+    }
+    return names;
+  }
+
   /// `is_launch` is false for a recovery, which must not be slowed by passes over the state.
   state_watch(const generation_state& gen, step_calls& calls, tensor_samples& samples,
               bool is_launch)
@@ -84,12 +102,11 @@ class state_watch {
     loss_.before_vote(*gen_, *calls_, report.loss, mine);
     if (steps() == 1) require_saved_cursors();
     if (std::has_single_bit(static_cast<std::uint64_t>(steps()))) require_no_collective_writes();
-    for (const auto& name : samples_->changed())
-      mine.count(std::string{changed_topic} + name, copies_of(name));
+    for (const auto& name : samples_->changed()) report_change(mine, name, copies_of(name));
   }
 
-  /// A change on one replica alone may be the hardware's, so it is left to the comparison of
-  /// replicas, if the job makes any.
+  /// A change on one rank alone may be the hardware's, so it is left to the corruption component,
+  /// if that looks for such changes.
   void after_vote(const step_vote& vote) {
     loss_.after_vote(vote, *calls_);
     std::vector<std::string> names;
@@ -98,7 +115,7 @@ class state_watch {
       if (!gen_->job->compares_replicas || total_of(by_copies) > 1 || by_copies.contains(1))
         names.push_back(topic.substr(changed_topic.size()));
     }
-    if (names.empty()) return;
+    if (names.empty() || names == possible_corruption(*gen_, vote)) return;
     throw config_error{name_some(names) +
                        " changed outside `commit`, so a step that is repeated after a fault would "
                        "change it twice; move the change into the update"};

@@ -20,6 +20,7 @@
 #include <stint/core/event.hpp>
 #include <stint/core/state.hpp>
 #include <stint/elastic/detail/snapshot/bandwidth_budget.hpp>
+#include <stint/elastic/detail/snapshot/chunk_checksums.hpp>
 #include <stint/elastic/detail/snapshot/transport.hpp>
 #include <stint/store/detail/in_parallel.hpp>
 
@@ -75,6 +76,8 @@ class snapshot_writer {
   }
 
   bool is_secured() const { return thread_.backlog() == 0; }
+
+  chunk_checksums& checksums() { return checksums_; }
 
   void await_secured() {
     budget_.lift();
@@ -160,7 +163,9 @@ class snapshot_writer {
     const auto range = device_->trace("stint: secure snapshot");
     area.queue_copies();
     const auto await = [&](std::size_t bytes) { area.await(area.data() + bytes); };
-    const auto index = index_->encode(label.at, plan_->checksums_of(area.data(), await));
+    const auto sums = plan_->checksums_of(area.data(), await);
+    checksums_.publish(label.at, plan_, sums);
+    const auto index = index_->encode(label.at, sums);
     area.verify();
     label.image_bytes = plan_->bytes;
     label.index_bytes = index.size();
@@ -200,6 +205,7 @@ class snapshot_writer {
   std::array<staging_area, own_slots> areas_;
   staging_area* copying_ = nullptr;
   bandwidth_budget budget_;
+  chunk_checksums checksums_;
 
   // The training thread touches these only while the other has nothing to do.
   mesh ranks_;
