@@ -50,6 +50,7 @@ class Cluster:
         self.addresses = {name: f"192.0.2.{i + 1}" for i, name in enumerate(self.hosts)}
         self.jobs: dict[str, Job] = {}
         self.earlier_output = ""
+        self.limited: set[tuple[str, str]] = set()
         for name, host in self.hosts.items():
             cable = f"type veth peer name eth0 netns {host.keeper.pid}"
             self.switch.run("ip", f"link add name {name} up master {self.switch_of(name)} {cable}")
@@ -109,6 +110,31 @@ class Cluster:
             rules = "".join(f"ip saddr {address} drop; " for address in beyond)
             chain = f"chain input {{ type filter hook input priority 0; {rules}}}"
             host.run("nft", f"flush ruleset\ntable inet cut {{ {chain}; }}\n")
+
+    def cut_link(self, one: str, other: str) -> None:
+        """Packets between those two hosts vanish, until `partition` heals the network."""
+        for name, peer in ((one, other), (other, one)):
+            rule = f"type filter hook input priority 0; ip saddr {self.addresses[peer]} drop;"
+            self.hosts[name].run("nft", f"table inet cut {{ chain input {{ {rule} }}; }}\n")
+
+    def limit_path(self, one: str, other: str, megabits: float) -> None:
+        """To that many a second in each direction between those two hosts."""
+        for name, peer in ((one, other), (other, one)):
+            flow = f"1:{list(self.hosts).index(peer) + 1}"
+            shape = f"htb rate {megabits}mbit burst 16k cburst 16k quantum 16000"
+            script = f"class replace dev eth0 parent 1: classid {flow} {shape}\n"
+            if not any(source == name for source, _ in self.limited):
+                script = f"qdisc add dev eth0 root handle 1: htb\n{script}"
+            if (name, peer) not in self.limited:
+                match = f"u32 match ip dst {self.addresses[peer]} flowid {flow}"
+                script += f"filter add dev eth0 parent 1: protocol ip {match}\n"
+            self.limited.add((name, peer))
+            self.hosts[name].run("tc", script)
+
+    def limit_port(self, name: str, megabits: float) -> None:
+        """To that many a second for all that the host receives."""
+        bucket = f"tbf rate {megabits}mbit burst 16k latency 500ms"
+        self.switch.run("tc", f"qdisc replace dev {name} root {bucket}\n")
 
     def cut_power(self, name: str) -> None:
         """Its launcher, processes and memory are gone, and no peer is told."""

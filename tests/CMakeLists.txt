@@ -37,7 +37,7 @@ add_unit_suites(unit_tests ${suites} incidents slow_steps)
 add_executable(component_tests)
 target_link_libraries(component_tests PRIVATE test_main)
 target_compile_options(component_tests PRIVATE -O0)
-add_unit_suites(component_tests commands control_group corruption monitoring restoring)
+add_unit_suites(component_tests commands control_group corruption links monitoring moves restoring)
 stint_compile_as_one(component_tests)
 
 # Its suite etcd_cluster needs servers, so system/stores/test_etcd.py runs that one.

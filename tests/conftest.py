@@ -11,7 +11,9 @@ from support import BACKEND
 pytest.register_assert_rewrite("s3_fixtures")
 
 # Ranks share cores with other tests, and this machine's own kernel is none of their business.
-os.environ.update(STINT_STRAGGLER_FACTOR="0", STINT_KERNEL_LOG="/dev/null")
+os.environ.update(
+    STINT_STRAGGLER_FACTOR="0", STINT_SLOW_LINK_FACTOR="0", STINT_KERNEL_LOG="/dev/null"
+)
 
 
 def pytest_collection_modifyitems(items):

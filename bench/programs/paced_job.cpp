@@ -2,6 +2,7 @@
 // function of the step and the position, so anything lost, repeated or misplaced shows.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -22,6 +23,7 @@ struct settings {
   std::int64_t steps = 0;
   double step_ms = 0;
   double state_mib = 0;
+  std::size_t gradient_kib = 0;
   bool sharded = false;
   std::int64_t checkpoint_every = 0;
   std::vector<int> inner_axes;
@@ -129,7 +131,7 @@ void run(const settings& given) {
   const auto device = device_type::for_local_rank(options.local_rank);
   stream_type stream{device};
   known_state words{total_words, device, stream};
-  device_array<std::int64_t> steps{device, 1};
+  device_array<std::int64_t> steps{device, std::max<std::size_t>(1, given.gradient_kib * 128)};
   stint::state state;
   unwinding_log unwinding;
   stint::job<backend> job{options, device};
@@ -148,7 +150,7 @@ void run(const settings& given) {
     const stint::seconds compute{given.step_ms / 1e3 * options.ranks / ranks};
     while (gen.steps_remain(given.steps)) {
       std::this_thread::sleep_for(compute);
-      steps.write(stream, [&](auto mine) { mine[0] = gen.step(); });
+      steps.write(stream, [&](auto mine) { std::ranges::fill(mine, gen.step()); });
       for (const auto& axis : options.axes) gen.group(axis.name).all_reduce(steps.view(), stream);
       gen.commit(stream, [&] {
         if (steps.read(stream)[0] != gen.step() * ranks) {
@@ -175,6 +177,8 @@ int main(int argc, char** argv) {
         ->check(sane);
     app.add_option("--state-mib", given.state_mib, "The global state's size")
         ->required()
+        ->check(sane);
+    app.add_option("--gradient-kib", given.gradient_kib, "The size of each step's all-reduces")
         ->check(sane);
     app.add_flag("--sharded", given.sharded, "Divide the state among the ranks");
     app.add_option("--checkpoint-every", given.checkpoint_every, "Steps; 0 for never")

@@ -17,6 +17,7 @@
 //   CRASH_AT             whichever process gets to this step fails
 //   CRASH_AT_STOP        generation 1 fails once it has been told to stop
 //   PAUSE_AT, DECLARED   the last rank takes 3 s over this step, in a section if DECLARED
+//   PAUSE_AFTER, PAUSE   it takes that many seconds between this step and the next
 //   ODD_CALL_AT, ODD     here the last rank makes an `extra` call, `omits` one, or changes a `root`
 //   EXPERTS              lay a second mesh over the ranks, and divide a third matrix over this axis
 //   EVEN                 allow only even numbers of ranks
@@ -124,7 +125,7 @@ class scripted_job {
         if (setting("GROW_AT") == updates_) state_.add_small("late", late_);
       };
       gen.commit(stream_, update, {.skip = cue("SKIP_AT")});
-      if (gen.number() == 1 && gen.step() == setting("SPIKE_AT")) roll_back(gen);
+      after_commit(gen, is_last);
     }
     if (gen.number() == 1 && setting("CRASH_AT_STOP") != 0) throw stint::error{"the planted crash"};
     gen.record("result", {{"updates", updates_}});
@@ -133,6 +134,13 @@ class scripted_job {
  private:
   void require_sum(int ranks) {
     if (gradients_[1].read(stream_).back() != ranks) throw stint::config_error{"a sum is late"};
+  }
+
+  void after_commit(stint::generation<backend>& gen, bool is_last) const {
+    if (gen.number() > 1) return;
+    if (gen.step() == setting("SPIKE_AT")) roll_back(gen);
+    if (is_last && gen.step() == setting("PAUSE_AFTER"))
+      std::this_thread::sleep_for(std::chrono::seconds{setting("PAUSE")});
   }
 
   static void roll_back(stint::generation<backend>& gen) try {

@@ -202,6 +202,11 @@ class machine : public protocol_io {
   message as_sent(message content) const {
     if (auto* update = std::get_if<view_update>(&content)) {
       if (shared_->planted == bug::newest_verdict_dropped) update->newest_verdict.reset();
+    } else if (auto* join = std::get_if<join_message>(&content)) {
+      for (auto& each : join->statuses) {
+        if (shared_->planted == bug::requests_dropped) each.request = {};
+        if (shared_->planted == bug::silent_neighbours_untold) each.silent_neighbour = 0;
+      }
     } else if (const auto* request = std::get_if<rejoin_request>(&content);
                request && !request->from_candidate) {
       shared_->result.meet(danger::deep_tree);

@@ -15,6 +15,8 @@ enum class bug : std::uint8_t {
   unreachable_taken_for_dead,
   forks_unrecorded,
   zombies_delete,
+  requests_dropped,
+  silent_neighbours_untold,
 };
 
 /// The dangers in the table of `docs/protocol.md`. Some schedule must meet each of them.
@@ -36,6 +38,9 @@ enum class danger : std::uint8_t {
   large_verdict_fetched,
   pruned_generation_claimed,
   pruned_generation_sealed,
+  rank_moved,
+  host_left_out,
+  tree_edge_dead,
 };
 
 inline constexpr std::array danger_names{"a partition with claims on both sides",
@@ -54,7 +59,10 @@ inline constexpr std::array danger_names{"a partition with claims on both sides"
                                          "a leaver is slow to exit",
                                          "a candidate fetches a large verdict",
                                          "a pruned generation is claimed again",
-                                         "a pruned generation is sealed again"};
+                                         "a pruned generation is sealed again",
+                                         "a process asks for another rank",
+                                         "a host is left out for a bad link",
+                                         "the link between two neighbours in the tree is dead"};
 
 /// How a schedule went.
 struct outcome {

@@ -40,4 +40,6 @@ TEST_CASE("the simulation catches each planted bug") {
   CHECK(is_caught(bug::unreachable_taken_for_dead, "a rank that was cut off evicted the rest"));
   CHECK(is_caught(bug::forks_unrecorded, "an abandoned step came back"));
   CHECK(is_caught(bug::zombies_delete, "retention deleted the newest sound checkpoint"));
+  CHECK(is_caught(bug::requests_dropped, "a process got the rank that it had given up"));
+  CHECK(is_caught(bug::silent_neighbours_untold, "two members lost each other again and again"));
 }

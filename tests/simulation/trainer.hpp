@@ -31,6 +31,17 @@ class trainer final : public machine {
   bool is_unsecured() const { return unsecured_ > 0; }
   bool is_half_healed() const { return stage_ == stage::healing && !held_; }
 
+  /// Asks for another rank, or to avoid a host, and has the generation end after the next step.
+  void ask(const std::optional<avoided_host>& other) {
+    later(0, [this, other] {
+      if (!has_rank()) return;
+      if (other) request_.avoided = {*other};
+      if (!other) request_.other_than = newest_view_.rank();
+      must_move_ = true;
+      feed([&](protocol& state) { state.set_request(request_); });
+    });
+  }
+
  private:
   enum class stage : std::uint8_t { joining, offering, healing, stepping, draining, finishing };
 
@@ -42,8 +53,34 @@ class trainer final : public machine {
     shared().result.require(view.parent_rpc.port == static_cast<int>(view.parent.where.id),
                             "a member has the wrong address for its parent");
     check_failed_round(view);
+    check_request(view);
     newest_view_ = view;
     if (stage_ == stage::joining) join();
+  }
+
+  /// Only a world of one replica has no other rank, and only the minimum keeps a host that must
+  /// leave.
+  void check_request(const local_view& view) {
+    const auto& shape = shared().shape;
+    const auto& members = shared().sealed.at(view.generation).members;
+    for (const auto& other : request_.avoided) {
+      const auto elsewhere = std::ranges::count_if(
+          members, [&](const member_entry& each) { return each.who.host != other.host; });
+      const bool could_leave = !shared().has_racks && elsewhere < view.size &&
+                               shape.usable(std::size_t(elsewhere)) >= shape.min_ranks;
+      shared().result.require(
+          !other.must_leave || !could_leave || shared().may_be_recorded_complete,
+          "a host that had to leave got a rank");
+      if (other.must_leave && !shared().sealed.at(view.generation).left_out.empty())
+        shared().result.meet(danger::host_left_out);
+    }
+    must_move_ = false;
+    const auto old_rank = std::exchange(request_.other_than, std::nullopt);
+    if (!old_rank) return;
+    shared().result.require(view.rank() != *old_rank || view.size == shape.granule,
+                            "a process got the rank that it had given up");
+    shared().result.meet(danger::rank_moved);
+    later(0, [this] { feed([&](protocol& state) { state.set_request(request_); }); });
   }
 
   /// A vote fails only if no survivor gets its verdict.
@@ -84,7 +121,7 @@ class trainer final : public machine {
             if (hangs) return watch(false);
             auto mine = vote_set::of(view_.rank(), held_ ? checkpoint_name(*held_) : "");
             mine.busy = unsecured_ > 0;
-            mine.checksum = must_leave ? 1 : 0;
+            mine.checksum = must_leave || must_move_ ? 1 : 0;
             mine.ends_generation = stage_ == stage::draining;
             if (stage_ == stage::offering || stage_ == stage::healing)
               mine.tags[std::string(shared().large_bytes, 'x')];
@@ -250,6 +287,8 @@ class trainer final : public machine {
   local_view view_;         ///< Of the generation that the training thread is in.
   std::int64_t ended_ = 0;
   bool was_faulty_ = false;
+  rank_request request_;
+  bool must_move_ = false;
   bool is_leaver_ = false;
   bool has_left_ = false;
   stage stage_ = stage::joining;

@@ -45,6 +45,7 @@ struct universe {
 
   /// One side of a partition, and when it heals. Its routers may say so, or stay silent.
   std::set<process_id> cut_off;
+  std::set<process_id> cut_from;  ///< If not empty, the first side still reaches all but these.
   instant healed;
   bool reports_unreachable = false;
   bool minority_must_lose = false;
@@ -58,7 +59,8 @@ struct universe {
   bool is_traced = false;
 
   bool separates(process_id a, process_id b) const {
-    return time.now() < healed && cut_off.contains(a) != cut_off.contains(b);
+    const bool is_beyond = cut_from.empty() || cut_from.contains(a) || cut_from.contains(b);
+    return time.now() < healed && cut_off.contains(a) != cut_off.contains(b) && is_beyond;
   }
 };
 

@@ -26,11 +26,18 @@ class world : public universe {
     store.next_fault = [this](bool creates) { return draw_store_fault(creates); };
     shape.spares = time.pick(2);
     has_racks = time.one_in(2);
+    const bool loses_edge = time.one_in(10) && shape.min_ranks == 1 && shape.fan_out > 1 &&
+                            shape.ranks > shape.fan_out + 1 && !has_racks;
+    if (loses_edge) hosts_ = shape.ranks + shape.spares;
     // With racks, hosts come with whole groups, so that the mesh fits.
     for (int i = 0; i < shape.ranks + shape.spares; ++i) {
       spawn(i / (has_racks ? shape.granule : 1) % hosts_, time.between(0, 0.05));
     }
 
+    if (loses_edge) {
+      plan_dead_edge();
+      return;
+    }
     if (time.one_in(8) && shape.ranks > 2 && shape.min_ranks == 1) {
       plan_lone_partition();
       return;
@@ -130,6 +137,29 @@ class world : public universe {
     });
   }
 
+  /// With nothing else amiss, the link between a leaf of the tree and its parent dies for good.
+  void plan_dead_edge() {
+    longest_step = 0.6;
+    time.at(time.in(time.between(0.5, 1)), [this] {
+      if (sealed.size() != 1 || completed) return;
+      const control_tree tree{shape.ranks, shape.fan_out};
+      for (const auto& [id, node] : nodes_of(sealed.begin()->second)) {
+        if (node == tree.size - 1) cut_off.insert(id);
+        if (node == tree.parent_of(tree.size - 1)) cut_from.insert(id);
+      }
+      healed = time.in(100);
+      reports_unreachable = time.one_in(3);
+      result.meet(danger::tree_edge_dead);
+    });
+  }
+
+  /// Only one process asks for another rank, since several could leave each other none.
+  void make_request(trainer& victim, const trainer& other) {
+    if (other.host != victim.host && time.one_in(2))
+      return victim.ask(avoided_host{other.self.host, time.one_in(2)});
+    if (!std::exchange(has_move_, true)) victim.ask(std::nullopt);
+  }
+
   void inject_fault() {
     const auto all = living();
     if (all.empty() || completed) return;
@@ -141,7 +171,7 @@ class world : public universe {
     std::vector<trainer*> neighbours;
     std::ranges::copy_if(all, std::back_inserter(neighbours),
                          [&](auto* each) { return each->host == victim->host; });
-    const int fault = time.pick(15);
+    const int fault = time.pick(17);
     trace(victim->id, [&] { return fmt::format("meets fault {}", fault); });
     switch (fault) {
       case 0:
@@ -173,6 +203,9 @@ class world : public universe {
       case 10:
         victim->must_leave = true;
         return;
+      case 15:
+      case 16:
+        return make_request(*victim, *any_of(all));
       case 11:
         if (!sealed.empty() && time.one_in(2)) return start_other_job();
         [[fallthrough]];
@@ -199,6 +232,8 @@ class world : public universe {
   }
 
   void check_member_lists() {
+    result.require(cut_from.empty() || sealed.size() <= 5,
+                   "two members lost each other again and again");
     for (std::int64_t before = 0; const auto& [generation, all] : sealed) {
       const bool follows = predecessors.at(generation) >= std::exchange(before, generation);
       result.require(follows, "two generations had one predecessor");
@@ -214,6 +249,7 @@ class world : public universe {
   std::vector<std::unique_ptr<trainer>> trainers_;
   int hosts_ = 1;
   bool store_is_flaky_ = false;
+  bool has_move_ = false;
 };
 
 }  // namespace simulation

@@ -1,8 +1,10 @@
 """Ranks that are alive but do not get on, or that disagree about what to call."""
 
+import signal
+
 import pytest
 
-from support import BACKEND, SLOWDOWN, Job, each_step_once, pids, run_to_end
+from support import BACKEND, SLOWDOWN, Job, each_step_once, kill, paced, pids, run_to_end, steps
 
 
 def culprits(job):
@@ -29,6 +31,39 @@ def test_the_timeout_follows_the_steps(tmp_path):
     script = {"STEPS": 30, "HANG_AT": 20, "STINT_MIN_HANG_TIMEOUT": SLOWDOWN}
     job = run_to_end(tmp_path, f"-n 3 --heartbeat-timeout {2 * SLOWDOWN}", "scripted_job", script)
     assert culprits(job) == job.events("generation")[0]["members"][2:]
+
+
+def test_work_between_two_steps_may_take_longer_than_the_steps_allow(tmp_path):
+    script = {"STEPS": 12, "PAUSE_AFTER": 10, "PAUSE": 3 * SLOWDOWN}
+    script |= {"STINT_MIN_HANG_TIMEOUT": 2 * SLOWDOWN, "STINT_HANG_FACTOR": 2}
+    assert run_to_end(tmp_path, "-n 3", "scripted_job", script).events("fault") == []
+
+
+def test_a_hang_between_two_steps_is_found_after_the_hang_timeout(tmp_path):
+    script = {"STEPS": 12, "PAUSE_AFTER": 10, "PAUSE": 1000, "STINT_MIN_HANG_TIMEOUT": SLOWDOWN}
+    options = f"-n 3 --hang-timeout {2 * SLOWDOWN} --heartbeat-timeout {2 * SLOWDOWN}"
+    job = run_to_end(tmp_path, options, "scripted_job", script)
+    assert culprits(job) == job.events("generation")[0]["members"][2:]
+    assert "needs a section" in job.events("fatal")[0]["cause"]
+
+
+def test_a_frozen_process_is_replaced_but_a_suspended_job_is_left_alone(tmp_path):
+    options, program = f"--heartbeat-timeout {2 * SLOWDOWN}", paced(10**8)
+    with (
+        Job(tmp_path / "suspended", f"-n 1 {options}", program, shares_gpus=True) as suspended,
+        Job(tmp_path / "run", f"-n 3 {options}", program, shares_gpus=True) as job,
+    ):
+        (sleeper,) = pids(suspended.wait_for_training(1))
+        kill(sleeper, how=signal.SIGSTOP)
+        first = job.wait_for_training(3)
+        kill(pids(first)[1], how=signal.SIGSTOP)
+        last = job.wait_for_training(3, after=first["generation"])
+        assert set(pids(first)) - set(pids(last)) == {pids(first)[1]}
+        assert f"process {pids(first)[1]} has been frozen" in job.output
+
+        kill(sleeper, how=signal.SIGCONT)
+        awake = suspended.wait_for_training(1, step=max(steps(suspended.run_dir)) + 5)
+        assert pids(awake) == [sleeper]
 
 
 @pytest.mark.parametrize("fan_out", [64, 1])

@@ -80,6 +80,9 @@ struct bootstrap {
   /// may use the environment meanwhile.
   bool tune_nccl = true;
   group_settings settings{};
+  /// Some link between hosts is bad, and the ranks are in an order whose ring avoids it. So a
+  /// backend should prefer that ring to any tree.
+  bool keeps_to_ring = false;
 };
 
 namespace detail {

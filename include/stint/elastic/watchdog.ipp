@@ -48,8 +48,9 @@ class watchdog_component final : public builtin_component {
   }
 
   void after_update(generation_context& context, const committed_step& step) override {
-    const auto& gen = generation_state::of(context);
+    auto& gen = generation_state::of(context);
     committed_ = gen.step();
+    gen.activity.end_step();
     if (gen.steps_made == 1) return;  // It includes the generation's start-up.
     steps_.note(step.duration);
     detector_->allow(

@@ -19,6 +19,7 @@ struct finding {
   remedy advice = remedy::ignore;
   /// How often findings have restarted a process on this node, in this run. The job fills it in.
   int earlier_restarts = 0;
+  std::string peer{};  ///< For the check `link`, the host at the other end.
 };
 
 /// Follows the advice, but a node gets only two restarts.

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -15,9 +13,10 @@
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
 #include <stint/health/checks.hpp>
 #include <stint/health/detail/interfaces.hpp>
+#include <stint/health/detail/links/link_monitor.hpp>
 #include <stint/health/detail/monitor/monitor.hpp>
 #include <stint/health/detail/remediation.hpp>
-#include <stint/health/detail/straggler_watch.hpp>
+#include <stint/health/detail/straggler_blame.hpp>
 #include <stint/health/monitoring.hpp>
 
 namespace stint::detail {
@@ -68,42 +67,42 @@ class health_component final : public builtin_component, public health_service {
 
   void after_join(generation_state& gen) override {
     remediation_->follow(gen.number(), gen.view.rank());
-    straggler_ = straggler_watch{setup_.straggler_factor};
+    links_.after_join(gen);
   }
 
   void before_restore(restore_attempt& restore) override {
+    stragglers_.begin_generation(restore.gen, restore.markers);
     restore.expected_outage = [this](const std::set<std::string>& present) {
       return remediation_->domain().longest_wait_except(present);
     };
   }
 
-  /// Looks whether this rank is a straggler, by the times that the metrics have put in the vote.
-  void after_update(generation_context& /*gen*/, const committed_step& step) override {
-    const auto& own = step.own_vote.raw().samples;
-    const auto& all = step.vote.raw().samples;
-    const auto peers = own.empty() ? all.end() : all.find(own.begin()->first);
-    if (peers == all.end()) return;
-    const auto bucket = own.begin()->second.begin()->first;
-    const auto usual = straggler_.note(bucket, peers->second);
-    if (!usual) return;
-    // Evicting a host pays only if another can take its place.
-    const auto& spares = step.vote.raw().spare_hosts;
-    const bool has_substitute = std::ssize(spares) > std::ranges::count(spares, job_->self.host());
-    report(
-        {"straggler",
-         fmt::format("it computes for {:.1f} ms where its peers take {:.1f} ms, and was late in {} "
-                     "of the last {} steps",
-                     1e3 * time_of(bucket).count(), 1e3 * usual->count(), straggler_watch::enough,
-                     straggler_watch::window),
-         has_substitute ? remedy::evict : remedy::ignore});
+  void after_restore(generation_context& /*gen*/, restored_from source) override {
+    links_.after_restore(source);
+  }
+
+  void before_vote(generation_context& /*gen*/, const step_report& /*report*/,
+                   step_vote& mine) override {
+    stragglers_.before_vote(mine);
+    links_.before_vote(mine);
+  }
+
+  void after_update(generation_context& context, const committed_step& step) override {
+    auto& gen = generation_state::of(context);
+    if (auto sign = stragglers_.after_update(gen, step)) report(std::move(*sign));
+    links_.after_update(gen, step);
   }
 
   void report(finding sign) override {
     thread_->post([to = remediation_, sign = std::move(sign)] { to->handle(sign); });
   }
 
+  /// A replacement with the same rank would not show whether the hardware is to blame.
   void report_wrong_result(finding sign, certainty how_sure) override {
     remediation_->handle(std::move(sign), how_sure);
+    auto* moves = job_->find<move_component>();
+    if (moves != nullptr && verdict() == remedy::restart)
+      moves->leave_rank_after_restart(remediation_->rank());
   }
 
   remedy verdict() const override { return remediation_->verdict(); }
@@ -188,9 +187,10 @@ class health_component final : public builtin_component, public health_service {
   check_target target_;
   std::shared_ptr<remediation> remediation_;
   bool has_run_checks_ = false;
-  straggler_watch straggler_{setup_.straggler_factor};
   std::shared_ptr<std::optional<monitor>> monitor_ = std::make_shared<std::optional<monitor>>();
   std::shared_ptr<serial_executor> thread_ = std::make_shared<serial_executor>("stint-health");
+  straggler_blame stragglers_{*job_, setup_.straggler_factor, thread_};
+  link_monitor links_{*job_, setup_, [this](finding sign) { report(std::move(sign)); }};
   std::optional<periodic_timer> timer_;
 };
 

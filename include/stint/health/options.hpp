@@ -47,6 +47,11 @@ struct health_options {
   std::string on_quarantine{};
   /// How long an NVLink fabric may take to recover from a fault, before it counts as broken.
   seconds fabric_timeout{600};
+  /// A path between hosts that is this many times slower than others is avoided; 0 for never. A
+  /// dead one always is.
+  double slow_link_factor = 3;
+  /// How long a bad link is avoided before it is tried again.
+  seconds link_retry{3600};
 
   /// The share of a step that checksums of tensors without a replica may cost. 0 takes none, and 1
   /// checks everything in every step.

@@ -136,6 +136,8 @@ options options::from_environment(const environment& variables) {
   read("MAX_QUARANTINED", health.max_quarantined);
   read("ON_QUARANTINE", health.on_quarantine);
   read("FABRIC_TIMEOUT", health.fabric_timeout);
+  read("SLOW_LINK_FACTOR", health.slow_link_factor);
+  read("LINK_RETRY", health.link_retry);
   return result;
 }
 
@@ -199,6 +201,9 @@ void options::validate() const {
                       health.straggler_factor));
   require(health.compare_every >= 0, "the interval between comparisons cannot be negative");
   require(is_within(health.checksum_budget, 0, 1), "the checksum budget is not within 0 to 1");
+  require(is_within(health.slow_link_factor, 0, 0) || is_within(health.slow_link_factor, 1.5, 1e6),
+          "the slow link factor is neither 0 nor within 1.5 to 1e6");
+  require(is_within(health.link_retry.count(), 1, 1e9), "the link retry is not within 1 to 1e9 s");
   require(health.policy != nullptr, "the health policy is empty");
   [[maybe_unused]] const detail::expectations must_parse{health.checks.expect};
   detail::plan_groups(mesh{0, ranks, axes, overlays}, groups);

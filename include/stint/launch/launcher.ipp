@@ -15,6 +15,7 @@
 #include <stint/job/options.hpp>
 #include <stint/launch/detail/child.hpp>
 #include <stint/launch/detail/crash_recorder.hpp>
+#include <stint/launch/detail/freeze_detector.hpp>
 #include <stint/launch/detail/host_share.hpp>
 #include <stint/launch/launcher.hpp>
 #include <stint/metrics/detail/event_files.hpp>
@@ -98,6 +99,7 @@ class supervisor {
 
   struct slot {
     std::unique_ptr<child> process;
+    freeze_detector freezes;
     instant started;
     bool is_replacement = false;
     bool is_on_second_try = false;
@@ -189,6 +191,8 @@ class supervisor {
   void start(slot& place) {
     auto variables = setup_.variables;
     variables.set("STINT_LOCAL_RANK", std::to_string(&place - slots_.data()));
+    place.freezes = freeze_detector{};
+    variables.set(local_heartbeat::variable, place.freezes.path());
     place.started = clock::now();
     place.process = std::make_unique<child>(setup_.command, std::move(variables), job_.dump_stacks,
                                             output_, errors_);
@@ -214,9 +218,25 @@ class supervisor {
                      [run = *run_, claim = first_claim_] { return are_records_gone(run, claim); });
   }
 
+  /// Kills a process that the job has left behind, so that it is replaced like any that dies.
+  void kill_if_frozen(slot& place) {
+    if (!respawn_ || complete_) return;
+    const auto silence = place.freezes.check([this]() -> std::string {
+      try {
+        return generation_records{rendezvous()}.sign_of_life();
+      } catch (const error&) {
+        return {};
+      }
+    });
+    if (!silence) return;
+    notify(fmt::format("process {} has been frozen for {:.0f} s, and is killed",
+                       place.process->pid(), silence->count()));
+    place.process->signal(SIGKILL);
+  }
+
   void check(slot& place) {
     const auto end = place.process->poll(stop_deadline_.has_value());
-    if (!end) return;
+    if (!end) return kill_if_frozen(place);
     const int pid = std::exchange(place.process, nullptr)->pid();
     if (end->succeeded()) {
       // Status 0 means that the job is complete. A stopped process must run to learn that.

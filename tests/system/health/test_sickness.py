@@ -36,16 +36,17 @@ def test_a_rank_that_is_30_percent_slower_is_named_within_50_steps(tmp_path):
 
 
 def test_a_straggler_gives_way_to_a_spare(tmp_path):
-    env = {"ILLNESS": "slow", "SICK_HOST": "host1", "STEP_MS": 100, "STEPS": 10**6}
+    env = {"ILLNESS": "slow", "SICK_HOST": "host1", "STEP_MS": 60, "STEPS": 10**6}
     env |= {"SICK_FROM": 5, "STINT_STRAGGLER_FACTOR": 1.2}
     with hosts(tmp_path, 3, "-n 3", "sick_job", env) as jobs:
         job = jobs["host0"]
-        first = job.wait_for_training(3)
+        job.wait_for(lambda: job.events("finding"))
         with Job(tmp_path, "--processes 1 -n 3", "sick_job", env | {"STINT_HOST": "spare"}):
-            healed = job.wait_for_training(3, after=first["generation"])
+            [quarantine] = job.wait_for(lambda: job.events("quarantine"))
+            healed = job.wait_for_training(3, after=quarantine["generation"])
             last = stint_json("ctl", tmp_path, "stop")["step"]
             assert job.wait() == 0
-    assert findings(job) == {("host1", "straggler", "evict")}
+    assert findings(job) == {("host1", "straggler", "ignore"), ("host1", "straggler", "evict")}
     assert hosts_of(healed) == ["host0", "host2", "spare"]
     assert each_step_once(tmp_path, last)
 

@@ -59,12 +59,13 @@ def test_a_host_that_is_wrong_again_is_evicted_and_its_damage_undone(tmp_path, i
 
 
 @pytest.mark.parametrize(("illness", "check"), ILLNESSES)
-def test_so_is_one_whose_rank_cannot_move(tmp_path, illness, check):
+def test_so_is_one_in_a_job_that_cannot_shrink(tmp_path, illness, check):
     env = {"ILLNESS": illness, "SICK_HOST": "host2", "STEPS": 10**8, "STINT_COMPARE_EVERY": 10}
     with hosts(tmp_path, 4, "-n 4 --min 4 --checkpoint-every 10", "sick_job", env) as jobs:
         job = jobs["host0"]
         job.wait_for(lambda: job.events("quarantine"))
     assert findings(job) == [("host2", check, "restart"), ("host2", check, "evict")]
+    assert len({each["rank"] for each in job.events("finding")}) == 2
 
 
 def test_so_is_one_in_a_job_whose_processes_all_restart(tmp_path):
@@ -147,9 +148,9 @@ def test_launching_a_faulty_program_again_and_again_does_not_use_up_a_hosts_rest
 
 
 @pytest.mark.parametrize(("options", "rank"), [("-n 4 --min 4", 0), ("-n 3 --min 3", "last")])
-def test_so_is_a_cross_check_that_a_rank_which_cannot_move_never_passes(tmp_path, options, rank):
+def test_so_it_is_where_only_an_exchange_of_ranks_can_move_it(tmp_path, options, rank):
     job = refused(tmp_path, "arithmetic", options, SICK_RANK=rank, SICK_FROM=0)
-    assert "has never agreed with the others" in job.output
+    assert FOLLOWS_THE_RANK in job.output
     assert job.events("quarantine") == []
 
 
@@ -159,15 +160,9 @@ def test_a_cross_check_that_fails_twice_without_a_majority_ends_the_job(tmp_path
     assert findings(job) == []
 
 
-def test_a_host_is_released_if_its_successor_in_the_rank_is_wrong_too(tmp_path):
-    """With --min the rank stays with its host, until that is evicted and another host comes."""
+def test_no_host_is_evicted_for_a_rank_that_goes_wrong_late_in_a_job_that_cannot_shrink(tmp_path):
     env = {"ILLNESS": "arithmetic", "SICK_RANK": 1, "STEPS": 10**8}
-    options = "-n 3 --min 3 --checkpoint-every 10"
-    with hosts(tmp_path, 3, options, "sick_job", env) as jobs:
-        jobs["host0"].wait_for(lambda: jobs["host0"].events("quarantine"))
-        with Job(
-            tmp_path, f"--processes 1 {options}", "sick_job", env | {"STINT_HOST": "new"}
-        ) as new:
-            assert new.wait() == 2
-    assert FOLLOWS_THE_RANK in new.output
-    assert stint_json("status", tmp_path)["quarantined"] == []
+    with hosts(tmp_path, 3, "-n 3 --min 3 --checkpoint-every 10", "sick_job", env) as jobs:
+        assert [job.wait() for job in jobs.values()] == [2] * 3
+    assert FOLLOWS_THE_RANK in jobs["host0"].output
+    assert jobs["host0"].events("quarantine") == []

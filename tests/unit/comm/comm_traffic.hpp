@@ -109,7 +109,9 @@ class traffic {
     for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
       std::vector<schedule> plans;
       stint::detail::host_algorithms algorithms{
-          {static_cast<int>(rank), believed}, [&](const schedule& plan) { plans.push_back(plan); }};
+          {static_cast<int>(rank), believed}, /*keeps_to_ring=*/false, [&](const schedule& plan) {
+            plans.push_back(plan);
+          }};
       // The first call also opens the pipes.
       for (int call = 0; call < 2; ++call) {
         plans.clear();

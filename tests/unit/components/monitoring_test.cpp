@@ -46,31 +46,6 @@ TEST_CASE("metrics log the mean compute time, and what the slowest rank has cost
   });
 }
 
-TEST_CASE("health names the one rank that keeps computing for longer than its peers") {
-  const auto parts = test::both(health_without_hardware(), stint::components::metrics({}));
-  test::on_hosts_with(3, parts, [](test::component_host& host, int rank) {
-    host.restore(1);
-    for (int i = 0; i < 24; ++i) host.step({.compute = stint::seconds{rank == 2 ? 0.2 : 0.1}});
-    host.job->find<stint::detail::health_service>()->report({"last", "in the queue"});
-    wait_until([&] { return std::ranges::count(host.events.values_of("check"), "last") > 0; });
-    CHECK(std::ranges::count(host.events.values_of("check"), "straggler") == (rank == 2 ? 1 : 0));
-  });
-}
-
-TEST_CASE("a straggler is found among more groups of peers than one vote has room for") {
-  const auto parts = test::both(health_without_hardware(), stint::components::metrics({}));
-  test::on_hosts_with(82, parts, [](test::component_host& host, int rank) {
-    host.restore(1);
-    // Three ranks have the same work. Each of the others has more, and takes longer still.
-    const stint::step_report report{.work = std::max(rank, 2),
-                                    .compute = stint::seconds{0.1 * std::max(rank, 1)}};
-    for (int i = 0; i < 64; ++i) CHECK(host.step(report).number("compute_s") > 4);
-    host.job->find<stint::detail::health_service>()->report({"last", "in the queue"});
-    wait_until([&] { return std::ranges::count(host.events.values_of("check"), "last") > 0; });
-    CHECK(std::ranges::count(host.events.values_of("check"), "straggler") == (rank == 2 ? 1 : 0));
-  });
-}
-
 TEST_CASE("a replica that differs once is restarted, unless the repeated steps blame the program") {
   bool recurs = false;
   SUBCASE("a flipped bit") {}

@@ -49,6 +49,8 @@ class remediation {
     rank_ = rank;
   }
 
+  int rank() const { return rank_; }
+
   /// The strongest that has been chosen for this process.
   remedy verdict() const { return verdict_; }
 
@@ -80,6 +82,7 @@ class remediation {
       or_warn([&] { note_restart(); });
     auto news = about_self("finding", {{"check", sign.check}, {"evidence", sign.evidence}});
     news.fields["remedy"] = std::array{"ignore", "restart", "evict"}.at(std::size_t(chosen));
+    if (!sign.peer.empty()) news.fields["peer"] = sign.peer;
     on_event_(news);
     if (chosen <= verdict_) return;
     const auto cause = sign.check + ": " + sign.evidence;

@@ -11,10 +11,15 @@ namespace stint::detail {
 /// Lets a rank judge its own compute time against that of the peers which do the same work.
 class straggler_watch {
  public:
-  static constexpr std::size_t window = 32;
-  static constexpr std::size_t enough = 24;
+  static constexpr std::size_t usual_window = 32;
 
-  explicit straggler_watch(double factor) : factor_{factor} {}
+  /// A straggler is late in three quarters of the last `window` steps.
+  explicit straggler_watch(double factor, std::size_t window = usual_window)
+      : factor_{factor}, window_{window} {}
+
+  bool was_late() const { return late_[0]; }
+  /// Whether it has become a straggler, and has not recovered since.
+  bool is_named() const { return is_named_; }
 
   /// `all` includes this rank. When it has become a straggler, gives its peers' time.
   std::optional<seconds> note(std::uint64_t own_bucket, histogram all) {
@@ -23,8 +28,9 @@ class straggler_watch {
     const auto own = time_of(own_bucket);
     late_ <<= 1;
     late_[0] = own > factor_ * usual && own - usual > scheduling_noise;
-    if (late_.count() < window / 4) is_named_ = false;
-    if (is_named_ || late_.count() < enough) return std::nullopt;
+    const auto late_steps = (late_ << (usual_window - window_)).count();
+    if (late_steps < window_ / 4) is_named_ = false;
+    if (is_named_ || !was_late() || late_steps < window_ * 3 / 4) return std::nullopt;
     is_named_ = true;
     return usual;
   }
@@ -43,7 +49,8 @@ class straggler_watch {
   }
 
   double factor_;
-  std::bitset<window> late_;
+  std::size_t window_;
+  std::bitset<usual_window> late_;
   bool is_named_ = false;
 };
 

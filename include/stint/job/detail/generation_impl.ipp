@@ -66,7 +66,8 @@ bootstrap generation_impl::rendezvous() {
           .may_grow = setup.grow_communicators,
           .splits = plan_groups(ranks, setup.groups),
           .tune_nccl = false,  // The job has seen to that, before it started its threads.
-          .settings = settings_for(world_name, setup.groups)};
+          .settings = settings_for(world_name, setup.groups),
+          .keeps_to_ring = gen_->view.links.is_any_avoided};
 }
 
 bool generation_impl::steps_remain(std::int64_t total) {
@@ -76,7 +77,7 @@ bool generation_impl::steps_remain(std::int64_t total) {
   // A total that rises once it is reached is an epoch's end, and those say nothing of the run's.
   has_epochs_ = has_epochs_ || (step == gen_->last_step && total > step);
   if (step < total) gen_->last_step = has_epochs_ ? -1 : total;
-  if (step < total && !is_stopping()) return true;
+  if (step < total && !is_stopping()) return gen_->activity.begin_step(), true;
   await_device([&] { release_state(); });  // The code after the loop may change the tensors.
   if (total > 0) await_device([&] { state_watch_->after_loop(); });
   return false;

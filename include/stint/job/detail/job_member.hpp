@@ -18,6 +18,7 @@
 #include <stint/elastic/detail/checks/state_watch.hpp>
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/client.hpp>
+#include <stint/elastic/detail/moves.hpp>
 #include <stint/elastic/detail/recovery/undo_log.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
 #include <stint/job/options.hpp>
@@ -91,6 +92,8 @@ struct job_member {
   /// Gives what the protocol needs to know, some of which the components decide.
   protocol_runtime::setup add_components(component_list parts) {
     parts += builtin<drain_component>(hook_order::drain, &notices);
+    const auto publish = [this](const rank_request& request) { membership.set_request(request); };
+    parts += builtin<move_component>(hook_order::drain, publish);
     std::string names;
     for (const auto& each : parts.factories()) {
       auto made = each.make(context);

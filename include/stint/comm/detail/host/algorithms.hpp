@@ -19,11 +19,12 @@ class host_algorithms {
  public:
   using runner = std::function<void(const schedule&)>;
 
-  host_algorithms(rank_tree tree, runner run)
+  host_algorithms(rank_tree tree, bool keeps_to_ring, runner run)
       : tree_{std::move(tree)},
         rank_{tree_.rank()},
         size_{static_cast<int>(tree_.ring().size())},
         place_{place_among(tree_.ring())},
+        keeps_to_ring_{keeps_to_ring},
         run_{std::move(run)},
         is_connected_(tree_.ring().size()) {}
 
@@ -103,6 +104,7 @@ class host_algorithms {
 
   void all_reduce(view data, schedule& plan) {
     if (data.count() == 0) return;
+    if (keeps_to_ring_ && tree_.spans_hosts()) return reduce_around_ring(data, plan);
     if (tree_.has_tiers()) return reduce_over_tree(data, plan);
     if (data.bytes() <= direct_bytes && ranks() <= direct_ranks) {
       return reduce_directly(data, tree_.ring(), plan);
@@ -255,6 +257,7 @@ class host_algorithms {
   int rank_;
   int size_;
   int place_;
+  bool keeps_to_ring_;
   runner run_;
   std::vector<bool> is_connected_;
   std::vector<std::size_t> edges_;

@@ -186,7 +186,9 @@ class host_engine {
   explicit host_engine(const bootstrap& setup)
       : setup_{setup},
         pipes_{std::in_place, reactor_, setup},
-        algorithms_{{setup.rank, pipes_->layout()}, [this](const schedule& plan) { run(plan); }},
+        algorithms_{{setup.rank, pipes_->layout()},
+                    setup.keeps_to_ring,
+                    [this](const schedule& plan) { run(plan); }},
         on_stop_{setup.stop, [this] { calls_->abort(); }} {
     setup_.exchange = nullptr;
   }

@@ -111,6 +111,10 @@ class membership_client final : control_threads, public protocol_runtime {
     post([end](protocol& machine) { machine.set_section_deadline(end); });
   }
 
+  void set_request(const rank_request& request) {
+    post([request](protocol& machine) { machine.set_request(request); });
+  }
+
  private:
   std::int64_t latest() const { return current_ ? current_->generation : 0; }
 

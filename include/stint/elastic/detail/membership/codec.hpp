@@ -44,6 +44,7 @@ void fields(Io io, member_list& all) {
   io("members", all.members);
   io("spares", all.spares);
   io("confined", all.confined);
+  io.if_present("left_out", all.left_out);
 }
 
 /// The claims of all protocol versions have the first two fields, so a mismatch can be named.
@@ -126,6 +127,8 @@ void fields(Io io, member_status& who) {
   io("round", who.last_step.round);
   io("rank", who.last_step.rank);
   io("open_vote", who.open_vote);
+  io("request", who.request);
+  io("silent_neighbour", who.silent_neighbour);
 }
 
 template <class Io>
@@ -163,9 +166,13 @@ void fields(Io io, view_update& update) {
   io("last_arrival", update.last_arrival);
   io("newest_verdict", update.newest_verdict);
   io("confined", update.confined);
+  io("hosts", update.hosts);
+  io("are_links_suspect", update.links.are_suspect);
+  io("is_any_link_avoided", update.links.is_any_avoided);
   io("subtree", update.subtree);
   io("parent", update.parent);
   io("spares", update.spares);
+  io("left_out", update.left_out);
 }
 
 template <class Io>

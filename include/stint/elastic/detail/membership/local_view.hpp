@@ -5,6 +5,8 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/elastic/detail/membership/member_list.hpp>
@@ -62,6 +64,44 @@ inline void assign_nodes(member_list& next, const node_map& linked) {
   }
 }
 
+/// Moves members to other nodes, so that no edge of the tree joins two hosts that are `cut` off
+/// from each other. Otherwise the same two would lose each other in every generation. The root
+/// stays.
+inline void avoid_edges(member_list& next, int fan_out,
+                        const std::set<std::pair<std::string, std::string>>& cut) {
+  if (cut.empty()) return;
+  const control_tree tree{next.size(), fan_out};
+  std::vector<member_entry*> at_node(next.members.size());
+  for (auto& each : next.members) at_node[std::size_t(each.node)] = &each;
+  const auto host_at = [&](int node) { return at_node[std::size_t(node)]->who.host; };
+  const auto is_cut_from_parent = [&](int node) {
+    const auto parent = host_at(tree.parent_of(node));
+    return cut.contains({host_at(node), parent}) || cut.contains({parent, host_at(node)});
+  };
+  const auto has_cut_edge = [&](int node) {
+    const int end = std::min(tree.size, (node + 1) * fan_out + 1);
+    for (int child = node * fan_out + 1; child < end; ++child) {
+      if (is_cut_from_parent(child)) return true;
+    }
+    return is_cut_from_parent(node);
+  };
+  const auto exchange = [&](int one, int other) {
+    std::swap(at_node[std::size_t(one)]->node, at_node[std::size_t(other)]->node);
+    std::swap(at_node[std::size_t(one)], at_node[std::size_t(other)]);
+  };
+  const auto move = [&](int node) {
+    for (int other = tree.size - 1; node > 0 && other > 0; --other) {
+      exchange(node, other);
+      if (!has_cut_edge(node) && !has_cut_edge(other)) return true;
+      exchange(node, other);
+    }
+    return false;
+  };
+  for (int node = 1; node < tree.size; ++node) {
+    if (is_cut_from_parent(node) && !move(node)) move(tree.parent_of(node));
+  }
+}
+
 /// One member's view of its generation: its rank, and its neighbours in the control tree. Its size
 /// does not grow with the job, except on the coordinator.
 struct local_view : membership_view {
@@ -72,7 +112,8 @@ struct local_view : membership_view {
   std::map<process_id, tree_node> children{};
   // Only the coordinator has these.
   std::set<process_id> members{};
-  std::vector<process> spares{};
+  std::vector<process> spares{};  ///< Without those of the hosts that are left out.
+  std::vector<std::string> left_out{};
 
   static local_view from(const view_update& update, int fan_out) {
     local_view view{update, update.subtree.at(0), {update.size, fan_out}};
@@ -80,6 +121,8 @@ struct local_view : membership_view {
     view.parent = update.parent;
     view.parent_rpc = {view.parent.where.id, view.parent.where.ip, view.parent.rpc_port};
     view.spares = update.spares;
+    view.left_out = update.left_out;
+    std::erase_if(view.spares, [&](const process& each) { return view.leaves_out(each); });
     for (const auto& each : update.subtree) {
       if (view.is_coordinator()) view.members.insert(each.where.id);
       if (each.rank != view.rank() && view.tree.parent_of(each.node) == view.self.node) {
@@ -93,6 +136,7 @@ struct local_view : membership_view {
   bool is_coordinator() const { return rank() == coordinator.rank; }
   bool has_member(process_id id) const { return members.contains(id); }
   bool is_neighbour(process_id id) const { return id == parent.where.id || children.contains(id); }
+  bool leaves_out(const process& who) const { return std::ranges::count(left_out, who.host) > 0; }
 
   int rank_of(process_id neighbour) const {
     return neighbour == parent.where.id ? parent.rank : children.at(neighbour).rank;
@@ -138,11 +182,16 @@ inline view_update coordinator_update(const member_list& sealed, const settlemen
   view_update update{{sealed.generation, sealed.size(), node_of(sealed.coordinator), 0,
                       last_vote.newest, sealed.confined}};
   update.subtree.push_back(update.coordinator);
+  std::set<std::string> hosts;
   for (int rank = 0; rank < sealed.size(); ++rank) {
+    hosts.insert(sealed.at(rank).who.host);
     if (rank != sealed.coordinator) update.subtree.push_back(node_of(rank));
     update.last_arrival = std::max(update.last_arrival, sealed.at(rank).since);
   }
+  update.hosts = static_cast<int>(hosts.size());
+  update.links = sealed.links;
   update.spares = sealed.spares;
+  update.left_out = sealed.left_out;
   return update;
 }
 

@@ -38,6 +38,14 @@ struct member_entry {
   int node = 0;  ///< In the control tree.
 };
 
+/// What a generation knows of the links between its hosts when it begins.
+struct link_status {
+  /// One may be dead, so they are checked before the ranks connect.
+  bool are_suspect = false;
+  /// One is known to be bad, and the ranks are placed so that their rings avoid it where possible.
+  bool is_any_avoided = false;
+};
+
 /// The members of one generation, as its seal records them. Members themselves get a `local_view`.
 struct member_list {
   std::int64_t generation = 0;
@@ -45,6 +53,9 @@ struct member_list {
   int coordinator = 0;                  ///< A rank.
   std::vector<process> spares{};
   int confined = 1;  ///< Each aligned run of so many ranks is inside one NVLink domain.
+  /// The hosts whose spares can get no rank, because of a bad link to a host that has ranks.
+  std::vector<std::string> left_out{};
+  link_status links{};  ///< Not in the seal.
 
   int size() const { return static_cast<int>(members.size()); }
   const member_entry& at(int rank) const { return members.at(static_cast<std::size_t>(rank)); }

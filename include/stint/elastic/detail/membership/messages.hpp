@@ -10,6 +10,7 @@
 
 #include <stint/core/fingerprint.hpp>
 #include <stint/elastic/detail/membership/member_list.hpp>
+#include <stint/elastic/detail/membership/rank_request.hpp>
 #include <stint/elastic/detail/membership/voting/vote_set.hpp>
 
 // What the processes of a job send each other, and what they keep in the store, to agree on their
@@ -99,6 +100,8 @@ struct member_status {
   std::optional<verdict> last_verdict{};  ///< Without its votes, if it is large.
   step_mark last_step{};
   std::optional<round_id> open_vote{};  ///< The round whose outcome the process waits for.
+  rank_request request{};
+  process_id silent_neighbour = 0;  ///< The last one in a control tree that it could not hear.
 };
 
 /// From a candidate, to one process that has seen a large verdict which others wait for.
@@ -143,13 +146,16 @@ struct membership_view {
   /// one goes only to the subtrees in which a member awaits it.
   std::optional<verdict> newest_verdict{};
   int confined = 1;
+  int hosts = 0;  ///< That have ranks.
+  link_status links{};
 };
 
 /// Begins a generation. It goes down the new tree, and each member is sent only its own subtree.
 struct view_update : membership_view {
   std::vector<tree_node> subtree{};  ///< The receiver first. Empty for a spare.
   tree_node parent{};
-  std::vector<process> spares{};  ///< Only for the coordinator.
+  std::vector<process> spares{};        ///< Only for the coordinator.
+  std::vector<std::string> left_out{};  ///< Likewise. As in `member_list`.
 };
 
 /// Floods the tree after a fault. To a follower or a spare it means: look elsewhere.

@@ -88,6 +88,9 @@ class protocol {
     check_thread();
   }
 
+  /// What this process asks of the candidates that it joins from now on.
+  void set_request(rank_request request) { request_ = std::move(request); }
+
   // Inputs from the network and the timer.
 
   void on_message(process_id from, const message& content) {
@@ -155,7 +158,7 @@ class protocol {
     follower_.note_contact(now_);
     candidate_.emplace(*io_, shape_, self_, generation, std::move(*previous), fault_, now_);
     if (const auto& seen = round_.last_verdict()) candidate_->on_verdict(*seen);
-    candidate_->request_rejoins(round_.status(), spares_.take_all());
+    candidate_->request_rejoins(joined_status(), spares_.take_all());
     replay_early_joins();
     if (phase_ == phase::collecting) try_to_seal();
   }
@@ -217,7 +220,13 @@ class protocol {
     if (delay <= seconds{0}) request_survey();
   }
 
-  seconds election_delay() const { return election_.delay_for(view(), fault_.culprit); }
+  /// A coordinator has work of its own, so one that gives up its rank lets another member claim.
+  seconds election_delay() const {
+    if (view().is_coordinator() && request_.other_than == view().rank())
+      return shape_.follower_wait();
+    return election_.delay_for(view(), fault_.culprit);
+  }
+
   bool may_survey() const { return !survey_is_pending_ && !thread_check_.is_suspect(); }
 
   void request_survey() {
@@ -258,8 +267,15 @@ class protocol {
     backoff_.set_reason({});
   }
 
-  member_status own_status() const {
+  member_status joined_status() const {
     auto own = round_.status();
+    own.request = request_;
+    own.silent_neighbour = silent_neighbour_;
+    return own;
+  }
+
+  member_status own_status() const {
+    auto own = joined_status();
     if (thread_check_.is_suspect()) own.state = peer_state::hung;
     return own;
   }
@@ -445,6 +461,7 @@ class protocol {
       try_to_seal();
     } else if (is_in(phase::active, phase::finishing)) {
       if (!view().is_neighbour(peer)) return;
+      if (!is_dead) silent_neighbour_ = peer;
       const auto cause = fmt::format("lost rank {}: {}", view().rank_of(peer), why);
       end_generation({is_dead ? fault_kind::died : fault_kind::silent, peer, cause});
     } else if (is_led_by(peer)) {
@@ -460,7 +477,7 @@ class protocol {
     round_.set_in_section(self_.id(), thread_check_.is_in_section(now_), phase_ == phase::active);
     if (thread_check_.is_hung(now_)) {
       if (shape_.restart_processes) io_->report(hang_event(view(), self_));
-      leave("its training thread hangs; " + fault_.cause);
+      leave("its training thread hangs, or does long work that needs a section; " + fault_.cause);
     } else if (thread_check_.is_late_to_join(now_)) {
       abandon(generation_, fault_kind::stalled, "its training thread has not come to join");
     }
@@ -552,6 +569,8 @@ class protocol {
   thread_check thread_check_{shape_};
   tree_round round_{*io_, self_.id()};
   fault fault_;  ///< What ended the last generation.
+  rank_request request_;
+  process_id silent_neighbour_ = 0;
 
   election_policy election_{self_, shape_};
   join_backoff backoff_{shape_, self_.id()};

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include <stint/elastic/detail/membership/heartbeat_file.hpp>
 #include <stint/elastic/detail/membership/protocol.hpp>
 #include <stint/elastic/detail/membership/rendezvous/records.hpp>
 #include <stint/net/detail/transport.hpp>
@@ -89,8 +90,11 @@ class protocol_runtime : protected protocol_io {
   }
 
   void feed(const input& news) {
-    news(protocol_.at(clock::now()));
-    transport_.tick_by(protocol_.next_tick());
+    const auto now = clock::now();
+    news(protocol_.at(now));
+    const auto next = protocol_.next_tick();
+    next == instant::max() ? launcher_.stop() : launcher_.beat(now);
+    transport_.tick_by(next);
   }
 
   /// `operation` runs on the store thread and must not use `this`. It returns the protocol's input.
@@ -164,6 +168,7 @@ class protocol_runtime : protected protocol_io {
   generation_records records_;
   transport transport_;
   protocol protocol_;
+  heartbeat_writer launcher_{setup_.shape.heartbeat_timeout};
   std::atomic<std::int64_t> step_ = 0;
   std::shared_ptr<reply_gate> reply_gate_ = std::make_shared<reply_gate>();
 };

@@ -20,13 +20,20 @@ class spare_list {
     for (const auto& each : processes) {
       if (world.has_member(each.id())) continue;
       io_->send(each.control, view_update{static_cast<const membership_view&>(world)});
-      spares_[each.id()] = each;
+      (world.leaves_out(each) ? left_out_ : spares_)[each.id()] = each;
       detector_->watch(each.control, now);
     }
   }
 
-  void remove(process_id id) { spares_.erase(id); }
-  std::map<process_id, process> take_all() { return std::exchange(spares_, {}); }
+  void remove(process_id id) {
+    spares_.erase(id);
+    left_out_.erase(id);
+  }
+
+  std::map<process_id, process> take_all() {
+    spares_.merge(std::exchange(left_out_, {}));
+    return std::exchange(spares_, {});
+  }
 
   /// Sends the spares a last message, and forgets them.
   void dismiss(const message& content) {
@@ -45,6 +52,7 @@ class spare_list {
   protocol_io* io_;
   failure_detector* detector_;
   std::map<process_id, process> spares_;
+  std::map<process_id, process> left_out_;  ///< They wait too, but are of no use to this world.
 };
 
 }  // namespace stint::detail

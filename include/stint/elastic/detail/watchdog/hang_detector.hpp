@@ -43,6 +43,7 @@ class hang_detector {
   seconds check() {
     auto& traffic = gen_->traffic;
     if (traffic.is_stopped()) {
+      between_steps_.reset();
       check_aborts();
     } else if (const auto problem = traffic.foreign().first_problem()) {
       traffic.fail(*problem);
@@ -62,16 +63,33 @@ class hang_detector {
     const seconds gap = elapsed_since(std::exchange(last_tick_, clock::now()));
     const auto calls = activity.calls().total_calls();
     if (std::exchange(calls_, calls) != calls) activity.note_progress();
-    if (gen_->link->is_any_rank_in_section() || gap > longest_gap) activity.note_progress(gap);
+    const bool is_in_section = !between_steps_ && gen_->link->is_any_rank_in_section();
+    if (is_in_section || gap > longest_gap) activity.note_progress(gap);
 
-    const auto [last_progress, awaited, device_wait_begun] = activity.look();
+    const auto [last_progress, awaited, device_wait_begun, step_ended] = activity.look();
     const seconds quiet = last_tick_ - last_progress;
+    cover_work_between_steps(awaited ? std::nullopt : step_ended, quiet);
     was_waiting_ = awaited.has_value();
     is_overdue_ = quiet > allowance_.load() / 2;
     const auto limit = awaited ? allowance_.load() : gen_->job->rules.hang_timeout;
     if (quiet <= limit) return std::nullopt;
     if (!awaited) return fmt::format("no collective or commit in {:.3g} s", limit.count());
     return fmt::format("{} timed out after {:.3g} s", *awaited, limit.count());
+  }
+
+  /// Work between two steps, such as an evaluation, says nothing of how long a step takes. So well
+  /// before the others give up on this rank, a section is declared for it. That ends in time for
+  /// a hang there to be found a hang timeout after the commit.
+  void cover_work_between_steps(std::optional<instant> step_ended, seconds quiet) {
+    const auto allowance = allowance_.load();
+    if (!step_ended || quiet <= allowance / 4) return between_steps_.reset();
+    const auto left = gen_->job->rules.hang_timeout - allowance - elapsed_since(*step_ended);
+    // It is kept until the protocol has seen it expire, or it would count as this rank's progress.
+    if (left < -longest_gap) {
+      between_steps_.reset();
+    } else if (left > seconds{0} && !between_steps_) {
+      between_steps_ = gen_->section("work between steps", left);
+    }
   }
 
   void check_aborts() {
@@ -104,6 +122,7 @@ class hang_detector {
   bool has_stalled_ = false;
   bool has_given_up_ = false;
   std::optional<instant> stopped_at_;
+  std::optional<registration> between_steps_;
 
   periodic_timer timer_;
   std::stop_callback<std::function<void()>> on_stop_;

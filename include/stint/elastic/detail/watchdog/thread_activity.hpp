@@ -180,6 +180,7 @@ class thread_activity {
     instant last_progress;
     std::optional<std::string> awaited;  ///< A collective, the vote or the device.
     std::optional<instant> device_wait_begun;
+    std::optional<instant> step_ended;  ///< Set while the thread is between two steps.
   };
 
   flight_recorder& calls() { return calls_; }
@@ -194,6 +195,20 @@ class thread_activity {
     const std::scoped_lock lock{mutex_};
     last_progress_ = clock::now();
     untimed_ += untimed;
+  }
+
+  /// The loop has asked whether steps remain, and goes on to the next.
+  void begin_step() {
+    const std::scoped_lock lock{mutex_};
+    has_begun_step_ = true;
+    if (std::exchange(step_ended_, std::nullopt)) last_progress_ = clock::now();
+  }
+
+  /// At a commit. A loop that does not say where its steps begin is never between two.
+  void end_step() {
+    const std::scoped_lock lock{mutex_};
+    step_ended_.reset();
+    if (std::exchange(has_begun_step_, false)) step_ended_ = clock::now();
   }
 
   /// The time since the last call, less what was untimed.
@@ -221,7 +236,7 @@ class thread_activity {
 
   status look() {
     const std::scoped_lock lock{mutex_};
-    status now{last_progress_, std::nullopt, device_wait_begun_};
+    status now{last_progress_, std::nullopt, device_wait_begun_, step_ended_};
     if (const auto group = probe_ ? probe_() : std::nullopt) {
       now.awaited = calls_.last_call_on(group->empty() ? "the world" : *group);
     } else if (awaited_ != nullptr) {
@@ -239,6 +254,8 @@ class thread_activity {
   seconds untimed_{};
   const char* awaited_ = nullptr;
   std::optional<instant> device_wait_begun_;
+  std::optional<instant> step_ended_;
+  bool has_begun_step_ = false;
 };
 
 }  // namespace stint::detail

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <stint/health/check_result.hpp>
+#include <stint/health/detail/checks/path_rates.hpp>
 
 namespace stint::detail {
 
@@ -36,7 +37,7 @@ class pair_results {
     for (int rank = 0; rank < size(); ++rank) {
       const int partner = partner_of(rank, round);
       if (partner < rank || partner >= size()) continue;
-      pair tried{rank, partner, distance(rank, partner)};
+      measured_path tried{rank, partner, distance(rank, partner)};
       for (const int end : {rank, partner}) {
         const auto& text = outcomes.at(static_cast<std::size_t>(end));
         if (text.starts_with('!') && tried.failure.empty()) tried.failure = text.substr(1);
@@ -48,16 +49,17 @@ class pair_results {
 
   check_result verdict_on(int rank) const {
     check_result result{"pairs"};
+    const path_rates rates{pairs_, /*factor=*/5};
     for (const auto& each : pairs_) {
       if (each.low != rank && each.high != rank) continue;
-      const int other = each.low + each.high - rank;
+      const int other = each.other_end(rank);
       auto text = "with " + at(other).host + " (rank " + std::to_string(other) + ") " +
-                  (each.failure.empty() ? megabytes(each.rate) : each.failure);
-      if (!is_bad(each)) {
+                  (each.failure.empty() ? rate_text(each.rate) : each.failure);
+      if (!rates.is_bad(each)) {
         result.note(check_status::pass, text);
-      } else if (is_at_fault(rank) || is_at_fault(other)) {
-        result.note(is_at_fault(rank) ? check_status::fail : check_status::pass,
-                    text + (is_at_fault(rank) ? "" : ", for which that rank is to blame"));
+      } else if (rates.is_at_fault(rank) || rates.is_at_fault(other)) {
+        result.note(rates.is_at_fault(rank) ? check_status::fail : check_status::pass,
+                    text + (rates.is_at_fault(rank) ? "" : ", for which that rank is to blame"));
       } else {
         result.note(check_status::warn, text + ", so the link between the two is bad");
       }
@@ -72,54 +74,18 @@ class pair_results {
     std::string domain;
   };
 
-  struct pair {
-    int low;
-    int high;
-    int distance;
-    double rate = 0;
-    std::string failure{};
-  };
-
   int size() const { return static_cast<int>(ranks_.size()); }
   /// The odd number of ranks that rotate. With an even number of ranks, the last one stays fixed.
   int circle() const { return size() - 1 + size() % 2; }
   const place& at(int rank) const { return ranks_.at(static_cast<std::size_t>(rank)); }
-
-  static std::string megabytes(double rate) {
-    return std::to_string(static_cast<long long>(rate / 1e6)) + " MB/s";
-  }
 
   int distance(int a, int b) const {
     if (at(a).host == at(b).host) return 0;
     return !at(a).domain.empty() && at(a).domain == at(b).domain ? 1 : 2;
   }
 
-  /// Whether a pair failed, or got under a fifth of the upper quartile of pairs that are as far
-  /// apart.
-  bool is_bad(const pair& tried) const {
-    std::vector<double> rates;
-    for (const auto& each : pairs_) {
-      if (each.distance == tried.distance) rates.push_back(each.rate);
-    }
-    std::ranges::sort(rates);
-    return !tried.failure.empty() || tried.rate < rates[rates.size() * 3 / 4] / 5;
-  }
-
-  /// Whether all of the rank's pairs with other hosts are bad, while some other pair is not.
-  bool is_at_fault(int rank) const {
-    int bad = 0;
-    for (const auto& each : pairs_) {
-      if ((each.low != rank && each.high != rank) || each.distance == 0) continue;
-      if (!is_bad(each)) return false;
-      ++bad;
-    }
-    return bad >= 2 && std::ranges::any_of(pairs_, [&](const pair& each) {
-             return each.distance > 0 && !is_bad(each);
-           });
-  }
-
   std::vector<place> ranks_;
-  std::vector<pair> pairs_;
+  std::vector<measured_path> pairs_;
 };
 
 }  // namespace stint::detail

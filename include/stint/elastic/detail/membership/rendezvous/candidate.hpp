@@ -149,7 +149,7 @@ class candidate {
       return std::nullopt;
     }
     const auto& previous = tracker_.previous();
-    const rank_assignment assignment{*shape_, previous, tracker_.joined()};
+    const rank_assignment assignment{*shape_, previous, tracker_.joined(), tracker_.requests()};
     // A run that has trained is worth waiting for, and goes on with what there is.
     if (assignment.size() < shape_->ranks && previous.size() == 0 &&
         tracker_.have_all_arrived(now)) {
@@ -172,7 +172,21 @@ class candidate {
       return std::nullopt;
     }
     assign_nodes(next, tracker_.survivors() > 0 ? nodes_of(previous) : bootstrap_relays_.nodes());
+    avoid_edges(next, shape_->fan_out, tracker_.silent_links());
+    next.links.are_suspect = are_links_suspect(next);
     return next;
+  }
+
+  /// A link may be dead if a fault has had no culprit, if no survivor can tell what happened, or if
+  /// a host is back that was left out for one.
+  bool are_links_suspect(const member_list& next) const {
+    const auto& previous = tracker_.previous();
+    const bool is_unexplained =
+        fault_.kind != fault_kind::none && tracker_.survivors() == previous.size();
+    return is_unexplained || tracker_.survivors() == 0 ||
+           std::ranges::any_of(next.members, [&](const member_entry& each) {
+             return std::ranges::count(previous.left_out, each.who.host) > 0;
+           });
   }
 
   void send_request(const endpoint& to) {

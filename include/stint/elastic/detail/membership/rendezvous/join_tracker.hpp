@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -98,6 +99,28 @@ class join_tracker {
     all.reserve(by_arrival.size());
     for (const auto& [arrival, who] : by_arrival) all.push_back(*who);
     return all;
+  }
+
+  /// Of the processes that have joined, and ask for anything.
+  std::map<process_id, rank_request> requests() const {
+    std::map<process_id, rank_request> all;
+    for (const auto& [id, known] : entries_) {
+      if (known.state == peer_state::joined && !known.reported.request.empty())
+        all[id] = known.reported.request;
+    }
+    return all;
+  }
+
+  /// The hosts of processes that have both joined, although one had lost the other to silence.
+  std::set<std::pair<std::string, std::string>> silent_links() const {
+    std::set<std::pair<std::string, std::string>> links;
+    for (const auto& [id, known] : entries_) {
+      const auto other = entries_.find(known.reported.silent_neighbour);
+      if (other == entries_.end() || other->second.who.host == known.who.host) continue;
+      if (known.state == peer_state::joined && other->second.state == peer_state::joined)
+        links.emplace(known.who.host, other->second.who.host);
+    }
+    return links;
   }
 
   /// The smallest world to accept now. Without survivors, that is all ranks until the join timeout.

@@ -96,6 +96,9 @@ class generation_records {
     return last ? version{last->generation, last->step} : version{};
   }
 
+  /// A text that keeps changing while a coordinator or a candidate lives.
+  std::string sign_of_life() const { return read_beat().first; }
+
   /// Records that `generation` starts from an older state than its predecessors may have reached.
   void record_fork(std::int64_t generation, version from) const {
     store_.create(key(generation, "fork"), bytes_of(write_json(from)));
