@@ -19,7 +19,8 @@ PARTS = "detection", "abort", "regrouping", "communicator", "restore", "first st
 # What the doubles charge, in ms, unless the environment says otherwise. docs/performance.md has
 # the sources.
 COSTS = {
-    "DOUBLES_CREATE_MS": 2750,
+    "DOUBLES_KERNELS_MS": 1220,
+    "DOUBLES_CREATE_MS": 1530,
     "DOUBLES_CONNECT_MS": 2000,
     "DOUBLES_FIRST_SEND_MS": 210,
     "DOUBLES_ABORT_MS": 750,

@@ -77,8 +77,8 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(topology)
 endif()
 
-foreach(program callback_trainer incident_job mesh_job muon_job plain_job quantised_job
-                scripted_job sick_job store_client wrapped_store)
+foreach(program callback_trainer healed_job incident_job mesh_job muon_job plain_job
+                quantised_job scripted_job sick_job store_client wrapped_store)
   add_executable(${program} programs/${program}.cpp)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()

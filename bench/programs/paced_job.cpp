@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -25,6 +26,7 @@ struct settings {
   double state_mib = 0;
   std::size_t gradient_kib = 0;
   bool sharded = false;
+  bool even_shares = false;
   std::int64_t checkpoint_every = 0;
   std::vector<int> inner_axes;
   bool logs_unwinding = false;
@@ -146,10 +148,14 @@ void run(const settings& given) {
     words.hold((given.sharded ? place : stint::position{}).share_of(total_words), given.sharded,
                state);
     gen.restore(state, [&] { words.initialise(); });
-    words.check(gen.step());
-    const stint::seconds compute{given.step_ms / 1e3 * options.ranks / ranks};
+    const auto first_step = gen.step();
+    const stint::seconds whole_batch{given.step_ms / 1e3 * options.ranks * place.count / ranks};
     while (gen.steps_remain(given.steps)) {
-      std::this_thread::sleep_for(compute);
+      const auto share = given.even_shares ? place : gen.batch_share();
+      const auto computed = std::chrono::steady_clock::now() +
+                            whole_batch * (share.index < share.count ? 1 : 0) / share.count;
+      if (gen.step() == first_step) words.check(first_step);  // As part of its compute.
+      std::this_thread::sleep_until(computed);
       steps.write(stream, [&](auto mine) { std::ranges::fill(mine, gen.step()); });
       for (const auto& axis : options.axes) gen.group(axis.name).all_reduce(steps.view(), stream);
       gen.commit(stream, [&] {
@@ -181,6 +187,7 @@ int main(int argc, char** argv) {
     app.add_option("--gradient-kib", given.gradient_kib, "The size of each step's all-reduces")
         ->check(sane);
     app.add_flag("--sharded", given.sharded, "Divide the state among the ranks");
+    app.add_flag("--even-shares", given.even_shares, "Give a rank a share also while it is healed");
     app.add_option("--checkpoint-every", given.checkpoint_every, "Steps; 0 for never")
         ->envname("STINT_CHECKPOINT_EVERY")
         ->check(sane);

@@ -97,6 +97,8 @@ ncclResult_t connect(ncclComm& comm, const ncclComm& owner) {
   }
   if (result == outcome::done) result = compare_parameters(comm, stopped);
   if (result != outcome::done) return result_of(result);
+  static std::once_flag kernels;
+  std::call_once(kernels, [&] { spend("KERNELS_MS", stopped); });
   spend("CREATE_MS", stopped);
   comm.has_connected_collectives = parameter("RUNTIME_CONNECT", 1) == 0;
   if (comm.has_connected_collectives && comm.size > 1) spend("CONNECT_MS", stopped);

@@ -24,6 +24,7 @@ file(CONFIGURE OUTPUT minimal_nccl.cu CONTENT "${text}" @ONLY)
 add_kernels_for_doubles(minimal_objects "${CMAKE_CURRENT_BINARY_DIR}/minimal_nccl.cu")
 
 stint_add_cuda_program(callback_trainer ../programs/callback_trainer.cpp)
+stint_add_cuda_program(healed_job ../programs/healed_job.cpp)
 stint_add_cuda_program(muon_job ../programs/muon_job.cpp)
 stint_add_cuda_program(scripted_job ../programs/scripted_job.cpp)
 stint_add_cuda_program(framework_job framework_job.cpp)
@@ -39,8 +40,8 @@ target_sources(gpu_tests_cuda PRIVATE digest.cu spin.cu parallel/kernels.cu)
 set_source_files_properties(parallel/kernels.cu PROPERTIES COMPILE_OPTIONS --expt-relaxed-constexpr)
 target_link_libraries(gpu_tests_cuda PRIVATE test_main gpt_cuda)
 
-foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests minimal paced_job
-             muon_job scripted_job train_gpt train_moe)
+foreach(name callback_trainer check_pairs framework_job gpu_bench gpu_tests healed_job minimal
+             paced_job muon_job scripted_job train_gpt train_moe)
   add_executable(${name}_doubles)
   target_link_libraries(${name}_doubles PRIVATE ${name}_objects gpu_doubles)
 endforeach()
@@ -69,8 +70,9 @@ foreach(script ../system/test_faults.py ../system/test_hangs.py ../system/test_r
   stint_add_script(gpu "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=cuda)
   stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)
 endforeach()
-stint_add_script(doubles "${PROJECT_SOURCE_DIR}/tests/system/parallel/test_communicating.py"
-                 STINT_TEST_BACKEND=doubles)
+foreach(script parallel/test_communicating.py test_healing.py)
+  stint_add_script(doubles "${PROJECT_SOURCE_DIR}/tests/system/${script}" STINT_TEST_BACKEND=doubles)
+endforeach()
 stint_add_script(gpu "${PROJECT_SOURCE_DIR}/tests/system/training/test_libtorch.py" STINT_TEST_BACKEND=cuda)
 foreach(script test_injected.py test_nccl_limits.py)
   stint_add_script(doubles "${CMAKE_CURRENT_SOURCE_DIR}/${script}" STINT_TEST_BACKEND=doubles)

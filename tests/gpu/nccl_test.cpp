@@ -122,4 +122,36 @@ TEST_CASE("a communicator that was stopped in a collective is not shrunk") {
   });
 }
 
+TEST_CASE("a successor keeps a group unless a rank of it has a call that the other lacks") {
+  on_processes(2, [](rank_process& self) {
+    test::gpu_number number{self.gpu()};
+    std::optional<stint::nccl> previous;
+    const std::vector<std::string> origins{"created", "kept", "kept", "created", "kept"};
+    for (std::size_t i = 0; i < origins.size(); ++i) {
+      auto setup = self.regrouped(std::to_string(i), self.rank(), 2);
+      setup.keeps_groups = true;
+      setup.splits = {{"pair", 0, {self.rank(), 2}}};
+      stint::nccl world{setup, self.gpu(), std::exchange(previous, std::nullopt)};
+      auto pair = world.split(0, self.rank());
+      CHECK(pair.origin() == origins[i]);
+      CHECK(number.sum(pair, int(i)) == 2 * int(i));
+      self.meet();
+      if (i == 2) test::leave_one_waiting(pair, number);
+      world.abort();
+      CHECK_FAILS(stint::regroup, "aborted", world.wait());
+      previous = std::move(world);
+      self.meet();
+    }
+  });
+}
+
+TEST_CASE("a process can warm NCCL up alone") {
+  on_processes(2, [](rank_process& self) {
+    stint::nccl::warm_up(self.gpu());
+    stint::nccl world{self.setup, self.gpu()};
+    CHECK(test::gpu_number{self.gpu()}.sum(world) == 2);
+    self.meet();
+  });
+}
+
 TEST_SUITE_END();

@@ -192,9 +192,23 @@ def test_a_process_with_another_nccl_is_refused_and_an_upgrade_is_logged(tmp_pat
 
 def test_a_mesh_is_created_at_once_and_only_its_model_axes_connect_neighbours(tmp_path, doubles):
     run_to_end(tmp_path, "-n 4", "scripted_job", {"STEPS": 2, "TENSOR": 2})
-    assert Counter(doubles.texts("init")) == {"init 4 ranks from 1": 4, "init 2 ranks from 1": 8}
+    made = Counter(int(text.split()[1]) for text in doubles.texts("init"))
+    assert made == {1: 4, 4: 4, 2: 8}  # Each process warms up alone.
     assert doubles.texts("split") == []
     assert doubles.texts("send").count("send 1") == 4
+
+
+@pytest.mark.parametrize(("keeps", "pairs_made"), [(1, 1), (0, 2)])
+def test_a_group_that_a_regrouping_has_not_touched_is_kept(tmp_path, doubles, keeps, pairs_made):
+    program = "paced_job --steps 100000000 --step-ms 5 --state-mib 1 --inner-axes 2"
+    with Job(tmp_path, "-n 8 --no-respawn", program, {"STINT_KEEP_GROUPS": keeps}) as job:
+        first = pids(job.wait_for_training(8))
+        drain(first[7])
+        job.wait_for_training(6)
+        stint_json("ctl", tmp_path, "stop")
+        assert job.wait() == 0
+    made = Counter(int(text.split()[1]) for pid, text in doubles.lines("init") if pid == first[0])
+    assert made == {1: 1, 8: 1, 4: 1, 6: 1, 3: 1, 2: pairs_made}
 
 
 def test_replicas_are_compared_on_a_gpu_that_has_no_digest_kernel(tmp_path):

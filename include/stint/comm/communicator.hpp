@@ -74,6 +74,9 @@ struct bootstrap {
   std::int64_t generation = 0;
   /// NCCL cannot abort a grow, so a rank that dies during one can cost the others their processes.
   bool may_grow = false;
+  /// A `resizable` backend may keep those of the `splits` that its predecessor has with the same
+  /// ranks, unless a fault has caught them in a call.
+  bool keeps_groups = false;
   /// The first splits that will be asked for, in their order. A backend may make them all at once.
   std::vector<planned_split> splits{};
   /// Exports the NCCL variables that `docs/gpu.md` lists and the user has not set. No other thread

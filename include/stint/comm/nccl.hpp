@@ -30,7 +30,8 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   nccl(const bootstrap& setup, const cuda& gpu) : nccl{setup, gpu, nullptr} {}
 
-  /// Shrinks or grows the aborted `predecessor` if that is safe, and otherwise starts afresh.
+  /// Shrinks or grows the aborted `predecessor` if that is safe, and otherwise starts afresh. It
+  /// also keeps those of its planned splits that it can.
   nccl(const bootstrap& setup, const cuda& gpu, std::optional<nccl> predecessor);
 
   /// Takes over a framework's communicator, which should be non-blocking: a call that blocks
@@ -40,6 +41,10 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   /// Takes over a framework's communicator in the same way, as a member of this family.
   nccl adopt(ncclComm_t own) const { return nccl{family_, own}; }
+
+  /// Has NCCL load its kernels and open the network, which a process's first communicator would
+  /// otherwise keep all its ranks waiting for. A job calls it before it joins.
+  static void warm_up(const cuda& gpu) { nccl{bootstrap{.tune_nccl = false}, gpu}.close(); }
 
   /// Waits, and hands the communicator over. Only the destructor may follow.
   [[nodiscard]] ncclComm_t release() {
@@ -52,8 +57,9 @@ class nccl : public collectives<nccl, cuda::stream> {
 
   const cuda& device() const { return family_->gpu(); }
 
-  /// How the communicator was made: "created", "shrunk" or "grown".
+  /// How the communicator was made: "created", "shrunk", "grown" or, for a group, "kept".
   std::string origin() const {
+    if (handle_->is_kept) return "kept";
     return std::array{"created", "shrunk", "grown"}.at(static_cast<std::size_t>(origin_));
   }
 
@@ -111,7 +117,10 @@ class nccl : public collectives<nccl, cuda::stream> {
   /// safe from aborts, polled, and waited for. It must make no other call on this family.
   void call_native(cuda::stream& stream, const std::function<ncclResult_t(ncclComm_t)>& call) {
     launch({handle_.get(), "a native call", &stream,
-            [call, member = handle_.get()] { return call(member->comm); }});
+            [call, member = handle_.get()] {
+              member->history.reset();  // Nobody can tell whether its peers have got as far.
+              return call(member->comm);
+            }});
   }
 
   /// Launches the calls that `calls` makes on this family as one NCCL group, when it returns. It
@@ -233,8 +242,7 @@ class nccl : public collectives<nccl, cuda::stream> {
     origin_ = connector.way();
     const auto made = std::move(connector).connect();
     hold(made.world, setup.settings);
-    handle_->may_be_parent =
-        generation_ != 0 && !settings.splits_share() && !settings.crashes_at_abort();
+    handle_->may_be_parent = generation_ != 0 && family_->can_abort_one();
     for (const auto& each : setup.splits) planned_.emplace_back(each, made.splits[planned_.size()]);
   }
 
@@ -301,8 +309,8 @@ class nccl : public collectives<nccl, cuda::stream> {
   detail::nccl_connector::parent release_as_parent(int new_rank) {
     abort();
     auto* comm = family_->release_as_parent(*handle_);
-    if (comm == nullptr) return {};
-    return {comm, {generation_, size(), rank() - new_rank}};
+    const detail::parent_offer offer{generation_, size(), rank() - new_rank};
+    return {comm, comm != nullptr ? offer : detail::parent_offer{}, family_->release_groups()};
   }
 
   static open_batch*& this_threads_batch() {
@@ -330,6 +338,7 @@ class nccl : public collectives<nccl, cuda::stream> {
             [queued = std::move(request), own = rank(), scratch = family_->scratch(),
              member = handle_.get(),
              on = via != nullptr ? via->native_handle() : stream.native_handle()] {
+              if (member->history) member->history->note(queued);
               return detail::call_nccl(queued, own, scratch, member->comm, on);
             },
             is_asynchronous, via});

@@ -21,7 +21,7 @@ struct axis {
   int size = elastic;
 };
 
-/// A rank's place among several: `index` of `count`.
+/// A rank's place among several: `index` of `count`. An index of `count` has no part in anything.
 struct position {
   int index = 0;
   int count = 1;
@@ -31,7 +31,7 @@ struct position {
     const auto edge = [&](std::int64_t i) {
       return total / count * i + std::min(i, total % count);
     };
-    return {edge(index), edge(index + 1)};
+    return {edge(index), edge(std::min(index + 1, count))};
   }
 
   bool operator==(const position&) const = default;

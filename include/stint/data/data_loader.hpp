@@ -38,7 +38,7 @@ class data_loader {
   /// divide the loss by `batch`, not by the share. It blocks until the tokens are read. If it
   /// throws, as `token_dataset::read` does, the cursor has not moved.
   token_batch next(std::int64_t batch, position rank) {
-    if (batch < 1 || rank.index < 0 || rank.index >= rank.count) {
+    if (batch < 1 || rank.count < 1 || rank.index < 0 || rank.index > rank.count) {
       throw config_error{"cannot deal a batch of " + std::to_string(batch) + " to rank " +
                          std::to_string(rank.index) + " of " + std::to_string(rank.count)};
     }

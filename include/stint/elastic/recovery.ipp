@@ -16,12 +16,13 @@ class recovery_component final : public builtin_component {
       : job_{&job}, transfer_{job.rpc, job.device, job.rules} {}
 
   bool before_join(join_attempt& join) override {
+    release_state();
     join.until_joined.push_back(transfer_.offer_as_spare(job_->live_state()));
     return true;
   }
 
   void before_restore(restore_attempt& restore) override {
-    const peer_restore peers{restore, transfer_};
+    const peer_restore peers{restore, transfer_, healing_};
     restore.gen.can_heal = true;
     restore.tiers[restore_attempt::tier::peers] = [peers] { return peers.heal(); };
     restore.tiers[restore_attempt::tier::spares] = [peers] { return peers.heal_with_spares(); };
@@ -33,9 +34,12 @@ class recovery_component final : public builtin_component {
     transfer_.note_restored();
   }
 
+  void release_state() noexcept override { healing_.reset(); }
+
  private:
   job_context* job_;
   state_transfer transfer_;
+  std::shared_ptr<healing> healing_;  ///< One that goes on beside a step.
 };
 
 }  // namespace stint::detail

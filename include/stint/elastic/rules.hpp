@@ -66,6 +66,10 @@ struct membership_rules {
   /// What ranks must share while they train together, but a later launch may change: the number of
   /// steps, the batch size.
   stint::fingerprint live_fingerprint{};
+
+  /// The rate that healing is taken to reach, which decides whether it is worth overlapping with a
+  /// step. 0 means 160 between GPUs, and otherwise 16.
+  double healing_gbit_per_s = 0;
 };
 
 }  // namespace detail

@@ -65,7 +65,7 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     const auto best = best_to_keep(take_inventory(gen, transport_, pool_), oldest, gen.step());
     const auto safest = ranks.broadcast("the snapshot to keep", best).value_or(version{0, oldest});
     last_ = {{gen.number(), gen.step()}, true, is_tiered_ ? whole.at : safest, safest};
-    writer_.take(whole, last_);
+    if (!gen.healing.is_awaited()) writer_.take(whole, last_);  // Its donors have those pieces.
     is_on_ = true;
   }
 

@@ -53,6 +53,7 @@ class corruption_component final : public builtin_component, public corruption_s
     suspects_.begin_generation(restore.markers);
     checksums_.begin_generation();
     spikes_.begin_generation(restore.gen);
+    if (spikes_.is_replaying()) restore.may_overlap = false;  // It needs the same shares.
     cross_checks_.begin_generation(restore.markers);
     sound_.before_restore(restore);
   }
@@ -278,13 +279,16 @@ class corruption_component final : public builtin_component, public corruption_s
 
   /// Collective. Throws `config_error` if it is the program that has made replicas differ.
   void judge_replicas(generation_state& gen, const std::optional<finding>& own) {
-    const std::string cure =
+    std::string cure =
         "change a replicated tensor only in the update and alike on all ranks, or give it a layout "
         "with split_over";
     if (is_programs_fault())
       require_equal_replicas(gen.ranks(), gen.state(), gen.mesh(), *job_->device, cure);
     auto names = replicas_that_differ(gen.ranks(), gen.state(), gen.mesh(), *job_->device);
-    if (names.empty()) names = {"a tensor that the next update has overwritten"};
+    if (names.empty()) {
+      names = {"a tensor that has been overwritten or put back since"};
+      cure += "; evaluate other values, such as an average of the weights, in a tensor of their own";
+    }
     if (blames_known_suspect(gen, own.has_value(), names)) return;
     judge_tensors(gen, {name_some(names), cure, own}, names, replay_, now_.compared);
   }

@@ -103,11 +103,8 @@ class generation {
   restored_from restore(state& whole, const std::function<void()>& initialise = {}) {
     return guarded([&] {
       detail::direct_fetch between_devices;
-      if constexpr (!std::same_as<device_type, cpu>) {
-        between_devices = [this](auto&... request) {
-          detail::relay(world(), device_->copier->side_stream(), request...);
-        };
-      }
+      if constexpr (!std::same_as<device_type, cpu>)
+        between_devices = detail::relay(world(), device_->copier->side_stream());
       return impl_->restore(detail::state_access::of(whole), initialise, between_devices);
     });
   }
@@ -121,6 +118,10 @@ class generation {
   bool steps_remain(std::int64_t total) {
     return guarded([&] { return impl_->steps_remain(total); });
   }
+
+  /// This rank's place among those that share this step's batch. It is `mesh().along(axis)`, but
+  /// for a step in which replicas are being healed: those get an empty share, and nobody waits.
+  position batch_share(const std::string& axis = "data") { return impl_->batch_share(axis); }
 
   /// Whether an operator or the scheduler has told the job to stop. It changes in a `commit`, on
   /// all ranks alike.

@@ -48,7 +48,7 @@ class job {
   /// a rank. Nothing once the job is complete. It never throws `regroup`. The first call checks
   /// the hardware, and throws `config_error` if that fails.
   std::optional<generation<Communicator>> join() {
-    while (auto joined = impl_.join()) try {
+    while (auto joined = impl_.join([&] { device_->warm_up(); })) try {
         return generation<Communicator>{std::move(joined), device_};
       } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): on to the next one.
       }

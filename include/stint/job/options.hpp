@@ -33,6 +33,8 @@ struct options : detail::membership_rules,
   bool resize_communicators = false;
   /// The same, and also by growing it, which `docs/gpu.md` warns about.
   bool grow_communicators = false;
+  /// Lets the backend keep the mesh's groups whose ranks and calls a regrouping has not disturbed.
+  bool keep_groups = true;
 
   allowed_changes allow{};
   health_options health{};
@@ -56,6 +58,10 @@ struct options : detail::membership_rules,
   bool tune_nccl = true;
   /// Tells a late replacement of a finished job from a new launch that continues it.
   std::string launch_id{};
+
+  /// Called once, after the checks of the hardware and before this process asks for a rank, with
+  /// rank 0's mesh at the wanted size. Compile and allocate here, while the others still train.
+  std::function<void(const mesh& wanted)> warm_up{};
 
   /// Print faults, regroupings and damage to standard error.
   bool notices = false;

@@ -112,6 +112,8 @@ options options::from_environment(const environment& variables) {
     throw config_error{"the placement '" + *order + "' is neither topology nor hostname"};
   }
   read("LAUNCH_ID", result.launch_id);
+  read("HEALING_GBIT_PER_S", result.healing_gbit_per_s);
+  read("KEEP_GROUPS", result.keep_groups);
   read("RESIZE_COMMUNICATORS", result.resize_communicators);
   read("GROW_COMMUNICATORS", result.grow_communicators);
   result.allow = detail::read_allowed_changes(variables);
@@ -199,6 +201,7 @@ void options::validate() const {
   require(is_within(health.straggler_factor, 0, 0) || is_within(health.straggler_factor, 1.05, 1e3),
           fmt::format("the straggler factor {:g} is neither 0 nor within 1.05 to 1000",
                       health.straggler_factor));
+  require(is_within(healing_gbit_per_s, 0, 1e6), "the rate of healing is not within 0 to 1e6");
   require(health.compare_every >= 0, "the interval between comparisons cannot be negative");
   require(is_within(health.checksum_budget, 0, 1), "the checksum budget is not within 0 to 1");
   require(is_within(health.slow_link_factor, 0, 0) || is_within(health.slow_link_factor, 1.5, 1e6),

@@ -58,7 +58,7 @@ def test_a_peer_that_fails_is_named(tmp_path):
 
 
 def test_a_simulated_recovery_is_labelled_and_its_parts_show_the_costs():
-    costs = {f"DOUBLES_{name}_MS": 10 for name in ("CONNECT", "ABORT", "CONTEXT")}
+    costs = {f"DOUBLES_{name}_MS": 10 for name in ("KERNELS", "CONNECT", "ABORT", "CONTEXT")}
     costs["DOUBLES_CREATE_MS"] = 100
     rows = bench("--simulate", "--only", "spare", "replacement", "shrink_3d", **costs)
     for row in rows.values():

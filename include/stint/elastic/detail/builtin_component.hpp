@@ -20,6 +20,7 @@
 #include <stint/elastic/detail/job_context.hpp>
 #include <stint/elastic/detail/membership/codec.hpp>
 #include <stint/elastic/detail/membership/member_link.hpp>
+#include <stint/elastic/detail/recovery/overlapped_healing.hpp>
 #include <stint/elastic/detail/watchdog/thread_activity.hpp>
 #include <stint/elastic/detail/watchdog/traffic_control.hpp>
 #include <stint/metrics/detail/reserved_names.hpp>
@@ -63,6 +64,14 @@ class generation_state final : public generation_context {
   /// For work that may wait for three writes, each of which has a deadline of its own.
   [[nodiscard]] registration saving_section(const std::string& name) {
     return section(name, 3 * job->rules.hang_timeout + seconds{10});
+  }
+
+  /// As `generation::batch_share`.
+  position batch_share(const std::string& axis) {
+    state();
+    const auto share = steps_made == 0 ? healing.first_share(mesh_, axis) : mesh_.along(axis);
+    job->batch.axis = axis;
+    return share;
   }
 
   /// Whether any rank that stays can heal those that come.
@@ -137,6 +146,7 @@ class generation_state final : public generation_context {
 
   // From the restore on.
   state_contents* restored = nullptr;
+  overlapped_healing healing;
   bool is_anything_split = false;  ///< Whether any rank holds what not all do.
   bool can_heal = false;           ///< Whether ranks can copy their state to a newcomer.
   std::int64_t steps_made = 0;     ///< In this generation.
@@ -170,6 +180,7 @@ struct join_attempt {
 };
 
 /// A component of the library's, which may also act between generations and take part in a restore.
+/// Its `after_restore` must not read the state while `generation_state::healing` is awaited.
 class builtin_component : public component {
  public:
   /// Before this process asks for a rank. It may wait, and gives false if the job is complete.

@@ -16,6 +16,7 @@
 #include <stint/elastic/detail/local_topology.hpp>
 #include <stint/elastic/detail/membership/restart_limit.hpp>
 #include <stint/elastic/detail/recovery/late_changes.hpp>
+#include <stint/elastic/detail/recovery/overlapped_healing.hpp>
 #include <stint/elastic/detail/run_stores.hpp>
 #include <stint/elastic/detail/save_policy.hpp>
 #include <stint/elastic/detail/timeline.hpp>
@@ -45,6 +46,7 @@ struct job_context {
   save_policy saves{};
   restart_limit restarts{};
   detail::late_changes late_changes{};
+  batch_division batch{};
 
   /// A component may set these two when it is made: what the job's other processes must have in
   /// common with this one, and the name of the memory that its snapshots are in.

@@ -80,6 +80,8 @@ class spike_replay {
     reference_.reset();
   }
 
+  bool is_replaying() const { return open_.attempts > 0; }
+
   void before_vote(const generation_state& gen, const step_report& report, step_vote& mine) {
     numbers_.assign(1, report.loss.value_or(0));
     numbers_.insert(numbers_.end(), report.metrics.begin(), report.metrics.end());

@@ -50,6 +50,7 @@ class generation_impl {
   STINT_INLINE restored_from restore(state_contents& whole, const std::function<void()>& initialise,
                                      const direct_fetch& between_devices);
   STINT_INLINE bool steps_remain(std::int64_t total);
+  STINT_INLINE position batch_share(const std::string& axis);
   step_calls& calls_of_step() const { return *calls_; }
   /// Comes first in `commit` and `finish`, and calls `wait` under the hang timeout.
   STINT_INLINE void close_step(const char* with, const std::function<void()>& wait);
@@ -87,6 +88,7 @@ class generation_impl {
   STINT_INLINE void restart_if_asked(const std::string& cause);
   /// Throws unless this is the process's newest generation, and has been restored.
   STINT_INLINE generation_state& current() const;
+  STINT_INLINE void complete_healing();
   STINT_INLINE void release_state() const noexcept;
   STINT_INLINE void run_hooks(const std::function<void(component&)>& hook);
   STINT_INLINE void until_regroup(const std::function<void()>& action);

@@ -64,6 +64,7 @@ bootstrap generation_impl::rendezvous() {
           .on_stranger = member_->on_stranger,
           .generation = setup.resize_communicators || setup.grow_communicators ? gen_->number() : 0,
           .may_grow = setup.grow_communicators,
+          .keeps_groups = setup.keep_groups,
           .splits = plan_groups(ranks, setup.groups),
           .tune_nccl = false,  // The job has seen to that, before it started its threads.
           .settings = settings_for(world_name, setup.groups),
@@ -78,10 +79,13 @@ bool generation_impl::steps_remain(std::int64_t total) {
   has_epochs_ = has_epochs_ || (step == gen_->last_step && total > step);
   if (step < total) gen_->last_step = has_epochs_ ? -1 : total;
   if (step < total && !is_stopping()) return gen_->activity.begin_step(), true;
+  complete_healing();
   await_device([&] { release_state(); });  // The code after the loop may change the tensors.
   if (total > 0) await_device([&] { state_watch_->after_loop(); });
   return false;
 }
+
+position generation_impl::batch_share(const std::string& axis) { return gen_->batch_share(axis); }
 
 void generation_impl::close_step(const char* with, const std::function<void()>& wait) {
   if (!gen_->traffic.is_stopped()) gen_->activity.calls().close_with(with);
@@ -121,6 +125,7 @@ std::vector<std::int64_t> generation_impl::checkpoint_steps() {
 std::string generation_impl::roll_back(std::int64_t step, flat_range skip) {
   auto& commands = gen_->job->require<rollback_service>("roll_back", "commands");
   const auto section = current().section("a rollback", gen_->job->rules.hang_timeout + seconds{10});
+  complete_healing();
   release_state();
   if (auto refusal = commands.roll_back(*gen_, step, skip); !refusal.empty()) return refusal;
   const auto cause = fmt::format("the program rolled back to step {}", step);

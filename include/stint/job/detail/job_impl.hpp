@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,13 +23,14 @@ class job_impl {
   STINT_INLINE const topology::binding& binding() const;
 
   /// Null once the job is complete.
-  STINT_INLINE std::unique_ptr<generation_impl> join();
+  STINT_INLINE std::unique_ptr<generation_impl> join(const std::function<void()>& warm_up_backend);
   STINT_INLINE void preempt();
   STINT_INLINE void report(finding sign);
 
  private:
   std::shared_ptr<job_member> member_;  ///< Shared with the generations, which may outlive this.
   std::string restart_notice_;  ///< Why processes restart although the user did not ask for it.
+  bool has_warmed_up_ = false;
 };
 
 }  // namespace stint::detail

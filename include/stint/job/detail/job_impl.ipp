@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,7 +28,7 @@ job_impl::job_impl(options setup, const component_list& parts, backend_facts bac
   member_ = std::make_shared<job_member>(setup, parts, std::move(device), gpu);
 }
 
-std::unique_ptr<generation_impl> job_impl::join() {
+std::unique_ptr<generation_impl> job_impl::join(const std::function<void()>& warm_up_backend) {
   auto& job = member_->context;
   auto& membership = member_->membership;
   const auto& self = membership.self();
@@ -52,6 +53,12 @@ std::unique_ptr<generation_impl> job_impl::join() {
   const bool may_join =
       (!is_first || await_release(job, attempt)) &&
       std::ranges::all_of(builtins, [&](auto* each) { return each->before_join(attempt); });
+  if (may_join && !std::exchange(has_warmed_up_, true)) {
+    const auto& setup = member_->setup;
+    // Where all processes start together, nobody trains meanwhile.
+    if (setup.ranks > 1 && !setup.restart_processes) warm_up_backend();
+    if (setup.warm_up) setup.warm_up(mesh{0, setup.ranks, setup.axes, setup.overlays});
+  }
   const auto view =
       may_join ? membership.await_generation(attempt.last_generation, while_joining) : std::nullopt;
   if (!view) {

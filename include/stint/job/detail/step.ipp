@@ -44,7 +44,11 @@ restored_from generation_impl::restore(state_contents& whole,
   state_watch_ = std::make_unique<state_watch>(gen, *calls_, member_->samples,
                                                is_launch && job.last_restored_in == 0);
   job.note_restored(whole);
-  run_hooks([&](component& each) { each.after_restore(gen, source); });
+  // The library's agreements come before the wait of a rank that is being healed.
+  const auto comes_first = [&](component& each) { return is_builtin(each) || !gen.healing.is_under_way(); };
+  run_hooks([&](component& each) { comes_first(each) ? each.after_restore(gen, source) : void(); });
+  gen.healing.fetch(whole);
+  run_hooks([&](component& each) { comes_first(each) ? void() : each.after_restore(gen, source); });
   job.last_restored_in = gen.number();
   log({"restore",
        0,
@@ -66,9 +70,10 @@ restored_from generation_impl::restore(state_contents& whole,
 int generation_impl::share_progress() {
   auto& job = member_->context;
   int without_step = job.restarts.generations_without_step();
-  const std::pair mine{job.stopping, std::pair{member_->skipped.in_a_row, without_step}};
-  for (const auto& [stopping, counts] : gen_->ranks().distinct("the run's progress", mine)) {
-    job.stop(stopping);
+  const std::pair mine{std::pair{job.stopping, job.batch.axis}, std::pair{member_->skipped.in_a_row, without_step}};
+  for (const auto& [course, counts] : gen_->ranks().distinct("the run's progress", mine)) {
+    job.stop(course.first);
+    job.batch.axis = std::max(job.batch.axis, course.second);
     member_->skipped.in_a_row = std::max(member_->skipped.in_a_row, counts.first);
     without_step = std::max(without_step, counts.second);
   }
@@ -81,6 +86,8 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
   auto& gen = current();
   auto& job = member_->context;
   auto& whole = gen.state();
+
+  complete_healing();
 
   // Vote. Answering at all says that this rank's collectives have succeeded.
   gen.blocked +=
@@ -127,6 +134,7 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
   if (is_skipped) news.fields["status"] = "skipped";
   if (all.raw().spares > 0) news.fields["spares"] = std::int64_t{all.raw().spares};
   const committed_step step{report, mine, all, gen.activity.lap()};
+  job.batch.last_step = step.duration;
   log(std::move(news), all);
   state_watch_->after_update();
 
@@ -193,6 +201,7 @@ void generation_impl::finish() {
   auto& gen = current();
   auto& job = member_->context;
   gen.traffic.check();
+  complete_healing();
   member_->skipped.require_any_applied(gen.step());
   require_memory_in_place(gen.state());
   step_vote mine{gen.view.rank()};
@@ -225,6 +234,13 @@ void generation_impl::log(event news, const step_vote& vote) const {
   news.fields["step"] = gen_->step();
   for (const auto& each : member_->context.components) each->annotate(news, vote);
   gen_->announce(std::move(news));
+}
+
+void generation_impl::complete_healing() {
+  if (!gen_->healing.is_under_way()) return;
+  gen_->traffic.check();
+  const auto complete = [&] { gen_->healing.complete(gen_->ranks(), gen_->state()); };
+  gen_->activity.wait_for("the healing", complete, false);
 }
 
 void generation_impl::release_state() const noexcept {

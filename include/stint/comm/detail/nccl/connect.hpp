@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -66,12 +68,14 @@ inline void connect_neighbours(nccl_family& family,
 /// Makes a family's first communicator: from a parent if the resize plan allows, or else afresh.
 ///
 /// It creates the planned splits at the same time, from ids of their own. `ncclCommSplit` would
-/// take as long for each as for the whole, one after another.
+/// take as long for each as for the whole, one after another. A split that the last generation has
+/// left with the same ranks is kept, with its connections.
 class nccl_connector {
  public:
   struct parent {
     ncclComm_t comm = nullptr;  ///< Owned.
     parent_offer offer{};
+    std::vector<std::pair<ncclComm_t, group_history>> groups{};  ///< Owned.
   };
 
   struct result {
@@ -81,6 +85,7 @@ class nccl_connector {
 
   nccl_connector(nccl_family& family, const bootstrap& setup, parent before)
       : family_{&family}, setup_{&setup}, made_{family.add_member(before.comm), {}} {
+    keep_groups(before.groups);
     if (setup.generation == 0 || setup.size == 1) return;
     before.offer.can_grow = setup.may_grow && growth_.grow != nullptr;
     std::vector<parent_offer> offers;
@@ -106,6 +111,34 @@ class nccl_connector {
  private:
   static constexpr const char* creating = "creating a communicator";
 
+  /// Fills in the splits with the communicators that are kept, and empty members for the others.
+  void keep_groups(const std::vector<std::pair<ncclComm_t, group_history>>& left) {
+    const auto& plans = setup_->splits;
+    std::vector<nccl_family::handle> candidates;
+    std::string offer;
+    for (const auto& [comm, history] : left) {
+      candidates.push_back(family_->add_member(comm));
+      for (const auto& plan : plans) offer += history.fits(plan) ? history.offer_for(plan) : "";
+    }
+    const group_offers offers{plans.empty() || setup_->size == 1 ? std::vector{offer}
+                                                                 : setup_->exchange(offer)};
+    for (const auto& plan : plans) {
+      const auto found = std::ranges::find_if(left, [&](const auto& each) {
+        return each.second.fits(plan) && offers.agree_with(each.second, plan);
+      });
+      if (found == left.end()) {
+        made_.splits.push_back(family_->add_member(nullptr));
+        continue;
+      }
+      auto& member = *made_.splits.emplace_back(candidates[std::size_t(found - left.begin())]);
+      member.is_kept = true;
+      family_->with_lock([&] { member.history = found->second; });
+    }
+    for (const auto& each : candidates) {
+      if (!each->is_kept) family_->discard(each);
+    }
+  }
+
   void make_all() {
     if (plan_.by == resize_plan::way::create || setup_->rank >= plan_.parent_size) {
       // By an abort, since `ncclCommDestroy` would wait for the ranks that are gone.
@@ -113,10 +146,12 @@ class nccl_connector {
     }
     auto ids = share_ids();
     std::vector<std::pair<nccl_handle*, position>> senders;
-    for (const auto& each : setup_->splits) {
-      auto& member = *made_.splits.emplace_back(family_->add_member(nullptr));
-      begin_creating(member, each.place, each.settings, ids.at(made_.splits.size()));
-      if (each.sends) senders.emplace_back(&member, each.place);
+    for (std::size_t i = 0; i < made_.splits.size(); ++i) {
+      auto& member = *made_.splits[i];
+      const auto& plan = setup_->splits[i];
+      if (member.is_kept) continue;
+      begin_creating(member, plan.place, plan.settings, ids.at(i + 1));
+      if (plan.sends) senders.emplace_back(&member, plan.place);
     }
     if (plan_.by == resize_plan::way::create) {
       begin_creating(*made_.world, {setup_->rank, setup_->size}, setup_->settings, ids[0]);
@@ -127,6 +162,18 @@ class nccl_connector {
     for (const auto& each : made_.splits) family_->end_call(*each, creating);
     family_->throw_if_failed();
     connect_neighbours(*family_, senders);
+    if (setup_->keeps_groups && family_->can_abort_one()) begin_histories(ids);
+  }
+
+  void begin_histories(const std::vector<std::vector<nccl_id>>& ids) {
+    family_->with_lock([&] {
+      for (std::size_t i = 0; i < made_.splits.size(); ++i) {
+        if (made_.splits[i]->is_kept) continue;
+        const auto& id = ids.at(i + 1).at(0).internal;
+        made_.splits[i]->history = {setup_->splits[i].name, setup_->splits[i].place,
+                                    std::hash<std::string_view>{}({id, sizeof id})};
+      }
+    });
   }
 
   /// The world's ids, and then each split's.
@@ -149,8 +196,9 @@ class nccl_connector {
       add(0, world, plan_.by == resize_plan::way::create ? roots_for(world.count) : 0,
           ncclGetUniqueId);
     }
-    for (const auto& each : setup_->splits) {
-      add(each.color, each.place, roots_for(each.place.count), ncclGetUniqueId);
+    for (std::size_t i = 0; const auto& each : setup_->splits) {
+      const int roots = made_.splits[i++]->is_kept ? 0 : roots_for(each.place.count);
+      add(each.color, each.place, roots, ncclGetUniqueId);
     }
     return ids.found_in(world.count == 1 ? std::vector{ids.offer()}
                                          : setup_->exchange(ids.offer()));

@@ -72,6 +72,8 @@ class nccl_family {
 
   const cuda& gpu() const { return gpu_; }
   const nccl_settings& settings() const { return settings_; }
+  /// Whether one member can be aborted while another lives on.
+  bool can_abort_one() const { return !settings_.splits_share() && !settings_.crashes_at_abort(); }
   std::byte* scratch() const { return scratch_->get(); }
   graph_hooks& graphs() { return graphs_; }
   bool has_failed() const { return static_cast<bool>(failure_); }
@@ -206,6 +208,19 @@ class nccl_family {
     return is_reusable ? std::exchange(member.comm, nullptr) : nullptr;
   }
 
+  /// After a failure: hands over the groups that it has not touched.
+  std::vector<std::pair<ncclComm_t, group_history>> release_groups() {
+    quiesce_if_failed();
+    const std::scoped_lock lock{nccl_mutex_};
+    std::vector<std::pair<ncclComm_t, group_history>> groups;
+    for (const auto& each : members_) {
+      if (!aborts_started_ || failure_.is_fatal() || each->comm == nullptr || !each->is_reusable()) continue;
+      if (auto history = std::exchange(each->history, std::nullopt))
+        groups.emplace_back(std::exchange(each->comm, nullptr), std::move(*history));
+    }
+    return groups;
+  }
+
  private:
   static constexpr seconds poll_interval{0.01};
   static constexpr seconds wait_interval{1e-4};
@@ -294,6 +309,7 @@ class nccl_family {
 
   void reclaim(const handle& member, nccl_reclaimer::free_function free_comm) {
     member->may_be_parent = false;
+    member->history.reset();
     if (member->comm == nullptr) return;
     const bool would_crash = free_comm == ncclCommAbort && settings_.crashes_at_abort();
     would_crash ? reclaimer_->leak(member) : reclaimer_->start(member, free_comm);

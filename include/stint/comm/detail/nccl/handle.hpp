@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <stint/comm/detail/nccl/group_config.hpp>
+#include <stint/comm/detail/nccl/group_history.hpp>
 #include <stint/comm/detail/nccl/library.hpp>
 #include <stint/core/detail/parallel_tasks.hpp>
 #include <stint/core/time.hpp>
@@ -106,6 +107,8 @@ struct nccl_handle {
   bool captured = false;                ///< A CUDA graph has captured a call.
 
   std::atomic<bool> may_be_parent = false;
+  std::optional<group_history> history;  ///< Of a group that the next generation may keep.
+  bool is_kept = false;  ///< It comes from the last generation.
 
   bool has_pending_calls() const { return launching || !calls.known_to_be_none(); }
 
@@ -120,8 +123,8 @@ struct nccl_handle {
     return launching && follows_in_group && state_of(comm) == ncclInProgress;
   }
 
-  /// Whether the communicator can outlive its family's failure, to be shrunk or grown.
-  bool is_reusable() const { return may_be_parent && is_idle() && state_of(comm) == ncclSuccess; }
+  /// Whether the communicator can outlive its family's failure, to be kept, shrunk or grown.
+  bool is_reusable() const { return (may_be_parent || history) && is_idle() && state_of(comm) == ncclSuccess; }
 };
 
 /// Aborts or destroys a family's communicators in the background. Each gets a thread of its own,

@@ -22,6 +22,12 @@ struct device_context {
   /// The last world, if the next may be derived from it.
   std::optional<Communicator> predecessor{};
   bool has_connected = false;
+
+  /// Does the part of making a communicator that needs no peer, if the backend has one.
+  void warm_up() const try {
+    if constexpr (requires { Communicator::warm_up(device); }) Communicator::warm_up(device);
+  } catch (const regroup&) {  // NOLINT(bugprone-empty-catch): a generation would meet it too.
+  }
 };
 
 }  // namespace stint::detail

@@ -52,10 +52,21 @@ class donors {
   /// Collective. It returns once all ranks have what they wanted, so that no donor goes on too
   /// early.
   void fetch(restore_plan& plan) {
-    auto& device = *gen_->job->device;
-    if (between_devices_) between_devices_(order_messages(plan.take_direct_runs(device)));
-    plan.execute(&device);
+    begin_fetch(plan);
+    finish_fetch(plan);
     gen_->ranks().barrier("a transfer of state");
+  }
+
+  /// Collective. Queues what goes from device to device.
+  void begin_fetch(restore_plan& plan) {
+    if (between_devices_.queue)
+      between_devices_.queue(order_messages(plan.take_direct_runs(*gen_->job->device)));
+  }
+
+  /// Waits for that, and copies the rest. The donors need not call.
+  void finish_fetch(restore_plan& plan) const {
+    if (between_devices_.wait) between_devices_.wait();
+    plan.execute(gen_->job->device.get());
   }
 
  private:

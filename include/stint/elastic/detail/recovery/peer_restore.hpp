@@ -1,10 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <unordered_map>
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <stint/elastic/detail/recovery/broadcast_load.hpp>
-#include <stint/elastic/detail/recovery/donors.hpp>
+#include <stint/elastic/detail/recovery/healing.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
 
 namespace stint::detail {
@@ -20,8 +20,9 @@ namespace stint::detail {
 /// The parts of one restore in which ranks copy state from each other. All calls are collective.
 class peer_restore {
  public:
-  peer_restore(restore_attempt& restore, state_transfer& transfer)
-      : restore_{&restore}, gen_{&restore.gen}, state_{&restore.state}, transfer_{&transfer} {}
+  /// A healing that outlasts the restore is left in `lasting`.
+  peer_restore(restore_attempt& restore, state_transfer& transfer, std::shared_ptr<healing>& lasting)
+      : restore_{&restore}, gen_{&restore.gen}, state_{&restore.state}, transfer_{&transfer}, lasting_{&lasting} {}
 
   /// Gives every rank the newest step, if the ranks hold all of it between them.
   std::optional<version> heal() const {
@@ -83,41 +84,29 @@ class peer_restore {
 
   bool heal_to(version at, const shard_map& with_spares,
                const std::vector<endpoint>& spares) const {
-    const auto held = state_->at == at ? addresses_of(state_->blocks.held()) : wanted_blocks{};
-    const auto shards = restore_->exchange("the held shards", held);
-    const auto offer = transfer_->offer(gen_->number(), shards.mine->sets);
-    const auto neighbours = gen_->ranks_on_this_host();
-    const auto wanted = restore_->missing_at(at);
-
-    auto peers = make_donors();
-    shard_locator members{shards.all, [&](source_set& set, const std::vector<int>& holders) {
-                            peers.take_from(choose_among(holders, neighbours), set);
-                          }};
-    shard_locator others{with_spares, [&](source_set& set, const std::vector<int>& holders) {
-                           peers.take_from_spare(holders[0], spares.at(std::size_t(holders[0])),
-                                                 set);
-                         }};
-    const auto sources = [&](const auto& name, const piece& part, std::vector<source>& found) {
-      members.find(name, part, found);
-      if (!spares.empty()) others.find(name, part, found);
-    };
-    restore_plan plan{wanted, sources, "the running job"};
-    if (!gen_->ranks().all("the peers cover the state", plan.gaps().empty())) return false;
+    const auto own = std::make_shared<healing>(*restore_, *transfer_, at, with_spares, spares);
+    if (!gen_->ranks().all("the peers cover the state", own->is_possible())) return false;
 
     if (state_->at != at) state_->invalidate();
-    state_->initial = state_->initial && wanted.empty();
-    peers.look_up();
-    peers.fetch(plan);
+    state_->initial = state_->initial && !own->is_needed();
+    own->begin();
+    if (spares.empty() && agree_to_overlap(own->is_needed())) {
+      *lasting_ = own;
+      if (own->is_needed()) gen_->healing.defer([kept = own.get()] { kept->finish(); });
+    } else {
+      own->finish();
+      gen_->ranks().barrier("a transfer of state");
+    }
     return true;
   }
 
-  /// One on this host if there is any. Ranks that need the same piece take it from different ones.
-  int choose_among(const std::vector<int>& holders, const std::vector<int>& neighbours) const {
-    std::vector<int> near;
-    std::ranges::copy_if(neighbours, std::back_inserter(near),
-                         [&](int rank) { return std::ranges::binary_search(holders, rank); });
-    const auto& choice = near.empty() ? holders : near;
-    return choice[hash_of(bytes_of(pack(gen_->view.rank()))) % choice.size()];
+  bool agree_to_overlap(bool is_healed) const {
+    const double given = gen_->job->rules.healing_gbit_per_s;
+    const double usual = restore_->between_devices.queue ? 160 : 16;
+    const double bytes_per_s = (given > 0 ? given : usual) * 1e9 / 8;
+    return gen_->healing.agree(gen_->ranks(), gen_->mesh(), gen_->job->batch, is_healed,
+                               restore_->may_overlap,
+                               seconds{static_cast<double>(state_->bytes()) / bytes_per_s});
   }
 
   /// No band is passed to a rank that `has_it` already.
@@ -159,6 +148,7 @@ class peer_restore {
   generation_state* gen_;
   state_contents* state_;
   state_transfer* transfer_;
+  std::shared_ptr<healing>* lasting_;
 };
 
 }  // namespace stint::detail

@@ -16,17 +16,20 @@ struct device_message {
   std::span<std::byte> bytes{};
 };
 
-/// Collective: sends and receives this rank's messages, in their order.
-using direct_fetch = std::function<void(const std::vector<device_message>&)>;
+/// Moves state through a communicator. Both are empty if the state is in host memory.
+struct direct_fetch {
+  /// Collective. Queues this rank's sends and receives, in their order.
+  std::function<void(const std::vector<device_message>&)> queue{};
+  std::function<void()> wait{};
+};
 
-/// A `direct_fetch` over a communicator.
 template <communicator Communicator>
-void relay(Communicator& world, stream_of<Communicator>& stream,
-           const std::vector<device_message>& messages) {
-  for (const auto& [peer, is_sent, bytes] : messages) {
-    is_sent ? world.send(bytes, peer, stream) : world.receive(bytes, peer, stream);
-  }
-  world.wait();
+direct_fetch relay(Communicator& world, stream_of<Communicator>& stream) {
+  const auto queue = [&](const std::vector<device_message>& messages) {
+    for (const auto& [peer, is_sent, bytes] : messages)
+      is_sent ? world.send(bytes, peer, stream) : world.receive(bytes, peer, stream);
+  };
+  return {queue, [&] { world.wait(); }};
 }
 
 }  // namespace stint::detail

@@ -45,7 +45,7 @@ class restore_attempt {
   generation_state& gen;
   job_context& job;
   state_contents& state;
-  direct_fetch between_devices;      ///< Empty if the state is in host memory.
+  direct_fetch between_devices;
   std::vector<std::string> markers;  ///< The run's.
 
   // Components fill these in before `run`.
@@ -58,6 +58,9 @@ class restore_attempt {
   /// How much longer hosts other than these may need to come back. Only the coordinator is asked.
   std::function<seconds(const std::set<std::string>& present)> expected_outage;
   bool undoes_corruption = false;
+  /// Whether this rank lets healing go on beside the first step. A fault that keeps coming back may
+  /// lie there.
+  bool may_overlap = job.restarts.generations_without_step() <= 2;
 
   restored_from run() {
     job.timeline.share(gen.ranks());
@@ -73,7 +76,7 @@ class restore_attempt {
     if (source == restored_from::initial_values || source == restored_from::checkpoint)
       require_distinct_pieces(state, gen.mesh(), shards().all);
     state.confirm(at, gen.number());
-    state.recall_small_values();
+    gen.healing.is_awaited() ? state.blocks.hold_none() : state.recall_small_values();
     if (source != restored_from::initial_values) {
       const auto* run = source == restored_from::checkpoint ? &job.stores.checkpoints : nullptr;
       job.late_changes.restore(gen.ranks(), at, run);
