@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from collectives.suite import collectives
-from goodput import commit, goodput, overhead
+from goodput import commit, goodput, joining, overhead
 from old_run import old_run
 from parallel.suites import experts, fsdp, pipelines
 from parallel.trainers import layouts
@@ -102,6 +102,7 @@ def main() -> int:
         suite.__name__: suite
         for suite in (
             goodput,
+            joining,
             overhead,
             commit,
             Bench.checkpoint,

@@ -212,6 +212,43 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     )
 
 
+def joining(bench: Workbench) -> Iterator[Row]:
+    """The step in which a replacement joins, against the same compute without any healing."""
+    work = Workload(step_s=1, state_mib=1024)
+
+    def delays(flags: str) -> list[float]:
+        """By how much each such step is longer than those after it."""
+        found = []
+        with Stint(bench.folder(), work, "--checkpoint-every 0", flags) as job:
+            next_step(job, is_whole=True)
+            for turn in range(bench.rounds):
+                kill = time.time()
+                os.kill(job.victim(turn), signal.SIGKILL)
+                while sum(each.ranks == RANKS and each.time > kill for each in job.steps()) < 8:
+                    next_step(job)
+                steps = job.steps()
+                joined = next(each for each in steps_after(steps, kill) if each.ranks == RANKS)
+                before = steps[steps.index(joined) - 1]
+                found.append(joined.time - before.time - seconds_a_step(steps[-5], steps[-1]))
+        return found
+
+    ours, waiting = delays(""), delays("--even-shares")
+    further_compute = work.step_s / (RANKS - 1)  # Of those that do the newcomer's share too.
+    for measure, samples, is_judged in (
+        ("The others' pause when a replacement joins", [s - further_compute for s in ours], True),
+        ("The same with their further compute", ours, False),
+    ):
+        ratio = median(samples) / median(waiting)
+        yield Row(
+            measure,
+            spread(samples, "ms", 1e3),
+            "`--even-shares`: " + spread(waiting, "ms", 1e3),
+            f"{ratio:.2f}",
+            "at most 0.1" if is_judged else "",
+            not is_judged or ratio <= 0.1,
+        )
+
+
 def loop_step(bench: Workbench, ranks: int, arguments: str, env: dict[str, int]) -> float:
     with Job(bench.folder(), f"-n {ranks}", f"bare_loop {arguments}", env) as job:
         job.wait()
@@ -256,6 +293,6 @@ def overhead(bench: Workbench) -> Iterator[Row]:
             spread(ours, "ms", 1e3, 2),
             f"{name}: " + spread(theirs, "ms", 1e3, 2),
             f"{cost:+.2%}",
-            "under 1%",
-            cost < 0.01,
+            "under 0.5%",
+            cost < 0.005,
         )

@@ -20,7 +20,7 @@ int main() {
       gen.restore(state);     // From own memory, a peer or a checkpoint.
       while (gen.steps_remain(2000)) {
         gradient = {};
-        for (const auto sample : sampler.next(batch, gen.mesh().along("data"))) {
+        for (const auto sample : sampler.next(batch, gen.batch_share())) {
           const float x = static_cast<float>(sample) / 1000;
           const float error = weights[0] * x + weights[1] - (3 * x + 1);
           gradient[0] += error * x / batch;

@@ -42,7 +42,7 @@ int main() {
     job.run([&](auto& gen) {
       gen.restore(state);
       while (gen.steps_remain(2000)) {
-        const auto mine = sampler.next(batch, gen.mesh().along("data"));
+        const auto mine = sampler.next(batch, gen.batch_share());
         gpu.copy(samples.data(), mine.data(), mine.size() * sizeof(std::uint64_t), stream);
         find_gradient<<<1, 1, 0, stream.native_handle()>>>(weights.data(), samples.data(),
                                                            mine.size(), gradient.data());

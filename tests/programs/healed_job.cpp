@@ -4,8 +4,8 @@
 //
 //   WARM_UP       its warm-up makes `warming` in FOLDER, and lasts until `warm` is there
 //   HOLD          a rank without a share returns from `restore` only once another has done so
-//   DIES          `donor` or `newcomer`: one such process dies in the first step that overlaps a healing
-//   TENSOR_RANKS  the size of a second axis, over which the state is divided
+//   DIES          `donor` or `newcomer`: one such process dies in the first step that overlaps a
+//   healing TENSOR_RANKS  the size of a second axis, over which the state is divided
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -89,8 +89,7 @@ void run() {
   sampler.add_to(state);
   int held = -1;
 
-  stint::job<backend> job{options, device, stint::components::standard(options),
-                          slow_newcomer{}};
+  stint::job<backend> job{options, device, stint::components::standard(options), slow_newcomer{}};
   job.run([&](auto& gen) {
     const auto part = gen.mesh().along("tensor");
     if (std::exchange(held, part.index) != part.index) {
@@ -110,7 +109,9 @@ void run() {
       gen.group("data").all_reduce(gradient.view(), stream);
       gen.commit(stream, [&] {
         const auto sum = gradient.read(stream)[0];
-        weights.edit(stream, [&](auto all) { std::ranges::for_each(all, [&](auto& each) { each += sum; }); });
+        weights.edit(stream, [&](auto all) {
+          std::ranges::for_each(all, [&](auto& each) { each += sum; });
+        });
       });
     }
     check(weights.read(stream), gen.step());

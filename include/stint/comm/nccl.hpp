@@ -116,8 +116,7 @@ class nccl : public collectives<nccl, cuda::stream> {
   /// Makes an NCCL call of your own that queues work on `stream`. It is treated like any other:
   /// safe from aborts, polled, and waited for. It must make no other call on this family.
   void call_native(cuda::stream& stream, const std::function<ncclResult_t(ncclComm_t)>& call) {
-    launch({handle_.get(), "a native call", &stream,
-            [call, member = handle_.get()] {
+    launch({handle_.get(), "a native call", &stream, [call, member = handle_.get()] {
               member->history.reset();  // Nobody can tell whether its peers have got as far.
               return call(member->comm);
             }});

@@ -287,7 +287,8 @@ class corruption_component final : public builtin_component, public corruption_s
     auto names = replicas_that_differ(gen.ranks(), gen.state(), gen.mesh(), *job_->device);
     if (names.empty()) {
       names = {"a tensor that has been overwritten or put back since"};
-      cure += "; evaluate other values, such as an average of the weights, in a tensor of their own";
+      cure +=
+          "; evaluate other values, such as an average of the weights, in a tensor of their own";
     }
     if (blames_known_suspect(gen, own.has_value(), names)) return;
     judge_tensors(gen, {name_some(names), cure, own}, names, replay_, now_.compared);

@@ -45,7 +45,9 @@ restored_from generation_impl::restore(state_contents& whole,
                                                is_launch && job.last_restored_in == 0);
   job.note_restored(whole);
   // The library's agreements come before the wait of a rank that is being healed.
-  const auto comes_first = [&](component& each) { return is_builtin(each) || !gen.healing.is_under_way(); };
+  const auto comes_first = [&](component& each) {
+    return is_builtin(each) || !gen.healing.is_under_way();
+  };
   run_hooks([&](component& each) { comes_first(each) ? each.after_restore(gen, source) : void(); });
   gen.healing.fetch(whole);
   run_hooks([&](component& each) { comes_first(each) ? void() : each.after_restore(gen, source); });
@@ -70,7 +72,8 @@ restored_from generation_impl::restore(state_contents& whole,
 int generation_impl::share_progress() {
   auto& job = member_->context;
   int without_step = job.restarts.generations_without_step();
-  const std::pair mine{std::pair{job.stopping, job.batch.axis}, std::pair{member_->skipped.in_a_row, without_step}};
+  const std::pair mine{std::pair{job.stopping, job.batch.axis},
+                       std::pair{member_->skipped.in_a_row, without_step}};
   for (const auto& [course, counts] : gen_->ranks().distinct("the run's progress", mine)) {
     job.stop(course.first);
     job.batch.axis = std::max(job.batch.axis, course.second);

@@ -214,7 +214,8 @@ class nccl_family {
     const std::scoped_lock lock{nccl_mutex_};
     std::vector<std::pair<ncclComm_t, group_history>> groups;
     for (const auto& each : members_) {
-      if (!aborts_started_ || failure_.is_fatal() || each->comm == nullptr || !each->is_reusable()) continue;
+      if (!aborts_started_ || failure_.is_fatal() || each->comm == nullptr || !each->is_reusable())
+        continue;
       if (auto history = std::exchange(each->history, std::nullopt))
         groups.emplace_back(std::exchange(each->comm, nullptr), std::move(*history));
     }

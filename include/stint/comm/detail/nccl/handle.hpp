@@ -108,7 +108,7 @@ struct nccl_handle {
 
   std::atomic<bool> may_be_parent = false;
   std::optional<group_history> history;  ///< Of a group that the next generation may keep.
-  bool is_kept = false;  ///< It comes from the last generation.
+  bool is_kept = false;                  ///< It comes from the last generation.
 
   bool has_pending_calls() const { return launching || !calls.known_to_be_none(); }
 
@@ -124,7 +124,9 @@ struct nccl_handle {
   }
 
   /// Whether the communicator can outlive its family's failure, to be kept, shrunk or grown.
-  bool is_reusable() const { return (may_be_parent || history) && is_idle() && state_of(comm) == ncclSuccess; }
+  bool is_reusable() const {
+    return (may_be_parent || history) && is_idle() && state_of(comm) == ncclSuccess;
+  }
 };
 
 /// Aborts or destroys a family's communicators in the background. Each gets a thread of its own,

@@ -21,8 +21,13 @@ namespace stint::detail {
 class peer_restore {
  public:
   /// A healing that outlasts the restore is left in `lasting`.
-  peer_restore(restore_attempt& restore, state_transfer& transfer, std::shared_ptr<healing>& lasting)
-      : restore_{&restore}, gen_{&restore.gen}, state_{&restore.state}, transfer_{&transfer}, lasting_{&lasting} {}
+  peer_restore(restore_attempt& restore, state_transfer& transfer,
+               std::shared_ptr<healing>& lasting)
+      : restore_{&restore},
+        gen_{&restore.gen},
+        state_{&restore.state},
+        transfer_{&transfer},
+        lasting_{&lasting} {}
 
   /// Gives every rank the newest step, if the ranks hold all of it between them.
   std::optional<version> heal() const {
