@@ -17,6 +17,9 @@ add_executable(corrupted_job programs/corrupted_job.cpp)
 target_link_libraries(corrupted_job PRIVATE stint::compiled)
 target_compile_options(corrupted_job PRIVATE -ftree-vectorize)
 
+add_executable(loader_bench programs/loader.cpp)
+target_link_libraries(loader_bench PRIVATE stint::compiled)
+
 add_executable(log_summary_bench programs/log_summary.cpp)
 target_link_libraries(log_summary_bench PRIVATE stint::compiled)
 

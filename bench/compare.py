@@ -12,6 +12,7 @@ from statistics import median
 
 from collectives.suite import collectives
 from goodput import commit, goodput, joining, overhead
+from loader import loader
 from old_run import old_run
 from parallel.suites import experts, fsdp, pipelines
 from parallel.trainers import layouts
@@ -119,6 +120,7 @@ def main() -> int:
             pipelines,
             experts,
             storage,
+            loader,
             old_run,
         )
     }

@@ -25,10 +25,10 @@ function(add_unit_suites program)
 endfunction()
 
 set(suites binding cache checkpoint comm core data device elastic encryption experts fixed_point gpt
-           groups health job keepers launchers loading membership mesh metrics net old_run
+           groups health job keepers launchers loading membership mesh metrics mixture net old_run
            operations overlap own_parts pipeline pipeline_schedule placement quantised
            random_placement reassignment resize_plan sharded_parameters sharding shared_pipe store
-           stream_times streams undo_log wrappers)
+           stream_times streams token_formats undo_log wrappers)
 add_executable(unit_tests)
 target_link_libraries(unit_tests PRIVATE test_main gpt_native)
 target_precompile_headers(unit_tests PRIVATE unit/support.hpp)

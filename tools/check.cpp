@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/asio/ip/host_name.hpp>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -47,7 +46,7 @@ check_result check_with_peers(const check_arguments& given, const stint::options
       .rank = outer.index,
       .size = outer.copies > 0 ? outer.copies : setup.ranks,
       .host = setup.host,
-      .address = needs_address ? boost::asio::ip::host_name() : setup.address,
+      .address = needs_address ? "auto" : setup.address,
       .timeout = stint::seconds{given.timeout}};
   if (self.rank >= self.size) throw stint::config_error{"--pairs needs STINT_RANKS in this pod"};
   return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
@@ -98,7 +97,7 @@ void add_check_command(CLI::App& app, int& status) {
   static constexpr std::array<forwarded_flag, 3> flags{{
       {"--kernel-log", "STINT_KERNEL_LOG", "FILE", "The kernel's messages [/dev/kmsg]"},
       {"--infiniband-sysfs", "STINT_INFINIBAND_SYSFS", "DIR", "[/sys/class/infiniband]"},
-      {"--address", "STINT_ADDRESS", "ADDRESS", "Where the pairs reach this host [by its name]"},
+      {"--address", "STINT_ADDRESS", "ADDRESS", "Where the pairs reach this host [auto]"},
   }};
   auto* quick =
       command->add_flag("--quick", given->is_quick, "Only what a process passes before it joins");

@@ -124,12 +124,12 @@ std::optional<settings> read_settings(program which, int argc, char** argv,
   };
   constexpr std::int64_t many = 1'000'000'000;
   app.add_option("--data", result.data,
-                 "Text, or llm.c or nanoGPT tokens; a path or a URL, with * in its name for many")
+                 "Text or token files; a path or a URL, with * in its name for many")
       ->required()
       ->type_name("FILE");
   using enum stint::token_format;
   const std::map<std::string, stint::token_format> formats{
-      {"llmc", llmc}, {"nanogpt", nanogpt}, {"uint32", uint32}, {"text", text}};
+      {"llmc", llmc}, {"nanogpt", nanogpt}, {"uint16", uint16}, {"uint32", uint32}, {"text", text}};
   app.add_option_function<std::string>(
          "--data-format", [&](const std::string& name) { result.data_format = formats.at(name); },
          "If the files' names and first bytes do not tell")

@@ -18,7 +18,7 @@ is_ended_by_slurm=
 trap is_ended_by_slurm=1 TERM
 
 before=$(stint status "$STINT_RUN_DIR" --state 2>/dev/null)
-srun --no-kill --kill-on-bad-exit=0 --wait=0 stint run "${@:2}"
+srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none stint run "${@:2}"
 status=$?
 
 # A lost node's status hides the others', so the run itself is asked, if this launch has touched it.

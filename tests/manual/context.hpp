@@ -43,6 +43,7 @@ using backend = stint::host;
 #endif
 
 struct my_model {
+  void allocate_and_tune(std::int64_t largest_share);
   void backward(const std::function<void(std::size_t)>& on_gradient);
 };
 

@@ -1,3 +1,5 @@
+#include <stint/topology/outer_launcher.hpp>
+
 #include "support.hpp"
 
 using stint::config_error;
@@ -23,6 +25,40 @@ TEST_CASE("each launcher's variables give the size and the local rank") {
   CHECK(read({{"PET_NNODES", "3"}, {"JOB_COMPLETION_INDEX", "2"}}).ranks == 3);
   // torchrun under srun.
   CHECK(read({{"SLURM_STEP_NUM_TASKS", "2"}, {"WORLD_SIZE", "8"}, {"RANK", "7"}}).ranks == 8);
+}
+
+TEST_CASE("torchrun's variables that only repeat another launcher's count as that launcher's") {
+  const auto pyxis = read({{"SLURM_STEP_NUM_TASKS", "8"},
+                           {"SLURM_PROCID", "5"},
+                           {"SLURM_LOCALID", "1"},
+                           {"SLURM_STEP_TASKS_PER_NODE", "4(x2)"},
+                           {"WORLD_SIZE", "8"},
+                           {"RANK", "5"},
+                           {"LOCAL_RANK", "1"}});
+  CHECK(std::tuple{pyxis.ranks, pyxis.local_size, pyxis.address} == std::tuple{8, 4, "auto"});
+
+  const auto pod = stint::outer_launcher::of(
+      {{"WORLD_SIZE", "32"}, {"RANK", "3"}, {"PET_NNODES", "8"}, {"PET_NODE_RANK", "3"}});
+  CHECK(std::tuple{pod.name, pod.copies, pod.index} == std::tuple{"Kubeflow", 8, 3});
+}
+
+TEST_CASE("ranks without a count for each host span hosts if their master is elsewhere") {
+  stint::environment variables{{"WORLD_SIZE", "2"}, {"RANK", "0"}, {"MASTER_ADDR", "localhost"}};
+  CHECK(read(variables).address == "127.0.0.1");
+  variables.set("MASTER_ADDR", "tray-1");
+  CHECK(read(variables).address == "auto");
+}
+
+TEST_CASE("an elastic policy gives the wanted and the fewest ranks") {
+  const auto elastic = read({{"PET_NNODES", "2:8"}});
+  CHECK(std::pair{elastic.min_ranks, elastic.ranks} == std::pair{2, 8});
+  // torchrun, which has started with three of those pods.
+  CHECK(read({{"PET_NNODES", "2:8"},
+              {"WORLD_SIZE", "3"},
+              {"RANK", "1"},
+              {"TORCHELASTIC_RUN_ID", "x"}})
+            .ranks == 3);
+  CHECK_FAILS(config_error, "neither a count nor MIN:MAX", read({{"PET_NNODES", "8:2"}}));
 }
 
 TEST_CASE("variables that contradict each other never make a job of one process") {

@@ -53,7 +53,7 @@ struct bootstrap {
   std::string host{};
   /// Ranks that give the same name share a fast network, such as a rack's. Empty means unknown.
   std::string domain{};
-  /// Where ranks on other hosts reach this one.
+  /// Where ranks on other hosts reach this one, in the form of `options::address`.
   std::string address = "127.0.0.1";
   /// How long a call may wait for its peers.
   seconds timeout{600};

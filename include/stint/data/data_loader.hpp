@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <stint/data/detail/mixed_order.hpp>
 #include <stint/data/sampler.hpp>
 #include <stint/data/token_dataset.hpp>
 
@@ -23,6 +24,14 @@ class data_loader {
     }
   }
 
+  /// Draws from each of the data set's keys as often as its weight says, and not by its size.
+  data_loader(token_dataset data, const mixture& phases, std::uint64_t seed, int batches_ahead = 2)
+      : data_loader{std::move(data), seed, batches_ahead} {
+    const auto mixed = std::make_shared<detail::mixed_order>(data_.first_samples_, phases, seed);
+    order_.sample_at_ = [mixed](std::uint64_t place) { return (*mixed)(place); };
+    weights_ = mixed->identity();
+  }
+
   data_loader(const data_loader&) = delete;
   data_loader& operator=(const data_loader&) = delete;
 
@@ -30,7 +39,9 @@ class data_loader {
   /// The job then also counts the time in `next` as a wait for data, and refuses a resume with
   /// other data or another seed. To tell, this reads excerpts, and throws as `next` does.
   void add_to(state& whole, const std::string& name = "data.cursor") {
-    order_.add_to(whole, name, {{"tokens", data_.identity_with_excerpts()}});
+    fingerprint order{{"tokens", data_.identity_with_excerpts()}};
+    if (!weights_.empty()) order["weights"] = weights_;
+    order_.add_to(whole, name, std::move(order));
     waited_ = detail::state_access::of(whole).data_wait;
   }
 
@@ -62,8 +73,11 @@ class data_loader {
   /// The number of samples consumed so far, over all ranks.
   std::int64_t cursor() const { return order_.cursor(); }
 
-  /// The data set's `identity` and the seed.
-  std::string identity() const { return data_.identity() + ", seed " + std::to_string(seed_); }
+  /// The data set's `identity`, the seed and the mixture.
+  std::string identity() const {
+    const auto mixed = weights_.empty() ? "" : ", " + weights_;
+    return data_.identity() + ", seed " + std::to_string(seed_) + mixed;
+  }
 
  private:
   struct request {
@@ -94,6 +108,7 @@ class data_loader {
   sampler last_order_ = order_;
   std::int64_t last_batch_ = 0;
   std::uint64_t seed_;
+  std::string weights_;  ///< The identity of the mixture, if there is one.
   int depth_;
   std::vector<request> prefetched_;
   std::shared_ptr<seconds> waited_ = std::make_shared<seconds>();

@@ -2,17 +2,29 @@
 
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #include <stint/core/time.hpp>
 
 namespace stint {
 
 enum class token_format : std::uint8_t {
-  automatic,  ///< llm.c by its magic number, else nanoGPT if the name ends in .bin, else text.
-  llmc,       ///< A header, then 16-bit (GPT-2) or 32-bit (Llama 3) tokens.
-  nanogpt,    ///< 16-bit tokens and nothing else.
-  text,       ///< Each byte is a token.
-  uint32,     ///< 32-bit tokens and nothing else. It is never guessed.
+  /// By the header of llm.c or NumPy, or by Megatron's index. A file that has none of them is
+  /// nanoGPT's if its name ends in .bin, is refused if it ends in .npy, and is otherwise text.
+  automatic,
+  llmc,     ///< A header, then 16-bit (GPT-2) or 32-bit (Llama 3) tokens.
+  nanogpt,  ///< 16-bit tokens and nothing else.
+  text,     ///< Each byte is a token.
+  uint32,   ///< 32-bit tokens and nothing else. It is never guessed.
+  uint16 = nanogpt,
+};
+
+/// How to tell where the documents in a sample begin.
+enum class document_marks : std::uint8_t {
+  none,
+  end_token,    ///< After each `document_token`, as in Megatron's and OLMo's data.
+  start_token,  ///< At each `document_token`, as in llm.c's.
+  index,        ///< Where Megatron's `.idx` says. That takes further reads.
 };
 
 struct dataset_options {
@@ -27,6 +39,19 @@ struct dataset_options {
   int threads = 8;
   /// How long to wait for a store that has stopped answering.
   seconds timeout{60};
+  /// With any but `none`, a batch has its `document_starts`.
+  document_marks documents = document_marks::none;
+  std::int32_t document_token = -1;
 };
+
+/// How often a `data_loader` draws from each of a data set's keys, from some point on.
+struct mixture_phase {
+  /// A value of the cursor. With a constant batch, that is the steps before times the batch.
+  std::int64_t from_sample = 0;
+  /// One for each key. Only their ratios count.
+  std::vector<double> weights{};
+};
+
+using mixture = std::vector<mixture_phase>;
 
 }  // namespace stint

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +9,7 @@
 #include <stint/core/mesh.hpp>
 #include <stint/core/state.hpp>
 #include <stint/data/detail/data_cursor.hpp>
+#include <stint/data/detail/shuffle.hpp>
 
 namespace stint {
 
@@ -16,7 +17,7 @@ namespace stint {
 /// ranks. Each pass is a new shuffle with every sample exactly once. One thread uses it at a time.
 class sampler {
  public:
-  sampler(std::uint64_t samples, std::uint64_t seed) : samples_{samples}, seed_{seed} {
+  sampler(std::uint64_t samples, std::uint64_t seed) : samples_{samples}, seed_{seed}, sample_at_{detail::shuffle{samples, seed}} {
     if (samples == 0) throw config_error{"a sampler needs at least one sample"};
   }
 
@@ -33,7 +34,7 @@ class sampler {
     std::vector<std::uint64_t> indices;
     const auto share = rank.share_of(batch);
     for (auto i = share.begin; i < share.end; ++i) {
-      indices.push_back(sample_at(cursor_.position_after(i)));
+      indices.push_back(sample_at_(static_cast<std::uint64_t>(cursor_.position_after(i))));
     }
     cursor_.advance(batch);
     return indices;
@@ -51,31 +52,9 @@ class sampler {
     cursor_.add_to(whole, name, std::move(order));
   }
 
-  /// The SplitMix64 finaliser.
-  static std::uint64_t mix(std::uint64_t x) {
-    x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9;
-    x = (x ^ (x >> 27U)) * 0x94d049bb133111eb;
-    return x ^ (x >> 31U);
-  }
-
-  /// A Feistel network permutes the next power of four; walking its cycles stays in range.
-  std::uint64_t sample_at(std::int64_t ordinal) const {
-    const auto pass = static_cast<std::uint64_t>(ordinal) / samples_;
-    const auto key = mix(mix(seed_ + 1) + pass);
-    const auto half_bits = (static_cast<unsigned>(std::bit_width(samples_)) + 1) / 2;
-    const auto mask = (std::uint64_t{1} << half_bits) - 1;
-    auto index = static_cast<std::uint64_t>(ordinal) % samples_;
-    do {
-      for (std::uint64_t round = 0; round < 6; ++round) {
-        const auto low = index & mask;
-        index = (low << half_bits) | (((index >> half_bits) ^ mix(mix(key + round) ^ low)) & mask);
-      }
-    } while (index >= samples_);
-    return index;
-  }
-
   std::uint64_t samples_;
   std::uint64_t seed_;
+  std::function<std::uint64_t(std::uint64_t place)> sample_at_;
   detail::data_cursor cursor_;
 };
 

@@ -43,7 +43,8 @@ struct options : detail::membership_rules,
   std::string host{};
   /// The physical machine, for quarantine. Empty means the `host`.
   std::string node{};
-  /// The address or host name to listen on.
+  /// Where to listen: an address, a host's or an interface's name, or `auto` for an address that
+  /// other hosts can reach.
   std::string address = "127.0.0.1";
   /// Chooses the device.
   int local_rank = 0;

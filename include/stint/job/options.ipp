@@ -21,7 +21,8 @@ inline void read_outer_launcher(const environment& variables, options& into) {
   into.ranks = outer.processes_of_job(variables, variables.text("STINT_RANKS").has_value());
   into.local_rank = outer.local_index;
   into.local_size = outer.local_copies;
-  if (outer.spans_hosts) into.address = host_name();
+  into.min_ranks = std::max(outer.fewest_copies, 1);
+  if (outer.spans_hosts) into.address = "auto";
 }
 
 inline check_depth read_check_depth(const environment& variables) {
@@ -122,6 +123,8 @@ options options::from_environment(const environment& variables) {
   result.handle_signals = true;
   read("HANDLE_SIGNALS", result.handle_signals);
   result.end_time = variables.number<double>("SLURM_JOB_END_TIME").value_or(0);
+  if (result.end_time > 0 && !variables.text("STINT_END_TIME"))
+    result.slurm_job = variables.text("SLURM_JOB_ID").value_or("");
   read("END_TIME", result.end_time);
   read("STOP_MARGIN", result.stop_margin);
   auto& health = result.health;

@@ -23,8 +23,8 @@ struct launch_options {
 /// What `stint run` does: starts this host's processes, replaces those that die, blocks until the
 /// job ends, and returns its exit status.
 ///
-/// It takes SIGCHLD, SIGINT, SIGHUP, SIGTERM and SIGUSR1 while it runs, so the program's other
-/// threads must block them. The last four make the processes save and leave. SIGINT and SIGHUP then
+/// It takes SIGCHLD, SIGINT, SIGHUP, SIGTERM, SIGUSR1 and SIGUSR2 while it runs, so the program's
+/// other threads must block them. The last five make the processes save and leave. SIGINT and SIGHUP then
 /// give a status of 128 plus the signal, and the others `exit_status::requeue`. A second SIGINT
 /// ends the processes at once.
 STINT_INLINE int launch(const launch_options& setup);

@@ -17,6 +17,7 @@
 #include <stint/launch/detail/crash_recorder.hpp>
 #include <stint/launch/detail/freeze_detector.hpp>
 #include <stint/launch/detail/host_share.hpp>
+#include <stint/launch/detail/loopback_guard.hpp>
 #include <stint/launch/launcher.hpp>
 #include <stint/metrics/detail/event_files.hpp>
 #include <stint/metrics/event_log.hpp>
@@ -57,6 +58,11 @@ class supervisor {
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
     slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(job_.spares));
     setup_.variables.set("STINT_LOCAL_SIZE", std::to_string(slots_.size()));
+    if (const auto warning = binding_warning(setup_.variables, std::ssize(slots_))) notify(*warning);
+    if (processes < job_.ranks && !setup_.variables.text("STINT_ADDRESS")) {
+      loopback_.emplace(rendezvous(), job_.join_timeout);
+      if (loopback_->finds_other_host()) throw config_error{loopback_guard::advice};
+    }
   }
 
   int run(const sigset_t& signals) {
@@ -70,6 +76,10 @@ class supervisor {
         status_ = exit_status::requeue;
       }
       if (first_claim_ == 0 && turns_.take_turn()) look_for_claim();
+      if (loopback_ && loopback_->finds_other_host()) {
+        exit_message_ = std::string{"error: "} + loopback_guard::advice;
+        status_ = exit_status::bad_input;
+      }
       for (auto& each : slots_) {
         if (!status_ && each.process) check(each);
       }
@@ -398,6 +408,7 @@ class supervisor {
   std::optional<any_store> run_;
   std::optional<any_store> rendezvous_;
   std::unique_ptr<crash_recorder> crashes_;
+  std::optional<loopback_guard> loopback_;
   unique_fd snapshot_memory_;
   output_queue output_{STDOUT_FILENO};
   output_queue errors_{STDERR_FILENO};
@@ -427,7 +438,7 @@ int launch(const launch_options& setup) {
   sigset_t signals;
   sigset_t previous;
   sigemptyset(&signals);
-  for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1}) {
+  for (const int each : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
     // An ignored SIGHUP is nohup's doing. An ignored SIGCHLD would discard the children's statuses.
     struct sigaction current{};
     ::sigaction(each, nullptr, &current);

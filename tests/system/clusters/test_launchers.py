@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pty
 import subprocess
 
 import pytest
@@ -94,3 +95,38 @@ def test_two_processes_with_the_variables_of_pods(tmp_path, launcher, variables)
         succeeds(command, tmp_path, JOB_COMPLETION_INDEX=1, STINT_HOST="pod-1", **pod)
         assert first.wait(120) == 0
     check_one_job(tmp_path, 2)
+
+
+def test_a_pytorchjob_counts_processes_in_its_world_size(tmp_path):
+    command = [BIN / "stint", "run", "--", *PACED]
+    job = {"STINT_ADDRESS": "127.0.0.1", "WORLD_SIZE": 4, "PET_NNODES": 2, "PET_NPROC_PER_NODE": 2}
+    with start(command, tmp_path, RANK=0, PET_NODE_RANK=0, STINT_HOST="pod-0", **job) as first:
+        succeeds(command, tmp_path, RANK=1, PET_NODE_RANK=1, STINT_HOST="pod-1", **job)
+        assert first.wait(120) == 0
+    check_one_job(tmp_path, 4)
+
+
+def test_what_an_interactive_shell_has_inherited_from_srun_does_not_count(tmp_path):
+    srun = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_TASKS_PER_NODE": "4(x2)", "SLURM_PROCID": "0"}
+    line = f"{BIN}/stint run -n 2 --run-dir {tmp_path} -- {' '.join(PACED)}; exit $?\n"
+    terminal, its_device = pty.openpty()
+    shell = ["setsid", "--ctty", "--wait", "bash", "--norc", "--noprofile"]
+    with subprocess.Popen(shell, stdin=its_device, env=os.environ | srun) as typed:
+        os.write(terminal, line.encode())
+        assert typed.wait(120) == 0
+    os.close(terminal)
+    os.close(its_device)
+    check_one_job(tmp_path, 2)
+    in_a_script = subprocess.run(["bash", "-c", line], env=os.environ | srun, check=False)
+    assert in_a_script.returncode == 2
+
+
+@needs_root
+@needs_mpi
+@pytest.mark.skipif(os.cpu_count() < 2, reason="not here: it needs two CPUs")
+@pytest.mark.parametrize("binding", ["hwthread", "none"])
+def test_a_launcher_says_when_mpirun_has_bound_all_its_ranks(tmp_path, binding):
+    launcher = ["sh", "-c", 'exec "$@" 2>&1', "-", BIN / "stint", "run", "-n", "2", "--", *PACED]
+    output = succeeds([*ISOLATED, *MPIRUN, "-n", "1", "--bind-to", binding, *launcher], tmp_path)
+    is_narrow = binding != "none" or 2 * len(os.sched_getaffinity(0)) <= os.cpu_count()
+    assert ("mpirun has bound this launcher" in output) == is_narrow

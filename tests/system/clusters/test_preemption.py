@@ -22,7 +22,7 @@ def check_that_it_resumes(run_dir):
     assert stint_json("report", run_dir)["badput"]["between_restarts"] > 0
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
 def test_all_ranks_stop_at_one_step_and_ask_to_be_requeued(tmp_path, how):
     with hosts(tmp_path, 4, "-n 3", PROGRAM) as jobs:
         job = jobs["host0"]

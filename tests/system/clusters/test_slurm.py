@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -168,6 +169,20 @@ def test_srun_starts_the_program_itself_or_a_launcher_on_each_node(slurm, tmp_pa
     generations = [each for each in read_events(tmp_path) if each["event"] == "generation"]
     assert [(len(hosts_of(each)), len(set(hosts_of(each)))) for each in generations] == [(4, 2)] * 2
     assert len(steps(tmp_path)) == 30
+
+
+def test_a_job_follows_a_time_limit_that_is_moved(slurm, tmp_path):
+    """Its variable has the limit from before an extension, and then the limit is cut short."""
+    stale = ["env", f"SLURM_JOB_END_TIME={time.time() - 1}", *paced(10**6).split()]
+    options = ["-n", 3, "--processes", 1, "--", *stale]
+    script = tmp_path / "train.sbatch"
+    script.write_text((SCRIPTS / "train.sbatch").read_text().replace("--signal=USR1@180", "-t 60"))
+    job = Batch(slurm, tmp_path, script, *options, STINT_STOP_MARGIN=6)
+    job.training(spares=1)
+    wait_until(lambda: len(steps(job.run_dir)) > 100)
+    assert job.events("preemption") == []
+    slurm("scontrol", "update", f"JobId={job.number}", "EndTime=now+10")
+    assert "time is nearly up" in wait_until(lambda: job.events("preemption"))[0]["cause"]
 
 
 def test_pairs_under_srun(slurm, tmp_path):

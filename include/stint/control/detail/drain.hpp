@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <stint/control/detail/command.hpp>
+#include <stint/control/detail/time_limit.hpp>
 #include <stint/control/preemption_options.hpp>
 #include <stint/elastic/detail/builtin_component.hpp>
 #include <stint/elastic/detail/recovery/restore_attempt.hpp>
@@ -24,18 +25,13 @@
 // Lets ranks go when they have to, with nothing lost.
 namespace stint::detail {
 
-/// Receives the scheduler's and the terminal's notices to this process, and knows the job's end
-/// time. Any thread may call.
+/// Receives the scheduler's and the terminal's notices to this process. Any thread may call.
 class preemption {
  public:
   preemption(const preemption_options& setup, bool has_launcher) {
-    // A margin that takes the whole time would have the job requeued for ever.
-    if (const seconds left{setup.end_time - unix_time()}; setup.end_time > 0) {
-      stop_at_ = deadline_after(std::max(left - setup.stop_margin, left / 2));
-    }
     if (!setup.handle_signals) return;
     owner() = ::getpid();
-    std::vector<int> signals{SIGTERM, SIGUSR1};
+    std::vector<int> signals{SIGTERM, SIGUSR1, SIGUSR2};
     // A launcher turns an interrupt into SIGTERM, and sends SIGINT only to end the process at once.
     if (!has_launcher) signals.insert(signals.end(), {SIGINT, SIGHUP});
     for (const int each : signals) {
@@ -64,10 +60,8 @@ class preemption {
   /// Whether this process has to go, and perhaps all others too.
   static bool must_leave() { return flag_of(SIGTERM); }
 
-  /// Whether the whole job has to, rather than begin a step of that length.
-  bool must_stop(seconds step = {}) const {
-    return is_asked_ || flag_of(SIGUSR1) || deadline_after(step) > stop_at_;
-  }
+  /// Whether the whole job has to.
+  bool must_stop() const { return is_asked_ || flag_of(SIGUSR1); }
 
  private:
   /// A forked worker inherits the handler. It dies of a signal from within its process group, as it
@@ -92,10 +86,9 @@ class preemption {
   static std::atomic<bool>& flag_of(int signal) {
     static constinit std::atomic<bool> leave = false;
     static constinit std::atomic<bool> stop = false;
-    return signal == SIGUSR1 ? stop : leave;
+    return signal == SIGUSR1 || signal == SIGUSR2 ? stop : leave;
   }
 
-  instant stop_at_ = instant::max();
   std::atomic<bool> is_asked_ = false;
   std::vector<int> handled_;
 };
@@ -106,14 +99,15 @@ class drain_component final : public builtin_component {
  public:
   static constexpr auto name = "drain";
 
-  drain_component(job_context& job, const preemption* notices) : job_{&job}, notices_{notices} {}
+  drain_component(job_context& job, const preemption* notices, const preemption_options& setup)
+ : job_{&job}, notices_{notices}, limit_{setup} {}
 
   /// This process may hold the only copy of some state, so it gives a regrouping time to come
   /// first.
   void while_joining(const join_attempt& join) override {
     if (join.last_generation > 0 && elapsed_since(join.begun) < 2 * job_->rules.heartbeat_timeout)
       return;
-    if (preemption::must_leave() || notices_->must_stop()) {
+    if (preemption::must_leave() || notices_->must_stop() || limit_.is_reached()) {
       if (auto* checkpoints = job_->saves.checkpoints) checkpoints->await_writes();
       throw preempted{"preempted while waiting for a rank"};
     }
@@ -129,8 +123,12 @@ class drain_component final : public builtin_component {
     }
   }
 
-  void before_vote(generation_context& /*gen*/, const step_report& /*report*/,
+  void before_vote(generation_context& gen, const step_report& /*report*/,
                    step_vote& mine) override {
+    const bool is_coordinator = gen.ranks().is_coordinator();
+    if (is_coordinator) limit_.follow();
+    if (is_coordinator || !limit_.may_change())
+      is_out_of_time_ = limit_.is_reached(steps_.longest());
     if (job_->is_stopping() || own_reason() == reason::none) return;
     mine.raise(is_wanted);
     mine.raise(save_policy::may_depart);
@@ -166,7 +164,7 @@ class drain_component final : public builtin_component {
   static constexpr seconds signal_skew{0.5};
 
   reason own_reason() const {
-    if (notices_->must_stop(steps_.longest())) return reason::stop_job;
+    if (notices_->must_stop() || is_out_of_time_) return reason::stop_job;
     if (preemption::must_leave()) return reason::told_to_leave;
     const auto verdict = health_ != nullptr ? health_->verdict() : remedy::ignore;
     if (verdict == remedy::evict) return reason::evict_host;
@@ -232,6 +230,8 @@ class drain_component final : public builtin_component {
   const preemption* notices_;
   const health_service* health_ = nullptr;
   step_durations steps_;
+  time_limit limit_;
+  bool is_out_of_time_ = false;
 };
 
 }  // namespace stint::detail

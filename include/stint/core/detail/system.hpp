@@ -61,6 +61,8 @@ inline std::string namespace_identity(const std::string& kind) {
 
 struct process_status {
   bool zombie = false;
+  int parent = 0;
+  bool has_terminal = false;
   std::string start_time;
 };
 
@@ -73,9 +75,11 @@ inline std::optional<process_status> status_of(int pid) {
   std::istringstream fields{line.substr(name_end + 1)};
   std::string run_state;
   std::string field;
-  fields >> run_state;
-  for (int number = 4; number <= 22; ++number) fields >> field;
-  return process_status{run_state == "Z" || run_state == "X", field};
+  int parent = 0;
+  int terminal = 0;
+  fields >> run_state >> parent >> field >> field >> terminal;
+  for (int number = 8; number <= 22; ++number) fields >> field;
+  return process_status{run_state == "Z" || run_state == "X", parent, terminal != 0, field};
 }
 
 /// How long ago this process was started.

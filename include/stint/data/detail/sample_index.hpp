@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,7 +30,8 @@ class sample_index {
         files_{std::move(files)},
         context_{static_cast<std::uint64_t>(options.context)},
         stride_{static_cast<std::uint64_t>(options.stride)},
-        vocabulary_{static_cast<std::uint32_t>(options.vocabulary)} {
+        vocabulary_{static_cast<std::uint32_t>(options.vocabulary)},
+ marks_{options.documents}, mark_{options.document_token} {
     for (const auto& file : files_) {
       const auto windows = file.tokens > context_ ? (file.tokens - context_ - 1) / stride_ + 1 : 0;
       first_samples_.push_back(samples() + windows);
@@ -43,6 +45,8 @@ class sample_index {
   }
 
   std::uint64_t samples() const { return first_samples_.back(); }
+  std::uint64_t first_sample_of(std::size_t file) const { return first_samples_[file]; }
+  bool marks_documents() const { return marks_ != document_marks::none; }
   std::int64_t context() const { return static_cast<std::int64_t>(context_); }
 
   std::string identity() const {
@@ -95,25 +99,54 @@ class sample_index {
   }
 
   /// Reads one sample with one request to the store, and writes `context` tokens to each row.
-  void read(std::uint64_t sample, std::int32_t* inputs, std::int32_t* targets) const {
+  /// Returns where further documents begin among the inputs.
+  std::vector<std::int32_t> read(std::uint64_t sample, std::int32_t* inputs, std::int32_t* targets) const {
     const auto index = file_of(sample);
     const auto& file = files_[index];
+    const auto width = file.token_bytes;
     const auto first = (sample - first_samples_[index]) * stride_;
-    const auto bytes = read(
-        {index, file.first_byte + first * file.token_bytes, (context_ + 1) * file.token_bytes});
-    for (std::uint64_t i = 0; i <= context_; ++i) {
-      const auto token = field{i * file.token_bytes, file.token_bytes}.number_in(bytes);
-      if (token >= vocabulary_) {
-        throw damage_error{
-            fmt::format("token {} of the data file {} is {}, but the vocabulary has only {}",
-                        first + i, path_of(sample), token, vocabulary_)};
-      }
-      if (i < context_) inputs[i] = static_cast<std::int32_t>(token);
-      if (i > 0) targets[i - 1] = static_cast<std::int32_t>(token);
+    const auto bytes = read({index, file.first_byte + first * width, (context_ + 1) * width});
+    const auto token_at = [&](std::uint64_t i) { return field{i * width, width}.number_in(bytes); };
+    const auto largest = widen(&bytes[width], width, targets);
+    if (std::max(largest, token_at(0)) >= vocabulary_) {
+      std::uint64_t i = 0;
+      while (token_at(i) < vocabulary_) ++i;
+      throw damage_error{
+          fmt::format("token {} of the data file {} is {}, but the vocabulary has only {}",
+                      first + i, path_of(sample), token_at(i), vocabulary_)};
     }
+    inputs[0] = static_cast<std::int32_t>(token_at(0));
+    std::copy_n(targets, context_ - 1, inputs + 1);
+    if (marks_ == document_marks::index) return file.index->starts_within(store_, first, first + context_);
+    return marks_documents() ? starts_by_token(inputs) : std::vector<std::int32_t>{};
   }
 
  private:
+  /// Copies `context` tokens of that many bytes each, and returns the largest.
+  std::uint64_t widen(const std::byte* from, std::size_t width, std::int32_t* to) const {
+    const auto copy = [from, to, count = context_]<class Token>(Token largest) -> std::uint64_t {
+      for (std::uint64_t i = 0; i < count; ++i) {
+        Token token = 0;
+        std::memcpy(&token, from + i * sizeof token, sizeof token);
+        largest = std::max(largest, token);
+        to[i] = static_cast<std::int32_t>(token);
+      }
+      return largest;
+    };
+    if (width == 1) return copy(std::uint8_t{});
+    if (width == 2) return copy(std::uint16_t{});
+    return width == 4 ? copy(std::uint32_t{}) : copy(std::uint64_t{});
+  }
+
+  std::vector<std::int32_t> starts_by_token(const std::int32_t* inputs) const {
+    const auto* marks = marks_ == document_marks::end_token ? inputs : inputs + 1;
+    std::vector<std::int32_t> starts;
+    for (std::uint64_t i = 1; i < context_; ++i) {
+      if (marks[i - 1] == mark_) starts.push_back(static_cast<std::int32_t>(i));
+    }
+    return starts;
+  }
+
   std::size_t file_of(std::uint64_t sample) const {
     const auto after = std::ranges::upper_bound(first_samples_, sample);
     return static_cast<std::size_t>(after - first_samples_.begin()) - 1;
@@ -124,6 +157,8 @@ class sample_index {
   std::uint64_t context_;
   std::uint64_t stride_;
   std::uint32_t vocabulary_;
+  document_marks marks_;
+  std::int32_t mark_;
   std::vector<std::uint64_t> first_samples_{0};  ///< Of each file, and then the total.
 };
 

@@ -27,31 +27,44 @@ auto query_each(const any_store& from, const std::vector<std::string>& keys, rea
   return std::move(*answers);
 }
 
+/// In place of another one of the same length.
+inline std::string with_suffix(const std::string& key, const std::string& suffix) {
+  return key.substr(0, key.size() - suffix.size()) + suffix;
+}
+
+/// Megatron's indexes are left out.
 inline std::vector<std::string> expand_pattern(const any_store& from, const std::string& key) {
   const auto name_start = key.rfind('/') + 1;
   if (key.find_first_of("*?", name_start) == std::string::npos) return {key};
   std::vector<std::string> matches;
-  for (const auto& name : from.list(key.substr(0, std::max<std::size_t>(name_start, 1) - 1))) {
+  const auto names = from.list(key.substr(0, std::max<std::size_t>(name_start, 1) - 1));
+  for (const auto& name : names) {
     if (::fnmatch(&key[name_start], name.c_str(), FNM_PERIOD) != 0) continue;
+    if (name.ends_with(".idx") && std::ranges::binary_search(names, with_suffix(name, ".bin"))) continue;
     matches.push_back(key.substr(0, name_start) + name);
   }
   if (matches.empty()) throw config_error{"no data file matches " + from.locate(key)};
   return matches;
 }
 
-inline std::vector<std::string> expand_patterns(const any_store& from,
-                                                const std::vector<std::string>& keys,
-                                                read_pool& readers) {
+struct matching_files {
+  std::vector<std::string> keys;
+  std::vector<std::size_t> ends;  ///< Of each pattern's matches among those.
+};
+
+inline matching_files expand_patterns(const any_store& from, const std::vector<std::string>& keys,
+                                      read_pool& readers) {
   if (keys.empty()) throw config_error{"a data set needs at least one file"};
-  std::vector<std::string> all;
+  matching_files all;
   std::set<std::string> seen;
   for (const auto& matches : query_each(from, keys, readers, expand_pattern)) {
     for (const auto& key : matches) {
       if (!seen.insert(key).second) {
         throw config_error{"the data file " + from.locate(key) + " is named twice"};
       }
-      all.push_back(key);
+      all.keys.push_back(key);
     }
+    all.ends.push_back(all.keys.size());
   }
   return all;
 }
@@ -62,7 +75,18 @@ inline bool is_folder(const any_store& from, const std::string& key) try {
   return false;
 }
 
-/// Reads a file's first bytes and its size: two requests, or one for a very short file.
+/// An index that does not fit the file is passed over if the user has set the format.
+inline std::optional<megatron_index> index_beside(const any_store& from, const std::string& key,
+                                                  std::uint64_t size, token_format format) try {
+  if (format == token_format::text) return std::nullopt;
+  return megatron_index::open(from, with_suffix(key, ".idx"), size);
+} catch (const config_error&) {
+  if (format == token_format::automatic) throw;
+  return std::nullopt;
+}
+
+/// Reads a file's first bytes and its size, and looks for Megatron's index beside a `.bin` that has
+/// no header. Megatron's users name the two files by their common prefix, so that counts too.
 inline token_file open_token_file(const any_store& from, const std::string& key,
                                   token_format format) {
   std::string head(head_bytes, '\0');
@@ -74,7 +98,12 @@ inline token_file open_token_file(const any_store& from, const std::string& key,
   }
   if (size) head.resize(*size);
   if (size == head_bytes) size = from.size(key);
-  if (size) return describe_token_file(key, head, *size, format);
+  if (size) {
+    const bool is_bare = key.ends_with(".bin") && !is_from_llmc(word_at(head, 0), word_at(head, 1));
+    return describe_token_file(key, head, *size, format,
+                               is_bare ? index_beside(from, key, *size, format) : std::nullopt);
+  }
+  if (from.size(key + ".idx") && from.size(key + ".bin")) return open_token_file(from, key + ".bin", format);
   throw config_error{is_folder(from, key) ? "is a folder; name its files, as in folder/*.bin"
                                           : "does not exist"};
 }
@@ -82,14 +111,16 @@ inline token_file open_token_file(const any_store& from, const std::string& key,
 /// Opens every file before it throws, so that one error names all the bad files.
 inline std::vector<token_file> open_token_files(const any_store& from,
                                                 const std::vector<std::string>& keys,
-                                                token_format format, read_pool& readers) {
+const dataset_options& options, read_pool& readers) {
   struct outcome {
     token_file file{};
     std::string problem{};
   };
-  const auto try_open = [format](const any_store& in, const std::string& key) -> outcome {
+  const auto try_open = [options](const any_store& in, const std::string& key) -> outcome {
     try {
-      return {open_token_file(in, key, format)};
+      auto file = open_token_file(in, key, options.format);
+      if (file.index || options.documents != document_marks::index) return {std::move(file)};
+      return {{}, "has no index of Megatron's to find documents by"};
     } catch (const config_error& problem) {
       return {{}, problem.what()};
     }

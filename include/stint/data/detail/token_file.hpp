@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +15,8 @@
 #include <utility>
 
 #include <stint/core/error.hpp>
+#include <stint/data/detail/megatron_index.hpp>
+#include <stint/data/detail/numpy_header.hpp>
 #include <stint/data/options.hpp>
 #include <stint/store/detail/bytes.hpp>
 #include <stint/store/store.hpp>
@@ -87,9 +90,17 @@ struct token_file {
   std::size_t token_bytes = 1;
   std::uint64_t tokens = 0;
   std::uint64_t head_hash = 0;
+  std::optional<megatron_index> index{};
 
   std::uint64_t bytes() const { return first_byte + tokens * token_bytes; }
 };
+
+/// A file that holds only tokens from `first_byte` on. Checkpoints hold the `kind`, so 16-bit tokens
+/// go by nanoGPT's name whoever wrote them.
+inline token_file describe_array(std::uint64_t first_byte, std::size_t token_bytes, std::uint64_t size) {
+  constexpr std::array<std::string_view, 4> kinds{"8-bit tokens", "nanoGPT tokens", "32-bit tokens", "64-bit tokens"};
+  return {{}, kinds.at(std::size_t(std::countr_zero(token_bytes))), first_byte, token_bytes, (size - first_byte) / token_bytes};
+}
 
 struct llmc_layout {
   std::uint32_t magic;
@@ -148,12 +159,17 @@ inline token_format guess_format(std::string_view key, std::string_view head) {
       {"\x1f\x8b\x08", "compressed with gzip"},
       {"\x28\xb5\x2f\xfd", "compressed with zstd"},
       {"PK\x03\x04", "a zip archive"},
-      {"\x93NUMPY", "a NumPy .npy file"},
+      {"MMIDIDX", "Megatron's index, not the .bin that it describes"},
       {"PAR1\x15", "a Parquet table"},
       {"version https://git-lfs", "a Git LFS pointer"},
   }};
   for (const auto& [start, what] : signatures) {
     if (head.starts_with(start)) throw refusal(what);
+  }
+  if (key.ends_with(".npy")) {
+    throw config_error{
+        "has no NumPy header, as OLMo's and Dolma's files have none, so it does not say how wide "
+        "its tokens are; set the format to uint16 or uint32, as its tokenizer's settings have it"};
   }
   if (key.ends_with(".bin")) {
     const auto other = other_than_16_bit_tokens(head);
@@ -168,25 +184,36 @@ inline token_format guess_format(std::string_view key, std::string_view head) {
 
 /// `head` is the first `head_bytes` of the file, or all of it.
 inline token_file describe_token_file(const std::string& key, std::string_view head,
-                                      std::uint64_t size, token_format format) {
+                                      std::uint64_t size, token_format format, std::optional<megatron_index> index) {
   if (size == 0) throw config_error{"is empty"};
-  if (format == token_format::automatic) format = guess_format(key, head);
+  const bool is_numpy = head.starts_with(numpy_header::magic);
+  if (format == token_format::automatic && !index && !is_numpy) format = guess_format(key, head);
   const auto bad_size = [&](const char* why) {
     return config_error{fmt::format("has {} bytes, {}", size, why)};
   };
   token_file file;
-  if (format == token_format::llmc) {
+  if (index) {
+    file = describe_array(0, index->token_bytes(), size);
+  } else if (is_numpy) {
+    const auto header = numpy_header::read(head, size);
+    file = describe_array(header.bytes, header.element_bytes, size);
+  } else if (format == token_format::llmc) {
     file = describe_llmc(head, size);
   } else if (format == token_format::nanogpt) {
     if (size % 2 != 0) throw bad_size("an odd number for 16-bit tokens");
-    file = {{}, "nanoGPT tokens", 0, 2, size / 2};
+    file = describe_array(0, 2, size);
   } else if (format == token_format::uint32) {
     if (size % 4 != 0) throw bad_size("no multiple of 4 for 32-bit tokens");
-    file = {{}, "32-bit tokens", 0, 4, size / 4};
+    file = describe_array(0, 4, size);
   } else {
     const std::uint64_t byte_order_mark = head.starts_with("\xef\xbb\xbf") ? 3 : 0;
     file = {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
   }
+  const std::size_t stated = format == token_format::uint16 ? 2 : 4;
+  if ((format == token_format::uint16 || format == token_format::uint32) && file.token_bytes != stated) {
+    throw config_error{fmt::format("says that its tokens have {} bits, but the format has {}", 8 * file.token_bytes, 8 * stated)};
+  }
+  file.index = std::move(index);
   file.key = key;
   file.head_hash = XXH3_64bits_withSeed(head.data(), head.size(), size);
   return file;

@@ -91,7 +91,7 @@ struct job_member {
 
   /// Gives what the protocol needs to know, some of which the components decide.
   protocol_runtime::setup add_components(component_list parts) {
-    parts += builtin<drain_component>(hook_order::drain, &notices);
+    parts += builtin<drain_component>(hook_order::drain, &notices, preemption_options{setup});
     const auto publish = [this](const rank_request& request) { membership.set_request(request); };
     parts += builtin<move_component>(hook_order::drain, publish);
     std::string names;

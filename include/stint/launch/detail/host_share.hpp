@@ -1,6 +1,10 @@
 #pragma once
 
+#include <fmt/core.h>
+#include <sched.h>
+
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <cstdint>
 #include <optional>
@@ -37,9 +41,13 @@ inline environment with_host_share(environment variables) {
   auto processes = variables.number<int>("STINT_PROCESSES");
   if (!processes) processes = processes_asked_by(outer, variables);
   const int hosts = outer.name == "torchrun" && !variables.text("RANK") ? 1 : outer.copies;
+  const auto processes_on = [&](std::int64_t count) {
+    return static_cast<int>(std::clamp<std::int64_t>(*processes * count, 0, INT_MAX));
+  };
   if (!ranks && processes && !outer.name.empty() && hosts > 0) {
-    ranks =
-        static_cast<int>(std::clamp<std::int64_t>(std::int64_t{*processes} * hosts, 0, INT_MAX));
+    ranks = processes_on(hosts);
+    if (outer.fewest_copies > 0 && !variables.text("STINT_MIN"))
+      variables.set("STINT_MIN", std::to_string(processes_on(outer.fewest_copies)));
   }
   if (!ranks) throw config_error{"--ranks is required; see --help"};
   if (!processes && hosts == 0) {
@@ -49,9 +57,26 @@ inline environment with_host_share(environment variables) {
   variables.set("STINT_PROCESSES",
                 std::to_string(processes ? *processes : (*ranks - 1) / hosts + 1));
   variables.set("STINT_LOCAL_RANK", "0");
-  if (outer.spans_hosts && !variables.text("STINT_ADDRESS"))
-    variables.set("STINT_ADDRESS", host_name());
+  if (outer.spans_hosts && !variables.text("STINT_ADDRESS")) variables.set("STINT_ADDRESS", "auto");
   return variables;
+}
+
+/// srun and mpirun bind what they start as if it were one rank, and its processes inherit that.
+inline std::optional<std::string> binding_warning(const environment& variables,
+                                                  std::int64_t processes) {
+  const auto outer = outer_launcher::of(variables).name;
+  if (processes < 2 || (outer != "srun" && outer != "mpirun")) return std::nullopt;
+  std::array<cpu_set_t, 8> mask{};
+  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return std::nullopt;
+  const int allowed = CPU_COUNT_S(sizeof mask, mask.data());
+  const auto granted = variables.text("SLURM_JOB_CPUS_PER_NODE");
+  const auto online = ::sysconf(_SC_NPROCESSORS_ONLN);
+  const auto cpus = granted ? std::min(leading_integer<long>(*granted), online) : online;
+  if (2L * allowed > cpus) return std::nullopt;
+  return fmt::format(
+      "warning: {} has bound this launcher, and so all its {} processes, to {} of {} CPUs; give it {}",
+      outer, processes, allowed, cpus,
+      outer == "srun" ? "--cpu-bind=none and all CPUs of the node" : "--bind-to none");
 }
 
 }  // namespace stint::detail

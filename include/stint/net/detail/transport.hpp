@@ -12,6 +12,7 @@
 
 #include <boost/asio/basic_waitable_timer.hpp>
 
+#include <stint/net/detail/interfaces.hpp>
 #include <stint/net/detail/channel.hpp>
 #include <stint/net/detail/endpoint.hpp>
 #include <stint/net/detail/reactor.hpp>
@@ -38,7 +39,7 @@ class transport {
 
   transport(reactor_thread& thread, process_id self, const std::string& address,
             std::string_view secret)
-      : transport{thread, self, listen_on(socket_address::resolve(address, 0)), secret} {}
+      : transport{thread, self, listen_on(listening_address(address)), secret} {}
 
   const endpoint& self() const { return self_; }
 

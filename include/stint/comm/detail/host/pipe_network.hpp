@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <stint/net/detail/interfaces.hpp>
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/host/pipe.hpp>
 #include <stint/comm/detail/host/rank_tree.hpp>
@@ -25,7 +26,7 @@ class pipe_network {
  public:
   pipe_network(asio::io_context& reactor, const bootstrap& setup)
       : reactor_{&reactor}, rank_{setup.rank}, on_stranger_{setup.on_stranger} {
-    auto remote = listen_on(socket_address::resolve(setup.address, 0));
+    auto remote = listen_on(listening_address(setup.address));
     const auto bound = socket_address::of(remote);
     const auto local_name = "stint-" + random_token();
     listeners_.emplace_back(reactor, std::move(remote));

@@ -5,57 +5,17 @@
 #include <random>
 #include <set>
 
-#include <stint/data/data_loader.hpp>
+#include "token_files.hpp"
 
-#include "support.hpp"
-
-using stint::config_error;
-using stint::data_loader;
-using stint::token_dataset;
-using tokens = std::vector<std::int32_t>;
-using indices = std::vector<std::uint64_t>;
+using namespace test::data;
 
 namespace {
-
-tokens counting(std::int32_t first, std::size_t count) {
-  tokens values(count);
-  std::iota(values.begin(), values.end(), first);
-  return values;
-}
-
-std::string packed(const tokens& values, std::size_t width) {
-  std::string bytes;
-  for (const auto& each : values) bytes.append(reinterpret_cast<const char*>(&each), width);
-  return bytes;
-}
 
 std::string llmc(const tokens& values, std::int32_t magic = 20240520, std::int32_t version = 1) {
   tokens header{magic, version, static_cast<std::int32_t>(values.size())};
   header.resize(256);
   return packed(header, 4).append(packed(values, magic == 20240801 ? 4 : 2));
 }
-
-struct folder : test::scratch_dir {
-  void put(const std::string& key, const std::string& bytes) const {
-    store().replace(key, stint::detail::bytes_of(bytes));
-  }
-
-  token_dataset open(const std::string& key, const stint::dataset_options& options = {4}) const {
-    return {store(), {key}, options};
-  }
-
-  void save(stint::state& state) const {
-    stint::cpu::stream stream;
-    stint::checkpointer<stint::cpu> checkpoints{store()};
-    checkpoints.save(state, {0, 1}, {1, 1}, stream);
-    checkpoints.flush();
-  }
-
-  void restore(stint::state& state, std::vector<std::string> allowed = {}) const {
-    stint::checkpointer<stint::cpu> checkpoints{store(), {.allow_change = std::move(allowed)}};
-    REQUIRE(checkpoints.restore(state).has_value());
-  }
-};
 
 /// A directory whose reads can be counted, failed and held up.
 struct watched_store : stint::directory_store {
