@@ -297,6 +297,67 @@ TEST_CASE("a bad safetensors file or index is named with its cause") {
   }
 }
 
+TEST_CASE("PyTorch's shards are joined, unless some are missing or of another save") {
+  const test::scratch_dir dir;
+  const auto put_columns = [&](int rank, int first, const std::string& values) {
+    const auto place = stint::detail::to_line({{"w", {{"saved_offsets", {0, first}}}}});
+    const stint::detail::json header{{"__metadata__", {{"DCP_SHARDING_INFO", place}}},
+                                     {"w",
+                                      {{"dtype", "U8"},
+                                       {"shape", {2, values.size() / 2}},
+                                       {"data_offsets", {0, values.size()}}}}};
+    put(dir, "m/shard-0000" + std::to_string(rank) + "-model-00001-of-00001.safetensors",
+        safetensors(header.dump(), values));
+  };
+  std::string weights(8, '?');
+  stint::state state;
+  state.add("w", stint::view{weights.data(), 8, stint::dtype::u8}, {.shape = {2, 4}});
+  const auto load = [&] { stint::load_pretrained(state, dir.store(), "m"); };
+  put_columns(2, 1, "bcdfgh");
+  CHECK_FAILS(stint::damage_error, "lacks part of 'w'", load());
+  put_columns(1, 0, "ae");
+  load();
+  CHECK(weights == "abcdefgh");
+  put_columns(3, 3, "xy");
+  CHECK_FAILS(stint::damage_error, "has left an older one's shards", load());
+  put(dir, "m/indexes/000/00000.index", "");
+  CHECK_FAILS(config_error, "not a complete checkpoint", load());
+}
+
+TEST_CASE("a folder with an old and a new save gives the only whole one, or is refused") {
+  const test::scratch_dir dir;
+  const auto tensor = [](const std::string& name) {
+    return safetensors(R"({")" + name + R"(":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}})",
+                       "1");
+  };
+  put(dir, "model.safetensors", tensor("new"));
+  put(dir, "model.safetensors.index.json", R"({"weight_map": {"old": "model-1.safetensors"}})");
+  CHECK(stint::list_tensors(dir.store(), "").at(0).name == "new");
+  put(dir, "model-1.safetensors", tensor("old"));
+  CHECK_FAILS(config_error, "has two saves", stint::list_tensors(dir.store(), ""));
+  CHECK(stint::list_tensors(dir.store(), "model.safetensors.index.json").at(0).name == "old");
+}
+
+TEST_CASE("a pickle is refused with the command that converts it") {
+  const test::scratch_dir dir;
+  for (const auto* key : {"a.pt", "hub/pytorch_model.bin", "dcp/__0_0.distcp"}) put(dir, key, "PK");
+  for (const auto* key : {"a.pt", "hub", "dcp"})
+    CHECK_FAILS(config_error, "s.save_file(torch.load(", stint::list_tensors(dir.store(), key));
+  CHECK_FAILS(config_error, "dcp_to_torch", stint::list_tensors(dir.store(), "dcp"));
+}
+
+TEST_CASE("a type that no dtype has is loaded as its bytes") {
+  const test::scratch_dir dir;
+  put(dir, "w.safetensors",
+      safetensors(R"({"w":{"dtype":"F6_E2M3","shape":[2,4],"data_offsets":[0,6]}})", "abcdef"));
+  std::string row(3, '?');
+  stint::state state;
+  state.add("w", stint::view{row.data(), 3, stint::dtype::u8}, {{2, 3}, stint::flat_range{3, 6}});
+  stint::load_pretrained(state, dir.store(), "w.safetensors");
+  CHECK(row == "def");
+  CHECK(stint::list_tensors(dir.store(), "w.safetensors").at(0).type == "F6_E2M3");
+}
+
 TEST_CASE("a checkpoint that does not fit is refused before anything is written") {
   const test::scratch_dir dir;
   save(dir.store(), {1, 1});

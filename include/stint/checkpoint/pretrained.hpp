@@ -11,7 +11,8 @@
 #include <stint/store/store.hpp>
 
 // Initialises a state from tensors that another run or another program wrote. A `key` names a
-// checkpoint's folder, a safetensors file, an index, or a folder with one such file or index.
+// checkpoint's folder, a safetensors file, an index, or a folder with one such file or index or
+// with PyTorch's sharded safetensors.
 namespace stint {
 
 struct load_options {

@@ -29,7 +29,7 @@ load_report load_pretrained(const state_contents& whole, const any_store& from,
     if (!stored.forms().contains(there)) continue;
     unused.erase(there);
     const auto& form = stored.forms().at(there);
-    const bool is_usable = can_supply(form, each, options.convert_floats);
+    const bool is_usable = can_supply(as_held(form), each, options.convert_floats);
     offered[each.name] = is_usable ? tensor_form::of(each) : form;
     if (!is_usable) continue;
     stored_names[each.name] = there;

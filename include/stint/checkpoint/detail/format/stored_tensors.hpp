@@ -3,141 +3,22 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <stint/checkpoint/detail/format/names.hpp>
+#include <stint/checkpoint/detail/format/foreign_safetensors.hpp>
 #include <stint/checkpoint/detail/format/stored_checkpoint.hpp>
-#include <stint/checkpoint/detail/load/mismatch.hpp>
-#include <stint/core/detail/json.hpp>
-#include <stint/store/store.hpp>
 
-// Opens the tensors that `load_pretrained` reads. Other programs may have written the safetensors
-// headers and indexes, so nothing in them is trusted, and any defect throws `damage_error` with the
-// file's name.
+// Finds and opens the tensors that `load_pretrained` reads.
 namespace stint::detail {
-
-/// The format's own limit for a header. It serves for an index too.
-inline constexpr std::uint64_t most_json_bytes = 100'000'000;
-
-struct header_entry : tensor_form {
-  std::uint64_t begin = 0;  ///< In the file.
-  std::uint64_t end = 0;
-};
-
-inline void read_exactly(const any_store& from, const std::string& key, std::uint64_t offset,
-                         std::span<std::byte> into) {
-  if (from.read(key, offset, into) == into.size()) return;
-  throw damage_error{from.locate(key) + " has been cut short or removed while it was being read"};
-}
-
-inline json read_json_object(const any_store& from, const std::string& key, std::uint64_t offset,
-                             std::uint64_t bytes) {
-  if (bytes > most_json_bytes) throw damage_error{fmt::format("it has {} bytes of JSON", bytes)};
-  std::string text(bytes, '\0');
-  read_exactly(from, key, offset, std::as_writable_bytes(std::span{text}));
-  auto parsed = json::parse(text);
-  if (!parsed.is_object()) throw damage_error{"its JSON is not an object"};
-  return parsed;
-}
-
-/// Calls `read` with the file's size, and adds the file's name to the errors that it throws.
-template <class Read>
-auto read_foreign(const any_store& from, const std::string& key, const char* kind, Read read) {
-  const auto size = from.size(key);
-  if (!size) throw damage_error{from.locate(key) + " is missing"};
-  const auto refusal = [&](const std::exception& problem) {
-    return damage_error{fmt::format("{} is not {}: {}", from.locate(key), kind, problem.what())};
-  };
-  try {
-    return read(*size);
-  } catch (const damage_error& problem) {
-    throw refusal(problem);
-  } catch (const json::exception& problem) {
-    throw refusal(problem);
-  }
-}
-
-inline header_entry decode_entry(const std::string& name, const json& fields,
-                                 std::uint64_t data_start) {
-  header_entry entry;
-  dims range;
-  const json_reader read{&fields};
-  read("dtype", entry.type);
-  read("shape", entry.shape);
-  read("data_offsets", range);
-  if (!is_valid_shape(entry.shape) || range.size() != 2 || range[0] < 0 || range[1] < range[0]) {
-    throw damage_error{fmt::format("tensor '{}' has an impossible shape or place", name)};
-  }
-  entry.begin = data_start + static_cast<std::uint64_t>(range[0]);
-  entry.end = data_start + static_cast<std::uint64_t>(range[1]);
-  const auto type = dtype_named(entry.type);
-  const auto shape = type ? in_elements(entry.shape, *type) : std::nullopt;
-  if (type && shape &&
-      static_cast<std::uint64_t>(volume(*shape)) * size_of(*type) != entry.end - entry.begin) {
-    throw damage_error{fmt::format("tensor '{}' is {} but has {} bytes", name, entry.text(),
-                                   entry.end - entry.begin)};
-  }
-  return entry;
-}
-
-inline void require_tiling(const std::map<std::string, header_entry>& entries,
-                           std::uint64_t data_start, std::uint64_t size) {
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
-  ranges.reserve(entries.size());
-  for (const auto& [name, entry] : entries) ranges.emplace_back(entry.begin, entry.end);
-  std::ranges::sort(ranges);
-  auto reached = data_start;
-  for (const auto& [begin, end] : ranges) {
-    if (begin != reached) {
-      throw damage_error{fmt::format("its tensors overlap or leave a gap at byte {}", reached)};
-    }
-    reached = end;
-  }
-  if (reached == size) return;
-  throw damage_error{fmt::format("it has {} bytes, but its header describes {}", size, reached)};
-}
-
-inline std::map<std::string, header_entry> read_safetensors_header(const any_store& from,
-                                                                   const std::string& key) {
-  return read_foreign(from, key, "a sound safetensors file", [&](std::uint64_t size) {
-    std::uint64_t length = 0;
-    if (size < sizeof length) throw damage_error{fmt::format("it has only {} bytes", size)};
-    const auto first = std::as_writable_bytes(std::span{&length, 1});
-    read_exactly(from, key, 0, first);
-    if (std::ranges::equal(first, bytes_of("version "))) {
-      throw damage_error{"it is a Git LFS pointer; fetch the file with git lfs pull"};
-    }
-    if (length > size - sizeof length) {
-      throw damage_error{fmt::format("it has {} bytes, but claims a header of {}", size, length)};
-    }
-    const auto header = read_json_object(from, key, sizeof length, length);
-    std::map<std::string, header_entry> entries;
-    for (const auto& [name, fields] : header.get_ref<const json::object_t&>()) {
-      if (name != "__metadata__")
-        entries[name] = decode_entry(name, fields, sizeof length + length);
-    }
-    require_tiling(entries, sizeof length + length, size);
-    return entries;
-  });
-}
-
-/// The name of the file that holds each tensor.
-inline std::map<std::string, std::string> read_safetensors_index(const any_store& from,
-                                                                 const std::string& key) {
-  return read_foreign(from, key, "a sound safetensors index", [&](std::uint64_t size) {
-    const auto index = read_json_object(from, key, 0, size);
-    std::map<std::string, std::string> file_of;
-    json_reader{&index}("weight_map", file_of);
-    for (const auto& [tensor, file] : file_of) require_plain_name(file);
-    return file_of;
-  });
-}
 
 /// Reads the tensors of a safetensors file. A set is one tensor, and its id is its offset.
 class foreign_file final : public piece_reader {
@@ -163,65 +44,134 @@ class foreign_file final : public piece_reader {
   std::string key_;
 };
 
-/// Opens a checkpoint, a safetensors file or an index for `load_pretrained`, and presents its
-/// tensors as sources.
+/// Opens a checkpoint, a safetensors file, an index or PyTorch's shards for `load_pretrained`, and
+/// presents their tensors as sources.
 class stored_tensors {
  public:
-  /// `key` is the file or the index, or the folder that holds one of the three.
+  /// `key` is the file or the index, or the folder that holds one of the four.
   stored_tensors(any_store from, std::string key) : store_{std::move(from)}, key_{std::move(key)} {
     while (key_.ends_with('/')) key_.pop_back();
-    if (!is_file(key_) && !is_index(key_)) key_ = choose_in(key_);
-    if ((is_file(key_) || is_index(key_)) && !store_.size(key_))
-      throw config_error{"there is no " + path()};
-    if (is_file(key_)) {
-      for (const auto& [name, entry] : read_safetensors_header(store_, key_))
-        add(key_, name, entry);
-    } else if (is_index(key_)) {
-      open_index();
-    } else {
+    if (is_file(key_) || is_index(key_)) {
+      open_file_or_index();
+    } else if (store_.size(manifest_key(key_))) {
       forms_ = forms_of(checkpoint_.emplace(store_, key_).contents().shards);
+    } else {
+      open_folder();
     }
+    for (const auto& [name, all] : pieces_) join(name, all);
   }
 
   const tensor_forms& forms() const { return forms_; }
-  /// Has nothing for a tensor whose type is not a `dtype`, or whose rows end inside a byte.
+  /// Has nothing for a tensor that no `dtype` can hold, or whose rows end inside a byte.
   source_finder sources() {
     if (checkpoint_) return checkpoint_->sources();
     return [this](const std::string& name, const piece& /*wanted*/, std::vector<source>& found) {
-      if (const auto set = sets_.find(name); set != sets_.end()) found.push_back({&set->second});
+      for (auto [set, end] = sets_.equal_range(name); set != end; ++set)
+        found.push_back({&set->second});
     };
   }
 
   std::string path() const { return store_.locate(key_); }
 
  private:
+  using names = std::vector<std::string>;
+
+  struct stored_piece {
+    std::string key;
+    header_entry entry;
+  };
+
+  static constexpr std::string_view index_suffix = ".index.json";
+
   static bool is_file(const std::string& key) { return key.ends_with(".safetensors"); }
   static bool is_index(const std::string& key) { return key.ends_with(".safetensors.index.json"); }
+  static bool is_shard(const std::string& name) {
+    return is_file(name) && name.starts_with("shard-");
+  }
 
-  /// Finds what to open in a folder: the folder itself if it is a checkpoint, or its one index or
-  /// file.
-  std::string choose_in(const std::string& folder) const {
-    if (store_.size(manifest_key(folder))) return folder;
-    std::vector<std::string> files;
-    std::vector<std::string> indexes;
-    for (const auto& name : store_.list(folder)) {
-      if (is_file(name)) files.push_back(name);
-      if (is_index(name)) indexes.push_back(name);
-    }
-    const auto& choice = indexes.empty() ? files : indexes;
-    if (choice.empty()) {
+  static names those_of(names all, bool (*kind)(const std::string&)) {
+    std::erase_if(all, std::not_fn(kind));
+    return all;
+  }
+
+  /// Loading a pickle runs code, so only PyTorch can convert one.
+  void refuse_if_pickle(const std::string& name) const {
+    const bool is_distributed = name.ends_with(".distcp");
+    const auto ends_with = [&](const char* suffix) { return name.ends_with(suffix); };
+    if (!is_distributed &&
+        std::ranges::none_of(std::array{".pt", ".pth", ".ckpt", ".bin"}, ends_with))
+      return;
+    throw config_error{fmt::format(
+        "{} is {}, which stint cannot read; convert it with {}`python -c \"import torch, "
+        "safetensors.torch as s; s.save_file(torch.load('model.pt'), 'model.safetensors')\"`",
+        path(),
+        is_distributed ? "a distributed checkpoint of PyTorch's pickles"
+                       : "in PyTorch's pickle format",
+        is_distributed ? "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER "
+                         "model.pt`, and then "
+                       : "")};
+  }
+
+  names names_in_folder() const try { return store_.list(key_); } catch (const storage_error&) {
+    refuse_if_pickle(key_);
+    throw;
+  }
+
+  void open_folder() {
+    const auto all = names_in_folder();
+    const auto files = those_of(all, is_file);
+    const auto indexes = those_of(all, is_index);
+    const auto shards = those_of(all, is_shard);
+    if (files.empty() && indexes.empty()) {
+      for (const auto& name : all.empty() ? names{key_} : all) refuse_if_pickle(name);
       throw config_error{path() + " has no manifest.json and no safetensors file; name a model's " +
                          "folder, or one folder under a run's checkpoints/"};
     }
-    if (choice[0].starts_with("shard-")) {
-      throw config_error{path() + " is not a complete checkpoint: it has no manifest.json"};
+    if (!shards.empty() && indexes.empty()) return open_shards(all, shards);
+    const auto& choice = indexes.empty() ? files : indexes;
+    if (choice.size() > 1) {
+      throw config_error{fmt::format("{} has {}; name one{}", path(), name_some(choice),
+                                     indexes.empty() ? ", or add the index that joins them" : "")};
     }
-    if (choice.size() == 1) return key_below(folder, choice[0]);
-    throw config_error{fmt::format("{} has {}; name one{}", path(), name_some(choice),
-                                   indexes.empty() ? ", or add the index that joins them" : "")};
+    key_ = key_below(key_, indexes.empty() ? files[0] : only_save_among(files, indexes[0]));
+    open_file_or_index();
   }
 
-  void open_index() {
+  /// A save in one file leaves an older one's index behind, and a save in several leaves an older
+  /// one's single file. Nothing says which is the newer, unless the index has lost its files.
+  std::string only_save_among(const names& files, const std::string& index) const {
+    const auto single = index.substr(0, index.size() - index_suffix.size());
+    std::set<std::string> indexed;
+    for (const auto& [tensor, file] : read_safetensors_index(store_, key_below(key_, index)))
+      indexed.insert(file);
+    const auto other = std::ranges::find_if(files, [&](const auto& each) {
+      return (each == single || is_shard(each)) && !indexed.contains(each);
+    });
+    if (other == files.end()) return index;
+    const auto is_indexed = [&](const auto& each) { return indexed.contains(each); };
+    if (*other == single && std::ranges::none_of(files, is_indexed)) return single;
+    throw config_error{
+        fmt::format("{} has two saves, {} and {}; name the one to load, or remove the other",
+                    path(), *other, index)};
+  }
+
+  void open_shards(const names& all, const names& shards) {
+    // Those are laid out alike, but only the manifest proves them whole.
+    const auto place = path();
+    if (std::ranges::count(all, "indexes") > 0 ||
+        place.substr(place.rfind('/') + 1).starts_with("gen-"))
+      throw config_error{place + " is not a complete checkpoint: it has no manifest.json"};
+    for (const auto& each : all) {
+      if (!is_file(each) || is_shard(each)) continue;
+      throw config_error{fmt::format(
+          "{} has two saves, {} and PyTorch's shards; name the file, or remove it", place, each)};
+    }
+    for (const auto& each : shards) add_file(key_below(key_, each));
+  }
+
+  void open_file_or_index() {
+    if (!store_.size(key_)) throw config_error{"there is no " + path()};
+    if (is_file(key_)) return add_file(key_, /*is_whole=*/true);
     const auto folder = key_.substr(0, key_.rfind('/') + 1);
     std::map<std::string, std::map<std::string, header_entry>> headers;
     for (const auto& [name, file] : read_safetensors_index(store_, key_)) {
@@ -232,26 +182,64 @@ class stored_tensors {
         throw damage_error{
             fmt::format("{} lacks '{}', which {} places there", store_.locate(key), name, path())};
       }
-      add(key, name, entry->second);
+      pieces_[name].push_back({key, entry->second});
     }
   }
 
-  void add(const std::string& key, const std::string& name, const header_entry& entry) {
-    forms_[name] = {entry.type, entry.shape};
-    const auto type = dtype_named(entry.type);
-    const auto shape = type ? in_elements(entry.shape, *type) : std::nullopt;
+  /// A shard that is named by itself counts as a whole file.
+  void add_file(const std::string& key, bool is_whole = false) {
+    for (auto& [name, entry] : read_safetensors_header(store_, key)) {
+      if (is_whole) std::ranges::fill(entry.offsets, 0);
+      pieces_[name].push_back({key, std::move(entry)});
+    }
+  }
+
+  /// The tensor reaches as far as its pieces do.
+  tensor_form form_of(const std::string& name, const std::vector<stored_piece>& all) const {
+    tensor_form whole{all[0].entry.type, dims(all[0].entry.shape.size())};
+    double elements = 0;
+    bool do_agree = true;
+    for (const auto& [key, entry] : all) {
+      do_agree = do_agree && entry.type == whole.type && entry.shape.size() == whole.shape.size();
+      for (std::size_t d = 0; do_agree && d < whole.shape.size(); ++d)
+        whole.shape[d] = std::max(whole.shape[d], entry.offsets[d] + entry.shape[d]);
+      elements += static_cast<double>(volume(entry.shape));
+    }
+    if (do_agree && is_valid_shape(whole.shape) && elements <= double(volume(whole.shape)))
+      return whole;
+    throw damage_error{
+        fmt::format("the pieces of '{}' in {} overlap or differ, as when a save on fewer ranks has "
+                    "left an older "
+                    "one's shards there",
+                    name, path())};
+  }
+
+  void join(const std::string& name, const std::vector<stored_piece>& all) {
+    const auto whole = forms_[name] = form_of(name, all);
+    const auto type = dtype_named(as_held(whole).type);
+    const auto in_held_elements = [&](const dims& values) {
+      const auto held = as_held({whole.type, values});
+      return type && dtype_named(held.type) == type ? in_elements(held.shape, *type) : std::nullopt;
+    };
+    const auto shape = in_held_elements(whole.shape);
     if (!type || !shape) return;
     const auto& group = groups_.emplace_back(tensor_group::of(*type, *shape, {name}));
-    auto* file = &files_.try_emplace(key, store_, key).first->second;
-    sets_.emplace(name, source_set{&group, whole_box(*shape), entry.begin, file});
+    for (const auto& [key, entry] : all) {
+      const auto offsets = in_held_elements(entry.offsets);
+      const auto extents = in_held_elements(entry.shape);
+      if (!offsets || !extents) continue;
+      auto* file = &files_.try_emplace(key, store_, key).first->second;
+      sets_.emplace(name, source_set{&group, {*offsets, *extents}, entry.begin, file});
+    }
   }
 
   any_store store_;
   std::string key_;
   std::optional<stored_checkpoint> checkpoint_;
+  std::map<std::string, std::vector<stored_piece>> pieces_;  ///< By their tensors' names.
   std::list<tensor_group> groups_;
   std::map<std::string, foreign_file> files_;
-  std::map<std::string, source_set> sets_;  ///< By name.
+  std::multimap<std::string, source_set> sets_;  ///< Likewise.
   tensor_forms forms_;
 };
 
