@@ -75,6 +75,10 @@ std::set<std::string> known_hosts(const std::string& list, const stint::topology
                   stint::topology::compress_hostlist({unknown.begin(), unknown.end()}))};
 }
 
+void note_unusable(const std::string& what, const std::string& fault) {
+  fmt::print(stderr, "stint: {}\n", stint::printable(what + " gets no rank: " + fault));
+}
+
 std::vector<slot> slots_of(const place_options& options) {
   const auto whole = stint::topology::read_files(options.files);
   const auto included = known_hosts(options.hosts.value_or(""), whole);
@@ -82,13 +86,22 @@ std::vector<slot> slots_of(const place_options& options) {
   std::vector<slot> slots;
   for (const auto& each : whole.hosts) {
     if (excluded.contains(each.name) || (options.hosts && !included.contains(each.name))) continue;
-    int gpus = each.gpus.empty() ? options.gpus_per_host : static_cast<int>(each.gpus.size());
-    if (options.gpus_per_host > 0) gpus = std::min(gpus, options.gpus_per_host);
-    if (gpus == 0) {
+    if (!each.fault.empty()) {
+      note_unusable(each.name, each.fault);
+      continue;
+    }
+    const int listed =
+        each.gpus.empty() ? options.gpus_per_host : static_cast<int>(each.gpus.size());
+    if (listed == 0) {
       throw config_error{fmt::format(
           "the files list no GPU of {}; give --gpus-per-host, or --exclude it", each.name)};
     }
-    for (int index = 0; index < gpus; ++index) slots.push_back({each.name, each.where, index});
+    const int gpus = options.gpus_per_host > 0 ? std::min(listed, options.gpus_per_host) : listed;
+    for (int index = 0; index < gpus; ++index) {
+      const auto fault = each.gpus.empty() ? "" : each.gpus[index].fault;
+      fault.empty() ? slots.push_back({each.name, each.where, index})
+                    : note_unusable(fmt::format("GPU {} of {}", index, each.name), fault);
+    }
   }
   return slots;
 }

@@ -68,6 +68,7 @@ struct gpu {
   std::optional<bool> has_c2c{};
   std::vector<std::string> aliases{};          ///< Such as `cuda1` and `nvml1`, in order.
   std::optional<double> nvlink_gbyte_per_s{};  ///< Over all of its links, each way.
+  std::string fault{};                         ///< Why it cannot be used, if a tool has said so.
 
   bool operator==(const gpu&) const = default;
 };
@@ -104,6 +105,7 @@ struct host {
   /// For each source that could not be asked, why.
   std::vector<std::string> unknowns{};
   std::vector<pci_place> unclassified{};  ///< Devices that may be GPUs, NICs or neither.
+  std::string fault{};                    ///< Why none of it can be used, as when it is cordoned.
 
   bool operator==(const host&) const = default;
 };

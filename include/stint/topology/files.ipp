@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +35,35 @@ inline fragment read_xml(const source& in) {
   xml.fail(xml.root(), quote(root) + " is not the root of hwloc's, NCCL's or nvidia-smi's XML");
 }
 
+/// Refuses what a known tool prints without the flags that stint needs, and names those.
+inline void refuse_other_output_form(const source& in, std::string_view text) {
+  struct form {
+    std::string_view start;
+    std::string_view within;  ///< The first lines have this too.
+    const char* command;
+  };
+  constexpr auto kubectl = "kubectl get nodes -o json";
+  constexpr auto smi = "nvidia-smi -q -x";
+  constexpr auto fabric = "ibnetdiscover, without -p or -l";
+  static constexpr std::array<form, 13> forms{{{"apiVersion:", "", kubectl},
+                                               {"NAME ", " STATUS ", kubectl},
+                                               {"Name: ", "Roles:", kubectl},
+                                               {"=====", "NVSMI LOG", smi},
+                                               {"", "| NVIDIA-SMI ", smi},
+                                               {"GPU0", "CPU Affinity", smi},
+                                               {"GPU 0: ", "", smi},
+                                               {"Machine (", "", "lstopo --of xml"},
+                                               {"CA", " 0x", fabric},
+                                               {"SW ", " 0x", fabric},
+                                               {"Switch: ", "", fabric},
+                                               {"Switch", " ports ", fabric},
+                                               {"NodeName=", "", "scontrol show topology"}}};
+  for (const auto& [start, within, command] : forms) {
+    if (!text.starts_with(start) || !contains(text.substr(0, 1000), within)) continue;
+    in.fail_at(text, std::string{"is a form of output that stint does not read; use "} + command);
+  }
+}
+
 /// Recognises a file's format by its first line of content, and calls that format's reader.
 inline fragment read_by_first_line(const source& in) {
   const auto text = trimmed(in.text());
@@ -44,6 +74,7 @@ inline fragment read_by_first_line(const source& in) {
     return read_json_file(in);
   }
   if (line.starts_with('-') || line.starts_with("%YAML")) return slurm_yaml_reader::read(in);
+  refuse_other_output_form(in, text);
   auto words = line;
   if (ibnetdiscover::is_ignored(line) || ibnetdiscover::kind_named(take_word(words)))
     return ibnetdiscover::read(in);

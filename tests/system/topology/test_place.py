@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from public_data import TOPOLOGIES, needs_topologies
+from stint_job import ROOT
 from support import stint, stint_json
 
 CAPTURES = TOPOLOGIES / "slurm"
@@ -175,3 +176,24 @@ def test_a_ring_enters_each_leaf_once():
 def test_a_tree_without_a_root_is_placed():
     plan = place(CAPTURES / "tree-sharp-guids.conf", "data=*,tensor=4")
     assert len({(each["host"], each["gpu"]) for each in plan["ranks"]}) == 512
+
+
+def test_what_its_own_tool_calls_unusable_gets_no_rank(tmp_path):
+    def node(name, allocatable=2, ready="True", **spec):
+        counts = {"capacity": 2, "allocatable": allocatable}
+        status = {kind: {"nvidia.com/gpu": str(count)} for kind, count in counts.items()}
+        status["conditions"] = [{"type": "Ready", "status": ready}]
+        return {"metadata": {"name": name}, "spec": spec, "status": status}
+
+    nodes = [node("a", 1), node("b", unschedulable=True), node("c", ready="Unknown"), node("d")]
+    (tmp_path / "nodes.json").write_text(json.dumps({"items": nodes}))
+    sound = (ROOT / "tests/topology_files/smi.xml").read_text()
+    reset = "<gpu_recovery_action>Reset</gpu_recovery_action><product_name>"
+    (tmp_path / "d.xml").write_text(sound.replace("<product_name>", reset, 1))
+    files = [tmp_path / "nodes.json", f"d={tmp_path}/d.xml"]
+    (tmp_path / "graph.json").write_text(stint("topo", *files, "--json").stdout)
+    for given in (files, [tmp_path / "graph.json"]):
+        done = stint("place", *given, "--json")
+        ranks = json.loads(done.stdout)["ranks"]
+        assert sorted((each["host"], each["gpu"]) for each in ranks) == [("a", 0), ("d", 1)]
+        assert "b gets no rank: it is cordoned" in done.stderr

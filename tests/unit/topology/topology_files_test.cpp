@@ -399,4 +399,41 @@ TEST_CASE("a file damaged at random is read, or refused with its line") {
   }
 }
 
+TEST_CASE("a part that is not modelled leaves the rest of its file") {
+  const auto yaml =
+      sample("topology.yaml") +
+      "- {topology: loops, ring: {rings: [{ring: r, nodes: 'n[1-2],z1'}]}}\n"
+      "- {topology: cube, torus3d: {toruses: [{name: t, dims: {x: 1}, nodes: z2}]}}\n";
+  const auto with_rings = parse(yaml);
+  CHECK(host_named(with_rings, "n1") == host_named(parse(sample("topology.yaml")), "n1"));
+  CHECK(host_named(with_rings, "z2").where.switches.empty());
+  CHECK(names_in(parse("SwitchName=s Nodes=a\nRingName=r Nodes=a,b RingSize=2\nTorusName=t "
+                       "Dims=1x1x1 Nodes=c")) == names{"a", "b", "c"});
+
+  test::cabling fabric;
+  fabric.plug("n1 mlx5_0", "leaf");
+  const auto cable_to = [&](const std::string& peer) {
+    return parse(replaced(fabric.text(), "\"leaf\" lid 1\n", "\"leaf\" lid 1\n[9] " + peer + "\n"));
+  };
+  CHECK(cable_to(R"("H-b9"[1](b9) # "Mellanox Technologies Aggregation Node")")
+            .switches.at(0)
+            .aggregates == true);
+  CHECK(names_in(cable_to(R"("R-c1"[1] # "gateway")")) == names{"n1"});
+  CHECK_REFUSED("is the file cut short?", cable_to(R"("H-c1"[1](c1) # "n2 mlx5_0")"));
+}
+
+TEST_CASE("another form of a tool's output is refused with the command to use") {
+  for (const auto& [text, command] : std::vector<std::pair<const char*, const char*>>{
+           {"apiVersion: v1\nitems: []", "use kubectl get nodes -o json"},
+           {"NAME   STATUS   ROLES\nn1   Ready   <none>", "use kubectl get nodes -o json"},
+           {"\n==============NVSMI LOG==============\n", "use nvidia-smi -q -x"},
+           {"Mon Jan  4 10:00:00 2027\n+---+\n| NVIDIA-SMI 580.10 |", "use nvidia-smi -q -x"},
+           {"\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV18", "use nvidia-smi -q -x"},
+           {"Machine (503GB total)\n  Package L#0", "use lstopo --of xml"},
+           {"CA    11  1 0x0000000000000101 4x NDR - SW 1", "use ibnetdiscover, without -p"},
+           {"NodeName=n1 Arch=aarch64", "use scontrol show topology"}}) {
+    CHECK_REFUSED(command, parse(text));
+  }
+}
+
 TEST_SUITE_END();

@@ -47,6 +47,7 @@ void fields(Io io, gpu& device) {
   io("has_c2c", device.has_c2c);
   io("aliases", device.aliases);
   io("nvlink_gbyte_per_s", device.nvlink_gbyte_per_s);
+  io("fault", device.fault);
 }
 
 template <class Io>
@@ -78,6 +79,7 @@ void fields(Io io, host& machine) {
   io("imex_channels", machine.imex_channels);
   io("unknowns", machine.unknowns);
   io("unclassified", machine.unclassified);
+  io("fault", machine.fault);
 }
 
 template <class Io>

@@ -60,6 +60,7 @@ inline std::string gpu_text(const topology::gpu& gpu) {
   if (gpu.nvlinks) text.append(", ").append(counted(gpu.nvlinks, "NVLink"));
   if (gpu.fabric && !gpu.fabric->is_complete) text += ", fabric not ready";
   if (gpu.fabric && gpu.fabric->is_healthy == false) text += ", fabric unhealthy";
+  if (!gpu.fault.empty()) text += ", unusable: " + gpu.fault;
   return text;
 }
 
@@ -102,10 +103,10 @@ inline void add_numa_lines(const topology::host& host, std::vector<branch>& line
 inline bool read_alike(const topology::host& a, const topology::host& b) {
   const auto of_host = [](const topology::host& x) {
     return std::tie(x.packages, x.cores, x.hardware_threads, x.numa_nodes, x.nvswitches, x.unknowns,
-                    x.unclassified);
+                    x.unclassified, x.fault);
   };
   const auto of_gpu = [](const topology::gpu& x) {
-    return std::tie(x.pci, x.model, x.memory_bytes, x.nvlinks, x.fabric);
+    return std::tie(x.pci, x.model, x.memory_bytes, x.nvlinks, x.fabric, x.fault);
   };
   const auto of_nic = [](const topology::nic& x) {
     return std::tie(x.pci, x.name, x.port, x.layer, x.is_active, x.gbit_per_s);
@@ -126,6 +127,7 @@ inline std::vector<branch> host_lines(const topology::host& host) {
     lines.push_back({counted(static_cast<std::size_t>(count), "NVSwitch", "es")});
   }
   if (lines.empty()) lines.push_back({"unknown"});
+  if (!host.fault.empty()) lines.push_back({"unusable: " + host.fault});
   for (const auto& each : host.unknowns) lines.push_back({"note: " + each});
   return lines;
 }

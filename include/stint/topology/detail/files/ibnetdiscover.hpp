@@ -24,6 +24,7 @@ struct cable {
   std::string_view peer_id;
   std::optional<double> gbit_per_s;
   bool has_no_lid;
+  bool aggregates;  ///< Its other end describes itself as an aggregation node.
   const struct node* peer = nullptr;
 };
 
@@ -90,7 +91,9 @@ inline cable cable_in(const source& in, std::string_view line) {
   const auto guid = integer_in<std::uint64_t>(take_until(own, ')'), 16);
   const auto peer = take_id(in, line);
   const bool has_no_lid = contains(line.substr(0, line.find('"')), "lid 0 ");
-  return {*port, guid, peer, rate_in(line.substr(line.rfind('"') + 1)), has_no_lid};
+  return {*port,      guid,
+          peer,       rate_in(line.substr(line.rfind('"') + 1)),
+          has_no_lid, contains(line, "Aggregation Node")};
 }
 
 inline std::vector<node> nodes_in(const source& in) {
@@ -131,6 +134,10 @@ inline std::string_view given_name_of(const node& record) {
 inline void connect(const source& in, std::vector<node>& nodes) {
   std::unordered_map<std::string_view, const node*> by_id(nodes.size());
   std::unordered_map<std::string_view, int> uses;
+  // These are neither hosts nor switches, so it does not matter if their records have been left
+  // out.
+  static const node aggregation_node{kind::aggregation_node, {}, {}};
+  static const node router{kind::router, {}, {}};
   for (const auto& record : nodes) {
     if (record.is == kind::a_switch) ++uses[given_name_of(record)];
     if (by_id.emplace(record.id, &record).second) continue;
@@ -145,10 +152,11 @@ inline void connect(const source& in, std::vector<node>& nodes) {
     }
     for (auto& link : record.cables) {
       const auto found = by_id.find(link.peer_id);
-      if (found == by_id.end()) {
+      if (found == by_id.end() && !link.aggregates && !link.peer_id.starts_with("R-")) {
         in.fail_at(link.peer_id, quote(link.peer_id) + " has no record; is the file cut short?");
       }
-      link.peer = found->second;
+      link.peer = link.aggregates ? &aggregation_node : &router;
+      if (found != by_id.end()) link.peer = found->second;
     }
   }
 }

@@ -84,6 +84,16 @@ inline std::size_t gpu_count_of(const json& capacity) {
   throw config_error{"nvidia.com/gpu is " + quote(text) + ", not a number up to 255"};
 }
 
+/// Why no new pod can start on a Node, or nothing.
+inline std::string fault_of_node(const json& node) {
+  if (member(member(node, "spec"), "unschedulable") == true) return "it is cordoned";
+  for (const auto& each : member(member(node, "status"), "conditions")) {
+    if (member(each, "type") == "Ready" && member(each, "status") != "True")
+      return "it is not ready";
+  }
+  return {};
+}
+
 inline topology::host host_of_node(const json& node) {
   const auto kind = checked<std::string>("kind", member(node, "kind"));
   if (!kind.empty() && kind != "Node") {
@@ -111,7 +121,15 @@ inline topology::host host_of_node(const json& node) {
   const auto minor = number("compute.minor");
   if (major && minor) gpu.compute_capability = static_cast<int>(10 * *major + *minor);
   // With time slicing, the capacity counts each GPU that many times.
-  host.gpus.assign(gpu_count_of(capacity) / std::max(number("replicas").value_or(1), 1U), gpu);
+  const auto replicas = std::max(number("replicas").value_or(1), 1U);
+  host.gpus.assign(gpu_count_of(capacity) / replicas, gpu);
+  // Kubernetes does not say which GPUs it withholds.
+  const auto& allocatable = member(member(node, "status"), "allocatable");
+  if (allocatable.contains("nvidia.com/gpu")) {
+    for (auto i = gpu_count_of(allocatable) / replicas; i < host.gpus.size(); ++i)
+      host.gpus[i].fault = "it is not allocatable";
+  }
+  host.fault = fault_of_node(node);
   return host;
 }
 

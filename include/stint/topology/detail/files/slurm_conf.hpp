@@ -145,10 +145,13 @@ inline void read_slurm_record(const source& in, std::size_t line, std::string_vi
   static constexpr std::array<std::string_view, 10> keys{
       "switchname", "switches",   "nodes",     "linkspeed",  "level",
       "blockname",  "blocksizes", "blocksize", "blockindex", "aggregatedblock"};
+  // Rings and tori say nothing of switches or NVLink, so only their hosts count.
+  const auto start = lowered(trimmed(text).substr(0, 9));
+  const bool is_modelled = !start.starts_with("ringname") && start != "torusname";
   std::map<std::string, std::string_view> settings;
   while (!(text = trimmed(text)).empty()) {
     auto [key, value] = take_setting(in, line, text);
-    if (std::ranges::find(keys, key) == keys.end()) {
+    if (is_modelled && std::ranges::find(keys, key) == keys.end()) {
       in.fail(line, quote(key) + " is not a key of topology.conf or of scontrol show topology");
     }
     if (!settings.emplace(key, value).second) in.fail(line, quote(key) + " is given twice");
@@ -156,7 +159,9 @@ inline void read_slurm_record(const source& in, std::size_t line, std::string_vi
   const bool is_switch = settings.contains("switchname");
   const bool is_block = settings.contains("blockname");
   if (is_switch && is_block) in.fail(line, "a line defines a switch or a block, not both");
-  if (is_switch) {
+  if (!is_modelled) {
+    for (const auto& host : into.expand(line, settings["nodes"])) into.add_host(line, host);
+  } else if (is_switch) {
     // scontrol repeats the hosts at every level.
     const bool repeats_hosts =
         settings.contains("level") && settings["level"] != "0" && !settings["switches"].empty();

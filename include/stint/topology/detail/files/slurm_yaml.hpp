@@ -102,8 +102,8 @@ class slurm_yaml_reader {
     std::vector<settings> defaults;
     std::vector<settings> others;
     for (const auto& node : reader.list_in(parse_yaml(in), "the file")) {
-      auto each =
-          reader.settings_in(node, {"topology", "cluster_default", "tree", "block", "flat"});
+      auto each = reader.settings_in(
+          node, {"topology", "cluster_default", "tree", "block", "flat", "ring", "torus3d"});
       const auto flag = lowered(reader.text_in(each["cluster_default"]));
       (flag == "true" || flag == "yes" ? defaults : others).push_back(std::move(each));
     }
@@ -193,7 +193,20 @@ class slurm_yaml_reader {
     return groups;
   }
 
+  /// For a kind of topology that says nothing of switches or NVLink, so that only its hosts count.
+  void add_hosts_in(const YAML::Node& node) {
+    for (const auto& each : node) {
+      if (node.IsSequence() || normalised(text_in(each.first)) != "nodes") {
+        add_hosts_in(node.IsSequence() ? YAML::Node{each} : each.second);
+        continue;
+      }
+      for (const auto& host : names_in(each.second)) topology_.add_host(line_of(node.Mark()), host);
+    }
+  }
+
   void add_topology(settings& entry) {
+    add_hosts_in(entry["ring"]);
+    add_hosts_in(entry["torus3d"]);
     const auto prefix = text_in(entry["topology"]).substr(0, 64) + "/";
     if (entry.contains("tree")) {
       auto tree = settings_in(entry["tree"], {"switches"});

@@ -57,12 +57,30 @@ inline std::optional<topology::nvlink_fabric> fabric_in(const xml_file& xml,
   return result;
 }
 
+/// Why the driver would not let a job use this GPU, or nothing.
+inline std::string fault_in(pugi::xml_node gpu) {
+  const auto says = [&](std::string_view words) {
+    return !gpu.find_node([&](pugi::xml_node each) { return contains(each.value(), words); })
+                .empty();
+  };
+  if (says("GPU is lost")) return "it is lost";
+  const auto action = text(gpu, "gpurecoveryaction");
+  const auto rows = child(gpu, "remappedrows");
+  if (is(rows, "remappedrowfailure", "yes") == true) return "it has failed to remap a row";
+  const bool needs_reset = says("requires reset") || contains(action, "Reset") ||
+                           action == "Reboot" ||
+                           is(child(gpu, "gpuresetstatus"), "resetrequired", "yes") == true ||
+                           is(rows, "remappedrowpending", "yes") == true;
+  return needs_reset ? "it needs a reset" : "";
+}
+
 inline void add_gpu(xml_file& xml, pugi::xml_node element, topology::host& host) {
   auto& gpu = host.gpus.emplace_back();
   gpu.pci.address = xml.address(element, "id");
   xml.declare(element, gpu.pci.address);
   gpu.model = text(element, "productname");
   gpu.uuid = text(element, "uuid");
+  gpu.fault = fault_in(element);
   const auto mib = number<std::uint32_t>(xml, child(element, "fbmemoryusage"), "total", "MiB");
   if (mib) gpu.memory_bytes = std::uint64_t{*mib} << 20U;
   gpu.fabric = fabric_in(xml, child(element, "fabric"));
@@ -84,7 +102,9 @@ inline fragment read(xml_file& xml) {
         fmt::format("nvidia-smi lists {} of its {} GPUs", host.gpus.size(), *stated));
   }
   std::set<std::string> domains;
-  for (const auto& gpu : host.gpus) domains.insert(gpu.fabric ? gpu.fabric->domain() : "");
+  for (const auto& gpu : host.gpus) {
+    if (gpu.fault.empty()) domains.insert(gpu.fabric ? gpu.fabric->domain() : "");
+  }
   if (domains.size() == 1) host.where.nvlink_domain = *domains.begin();
   if (domains.size() > 1) host.unknowns.emplace_back("its GPUs are not all in one NVLink domain");
   return fragment_of_host(xml.name(), origin::smi, std::move(host));

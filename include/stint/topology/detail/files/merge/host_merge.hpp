@@ -32,6 +32,7 @@ class host_merge {
                              &topology::host::hardware_threads, &topology::host::nvswitches}) {
       into.*count = std::max(into.*count, from.*count);
     }
+    if (into.fault.empty()) into.fault = from.fault;
     if (!into.imex_channels) into.imex_channels = from.imex_channels;
     for (const auto& each : from.unknowns) add_once(into.unknowns, each);
     for (const auto& each : from.unclassified) add_once(into.unclassified, each);
@@ -131,6 +132,7 @@ class host_merge {
     keep_least(into.nvlinks, from.nvlinks);
     keep_least(into.has_c2c, from.has_c2c);
     keep_least(into.nvlink_gbyte_per_s, from.nvlink_gbyte_per_s);
+    if (into.fault.empty()) into.fault = from.fault;
     if (into.aliases.empty()) into.aliases = from.aliases;
   }
 
@@ -204,10 +206,11 @@ class host_merge {
 /// A host's hardware as a template for others: without its serial numbers, place or link states.
 inline topology::host template_of(topology::host host) {
   host.where = {};
+  host.fault.clear();
   host.tray = host.slot = std::nullopt;
   host.imex_channels = std::nullopt;
   for (auto& gpu : host.gpus) {
-    gpu.uuid = "";
+    gpu.uuid = gpu.fault = "";
     gpu.fabric = std::nullopt;
   }
   for (auto& nic : host.nics) {
