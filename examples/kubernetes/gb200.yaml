@@ -4,7 +4,7 @@ apiVersion: resource.nvidia.com/v1beta1
 kind: ComputeDomain
 metadata: {name: gpt, namespace: training}
 spec:
-  numNodes: 17
+  numNodes: 0  # It is deprecated. With 0, no pod waits for the others to start.
   channel:
     resourceClaimTemplate: {name: gpt-channel}
 ---
@@ -15,11 +15,8 @@ spec:
   completionMode: Indexed
   completions: 17
   parallelism: 17
-  backoffLimit: 100
-  podFailurePolicy:
-    rules:
-      - {action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}
-      - {action: Ignore, onExitCodes: {operator: In, values: [85]}}  # Preempted, and saved.
+  backoffLimitPerIndex: 2147483647
+  podReplacementPolicy: TerminatingOrFailed  # A pod on a dead Node never gets to fail.
   template:
     metadata:
       labels: {app.kubernetes.io/name: stint}
@@ -27,6 +24,11 @@ spec:
       serviceAccountName: stint
       restartPolicy: Never
       terminationGracePeriodSeconds: 180  # For the last step and its save.
+      tolerations:
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+        - {key: kubernetes.io/arch, value: arm64, effect: NoSchedule}  # As GKE taints Arm Nodes.
       securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
       resourceClaims:
         - {name: channel, resourceClaimTemplateName: gpt-channel}

@@ -1,4 +1,4 @@
-# The JobSet restarts nothing until its Job has given up, since stint recovers in place.
+# The JobSet has nothing to restart, since its Job never gives up and stint recovers in place.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata: {name: gpt-set, namespace: training}
@@ -11,11 +11,8 @@ spec:
           completionMode: Indexed
           completions: 9
           parallelism: 9
-          backoffLimit: 100
-          podFailurePolicy:
-            rules:
-              - {action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}
-              - {action: Ignore, onExitCodes: {operator: In, values: [85]}}  # Preempted, and saved.
+          backoffLimitPerIndex: 2147483647
+          podReplacementPolicy: TerminatingOrFailed  # A pod on a dead Node never gets to fail.
           template:
             metadata:
               labels: {app.kubernetes.io/name: stint}
@@ -23,6 +20,10 @@ spec:
               serviceAccountName: stint
               restartPolicy: Never
               terminationGracePeriodSeconds: 180  # For the last step and its save.
+              tolerations:
+                - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+                - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
+                - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
               securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
               containers:
                 - name: trainer

@@ -6,6 +6,7 @@ import json
 import shutil
 import ssl
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -200,6 +201,52 @@ def test_the_manifests_pass_strict_validation(server, name):
         status, text = server.submit(manifest, "&dryRun=All")
         assert status == 201, text
         assert server.submit(manifest | {"speck": {}}, "&dryRun=All")[0] == 400
+
+
+@contextlib.contextmanager
+def controllers(server):
+    cluster = {"server": f"https://127.0.0.1:{server.port}", "certificate-authority": str(server.authority.ca)}
+    config = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "admin", "user": {"token": "admin"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        "current-context": "test",
+    }
+    (server.folder / "config").write_text(json.dumps(config))
+    flags = "--kubeconfig=config --secure-port=0 --leader-elect=false"
+    flags += " --controllers=job-controller,taint-eviction-controller"
+    command = [Path(PROGRAM).with_name("kube-controller-manager"), *flags.split()]
+    with subprocess.Popen(command, cwd=server.folder, env={}) as manager:
+        try:
+            yield
+        finally:
+            manager.kill()
+
+
+def test_the_real_controllers_replace_each_pod_of_a_node_that_has_died(server):
+    """No kubelet confirms that those pods have ended. After eight failures, a back-off for the whole
+    Job would last ten minutes."""
+    pods = "/api/v1/namespaces/training/pods"
+
+    def of_job(is_ending):
+        found = json.loads(server.call(f"{pods}?labelSelector=job-name%3Dgpt"))["items"]
+        return {
+            each["metadata"]["name"]
+            for each in found
+            if ("deletionTimestamp" in each["metadata"]) == is_ending
+        }
+
+    server.create("/api/v1/nodes", "dying")
+    with controllers(server):
+        server.apply("indexed-job.yaml")
+        wait_until(lambda: len(of_job(False)) == 9)
+        lost = set(sorted(of_job(False))[:8])
+        for name in lost:
+            server.create(f"{pods}/{name}/binding", name, target={"name": "dying"})
+        taints = [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]
+        assert server.call("/api/v1/nodes/dying", {"spec": {"taints": taints}}, method="PATCH")
+        wait_until(lambda: len(of_job(False) - lost) == 9)
+    assert of_job(True) == lost
 
 
 def test_a_pod_can_cordon_its_own_node_and_change_nothing_else(server):
