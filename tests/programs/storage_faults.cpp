@@ -2,7 +2,9 @@
 // and strikes at number FAULT_AT: with SIGKILL if FAULT is 0, otherwise with FAULT as the errno.
 // With FAULT_LASTS all later ones fail too. A write that is struck first lets half through.
 // The first operation waits for the end of standard input, so a test can give ranks their turns.
-// With NO_LINKS, no thread can make a hard link.
+// With NO_LINKS, no thread can make a hard link, and with NO_EXCLUSIVE_RENAME none can rename a
+// file on condition that its new name is free. With HELD_OPEN, a shard that is removed lingers as
+// on NFS.
 #include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/types.h>
@@ -10,6 +12,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <string>
 #include <string_view>
 
 namespace {
@@ -66,7 +69,22 @@ INTERCEPT(pread, ssize_t)
 INTERCEPT(fsync, int)
 INTERCEPT(fdatasync, int)
 INTERCEPT(unlinkat, int)
-INTERCEPT(remove, int)
+
+int stint_remove(const char* path) __asm__("remove");
+int stint_remove(const char* path) {
+  const std::string name{path};
+  if (setting("HELD_OPEN") == 0 || !name.ends_with(".safetensors"))
+    return intercept("remove", path);
+  const auto hidden = name.substr(0, name.rfind('/')) + "/.nfs" + name.substr(name.rfind('/') + 1);
+  return call_real<int>("rename", path, hidden.c_str());
+}
+
+int stint_renameat2(void* a, void* b, void* c, void* d, void* e) __asm__("renameat2");
+int stint_renameat2(void* a, void* b, void* c, void* d, void* e) {
+  if (setting("NO_EXCLUSIVE_RENAME") == 0) return call_real<int>("renameat2", a, b, c, d, e);
+  errno = EINVAL;
+  return -1;
+}
 
 int stint_linkat(void* a, void* b, void* c, void* d, void* e) __asm__("linkat");
 int stint_linkat(void* a, void* b, void* c, void* d, void* e) {

@@ -78,9 +78,7 @@ class directory_backend final : public erased::store_backend {
     // A slash after the name of a link would stand for the link's target.
     const auto name = key.substr(0, key.find_last_not_of('/') + 1);
     if (foreign_link(name)) return;
-    std::error_code problem;
-    std::filesystem::remove_all(locate(name), problem);
-    if (problem && problem.value() != ENOENT) fail_on("remove", locate(key), problem.value());
+    remove_files(locate(name));
   }
 
   std::string locate(key_in key) const override {

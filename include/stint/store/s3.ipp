@@ -115,9 +115,11 @@ class s3_backend final : public erased::store_backend {
     const bool overwrites = wins();
     client_->send({.method = "DELETE", .object = probe});
     if (overwrites) {
-      throw config_error{fmt::format(
-          "the server at {} ignores If-None-Match, which stint needs to create an object only once",
-          client_->location().authority())};
+      throw config_error{
+          fmt::format("the server at {} ignores If-None-Match, which stint needs to create an "
+                      "object only once; "
+                      "for Google Cloud Storage, set STINT_S3_DIALECT=google",
+                      client_->location().authority())};
     }
     is_exclusive_ = true;
   }

@@ -13,6 +13,9 @@ namespace stint {
 
 enum class s3_addressing : std::uint8_t { automatic, virtual_hosted, path };
 
+/// Google Cloud Storage has its own signature and conditions. `automatic` goes by the endpoint.
+enum class s3_dialect : std::uint8_t { automatic, amazon, google };
+
 /// The settings of an `s3_store`. `docs/storage/s3.md` lists the variable behind each field.
 struct s3_options {
   /// `http[s]://host[:port]`. Empty means AWS's own for the region.
@@ -36,6 +39,7 @@ struct s3_options {
   int connections = 8;
   /// How long a request is tried again after it first fails.
   seconds timeout{60};
+  s3_dialect dialect = s3_dialect::automatic;
 
   /// From the `AWS_*` and `STINT_S3_*` variables, and from AWS's config and credentials files.
   STINT_INLINE static s3_options from_environment(

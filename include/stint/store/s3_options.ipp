@@ -38,6 +38,14 @@ class aws_settings {
     throw config_error{"the S3 addressing style is '" + style + "', not auto, virtual or path"};
   }
 
+  s3_dialect dialect() const {
+    const auto name = first_of({"STINT_S3_DIALECT"}, "auto");
+    if (name == "auto") return s3_dialect::automatic;
+    if (name == "amazon") return s3_dialect::amazon;
+    if (name == "google") return s3_dialect::google;
+    throw config_error{"STINT_S3_DIALECT is '" + name + "', not auto, amazon or google"};
+  }
+
   s3_credential_source credentials(const s3_options& s3) const {
     if (is_on({"STINT_S3_ANONYMOUS"})) return {};
     if (auto fixed = keys("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")) {
@@ -50,7 +58,8 @@ class aws_settings {
     if (profile_keys()) {
       return [variables = variables_] { return aws_settings{variables}.reread_keys(); };
     }
-    refuse_any_of({"credential_process"});
+    if (const auto command = profile_.text("credential_process"))
+      return process_source{*command, variables_};
     if (auto agent = container(s3)) return agent;
     if (auto url = variables_.text("STINT_S3_METADATA_URL");
         url && !is_on({"AWS_EC2_METADATA_DISABLED"})) {
@@ -89,8 +98,9 @@ class aws_settings {
     for (const char* each : settings) {
       if (!profile_.text(each)) continue;
       throw config_error{fmt::format(
-          "the profile '{}' gets its credentials by {}, which stint does not support; give it "
-          "keys or a web identity, or set s3_options.credentials",
+          "the profile '{0}' gets its credentials by {1}, which stint leaves to AWS's command; use "
+          "another profile with `credential_process = aws configure export-credentials --profile "
+          "{0}`",
           profile_name_, each)};
     }
   }
@@ -134,6 +144,7 @@ s3_options s3_options::from_environment(const environment& variables) {
       {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "s3.endpoint_url", "endpoint_url"});
   result.region = given.first_of({"AWS_REGION", "AWS_DEFAULT_REGION", "region"}, "us-east-1");
   result.addressing = given.addressing();
+  result.dialect = given.dialect();
   result.ca_file = given.first_of({"AWS_CA_BUNDLE", "ca_bundle"});
   result.encryption = given.first_of({"STINT_S3_ENCRYPTION"});
   result.kms_key = given.first_of({"STINT_S3_KMS_KEY"});

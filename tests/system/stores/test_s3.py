@@ -325,7 +325,8 @@ def test_credentials_rotate(proxy, minio, url, connect, tmp_path, kind):
         assert refusal.startswith("config_error: ")
         assert refusal.endswith("gave no credentials: HTTP 400 InvalidIdentityToken")
 
-        replies = iter([lambda _: Reply(503), lambda _: None, issuer.issue])
+        passing = [lambda _: error(400, "InvalidIdentityToken")] * (kind == "web identity")
+        replies = iter([*passing, lambda _: Reply(503), lambda _: None, issuer.issue])
         issuer.handle = lambda request: next(replies)(request)
         assert connect(url, issuer.variables(kind, token))("size k") == "1"
 

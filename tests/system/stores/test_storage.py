@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import stint_job
 from support import BIN, TINY_GPT, Job, checkpoints, contents, paced, run_to_end, stint, stint_json
 
 
@@ -99,16 +100,31 @@ def test_a_key_command_is_tried_before_training_and_may_fail_briefly(tmp_path, f
     assert len(job.events("step")) == (0 if status else 3)
 
 
-def test_a_file_system_without_hard_links_is_refused_at_once(tmp_path):
-    mount = {"LD_PRELOAD": BIN / "storage_faults.so", "NO_LINKS": 1}
+def test_a_mount_that_cannot_create_a_file_only_once_is_refused_at_once(tmp_path):
+    mount = {"LD_PRELOAD": BIN / "storage_faults.so", "NO_LINKS": 1, "NO_EXCLUSIVE_RENAME": 1}
     with Job(tmp_path, "-n 2", paced(3), mount) as job:
         assert job.wait() == 2
     assert f"cannot make a hard link in {tmp_path}" in job.output
     assert list(tmp_path.iterdir()) == []
 
 
+NO_INPUT = ["sh", "-c", 'exec "$@" </dev/null', "-"]
+
+
 def saving(steps):
     return paced(steps, "--checkpoint-every 2")
+
+
+@pytest.mark.parametrize("quirk", ["NO_LINKS", "HELD_OPEN"])
+def test_a_run_saves_and_resumes_on_a_double_of_a_network_file_system(tmp_path, quirk):
+    mount = {"LD_PRELOAD": BIN / "storage_faults.so", "FAULT_AT": 0, quirk: 1}
+    for steps in (2, 4, 6, 8):
+        with stint_job.Job(tmp_path, "-n 2 --keep-checkpoints 2", saving(steps), mount, NO_INPUT) as job:
+            assert job.wait() == 0
+    assert {each["status"] for each in job.events("checkpoint")} == {"durable"}
+    assert job.events("warning") == []
+    assert [step for step, _ in checkpoints(tmp_path)] == [6, 8]
+    assert any(tmp_path.rglob(".nfs*")) == (quirk == "HELD_OPEN")
 
 
 def test_retention_reaches_another_disk_through_a_link_but_not_another_run(tmp_path):

@@ -195,8 +195,17 @@ TEST_CASE("a bad line is named by its number, and is not quoted") {
 TEST_CASE("no other identity is taken in place of the one that was asked for") {
   CHECK_FAILS(config_error, "there are no S3 credentials", home{}.options());
   CHECK_FAILS(config_error, "by role_arn", home{"[default]\nrole_arn = r", default_keys}.options());
-  CHECK_FAILS(config_error, "by credential_process",
-              home{"[default]\ncredential_process = p"}.options());
+  CHECK_FAILS(config_error, "export-credentials --profile default",
+              home{"[default]\nsso_session = lab"}.options());
+  const auto by_process = [](const std::string& command) {
+    return home{"[default]\ncredential_process = " + command}.options().credentials();
+  };
+  const auto issued = by_process(
+      R"("echo" '{"AccessKeyId": "ID", "SecretAccessKey": "key", "SessionToken": "pass"}' "")");
+  CHECK(std::tie(issued.key_id, issued.secret, issued.session_token) ==
+        std::tuple{"ID", "key", "pass"});
+  CHECK_FAILS(config_error, "has failed", by_process("false"));
+  CHECK_FAILS(config_error, "not credentials", by_process("echo secret"));
   CHECK_FALSE(home{"", default_keys}.options({{"STINT_S3_ANONYMOUS", "1"}}).credentials);
 }
 

@@ -18,6 +18,7 @@
 
 #include <stint/core/detail/posix.hpp>
 #include <stint/core/detail/random.hpp>
+#include <stint/core/detail/system.hpp>
 #include <stint/core/detail/thread_pool.hpp>
 #include <stint/store/detail/bytes.hpp>
 #include <stint/store/store.hpp>
@@ -52,6 +53,33 @@ inline void write_all(int fd, std::span<const std::byte> bytes, const std::files
   }
 }
 
+/// NFS and FUSE keep a removed file under such a name for as long as a process has it open.
+inline bool is_lingering(const std::string& name) {
+  return name.starts_with(".nfs") || name.starts_with(".fuse_hidden");
+}
+
+/// Removes a file, or a folder with all that is in it. False if a folder has to stay, for the sake
+/// of a file that lingers.
+inline bool remove_files(const std::filesystem::path& path) {
+  if (is_lingering(path.filename())) return false;
+  bool is_gone = true;
+  if (std::error_code absent; is_directory(symlink_status(path, absent))) {
+    for (const auto& name : names_in(path)) is_gone = remove_files(path / name) && is_gone;
+    if (!is_gone || std::ranges::any_of(names_in(path), is_lingering)) return false;
+  }
+  if (::remove(path.c_str()) != 0 && errno != ENOENT) fail_on("remove", path);
+  return true;
+}
+
+/// O_DIRECT needs whole pages on Lustre, and Grace's have 64 KiB.
+inline std::size_t to_next_page(std::uint64_t offset) {
+  return round_up(offset, page_size()) - offset;
+}
+
+inline std::size_t to_next_page(const std::byte* address) {
+  return to_next_page(reinterpret_cast<std::uintptr_t>(address));
+}
+
 /// Makes a `directory_store`'s writes atomic: a hidden file that gets its name once it is complete.
 class draft_file {
  public:
@@ -63,10 +91,13 @@ class draft_file {
     if (!file_) fail_on("create", path_);
   }
 
-  ~draft_file() { ::unlinkat(directory_.get(), name_.c_str(), 0); }
+  ~draft_file() {
+    file_ = unique_fd{};  // Or else it would linger.
+    ::unlinkat(directory_.get(), name_.c_str(), 0);
+  }
 
   draft_file& write(std::span<const std::byte> bytes, const arrival& await = {}) {
-    direct_ = bytes.size() >= chunk && to_next_sector(bytes.data()) == 0;
+    direct_ = bytes.size() >= chunk && to_next_page(bytes.data()) == 0;
     for (std::size_t done = 0; done < bytes.size(); done += chunk) {
       const auto part = bytes.subspan(done, std::min(chunk, bytes.size() - done));
       if (await) await(done + part.size());
@@ -109,7 +140,7 @@ class draft_file {
     return true;
   }
 
-  /// Links the file and removes the link again, to test that the file system has hard links.
+  /// Links the file and removes the link again, to test that the file system can publish one.
   void try_linking() const {
     if (link()) ::unlinkat(directory_.get(), path_.filename().c_str(), 0);
   }
@@ -136,9 +167,13 @@ class draft_file {
     if (::fstat(file_.get(), &status) == 0 && status.st_nlink == 2) return true;
     if (cause == EEXIST) return false;
     if (cause != EPERM && cause != ENOSYS && cause != EOPNOTSUPP) fail_on("create", path_, cause);
+    if (::renameat2(folder, name_.c_str(), folder, path_.filename().c_str(), RENAME_NOREPLACE) == 0)
+      return true;
+    if (errno == EEXIST) return false;
     throw storage_error{
         "cannot make a hard link in " + path_.parent_path().string() + ": " + errno_text(cause) +
-        "; use a file system that has them, or a bucket's s3:// URL, not its mount"};
+        ", nor rename a file without replacing another; use a file system that can, or a bucket's "
+        "s3:// URL in place of its mount"};
   }
 
   void sync() {
@@ -157,7 +192,8 @@ class draft_file {
   /// The buffered path takes the rest, and reports a real failure.
   std::size_t write_direct(std::span<const std::byte> bytes) {
     if (::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
-    const auto written = ::write(file_.get(), bytes.data(), bytes.size() / sector * sector);
+    const auto written =
+        ::write(file_.get(), bytes.data(), bytes.size() / page_size() * page_size());
     ::fcntl(file_.get(), F_SETFL, 0);
     return written > 0 ? static_cast<std::size_t>(written) : 0;
   }
@@ -195,7 +231,7 @@ class file_reader {
     if (into.size() >= large) into = clipped(into, offset, size());
     if (into.size() < large) return read_buffered(offset, into);
 
-    const auto head = to_next_sector(offset);
+    const auto head = to_next_page(offset);
     const auto body =
         is_mostly_cached(offset, into.size()) ? 0 : read_direct(offset + head, into.subspan(head));
     if (body == 0) {
@@ -232,10 +268,11 @@ class file_reader {
   /// Reads as much of the start of `into` as O_DIRECT will give. The buffered path then reads the
   /// rest, and reports any real failure.
   std::size_t read_direct(std::uint64_t offset, std::span<std::byte> into) const {
-    const auto aligned = into.subspan(to_next_sector(into.data()));
+    const auto aligned = into.subspan(to_next_page(into.data()));
     if (::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
-    const auto got = ::pread(file_.get(), aligned.data(), aligned.size() / sector * sector,
-                             static_cast<off_t>(offset));
+    const auto got =
+        ::pread(file_.get(), aligned.data(), aligned.size() / page_size() * page_size(),
+                static_cast<off_t>(offset));
     ::fcntl(file_.get(), F_SETFL, 0);
     const auto count = got > 0 ? static_cast<std::size_t>(got) : 0;
     if (aligned.data() != into.data()) std::memmove(into.data(), aligned.data(), count);

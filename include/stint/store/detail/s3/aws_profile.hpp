@@ -69,7 +69,9 @@ inline std::map<std::string, settings> sections_in(const std::string& path) {
     const auto value = trimmed(text.substr(equals + 1));
     const auto indent = line.find_first_not_of(" \t");
     const bool is_nested = !parent.empty() && indent > parent_indent;
-    sections[section][is_nested ? parent + name : name] = without_quotes(value);
+    // A command's quotes are the shell's.
+    sections[section][is_nested ? parent + name : name] =
+        name == "credential_process" ? std::string{value} : without_quotes(value);
     if (is_nested) continue;
     parent = value.empty() ? name + "." : "";
     parent_indent = indent;

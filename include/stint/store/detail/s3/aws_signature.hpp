@@ -45,6 +45,18 @@ inline std::string canonical_query(const named_values& parameters) {
   return query;
 }
 
+/// The words in which Google's signature differs. It takes its own headers only with its own.
+struct signing_names {
+  const char* algorithm = "AWS4";
+  const char* service = "s3";
+  const char* terminator = "aws4_request";
+  const char* header_start = "x-amz-";
+
+  std::string header(const char* name) const { return header_start + std::string{name}; }
+};
+
+inline constexpr signing_names googles_names{"GOOG4", "storage", "goog4_request", "x-goog-"};
+
 struct signable_request {
   std::string_view method;
   std::string path;      ///< Encoded.
@@ -54,11 +66,13 @@ struct signable_request {
 
 /// Adds the date, the session's token, and the signature of the request with all its headers.
 inline void sign_for_s3(signable_request& request, const s3_credentials& key,
-                        const std::string& region, std::time_t now) {
+                        const std::string& region, std::time_t now,
+                        const signing_names& words = {}) {
   const auto time = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(now));
   const auto day = time.substr(0, 8);
-  request.headers["x-amz-date"] = time;
-  if (!key.session_token.empty()) request.headers["x-amz-security-token"] = key.session_token;
+  request.headers[words.header("date")] = time;
+  if (!key.session_token.empty())
+    request.headers[words.header("security-token")] = key.session_token;
 
   std::string lines;
   std::string names;
@@ -68,18 +82,19 @@ inline void sign_for_s3(signable_request& request, const s3_credentials& key,
   }
   const auto canonical =
       fmt::format("{}\n{}\n{}\n{}\n{}\n{}", request.method, request.path, request.query, lines,
-                  names, request.headers.at("x-amz-content-sha256"));
-  const auto scope = fmt::format("{}/{}/s3/aws4_request", day, region);
-  const auto summary =
-      fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, sha256_hex(canonical));
+                  names, request.headers.at(words.header("content-sha256")));
+  const auto scope = fmt::format("{}/{}/{}/{}", day, region, words.service, words.terminator);
+  const auto summary = fmt::format("{}-HMAC-SHA256\n{}\n{}\n{}", words.algorithm, time, scope,
+                                   sha256_hex(canonical));
   std::array<std::byte, 32> code{};
-  hmac_sha256("AWS4" + key.secret, day, code);
-  for (const auto text : std::array<std::string_view, 4>{region, "s3", "aws4_request", summary}) {
+  hmac_sha256(words.algorithm + key.secret, day, code);
+  for (const auto text :
+       std::array<std::string_view, 4>{region, words.service, words.terminator, summary}) {
     hmac_sha256(text_of(code), text, code);
   }
   request.headers["authorization"] =
-      fmt::format("AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}", key.key_id,
-                  scope, names, to_hex(code));
+      fmt::format("{}-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}",
+                  words.algorithm, key.key_id, scope, names, to_hex(code));
 }
 
 }  // namespace stint::detail

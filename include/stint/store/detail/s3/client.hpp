@@ -56,7 +56,12 @@ class s3_client {
       : options_{std::move(options)},
         location_{url, options_},
         credentials_{options_.credentials},
-        http_{{options_.ca_file, {}, {}}} {}
+        http_{{options_.ca_file, {}, {}}} {
+    require_setting(
+        !location_.is_google() || (options_.encryption.empty() && options_.kms_key.empty()),
+        "on Google Cloud Storage, set the bucket's key in place of STINT_S3_ENCRYPTION and "
+        "STINT_S3_KMS_KEY");
+  }
 
   const s3_options& options() const { return options_; }
   const s3_location& location() const { return location_; }
@@ -131,9 +136,9 @@ class s3_client {
     signable_request plain{request.method, location_.path_of(request.object),
                            canonical_query(request.query), request.headers};
     plain.headers["host"] = location_.authority();
-    plain.headers["x-amz-content-sha256"] = hash;
+    plain.headers[location_.names().header("content-sha256")] = hash;
     if (request.method[0] == 'P') plain.headers.emplace("content-type", "application/octet-stream");
-    if (key) sign_for_s3(plain, *key, options_.region, std::time(nullptr));
+    if (key) sign_for_s3(plain, *key, options_.region, std::time(nullptr), location_.names());
 
     const auto bytes = static_cast<double>(request.body.size() + request.into.size());
     const auto limit = std::max(options_.timeout, seconds{1});

@@ -14,15 +14,17 @@
 #include <utility>
 
 #include <stint/core/detail/posix.hpp>
+#include <stint/core/detail/subprocess.hpp>
 #include <stint/core/error.hpp>
 #include <stint/net/detail/http.hpp>
+#include <stint/store/detail/backoff.hpp>
 #include <stint/store/detail/s3/aws_signature.hpp>
 #include <stint/store/detail/s3/web_address.hpp>
 #include <stint/store/detail/s3/xml.hpp>
 #include <stint/store/s3_credentials.hpp>
 
-// Holds the S3 client's credentials, and gets temporary ones from STS, a container's agent or the
-// instance metadata service. No error quotes an issuer's reply, or a URL's path.
+// Holds the S3 client's credentials, and gets temporary ones from STS, a command, a container's
+// agent or the instance metadata service. No error quotes an issuer's reply, or a URL's path.
 namespace stint::detail {
 
 /// Holds the S3 client's credentials, and renews them ahead of their expiry. One thread renews
@@ -125,6 +127,26 @@ inline std::string read_token(const std::string& path, const char* variable) {
   return std::string{trimmed(text)};
 }
 
+inline s3_credentials checked_credentials(s3_credentials issued, const std::string& expiry,
+                                          const std::string& issuer) {
+  issued.expiry = parse_timestamp(expiry);
+  if (issued.key_id.empty() || issued.secret.empty() || (!expiry.empty() && !issued.expiry)) {
+    throw config_error{issuer + " gave a reply that is not credentials"};
+  }
+  return issued;
+}
+
+inline s3_credentials credentials_in_json(const std::string& text, const char* token_field,
+                                          const std::string& issuer) {
+  const auto reply = nlohmann::json::parse(text, nullptr, false);
+  const auto field = [&](const char* name) {
+    const auto found = reply.find(name);
+    return found != reply.end() && found->is_string() ? found->get<std::string>() : "";
+  };
+  return checked_credentials({field("AccessKeyId"), field("SecretAccessKey"), field(token_field)},
+                             field("Expiration"), issuer);
+}
+
 /// The HTTP client for one of the issuers. It tells transient failures from permanent ones.
 class credential_issuer {
  public:
@@ -153,22 +175,10 @@ class credential_issuer {
   }
 
   s3_credentials from_json(const std::string& text) const {
-    const auto reply = nlohmann::json::parse(text, nullptr, false);
-    const auto field = [&](const char* name) {
-      const auto found = reply.find(name);
-      return found != reply.end() && found->is_string() ? found->get<std::string>() : "";
-    };
-    return checked({field("AccessKeyId"), field("SecretAccessKey"), field("Token")},
-                   field("Expiration"));
+    return credentials_in_json(text, "Token", name_);
   }
 
-  s3_credentials checked(s3_credentials issued, const std::string& expiry) const {
-    issued.expiry = parse_timestamp(expiry);
-    if (issued.key_id.empty() || issued.secret.empty() || (!expiry.empty() && !issued.expiry)) {
-      throw config_error{name_ + " gave a reply that is not credentials"};
-    }
-    return issued;
-  }
+  const std::string& name() const { return name_; }
 
  private:
   std::string url_;
@@ -182,7 +192,17 @@ struct web_identity_source {
   std::string role;
   std::string session;
 
+  /// STS also calls a token invalid when it cannot fetch the provider's keys, so that is tried
+  /// again, for less time than an outage is.
   s3_credentials operator()() const {
+    for (backoff retries{seconds{2}};;) try {
+        return assume_role();
+      } catch (const config_error& refusal) {
+        if (!contains(refusal.what(), "InvalidIdentityToken") || !retries.pause()) throw;
+      }
+  }
+
+  s3_credentials assume_role() const {
     const auto form = canonical_query(
         {{"Action", "AssumeRoleWithWebIdentity"},
          {"Version", "2011-06-15"},
@@ -192,9 +212,31 @@ struct web_identity_source {
     const auto reply = parse_reply(sts.ask("POST", "", {}, form));
     const auto issued =
         reply.document_element().child("AssumeRoleWithWebIdentityResult").child("Credentials");
-    return sts.checked({issued.child_value("AccessKeyId"), issued.child_value("SecretAccessKey"),
-                        issued.child_value("SessionToken")},
-                       issued.child_value("Expiration"));
+    return checked_credentials(
+        {issued.child_value("AccessKeyId"), issued.child_value("SecretAccessKey"),
+         issued.child_value("SessionToken")},
+        issued.child_value("Expiration"), sts.name());
+  }
+};
+
+/// A profile's `credential_process`: a shell command that prints credentials.
+struct process_source {
+  std::string command;
+  environment variables;
+
+  s3_credentials operator()() const {
+    const std::string name = "the profile's credential_process";
+    subprocess program{{"/bin/sh", "-c", command}, variables, {}, false};
+    std::string output;
+    const auto status = program.await(seconds{60}, [&](int from) {
+      std::array<char, 4096> some{};
+      const auto got = ::read(from, some.data(), some.size());
+      if (got > 0 && output.size() < 1U << 20U) output.append(some.data(), std::size_t(got));
+      return got;
+    });
+    if (!status) throw storage_error{name + " did not end in 60 s"};
+    if (*status != 0) throw config_error{name + " has failed; run it by hand to see why"};
+    return credentials_in_json(output, "SessionToken", name);
   }
 };
 

@@ -106,6 +106,13 @@ inline void delete_with_uploads(const s3_client& client, std::span<const std::st
     if (!object) continue;
     for (const auto& id : unfinished_uploads(client, *object)) abort_upload(client, *object, id);
   }
+  if (client.location().is_google()) {
+    return client.for_each_part(names.size(), [&](std::size_t index) {
+      const s3_request request{.method = "DELETE", .object = names[index]};
+      const auto reply = client.send(request);
+      if (!reply.ok() && !reply.is({"NoSuchKey"})) client.fail(request, reply.problem);
+    });
+  }
   while (!names.empty()) {
     const auto batch = names.first(std::min<std::size_t>(names.size(), 1000));
     names = names.subspan(batch.size());

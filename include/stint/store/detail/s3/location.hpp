@@ -21,6 +21,9 @@ class s3_location {
     server_ = web_address::parse(
         options.endpoint.empty() ? aws_endpoint("s3", options.region) : options.endpoint,
         "the S3 endpoint (AWS_ENDPOINT_URL)");
+    is_google_ = options.dialect == s3_dialect::automatic
+                     ? server_.host.ends_with(".googleapis.com")
+                     : options.dialect == s3_dialect::google;
     if (!is_virtual_hosted(options.addressing)) {
       server_.path.append("/").append(bucket_);
       return;
@@ -45,6 +48,8 @@ class s3_location {
     return fmt::format("s3://{}{}{}", bucket_, object.empty() ? "" : "/", object);
   }
 
+  bool is_google() const { return is_google_; }
+  signing_names names() const { return is_google_ ? googles_names : signing_names{}; }
   const std::string& scheme() const { return server_.scheme; }
   const std::string& authority() const { return server_.authority; }
 
@@ -95,6 +100,7 @@ class s3_location {
   std::string bucket_;
   std::string prefix_;
   web_address server_;
+  bool is_google_ = false;
 };
 
 }  // namespace stint::detail

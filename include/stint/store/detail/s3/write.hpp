@@ -50,22 +50,45 @@ class s3_write {
 
   /// False if the mode is `create` and another writer has created the object.
   bool run() {
-    if (body_.size > part_) return run_in_parts();
+    if (body_.size > part_)
+      return client_->location().is_google() && mode_ == mode::create ? compose() : run_in_parts();
     body_.await_first(part_);
     std::string buffer;
+    return put({}, body_.part(0, part_, buffer));
+  }
+
+ private:
+  static constexpr std::size_t default_part = std::size_t{16} << 20U;
+
+  std::string token_header() const {
+    return client_->location().names().header("meta-stint-write");
+  }
+
+  bool put(named_values query, std::string_view bytes) const {
     const s3_request request{.method = "PUT",
                              .object = object_,
-                             .headers = conditional(encrypted({{token_header, token_}})),
-                             .body = body_.part(0, part_, buffer)};
+                             .query = std::move(query),
+                             .headers = conditional(encrypted({{token_header(), token_}})),
+                             .body = bytes};
     const auto reply = client_->send(request);
     if (reply.ok()) return true;
     if (reply.status != 412) client_->fail(request, reply.problem);
     return is_own().value_or(false);
   }
 
- private:
-  static constexpr std::size_t default_part = std::size_t{16} << 20U;
-  static constexpr const char* token_header = "x-amz-meta-stint-write";
+  /// Google's multipart uploads take no condition. So the parts go to a hidden object, of which the
+  /// server then makes this one without copying.
+  bool compose() const {
+    auto draft = object_;
+    draft.insert(draft.rfind('/') + 1, ".draft." + token_ + ".");
+    const scope_exit cleanup{[&] {
+      exception_from([&] { client_->send({.method = "DELETE", .object = draft, .once = true}); });
+    }};
+    s3_write{*client_, draft, body_, mode::replace}.run_in_parts();
+    pugi::xml_document list;
+    add_text(list.append_child("ComposeRequest").append_child("Component"), "Name", draft);
+    return put({{"compose", ""}}, request_body(list));
+  }
 
   /// The server has refused a request of the upload. Only reading back tells what that means.
   struct upload_refused : error {
@@ -88,7 +111,9 @@ class s3_write {
   }
 
   named_values conditional(named_values headers) const {
-    if (mode_ == mode::create) headers["if-none-match"] = "*";
+    if (mode_ != mode::create) return headers;
+    headers.insert(client_->location().is_google() ? std::pair{"x-goog-if-generation-match", "0"}
+                                                   : std::pair{"if-none-match", "*"});
     return headers;
   }
 
@@ -98,7 +123,7 @@ class s3_write {
     const auto reply = client_->send(request);
     if (reply.status == 404) return std::nullopt;
     if (!reply.ok()) client_->fail(request, reply.problem);
-    return reply.header(token_header) == token_;
+    return reply.header(token_header().c_str()) == token_;
   }
 
   bool run_in_parts() {
@@ -129,7 +154,7 @@ class s3_write {
     const auto begun = client_->require({.method = "POST",
                                          .object = object_,
                                          .query = {{"uploads", ""}},
-                                         .headers = encrypted({{token_header, token_}}),
+                                         .headers = encrypted({{token_header(), token_}}),
                                          .result = "InitiateMultipartUploadResult"});
     upload_id_ = begun.xml.document_element().child_value("UploadId");
     std::vector<std::string> tags((body_.size + part_ - 1) / part_);
