@@ -183,4 +183,15 @@ TEST_CASE("a node gets two restarts") {
   CHECK(stint::default_policy({"xid", "", remedy::restart, 2}) == remedy::evict);
 }
 
+TEST_CASE("a GPU that has fallen off the bus is found without an Xid") {
+  for (const auto& lines : std::vector<std::vector<std::string>>{
+           {"[1.5] NVRM: The NVIDIA GPU 0000:3b:00.0", " NVRM: (PCI ID: 10de:2330) installed has",
+            " NVRM: fallen off the bus and is not responding to commands."},
+           {R"(4,9,15,-;NVRM: The NVIDIA GPU 0000:3b:00.0\x0aNVRM: fallen off the bus and is not)"},
+           {"NVRM: GPU 3b:00.0: GPU has fallen off the bus."}}) {
+    CHECK(findings_in_kernel_log(lines, {"0000:3b:00.0", false}).at(0).advice == remedy::evict);
+    CHECK(findings_in_kernel_log(lines, {"0000:4b:00.0", true}).empty());
+  }
+}
+
 TEST_SUITE_END();

@@ -60,6 +60,38 @@ def test_ports_are_held_to_what_is_expected(tmp_path):
     assert results["partition_keys"][1].startswith("ibp0 has 0xffff, but not 0x8012")
 
 
+@pytest.mark.parametrize("layer", ["InfiniBand", "Ethernet"])
+def test_the_front_ends_ports_do_not_stand_in_for_the_compute_fabrics(tmp_path, layer):
+    def status_with(state):
+        for index in range(4):
+            write_port(tmp_path, f"rail{index}", link_layer=layer, state=state)
+            write_port(tmp_path, f"front{index}", link_layer="Ethernet", rate="200 Gb/sec (2X NDR)")
+            (tmp_path / f"rail{index}/hca_type").write_text("MT4129\n")
+            (tmp_path / f"front{index}/hca_type").write_text("MT41692\n")
+        flags = ["--quick", "--infiniband-sysfs", tmp_path, "--expect"]
+        return [check(*flags, f"{name}=4")["rdma_ports"][0] for name in ("ports", "roce_ports")]
+
+    assert "fail" not in status_with("4: ACTIVE")
+    assert status_with("1: DOWN") == ["fail", "warn" if layer == "InfiniBand" else "fail"]
+
+
+@pytest.mark.parametrize(
+    ("state", "expected", "is_blamed"),
+    [
+        ("1: DOWN", "ports=1", True),
+        ("2: INIT", "ports=1", False),
+        ("4: ACTIVE", "pkey=0x12", False),
+        ("4: ACTIVE", "storage_mbyte=1e9", False),
+    ],
+)
+def test_no_node_is_blamed_for_a_shared_service(tmp_path, state, expected, is_blamed):
+    write_port(tmp_path / "sysfs", "ibp0", state=state)
+    places = ["--infiniband-sysfs", tmp_path / "sysfs", "--kernel-log", os.devnull]
+    check(*places, "--storage", tmp_path, "--expect", expected, "--run-dir", tmp_path / "run")
+    events = {each["event"]: each["status"] for each in stint_job.read_events(tmp_path / "run")}
+    assert (events["admission"], "quarantine" in events) == ("refused", is_blamed)
+
+
 @pytest.mark.parametrize(
     ("change", "name", "words"),
     [
@@ -180,7 +212,7 @@ def test_real_infiniband_counters():
     assert results["rdma_counters"] == ("warn", "link_downed is 255 on mlx5_1")
     assert results["rdma_ports"][0] == "pass"
     assert "Ethernet at 200 Gb/s: mlx5_bond_0" in results["rdma_ports"][1]
-    assert "9 of 9 ports are active" in results["rdma_ports"][1]
+    assert "8 of 8 ports are active in the compute fabric" in results["rdma_ports"][1]
 
 
 class IdleHosts(Cluster):

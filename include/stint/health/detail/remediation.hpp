@@ -18,6 +18,7 @@
 #include <stint/core/run_program.hpp>
 #include <stint/core/within_cap.hpp>
 #include <stint/health/check_result.hpp>
+#include <stint/health/detail/checks/expectations.hpp>
 #include <stint/health/detail/domain_findings.hpp>
 #include <stint/health/detail/interfaces.hpp>
 #include <stint/health/detail/quarantine.hpp>
@@ -104,7 +105,8 @@ class remediation {
       if (status != check_status::fail) continue;
       finding sign{name, detail, remedy::evict};
       const auto chosen = decide(sign);
-      if (chosen == remedy::evict) kinds.push_back(domain_.kind_of(sign));
+      if (chosen == remedy::evict && !is_of_shared_service(name, detail))
+        kinds.push_back(domain_.kind_of(sign));
       if (chosen != remedy::ignore)
         failures += fmt::format("{}{}: {}", failures.empty() ? "" : "; ", name, detail);
     }

@@ -77,7 +77,6 @@ inline void check_ports(check_result& result, const std::vector<rdma_port>& port
   using enum check_status;
   if (ports.empty()) return result.note(wanted.depend_on("rdma_ports") ? fail : skipped, no_port);
   std::map<std::string, std::map<double, std::string>> by_layer_and_rate;
-  int good = 0;
   for (const auto& each : ports) {
     if (!each.is_active()) {
       result.note(warn, fmt::format("{} is {}", each.name(), each.state));
@@ -85,7 +84,6 @@ inline void check_ports(check_result& result, const std::vector<rdma_port>& port
     }
     auto& names = by_layer_and_rate[each.link_layer][each.gbit_per_s];
     names += (names.empty() ? "" : " ") + each.name();
-    if (each.gbit_per_s >= wanted.of("port_gbit").value_or(0)) ++good;
   }
   for (const auto& [layer, by_rate] : by_layer_and_rate) {
     for (const auto& [rate, names] : by_rate) {
@@ -93,11 +91,20 @@ inline void check_ports(check_result& result, const std::vector<rdma_port>& port
                   fmt::format("{} at {:g} Gb/s: {}", layer, rate, names));
     }
   }
+  const auto* count = wanted.of("roce_ports") ? "roce_ports" : "ports";
+  const auto fabric =
+      fabric_ports(ports, wanted.of(count).value_or(0), wanted.of("roce_ports").has_value());
   const auto rate = wanted.of("port_gbit");
-  const auto text = fmt::format("{} of {} ports are active{}", good, ports.size(),
-                                rate ? fmt::format(" at {:g} Gb/s or more", *rate) : "");
+  const auto good = std::ranges::count_if(fabric, [&](const rdma_port& each) {
+    return each.is_active() && each.gbit_per_s >= rate.value_or(0);
+  });
+  const auto text = fmt::format("{} of {} ports are active{}{}", good, fabric.size(),
+                                rate ? fmt::format(" at {:g} Gb/s or more", *rate) : "",
+                                fabric.size() < ports.size() ? " in the compute fabric" : "");
+  if (good == 0 && std::ranges::any_of(fabric, &rdma_port::awaits_manager))
+    result.note(warn, no_subnet_manager);
   if (rate && good == 0) return result.note(fail, text);
-  wanted.note_measured(result, "ports", good, text);
+  wanted.note_measured(result, count, double(good), text);
 }
 
 /// Only ever warns, since the counters run from the last reset, which may be long ago.

@@ -21,6 +21,13 @@ inline check_status status_of(const finding& found) {
   return found.advice == remedy::evict ? check_status::fail : check_status::warn;
 }
 
+inline constexpr const char* no_subnet_manager = "the subnet manager has not set the ports up";
+
+/// Whether a failed check is of a service that the hosts share, and so says nothing of this node.
+inline bool is_of_shared_service(const std::string& check, const std::string& detail) {
+  return check == "storage" || check == "partition_keys" || contains(detail, no_subnet_manager);
+}
+
 /// The minimums that the user gives in `check_options::expect`. A rate or a count fails only
 /// against one of these, since only the user knows which ports are cabled and which GPUs are
 /// granted.
@@ -67,9 +74,10 @@ class expectations {
     const char* check;
   };
 
-  static constexpr std::array<figure, 11> names{{{"gpus", "gpu_state"},
+  static constexpr std::array<figure, 12> names{{{"gpus", "gpu_state"},
                                                  {"nvlinks", "nvlink"},
                                                  {"ports", "rdma_ports"},
+                                                 {"roce_ports", "rdma_ports"},
                                                  {"port_gbit", "rdma_ports"},
                                                  {"pkey", "partition_keys"},
                                                  {"cpu_gflops", "cpu_gemm"},

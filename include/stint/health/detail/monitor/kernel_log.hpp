@@ -107,8 +107,14 @@ inline std::vector<finding> findings_in_kernel_log(const std::vector<std::string
                               std::pair{"cgroup out of memory: Kill", "out_of_memory"}};
   std::map<std::tuple<std::string, int, remedy>, std::pair<xid, int>> xids;
   std::map<std::string, std::pair<std::string, int>> messages;
+  std::string last_gpu;
   for (const auto& line : lines) {
-    if (const auto report = xid::in_line(line)) {
+    auto report = xid::in_line(line);
+    last_gpu = xid::gpu_in(line).value_or(last_gpu);
+    // The driver also tells of Xid 79's cause in words alone, which can take three lines.
+    if (!report && contains(line, "NVRM: ") && contains(line, "fallen off the bus"))
+      report = xid{79, last_gpu, "GPU has fallen off the bus"};
+    if (report) {
       if (filter.gpu.empty() ? !filter.includes_host : !filter.gpu.starts_with(report->gpu))
         continue;
       const std::tuple kind{report->gpu, report->code, report->classify().first};

@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <stint/core/detail/system.hpp>
@@ -33,9 +35,12 @@ struct rdma_port {
   std::string state;  ///< Such as `ACTIVE`.
   std::string link_layer;
   double gbit_per_s;
+  std::string model{};  ///< Of its adapter, such as `MT4129`.
 
   std::string name() const { return number == 1 ? device : fmt::format("{}:{}", device, number); }
   bool is_active() const { return state == "ACTIVE"; }
+  /// Its link is up, and the subnet manager has yet to set it up.
+  bool awaits_manager() const { return state == "INIT" || state == "ARMED"; }
 
   /// The counters that point at a cable, a port or a switch, rather than at congestion.
   std::map<std::string, std::uint64_t> error_counters() const {
@@ -74,9 +79,32 @@ inline std::vector<rdma_port> read_ports(const std::string& sysfs) {
       const int number = leading_integer<int>(port);
       ports.push_back({device, number, folder, state.substr(state.find(' ') + 1),
                        first_line_of(folder + "/link_layer"),
-                       rate_of_port(above, number).value_or(0)});
+                       rate_of_port(above, number).value_or(0),
+                       first_line_of(above + "/hca_type")});
     }
   }
+  return ports;
+}
+
+/// The ports of the compute fabric, which should have `expected` of them, as against those for
+/// storage and the front end. It goes by the ports that are there, and not by those that are up, so
+/// that the others cannot stand in for a fabric that is down.
+inline std::vector<rdma_port> fabric_ports(std::vector<rdma_port> ports, double expected,
+                                           bool is_roce) {
+  const auto is_infiniband = [](const rdma_port& each) { return each.link_layer == "InfiniBand"; };
+  const auto on_infiniband = std::ranges::count_if(ports, is_infiniband);
+  const bool takes_infiniband =
+      !is_roce && (2 * double(on_infiniband) > expected || on_infiniband == std::ssize(ports));
+  std::erase_if(ports, [&](const auto& each) { return is_infiniband(each) != takes_infiniband; });
+
+  // Of the models that have enough ports by themselves, a BlueField is the least likely.
+  std::optional<std::tuple<bool, std::ptrdiff_t, std::string>> best;
+  for (const auto& each : ports) {
+    const auto count = std::ranges::count(ports, each.model, &rdma_port::model);
+    if (expected == 0 || double(count) < expected) continue;
+    best = std::max(best, decltype(best){{!each.model.starts_with("MT416"), count, each.model}});
+  }
+  std::erase_if(ports, [&](const auto& each) { return best && each.model != std::get<2>(*best); });
   return ports;
 }
 

@@ -39,6 +39,19 @@ struct xid {
     return found;
   }
 
+  /// The GPU that a line of the driver's is about, as in `NVRM: The NVIDIA GPU 0000:9b:00.0`.
+  static std::optional<std::string> gpu_in(std::string_view line) {
+    for (const std::string_view opening : {"NVRM: The NVIDIA GPU ", "NVRM: GPU "}) {
+      const auto start = line.find(opening);
+      if (start == std::string_view::npos) continue;
+      line.remove_prefix(start + opening.size());
+      const std::string address{line.substr(0, line.find_first_of(" ."))};
+      const auto colons = std::ranges::count(address, ':');
+      if (colons > 0) return colons == 1 ? "0000:" + address : address;
+    }
+    return std::nullopt;
+  }
+
   /// The remedy and its reason, after NVIDIA's catalog of Xids.
   std::pair<remedy, const char*> classify() const {
     using enum remedy;
