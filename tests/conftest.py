@@ -14,6 +14,8 @@ pytest.register_assert_rewrite("s3_fixtures")
 os.environ.update(
     STINT_STRAGGLER_FACTOR="0", STINT_SLOW_LINK_FACTOR="0", STINT_KERNEL_LOG="/dev/null"
 )
+# The tiny model's gradient has real spikes, whose replays would add generations to those counted.
+os.environ["STINT_REPLAY_SPIKES"] = "0"
 
 
 def pytest_collection_modifyitems(items):

@@ -42,12 +42,11 @@ check_result check_with_peers(const check_arguments& given, const stint::options
   if (given.pairs.empty()) return {"pairs", stint::check_status::skipped, "--pairs was not given"};
   const auto outer = stint::outer_launcher::of(given.variables);
   const bool needs_address = outer.spans_hosts && !given.variables.text("STINT_ADDRESS");
-  const stint::bootstrap self{
-      .rank = outer.index,
-      .size = outer.copies > 0 ? outer.copies : setup.ranks,
-      .host = setup.host,
-      .address = needs_address ? "auto" : setup.address,
-      .timeout = stint::seconds{given.timeout}};
+  const stint::bootstrap self{.rank = outer.index,
+                              .size = outer.copies > 0 ? outer.copies : setup.ranks,
+                              .host = setup.host,
+                              .address = needs_address ? "auto" : setup.address,
+                              .timeout = stint::seconds{given.timeout}};
   if (self.rank >= self.size) throw stint::config_error{"--pairs needs STINT_RANKS in this pod"};
   return stint::check_pairs<stint::host>(open_writable(given.pairs), self, {});
 }

@@ -79,7 +79,8 @@ void add_run_command(CLI::App& app, std::vector<std::string> program, int& statu
   forward("--processes", "STINT_PROCESSES", "P",
           "How many processes to start on this host [its share of the ranks]")
       ->check(whole);
-  forward("--address", "STINT_ADDRESS", "ADDRESS", "Where other hosts reach this one: an address, an interface or auto [loopback]");
+  forward("--address", "STINT_ADDRESS", "ADDRESS",
+          "Where other hosts reach this one: an address, an interface or auto [loopback]");
   forward("--spares", "STINT_SPARES", "K", "Further processes that wait for a vacancy [0]")
       ->check(whole);
   forward("--heartbeat-timeout", "STINT_HEARTBEAT_TIMEOUT", "S",

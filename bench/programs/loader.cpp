@@ -17,7 +17,9 @@ constexpr std::int64_t batch = 32;
 
 void measure(const std::string& folder, int sources, int batches) {
   const auto begun = std::chrono::steady_clock::now();
-  const auto elapsed = [&] { return stint::seconds{std::chrono::steady_clock::now() - begun}.count(); };
+  const auto elapsed = [&] {
+    return stint::seconds{std::chrono::steady_clock::now() - begun}.count();
+  };
   std::vector<std::string> keys;
   stint::mixture phases{{0}, {100'000'000}};
   for (int i = 0; i < sources; ++i) {
@@ -25,7 +27,8 @@ void measure(const std::string& folder, int sources, int batches) {
     phases[0].weights.push_back(1 + i);
     phases[1].weights.push_back(sources - i);
   }
-  stint::data_loader loader{{stint::directory_store{folder}, keys, {.context = context}}, phases, 1};
+  stint::data_loader loader{
+      {stint::directory_store{folder}, keys, {.context = context}}, phases, 1};
   stint::state state;
   loader.add_to(state);
   constexpr int ranks = 6'250'000;  // One vast batch takes the cursor where a resume would.
@@ -36,7 +39,8 @@ void measure(const std::string& folder, int sources, int batches) {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   fmt::print(R"({{"start": {}, "rate": {}, "bytes": {}}})", start,
-             static_cast<double>(batches * batch * context) / (elapsed() - start), usage.ru_maxrss * 1024);
+             static_cast<double>(batches * batch * context) / (elapsed() - start),
+             usage.ru_maxrss * 1024);
 }
 
 }  // namespace

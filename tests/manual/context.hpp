@@ -43,7 +43,7 @@ using backend = stint::host;
 #endif
 
 struct my_model {
-  void allocate_and_tune(std::int64_t largest_share);
+  void tune_kernels(std::int64_t usual_share);
   void backward(const std::function<void(std::size_t)>& on_gradient);
 };
 

@@ -4,8 +4,8 @@
 //
 //   WARM_UP       its warm-up makes `warming` in FOLDER, and lasts until `warm` is there
 //   HOLD          a rank without a share returns from `restore` only once another has done so
-//   DIES          `donor` or `newcomer`: one such process dies in the first step that overlaps a
-//   healing TENSOR_RANKS  the size of a second axis, over which the state is divided
+//   DIES          `donor` or `newcomer`: one dies in the first step that overlaps a healing
+//   TENSOR_RANKS  the size of a second axis, over which the state is divided
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -7,7 +7,7 @@ import contextlib
 
 import pytest
 
-from support import Job, each_step_once, stint_json
+from support import Job, each_step_once, kill, pids, stint_json
 
 
 def shares(folder, generation):
@@ -61,3 +61,12 @@ def test_a_newcomer_warms_up_beside_the_job_and_is_admitted_in_one_regrouping(tm
         (tmp_path / "warm").touch()
         assert job.wait_for_training(3)["generation"] == short["generation"] + 1
     assert (tmp_path / "warming").read_text() == "3\n"
+
+
+def test_a_job_of_fixed_size_never_deals_a_larger_share(tmp_path):
+    env = {"FOLDER": tmp_path, "STINT_HEALING_GBIT_PER_S": 1e-6}
+    with Job(tmp_path / "run", "-n 3 --min 3", "healed_job", env) as job:
+        first = job.wait_for_training(3, step=3)
+        kill(pids(first)[1])
+        later = job.wait_for_training(3, after=first["generation"])
+    assert shares(tmp_path, later["generation"]) == [(0, 3), (1, 3), (2, 3)]

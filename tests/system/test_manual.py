@@ -108,7 +108,7 @@ def anchors(page):
 
 def test_the_events_page_lists_the_names_that_are_reserved():
     table = re.search(r"^\| `event` .*?\n\n", (ROOT / "docs/events.md").read_text(), re.M | re.S)[0]
-    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    rows = re.findall(r"^\| (`(?!stint\.).*?) \|", table, re.MULTILINE)
     header = (ROOT / "include/stint/metrics/event_queries.hpp").read_text()
     reserved = re.search(r"auto names = (.*?);", header, re.DOTALL)[1]
     assert sorted(re.findall(r"\w+", " ".join(rows[1:]))) == re.findall(r'"(\w+)"', reserved)

@@ -20,6 +20,7 @@ struct lone_job {
     setup.run_dir = dir.path();
     setup.hang_timeout = hang_timeout;
     setup.abort_timeout = stint::seconds{1};
+    setup.health.checksum_budget = 0;  // They would take a change for corruption at first.
     setup.on_event = events.sink();
     setup.on_fatal = [this](const std::string& cause) { fatal.set_value(cause); };
     job.emplace(setup);

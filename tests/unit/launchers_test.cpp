@@ -53,11 +53,10 @@ TEST_CASE("an elastic policy gives the wanted and the fewest ranks") {
   const auto elastic = read({{"PET_NNODES", "2:8"}});
   CHECK(std::pair{elastic.min_ranks, elastic.ranks} == std::pair{2, 8});
   // torchrun, which has started with three of those pods.
-  CHECK(read({{"PET_NNODES", "2:8"},
-              {"WORLD_SIZE", "3"},
-              {"RANK", "1"},
-              {"TORCHELASTIC_RUN_ID", "x"}})
-            .ranks == 3);
+  CHECK(
+      read(
+          {{"PET_NNODES", "2:8"}, {"WORLD_SIZE", "3"}, {"RANK", "1"}, {"TORCHELASTIC_RUN_ID", "x"}})
+          .ranks == 3);
   CHECK_FAILS(config_error, "neither a count nor MIN:MAX", read({{"PET_NNODES", "8:2"}}));
 }
 

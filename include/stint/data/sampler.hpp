@@ -17,7 +17,8 @@ namespace stint {
 /// ranks. Each pass is a new shuffle with every sample exactly once. One thread uses it at a time.
 class sampler {
  public:
-  sampler(std::uint64_t samples, std::uint64_t seed) : samples_{samples}, seed_{seed}, sample_at_{detail::shuffle{samples, seed}} {
+  sampler(std::uint64_t samples, std::uint64_t seed)
+      : samples_{samples}, seed_{seed}, sample_at_{detail::shuffle{samples, seed}} {
     if (samples == 0) throw config_error{"a sampler needs at least one sample"};
   }
 

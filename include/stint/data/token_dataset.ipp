@@ -35,8 +35,10 @@ inline dataset_options checked_dataset_options(dataset_options options) {
   require(threads > 0, "number of threads", threads, "at least 1");
   require(timeout > seconds{0} && timeout < seconds{1e9}, "timeout", timeout.count(),
           "a positive, finite number of seconds");
-  const bool needs_token = documents == document_marks::end_token || documents == document_marks::start_token;
-  require(!needs_token || (token >= 0 && token < vocabulary), "document_token", token, "in the vocabulary");
+  const bool needs_token =
+      documents == document_marks::end_token || documents == document_marks::start_token;
+  require(!needs_token || (token >= 0 && token < vocabulary), "document_token", token,
+          "in the vocabulary");
   require(needs_token || token == -1, "document_token", token,
           "left out, unless `documents` is end_token or start_token");
   if (stride == 0) options.stride = context;
@@ -67,14 +69,16 @@ token_dataset token_dataset::subset(flat_range part) const {
   for (std::size_t source = 0; source < first_in_shards_.size(); ++source) {
     const auto first = static_cast<std::int64_t>(first_samples_[source]);
     const auto end = static_cast<std::int64_t>(first_samples_[source + 1]);
-    kept.push_back({std::clamp(part.begin, first, end) - first, std::clamp(part.end, first, end) - first});
+    kept.push_back(
+        {std::clamp(part.begin, first, end) - first, std::clamp(part.end, first, end) - first});
   }
   return narrowed(kept);
 }
 
 token_dataset token_dataset::split(double from, double to) const {
   const auto refusal = [&] {
-    return config_error{fmt::format("the part from {} to {} of each source is empty, or is not within 0 to 1", from, to)};
+    return config_error{fmt::format(
+        "the part from {} to {} of each source is empty, or is not within 0 to 1", from, to)};
   };
   if (!(from >= 0 && from < to && to <= 1)) throw refusal();
   std::vector<flat_range> kept;
@@ -106,7 +110,8 @@ std::string token_dataset::identity() const {
     if (bounds.empty() || bounds.back() != first) bounds.insert(bounds.end(), {first, first});
     bounds.back() += count;
   }
-  const auto gaps = fmt::format(" with gaps of hash {:016x}", detail::hash_of(std::as_bytes(std::span{bounds})));
+  const auto gaps =
+      fmt::format(" with gaps of hash {:016x}", detail::hash_of(std::as_bytes(std::span{bounds})));
   return fmt::format("samples {} to {}{} of {}", bounds.front(), bounds.back(),
                      bounds.size() > 2 ? gaps : "", shards_->identity());
 }
@@ -146,11 +151,15 @@ std::shared_ptr<detail::batch_in_flight> token_dataset::begin(
   auto reads = readers_->start(
       count,
       [shards = shards_, batch, width](std::size_t row) {
-        batch->documents[row] = shards->read(batch->in_shards[row], &batch->rows.inputs[row * width],
-                                             &batch->rows.targets[row * width]);
+        batch->documents[row] =
+            shards->read(batch->in_shards[row], &batch->rows.inputs[row * width],
+                         &batch->rows.targets[row * width]);
       },
-      [shards = shards_, batch](std::size_t row) { return shards->path_of(batch->in_shards[row]); });
-  return std::make_shared<detail::batch_in_flight>(detail::batch_in_flight{batch, std::move(reads)});
+      [shards = shards_, batch](std::size_t row) {
+        return shards->path_of(batch->in_shards[row]);
+      });
+  return std::make_shared<detail::batch_in_flight>(
+      detail::batch_in_flight{batch, std::move(reads)});
 }
 
 bool token_dataset::has_failed(const detail::batch_in_flight& batch) const {

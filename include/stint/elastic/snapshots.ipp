@@ -64,9 +64,13 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     const auto oldest = gen.step() - setup_.max_lost_steps;
     const auto best = best_to_keep(take_inventory(gen, transport_, pool_), oldest, gen.step());
     const auto safest = ranks.broadcast("the snapshot to keep", best).value_or(version{0, oldest});
-    last_ = {{gen.number(), gen.step()}, true, is_tiered_ ? whole.at : safest, safest};
-    if (!gen.healing.is_awaited()) writer_.take(whole, last_);  // Its donors have those pieces.
     is_on_ = true;
+    if (gen.healing.is_under_way()) {  // A snapshot would lack the newcomers' shares.
+      last_ = {safest, true, safest, safest};
+      return;
+    }
+    last_ = {{gen.number(), gen.step()}, true, is_tiered_ ? whole.at : safest, safest};
+    writer_.take(whole, last_);
   }
 
   void before_vote(generation_context& context, const step_report& /*report*/,
@@ -81,7 +85,8 @@ class snapshot_component final : public builtin_component, snapshot_tier {
     }
     const bool is_secured = writer_.is_secured();
     if (is_secured) writer_.check();
-    const bool is_due = step - last_.name.step >= setup_.snapshot_every || is_replica_due(step);
+    const bool is_due = step - last_.name.step >= setup_.snapshot_every || is_replica_due(step) ||
+                        is_first_due(gen);
     if (!is_secured || !is_due || (!is_urgent && job_->saves.defers_snapshot(gen)))
       mine.raw().busy = true;
   }
@@ -180,11 +185,15 @@ class snapshot_component final : public builtin_component, snapshot_tier {
   }
 
   void take(const generation_state& gen, bool must_replicate) {
-    const bool replicates = must_replicate || !is_tiered_ || is_replica_due(gen.step());
+    const bool replicates =
+        must_replicate || !is_tiered_ || is_first_due(gen) || is_replica_due(gen.step());
     last_ = {gen.state().at, replicates, last_.name, newest_replica()};
     writer_.take(gen.state(), last_);
   }
 
+  bool is_first_due(const generation_state& gen) const {
+    return last_.name.generation != gen.number();
+  }
   std::size_t slots() const { return is_tiered_ ? 3 : 2; }
   version newest_replica() const { return last_.replicates ? last_.name : last_.replicated; }
 

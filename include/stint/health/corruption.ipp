@@ -62,6 +62,8 @@ class corruption_component final : public builtin_component, public corruption_s
     now_ = {};
     sound_.after_restore(gen.step());
     prepare_digests(*job_->device);
+    // A flipped bit in a replica gives a spike that recurs, as bad data does.
+    if (spikes_.is_replaying()) begin_digests(generation_state::of(gen));
   }
 
   void before_vote(generation_context& context, const step_report& numbers,
@@ -89,6 +91,13 @@ class corruption_component final : public builtin_component, public corruption_s
     if (!gen.link->end() && change_replay_.note_agreement(gen, gen.step()))
       report(gen, std::exchange(after_replay_, {}));
 
+    const auto replicas_differ = [](const auto& each) {
+      return each.first.starts_with(replicas) && each.second.size() > 1;
+    };
+    if (spike_replay::is_replay(vote) && std::ranges::any_of(vote.raw().counts, replicas_differ)) {
+      spikes_.end_for_corruption(gen);
+      judge(gen, vote);
+    }
     const auto next = spikes_.after_vote(gen, vote);
     auto cause = report(gen, next.own);
     if (!next.repeats) return;

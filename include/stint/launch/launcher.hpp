@@ -24,9 +24,9 @@ struct launch_options {
 /// job ends, and returns its exit status.
 ///
 /// It takes SIGCHLD, SIGINT, SIGHUP, SIGTERM, SIGUSR1 and SIGUSR2 while it runs, so the program's
-/// other threads must block them. The last five make the processes save and leave. SIGINT and SIGHUP then
-/// give a status of 128 plus the signal, and the others `exit_status::requeue`. A second SIGINT
-/// ends the processes at once.
+/// other threads must block them. The last five make the processes save and leave. SIGINT and
+/// SIGHUP then give a status of 128 plus the signal, and the others `exit_status::requeue`. A
+/// second SIGINT ends the processes at once.
 STINT_INLINE int launch(const launch_options& setup);
 
 }  // namespace stint

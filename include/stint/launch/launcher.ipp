@@ -58,7 +58,8 @@ class supervisor {
     setup_.variables.set("STINT_LAUNCH_ID", random_token());
     slots_.resize(static_cast<std::size_t>(processes) + static_cast<std::size_t>(job_.spares));
     setup_.variables.set("STINT_LOCAL_SIZE", std::to_string(slots_.size()));
-    if (const auto warning = binding_warning(setup_.variables, std::ssize(slots_))) notify(*warning);
+    if (const auto warning = binding_warning(setup_.variables, std::ssize(slots_)))
+      notify(*warning);
     if (processes < job_.ranks && !setup_.variables.text("STINT_ADDRESS")) {
       loopback_.emplace(rendezvous(), job_.join_timeout);
       if (loopback_->finds_other_host()) throw config_error{loopback_guard::advice};
@@ -112,6 +113,7 @@ class supervisor {
     freeze_detector freezes;
     instant started;
     bool is_replacement = false;
+    bool is_frozen = false;
     bool is_on_second_try = false;
     bool awaits_fabric = false;  ///< Its next process starts once the NVLink fabric has recovered.
   };
@@ -241,12 +243,14 @@ class supervisor {
     if (!silence) return;
     notify(fmt::format("process {} has been frozen for {:.0f} s, and is killed",
                        place.process->pid(), silence->count()));
+    place.is_frozen = true;
     place.process->signal(SIGKILL);
   }
 
   void check(slot& place) {
-    const auto end = place.process->poll(stop_deadline_.has_value());
+    auto end = place.process->poll(stop_deadline_.has_value());
     if (!end) return kill_if_frozen(place);
+    end->was_frozen = std::exchange(place.is_frozen, false);
     const int pid = std::exchange(place.process, nullptr)->pid();
     if (end->succeeded()) {
       // Status 0 means that the job is complete. A stopped process must run to learn that.

@@ -59,6 +59,16 @@ inline std::optional<std::string> notice_of_health(const event& entry) {
     return fmt::format("{} on {}, {}: {} ({})", rank, entry.text("host"), entry.text("check"),
                        entry.text("evidence"), entry.text("remedy"));
   }
+  if (entry.name == "stint.move") {
+    return fmt::format("ranks move for rank {:.0f} on {}: {}", entry.number("rank"),
+                       entry.text("host"), entry.text("cause"));
+  }
+  if (entry.name == "stint.replay") {
+    const auto host = entry.text("host");
+    return fmt::format("step {:.0f} had a spike and was replayed: {} (cause: {}{})",
+                       entry.number("step"), entry.text("evidence"), entry.text("cause"),
+                       host.empty() ? "" : ", on " + host);
+  }
   if (entry.name == "quarantine")
     return fmt::format("quarantine of {}: {}", node, entry.text("status"));
   if (entry.name == "action") {
@@ -228,7 +238,7 @@ std::optional<std::string> notice_of(const event& entry) {
                        entry.text("host"), cause);
   }
   if (entry.name == "stint.crash") {
-    const auto signal = entry.text("signal");
+    const auto signal = entry.text("signal") + (cause.empty() ? "" : ", since it was " + cause);
     return fmt::format("process {:.0f} on {} {}", entry.number("pid"), entry.text("host"),
                        signal.empty()
                            ? fmt::format("exited with status {:.0f}", entry.number("status"))

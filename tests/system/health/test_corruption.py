@@ -12,7 +12,7 @@ from launchers import hosts
 from support import Job, checkpoints, read_safetensors, run_to_end, stint_json
 
 # Stragglers could be found on a busy machine.
-QUIET = {"STINT_STRAGGLER_FACTOR": 0}
+QUIET = {"STINT_STRAGGLER_FACTOR": 0, "STINT_REPLAY_SPIKES": 1}
 
 
 @contextlib.contextmanager

@@ -96,5 +96,5 @@ def test_a_host_whose_port_has_become_slow_gives_way_to_a_spare(tmp_path):
         job.wait_for(lambda: sick not in hosts_of(job.wait_for_training(3)))
         job.wait_for(lambda: findings(job))
     assert all(sick in ends for ends, _ in named(job))
-    assert {each["host"] for each in job.events("quarantine")} <= {sick}
+    assert job.events("quarantine") == []
     assert no_step_is_repeated(job)

@@ -46,3 +46,20 @@ def test_a_slow_host_is_named_after_a_move_that_loses_no_step_of_sharded_state(t
     assert finding["rank"] != rank_of_slow(first)
     assert hosts_of(job.events("generation")[-1]) == hosts_of(first)
     assert each_step_once(tmp_path, last)
+
+
+def test_in_a_job_of_fixed_size_a_spare_takes_a_slow_rank_and_nobody_else_moves(tmp_path):
+    def start(host, step_ms):
+        program = f"paced_job --steps 100000000 --step-ms {step_ms} --state-mib 1 --sharded"
+        return Job(tmp_path, "-n 3 --min 3 --processes 1", program, WATCHED | {"STINT_HOST": host})
+
+    with contextlib.ExitStack() as stack:
+        job, *_ = [stack.enter_context(start(*each)) for each in [("a", 1), ("b", 1), ("slow", 30)]]
+        first = job.wait_for_training(3)
+        stack.enter_context(start("spare", 1))
+        job.wait_for(lambda: "spare" in hosts_of(job.wait_for_training(3)))
+        last = stint_json("ctl", tmp_path, "stop")["step"]
+        assert job.wait() == 0
+    assert hosts_of(first) == ["a", "b", "slow"]
+    assert [each["host"] for each in job.events("generation")[-1]["members"]] == ["a", "b", "spare"]
+    assert each_step_once(tmp_path, last)

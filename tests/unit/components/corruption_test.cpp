@@ -237,4 +237,16 @@ TEST_CASE("replays can be turned off") {
       {.replay_spikes = false});
 }
 
+TEST_CASE("a spike that a flipped bit in a replica causes is not taken for the data's") {
+  after_calm_steps([](test::component_host& host, int rank) {
+    host.release_state();
+    if (rank == 1) host.weights[2] = 1e6;
+    CHECK_FAILS(stint::regroup, "is replayed", host.step({.loss = 50}));
+    host.restore(2);
+    CHECK_FAILS(stint::regroup, "different digests", host.step({.loss = 50}));
+    CHECK(host.weights[0] == 40);
+    if (rank == 0) CHECK(host.events.values_of("cause") == std::vector<std::string>{"hardware"});
+  });
+}
+
 TEST_SUITE_END();

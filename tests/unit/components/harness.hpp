@@ -105,6 +105,7 @@ class component_host {
     release_state();
     stint::step_vote mine{ranks_->rank()};
     if (flag != nullptr) mine.raise(flag);
+    mine.raise(stint::step_vote::skip, report.skip);
     for (const auto& each : job->components) each->before_vote(*gen, report, mine);
     const stint::step_vote all{0, gen->ranks().round("a step", mine.raw())};
     for (auto* each : builtins()) each->after_vote(*gen, all);

@@ -1,4 +1,5 @@
 // What processes ask of the assignment of ranks, and the blame of stragglers that builds on it.
+#include <stint/elastic/detail/checks/state_checks.hpp>
 #include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
 #include <stint/elastic/detail/moves.hpp>
 #include <stint/health/detail/interfaces.hpp>
@@ -54,6 +55,33 @@ TEST_CASE("a survivor changes ranks with the nearest process on another host, an
   CHECK(lettered_job{"abc", 3}.hosts_after({{3, {0}}}) == "abc");
   CHECK(lettered_job{"aa", 2}.assign({{1, {0}}}).at(1).who.id() == 1);
   CHECK(lettered_job{"a", 1}.hosts_after({{1, {0}}}) == "a");
+}
+
+TEST_CASE("in a job of fixed size, survivors move only to get around a link that is unusable") {
+  lettered_job job{"abcd", 4};
+  job.shape.min_ranks = 4;
+  CHECK(job.hosts_after({{1, {0}}}) == "abcd");
+  CHECK(job.hosts_after({{1, avoiding("b", false)}}) == "abcd");
+  CHECK(job.hosts_after({{1, avoiding("b", true)}}) != "abcd");
+}
+
+TEST_CASE("a process that gets another part of the model must change its tensors") {
+  std::array<float, 1> shard{};
+  stint::state state;
+  const auto add_for = [&](int rank) {
+    state.remove("w");
+    state.add("w", shard, {{4}, stint::flat_range{rank, rank + 1}, {"data"}});
+  };
+  auto& contents = stint::detail::state_access::of(state);
+  const auto move_to = [&](int rank) {
+    stint::detail::require_new_layout(contents, {0, 4, {{"data"}}}, {rank, 4, {{"data"}}});
+  };
+  add_for(0);
+  contents.confirm({1, 1}, 1);
+  move_to(0);
+  CHECK_FAILS(stint::config_error, "is now rank 1, but has left 'w'", move_to(1));
+  add_for(1);
+  move_to(1);
 }
 
 TEST_CASE("two that ask do not take each other's ranks, and the candidate stays the coordinator") {

@@ -9,7 +9,8 @@ using stint::mixture;
 
 namespace {
 
-/// Three sources of 10, 100 and 30 samples, the last in two files. A token's thousands are its source.
+/// Three sources of 10, 100 and 30 samples, the last in two files. A token's thousands are its
+/// source.
 struct sources : folder {
   sources() {
     put("a.bin", packed(counting(0, 11), 2));
@@ -19,13 +20,15 @@ struct sources : folder {
   }
 
   token_dataset all() const {
-    return {store(), {"a.bin", "b.bin", "c*"}, {.context = 1, .format = stint::token_format::uint16}};
+    return {
+        store(), {"a.bin", "b.bin", "c*"}, {.context = 1, .format = stint::token_format::uint16}};
   }
 };
 
 tokens from_source(const tokens& all, int source) {
   tokens found;
-  std::ranges::copy_if(all, std::back_inserter(found), [&](auto each) { return each / 1000 == source; });
+  std::ranges::copy_if(all, std::back_inserter(found),
+                       [&](auto each) { return each / 1000 == source; });
   return found;
 }
 
@@ -41,14 +44,16 @@ TEST_CASE("sources come by their weights, and each in whole passes through a cha
   const auto first = loader.next(75, {0, 1});
   CHECK(from_source(first.inputs, 0).size() == 25);
   CHECK(from_source(first.inputs, 2).empty());
-  for (std::size_t row = 0; row < 75; ++row) CHECK(int(first.sources[row]) == first.inputs[row] / 1000);
+  for (std::size_t row = 0; row < 75; ++row)
+    CHECK(int(first.sources[row]) == first.inputs[row] / 1000);
 
   auto all = first.inputs;
   std::ranges::copy(loader.next(450, {0, 1}).inputs, std::back_inserter(all));
   for (const auto& [source, samples, passes] : {std::array{0, 10, 10}, {1, 100, 2}, {2, 30, 7}}) {
     const auto own = from_source(all, source);
     REQUIRE(std::ssize(own) >= samples * passes);
-    for (auto pass = own.begin(); pass < own.begin() + std::ptrdiff_t{samples} * passes; pass += samples)
+    for (auto pass = own.begin(); pass < own.begin() + std::ptrdiff_t{samples} * passes;
+         pass += samples)
       CHECK(std::ssize(std::set(pass, pass + samples)) == samples);
   }
 }
@@ -114,8 +119,8 @@ TEST_CASE("a split takes the same part of each source") {
   const auto held_out = dir.all().split(0.9, 1);
   indices all(held_out.samples());
   std::iota(all.begin(), all.end(), 0);
-  CHECK(held_out.read(all).inputs == tokens{9, 1090, 1091, 1092, 1093, 1094, 1095, 1096, 1097, 1098,
-                                            1099, 2117, 2118, 2119});
+  CHECK(held_out.read(all).inputs ==
+        tokens{9, 1090, 1091, 1092, 1093, 1094, 1095, 1096, 1097, 1098, 1099, 2117, 2118, 2119});
   CHECK(dir.all().split(0, 0.9).samples() + held_out.samples() == dir.all().samples());
   CHECK(held_out.subset({1, 3}).identity() == dir.all().subset({100, 102}).identity());
   CHECK(held_out.identity() != dir.all().subset({9, 140}).identity());
@@ -137,7 +142,8 @@ TEST_CASE("a mixture that cannot be followed is refused") {
            {{{0, {1, 1, std::nan("")}}}, "source 2 a weight that is negative or not finite"}}) {
     CHECK(refusal(phases, dir.all()).c_str() == doctest::Contains{cause});
   }
-  CHECK(refusal(two_phases, dir.all().subset({10, 20})).c_str() == doctest::Contains{"has no sample"});
+  CHECK(refusal(two_phases, dir.all().subset({10, 20})).c_str() ==
+        doctest::Contains{"has no sample"});
 }
 
 TEST_SUITE_END();

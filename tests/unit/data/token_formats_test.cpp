@@ -8,7 +8,8 @@ using stint::token_format;
 
 namespace {
 
-std::string npy(const std::string& type, const std::string& shape, const std::string& order = "False") {
+std::string npy(const std::string& type, const std::string& shape,
+                const std::string& order = "False") {
   auto text = "{'descr': '" + type + "', 'fortran_order': " + order + ", 'shape': " + shape + ", }";
   text.resize(117, ' ');
   return std::string{"\x93NUMPY\x01\x00\x76\x00", 10} + text + "\n";
@@ -62,15 +63,16 @@ TEST_CASE("a NumPy header gives the width, and a .npy without one needs the form
   dir.put("bare.npy", packed(values, 4));
   const stint::dataset_options wide{.context = 4, .format = token_format::uint32};
   CHECK(dir.open("saved.npy").read({0}).inputs == counting(70'000, 4));
-  CHECK(dir.open("*.npy", wide).read({1, 3, 5}).inputs == dir.open("saved.npy").read({1, 1, 1}).inputs);
+  CHECK(dir.open("*.npy", wide).read({1, 3, 5}).inputs ==
+        dir.open("saved.npy").read({1, 1, 1}).inputs);
   CHECK_FAILS(config_error, "set the format to uint16 or uint32", dir.open("bare.npy"));
 
-  for (const auto& [header, cause] : std::vector<std::array<std::string, 2>>{
-           {npy("<f4", "(10,)"), "a NumPy array of '<f4'"},
-           {npy(">u4", "(10,)"), "a NumPy array of '>u4'"},
-           {npy("<u4", "(11,)"), "which announces 44"},
-           {npy("<u4", "(2, 5)", "True"), "Fortran's order"},
-           {npy("<u4", "(10,)").substr(0, 20), "cut short"}}) {
+  for (const auto& [header, cause] :
+       std::vector<std::array<std::string, 2>>{{npy("<f4", "(10,)"), "a NumPy array of '<f4'"},
+                                               {npy(">u4", "(10,)"), "a NumPy array of '>u4'"},
+                                               {npy("<u4", "(11,)"), "which announces 44"},
+                                               {npy("<u4", "(2, 5)", "True"), "Fortran's order"},
+                                               {npy("<u4", "(10,)").substr(0, 20), "cut short"}}) {
     dir.put("bad.npy", header + packed(values, 4));
     CHECK_FAILS(config_error, cause.c_str(), dir.open("bad.npy"));
   }

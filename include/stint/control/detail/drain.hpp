@@ -100,7 +100,7 @@ class drain_component final : public builtin_component {
   static constexpr auto name = "drain";
 
   drain_component(job_context& job, const preemption* notices, const preemption_options& setup)
- : job_{&job}, notices_{notices}, limit_{setup} {}
+      : job_{&job}, notices_{notices}, limit_{setup} {}
 
   /// This process may hold the only copy of some state, so it gives a regrouping time to come
   /// first.

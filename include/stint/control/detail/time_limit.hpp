@@ -52,8 +52,8 @@ class time_limit {
     auto variables = environment::of_process();
     variables.set("SLURM_TIME_FORMAT", "%s");
     asking_.start("stint-slurm", [variables, job = slurm_job_, end = end_] {
-      const auto answer =
-          run_program({"squeue", "--noheader", "--format=%e", "--jobs=" + job}, patience, variables);
+      const auto answer = run_program({"squeue", "--noheader", "--format=%e", "--jobs=" + job},
+                                      patience, variables);
       if (const auto time = integer_in<std::int64_t>(trimmed(answer.output)))
         *end = static_cast<double>(*time);
     });

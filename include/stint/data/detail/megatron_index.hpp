@@ -100,7 +100,8 @@ class megatron_index {
     std::vector<Number> numbers(count);
     const auto bytes = std::as_writable_bytes(std::span{numbers});
     if (from.read(key_, at, bytes) == bytes.size()) return numbers;
-    throw damage_error{"the index " + from.locate(key_) + " has shrunk or gone since it was opened"};
+    throw damage_error{"the index " + from.locate(key_) +
+                       " has shrunk or gone since it was opened"};
   }
 
   std::vector<std::uint64_t> offsets(const any_store& from, std::uint64_t first,
@@ -117,7 +118,8 @@ class megatron_index {
     std::uint64_t low_byte = 0;
     std::uint64_t high_byte = data_bytes_;
     for (int guesses = 1;; ++guesses) {
-      const double part = guesses % 3 == 0 ? 0.5 : double(byte - low_byte) / double(high_byte - low_byte);
+      const double part =
+          guesses % 3 == 0 ? 0.5 : double(byte - low_byte) / double(high_byte - low_byte);
       const auto count = std::min(block_size, high - low);
       const auto centre = low + static_cast<std::uint64_t>(part * double(high - low));
       const auto at = std::clamp(centre - std::min(centre, count / 2), low, high - count);

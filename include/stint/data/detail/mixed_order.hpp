@@ -15,9 +15,9 @@
 
 namespace stint::detail {
 
-/// Deals an endless row of places to weighted sources, as evenly as whole numbers allow, and without
-/// an index. It halves the list of sources again and again. Of the first n places that come to two
-/// halves, the lower one gets its share of n, rounded.
+/// Deals an endless row of places to weighted sources, as evenly as whole numbers allow, and
+/// without an index. It halves the list of sources again and again. Of the first n places that come
+/// to two halves, the lower one gets its share of n, rounded.
 class apportionment {
  public:
   struct draw {
@@ -69,8 +69,8 @@ class apportionment {
   std::vector<std::uint64_t> sums_{0};  ///< Of the weights before each source, in whole units.
 };
 
-/// The order of a mixture's samples. Each source goes through its own `shuffle` at its own pace, and
-/// keeps its place there when the weights change. A saved cursor is a place in this order too.
+/// The order of a mixture's samples. Each source goes through its own `shuffle` at its own pace,
+/// and keeps its place there when the weights change. A saved cursor is a place in this order too.
 class mixed_order {
  public:
   /// `first_samples` has the number of each source's first sample, and then the total.
@@ -85,7 +85,8 @@ class mixed_order {
         const auto& last = phases_.back();
         if (from_sample < 0 || begin <= last.begin)
           throw config_error{"a mixture's phases must begin at rising samples"};
-        for (std::size_t i = 0; i < sources(); ++i) drawn[i] += last.shares.count(i, begin - last.begin);
+        for (std::size_t i = 0; i < sources(); ++i)
+          drawn[i] += last.shares.count(i, begin - last.begin);
       }
       check(weights, "the mixture from sample " + std::to_string(begin));
       phases_.push_back({begin, apportionment{weights}, drawn});
@@ -126,16 +127,19 @@ class mixed_order {
   }
 
   void check(const std::vector<double>& weights, const std::string& name) const {
-    if (sources() > most_sources) throw config_error{"a mixture can have at most a million sources"};
+    if (sources() > most_sources)
+      throw config_error{"a mixture can have at most a million sources"};
     if (weights.size() != sources()) {
-      throw config_error{name + " has " + std::to_string(weights.size()) + " weights, but the data set has " +
-                         std::to_string(sources()) + " keys; give one for each"};
+      throw config_error{name + " has " + std::to_string(weights.size()) +
+                         " weights, but the data set has " + std::to_string(sources()) +
+                         " keys; give one for each"};
     }
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const auto refuse = [&](const char* why) {
         throw config_error{name + " gives source " + std::to_string(i) + " a weight" + why};
       };
-      if (!is_finite_double(weights[i]) || weights[i] < 0) refuse(" that is negative or not finite");
+      if (!is_finite_double(weights[i]) || weights[i] < 0)
+        refuse(" that is negative or not finite");
       if (weights[i] > 0 && samples_of(i) == 0) refuse(", but that source has no sample");
     }
     if (std::ranges::max(weights) == 0) throw config_error{name + " has no weight above 0"};

@@ -24,7 +24,8 @@ struct numpy_header {
   /// a text that is meant to follow the file's name.
   static numpy_header read(std::string_view head, std::uint64_t size) {
     const field length{8, head.size() > 6 && head[6] == 1 ? 2U : 4U};
-    const auto end = head.size() < length.end() ? npos : length.end() + length.number_in(bytes_of(head));
+    const auto end =
+        head.size() < length.end() ? npos : length.end() + length.number_in(bytes_of(head));
     if (end > head.size()) throw config_error{"has a NumPy header that is cut short or too long"};
     const auto between = [&](std::string_view key, char opening, char closing) {
       auto rest = head.substr(0, end);
@@ -35,8 +36,8 @@ struct numpy_header {
     };
 
     const auto type = between("'descr'", '\'', '\'');
-    if (type.size() != 3 || !contains("<|", type.substr(0, 1)) || !contains("ui", type.substr(1, 1)) ||
-        !contains("1248", type.substr(2))) {
+    if (type.size() != 3 || !contains("<|", type.substr(0, 1)) ||
+        !contains("ui", type.substr(1, 1)) || !contains("1248", type.substr(2))) {
       throw config_error{"is a NumPy array of " + quote(type) + ", not of little-endian integers"};
     }
     const numpy_header found{end, static_cast<std::size_t>(type[2] - '0')};

@@ -31,7 +31,8 @@ class sample_index {
         context_{static_cast<std::uint64_t>(options.context)},
         stride_{static_cast<std::uint64_t>(options.stride)},
         vocabulary_{static_cast<std::uint32_t>(options.vocabulary)},
- marks_{options.documents}, mark_{options.document_token} {
+        marks_{options.documents},
+        mark_{options.document_token} {
     for (const auto& file : files_) {
       const auto windows = file.tokens > context_ ? (file.tokens - context_ - 1) / stride_ + 1 : 0;
       first_samples_.push_back(samples() + windows);
@@ -100,7 +101,8 @@ class sample_index {
 
   /// Reads one sample with one request to the store, and writes `context` tokens to each row.
   /// Returns where further documents begin among the inputs.
-  std::vector<std::int32_t> read(std::uint64_t sample, std::int32_t* inputs, std::int32_t* targets) const {
+  std::vector<std::int32_t> read(std::uint64_t sample, std::int32_t* inputs,
+                                 std::int32_t* targets) const {
     const auto index = file_of(sample);
     const auto& file = files_[index];
     const auto width = file.token_bytes;
@@ -117,7 +119,8 @@ class sample_index {
     }
     inputs[0] = static_cast<std::int32_t>(token_at(0));
     std::copy_n(targets, context_ - 1, inputs + 1);
-    if (marks_ == document_marks::index) return file.index->starts_within(store_, first, first + context_);
+    if (marks_ == document_marks::index)
+      return file.index->starts_within(store_, first, first + context_);
     return marks_documents() ? starts_by_token(inputs) : std::vector<std::int32_t>{};
   }
 

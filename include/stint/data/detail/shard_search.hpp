@@ -40,7 +40,8 @@ inline std::vector<std::string> expand_pattern(const any_store& from, const std:
   const auto names = from.list(key.substr(0, std::max<std::size_t>(name_start, 1) - 1));
   for (const auto& name : names) {
     if (::fnmatch(&key[name_start], name.c_str(), FNM_PERIOD) != 0) continue;
-    if (name.ends_with(".idx") && std::ranges::binary_search(names, with_suffix(name, ".bin"))) continue;
+    if (name.ends_with(".idx") && std::ranges::binary_search(names, with_suffix(name, ".bin")))
+      continue;
     matches.push_back(key.substr(0, name_start) + name);
   }
   if (matches.empty()) throw config_error{"no data file matches " + from.locate(key)};
@@ -103,7 +104,8 @@ inline token_file open_token_file(const any_store& from, const std::string& key,
     return describe_token_file(key, head, *size, format,
                                is_bare ? index_beside(from, key, *size, format) : std::nullopt);
   }
-  if (from.size(key + ".idx") && from.size(key + ".bin")) return open_token_file(from, key + ".bin", format);
+  if (from.size(key + ".idx") && from.size(key + ".bin"))
+    return open_token_file(from, key + ".bin", format);
   throw config_error{is_folder(from, key) ? "is a folder; name its files, as in folder/*.bin"
                                           : "does not exist"};
 }
@@ -111,7 +113,8 @@ inline token_file open_token_file(const any_store& from, const std::string& key,
 /// Opens every file before it throws, so that one error names all the bad files.
 inline std::vector<token_file> open_token_files(const any_store& from,
                                                 const std::vector<std::string>& keys,
-const dataset_options& options, read_pool& readers) {
+                                                const dataset_options& options,
+                                                read_pool& readers) {
   struct outcome {
     token_file file{};
     std::string problem{};

@@ -95,11 +95,17 @@ struct token_file {
   std::uint64_t bytes() const { return first_byte + tokens * token_bytes; }
 };
 
-/// A file that holds only tokens from `first_byte` on. Checkpoints hold the `kind`, so 16-bit tokens
-/// go by nanoGPT's name whoever wrote them.
-inline token_file describe_array(std::uint64_t first_byte, std::size_t token_bytes, std::uint64_t size) {
-  constexpr std::array<std::string_view, 4> kinds{"8-bit tokens", "nanoGPT tokens", "32-bit tokens", "64-bit tokens"};
-  return {{}, kinds.at(std::size_t(std::countr_zero(token_bytes))), first_byte, token_bytes, (size - first_byte) / token_bytes};
+/// A file that holds only tokens from `first_byte` on. Checkpoints hold the `kind`, so 16-bit
+/// tokens go by nanoGPT's name whoever wrote them.
+inline token_file describe_array(std::uint64_t first_byte, std::size_t token_bytes,
+                                 std::uint64_t size) {
+  constexpr std::array<std::string_view, 4> kinds{"8-bit tokens", "nanoGPT tokens", "32-bit tokens",
+                                                  "64-bit tokens"};
+  return {{},
+          kinds.at(std::size_t(std::countr_zero(token_bytes))),
+          first_byte,
+          token_bytes,
+          (size - first_byte) / token_bytes};
 }
 
 struct llmc_layout {
@@ -184,7 +190,8 @@ inline token_format guess_format(std::string_view key, std::string_view head) {
 
 /// `head` is the first `head_bytes` of the file, or all of it.
 inline token_file describe_token_file(const std::string& key, std::string_view head,
-                                      std::uint64_t size, token_format format, std::optional<megatron_index> index) {
+                                      std::uint64_t size, token_format format,
+                                      std::optional<megatron_index> index) {
   if (size == 0) throw config_error{"is empty"};
   const bool is_numpy = head.starts_with(numpy_header::magic);
   if (format == token_format::automatic && !index && !is_numpy) format = guess_format(key, head);
@@ -210,8 +217,10 @@ inline token_file describe_token_file(const std::string& key, std::string_view h
     file = {{}, "bytes of text", byte_order_mark, 1, size - byte_order_mark};
   }
   const std::size_t stated = format == token_format::uint16 ? 2 : 4;
-  if ((format == token_format::uint16 || format == token_format::uint32) && file.token_bytes != stated) {
-    throw config_error{fmt::format("says that its tokens have {} bits, but the format has {}", 8 * file.token_bytes, 8 * stated)};
+  if ((format == token_format::uint16 || format == token_format::uint32) &&
+      file.token_bytes != stated) {
+    throw config_error{fmt::format("says that its tokens have {} bits, but the format has {}",
+                                   8 * file.token_bytes, 8 * stated)};
   }
   file.index = std::move(index);
   file.key = key;

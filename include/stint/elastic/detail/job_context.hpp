@@ -56,7 +56,8 @@ struct job_context {
   bool checksums_state = false;    ///< Likewise.
 
   stop_reason stopping = stop_reason::none;
-  std::int64_t last_restored_in = 0;  ///< A generation.
+  std::int64_t last_restored_in = 0;       ///< A generation.
+  std::optional<stint::mesh> last_mesh{};  ///< Of that generation.
   std::pair<const state_contents*, std::weak_ptr<const void>> last_state{};
   std::vector<std::shared_ptr<component>> components{};
 

@@ -34,6 +34,11 @@ class move_component final : public builtin_component {
     publish_(request_);
   }
 
+  /// Whether a process can get another rank without being replaced.
+  bool moves_survivors() const {
+    return job_->rules.min_ranks < job_->rules.ranks || job_->rules.restart_processes;
+  }
+
   /// For a process that is about to exit: its replacement gets another rank.
   void leave_rank_after_restart(int rank) {
     request_.other_than = rank;
@@ -100,8 +105,12 @@ class move_component final : public builtin_component {
     // Each move can take the pieces of one host, as a departure does.
     auto hosts = gen.ranks().distinct("who moves", is_pending() ? job_->self.host() : "");
     std::erase(hosts, "");
-    job_->saves.prepare_for({hosts.size(), true, gen.is_state_replicated()}, gen, step.vote);
-    regroup_now(gen);
+    if (job_->saves.prepare_for({hosts.size(), true, gen.is_state_replicated()}, gen, step.vote))
+      return regroup_now(gen);
+    request_ = {};  // It would cost the state.
+    rank_cause_.clear();
+    link_cause_.clear();
+    store();
   }
 
  private:

@@ -111,14 +111,16 @@ struct save_policy {
     bool is_state_replicated = false;  ///< So that whoever stays can heal the others.
   };
 
-  /// Collective. Makes the step that `vote` was about outlast the ranks that are leaving.
-  void prepare_for(const departure& leaving, generation_state& gen, const step_vote& vote) const {
+  /// Collective. Makes the step that `vote` was about outlast the ranks that are leaving. False
+  /// if the job has no tier that can.
+  bool prepare_for(const departure& leaving, generation_state& gen, const step_vote& vote) const {
     if (takes_snapshots() && !takes_snapshot(vote)) snapshots->take_now(gen);
     await_snapshot();
     // A snapshot's replica is safe only from the loss of one host.
     const bool has_replicas = snapshots != nullptr && leaving.hosts == 1;
     const bool is_safe = leaving.does_any_stay && (leaving.is_state_replicated || has_replicas);
     if (!is_safe && checkpoints != nullptr) checkpoints->save_durably(gen);
+    return is_safe || checkpoints != nullptr;
   }
 };
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include <stint/elastic/detail/builtin_component.hpp>
+#include <stint/elastic/detail/moves.hpp>
 #include <stint/elastic/detail/roles.hpp>
 #include <stint/health/detail/spike_detector.hpp>
 #include <stint/health/detail/suspects.hpp>
@@ -31,7 +32,8 @@ struct replayed_step {
   std::int64_t step = 0;
   int ranks = 0;
   purpose next = purpose::repeat;
-  int suspect = -1;  ///< A replica.
+  int suspect = -1;        ///< A replica.
+  bool had_spare = false;  ///< At the spike. A spare takes a moment to find the next generation.
 
   // Of a suspect that has made way for a spare.
   double limit = 0;  ///< Of its local loss.
@@ -47,6 +49,7 @@ void fields(Io io, replayed_step& replayed) {
   io("ranks", replayed.ranks);
   io("next", replayed.next);
   io("suspect", replayed.suspect);
+  io("had_spare", replayed.had_spare);
   io("limit", replayed.limit);
   io("strike", replayed.strike);
   io("host", replayed.host);
@@ -90,7 +93,8 @@ class spike_replay {
     if (gen.step() > open_.step) open_ = {};
 
     const bool is_open = open_.attempts > 0 && open_.step == gen.step();
-    const bool spikes = (is_open || (is_on_ && credit_ >= 1)) && has_spike();
+    is_usual_ = gen.steps_made > 0 || !gen.healing.changes_first_shares();
+    const bool spikes = (is_open || (is_on_ && is_usual_ && credit_ >= 1)) && has_spike();
     mine.raise(is_repeated, is_open);
     mine.raise(has_spiked, spikes);
     // The verdict must not end the generation for a newcomer, before the ranks have decided.
@@ -102,15 +106,25 @@ class spike_replay {
     if (vote.is_raised(step_vote::skip)) return {};
     if (vote.is_raised(is_repeated)) return judge(gen, vote);
     if (!vote.is_raised(has_spiked) || vote.is_raised(save_policy::may_depart)) return {};
-    open_ = {.attempts = 1, .step = gen.step(), .ranks = gen.view.size};
+    open_ = {.attempts = 1,
+             .step = gen.step(),
+             .ranks = gen.view.size,
+             .had_spare = vote.raw().spares > 0};
     reference_ = local_;
     begun_ = clock::now();
     credit_ = std::max(credit_ - 1, 0.0);
     return {.repeats = true};
   }
 
+  static bool is_replay(const step_vote& vote) { return vote.is_raised(is_repeated); }
+
+  /// Collective. For a replay whose spike has been explained otherwise.
+  void end_for_corruption(const generation_state& gen) {
+    conclude(gen, "hardware", "the ranks' copies of the state differ");
+  }
+
   void after_update(const committed_step& step) {
-    if (step.vote.is_raised(step_vote::skip)) return;
+    if (step.vote.is_raised(step_vote::skip) || !is_usual_) return;
     for (std::size_t i = 0; i < numbers_.size(); ++i) series_[i].add(numbers_[i]);
     local_series_.add(local_);
     const double replays = last_took_ > step.duration ? step.duration / last_took_ : 1;
@@ -153,7 +167,8 @@ class spike_replay {
     const bool recurs = vote.is_raised(has_spiked);
     if (open_.next == replayed_step::purpose::confirm)
       return recurs ? decision{.repeats = true} : judge_confirmation(gen, is_suspect);
-    return recurs ? judge_recurrence(gen, vote.raw().spares > 0) : judge_absence(gen);
+    return recurs ? judge_recurrence(gen, open_.had_spare || vote.raw().spares > 0)
+                  : judge_absence(gen);
   }
 
   decision judge_absence(const generation_state& gen) {
@@ -215,6 +230,8 @@ class spike_replay {
       mine.strike = suspects_->marker_for(gen, persistent);
       mine.host = job_->self.host();
       mine.pid = ::getpid();
+      if (auto* moves = job_->find<move_component>())
+        moves->leave_rank_after_restart(gen.view.rank());
     }
     job_->saves.await_snapshot();
     open_ = std::ranges::max(gen.ranks().distinct("the suspect", mine), {}, &replayed_step::next);
@@ -302,6 +319,7 @@ class spike_replay {
   spike_detector local_series_;
   std::vector<double> numbers_;  ///< Of the step under way, in the same order.
   double local_ = 0;
+  bool is_usual_ = true;  ///< Whether the step has the usual shares of the batch.
 
   replayed_step open_;
   std::optional<double> reference_;  ///< The local loss of an earlier attempt.

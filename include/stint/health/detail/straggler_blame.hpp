@@ -88,7 +88,14 @@ class straggler_blame {
 
   /// Goes by the times that the metrics have put in the vote.
   std::optional<finding> after_update(const generation_state& gen, const committed_step& step) {
+    // Giving a host's rank away pays only if another can take it.
+    const auto& spares = step.vote.raw().spare_hosts;
+    const bool has_substitute = std::ssize(spares) > std::ranges::count(spares, job_->self.host());
     auto* moves = now_.is_recorded->exchange(false) ? job_->find<move_component>() : nullptr;
+    if (moves != nullptr && has_substitute && !moves->moves_survivors()) {
+      moves->leave_rank_after_restart(gen.view.rank());
+      return finding{"straggler", now_.evidence + ", so a spare takes its rank", remedy::restart};
+    }
     if (moves != nullptr) moves->leave_rank(gen.view.rank(), now_.evidence);
     if (now_.own && step.vote.is_raised(flag_of(*now_.own))) ++now_.successor_late;
 
@@ -97,9 +104,6 @@ class straggler_blame {
     const auto peers = own.empty() ? all.end() : all.find(own.begin()->first);
     if (peers == all.end()) return std::nullopt;
     const auto bucket = own.begin()->second.begin()->first;
-    // Evicting a host pays only if another can take its place.
-    const auto& spares = step.vote.raw().spare_hosts;
-    const bool has_substitute = std::ssize(spares) > std::ranges::count(spares, job_->self.host());
     if (has_substitute && std::exchange(awaits_substitute_, false)) restart_watch();
 
     pause_ = std::max<std::int64_t>(pause_ - 1, 0);

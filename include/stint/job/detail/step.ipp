@@ -27,6 +27,8 @@ restored_from generation_impl::restore(state_contents& whole,
   release_state();
   job.saves.await_snapshot();
   member_->samples.invalidate_if_changed(job.live_state() == &whole ? &whole : nullptr);
+  if (job.last_mesh && job.live_state() == &whole)
+    require_new_layout(whole, *job.last_mesh, gen.mesh());
   const int generations_without_step = share_progress();
 
   restore_attempt attempt{gen, whole, initialise, between_devices};
@@ -52,6 +54,7 @@ restored_from generation_impl::restore(state_contents& whole,
   gen.healing.fetch(whole);
   run_hooks([&](component& each) { comes_first(each) ? void() : each.after_restore(gen, source); });
   job.last_restored_in = gen.number();
+  job.last_mesh = gen.mesh();
   log({"restore",
        0,
        {{"source", name_of(source)},

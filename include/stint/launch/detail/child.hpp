@@ -26,6 +26,7 @@ struct child_exit {
   std::string message{};         ///< From `guarded_main`.
   std::string standard_error{};  ///< Its end.
   std::string trace{};           ///< From the `crash_handler`.
+  bool was_frozen = false;       ///< And so the launcher has killed it.
 
   bool succeeded() const { return signal == 0 && status == exit_status::success; }
 };
@@ -96,8 +97,9 @@ class child {
     siginfo_t info{};
     ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT);
     if (info.si_pid == 0) return std::nullopt;
-    const bool killed_by_preemption = is_preempted && info.si_code == CLD_KILLED &&
-                                      (info.si_status == SIGTERM || info.si_status == SIGUSR1 || info.si_status == SIGUSR2);
+    const bool killed_by_preemption =
+        is_preempted && info.si_code == CLD_KILLED &&
+        (info.si_status == SIGTERM || info.si_status == SIGUSR1 || info.si_status == SIGUSR2);
     // The liveness pipe reports an error once no process has its other end.
     if (pollfd liveness{liveness_pipe_.get(), 0, 0};
         killed_by_preemption && ::poll(&liveness, 1, 0) == 0) {

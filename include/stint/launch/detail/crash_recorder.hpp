@@ -65,6 +65,7 @@ class crash_recorder {
       } else {
         news.fields["signal"] = signal;
       }
+      if (report.was_frozen()) news.fields["cause"] = "frozen";
       const auto text =
           fmt::format("{}\nUnix time: {:.3f}\n{}", printable(notice_of(news).value_or("")), time,
                       report.details());

@@ -32,6 +32,7 @@ class crash_report {
 
   int pid() const { return pid_; }
   int status() const { return end_.status; }
+  bool was_frozen() const { return end_.was_frozen; }
 
   /// Its name, or nothing if the process has exited.
   std::string signal() const {

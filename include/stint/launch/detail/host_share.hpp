@@ -74,7 +74,8 @@ inline std::optional<std::string> binding_warning(const environment& variables,
   const auto cpus = granted ? std::min(leading_integer<long>(*granted), online) : online;
   if (2L * allowed > cpus) return std::nullopt;
   return fmt::format(
-      "warning: {} has bound this launcher, and so all its {} processes, to {} of {} CPUs; give it {}",
+      "warning: {} has bound this launcher, and so all its {} processes, to {} of {} CPUs; give it "
+      "{}",
       outer, processes, allowed, cpus,
       outer == "srun" ? "--cpu-bind=none and all CPUs of the node" : "--bind-to none");
 }

@@ -29,7 +29,8 @@ inline std::optional<std::string> incident_in(const event& entry) {
 /// Whether the event says that its generation has ended, or is about to.
 inline bool ends_generation(const event& entry) {
   return entry.name == "fault" || entry.name == "departure" || entry.name == "preemption" ||
-         (entry.name == "fatal" && entry.generation > 0) || is_rollback(entry);
+         entry.name == "stint.move" || (entry.name == "fatal" && entry.generation > 0) ||
+         is_rollback(entry);
 }
 
 /// Sorts the events that a person wants to see into incidents, and adds the slowdowns.
@@ -237,6 +238,8 @@ class incident_log {
     constexpr std::size_t most_culprits = 72;
     constexpr std::size_t longest_text = 600;
     std::erase_if(entry.fields, [](const auto& each) { return each.first.starts_with("check."); });
+    // The next generation makes this rollback, for what the last one has found.
+    if (is_rollback(entry) && entry.text("by") == "the check for corruption") --entry.generation;
     if (const auto* culprits = entry.find<std::vector<member>>("culprits"))
       entry.fields["culprit_count"] = static_cast<std::int64_t>(culprits->size());
     for (auto& [name, value] : entry.fields) {

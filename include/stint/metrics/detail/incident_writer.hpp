@@ -166,7 +166,10 @@ class incident_writer {
     put(told_.hosts, entry.text("host"));
     const auto path = entry.text("path");
     if (!path.empty()) put(told_.evidence, "its record is " + path);
-    if (entry.text("signal") == "SIGKILL") {
+    if (entry.text("cause") == "frozen") {
+      put(told_.to_do,
+          "Find out what stopped it: a signal, a debugger, or a call that hung in the kernel.");
+    } else if (entry.text("signal") == "SIGKILL") {
       put(told_.to_do,
           "If nobody has killed it, look for a lack of memory in the host's kernel log.");
     } else if (!path.empty()) {

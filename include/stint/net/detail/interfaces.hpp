@@ -72,11 +72,14 @@ inline socket_address reachable_address(std::vector<network_interface> choice) {
   if (found == choice.end())
     found = std::ranges::find(choice, interface_of_default_route(), &network_interface::name);
   if (found != choice.end()) return found->address;
-  const auto other = std::ranges::find_if(choice, [&](auto& one) { return one.name != choice[0].name; });
+  const auto other =
+      std::ranges::find_if(choice, [&](auto& one) { return one.name != choice[0].name; });
   if (other == choice.end()) return choice[0].address;
-  throw config_error{"the job spans hosts, and neither this host's name nor a default route tells "
-                     "whether to listen on " + choice[0].name + " or " + other->name +
-                     "; name an interface with --address or STINT_ADDRESS"};
+  throw config_error{
+      "the job spans hosts, and neither this host's name nor a default route tells "
+      "whether to listen on " +
+      choice[0].name + " or " + other->name +
+      "; name an interface with --address or STINT_ADDRESS"};
 }
 
 /// `given` is an address, a host's name, an interface's name or `auto`.
@@ -86,7 +89,8 @@ inline socket_address listening_address(const std::string& given) {
   const auto all = network_interfaces();
   if (!is_interface) return reachable_address(all);
   const auto found = std::ranges::find(all, given, &network_interface::name);
-  if (found == all.end()) throw config_error{"the interface " + given + " is down, or has no address"};
+  if (found == all.end())
+    throw config_error{"the interface " + given + " is down, or has no address"};
   return found->address;
 }
 

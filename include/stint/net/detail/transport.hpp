@@ -12,9 +12,9 @@
 
 #include <boost/asio/basic_waitable_timer.hpp>
 
-#include <stint/net/detail/interfaces.hpp>
 #include <stint/net/detail/channel.hpp>
 #include <stint/net/detail/endpoint.hpp>
+#include <stint/net/detail/interfaces.hpp>
 #include <stint/net/detail/reactor.hpp>
 #include <stint/net/detail/socket.hpp>
 

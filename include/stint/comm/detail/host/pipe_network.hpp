@@ -9,13 +9,13 @@
 #include <string>
 #include <vector>
 
-#include <stint/net/detail/interfaces.hpp>
 #include <stint/comm/communicator.hpp>
 #include <stint/comm/detail/host/pipe.hpp>
 #include <stint/comm/detail/host/rank_tree.hpp>
 #include <stint/comm/detail/host/shared_pipe.hpp>
 #include <stint/core/detail/random.hpp>
 #include <stint/core/detail/system.hpp>
+#include <stint/net/detail/interfaces.hpp>
 #include <stint/net/detail/socket.hpp>
 
 namespace stint::detail {

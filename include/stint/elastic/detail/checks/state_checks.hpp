@@ -84,6 +84,22 @@ inline void require_equal_replicas(control_group& ranks, const state_contents& w
                      name_some(names) + "; " + remedy};
 }
 
+/// A process that has been given another part of the model must not go on with its old tensors.
+inline void require_new_layout(const state_contents& whole, const mesh& before, const mesh& now) {
+  if (before.size() != now.size() || whole.blocks.held().size() != whole.blocks.size()) return;
+  for (const auto& each : whole.blocks) {
+    for (const auto& axis : each.split_over) {
+      if (each.bytes() == 0 || before.along(axis) == now.along(axis)) continue;
+      throw config_error{"this process was rank " + std::to_string(before.rank()) +
+                         " and is now rank " + std::to_string(now.rank()) + ", but has left '" +
+                         each.name +
+                         "' and all its other tensors as they were; in each generation, remove and "
+                         "add those whose place along '" +
+                         axis + "' has changed"};
+    }
+  }
+}
+
 [[noreturn]] inline void refuse_moved_vector(const std::string& name) {
   throw config_error{"the vector behind '" + name +
                      "' has grown or been given other memory, which the state does not know; size "

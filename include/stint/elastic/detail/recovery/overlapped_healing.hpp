@@ -10,6 +10,7 @@
 #include <stint/core/mesh.hpp>
 #include <stint/core/state.hpp>
 #include <stint/elastic/control_group.hpp>
+#include <stint/elastic/rules.hpp>
 
 namespace stint::detail {
 
@@ -25,16 +26,20 @@ struct batch_division {
 class overlapped_healing {
  public:
   /// Collective. Whether to overlap, which needs every rank's consent. This rank gives its own if
-  /// it `may`, and if the `copying` would take longer than the further work on the batch.
-  bool agree(control_group& ranks, const mesh& world, const batch_division& batch, bool is_healed,
-             bool may, seconds copying) {
+  /// it `may`, and if the `copying` would take longer than the further work on the batch. The
+  /// others must make a world that the `rules` accept, or else their shares may not fit them.
+  bool agree(control_group& ranks, const membership_rules& rules, const mesh& world,
+             const batch_division& batch, bool is_healed, bool may, seconds copying) {
     if (batch.axis.empty()) return false;
     const auto own = world.along(batch.axis);
     auto idle = ranks.distinct("the replicas to heal", is_healed ? own.index : -1);
     std::erase(idle, -1);
     const auto busy = own.count - static_cast<int>(idle.size());
     const bool pays = copying * own.count > batch.last_step * std::ssize(idle);
-    if (!ranks.all("healing can overlap a step", may && busy > 0 && pays)) return false;
+    const int working = world.size() / own.count * busy;
+    const bool fits =
+        working >= rules.min_ranks && (!rules.legal_size || rules.legal_size(working));
+    if (!ranks.all("healing can overlap a step", may && fits && pays)) return false;
 
     const auto before = std::ranges::count_if(idle, [&](int each) { return each < own.index; });
     const bool is_idle = std::ranges::count(idle, own.index) > 0;
@@ -47,6 +52,8 @@ class overlapped_healing {
   void defer(std::function<void()> fetch) { fetch_ = std::move(fetch); }
 
   bool is_under_way() const { return is_under_way_; }
+  /// Whether the shares of the generation's first step are other than usual.
+  bool changes_first_shares() const { return share_.has_value(); }
   /// Whether this rank's tensors have yet to arrive.
   bool is_awaited() const { return fetch_ != nullptr; }
 

@@ -26,8 +26,8 @@ struct direct_fetch {
 template <communicator Communicator>
 direct_fetch relay(Communicator& world, stream_of<Communicator>& stream) {
   const auto queue = [&](const std::vector<device_message>& messages) {
-    for (const auto& [peer, is_sent, bytes] : messages)
-      is_sent ? world.send(bytes, peer, stream) : world.receive(bytes, peer, stream);
+    for (const auto& [peer, is_sent, payload] : messages)
+      is_sent ? world.send(payload, peer, stream) : world.receive(payload, peer, stream);
   };
   return {queue, [&] { world.wait(); }};
 }

@@ -79,10 +79,9 @@ class link_monitor {
     if (job_->is_stopping() || gen.link->end()) return;
     until_fault([&] {
       const auto begun = clock::now();
-      const auto& spares = step.vote.raw().spare_hosts;
       const int lost = gen.ranks().max("the waits' cost", int(100 * waits_.lost_share()));
-      probe(gen, {0, true, lost / 100.0, spares}) ? waits_.expect_recovery()
-                                                  : waits_.accept(elapsed_since(begun));
+      probe(gen, {0, true, lost / 100.0}) ? waits_.expect_recovery()
+                                          : waits_.accept(elapsed_since(begun));
     });
   }
 
@@ -93,7 +92,6 @@ class link_monitor {
     int attempt = 0;  ///< As for `link_survey`.
     bool measures_rates = false;
     double lost_share = 0;  ///< Of a step, since the waits have risen.
-    std::vector<std::string> spare_hosts{};
   };
 
   /// The generation's next call throws again, and the other components keep their hooks.
@@ -104,11 +102,26 @@ class link_monitor {
 
   void note_waits(const generation_state& gen, const committed_step& step) {
     if (factor_ <= 0 || !can_compare_) return;
+    const auto note = [&](seconds waited) {
+      waits_.note(std::max(waited - lead_over_slowest(step), seconds{}), step.duration);
+    };
     if (step.report.compute) {
-      waits_.note(step.duration - *step.report.compute - step.report.data_wait, step.duration);
+      note(step.duration - *step.report.compute - step.report.data_wait);
     } else if (gen.on_stream) {
-      waits_.note(gen.on_stream->waited(), step.duration);
+      note(gen.on_stream->waited());
     }
+  }
+
+  /// By how much the slowest rank's own time exceeds this one's. No link explains that wait.
+  static seconds lead_over_slowest(const committed_step& step) {
+    const auto& own = step.own_vote.raw().samples;
+    if (own.empty()) return {};
+    const auto bucket = own.begin()->second.begin()->first;
+    auto slowest = bucket;
+    for (const auto& [peers, times] : step.vote.raw().samples) {
+      if (!times.empty()) slowest = std::max(slowest, times.rbegin()->first);
+    }
+    return time_of(slowest) - time_of(bucket);
   }
 
   /// Collective. Whether any rank has asked for a new placement.
@@ -149,13 +162,9 @@ class link_monitor {
       if (each.shared_by == 0) {
         request.advice = remedy::ignore;
       } else {
-        // A host that has never been faster may just be further away than its location says.
-        const bool has_substitute =
-            std::ssize(why.spare_hosts) > std::ranges::count(why.spare_hosts, suspect);
-        const bool evicts =
-            each.is_dead() || is_worth_a_host || (has_substitute && why.lost_share > 0);
+        // A slow host may never have been faster, or be slow only on the network of the probe.
         tasks[std::size_t(survey.first_rank_of(each.suspect))].push_back(
-            {peer, request.evidence, {}, evicts ? remedy::evict : remedy::ignore});
+            {peer, request.evidence, {}, each.is_dead() ? remedy::evict : remedy::ignore});
       }
       tasks[std::size_t(survey.first_rank_of(each.peer))].push_back(std::move(request));
     }

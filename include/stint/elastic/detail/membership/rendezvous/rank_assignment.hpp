@@ -76,7 +76,8 @@ class rank_assignment {
         const auto found = requests_.find(present_[slot].id());
         if (found != requests_.end()) by_slot[slot] = found->second;
       }
-      const rank_exchange exchange{slots_, by_slot, request_, std::move(placed)};
+      const rank_exchange exchange{slots_, by_slot, request_, std::move(placed),
+                                   shape_->min_ranks == shape_->ranks};
       placed = exchange.placed();
       next.links.is_any_avoided = exchange.has_bad_links();
     }

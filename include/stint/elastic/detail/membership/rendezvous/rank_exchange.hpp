@@ -24,14 +24,16 @@ namespace stint::detail {
 /// can meet is passed over.
 class rank_exchange {
  public:
-  /// `requests` has one for each slot.
+  /// `requests` has one for each slot. A job of fixed size `keeps_survivors` in their ranks, since
+  /// its program may rely on that, unless the job cannot go on over a link.
   rank_exchange(const std::vector<topology::slot>& slots, const std::vector<rank_request>& requests,
-                const topology::request& world, topology::placement placed)
+                const topology::request& world, topology::placement placed, bool keeps_survivors)
       : slots_{&slots},
         requests_{&requests},
         placed_{std::move(placed)},
         mesh_{0, world.ranks, world.axes, world.overlays},
-        confined_{world.confined} {
+        confined_{world.confined},
+        keeps_survivors_{keeps_survivors} {
     for (const auto& each : world.axes) {
       if (divides_model(mesh_, each.name) || mesh_.along(each.name).count < 2) continue;
       stride_ = mesh_.stride_of(each.name);
@@ -73,6 +75,7 @@ class rank_exchange {
     for (int other = first; other < first + confined_; ++other) {
       if (!share_domain(rank, other)) return false;
     }
+    if (keeps_survivors_ && slot_at(rank).previous_rank.value_or(rank) != rank) return false;
     return request_at(rank).other_than != rank;
   }
 
@@ -139,8 +142,10 @@ class rank_exchange {
     for (std::size_t slot = 0; slot < slots_->size(); ++slot) {
       const auto& host = (*slots_)[slot].host;
       for (const auto& other : (*requests_)[slot].avoided) {
-        if (other.host != host && ranks_on_.contains(host) && ranks_on_.contains(other.host))
-          bad_links_.emplace_back(host, other.host);
+        if (other.host == host || !ranks_on_.contains(host) || !ranks_on_.contains(other.host))
+          continue;
+        bad_links_.emplace_back(host, other.host);
+        keeps_survivors_ = keeps_survivors_ && !other.must_leave;
       }
     }
   }
@@ -189,6 +194,7 @@ class rank_exchange {
   mesh mesh_;
   axis_rings rings_{mesh_};
   int confined_;
+  bool keeps_survivors_;
   int stride_ = 1;          ///< Of the axis along which ranks hold the same part of the model.
   int span_ = 1;            ///< The consecutive ranks that one group of that axis is spread over.
   std::set<int> given_up_;  ///< The ranks that any process asks to leave.
