@@ -166,7 +166,7 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     folder = bench.folder
     short = [10] * bench.rounds
     job = Stint(folder())
-    ours = contest(job, *short, 60)
+    ours = contest(job, *short)
     yield ledger_row(job, ours)
     build = os.environ.get("STINT_BASELINE_BUILD")  # Of the version to compare with.
     baseline = Workload(programs=Path(build, "bin").resolve()) if build else None
@@ -175,16 +175,22 @@ def goodput(bench: Workbench) -> Iterator[Row]:
     contest(trial, 3)
     yield plan_row(trial, 10, ours.goodput(10))
     for name, options, flags, target in (
-        ("with a spare", "--spares 1", "", 0.992),
-        ("`--sharded`", "", "--sharded", 0.988),
+        ("", "", "", 0.99),
+        (", with a spare", "--spares 1", "", 0.992),
+        (", `--sharded`", "", "--sharded", 0.988),
     ):
-        variant = contest(Stint(folder(), options=options, flags=flags), *short)
+        variant = contest(Stint(folder(), options=options, flags=flags), *short) if name else ours
         yield Row(
-            f"Goodput, {name}, a kill every 10 s",
+            f"Goodput, a kill every 10 s{name}",
             variant.shown(10),
             target=f"{target:.1%}",
             met=variant.goodput(10) >= target,
         )
+
+
+def goodput_beside_peers(bench: Workbench) -> Iterator[Row]:
+    folder = bench.folder
+    ours = contest(Stint(folder()), 10, 60)
     peers = {kind.__name__.lower(): contest(kind(folder()), 10, 60) for kind in (Torchft, Torchrun)}
     for period, target in ((60, 0.995), (10, 0.99)):
         theirs = {name: median(each.series[period]) for name, each in peers.items()}

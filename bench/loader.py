@@ -30,7 +30,9 @@ def write_source(prefix: Path, lengths: np.ndarray, is_sparse: bool) -> None:
             np.random.default_rng(1).integers(128_000, size=ends[-1], dtype=np.int32).tofile(tokens)
 
 
-def our_figures(bench: Workbench, folder: Path, sources: int, batches: int) -> dict[str, list[float]]:
+def our_figures(
+    bench: Workbench, folder: Path, sources: int, batches: int
+) -> dict[str, list[float]]:
     command = [str(each) for each in (BIN / "loader_bench", folder, sources, batches)]
     rounds = [json.loads(subprocess.check_output(command)) for _ in range(bench.rounds)]
     return {name: [each[name] for each in rounds] for name in rounds[0]}

@@ -205,7 +205,10 @@ def test_the_manifests_pass_strict_validation(server, name):
 
 @contextlib.contextmanager
 def controllers(server):
-    cluster = {"server": f"https://127.0.0.1:{server.port}", "certificate-authority": str(server.authority.ca)}
+    cluster = {
+        "server": f"https://127.0.0.1:{server.port}",
+        "certificate-authority": str(server.authority.ca),
+    }
     config = {
         "clusters": [{"name": "test", "cluster": cluster}],
         "users": [{"name": "admin", "user": {"token": "admin"}}],
@@ -224,8 +227,8 @@ def controllers(server):
 
 
 def test_the_real_controllers_replace_each_pod_of_a_node_that_has_died(server):
-    """No kubelet confirms that those pods have ended. After eight failures, a back-off for the whole
-    Job would last ten minutes."""
+    """No kubelet confirms that those pods have ended. After eight failures, a back-off for the
+    whole Job would last ten minutes."""
     pods = "/api/v1/namespaces/training/pods"
 
     def of_job(is_ending):

@@ -78,7 +78,9 @@ class Google(Scripted):
 
     def serve_object(self, request, name):
         if request.method == "PUT":
-            source = "compose" in request.query and re.search("<Name>(.*)</Name>", request.body.decode())
+            source = "compose" in request.query and re.search(
+                "<Name>(.*)</Name>", request.body.decode()
+            )
             data = self.objects[source[1]][0] if source else request.body
             self.objects[name] = data, request.headers.get("x-goog-meta-stint-write", "")
             return Reply(200)

@@ -119,7 +119,9 @@ def saving(steps):
 def test_a_run_saves_and_resumes_on_a_double_of_a_network_file_system(tmp_path, quirk):
     mount = {"LD_PRELOAD": BIN / "storage_faults.so", "FAULT_AT": 0, quirk: 1}
     for steps in (2, 4, 6, 8):
-        with stint_job.Job(tmp_path, "-n 2 --keep-checkpoints 2", saving(steps), mount, NO_INPUT) as job:
+        with stint_job.Job(
+            tmp_path, "-n 2 --keep-checkpoints 2", saving(steps), mount, NO_INPUT
+        ) as job:
             assert job.wait() == 0
     assert {each["status"] for each in job.events("checkpoint")} == {"durable"}
     assert job.events("warning") == []
