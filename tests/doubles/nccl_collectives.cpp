@@ -44,6 +44,12 @@ std::size_t bytes_in(std::size_t count, ncclDataType_t type) {
   return count * with_type(type, [](auto element, auto /*wide*/) { return sizeof element; });
 }
 
+template <class T>
+T combined(ncclRedOp_t op, T first, T second) {
+  if (op == ncclMin) return std::min(first, second);
+  return op == ncclMax ? std::max(first, second) : first + second;
+}
+
 /// `out` gets the reduction of what lies `offset` bytes into each rank's part of `all`.
 auto reduction(ncclDataType_t type, ncclRedOp_t op, std::size_t part, std::size_t offset) {
   require(op != ncclProd && op < ncclNumOps, "a reduction", "the doubles lack it");
@@ -54,12 +60,10 @@ auto reduction(ncclDataType_t type, ncclRedOp_t op, std::size_t part, std::size_
       };
       for (std::size_t at = 0; at < out.size(); at += sizeof(T)) {
         auto result = read(offset + at);
-        for (auto next = offset + at + part; next < all.size(); next += part) {
-          if (op == ncclSum || op == ncclAvg) result += read(next);
-          if (op == ncclMin) result = std::min(result, read(next));
-          if (op == ncclMax) result = std::max(result, read(next));
-        }
-        if (op == ncclAvg) result /= static_cast<Wide>(all.size() / part);
+        for (auto next = offset + at + part; next < all.size(); next += part)
+          result = combined(op, result, read(next));
+        const auto ranks = all.size() / part;
+        if (op == ncclAvg) result /= static_cast<Wide>(ranks);
         *reinterpret_cast<T*>(&out[at]) = static_cast<T>(result);
       }
     });

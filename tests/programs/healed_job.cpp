@@ -50,7 +50,8 @@ struct slow_newcomer : stint::component {
 };
 
 std::int64_t sum_of(const std::vector<std::uint64_t>& samples) {
-  return std::accumulate(samples.begin(), samples.end(), std::int64_t{0});
+  return static_cast<std::int64_t>(
+      std::accumulate(samples.begin(), samples.end(), std::uint64_t{0}));
 }
 
 void note_first_share(stint::generation<backend>& gen) {

@@ -47,47 +47,57 @@ void crash(const std::string& how) {
   throw stint::error{"the planted crash"};
 }
 
+stint::options options_for(const stint::environment& script) {
+  auto options = stint::options::from_environment();
+  options.checkpoint_every = 0;
+  options.checkpoint_at_finish = false;
+  options.wrap_checkpoints = stint::store_wrappers{};
+  options.stores = known_stores();
+  if (const auto key = script.text("OWN_KEY")) {
+    options.run_store = stint::encrypted_store{stint::directory_store{options.run_dir},
+                                               stint::wrapping_key::from_file(*key)};
+  }
+  return options;
+}
+
+stint::seconds length_of_step(const std::string& change, bool is_last, bool has_turn) {
+  bool is_slow = !change.empty();
+  if (change == "rank") is_slow = is_last;
+  if (change == "data") is_slow = has_turn;
+  return stint::seconds{is_slow ? 0.1 : 0.025};
+}
+
+void train(const stint::environment& script) {
+  const auto change_at = script.number<int>("CHANGE_AT").value_or(0);
+  std::array<float, 1> weights{};
+  std::array<float, 1> gradient{};
+  stint::sampler sampler{1000, 1};
+  stint::cpu::stream stream;
+  stint::state state;
+  state.add("weights", weights);
+  sampler.add_to(state);
+
+  stint::job<stint::host>{options_for(script)}.run([&](auto& gen) {
+    gen.restore(state);
+    const auto place = gen.mesh().along("data");
+    const bool is_last = place.index == place.count - 1;
+    while (gen.steps_remain(script.number<int>("STEPS").value_or(0))) {
+      if (const auto how = script.text("CRASH");
+          how && is_last && gen.number() == 1 && gen.step() == 3)
+        crash(*how);
+      const auto change = gen.step() >= change_at ? script.text("CHANGE").value_or("") : "";
+      std::this_thread::sleep_for(
+          length_of_step(change, is_last, gen.step() % place.count == place.index));
+      sampler.next(change == "batch" ? 64 : 16, place);
+      gen.group("data").all_reduce(gradient, stream);
+      gen.commit(stream, [&] { ++weights[0]; },
+                 {.work = change == "work" ? 5000 : 0, .phase = change == "phase" ? 1 : 0});
+    }
+  });
+}
+
 }  // namespace
 
 int main() {
-  return stint::guarded_main([] {
-    const auto script = stint::environment::of_process();
-    const auto change_at = script.number<int>("CHANGE_AT").value_or(0);
-    std::array<float, 1> weights{};
-    std::array<float, 1> gradient{};
-    stint::sampler sampler{1000, 1};
-    stint::cpu::stream stream;
-    stint::state state;
-    state.add("weights", weights);
-    sampler.add_to(state);
-
-    auto options = stint::options::from_environment();
-    options.checkpoint_every = 0;
-    options.checkpoint_at_finish = false;
-    options.wrap_checkpoints = stint::store_wrappers{};
-    options.stores = known_stores();
-    if (const auto key = script.text("OWN_KEY")) {
-      options.run_store = stint::encrypted_store{stint::directory_store{options.run_dir},
-                                                 stint::wrapping_key::from_file(*key)};
-    }
-    stint::job<stint::host>{options}.run([&](auto& gen) {
-      gen.restore(state);
-      const auto place = gen.mesh().along("data");
-      const bool is_last = place.index == place.count - 1;
-      while (gen.steps_remain(script.number<int>("STEPS").value_or(0))) {
-        if (const auto how = script.text("CRASH");
-            how && is_last && gen.number() == 1 && gen.step() == 3)
-          crash(*how);
-        const auto change = gen.step() >= change_at ? script.text("CHANGE").value_or("") : "";
-        bool is_slow = !change.empty();
-        if (change == "rank") is_slow = is_last;
-        if (change == "data") is_slow = gen.step() % place.count == place.index;
-        std::this_thread::sleep_for(stint::seconds{is_slow ? 0.1 : 0.025});
-        sampler.next(change == "batch" ? 64 : 16, place);
-        gen.group("data").all_reduce(gradient, stream);
-        gen.commit(stream, [&] { ++weights[0]; },
-                   {.work = change == "work" ? 5000 : 0, .phase = change == "phase" ? 1 : 0});
-      }
-    });
-  });
+  return stint::guarded_main([] { train(stint::environment::of_process()); });
 }

@@ -217,7 +217,8 @@ def controllers(server):
     }
     (server.folder / "config").write_text(json.dumps(config))
     flags = "--kubeconfig=config --secure-port=0 --leader-elect=false"
-    flags += " --controllers=job-controller,taint-eviction-controller"
+    flags += " --controllers=job-controller,node-lifecycle-controller,taint-eviction-controller"
+    flags += " --node-startup-grace-period=1s --node-monitor-grace-period=1h"
     command = [Path(PROGRAM).with_name("kube-controller-manager"), *flags.split()]
     with subprocess.Popen(command, cwd=server.folder, env={}) as manager:
         try:
@@ -239,15 +240,16 @@ def test_the_real_controllers_replace_each_pod_of_a_node_that_has_died(server):
             if ("deletionTimestamp" in each["metadata"]) == is_ending
         }
 
-    server.create("/api/v1/nodes", "dying")
+    ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    for name in ("plain", "tray-1.site"):
+        assert server.call(f"/api/v1/nodes/{name}/status", ready, method="PATCH")
+    server.create("/api/v1/nodes", "dying")  # It never reports.
     with controllers(server):
         server.apply("indexed-job.yaml")
         wait_until(lambda: len(of_job(False)) == 9)
         lost = set(sorted(of_job(False))[:8])
         for name in lost:
             server.create(f"{pods}/{name}/binding", name, target={"name": "dying"})
-        taints = [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]
-        assert server.call("/api/v1/nodes/dying", {"spec": {"taints": taints}}, method="PATCH")
         wait_until(lambda: len(of_job(False) - lost) == 9)
     assert of_job(True) == lost
 

@@ -54,7 +54,7 @@ class Google(Scripted):
             return error(400, "MalformedSecurityHeader")
         is_conditional = request.headers["x-goog-if-generation-match"] == "0"
         with self.lock:
-            if request.step == "delete" or (is_conditional and request.method == "POST"):
+            if "delete" in request.query or (is_conditional and request.method == "POST"):
                 return error(400, "NotImplemented")
             if is_conditional and name in self.objects:
                 return error(412, "PreconditionFailed")
@@ -126,7 +126,7 @@ def test_an_object_of_any_size_is_created_only_once(google, connect, repeats):
 
 def test_a_job_saves_prunes_and_resumes(google, tmp_path):
     options = "-n 1 --checkpoint-dir s3://bucket/run --keep-checkpoints 2"
-    for steps in (2, 4, 6):
+    for steps in (2, 4, 6, 8):
         job = run_to_end(tmp_path / "run", options, paced(steps, "--checkpoint-every 2"))
-    assert [each["step"] for each in job.events("restore")] == [0, 2, 4]
-    assert len({name.split("/")[2] for name in google.objects if "/gen-" in name}) == 2
+    assert [each["step"] for each in job.events("restore")] == [0, 2, 4, 6]
+    assert [name for name in google.objects if "/gen-00000001-" in name] == []

@@ -161,6 +161,7 @@ struct slow_job {
         test::both(stint::components::health({.checks = {.depth = stint::check_depth::none},
                                               .monitor_interval = stint::seconds{0}}),
                    stint::components::metrics({}));
+    parts += stint::components::recovery();  // Or a move could cost the state.
     parts += builtin<move_component>(hook_order::drain, [](const rank_request&) {});
     test::on_hosts_with(size, parts, [&](test::component_host& host, int rank) {
       host.restore(1);

@@ -21,7 +21,7 @@ struct sources : folder {
 
   token_dataset all() const {
     return {
-        store(), {"a.bin", "b.bin", "c*"}, {.context = 1, .format = stint::token_format::uint16}};
+        store(), {"a.bin", "b.bin", "c?.bin"}, {.context = 1, .format = stint::token_format::uint16}};
   }
 };
 

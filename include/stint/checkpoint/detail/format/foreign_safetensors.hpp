@@ -123,8 +123,11 @@ inline void read_offsets(const json& header, std::map<std::string, header_entry>
   const auto all =
       header.contains(place) ? json::parse(header.at(place).get<std::string>()) : json{};
   for (auto& [name, entry] : entries) {
-    entry.offsets.resize(entry.shape.size());
-    if (!all.is_null()) json_reader{&all.at(name)}("saved_offsets", entry.offsets);
+    if (all.is_null()) {
+      entry.offsets.resize(entry.shape.size());
+    } else {
+      json_reader{&all.at(name)}("saved_offsets", entry.offsets);
+    }
     if (entry.offsets.size() == entry.shape.size() && is_valid_shape(entry.offsets)) continue;
     throw damage_error{fmt::format("tensor '{}' has impossible offsets", name)};
   }
