@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from collectives.suite import collectives
-from goodput import commit, goodput, goodput_beside_peers, joining, overhead
+from kills.goodput import commit, goodput, goodput_beside_peers, joining, overhead
 from loader import loader
 from old_run import old_run
 from parallel.suites import experts, fsdp, pipelines

@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gpu_rows
-from gpu_host import Finding, GpuHost, TooSmallError
-from gpu_recovery import CASES, PARTS, recovery, simulate, simulated_costs
+from gpu_suite import gpu_rows
+from gpu_suite.host import Finding, GpuHost, TooSmallError
+from gpu_suite.recovery import CASES, PARTS, recovery, simulate, simulated_costs
 from rows import HEADING, Row, Workbench, publish
 from stint_job import count_gpus
 

@@ -96,8 +96,8 @@ std::vector<slot> slots_of(const place_options& options) {
       throw config_error{fmt::format(
           "the files list no GPU of {}; give --gpus-per-host, or --exclude it", each.name)};
     }
-    const int gpus = options.gpus_per_host > 0 ? std::min(listed, options.gpus_per_host) : listed;
-    for (int index = 0; index < gpus; ++index) {
+    const auto most = slots.size() + (options.gpus_per_host > 0 ? options.gpus_per_host : listed);
+    for (int index = 0; index < listed && slots.size() < most; ++index) {
       const auto fault = each.gpus.empty() ? "" : each.gpus[index].fault;
       fault.empty() ? slots.push_back({each.name, each.where, index})
                     : note_unusable(fmt::format("GPU {} of {}", index, each.name), fault);

@@ -4,12 +4,16 @@ import argparse
 import json
 import tempfile
 import time
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
-from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
+
+# Megatron's layers, which its data sets import but never call, use what PyTorch has removed.
+vars(torch.jit).setdefault("script", lambda function: function)
+builders = import_module("megatron.core.datasets.blended_megatron_dataset_builder")
+gpt = import_module("megatron.core.datasets.gpt_dataset")
 
 CONTEXT, BATCH = 4096, 32
 SAMPLES = 100_000  # About one pass over the files.
@@ -19,7 +23,7 @@ def start(given: argparse.Namespace, cache: str) -> tuple[Any, float]:
     """The data set, and the seconds up to its first batch."""
     begun = time.monotonic()
     prefixes = [f"{given.folder}/{source}" for source in range(given.sources)]
-    settings = GPTDatasetConfig(
+    settings = gpt.GPTDatasetConfig(
         random_seed=1,
         sequence_length=CONTEXT,
         blend=(prefixes, [1.0 + source for source in range(given.sources)]),
@@ -31,7 +35,9 @@ def start(given: argparse.Namespace, cache: str) -> tuple[Any, float]:
         eod_mask_loss=False,
         create_attention_mask=False,
     )
-    builder = BlendedMegatronDatasetBuilder(GPTDataset, [SAMPLES, 0, 0], lambda: True, settings)
+    builder = builders.BlendedMegatronDatasetBuilder(
+        gpt.GPTDataset, [SAMPLES, 0, 0], lambda: True, settings
+    )
     data = builder.build()[0]
     next(iter(torch.utils.data.DataLoader(data, BATCH)))
     return data, time.monotonic() - begun
@@ -54,6 +60,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int)
     given = parser.parse_args()
     torch.set_num_threads(1)
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
     figures: dict[str, list[float]] = {"first_start": [], "cached_start": [], "rate": []}
     for _ in range(given.rounds):
         with tempfile.TemporaryDirectory(dir=given.scratch) as cache:

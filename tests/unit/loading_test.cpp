@@ -342,7 +342,7 @@ TEST_CASE("a pickle is refused with the command that converts it") {
   const test::scratch_dir dir;
   for (const auto* key : {"a.pt", "hub/pytorch_model.bin", "dcp/__0_0.distcp"}) put(dir, key, "PK");
   for (const auto* key : {"a.pt", "hub", "dcp"})
-    CHECK_FAILS(config_error, "s.save_file(torch.load(", stint::list_tensors(dir.store(), key));
+    CHECK_FAILS(config_error, "s.save_file({k: v", stint::list_tensors(dir.store(), key));
   CHECK_FAILS(config_error, "dcp_to_torch", stint::list_tensors(dir.store(), "dcp"));
 }
 
@@ -352,7 +352,8 @@ TEST_CASE("a type that no dtype has is loaded as its bytes") {
       safetensors(R"({"w":{"dtype":"F6_E2M3","shape":[2,4],"data_offsets":[0,6]}})", "abcdef"));
   std::string row(3, '?');
   stint::state state;
-  state.add("w", stint::view{row.data(), 3, stint::dtype::u8}, {{2, 3}, stint::flat_range{3, 6}, {"data"}});
+  state.add("w", stint::view{row.data(), 3, stint::dtype::u8},
+            {{2, 3}, stint::flat_range{3, 6}, {"data"}});
   stint::load_pretrained(state, dir.store(), "w.safetensors");
   CHECK(row == "def");
   CHECK(stint::list_tensors(dir.store(), "w.safetensors").at(0).type == "F6_E2M3");

@@ -8,6 +8,7 @@
 
 namespace stint {
 
+// NOLINTNEXTLINE(readability-enum-initial-value): only the second name of a format has a value.
 enum class token_format : std::uint8_t {
   /// By the header of llm.c or NumPy, or by Megatron's index. A file that has none of them is
   /// nanoGPT's if its name ends in .bin, is refused if it ends in .npy, and is otherwise text.

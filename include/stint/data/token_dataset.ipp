@@ -80,7 +80,8 @@ token_dataset token_dataset::split(double from, double to) const {
     return config_error{fmt::format(
         "the part from {} to {} of each source is empty, or is not within 0 to 1", from, to)};
   };
-  if (!(from >= 0 && from < to && to <= 1)) throw refusal();
+  const bool is_within = from >= 0 && from < to && to <= 1;
+  if (!is_within) throw refusal();
   std::vector<flat_range> kept;
   for (std::size_t source = 0; source < first_in_shards_.size(); ++source) {
     const auto count = static_cast<double>(first_samples_[source + 1] - first_samples_[source]);

@@ -1,5 +1,7 @@
 """Where a job's processes listen, on hosts in network namespaces."""
 
+import time
+
 import pytest
 
 from hosts import Cluster, can_make_hosts
@@ -74,3 +76,12 @@ def test_hosts_that_were_given_no_address_do_not_train_alone(tmp_path):
         assert cluster.jobs["host1"].events("step") == []
         cluster.options += " --address auto"
         assert cluster.start() == [0, 0]
+
+
+@pytest.mark.parametrize(("age", "status"), [(0, 2), (120, 0)])
+def test_the_marker_of_a_killed_launcher_expires(tmp_path, age, status):
+    (tmp_path / "loopback").mkdir()
+    (tmp_path / "loopback/0123456789abcdef").write_text(str(int(time.time()) - age))
+    env = {"STINT_JOIN_TIMEOUT": 1}
+    with Job(tmp_path, "-n 2 --min 1 --processes 1", paced(3), env) as job:
+        assert job.wait() == status

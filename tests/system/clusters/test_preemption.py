@@ -1,5 +1,6 @@
 """Notices from a scheduler."""
 
+import os
 import signal
 import time
 
@@ -49,6 +50,16 @@ def test_a_job_stops_by_itself_before_its_time_limit(tmp_path):
         assert job.wait() == 85
     assert "time is nearly up" in job.events("preemption")[0]["cause"]
     check_that_it_resumes(tmp_path)
+
+
+def test_a_slurm_job_whose_steps_outlast_the_margin_stops_too(tmp_path):
+    env = {"SLURM_JOB_ID": 5, "SLURM_JOB_END_TIME": time.time() + 5, "STINT_STOP_MARGIN": 2}
+    squeue = tmp_path / "squeue"
+    squeue.write_text("#!/bin/sh\nsleep 0.1\n")
+    squeue.chmod(0o755)
+    env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    with Job(tmp_path / "run", "-n 1", "paced_job --steps 12 --step-ms 1200", env) as job:
+        assert job.wait() == 85
 
 
 @pytest.mark.parametrize("rank", [0, 2])

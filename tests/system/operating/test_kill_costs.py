@@ -6,8 +6,8 @@ from statistics import mean
 
 import pytest
 
-from contenders import Step
-from kill_costs import kill_costs
+from kills.contenders import Step
+from kills.costs import kill_costs
 
 
 def costs_of_kills(pause, repeated=0):

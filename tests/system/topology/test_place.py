@@ -186,13 +186,15 @@ def test_what_its_own_tool_calls_unusable_gets_no_rank(tmp_path):
         return {"metadata": {"name": name}, "spec": spec, "status": status}
 
     nodes = [node("a", 1), node("b", unschedulable=True), node("c", ready="Unknown"), node("d")]
+    nodes.append(node("e", taints=[{"key": "node.kubernetes.io/out-of-service"}]))
+    nodes[0]["spec"]["taints"] = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
     (tmp_path / "nodes.json").write_text(json.dumps({"items": nodes}))
     sound = (ROOT / "tests/topology_files/smi.xml").read_text()
     reset = "<gpu_recovery_action>Reset</gpu_recovery_action><product_name>"
     (tmp_path / "d.xml").write_text(sound.replace("<product_name>", reset, 1))
     files = [tmp_path / "nodes.json", f"d={tmp_path}/d.xml"]
     (tmp_path / "graph.json").write_text(stint("topo", *files, "--json").stdout)
-    for given in (files, [tmp_path / "graph.json"]):
+    for given in (files, [tmp_path / "graph.json"], [*files, "--gpus-per-host=1"]):
         done = stint("place", *given, "--json")
         ranks = json.loads(done.stdout)["ranks"]
         assert sorted((each["host"], each["gpu"]) for each in ranks) == [("a", 0), ("d", 1)]

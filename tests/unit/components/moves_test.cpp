@@ -2,6 +2,7 @@
 #include <stint/elastic/detail/checks/state_checks.hpp>
 #include <stint/elastic/detail/membership/rendezvous/rank_assignment.hpp>
 #include <stint/elastic/detail/moves.hpp>
+#include <stint/elastic/recovery.hpp>
 #include <stint/health/detail/interfaces.hpp>
 
 #include "harness.hpp"
@@ -174,13 +175,17 @@ struct slow_job {
         if (rank == 1 || rank == 2) node = node == "host1" ? "host2" : "host1";
         host.restore(host.gen->number() + 1);
       }
-      const std::scoped_lock lock{mutex};
-      if (std::ranges::count(host.events.values_of("check"), "straggler") > 0)
-        blamed.push_back(node);
-      for (const auto& each : host.events.values_of("cause")) {
-        if (each.find("no host is blamed") != std::string::npos) warnings.push_back(each);
-      }
+      note_verdicts(host);
     });
+  }
+
+  void note_verdicts(test::component_host& host) {
+    const std::scoped_lock lock{mutex};
+    if (std::ranges::count(host.events.values_of("check"), "straggler") > 0)
+      blamed.push_back(host.job->self.node);
+    for (const auto& each : host.events.values_of("cause")) {
+      if (each.find("no host is blamed") != std::string::npos) warnings.push_back(each);
+    }
   }
 
   /// Findings are handled in order, on the thread that also writes the records.

@@ -39,20 +39,28 @@ TEST_CASE("an index does not change the identity of files that were read without
   CHECK(dir.open("a.bin").identity() == before);
 }
 
-TEST_CASE("an index that does not fit its file is refused, unless the format is set") {
+TEST_CASE("an index that does not fit its file is refused, whatever the format") {
   const folder dir;
   dir.put("a.bin", packed(counting(300, 9), 2));
   const auto good = megatron_index({4, 5}, 8, 2);
+  const stint::dataset_options as_uint16{.context = 4, .format = token_format::uint16};
   for (const auto& [index, cause] : std::vector<std::array<std::string, 2>>{
            {megatron_index({4, 6}, 8, 2), "describes 20 bytes, but the file has 18"},
            {megatron_index({4, 5}, 7, 4), "gives the type 7"},
            {megatron_index({}, 8, 2), "is empty or cut short"},
            {good.substr(0, good.size() - 1), "is empty or cut short"},
-           {"TNTIDX", "is not Megatron's"}}) {
+           {good.substr(0, 20), "is cut short"}}) {
     dir.put("a.idx", index);
     CHECK_FAILS(config_error, cause.c_str(), dir.open("a.bin"));
-    CHECK(dir.open("a.bin", {.context = 4, .format = token_format::uint16}).samples() == 2);
+    CHECK_FAILS(config_error, cause.c_str(), dir.open("a.bin", as_uint16));
   }
+  dir.put("a.idx", good);
+  CHECK_FAILS(config_error, "the format is llmc",
+              dir.open("a.bin", {.context = 4, .format = token_format::llmc}));
+
+  dir.put("a.idx", "TNTIDX");  // Another program's.
+  CHECK_FAILS(config_error, "is not Megatron's", dir.open("a.bin"));
+  CHECK(dir.open("a.bin", as_uint16).samples() == 2);
 }
 
 TEST_CASE("a NumPy header gives the width, and a .npy without one needs the format") {
@@ -99,7 +107,8 @@ TEST_CASE("Megatron's index gives the documents that their end tokens do, howeve
   tokens lengths;
   tokens values;
   for (int i = 0; i < 30'000; ++i) {
-    const auto most = i < 20'000 ? 3U : i % 1000 == 0 ? 50'000U : 40U;
+    const auto later_most = i % 1000 == 0 ? 50'000U : 40U;
+    const auto most = i < 20'000 ? 3U : later_most;
     lengths.push_back(static_cast<std::int32_t>(random() % most));  // Some are empty.
     values.insert(values.end(), std::size_t(lengths.back()), 1);
     if (lengths.back() > 0) values.back() = 0;

@@ -409,6 +409,7 @@ TEST_CASE("a part that is not modelled leaves the rest of its file") {
   CHECK(host_named(with_rings, "z2").where.switches.empty());
   CHECK(names_in(parse("SwitchName=s Nodes=a\nRingName=r Nodes=a,b RingSize=2\nTorusName=t "
                        "Dims=1x1x1 Nodes=c")) == names{"a", "b", "c"});
+  CHECK_REFUSED("needs Nodes", parse("RingName=r Node=a"));
 
   test::cabling fabric;
   fabric.plug("n1 mlx5_0", "leaf");

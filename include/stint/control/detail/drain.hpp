@@ -126,9 +126,9 @@ class drain_component final : public builtin_component {
   void before_vote(generation_context& gen, const step_report& /*report*/,
                    step_vote& mine) override {
     const bool is_coordinator = gen.ranks().is_coordinator();
-    if (is_coordinator) limit_.follow();
     if (is_coordinator || !limit_.may_change())
       is_out_of_time_ = limit_.is_reached(steps_.longest());
+    if (is_coordinator) limit_.follow();
     if (job_->is_stopping() || own_reason() == reason::none) return;
     mine.raise(is_wanted);
     mine.raise(save_policy::may_depart);

@@ -24,6 +24,7 @@ class time_limit {
   bool may_change() const { return !slurm_job_.empty(); }
 
   /// Asks Slurm every half margin. One process of a job calls it, to spare Slurm's controller.
+  /// It comes after `is_reached`, which gives no verdict while a question is open.
   void follow() {
     if (may_change() && elapsed_since(asked_) > std::max(margin_ / 2, seconds{1})) ask();
   }
@@ -31,7 +32,10 @@ class time_limit {
   /// Whether a step of that length would end too late. Once true, it stays so.
   bool is_reached(seconds step = {}) {
     if (is_reached_ || !seems_reached(step)) return is_reached_;
-    if (may_change() && elapsed_since(asked_) > step + 2 * patience) ask();
+    if (may_change() && elapsed_since(asked_) > step + 2 * patience) {
+      ask();
+      asking_.await(deadline_after(seconds{0.5}));  // Or else the next call has the answer.
+    }
     return is_reached_ = asking_.idle() && seems_reached(step);
   }
 

@@ -22,18 +22,22 @@ namespace stint::detail {
 /// in ranges, since it can have gigabytes.
 class megatron_index {
  public:
-  /// Nothing if there is no such file. It throws `config_error` unless the index describes a file
-  /// of `data_bytes`, with a text that is meant to follow that file's name.
+  /// Nothing if there is no such file, or if it `may_be_foreign` and is. It throws `config_error`
+  /// unless the index describes a file of `data_bytes`, with a text that is meant to follow that
+  /// file's name.
   static std::optional<megatron_index> open(const any_store& from, const std::string& key,
-                                            std::uint64_t data_bytes) {
+                                            std::uint64_t data_bytes, bool may_be_foreign) {
     std::array<std::byte, groups.end()> header{};
     const auto got = from.read(key, 0, header);
     if (!got) return std::nullopt;
     const auto refusal = [&](const std::string& why) {
       return config_error{fmt::format("has an index, {}, that {}", key, why)};
     };
-    if (*got < header.size() || magic.text_in(header) != std::string_view{"MMIDIDX\0\0", 9})
+    if (magic.text_in(header) != std::string_view{"MMIDIDX\0\0", 9}) {
+      if (may_be_foreign) return std::nullopt;
       throw refusal("is not Megatron's (if it does not belong to the file, set the format)");
+    }
+    if (*got < header.size()) throw refusal(fmt::format("is cut short, at {} bytes", *got));
     if (version.number_in(header) != 1)
       throw refusal(fmt::format("has version {}, not 1", version.number_in(header)));
 

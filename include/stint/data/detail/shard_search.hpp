@@ -76,14 +76,12 @@ inline bool is_folder(const any_store& from, const std::string& key) try {
   return false;
 }
 
-/// An index that does not fit the file is passed over if the user has set the format.
+/// Another program's `.idx` is passed over if the user has set the format.
 inline std::optional<megatron_index> index_beside(const any_store& from, const std::string& key,
-                                                  std::uint64_t size, token_format format) try {
+                                                  std::uint64_t size, token_format format) {
   if (format == token_format::text) return std::nullopt;
-  return megatron_index::open(from, with_suffix(key, ".idx"), size);
-} catch (const config_error&) {
-  if (format == token_format::automatic) throw;
-  return std::nullopt;
+  return megatron_index::open(from, with_suffix(key, ".idx"), size,
+                              format != token_format::automatic);
 }
 
 /// Reads a file's first bytes and its size, and looks for Megatron's index beside a `.bin` that has

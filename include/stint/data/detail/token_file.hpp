@@ -198,6 +198,9 @@ inline token_file describe_token_file(const std::string& key, std::string_view h
   const auto bad_size = [&](const char* why) {
     return config_error{fmt::format("has {} bytes, {}", size, why)};
   };
+  if (format == token_format::llmc && (index || is_numpy))
+    throw config_error{
+        fmt::format("is {}'s, but the format is llmc", index ? "Megatron" : "NumPy")};
   token_file file;
   if (index) {
     file = describe_array(0, index->token_bytes(), size);

@@ -33,10 +33,9 @@ struct header_entry : tensor_form {
 inline tensor_form as_held(tensor_form stored) {
   const auto& type = stored.type;
   const bool is_complex = type == "C64";
-  const int quarters = is_complex                ? 8
-                       : type.starts_with("F6_") ? 3
-                       : type.ends_with("FNUZ")  ? 4
-                                                 : 0;
+  int quarters = is_complex ? 8 : 0;  // Of a held element, for each stored one.
+  if (type.starts_with("F6_")) quarters = 3;
+  if (type.ends_with("FNUZ")) quarters = 4;
   if (quarters == 0 || stored.shape.empty() || stored.shape.back() * quarters % 4 != 0)
     return stored;
   stored.shape.back() = stored.shape.back() * quarters / 4;

@@ -103,7 +103,9 @@ class stored_tensors {
       return;
     throw config_error{fmt::format(
         "{} is {}, which stint cannot read; convert it with {}`python -c \"import torch, "
-        "safetensors.torch as s; s.save_file(torch.load('model.pt'), 'model.safetensors')\"`",
+        "safetensors.torch as s; d = torch.load('model.pt', 'cpu'); d = d.get('model', d); "
+        "s.save_file({{k: v.contiguous().clone() for k, v in d.items() if torch.is_tensor(v)}}, "
+        "'model.safetensors')\"`",
         path(),
         is_distributed ? "a distributed checkpoint of PyTorch's pickles"
                        : "in PyTorch's pickle format",
@@ -140,7 +142,7 @@ class stored_tensors {
   /// A save in one file leaves an older one's index behind, and a save in several leaves an older
   /// one's single file. Nothing says which is the newer, unless the index has lost its files.
   std::string only_save_among(const names& files, const std::string& index) const {
-    const auto single = index.substr(0, index.size() - index_suffix.size());
+    auto single = index.substr(0, index.size() - index_suffix.size());
     std::set<std::string> indexed;
     for (const auto& [tensor, file] : read_safetensors_index(store_, key_below(key_, index)))
       indexed.insert(file);

@@ -91,6 +91,12 @@ inline std::string fault_of_node(const json& node) {
     if (member(each, "type") == "Ready" && member(each, "status") != "True")
       return "it is not ready";
   }
+  // A site's own taints reserve Nodes for pods that tolerate them, which may be this job's.
+  for (const auto& each : member(member(node, "spec"), "taints")) {
+    const auto key = checked<std::string>("key", member(each, "key"));
+    if (key.starts_with("node.kubernetes.io/") && member(each, "effect") != "PreferNoSchedule")
+      return "it has the taint " + quote(key);
+  }
   return {};
 }
 

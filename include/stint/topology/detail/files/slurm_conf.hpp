@@ -160,6 +160,7 @@ inline void read_slurm_record(const source& in, std::size_t line, std::string_vi
   const bool is_block = settings.contains("blockname");
   if (is_switch && is_block) in.fail(line, "a line defines a switch or a block, not both");
   if (!is_modelled) {
+    if (settings["nodes"].empty()) in.fail(line, "a ring or a torus needs Nodes");
     for (const auto& host : into.expand(line, settings["nodes"])) into.add_host(line, host);
   } else if (is_switch) {
     // scontrol repeats the hosts at every level.

@@ -64,6 +64,7 @@ inline std::string fault_in(pugi::xml_node gpu) {
                 .empty();
   };
   if (says("GPU is lost")) return "it is lost";
+  if (text(gpu, "productname") == "Unknown Error") return "it does not answer";
   const auto action = text(gpu, "gpurecoveryaction");
   const auto rows = child(gpu, "remappedrows");
   if (is(rows, "remappedrowfailure", "yes") == true) return "it has failed to remap a row";

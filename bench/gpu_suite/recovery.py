@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from contenders import Contender, Step, Stint, Torchrun, Workload, steps_after
-from gpu_host import TIMEOUT_S, Finding, GpuHost
+from gpu_suite.host import TIMEOUT_S, Finding, GpuHost
+from kills.contenders import Contender, Step, Stint, Torchrun, Workload, steps_after
 from rows import spread
 from stint_job import Event
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median, stdev
 
-from contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun, Workload, steps_after
-from kill_costs import KillCost, kill_costs
+from kills.contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun, Workload, steps_after
+from kills.costs import KillCost, kill_costs
 from rows import Row, Workbench, spread
 from stint_job import Job, stint_json
 

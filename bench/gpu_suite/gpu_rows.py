@@ -7,7 +7,7 @@ import random
 from statistics import mean, median, stdev
 from typing import Any
 
-from gpu_host import TIMEOUT_S, Finding, GpuHost
+from gpu_suite.host import TIMEOUT_S, Finding, GpuHost
 from rows import seconds_between, spread
 
 STATE_MIB = 8192

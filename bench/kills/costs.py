@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import NamedTuple
 
-from contenders import Step, steps_after
+from kills.contenders import Step, steps_after
 
 # A kill disturbs a job until it has made that many steps on all its ranks, and for at least as long
 # as a new process takes to start beside it.

@@ -1,0 +1,1 @@
+"""What kills cost a job, beside the peers."""
