@@ -58,8 +58,8 @@ class trainer final : public machine {
     if (stage_ == stage::joining) join();
   }
 
-  /// Only a world of one replica has no other rank, and only the minimum keeps a host that must
-  /// leave.
+  /// Only a world of one replica or of a fixed size has no other rank, and only the minimum keeps a
+  /// host that must leave.
   void check_request(const local_view& view) {
     const auto& shape = shared().shape;
     const auto& members = shared().sealed.at(view.generation).members;
@@ -77,7 +77,8 @@ class trainer final : public machine {
     must_move_ = false;
     const auto old_rank = std::exchange(request_.other_than, std::nullopt);
     if (!old_rank) return;
-    shared().result.require(view.rank() != *old_rank || view.size == shape.granule,
+    const bool can_move = view.size > shape.granule && shape.min_ranks < shape.ranks;
+    shared().result.require(view.rank() != *old_rank || !can_move,
                             "a process got the rank that it had given up");
     shared().result.meet(danger::rank_moved);
     later(0, [this] { feed([&](protocol& state) { state.set_request(request_); }); });

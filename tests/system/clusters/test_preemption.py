@@ -58,7 +58,8 @@ def test_a_slurm_job_whose_steps_outlast_the_margin_stops_too(tmp_path):
     squeue.write_text("#!/bin/sh\nsleep 0.1\n")
     squeue.chmod(0o755)
     env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
-    with Job(tmp_path / "run", "-n 1", "paced_job --steps 12 --step-ms 1200", env) as job:
+    program = "paced_job --steps 12 --step-ms 1200 --state-mib 1"
+    with Job(tmp_path / "run", "-n 1", program, env) as job:
         assert job.wait() == 85
 
 
