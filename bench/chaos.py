@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from hosts import Cluster, can_make_hosts
 from stint_job import BIN, BUILD, ROOT, Event, Job, read_events
@@ -155,12 +156,17 @@ class Chaos:
 
 
 def check_growth(usage: list[dict[str, int]], with_memory: bool) -> None:
-    """Links outlive generations, so a process may come to have three with each peer."""
+    """Links outlive generations, so a process may come to have three with each peer.
+
+    A coordinator has one more thread. Medians leave out what is held for one call of the store.
+    """
     slack = {"descriptors": 3 * RANKS, "threads": 1, "private KiB": 4096}
     third = max(1, len(usage) // 3)
     for name, allowed in slack.items():
-        early, late = (max(each[name] for each in part) for part in (usage[:third], usage[-third:]))
-        print(f"{name}: at most {early} in the first third, and {late} in the last")
+        early, late = (
+            median(each[name] for each in part) for part in (usage[:third], usage[-third:])
+        )
+        print(f"{name}: {early:g} in the first third, and {late:g} in the last")
         if late > early + allowed and (with_memory or name != "private KiB"):
             raise AssertionError(f"the {name} have grown")
 
