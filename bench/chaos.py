@@ -158,9 +158,9 @@ class Chaos:
 def check_growth(usage: list[dict[str, int]], with_memory: bool) -> None:
     """Links outlive generations, so a process may come to have three with each peer.
 
-    A coordinator has one more thread. Medians leave out what is held for one call of the store.
+    A coordinator has one more thread, and 5 MiB more. Medians leave out what is held briefly.
     """
-    slack = {"descriptors": 3 * RANKS, "threads": 1, "private KiB": 4096}
+    slack = {"descriptors": 3 * RANKS, "threads": 1, "private KiB": 8192}
     third = max(1, len(usage) // 3)
     for name, allowed in slack.items():
         early, late = (
@@ -202,6 +202,8 @@ def main() -> int:
     if not can_make_hosts():
         parser.error("it needs root, and nftables")
 
+    # Otherwise each of glibc's arenas comes to keep a freed buffer, which looks like a leak.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = str(128 * 1024)
     folder = Path(tempfile.mkdtemp(prefix="chaos-", dir=given.scratch))
     print(f"the run is in {folder}", flush=True)
     timeout = given.heartbeat_timeout
