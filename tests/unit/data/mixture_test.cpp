@@ -20,8 +20,9 @@ struct sources : folder {
   }
 
   token_dataset all() const {
-    return {
-        store(), {"a.bin", "b.bin", "c?.bin"}, {.context = 1, .format = stint::token_format::uint16}};
+    return {store(),
+            {"a.bin", "b.bin", "c?.bin"},
+            {.context = 1, .format = stint::token_format::uint16}};
   }
 };
 

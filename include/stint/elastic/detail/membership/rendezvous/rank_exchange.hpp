@@ -25,7 +25,8 @@ namespace stint::detail {
 class rank_exchange {
  public:
   /// `requests` has one for each slot. A job of fixed size `keeps_survivors` in their ranks, since
-  /// its program may rely on that, unless the job cannot go on over a link.
+  /// its program may rely on that, unless the job cannot go on over a link, or a restarted process
+  /// needs another rank to tell a fault of its hardware from one of the program.
   rank_exchange(const std::vector<topology::slot>& slots, const std::vector<rank_request>& requests,
                 const topology::request& world, topology::placement placed, bool keeps_survivors)
       : slots_{&slots},
@@ -43,8 +44,11 @@ class rank_exchange {
       if (each.other_than) given_up_.insert(*each.other_than);
     }
     for (int rank = 0; rank < mesh_.size(); ++rank) {
-      if (request_at(rank).other_than == rank && !give_to_spare(rank)) move_along_data_axis(rank);
+      if (request_at(rank).other_than != rank || give_to_spare(rank)) continue;
+      keeps_survivors_ = keeps_survivors && slot_at(rank).previous_rank.has_value();
+      move_along_data_axis(rank);
     }
+    keeps_survivors_ = keeps_survivors;
     find_bad_links();
     for (const auto& each : bad_links_) {
       if (crossings(each) > 0 && !separate(each, each.second)) separate(each, each.first);
