@@ -102,7 +102,7 @@ class health_component final : public builtin_component, public health_service {
     remediation_->handle(std::move(sign), how_sure);
     auto* moves = job_->find<move_component>();
     if (moves != nullptr && verdict() == remedy::restart)
-      moves->leave_rank_after_restart(remediation_->rank());
+      moves->leave_rank_after_restart(remediation_->rank(), true);
   }
 
   remedy verdict() const override { return remediation_->verdict(); }

@@ -58,10 +58,11 @@ TEST_CASE("a survivor changes ranks with the nearest process on another host, an
   CHECK(lettered_job{"a", 1}.hosts_after({{1, {0}}}) == "a");
 }
 
-TEST_CASE("in a job of fixed size, survivors move only to get around a link that is unusable") {
+TEST_CASE("in a job of fixed size, survivors move only for an unusable link or a wrong result") {
   lettered_job job{"abcd", 4};
   job.shape.min_ranks = 4;
   CHECK(job.hosts_after({{1, {0}}}) == "abcd");
+  CHECK(job.hosts_after({{1, {.other_than = 0, .was_wrong = true}}}) != "abcd");
   CHECK(job.hosts_after({{1, avoiding("b", false)}}) == "abcd");
   CHECK(job.hosts_after({{1, avoiding("b", true)}}) != "abcd");
 }

@@ -40,8 +40,9 @@ class move_component final : public builtin_component {
   }
 
   /// For a process that is about to exit: its replacement gets another rank.
-  void leave_rank_after_restart(int rank) {
+  void leave_rank_after_restart(int rank, bool was_wrong = false) {
     request_.other_than = rank;
+    request_.was_wrong = was_wrong;
     store();
   }
 
@@ -87,6 +88,7 @@ class move_component final : public builtin_component {
     if (request_.other_than != gen.view.rank()) rank_cause_.clear();
     if (!request_.other_than || !rank_cause_.empty() || job_->rules.restart_processes) return;
     request_.other_than.reset();
+    request_.was_wrong = false;
     store();
   }
 

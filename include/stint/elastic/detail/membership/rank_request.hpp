@@ -20,6 +20,8 @@ struct avoided_host {
 struct rank_request {
   std::optional<int> other_than{};  ///< The rank that it wants to give up for another.
   std::vector<avoided_host> avoided{};
+  /// It wants another rank after a wrong result, which is worth moving a survivor for in any job.
+  bool was_wrong = false;
 
   bool empty() const { return !other_than && avoided.empty(); }
 };
@@ -35,6 +37,7 @@ template <class Io>
 void fields(Io io, rank_request& request) {
   io("other_than", request.other_than);
   io("avoided", request.avoided);
+  io("was_wrong", request.was_wrong);
 }
 
 }  // namespace stint::detail

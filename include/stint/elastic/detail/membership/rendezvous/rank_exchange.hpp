@@ -45,7 +45,7 @@ class rank_exchange {
     }
     for (int rank = 0; rank < mesh_.size(); ++rank) {
       if (request_at(rank).other_than != rank || give_to_spare(rank)) continue;
-      keeps_survivors_ = keeps_survivors && slot_at(rank).previous_rank.has_value();
+      keeps_survivors_ = keeps_survivors && !request_at(rank).was_wrong;
       move_along_data_axis(rank);
     }
     keeps_survivors_ = keeps_survivors;
