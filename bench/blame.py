@@ -1,6 +1,6 @@
 """Seeded trials of blame: slows one rank or one link of a job, and sees what the job names.
 
-    python3 bench/blame.py [--trials N] [--seed S] [--kinds KIND...]
+    python3 bench/blame.py [--trials N] [--seed S] [--kinds KIND...] [--healthy-minutes M]
 
 Each trial is a job of `paced_job` on four to six hosts, which are network namespaces whose paths
 are all limited to one rate. It needs root. The kinds of trial are:
@@ -21,6 +21,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,7 +88,7 @@ def slow_down(kind: str, cluster: Cluster, ring: list[str], chance: random.Rando
     return "the link " + "-".join(sorted([ring[at], ring[at - 1]]))
 
 
-def trial(kind: str, chance: random.Random, run_dir: Path) -> Outcome:
+def trial(kind: str, chance: random.Random, run_dir: Path, healthy_s: float) -> Outcome:
     ranks = chance.randint(4, 5)
     step_ms = {}
     if kind == "rank":
@@ -106,6 +107,10 @@ def trial(kind: str, chance: random.Random, run_dir: Path) -> Outcome:
             ring = [member["host"] for member in generation["members"]]
             expected.add(slow_down(kind, cluster, ring, chance))
 
+        if kind == "healthy":
+            time.sleep(healthy_s)
+            job.wait_for_training(ranks, step=made() + 1)
+
         def is_over() -> bool:
             has_recovered = not slows_links or steps_to_recover(job.events("step"), fault)
             return bool(names(job) and has_recovered) or made() > fault + PATIENCE
@@ -123,6 +128,7 @@ def main() -> int:
     parser.add_argument("--trials", type=int, default=20, help="of each kind")
     parser.add_argument("--seed", type=int, default=1, help="of the first trial")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--healthy-minutes", type=float, default=0, help="of each healthy trial")
     given = parser.parse_args()
     if not can_make_hosts() or not shutil.which("tc"):
         print("skipped: the hosts need root, nftables and tc")
@@ -133,7 +139,8 @@ def main() -> int:
         right = 0
         for seed in range(given.seed, given.seed + given.trials):
             with tempfile.TemporaryDirectory() as folder:
-                outcome = trial(kind, random.Random(f"{kind} {seed}"), Path(folder))
+                chance = random.Random(f"{kind} {seed}")
+                outcome = trial(kind, chance, Path(folder), 60 * given.healthy_minutes)
             right += outcome.named == outcome.expected
             line = (
                 f"{kind} {seed}: slowed {sorted(outcome.expected)}, named {sorted(outcome.named)}"

@@ -15,6 +15,7 @@ from rows import PEER_PYTHON, PEERS, PrefixedJob
 from stint_job import BIN
 
 RANKS = 8
+MICRO_BATCHES = 10
 
 
 class Workload(NamedTuple):
@@ -96,6 +97,8 @@ class Stint(Contender):
         super().__init__(work)
         flags += f" --steps 1000000 --step-ms {work.step_s * 1e3} --state-mib {work.state_mib}"
         options += f" -n {work.ranks}"
+        # A variable, since an earlier version has no such flag.
+        env = {"PACED_JOB_MICRO_BATCHES": MICRO_BATCHES, **(env or {})}
         self.folder, self.began = folder, time.time()
         job = PrefixedJob(
             work.prefix, folder, options, f"{work.program} {flags}", env, work.programs

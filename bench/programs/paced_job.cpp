@@ -23,6 +23,7 @@ namespace {
 struct settings {
   std::int64_t steps = 0;
   double step_ms = 0;
+  int micro_batches = 1;
   double state_mib = 0;
   std::size_t gradient_kib = 0;
   bool sharded = false;
@@ -152,10 +153,13 @@ void run(const settings& given) {
     const stint::seconds whole_batch{given.step_ms / 1e3 * options.ranks * place.count / ranks};
     while (gen.steps_remain(given.steps)) {
       const auto share = given.even_shares ? place : gen.batch_share();
-      const auto computed = std::chrono::steady_clock::now() +
-                            whole_batch * (share.index < share.count ? 1 : 0) / share.count;
+      const auto begun = std::chrono::steady_clock::now();
+      const auto compute = whole_batch * (share.index < share.count ? 1 : 0) / share.count;
       if (gen.step() == first_step) words.check(first_step);  // As part of its compute.
-      std::this_thread::sleep_until(computed);
+      for (int part = 1; part <= given.micro_batches; ++part) {
+        if (part > 1) gen.throw_if_over();
+        std::this_thread::sleep_until(begun + compute * part / given.micro_batches);
+      }
       steps.write(stream, [&](auto mine) { std::ranges::fill(mine, gen.step()); });
       for (const auto& axis : options.axes) gen.group(axis.name).all_reduce(steps.view(), stream);
       gen.commit(stream, [&] {
@@ -181,6 +185,9 @@ int main(int argc, char** argv) {
     app.add_option("--step-ms", given.step_ms, "With all the wanted ranks")
         ->required()
         ->check(sane);
+    app.add_option("--micro-batches", given.micro_batches, "Looks for a fault between them")
+        ->envname("PACED_JOB_MICRO_BATCHES")
+        ->check(CLI::Range(1, 1000));
     app.add_option("--state-mib", given.state_mib, "The global state's size")
         ->required()
         ->check(sane);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include <stint/comm/collectives.hpp>
 #include <stint/comm/communicator.hpp>
@@ -26,6 +28,8 @@ class host : public collectives<host, cpu::stream> {
 
   /// Ranks that pass the same `color` form a communicator, ordered by `key` and then by rank.
   STINT_INLINE host split(int color, int key);
+  /// The `members` form a communicator, in their order. Only they call.
+  STINT_INLINE host split_among(const std::vector<int>& members);
   /// Before it throws, it ends the calls of all communicators that stem from the same one.
   STINT_INLINE void wait();
   /// Waits for all that is on the stream, and for the calls of all those communicators.
@@ -37,6 +41,10 @@ class host : public collectives<host, cpu::stream> {
  private:
   friend collectives;
 
+  STINT_INLINE host make_group(const std::vector<int>& members, text_exchange exchange);
+  /// Gives the texts of the `members`, who all call.
+  STINT_INLINE std::vector<std::string> exchange_among(const std::vector<int>& members,
+                                                       std::string mine);
   STINT_INLINE void enqueue(operation request, cpu::stream& stream);
 
   std::shared_ptr<detail::host_engine> engine_;  // Sole owner; the type is incomplete here.

@@ -152,7 +152,11 @@ class state {
   template <class T>
     requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>) && (!std::ranges::view<T>)
   void add_small(const std::string& name, T& value) {
-    add_small_bytes(name, std::as_writable_bytes(std::span{&value, 1}), detail::find_dtype<T>());
+    if constexpr (element<T>) {
+      add_small_view(name, std::span{&value, 1}, {});
+    } else {
+      add_small_view(name, std::as_writable_bytes(std::span{&value, 1}), {sizeof value});
+    }
     contents_.small_values.at(name).value_bits = &detail::value_bits_of<T>;
   }
 
@@ -163,8 +167,7 @@ class state {
  private:
   friend detail::state_access;
 
-  STINT_INLINE void add_small_bytes(const std::string& name, std::span<std::byte> value,
-                                    std::optional<dtype> type);
+  STINT_INLINE void add_small_view(const std::string& name, view value, const dims& shape);
   STINT_INLINE void reserve_name(const std::string& name);
 
   detail::state_contents contents_;
@@ -173,6 +176,11 @@ class state {
 struct detail::state_access {
   static state_contents& of(state& whole) { return whole.contents_; }
   static const state_contents& of(const state& whole) { return whole.contents_; }
+
+  /// A small value whose type is known only at run time. Ranks do not compare it.
+  static void add_small(state& whole, const std::string& name, view value, const dims& shape) {
+    whole.add_small_view(name, value, shape);
+  }
 };
 
 }  // namespace stint

@@ -141,12 +141,11 @@ void state::add(const std::string& name, view data, layout where) {
   }
 }
 
-void state::add_small_bytes(const std::string& name, std::span<std::byte> value,
-                            std::optional<dtype> type) {
+void state::add_small_view(const std::string& name, view value, const dims& shape) {
   reserve_name(name);
-  auto& stored = contents_.small_values[name] = {value.data(), {value.begin(), value.end()}};
-  const dims shape = type ? dims{} : dims{std::ssize(value)};
-  const detail::piece part{name, type.value_or(dtype::u8), shape, detail::whole_box(shape)};
+  auto* live = value.data();
+  auto& stored = contents_.small_values[name] = {live, {live, live + value.bytes()}};
+  const detail::piece part{name, value.type(), shape, detail::whole_box(shape)};
   contents_.blocks.add({part, stored.committed.data(), true});
 }
 

@@ -68,7 +68,7 @@ struct membership_rules {
   stint::fingerprint live_fingerprint{};
 
   /// The rate that healing is taken to reach, which decides whether it is worth overlapping with a
-  /// step. 0 means 160 between GPUs, and otherwise 16.
+  /// step. 0 means 160 between GPUs or within one host, and otherwise 16.
   double healing_gbit_per_s = 0;
 };
 

@@ -101,8 +101,10 @@ class corruption_component final : public builtin_component, public corruption_s
     const auto next = spikes_.after_vote(gen, vote);
     auto cause = report(gen, next.own);
     if (!next.repeats) return;
-    if (next.makes_way)
+    if (next.makes_way) {
       cause = fmt::format("it makes way for a spare, which replays step {}", gen.step() + 1);
+      exit_only_after(gen.number());
+    }
     gen.program_events.log_missing(vote);
     end_generation(gen, cause);
     throw regroup{fmt::format("step {} has a spike, and is replayed", gen.step() + 1)};

@@ -72,6 +72,17 @@ class generation {
     return made != nullptr ? *made : split(plan, chosen);
   }
 
+  /// The same, but only the `chosen` ranks call. The host backend alone has it.
+  Communicator& group_among(const std::string& name, const std::vector<int>& chosen)
+    requires requires(Communicator all) { all.split_among(chosen); }
+  {
+    const auto plan = detail::group_of(mesh(), name, chosen);
+    if (auto* made = groups_->find(name, chosen)) return *made;
+    const auto make = [&] { add_group(plan, world().split_among(chosen)); };
+    guarded([&] { impl_->groups().await_members(plan, make); });
+    return *groups_->find(name);
+  }
+
   /// Ties other communication to this generation: its fault ends the generation, no step commits
   /// while it is unhealthy, and it is aborted together with the communicators.
   [[nodiscard]] registration watch(foreign_traffic traffic) {
@@ -117,6 +128,12 @@ class generation {
   /// `total` begins the last checkpoint, so that a fault in the code after the loop loses nothing.
   bool steps_remain(std::int64_t total) {
     return guarded([&] { return impl_->steps_remain(total); });
+  }
+
+  /// Throws `regroup` if the generation is over. Call it between a step's micro-batches, so that a
+  /// fault does not cost the rest of the step. It waits for nothing.
+  void throw_if_over() {
+    guarded([&] { impl_->throw_if_over(); });
   }
 
   /// This rank's place among those that share this step's batch. It is `mesh().along(axis)`, but
@@ -188,6 +205,20 @@ class generation {
     return commit(on, &update, update.then, report, &report.loss);
   }
 
+  /// `commit` in two halves, for a framework whose update cannot be a callback. It needs
+  /// `options::restart_processes`. Update between them unless the first gives false. The update may
+  /// communicate, since a fault in it sends the job back to its snapshots.
+  bool begin_commit(stream& on, const step_report& report = {}) {
+    return guarded([&] { return impl_->begin_commit(report, close_step(on, "commit")); });
+  }
+  void end_commit(stream& on, const step_report& report = {}) {
+    guarded([&] {
+      impl_->await_device([&] { groups_->wait(on); });
+      device_->copier->follow(on);
+      impl_->end_commit(report);
+    });
+  }
+
   /// Logs an event of the user's, such as `validation`. Any ranks may call; it is logged once.
   /// It is left out if a collective of this step has failed unnoticed, since its result is garbage.
   /// Throws `config_error` for a name that `docs/events.md` reserves.
@@ -257,32 +288,38 @@ class generation {
               const step_report& report, detail::traced_number* loss) try {
     return guarded([&] {
       const auto range = device_->copier->trace("stint: commit");
-      const auto wait = [&] { groups_->wait(on); };
-      impl_->close_step(early != nullptr ? "a communicating commit" : "commit", wait);
+      const auto times = close_step(on, early != nullptr ? "a communicating commit" : "commit");
       if (loss != nullptr && impl_->calls_of_step().has_summed_into(loss->source()))
         loss->read_again();
       const auto update_then_order_copies = [&] {
         if (early == nullptr || update) update();
         device_->copier->follow(on);
       };
-      const auto times = device_->waits->take(on);
-      return impl_->commit(early, wait, update_then_order_copies, report,
-                           detail::recordable<Communicator> ? times : std::nullopt);
+      const auto wait = [&] { groups_->wait(on); };
+      return impl_->commit(early, wait, update_then_order_copies, report, times);
     });
   } catch (...) {
     guarded([&] { impl_->undo_commit([&] { on.synchronize(); }); });
     throw;
   }
 
+  /// Waits for the step's work, and gives how its time on the stream was spent.
+  std::optional<detail::stream_times> close_step(stream& on, const char* with) {
+    impl_->close_step(with, [&] { groups_->wait(on); });
+    const auto times = device_->waits->take(on);
+    return detail::recordable<Communicator> ? times : std::nullopt;
+  }
+
   Communicator& split(const planned_split& plan, const std::vector<int>& chosen) {
-    const auto make = [&] {
-      auto made = groups_->split(plan);
-      impl_->groups().probe_with({});
-      record_calls(groups_->add(plan.name, std::move(made)), plan);
-      impl_->groups().probe_with(groups_->probe());
-    };
+    const auto make = [&] { add_group(plan, groups_->split(plan)); };
     guarded([&] { impl_->groups().agree_on(plan, chosen, make); });
     return *groups_->find(plan.name);
+  }
+
+  void add_group(const planned_split& plan, Communicator made) {
+    impl_->groups().probe_with({});
+    record_calls(groups_->add(plan.name, std::move(made)), plan);
+    impl_->groups().probe_with(groups_->probe());
   }
 
   void record_calls([[maybe_unused]] Communicator& made,

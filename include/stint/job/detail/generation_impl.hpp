@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <stint/comm/communicator.hpp>
@@ -50,6 +51,7 @@ class generation_impl {
   STINT_INLINE restored_from restore(state_contents& whole, const std::function<void()>& initialise,
                                      const direct_fetch& between_devices);
   STINT_INLINE bool steps_remain(std::int64_t total);
+  STINT_INLINE void throw_if_over() const;
   STINT_INLINE position batch_share(const std::string& axis);
   step_calls& calls_of_step() const { return *calls_; }
   /// Comes first in `commit` and `finish`, and calls `wait` under the hang timeout.
@@ -58,6 +60,9 @@ class generation_impl {
   STINT_INLINE bool commit(const communicating* early, const std::function<void()>& wait,
                            const std::function<void()>& update, const step_report& report,
                            const std::optional<stream_times>& times);
+  STINT_INLINE bool begin_commit(const step_report& report,
+                                 const std::optional<stream_times>& times);
+  STINT_INLINE void end_commit(const step_report& report);
   /// Call in a `catch` around `commit`, once the communicators have settled.
   STINT_INLINE void undo_commit(const std::function<void()>& synchronize);
   STINT_INLINE void finish();
@@ -88,6 +93,9 @@ class generation_impl {
   STINT_INLINE void restart_if_asked(const std::string& cause);
   /// Throws unless this is the process's newest generation, and has been restored.
   STINT_INLINE generation_state& current() const;
+  /// The first half of a commit. Whether the step is to be applied.
+  STINT_INLINE bool decide(const communicating* early, const std::function<void()>& wait,
+                           const step_report& report, const std::optional<stream_times>& times);
   STINT_INLINE void complete_healing();
   STINT_INLINE void release_state() const noexcept;
   STINT_INLINE void run_hooks(const std::function<void(component&)>& hook);
@@ -100,6 +108,8 @@ class generation_impl {
   std::unique_ptr<generation_state> gen_;
   std::unique_ptr<state_watch> state_watch_;  ///< From the restore on.
   std::shared_ptr<step_calls> calls_ = std::make_shared<step_calls>();
+  /// This rank's vote and the verdict, from then until the update is complete.
+  std::optional<std::pair<step_vote, step_vote>> decided_;
   bool has_epochs_ = false;
   bool was_abandoned_ = false;
   bool has_users_code_thrown_ = false;

@@ -73,7 +73,7 @@ bootstrap generation_impl::rendezvous() {
 
 bool generation_impl::steps_remain(std::int64_t total) {
   if (total > 0 && state_watch_) state_watch_->between_steps();
-  member_->membership.throw_if_ended(gen_->number());
+  throw_if_over();
   const auto step = gen_->step();
   // A total that rises once it is reached is an epoch's end, and those say nothing of the run's.
   has_epochs_ = has_epochs_ || (step == gen_->last_step && total > step);
@@ -84,6 +84,8 @@ bool generation_impl::steps_remain(std::int64_t total) {
   if (total > 0) await_device([&] { state_watch_->after_loop(); });
   return false;
 }
+
+void generation_impl::throw_if_over() const { member_->membership.throw_if_ended(gen_->number()); }
 
 position generation_impl::batch_share(const std::string& axis) { return gen_->batch_share(axis); }
 

@@ -89,13 +89,29 @@ int generation_impl::share_progress() {
 bool generation_impl::commit(const communicating* early, const std::function<void()>& wait,
                              const std::function<void()>& update, const step_report& report,
                              const std::optional<stream_times>& times) {
+  const bool applies = decide(early, wait, report, times);
+  if (applies) {
+    gen_->in_plain_update = std::this_thread::get_id();
+    const scope_exit end{[&] { gen_->in_plain_update = std::thread::id{}; }};
+    update();
+  }
+  end_commit(report);
+  return applies;
+}
+
+bool generation_impl::begin_commit(const step_report& report,
+                                   const std::optional<stream_times>& times) {
+  if (!member_->setup.restart_processes)
+    throw config_error{"begin_commit needs restart_processes; use `commit` instead"};
+  return decide(nullptr, {}, report, times);
+}
+
+/// Answering at all says that this rank's collectives have succeeded.
+bool generation_impl::decide(const communicating* early, const std::function<void()>& wait,
+                             const step_report& report, const std::optional<stream_times>& times) {
   auto& gen = current();
-  auto& job = member_->context;
-  auto& whole = gen.state();
-
+  if (decided_) throw config_error{"a commit is under way already"};
   complete_healing();
-
-  // Vote. Answering at all says that this rank's collectives have succeeded.
   gen.blocked +=
       time_taken([&] { gen.activity.wait_for("a snapshot's copy", [&] { release_state(); }); });
   gen.on_stream = times;
@@ -116,16 +132,19 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
   state_watch_->after_vote(all);
   for (auto* each : member_->builtins) each->after_vote(gen, all);
   member_->undo.keep();
+  gen.state().invalidate();  // Until the update is complete, it is no source for anybody.
+  return !decided_.emplace(std::move(mine), all).second.is_raised(step_vote::skip);
+}
 
-  // Update. Until that is complete, the state is no source for anybody.
+void generation_impl::end_commit(const step_report& report) {
+  if (!decided_) throw config_error{"end_commit comes after begin_commit"};
+  auto& gen = *gen_;
+  auto& job = member_->context;
+  auto& whole = gen.state();
+  const auto votes = *std::exchange(decided_, std::nullopt);
+  const auto& all = votes.second;
   const bool is_skipped = all.is_raised(step_vote::skip);
   const version next{gen.number(), gen.step() + 1};
-  whole.invalidate();
-  if (!is_skipped) {
-    gen.in_plain_update = std::this_thread::get_id();
-    const scope_exit end{[&] { gen.in_plain_update = std::thread::id{}; }};
-    update();
-  }
   whole.remember_small_values();
   whole.confirm(next, gen.number());
   ++gen.steps_made;
@@ -139,7 +158,7 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
   if (report.flops > 0) news.fields["flops"] = report.flops;
   if (is_skipped) news.fields["status"] = "skipped";
   if (all.raw().spares > 0) news.fields["spares"] = std::int64_t{all.raw().spares};
-  const committed_step step{report, mine, all, gen.activity.lap()};
+  const committed_step step{report, votes.first, all, gen.activity.lap()};
   job.batch.last_step = step.duration;
   log(std::move(news), all);
   state_watch_->after_update();
@@ -156,7 +175,6 @@ bool generation_impl::commit(const communicating* early, const std::function<voi
     if (job.saves.checkpoints != nullptr) job.saves.checkpoints->save_if_last(gen, all);
     member_->skipped.count(gen, is_skipped);
   });
-  return !is_skipped;
 }
 
 void generation_impl::undo_commit(const std::function<void()>& synchronize) {
@@ -206,6 +224,7 @@ step_vote generation_impl::vote(round_kind kind, step_vote& mine) {
 void generation_impl::finish() {
   auto& gen = current();
   auto& job = member_->context;
+  if (decided_) throw config_error{"the last begin_commit has had no end_commit"};
   gen.traffic.check();
   complete_healing();
   member_->skipped.require_any_applied(gen.step());

@@ -44,8 +44,7 @@ class staging_area {
     if (bytes > reserved_) {
       pins_.clear();
       capacity_ = reserved_ = 0;
-      memory_ = backing_ ? map_file(backing_->fd, backing_->offset, bytes + 4 * held, PROT_NONE)
-                         : map_huge_pages(bytes + 4 * held, PROT_NONE);
+      memory_ = reserve_addresses(bytes + 4 * held);
       reserved_ = bytes + 4 * held;
     }
     if (bytes <= capacity_) return;
@@ -119,6 +118,13 @@ class staging_area {
   }
 
  private:
+  std::shared_ptr<std::byte> reserve_addresses(std::size_t bytes) const {
+    if (!backing_) return map_huge_pages(bytes, PROT_NONE);
+    // An emulator of larger pages, such as qemu, cuts a mapping off where its file ends.
+    ::fallocate(backing_->fd, 0, backing_->offset + off_t(round_up(bytes, page_size())), 1);
+    return map_file(backing_->fd, backing_->offset, bytes, PROT_NONE);
+  }
+
   std::shared_ptr<copier> device_;
   std::optional<file_range> backing_;
   /// Large enough that an event for each costs nothing, small enough to start writing early.

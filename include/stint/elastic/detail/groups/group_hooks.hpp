@@ -22,6 +22,9 @@ struct group_hooks {
   /// Calls `make` once all ranks have asked for that group.
   STINT_INLINE void agree_on(const planned_split& plan, const std::vector<int>& chosen,
                              const std::function<void()>& make) const;
+  /// Calls `make`, which waits for the group's members alone.
+  STINT_INLINE void await_members(const planned_split& plan,
+                                  const std::function<void()>& make) const;
   /// Gives what must see the group's calls.
   STINT_INLINE std::function<void(const operation&)> recorder_for(const planned_split& group) const;
   /// What metrics call the group. The world goes by the first axis that shares its communicator.

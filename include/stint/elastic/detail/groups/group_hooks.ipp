@@ -15,6 +15,12 @@ void group_hooks::agree_on(const planned_split& plan, const std::vector<int>& ch
   if (!gen->traffic.is_stopped()) gen->activity.calls().close_with("for " + group);
   const auto agree = [&] { require_same_group(gen->ranks(), group, chosen); };
   gen->activity.wait_for("the others to ask for a new group", agree, false);
+  await_members(plan, make);
+}
+
+void group_hooks::await_members(const planned_split& plan,
+                                const std::function<void()>& make) const {
+  gen->require_outside_update([&] { return "for the group '" + plan.name + "'"; });
   gen->activity.wait_for("a new group's communicator", make, false);
 }
 

@@ -107,7 +107,7 @@ class peer_restore {
 
   bool agree_to_overlap(bool is_healed) const {
     const double given = gen_->job->rules.healing_gbit_per_s;
-    const double usual = restore_->between_devices.queue ? 160 : 16;
+    const double usual = restore_->between_devices.queue || gen_->view.hosts == 1 ? 160 : 16;
     const double bytes_per_s = (given > 0 ? given : usual) * 1e9 / 8;
     return gen_->healing.agree(gen_->ranks(), gen_->job->rules, gen_->mesh(), gen_->job->batch,
                                is_healed, restore_->may_overlap,
