@@ -1,8 +1,8 @@
 # Settings for the project's own programs. None of them reaches a user's build.
 
 set(STINT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+set(STINT_PYTHON "" CACHE STRING "An interpreter with nanobind, to build the Python package for")
 option(STINT_WITH_CUDA "Build the GPU programs if CUDA and NCCL are installed" ON)
-option(STINT_UNITY "Compile the larger targets as one unit each: quicker from cold, slower to edit" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -36,12 +36,6 @@ if(STINT_SANITIZE)
     string(APPEND CMAKE_CXX_FLAGS " -Wno-tsan")
   endif()
 endif()
-
-# For a target whose files spend their time instantiating the same templates.
-function(stint_compile_as_one target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${STINT_UNITY} UNITY_BUILD_BATCH_SIZE 0
-                        UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-endfunction()
 
 set(components etcd kubernetes s3 topology_files)
 stint_define_targets("" "${PROJECT_SOURCE_DIR}/src" "${components}" problem)

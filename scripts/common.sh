@@ -39,7 +39,10 @@ build() {
     python3-pytest python3-cryptography python3-yaml jq openssl ca-certificates iproute2 nftables
   # It is configured each time, since MPI or PyTorch may have been installed meanwhile.
   local wheel=("$cache_dir"/peers/lib/*/site-packages/torch)
-  cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING -DLIBTORCH_ROOT="${LIBTORCH_ROOT:-${wheel[0]}}" >/dev/null
+  local python=$cache_dir/peers/bin/python
+  "$python" -c 'import nanobind' 2>/dev/null || python=
+  cmake -S . -B "$build_dir" -G Ninja --log-level=WARNING -DSTINT_PYTHON="$python" \
+    -DLIBTORCH_ROOT="${LIBTORCH_ROOT:-${wheel[0]}}" >/dev/null
   cmake --build "$build_dir" --parallel "$(nproc)" --target "${@:-all}"
 }
 
@@ -54,9 +57,10 @@ install_python_packages() {
   "$venv_bin/python" -m pip install --quiet "$@"
 }
 
-# PyTorch is the peer in the benchmarks, and the reference in some tests.
+# PyTorch is what the Python package is for, the peer in the benchmarks, and some tests' reference.
 install_pytorch() {
-  install_python_packages peers 'torch>=2.13' numpy safetensors 'transformers>=4.56'
+  install_packages python3-dev
+  install_python_packages peers 'torch>=2.16' numpy safetensors 'transformers>=4.56' nanobind
 }
 
 # What the exports are tried with. Their tests are skipped without it.

@@ -1,0 +1,32 @@
+"""Trains a language model with DDP or FSDP2."""
+
+import argparse
+
+import torch
+import torch.distributed as dist
+from char_model import BATCH, Text, arguments, distributed_model
+
+
+def train(args: argparse.Namespace) -> None:
+    text = Text(args.data)
+    model = distributed_model(args.fsdp)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=20)
+    for step in range(args.steps):
+        # The gradients are averaged over the ranks, whose shares may differ in size.
+        loss = model(text.share_of_batch(step)) * dist.get_world_size() / BATCH
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        scheduler.step()
+
+    with torch.no_grad():
+        loss = model(text.validation) / len(text.validation)
+    if dist.get_rank() == 0:
+        print(f"validation loss {loss:.6f}")
+
+
+dist.init_process_group()
+train(arguments())
+dist.destroy_process_group()
