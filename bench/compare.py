@@ -11,7 +11,8 @@ from pathlib import Path
 from statistics import median
 
 from collectives.suite import collectives
-from kills.goodput import commit, goodput, goodput_beside_peers, joining, overhead
+from kills.goodput import commit, goodput, joining, overhead
+from kills.pytorch import pytorch_frozen, pytorch_kills, pytorch_saves, pytorch_step
 from loader import loader
 from old_run import old_run
 from parallel.suites import experts, fsdp, pipelines
@@ -103,7 +104,10 @@ def main() -> int:
         suite.__name__: suite
         for suite in (
             goodput,
-            goodput_beside_peers,
+            pytorch_kills,
+            pytorch_frozen,
+            pytorch_step,
+            pytorch_saves,
             joining,
             overhead,
             commit,

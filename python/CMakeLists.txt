@@ -5,7 +5,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-set(package "${PROJECT_BINARY_DIR}/python/stint")
+set(package "${PROJECT_BINARY_DIR}/package/stint")
 
 function(stint_add_python_module name)
   nanobind_add_module(${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN stint${name} src/module.cpp)
@@ -28,7 +28,7 @@ endif()
 if(SKBUILD)
   install(TARGETS stint_tool DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT python)
 else()
-  # With build/python on PYTHONPATH, the package runs from the tree.
+  # With build/package on PYTHONPATH, the package runs from the tree.
   file(GLOB sources CONFIGURE_DEPENDS stint/*.py)
   file(MAKE_DIRECTORY "${package}")
   foreach(source IN LISTS sources)

@@ -60,7 +60,8 @@ install_python_packages() {
 # PyTorch is what the Python package is for, the peer in the benchmarks, and some tests' reference.
 install_pytorch() {
   install_packages python3-dev
-  install_python_packages peers 'torch>=2.16' numpy safetensors 'transformers>=4.56' nanobind
+  install_python_packages peers 'torch>=2.16' numpy safetensors 'transformers>=4.56' nanobind \
+    pytest
 }
 
 # What the exports are tried with. Their tests are skipped without it.

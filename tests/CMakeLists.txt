@@ -97,7 +97,7 @@ add_subdirectory(headers)
 # Runs a pytest script. The further arguments are variables for it.
 function(stint_add_script label script)
   string(REGEX REPLACE ".*/test_(.*)\\.py" "${label}.\\1" name "${script}")
-  add_test(NAME ${name} COMMAND "${STINT_PYTEST}" "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${name} COMMAND ${STINT_PYTEST} "${script}" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3000
                        ENVIRONMENT "STINT_BUILD_DIR=${PROJECT_BINARY_DIR};${ARGN}"
                        SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in ")
@@ -107,6 +107,21 @@ file(GLOB_RECURSE scripts CONFIGURE_DEPENDS system/test_*.py)
 foreach(script IN LISTS scripts)
   stint_add_script(system "${script}")
 endforeach()
+
+# The longest start first, so that no core idles at the end.
+set_tests_properties(system.package system.slurm PROPERTIES COST 1000)
+
+# These import the Python package, so they run under its interpreter.
+if(TARGET _host)
+  file(GLOB scripts CONFIGURE_DEPENDS python/test_*.py)
+  foreach(script IN LISTS scripts)
+    block()
+      set(STINT_PYTEST "${STINT_PYTHON}" -m pytest)
+      stint_add_script(python "${script}" "PYTHONPATH=${PROJECT_BINARY_DIR}/package" OMP_NUM_THREADS=1
+                       CUDA_VISIBLE_DEVICES=)
+    endblock()
+  endforeach()
+endif()
 
 # The tests for the edit loop: all unit suites but the slow ones, and a few jobs with faults.
 get_property(quick DIRECTORY PROPERTY TESTS)

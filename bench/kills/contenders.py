@@ -1,4 +1,4 @@
-"""One paced job under stint, torchrun and torchft, as a stopwatch outside it sees it."""
+"""One paced job under stint or a peer, as a stopwatch outside it sees it."""
 
 import contextlib
 import json
@@ -129,19 +129,17 @@ class Peer(Contender):
         self.log = Tail(folder, "steps")
         self.output = self.enter_context((folder / "output").open("w"))
         self.push(lambda _, error, __: print((folder / "output").read_text()) if error else None)
-        self.worker: list[object] = [*work.prefix, PEER_PYTHON, PEERS / "paced_peer.py"]
-        self.worker += [type(self).__name__.lower(), folder]
-        self.worker += [work.ranks, work.step_s, work.state_mib, work.device]
         with socket.create_server(("127.0.0.1", 0)) as holder:
             self.address = f"127.0.0.1:{holder.getsockname()[1]}"
 
-    def start(self, *command: object) -> subprocess.Popen[bytes]:
+    def start(self, *command: object, **variables: object) -> subprocess.Popen[bytes]:
         env = os.environ | {
             "GLOO_SOCKET_IFNAME": "lo",
             "OMP_NUM_THREADS": "1",
             "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
             "TORCHFT_LIGHTHOUSE": f"http://{self.address}",
         }
+        env |= {name: str(value) for name, value in variables.items()}
         words = list(map(str, command))
         process = subprocess.Popen(words, env=env, stdout=self.output, stderr=self.output)
         self.enter_context(process)
@@ -167,35 +165,11 @@ class Torchrun(Peer):
             f"--rdzv-endpoint={self.address} --rdzv-conf=is_host=1 --local-addr=127.0.0.1"
         )
         torchrun = [PEER_PYTHON, "-m", "torch.distributed.run", "--no-python", *options.split()]
-        self.launcher = self.start(*torchrun, *self.worker)
+        worker = [*work.prefix, PEER_PYTHON, PEERS / "paced_peer.py", folder]
+        self.launcher = self.start(*torchrun, *worker, work.step_s, work.state_mib, work.device)
 
     def victim(self, turn: int) -> int:
         children = Path(f"/proc/{self.launcher.pid}/task/{self.launcher.pid}/children")
         while len(workers := children.read_text().split()) < self.work.ranks:
             time.sleep(0.01)
         return int(workers[turn % self.work.ranks if turn % 2 else 0])
-
-
-class Torchft(Peer):
-    """Its lighthouse is spared, and a replica that dies is started again at once."""
-
-    def __init__(self, folder: Path, work: Workload = ON_THE_CPU) -> None:
-        super().__init__(folder, work)
-        options = (
-            f"--bind {self.address} --min_replicas 1 --quorum_tick_ms 10 --join_timeout_ms 500 "
-            "--heartbeat_timeout_ms 500"
-        )
-        lighthouse = Path(PEER_PYTHON).with_name("torchft_lighthouse")
-        self.launcher = self.start(lighthouse, *options.split())
-        self.replicas = [self.start(*self.worker, rank) for rank in range(work.ranks)]
-
-    def victim(self, turn: int) -> int:
-        return self.replicas[turn % self.work.ranks].pid
-
-    def wait(self, seconds: float) -> None:
-        end = time.time() + seconds
-        while (left := end - time.time()) > 0:
-            for rank, replica in enumerate(self.replicas):
-                if replica.poll() is not None:
-                    self.replicas[rank] = self.start(*self.worker, rank)
-            time.sleep(min(left, 0.05))

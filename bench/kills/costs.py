@@ -25,18 +25,20 @@ class KillCost(NamedTuple):
         return self.lost - self.interrupted
 
 
-def disturbed_by(steps: list[Step], kill: float, ranks: int) -> tuple[Step, Step]:
+def disturbed_by(steps: list[Step], kill: float, ranks: int, least_s: float) -> tuple[Step, Step]:
     """The last step before the kill, and the last that it has disturbed."""
     whole = [each for each in steps_after(steps, kill) if each.ranks == ranks]
-    settled = (each for each in whole[SETTLING_STEPS:] if each.time > kill + DISTURBED_S)
+    settled = (each for each in whole[SETTLING_STEPS:] if each.time > kill + least_s)
     last = next(settled, None)
     if last is None:
         raise RuntimeError("the job has not recovered from a kill")
     return [each for each in steps if each.time < kill][-1], last
 
 
-def kill_costs(steps: list[Step], kills: Sequence[float], ranks: int) -> list[KillCost]:
-    spans = [disturbed_by(steps, kill, ranks) for kill in kills]
+def kill_costs(
+    steps: list[Step], kills: Sequence[float], ranks: int, disturbed_s: float = DISTURBED_S
+) -> list[KillCost]:
+    spans = [disturbed_by(steps, kill, ranks, disturbed_s) for kill in kills]
     if any(end.time >= begin.time for (_, end), (begin, _) in itertools.pairwise(spans)):
         raise RuntimeError("a kill has come before the job had recovered from the last")
     undisturbed = [

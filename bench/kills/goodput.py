@@ -1,4 +1,4 @@
-"""Goodput under kills beside the peers, timed from outside, and what a job costs without faults."""
+"""Goodput under kills, timed from outside, and what a job costs without faults."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median, stdev
 
-from kills.contenders import RANKS, Contender, Step, Stint, Torchft, Torchrun, Workload, steps_after
+from kills.contenders import RANKS, Contender, Step, Stint, Workload, steps_after
 from kills.costs import KillCost, kill_costs
 from rows import Row, Workbench, spread
 from stint_job import Job, stint_json
@@ -26,7 +26,7 @@ def next_step(job: Contender, is_whole: bool = False) -> Step:
         later = [each for each in job.steps() if each.time > since]
         if later and not is_whole:
             return later[0]
-        if [each.ranks for each in later[-10:]] == [RANKS] * 10:
+        if [each.ranks for each in later[-10:]] == [job.work.ranks] * 10:
             return later[-1]
         job.wait(0.3)
     raise TimeoutError(f"{type(job).__name__} makes no progress")
@@ -50,13 +50,7 @@ def calm_pace(job: Contender) -> float:
 class Result:
     paces: list[float] = field(default_factory=list)  # Before and after each series of kills.
     kills: dict[int, list[float]] = field(default_factory=dict)  # By the seconds between them.
-    # Each series' goodput against those paces, for a job that may not recover between kills.
-    series: dict[int, list[float]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
-
-    def pauses(self, period: int) -> list[float]:
-        """From each kill to the next committed step."""
-        return [steps_after(self.steps, kill)[0].time - kill for kill in self.kills[period]]
 
     def costs(self, period: int | None = None) -> list[KillCost]:
         """Of all kills, or of those that were so far apart."""
@@ -76,13 +70,13 @@ def standard_error(samples: list[float]) -> float:
     return float(stdev(samples) / len(samples) ** 0.5)
 
 
-def kill_in_step(job: Contender, turn: int, pace: float) -> float:
+def kill_in_step(job: Contender, turn: int, pace: float, how: int = signal.SIGKILL) -> float:
     """Gives the time. A series' kills are spread evenly over a step, as random ones would be."""
     victim, last = job.victim(turn), job.steps()[-1]
     ahead = math.ceil((time.time() - last.time) / pace) + (turn + 0.5) / KILLS
     job.wait(last.time + ahead * pace - time.time())
     moment = time.time()
-    os.kill(victim, signal.SIGKILL)
+    os.kill(victim, how)
     return moment
 
 
@@ -95,9 +89,7 @@ def contest(job: Contender, *periods: int) -> Result:
                 job.wait(first.time + (turn + 0.5) * period - time.time())
                 kills.append(kill_in_step(job, turn, result.paces[-1]))
             job.wait(first.time + KILLS * period - time.time())
-            faulty = seconds_a_step(first, next_step(job))
             result.paces.append(calm_pace(job))
-            result.series.setdefault(period, []).append(mean(result.paces[-2:]) / faulty)
         result.steps = job.steps()
     return result
 
@@ -186,36 +178,6 @@ def goodput(bench: Workbench) -> Iterator[Row]:
             target=f"{target:.1%}",
             met=variant.goodput(10) >= target,
         )
-
-
-def goodput_beside_peers(bench: Workbench) -> Iterator[Row]:
-    folder = bench.folder
-    ours = contest(Stint(folder()), 10, 60)
-    peers = {kind.__name__.lower(): contest(kind(folder()), 10, 60) for kind in (Torchft, Torchrun)}
-    for period, target in ((60, 0.995), (10, 0.99)):
-        theirs = {name: median(each.series[period]) for name, each in peers.items()}
-        yield Row(
-            f"Goodput, a kill every {period} s",
-            ours.shown(period),
-            ", ".join(f"{name}: {share:.1%}" for name, share in theirs.items()),
-            target=f"{target:.1%}, and above both",
-            met=ours.goodput(period) >= max(target, *theirs.values()),
-        )
-    for name, least in (("torchft", 1), ("torchrun", 50)):
-        ratio = median(peers[name].pauses(60)) / median(ours.pauses(60))
-        yield Row(
-            "Kill to next committed step",
-            spread(ours.pauses(60), "ms", 1e3),
-            f"{name}: " + spread(peers[name].pauses(60), "ms", 1e3),
-            f"{ratio:.1f} times sooner",
-            f"more than {least}",
-            ratio > least,
-        )
-    yield Row(
-        "A step without faults",
-        spread(ours.paces, "ms", 1e3, 1),
-        ", ".join(f"{name}: {spread(each.paces, 'ms', 1e3, 1)}" for name, each in peers.items()),
-    )
 
 
 def joining(bench: Workbench) -> Iterator[Row]:

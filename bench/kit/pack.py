@@ -19,6 +19,7 @@ MOST_BYTES = 48 << 20
 PROJECT_FILES = [
     *("LICENSE", "pyproject.toml", "docs/**/*.md", "bench/**/*.py", "tests/conftest.py"),
     *("tests/gpu/*.py", "tests/system/**/*.py", "tests/topology/superchip.*.xml"),
+    "examples/pytorch/*.py",
 ]
 NAMES_IN_KIT = {
     "stint_tool": "stint",
@@ -110,6 +111,14 @@ class Kit:
             f"../bench\n../python\n../python/{extensions.name}\n"
         )
 
+    def add_package(self, source: Path) -> None:
+        """stint's Python package, for the host's own interpreter and PyTorch."""
+        copy(source, self.folder / "package/stint")
+        for module in source.glob("*.so"):
+            target = self.folder / "package/stint" / module.name
+            output("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../../lib", target)
+            self.binaries.append(module)
+
     def add_libraries(self, build: Path) -> None:
         for name, path in libraries_of(self.binaries).items():
             if NVIDIA_LIBRARY.match(name):
@@ -178,6 +187,8 @@ def main() -> None:
             kit.add_program(build / "bin" / file, NAMES_IN_KIT.get(target, target))
         copy(build / "nvml/current/libnvidia-ml.so.1", kit.folder / "lib/libnvml_double.so")
         kit.add_python()
+        if (build / "package/stint").is_dir():
+            kit.add_package(build / "package/stint")
         kit.add_libraries(build)
         kit.add_licences()
         kit.add_manifest()

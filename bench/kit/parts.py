@@ -78,6 +78,7 @@ def all_parts(doubles: bool, gpus: int = 0) -> list[Part]:
             "trainer", 90, script("gpu/test_trainer.py", "moves or (sharded and zero and tensor)")
         ),
         shared("layouts", 120, script("gpu/test_trainer.py", "all_components")),
+        shared("pytorch", 180, script("system/training/test_python.py", "the_example")),
         Part("nccl_abort", 120, suite("nccl_abort")),
         Part(
             "discovery", 20, stint("topo", partial(verdicts.of_discovery, 2 if doubles else gpus))

@@ -51,7 +51,9 @@ class Model(nn.Module):
         super().__init__()
         self.tokens, self.places = nn.Embedding(256, WIDTH), nn.Embedding(CONTEXT, WIDTH)
         self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0, batch_first=True, norm_first=True)
+            nn.TransformerEncoderLayer(
+                WIDTH, 4, 4 * WIDTH, 0, "gelu", batch_first=True, norm_first=True
+            )
             for _ in range(LAYERS)
         )
         self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256)
@@ -64,7 +66,9 @@ class Model(nn.Module):
         for block in self.blocks:
             hidden = block(hidden, mask, is_causal=True)
         scores = self.head(self.norm(hidden)).flatten(0, 1)
-        return nn.functional.cross_entropy(scores, windows[:, 1:].flatten(), reduction="sum") / CONTEXT
+        return (
+            nn.functional.cross_entropy(scores, windows[:, 1:].flatten(), reduction="sum") / CONTEXT
+        )
 
 
 def distributed_model(is_sharded: bool) -> nn.Module:

@@ -12,7 +12,7 @@ import stint
 def train(gen: stint.Generation, args: argparse.Namespace) -> None:
     text = Text(args.data)
     model = distributed_model(args.fsdp)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-4, eps=1e-6)
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=20)
     gen.restore(model=model, optimizer=optimizer, scheduler=scheduler)
     for step in gen.steps(args.steps):

@@ -10,7 +10,7 @@ from char_model import BATCH, Text, arguments, distributed_model
 def train(args: argparse.Namespace) -> None:
     text = Text(args.data)
     model = distributed_model(args.fsdp)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-4, eps=1e-6)
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 0.1, total_iters=20)
     for step in range(args.steps):
         # The gradients are averaged over the ranks, whose shares may differ in size.

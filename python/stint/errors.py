@@ -5,6 +5,13 @@ from types import TracebackType
 
 from stint import _host
 
+# The library's messages give some remedies in the terms of C++.
+REMEDIES = {
+    "add it as a tensor with a region for each rank": "mark it as stint.PerRank",
+    "pass the update as `stint::communicating`": "pass `communicates=True`",
+    "call its `add_to(state)` before the job runs": "give it to `restore`",
+}
+
 
 class Regroup(BaseException):
     """The generation is over. Let it pass: `Job.run` then calls the body again.
@@ -27,6 +34,12 @@ class Error(Exception):
 
 class ConfigError(Error, ValueError):
     """Bad usage or input: running the same thing again fails the same way."""
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        for in_cpp, in_python in REMEDIES.items():
+            text = text.replace(in_cpp, in_python)
+        return text
 
 
 class StorageError(Error, OSError):

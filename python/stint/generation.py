@@ -119,6 +119,7 @@ class Generation(Membership):
         super().__init__(native, state, device)
         self._complete_calls = complete_calls
         self._is_updating = False
+        self._has_update_failed = False
 
     def steps(self, total: int) -> Iterator[int]:
         """Counts from the restored step up to `total`, unless the job is told to stop first."""
@@ -155,6 +156,9 @@ class Generation(Membership):
             try:
                 for each in updates:
                     each()
+            except Exception:
+                self._has_update_failed = True
+                raise
             finally:
                 self._is_updating = False
             self._complete_calls()

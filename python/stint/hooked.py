@@ -18,7 +18,11 @@ class HookedGeneration(Membership):
     complete at `end_step`. At a fault the process exits, and its successor restores a snapshot."""
 
     def __init__(
-        self, native: _host.Generation, state: State, device: torch.device, finish: Callable[[], None]
+        self,
+        native: _host.Generation,
+        state: State,
+        device: torch.device,
+        finish: Callable[[], None],
     ) -> None:
         super().__init__(native, state, device)
         self._finish = finish
@@ -42,7 +46,7 @@ class HookedGeneration(Membership):
         self._finish()
 
     def _before_update(self) -> None:
-        """An optimizer leaves a parameter without a gradient alone, which is how a step is skipped."""
+        """A step is skipped by taking its gradients away, without which an optimizer rests."""
         if self._is_applied is None:
             gradients = [local_of(each) for each in self._state.gradients()]
             largest = torch.nn.utils.get_total_norm(

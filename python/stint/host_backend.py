@@ -212,7 +212,10 @@ class HostBackend(Backend):
             return [each * row for each in rows] or [tensor.numel() // self.size()] * self.size()
 
         self._begin().all_to_all(
-            self._input(source), counts(source, sent), self._output(target), counts(target, received)
+            self._input(source),
+            counts(source, sent),
+            self._output(target),
+            counts(target, received),
         )
         return self._end([target], opts)
 
@@ -244,7 +247,9 @@ class HostBackend(Backend):
     def _reduction(opts: Any, tensor: Tensor) -> _host.Reduction:
         op = REDUCTIONS.get(opts.reduceOp.op)
         if op is None:
-            raise ConfigError(f"stint's backend has SUM, AVG, MIN and MAX, but no {opts.reduceOp.op}")
+            raise ConfigError(
+                f"stint's backend has SUM, AVG, MIN and MAX, but no {opts.reduceOp.op}"
+            )
         is_any = tensor.dtype == torch.bool and op == _host.Reduction.SUM
         return _host.Reduction.MAX if is_any else op
 

@@ -20,7 +20,7 @@ from stint import _host, errors
 from stint.errors import ConfigError, Interrupted, Preempted
 from stint.generation import Generation
 from stint.hooked import HookedGeneration
-from stint.process_groups import NCCL_VARIABLES, HostGroups, Rendezvous, TorchGroups, await_echo
+from stint.process_groups import VARIABLES, HostGroups, Rendezvous, TorchGroups, await_echo
 from stint.state import State
 
 Arguments = ParamSpec("Arguments")
@@ -28,12 +28,17 @@ Result = TypeVar("Result")
 
 # What torchrun gives its workers. They are set before the library starts its threads, which read
 # the environment, so that it does not have to grow later.
-PLACE_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
+PLACE_VARIABLES = (
+    *("RANK", "WORLD_SIZE", "LOCAL_RANK"),
+    *("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE"),
+)
 
 
 def native_module(device: str) -> Any:
     if device not in ("cpu", "cuda"):
-        raise ConfigError(f"the device is 'cpu' or 'cuda', and not '{device}'; the job picks the GPU")
+        raise ConfigError(
+            f"the device is 'cpu' or 'cuda', and not '{device}'; the job picks the GPU"
+        )
     try:
         return importlib.import_module("stint._nccl" if device == "cuda" else "stint._host")
     except ImportError as problem:
@@ -67,15 +72,15 @@ class Job:
         errors.ExitStatuses.install()
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         module = native_module(device)
-        self._backend = backend or ("nccl" if device == "cuda" else None)
+        self._backend = backend or ("nccl" if device == "cuda" else "stint")
         self._restarts = restart_processes
         settings = {"STINT_RESTART_PROCESSES": "1"} if restart_processes else {}
         if run_dir is not None:
             settings["STINT_RUN_DIR"] = os.fspath(run_dir)
-        for name in PLACE_VARIABLES:
-            os.environ.setdefault(name, "0")
-        if self._backend == "nccl":
-            os.environ.update(NCCL_VARIABLES | dict(os.environ))
+        defaults = dict.fromkeys(PLACE_VARIABLES, "")
+        defaults |= {} if restart_processes else VARIABLES.get(self._backend, {})
+        self._variables = {name: os.environ.get(name) for name in defaults}
+        os.environ.update({name: os.environ.get(name, value) for name, value in defaults.items()})
 
         def prepare() -> None:
             if warm_up is not None:
@@ -148,7 +153,9 @@ class Job:
                 native.finish()
 
         def require_finish() -> None:
-            problem = ConfigError("the program has ended without `finish`, which saves its last step")
+            problem = ConfigError(
+                "the program has ended without `finish`, which saves its last step"
+            )
             sys.stdout.flush()
             os._exit(_host.report(problem))
 
@@ -180,7 +187,7 @@ class Job:
         self._export_place(native)
         self._groups = groups = (
             TorchGroups(native, self._native.address, self._backend, self.device)
-            if self._backend
+            if self._backend != "stint"
             else HostGroups(native)
         )
         generation = Generation(native, self._state, self.device, groups.complete_calls)
@@ -191,6 +198,8 @@ class Job:
             groups.complete_calls()
             is_orderly = True
         except Exception as problem:
+            if isinstance(problem, errors.Error) or generation._has_update_failed:
+                raise  # It has itself ended the generation.
             # PyTorch turns some exceptions into its own, and an abort can cause others.
             native.throw_if_over()
             if isinstance(problem, RuntimeError):
@@ -214,7 +223,9 @@ class Job:
     def _take_interrupts(self) -> None:
         """Python would raise KeyboardInterrupt anywhere, even in an update. The job saves first."""
         is_main = threading.current_thread() is threading.main_thread()
-        self._has_interrupts = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        self._has_interrupts = (
+            is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
         if self._has_interrupts:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -238,5 +249,7 @@ class Job:
         atexit.unregister(self._close)
         self._native.close()
         gc.unfreeze()
+        for name, value in self._variables.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
         if self._has_interrupts:
             signal.signal(signal.SIGINT, signal.default_int_handler)

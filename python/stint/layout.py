@@ -74,7 +74,9 @@ class Layouts:
 
     def row_of_rank(self, length: int) -> Layout:
         ranks = math.prod(each.size for each in self.axes)
-        return Layout((ranks, length), (self.rank, 0), (1, length), tuple(a.name for a in self.axes))
+        return Layout(
+            (ranks, length), (self.rank, 0), (1, length), tuple(a.name for a in self.axes)
+        )
 
     def _of_shard(self, name: str, tensor: DTensor) -> Layout:
         mesh, placements = tensor.device_mesh, tensor.placements

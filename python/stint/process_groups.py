@@ -18,14 +18,18 @@ from stint.host_backend import Calls, HostBackend
 
 # The job's watchdog decides when a wait has been too long.
 NEVER = timedelta(days=365)
-# PyTorch must neither end the process nor let a failed collective return by itself, and the making
-# of a communicator must be open to an abort.
-NCCL_VARIABLES = {
-    "TORCH_DIST_USE_NCCL2": "0",
-    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
-    "TORCH_NCCL_ENABLE_MONITORING": "0",
-    "TORCH_NCCL_RETHROW_CUDA_ERRORS": "0",
-    "TORCH_NCCL_USE_COMM_NONBLOCKING": "1",
+# By backend, PyTorch's settings unless the user has made them.
+VARIABLES = {
+    # It must neither end the process nor let a failed collective return by itself, and the making
+    # of a communicator must be open to an abort.
+    "nccl": {
+        "TORCH_DIST_USE_NCCL2": "0",
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0",
+        "TORCH_NCCL_ENABLE_MONITORING": "0",
+        "TORCH_NCCL_RETHROW_CUDA_ERRORS": "0",
+        "TORCH_NCCL_USE_COMM_NONBLOCKING": "1",
+    },
+    "stint": {"TORCH_FR_BUFFER_SIZE": "0"},  # The job has a flight recorder of its own.
 }
 
 
@@ -62,7 +66,9 @@ class HostGroups:
             raise ConfigError("stint's backend works only inside Job.run")
         members = list(given.global_ranks_in_group)
         is_world = members == list(range(self._generation.size))
-        group = _host.Group(self._generation, f"torch {given.group_id}", [] if is_world else members)
+        group = _host.Group(
+            self._generation, f"torch {given.group_id}", [] if is_world else members
+        )
         return HostBackend(group, self._calls, given.group_rank, given.group_size)
 
     def complete_calls(self) -> None:
@@ -90,7 +96,12 @@ class Rendezvous:
             listener = socket.create_server((address, 0), family=family)
             port = listener.getsockname()[1]
             self.server = dist.TCPStore(
-                address, port, None, True, wait_for_workers=False, master_listen_fd=listener.detach()
+                address,
+                port,
+                None,
+                True,
+                wait_for_workers=False,
+                master_listen_fd=listener.detach(),
             )
         self.host, self.port = generation.broadcast(f"{address} {port}").split()
 

@@ -240,9 +240,13 @@ class State:
         try:
             if kind not in self._initial_states:
                 settings = optimizer.param_groups[group]
-                self._initial_states[kind] = optimizers.initial_state(optimizer, settings, parameter)
+                self._initial_states[kind] = optimizers.initial_state(
+                    optimizer, settings, parameter
+                )
             initial = self._initial_states[kind]
-            optimizer.state[parameter] = {k: each.allocate(parameter) for k, each in initial.items()}
+            optimizer.state[parameter] = {
+                k: each.allocate(parameter) for k, each in initial.items()
+            }
         except (ConfigError, RuntimeError, TypeError, KeyError) as problem:
             raise ConfigError(
                 f"the state of '{name}' cannot be made ahead of its first step: {problem}; create "

@@ -74,7 +74,9 @@ class Pickled:
         try:
             Pickler(file).dump(self._get())
         except (pickle.PicklingError, TypeError, AttributeError, ValueError) as problem:
-            raise ConfigError(f"the state of '{self.name}' cannot be pickled: {problem}") from problem
+            raise ConfigError(
+                f"the state of '{self.name}' cannot be pickled: {problem}"
+            ) from problem
         data = file.getvalue()
         if LENGTH_BYTES + len(data) > self.memory.numel():
             raise ConfigError(

@@ -97,6 +97,12 @@ def test_the_libtorch_page_shows_all_that_makes_a_loop_elastic():
     assert 0 < sum(each.startswith(("+", "-")) for each in diff.splitlines()) <= 20
 
 
+def test_so_does_the_pytorch_page():
+    diff = whole_diff(*(ROOT / "examples/pytorch" / each for each in ("plain.py", "elastic.py")))
+    assert texts(ROOT / "docs/pytorch.md", "diff") == [diff]
+    assert 0 < sum(each.startswith(("+", "-")) for each in diff.splitlines()) <= 15
+
+
 def prose(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
@@ -125,7 +131,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_pages_that_the_source_names_exist():
-    folders = ["bench", "cmake", "examples", "include", "scripts", "src", "tools"]
+    folders = ["bench", "cmake", "examples", "include", "python", "scripts", "src", "tools"]
     command = ["grep", "-rIohE", r"docs/[a-z0-9/-]+\.md", *folders]
     named = subprocess.check_output(command, cwd=ROOT, text=True).split()
     assert [each for each in named if not (ROOT / each).exists()] == []

@@ -1,0 +1,227 @@
+"""stint's Python package beside torchft, NVRx and PyTorch's own, with one script on every side."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean, median
+
+from kills.contenders import Peer, Workload
+from kills.costs import kill_costs
+from kills.goodput import KILLS, kill_in_step, next_step, seconds_a_step, standard_error
+from rows import PEER_PYTHON, PEERS, Row, Workbench, spread
+from stint_job import BIN, BUILD
+
+WORK = Workload(ranks=4)
+PERIOD_S = 10
+# A kill disturbs a job until the replacement has imported PyTorch and joined.
+DISTURBED_S = 7
+# The shortest timeouts with which the peers saw no false faults, and the one for frozen ranks.
+QUICK_TIMEOUT_S, FROZEN_TIMEOUT_S = 0.5, 2
+PACKAGE = {"PYTHONPATH": str(BUILD / "package")}
+
+
+class Script(Peer):
+    """pytorch_job.py under one of the systems."""
+
+    name: str
+
+    def __init__(self, folder: Path, timeout: float, *flags: str) -> None:
+        super().__init__(folder, WORK)
+        self.folder, self.timeout = folder, timeout
+        self.command = [PEER_PYTHON, PEERS / "pytorch_job.py", self.name.lower(), folder, *flags]
+        self.command += [f"--ranks={WORK.ranks}", f"--step={WORK.step_s}", f"--timeout={timeout}"]
+        self.launch()
+
+    def launch(self) -> None:
+        raise NotImplementedError
+
+    def start_rank(self, rank: int, processes: int) -> subprocess.Popen[bytes]:
+        return self.start(*self.command, **place_of(rank, processes, self.address))
+
+    def victim(self, turn: int) -> int:
+        rank = turn % WORK.ranks
+        return int(next(e["pid"] for e in reversed(self.log.lines()) if e["rank"] == rank))
+
+
+def place_of(rank: int, processes: int, address: str) -> dict[str, object]:
+    host, port = address.split(":")
+    return {"RANK": rank, "WORLD_SIZE": processes, "MASTER_ADDR": host, "MASTER_PORT": port}
+
+
+class Plain(Script):
+    name = "plain"
+
+    def launch(self) -> None:
+        for rank in range(WORK.ranks):
+            self.start_rank(rank, WORK.ranks)
+
+
+class StintPackage(Script):
+    name = "stint"
+
+    def launch(self) -> None:
+        options = f"-n {WORK.ranks} --spares 1 --heartbeat-timeout {self.timeout}"
+        run = [BIN / "stint", "run", *options.split(), "--run-dir", self.folder / "run"]
+        self.start(*run, "--", *self.command, **PACKAGE)
+
+
+class Torchft(Script):
+    """Its lighthouse is spared, and a replica that dies is started again at once."""
+
+    name = "torchft"
+
+    def launch(self) -> None:
+        milliseconds = round(1e3 * self.timeout)
+        options = (
+            f"--bind {self.address} --min_replicas {WORK.ranks} --quorum_tick_ms 10 "
+            f"--join_timeout_ms {milliseconds} --heartbeat_timeout_ms {milliseconds}"
+        )
+        self.start(Path(PEER_PYTHON).with_name("torchft_lighthouse"), *options.split())
+        self.replicas = [self.start_rank(rank, 1) for rank in range(WORK.ranks + 1)]
+
+    def wait(self, seconds: float) -> None:
+        end = time.time() + seconds
+        while (left := end - time.time()) > 0:
+            for rank, replica in enumerate(self.replicas):
+                if replica.poll() is not None:
+                    self.replicas[rank] = self.start_rank(rank, 1)
+            time.sleep(min(left, 0.05))
+
+
+class Nvrx(Script):
+    """It takes no new process, so it starts with a spare for each fault. Rank 0 has its store."""
+
+    name = "NVRx"
+
+    def launch(self) -> None:
+        for rank in range(WORK.ranks + KILLS):
+            self.start_rank(rank, WORK.ranks + KILLS)
+
+    def victim(self, turn: int) -> int:
+        return super().victim(1 + turn % (WORK.ranks - 1))
+
+
+def calm_pace(job: Script, seconds: float) -> float:
+    next_step(job, is_whole=True)
+    job.wait(DISTURBED_S)
+    first = next_step(job)
+    job.wait(seconds)
+    return seconds_a_step(first, next_step(job))
+
+
+def losses(job: Script, how: signal.Signals) -> list[float]:
+    """The seconds that each fault has cost. A frozen process is killed once the job is past it."""
+    with job:
+        pace, faults = calm_pace(job, 3), list[float]()
+        period = PERIOD_S + (job.timeout + 1 if how == signal.SIGSTOP else 0)
+        for turn in range(KILLS):
+            victim = job.victim(turn)
+            faults.append(kill_in_step(job, turn, pace, how))
+            if how == signal.SIGSTOP:
+                job.wait(job.timeout)
+                next_step(job)
+                if Path(f"/proc/{victim}").exists():
+                    os.kill(victim, signal.SIGKILL)
+            job.wait(faults[-1] + period - time.time())
+        disturbed = period - PERIOD_S + DISTURBED_S
+        return [each.lost for each in kill_costs(job.steps(), faults, WORK.ranks, disturbed)]
+
+
+def beside(measure: str, samples: dict[str, list[float]]) -> Iterator[Row]:
+    def shown(name: str) -> str:
+        return f"{1e3 * mean(samples[name]):,.0f} ms ± {1e3 * standard_error(samples[name]):.0f}"
+
+    for name in (Torchft.name, Nvrx.name):
+        ratio = mean(samples["stint"]) / mean(samples[name])
+        peer = f"{name}: {shown(name)}"
+        yield Row(measure, shown("stint"), peer, f"{ratio:.2f}", "at most 0.5", ratio <= 0.5)
+
+
+def pytorch_kills(bench: Workbench) -> Iterator[Row]:
+    lost = {
+        kind.name: losses(kind(bench.folder(), timeout), signal.SIGKILL)
+        for kind, timeout in ((StintPackage, 10), (Torchft, QUICK_TIMEOUT_S), (Nvrx, 1))
+    }
+    yield from beside("Time lost for each kill", lost)
+    sharded = losses(StintPackage(bench.folder(), 10, "--fsdp"), signal.SIGKILL)
+
+    def goodput(samples: list[float]) -> float:
+        return 1 - mean(samples) / PERIOD_S
+
+    peers = ", ".join(f"{name}: {goodput(lost[name]):.1%}" for name in (Torchft.name, Nvrx.name))
+    for name, samples, peer in (("DDP", lost["stint"], peers), ("FSDP2", sharded, "")):
+        yield Row(
+            f"Goodput, a kill every {PERIOD_S} s, {name}",
+            f"{goodput(samples):.1%} ± {100 * standard_error(samples) / PERIOD_S:.1f}",
+            peer,
+            target="98.5%",
+            met=goodput(samples) >= 0.985,
+        )
+
+
+def pytorch_frozen(bench: Workbench) -> Iterator[Row]:
+    lost = {
+        kind.name: [
+            each - FROZEN_TIMEOUT_S
+            for each in losses(kind(bench.folder(), FROZEN_TIMEOUT_S), signal.SIGSTOP)
+        ]
+        for kind in (StintPackage, Torchft, Nvrx)
+    }
+    yield from beside(
+        f"Time lost for a frozen rank, beyond the timeout of {FROZEN_TIMEOUT_S} s", lost
+    )
+
+
+def pytorch_step(bench: Workbench) -> Iterator[Row]:
+    def pace(kind: type[Script]) -> float:
+        with kind(bench.folder(), 10) as job:
+            return calm_pace(job, 8)
+
+    rounds = [(pace(StintPackage), pace(Plain)) for _ in range(bench.rounds)]
+    ours, theirs = (list(each) for each in zip(*rounds, strict=True))
+    cost = median(ours) / median(theirs) - 1
+    peer = "DDP on Gloo: " + spread(theirs, "ms", 1e3, 1)
+    yield Row(
+        "A step without faults",
+        spread(ours, "ms", 1e3, 1),
+        peer,
+        f"{cost:+.1%}",
+        "under 1%",
+        cost < 0.01,
+    )
+
+
+def pytorch_saves(bench: Workbench) -> Iterator[Row]:
+    def times(system: str, action: str, ranks: int, folder: Path) -> list[float]:
+        script = [str(PEERS / "pytorch_saves.py"), system, action, str(folder)]
+        if system == "stint":
+            options = f"-n {ranks} --checkpoint-every 6 --run-dir {folder}"
+            command = [str(BIN / "stint"), "run", *options.split(), "--", PEER_PYTHON, *script]
+        else:
+            options = f"--standalone --local-addr=127.0.0.1 --nproc-per-node={ranks}"
+            command = [PEER_PYTHON, "-m", "torch.distributed.run", *options.split(), *script]
+        env = os.environ | PACKAGE | {"GLOO_SOCKET_IFNAME": "lo"}
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise RuntimeError(f"{system} has failed:\n{done.stderr}")
+        os.sync()
+        return list(json.loads(done.stdout.splitlines()[-1]))
+
+    stalls, loads = {}, {}
+    for system in ("stint", "dcp"):
+        folder = bench.folder()
+        stalls[system] = times(system, "save", 3, folder)
+        rounds = (times(system, "load", 2, folder) for _ in range(bench.rounds))
+        loads[system] = list(itertools.chain(*rounds))
+    for measure, samples, most in (
+        ("A save's stall, 576 MiB on 3 ranks", stalls, 0.1),
+        ("Its load on 2 ranks", loads, 0.5),
+    ):
+        ratio = median(samples["stint"]) / median(samples["dcp"])
+        ours, theirs = (spread(samples[each], "ms", 1e3) for each in ("stint", "dcp"))
+        yield Row(measure, ours, f"DCP: {theirs}", f"{ratio:.2f}", f"at most {most}", ratio <= most)
