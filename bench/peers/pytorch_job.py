@@ -147,7 +147,9 @@ def under_nvrx(model: nn.Module, optimizer: torch.optim.AdamW) -> None:
         newest = torch.tensor(step * ranks + rank)
         dist.all_reduce(newest, dist.ReduceOp.MAX)
         step, source = divmod(int(newest), ranks)
-        dist._broadcast_coalesced(dist.group.WORLD, tensors, 1 << 30, source)
+        dist._broadcast_coalesced(
+            dist.distributed_c10d._get_default_group(), tensors, 1 << 30, source
+        )
         wrapped = with_ddp(model, init_sync=False)
         while True:
             compute(wrapped, ranks, lambda: None)

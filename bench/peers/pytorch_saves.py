@@ -83,8 +83,8 @@ def under_stint(gen: Any) -> None:
 
 def under_dcp() -> None:
     model, optimizer = build()
-    options, saving = options_for("cached_thread", on_gpu=False), []
-    beside = dist.new_group()
+    options = options_for("cached_thread", on_gpu=False) | {"process_group": dist.new_group()}
+    saving: list[Any] = []
 
     def whole() -> dict[str, Any]:
         return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
@@ -93,9 +93,7 @@ def under_dcp() -> None:
         if step % EVERY == 0:
             await_save()
             place = given.folder / str(step)
-            saving.append(
-                dcp.async_save(whole(), checkpoint_id=place, process_group=beside, **options)
-            )
+            saving.append(dcp.async_save(whole(), checkpoint_id=place, **options))
         dist.barrier()
 
     def await_save() -> None:

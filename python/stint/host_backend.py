@@ -42,7 +42,7 @@ class Calls:
         self.buffers.clear()
 
 
-class Work(dist._Work):  # type: ignore[misc,name-defined]
+class Work(dist._Work):
     """The calls share one stream, so waiting for the last of them costs little more."""
 
     def __init__(self, calls: Calls, outputs: Sequence[Tensor]) -> None:

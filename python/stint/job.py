@@ -191,7 +191,7 @@ class Job:
             else HostGroups(native)
         )
         generation = Generation(native, self._state, self.device, groups.complete_calls)
-        is_orderly = False
+        is_orderly, excepthook = False, sys.excepthook
         try:
             groups.open()
             yield generation
@@ -206,6 +206,7 @@ class Job:
                 groups.await_echo()
             raise
         finally:
+            sys.excepthook = excepthook  # Each init_process_group wraps it once more.
             generation._close()
             groups.close(is_orderly)
 

@@ -36,7 +36,7 @@ VARIABLES = {
 class NoStore(dist.Store):
     """The host backend needs no store, and one that asks for it could not be aborted."""
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ConfigError("on the CPU, groups are of stint's backend; leave `backend=` out")
 
     get = wait = add = refuse

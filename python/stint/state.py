@@ -85,8 +85,9 @@ class State:
     def load(self, step: int) -> None:
         """Sets the program's objects from what the library has restored."""
         self.step = step
-        for each in (*self._random, *self._per_rank, self._buffers):
+        for each in (*self._random, *self._per_rank):
             each.load()
+        self._buffers.load()
         self.load_shared()
 
     def load_shared(self) -> None:
@@ -98,8 +99,9 @@ class State:
             each.capture()
 
     def capture_small(self) -> None:
-        for each in (*self._shared, *self._random, self._buffers):
+        for each in (*self._shared, *self._random):
             each.capture()
+        self._buffers.capture()
 
     def capture_update(self) -> None:
         self.tensors.undo_replacements()

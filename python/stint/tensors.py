@@ -36,6 +36,11 @@ class Slot:
     address: int
 
 
+def exchange_memory(one: torch.UntypedStorage, other: torch.UntypedStorage) -> None:
+    """All tensors on each storage follow, such as the views that FSDP keeps."""
+    one._swap_data_ptr_(other)  # type: ignore[attr-defined]
+
+
 def in_memory_order(name: str, tensor: torch.Tensor) -> tuple[str, torch.Tensor]:
     """A tensor such as a channels-last one is stored permuted, under a name that says so."""
     local = local_of(tensor)
@@ -91,7 +96,7 @@ class Tensors:
         other = held.storage
         if not other.data_ptr() <= held.address < other.data_ptr() + other.nbytes():
             return  # Another tensor in that storage has taken it.
-        storage._swap_data_ptr_(other)
+        exchange_memory(storage, other)
         if keeps_other:
             self._rewinds.append(lambda: storage.copy_(other))
 
@@ -135,6 +140,6 @@ class Tensors:
             key = id(held.storage)
             if key not in shielded and isinstance(held.owner(), torch.nn.Parameter):
                 shielded[key] = held.storage.clone()
-                shielded[key]._swap_data_ptr_(held.storage)
+                exchange_memory(shielded[key], held.storage)
         for held in self._held.values():
             held.storage = shielded.get(id(held.storage), held.storage)

@@ -4,7 +4,7 @@ It counts steps in the GPU's memory, on a borrowed stream. Rank 1 dies once, in 
 """
 
 import ctypes
-import importlib.util
+import importlib.machinery
 import os
 import signal
 import sys

@@ -69,7 +69,10 @@ def assert_same(found, expected):
 
 OPTIMIZERS = {
     name: getattr(optim, name)
-    for name in ["Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "ASGD", "Muon", "NAdam", "RAdam", "RMSprop", "Rprop"]
+    for name in (
+        *("Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "ASGD"),
+        *("Muon", "NAdam", "RAdam", "RMSprop", "Rprop"),
+    )
 } | {
     "momentum": lambda *given, lr: optim.SGD(*given, lr, momentum=0.9, weight_decay=0.1),
     "fused": lambda *given, lr: optim.AdamW(*given, lr, amsgrad=True, fused=True),

@@ -21,7 +21,7 @@ PACKAGE = BUILD / "package"
 EXAMPLES, PROGRAMS = ROOT / "examples/pytorch", ROOT / "tests/python"
 ENV = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 ENV |= {} if BACKEND == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
-ARGUMENTS = f"--data {shlex.quote(str(TEXT))} --steps 60"
+ARGUMENTS = f"--data {shlex.quote(str(TEXT))} --steps 100"
 # In place of torchrun, whose store would listen on every interface.
 ON_ONE_RANK = """
 import os, socket, torch.distributed as dist
@@ -84,22 +84,23 @@ def test_the_example_ends_at_the_plain_loops_loss_through_a_kill(tmp_path, flags
 
 @on_the_cpu
 def test_a_frameworks_processes_restart_from_snapshots_and_save_at_a_notice(tmp_path):
-    program = f"{PROGRAMS / 'framework.py'} 300"
-    with Job(tmp_path / "calm", "-n 2 --min 2", program) as calm:
-        assert calm.wait() == 0
-    assert [each["step"] for each in calm.events("step") if each.get("status")] == [6]
+    def job_of(run_dir, steps):
+        return Job(tmp_path / run_dir, "-n 2 --min 2", f"{PROGRAMS / 'framework.py'} {steps}")
 
-    with Job(tmp_path / "run", "-n 2 --min 2", program) as job:
+    with job_of("run", 10**9) as job:
         first = job.wait_for_training(2, step=10)
         kill(pids(first)[1])
         job.wait_for_training(2, after=first["generation"])
         kill(job.launcher.pid, how=signal.SIGUSR1)
         assert job.wait() == 85
     assert [each["source"] for each in job.events("restore")] == ["initial values", "snapshot"]
-    assert checkpoints(job.run_dir)[-1][0] == job.events("step")[-1]["step"]
     assert "Traceback" not in job.output
-    with Job(tmp_path / "run", "-n 2 --min 2", program) as job:
-        assert job.wait() == 0
+    saved = checkpoints(job.run_dir)[-1][0]
+    assert saved == job.events("step")[-1]["step"]
+
+    with job_of("run", saved + 5) as job, job_of("calm", saved + 5) as calm:
+        assert [job.wait(), calm.wait()] == [0, 0]
+    assert [each["step"] for each in calm.events("step") if each.get("status")] == [6]
     assert number_after("sum of losses", job.output) == number_after("sum of losses", calm.output)
 
 
