@@ -22,7 +22,7 @@ KILLS, CALM_S = 5, 15
 def next_step(job: Contender, is_whole: bool = False) -> Step:
     """The first from now on. With `is_whole`, once ten in a row have had all ranks."""
     since = time.time()
-    while time.time() < since + 300:
+    while time.time() < since + 120:
         later = [each for each in job.steps() if each.time > since]
         if later and not is_whole:
             return later[0]

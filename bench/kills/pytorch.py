@@ -35,13 +35,26 @@ class Script(Peer):
         self.folder, self.timeout = folder, timeout
         self.command = [PEER_PYTHON, PEERS / "pytorch_job.py", self.name.lower(), folder, *flags]
         self.command += [f"--ranks={WORK.ranks}", f"--step={WORK.step_s}", f"--timeout={timeout}"]
+        self.processes: list[subprocess.Popen[bytes]] = []
         self.launch()
 
     def launch(self) -> None:
         raise NotImplementedError
 
+    def tend(self) -> None:
+        """Does a launcher's work. A process that has not been reaped would still seem alive."""
+        for each in self.processes:
+            each.poll()
+
+    def wait(self, seconds: float) -> None:
+        end = time.time() + seconds
+        while (left := end - time.time()) > 0:
+            self.tend()
+            time.sleep(min(left, 0.01))
+
     def start_rank(self, rank: int, processes: int) -> subprocess.Popen[bytes]:
-        return self.start(*self.command, **place_of(rank, processes, self.address))
+        place = place_of(rank, processes, self.address)
+        return self.start(*self.command, TORCH_CPP_LOG_LEVEL="ERROR", **place)
 
     def victim(self, turn: int) -> int:
         rank = turn % WORK.ranks
@@ -82,15 +95,12 @@ class Torchft(Script):
             f"--join_timeout_ms {milliseconds} --heartbeat_timeout_ms {milliseconds}"
         )
         self.start(Path(PEER_PYTHON).with_name("torchft_lighthouse"), *options.split())
-        self.replicas = [self.start_rank(rank, 1) for rank in range(WORK.ranks + 1)]
+        self.processes = [self.start_rank(rank, 1) for rank in range(WORK.ranks + 1)]
 
-    def wait(self, seconds: float) -> None:
-        end = time.time() + seconds
-        while (left := end - time.time()) > 0:
-            for rank, replica in enumerate(self.replicas):
-                if replica.poll() is not None:
-                    self.replicas[rank] = self.start_rank(rank, 1)
-            time.sleep(min(left, 0.05))
+    def tend(self) -> None:
+        for rank, replica in enumerate(self.processes):
+            if replica.poll() is not None:
+                self.processes[rank] = self.start_rank(rank, 1)
 
 
 class Nvrx(Script):
@@ -99,8 +109,8 @@ class Nvrx(Script):
     name = "NVRx"
 
     def launch(self) -> None:
-        for rank in range(WORK.ranks + KILLS):
-            self.start_rank(rank, WORK.ranks + KILLS)
+        count = WORK.ranks + KILLS
+        self.processes = [self.start_rank(rank, count) for rank in range(count)]
 
     def victim(self, turn: int) -> int:
         return super().victim(1 + turn % (WORK.ranks - 1))

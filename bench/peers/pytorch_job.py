@@ -5,6 +5,7 @@ appends a line to FOLDER/steps for each step that counts.
 """
 
 import argparse
+import gc
 import json
 import os
 import time
@@ -115,7 +116,18 @@ def under_torchft(model: nn.Module, optimizer: torch.optim.AdamW) -> None:
         replica_id=os.environ["RANK"],
         hostname="127.0.0.1",
     )
-    wrapped = torchft.DistributedDataParallel(manager, model)
+
+    def reduce(_: object, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        """In place of torchft's own hook, whose assertion fails after a fault."""
+        manager.allreduce(bucket.buffer()).wait()
+        done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+        done.set_result(bucket.buffer())
+        return done
+
+    # Without the search for unused parameters, DDP would rearrange a survivor's buckets.
+    alone = torchft.process_group.ProcessGroupDummy(0, 1)
+    wrapped = with_ddp(model, process_group=alone, find_unused_parameters=True)
+    wrapped.register_comm_hook(None, reduce)
     while True:
         manager.start_quorum()
         compute(wrapped, given.ranks, lambda: None)
@@ -137,13 +149,14 @@ def under_nvrx(model: nn.Module, optimizer: torch.optim.AdamW) -> None:
     tensors = [each.detach() for each in model.parameters()]
     tensors += [value for state in optimizer.state.values() for value in state.values()]
     step = 0
+    gc.freeze()  # It collects garbage at each restart.
 
-    def train(call: inprocess.CallWrapper) -> None:
+    def train(call: inprocess.CallWrapper = None) -> None:
         nonlocal step
         rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         meeting = dist.PrefixStore(str(call.iteration), store)
         dist.init_process_group("gloo", store=meeting, rank=rank, world_size=ranks)
-        dist.distributed_c10d._set_pg_timeout(TIMEOUT / 2)
+        dist.set_timeout(TIMEOUT / 2)
         newest = torch.tensor(step * ranks + rank)
         dist.all_reduce(newest, dist.ReduceOp.MAX)
         step, source = divmod(int(newest), ranks)

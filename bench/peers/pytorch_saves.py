@@ -83,7 +83,8 @@ def under_stint(gen: Any) -> None:
 
 def under_dcp() -> None:
     model, optimizer = build()
-    options = options_for("cached_thread", on_gpu=False) | {"process_group": dist.new_group()}
+    options = options_for("cached_thread", on_gpu=False)
+    options["process_group"] = dist.new_group()
     saving: list[Any] = []
 
     def whole() -> dict[str, Any]:

@@ -49,7 +49,9 @@ class generation_handle {
   }
 
   /// The registration lasts until `end`, since the library calls it when the generation ends.
-  void watch(stint::foreign_traffic traffic) { watched_.push_back((*this)->watch(std::move(traffic))); }
+  void watch(stint::foreign_traffic traffic) {
+    watched_.push_back((*this)->watch(std::move(traffic)));
+  }
 
   /// Rank 0's text, for what must be known before PyTorch has a group.
   std::string broadcast(std::string text) {

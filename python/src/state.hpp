@@ -27,11 +27,12 @@ inline void bind_state(nb::module_& module) {
   using stint::detail::state_access;
   nb::class_<state>(module, "State")
       .def(nb::init<>())
-      .def("add",
-           [](state& whole, const std::string& name, const elements& data, const dims& shape,
-              const dims& offsets, const dims& extents, const std::vector<std::string>& split_over) {
-             whole.add(name, view_of(data), {shape, stint::box{offsets, extents}, split_over});
-           })
+      .def(
+          "add",
+          [](state& whole, const std::string& name, const elements& data, const dims& shape,
+             const dims& offsets, const dims& extents, const std::vector<std::string>& split_over) {
+            whole.add(name, view_of(data), {shape, stint::box{offsets, extents}, split_over});
+          })
       .def("add_small",
            [](state& whole, const std::string& name, const elements& data, const dims& shape,
               bool is_shared_pickle) {

@@ -67,6 +67,32 @@ TEST_CASE("no step commits once foreign traffic is unhealthy, and the fault name
   CHECK(run.events.values_of("cause").at(0) == "rank 0: NVSHMEM: link down");
 }
 
+TEST_CASE("a step can look for a fault before its commit") {
+  lone_job run;
+  auto gen = run.join();
+  CHECK_NOTHROW(gen.throw_if_over());
+  std::latch aborted{1};
+  const auto watch = gen.watch({"a link", [] { return "down"; }, [&] { aborted.count_down(); }});
+  aborted.wait();
+  const auto look = [&] {
+    while (true) gen.throw_if_over();
+  };
+  CHECK_FAILS(regroup, "a link: down", look());
+}
+
+TEST_CASE("a commit has two halves only where a fault restarts the processes") {
+  lone_job run;
+  CHECK_FAILS(stint::config_error, "needs restart_processes", run.join().begin_commit(run.stream));
+  CHECK_FAILS(stint::config_error, "after begin_commit", run.join().end_commit(run.stream));
+}
+
+TEST_CASE("a group that only its members make must have its caller, and is made once") {
+  lone_job run;
+  auto gen = run.join();
+  CHECK(&gen.group_among("mine", {0}) == &gen.group_among("mine", {0}));
+  CHECK_FAILS(stint::config_error, "name the caller", gen.group_among("nobody's", {}));
+}
+
 TEST_CASE("an event of the user's cannot pass for one of the library's") {
   lone_job run;
   auto gen = run.join();
