@@ -29,4 +29,5 @@ def train(gen: stint.Generation, args: argparse.Namespace) -> None:
         print(f"validation loss {loss:.6f}")
 
 
-stint.Job().run(train, arguments())
+if __name__ == "__main__":
+    stint.Job().run(train, arguments())

@@ -27,6 +27,7 @@ def train(args: argparse.Namespace) -> None:
         print(f"validation loss {loss:.6f}")
 
 
-dist.init_process_group()
-train(arguments())
-dist.destroy_process_group()
+if __name__ == "__main__":
+    dist.init_process_group()
+    train(arguments())
+    dist.destroy_process_group()

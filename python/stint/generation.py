@@ -9,8 +9,10 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from stint import _host
+from stint.checks import LoaderCheck
 from stint.errors import ConfigError
 from stint.layout import Layouts, local_of
+from stint.sampler import shares_from
 from stint.state import State
 
 Loss = torch.Tensor | float | None
@@ -18,7 +20,7 @@ Loss = torch.Tensor | float | None
 
 def number_of(loss: Loss) -> float | None:
     if not isinstance(loss, torch.Tensor):
-        return loss
+        return None if loss is None else float(loss)
     if loss.numel() != 1:
         raise ConfigError(f"the loss must be one number, and has the shape {tuple(loss.shape)}")
     return float(local_of(loss.detach()))
@@ -35,12 +37,24 @@ class Membership:
         self.world_size = native.size
         #: True on one rank, which changes less often than rank 0 does. Print from it.
         self.is_coordinator = native.is_coordinator
+        self._loaders = LoaderCheck()
         self._hook: torch.utils.hooks.RemovableHandle | None = None
 
     @property
     def step(self) -> int:
         """The number of steps committed so far."""
         return self._native.step
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether Ctrl-C, an operator or the scheduler has ended the loop early."""
+        return self._native.is_stopping
+
+    def batches(self, samples: int, batch: int, seed: int = 0) -> Iterator[list[int]]:
+        """This rank's indices for each step from the restored one on, as a DataLoader's
+        `batch_sampler`. They follow from the step alone, so workers may read ahead."""
+        self._require_restored()
+        return shares_from(self.step, samples, batch, seed, self.rank, self.world_size)
 
     def restore(self, **objects: object) -> int:
         """Makes the objects the job's state, gives them the newest values, and gives their step.
@@ -81,6 +95,10 @@ class Membership:
     def record(self, name: str, **fields: int | float | str) -> None:
         """Logs an event of your own, such as `validation`. It is logged once for all ranks."""
         self._native.record(name, fields)
+
+    def _require_restored(self) -> None:
+        if self._hook is None:
+            raise ConfigError("call restore first in each generation")
 
     def _stream(self) -> int:
         return torch.cuda.current_stream().cuda_stream if self.device.type == "cuda" else 0
@@ -123,8 +141,7 @@ class Generation(Membership):
 
     def steps(self, total: int) -> Iterator[int]:
         """Counts from the restored step up to `total`, unless the job is told to stop first."""
-        if self._hook is None:
-            raise ConfigError("call restore first in each generation")
+        self._require_restored()
         while True:
             self._state.capture_shared()
             remain = self._native.steps_remain(total)
@@ -167,11 +184,12 @@ class Generation(Membership):
         if not all(map(callable, updates)):
             raise ConfigError("commit takes what to call, as in commit(optimizer.step, loss=loss)")
         self._complete_calls()
+        self._loaders.at_commit()
         self._state.capture_small()  # A step that is skipped has used its data too.
-        report = self._state.module.Report(number_of(loss), skip, flops)
+        report = self._state.module.Report(number_of(loss), bool(skip), float(flops))
         is_applied = self._native.commit(self._stream(), update, communicates, report)
         if not is_applied:
-            self._state.drop_gradients()
+            self._state.forget_step()
         return is_applied
 
     def _before_update(self) -> None:

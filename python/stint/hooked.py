@@ -33,9 +33,10 @@ class HookedGeneration(Membership):
         if self._is_applied is None:
             self._vote(skip=False)
         self._is_applied = None
+        self._loaders.at_commit()
         with torch.no_grad():
             self._state.capture_update()
-        report = self._state.module.Report(number_of(loss), False, flops)
+        report = self._state.module.Report(number_of(loss), False, float(flops))
         self._native.end_commit(self._stream(), report)
         if not self._native.steps_remain(NO_LAST_STEP):
             self.finish()

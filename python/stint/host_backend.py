@@ -112,7 +112,8 @@ class HostBackend(Backend):
                 self._after.pop(0)()
 
     def _begin(self) -> _host.Group:
-        self._calls.start_transfers()
+        """A call may copy its tensors, so the earlier ones must have written theirs."""
+        self._calls.complete()
         self._is_busy = True
         return self._group
 
@@ -158,9 +159,9 @@ class HostBackend(Backend):
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Work:
         """Through a copy, since DistributedDataParallel broadcasts into the state itself."""
         for each in tensors:
-            is_root = opts.rootRank == self.rank()
+            group, is_root = self._begin(), opts.rootRank == self.rank()
             data = self._input(each.detach().clone()) if is_root else self._output(each, True)
-            self._begin().broadcast(data, opts.rootRank)
+            group.broadcast(data, opts.rootRank)
         return self._end(tensors, opts)
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
@@ -181,9 +182,8 @@ class HostBackend(Backend):
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
         for own, parts in zip(outputs, inputs, strict=True):
-            buffers = self._joined(parts), self._output(own)
-            op = self._reduction(opts, own)
-            self._begin().reduce_scatter(*buffers, counts_of(parts), op)
+            op, counts = self._reduction(opts, own), counts_of(parts)
+            self._begin().reduce_scatter(self._joined(parts), self._output(own), counts, op)
         return self._end(outputs, opts)
 
     def reduce_scatter_single(self, own: Tensor, whole: Tensor, opts: Any) -> Work:
@@ -193,9 +193,8 @@ class HostBackend(Backend):
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
         for own, whole in zip(outputs, inputs, strict=True):
-            buffers = self._input(whole), self._output(own)
-            op = self._reduction(opts, own)
-            self._begin().reduce_scatter(*buffers, [own.numel()] * self.size(), op)
+            op, counts = self._reduction(opts, own), [own.numel()] * self.size()
+            self._begin().reduce_scatter(self._input(whole), self._output(own), counts, op)
         return self._end(outputs, opts)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Work:
@@ -220,15 +219,15 @@ class HostBackend(Backend):
         return self._end([target], opts)
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
-        parts = outputs[0] if opts.rootRank == self.rank() else []
+        group, parts = self._begin(), outputs[0] if opts.rootRank == self.rank() else []
         receives = [(self._output(each), rank) for rank, each in enumerate(parts)]
-        self._begin().send_receive([(self._input(inputs[0]), opts.rootRank)], receives)
+        group.send_receive([(self._input(inputs[0]), opts.rootRank)], receives)
         return self._end(parts, opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
-        parts = inputs[0] if opts.rootRank == self.rank() else []
+        group, parts = self._begin(), inputs[0] if opts.rootRank == self.rank() else []
         sends = [(self._input(each), rank) for rank, each in enumerate(parts)]
-        self._begin().send_receive(sends, [(self._output(outputs[0]), opts.rootRank)])
+        group.send_receive(sends, [(self._output(outputs[0]), opts.rootRank)])
         return self._end(outputs, opts)
 
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:

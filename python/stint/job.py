@@ -5,9 +5,7 @@ import contextlib
 import gc
 import importlib
 import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -21,6 +19,7 @@ from stint.errors import ConfigError, Interrupted, Preempted
 from stint.generation import Generation
 from stint.hooked import HookedGeneration
 from stint.process_groups import VARIABLES, HostGroups, Rendezvous, TorchGroups, await_echo
+from stint.signals import Signals
 from stint.state import State
 
 Arguments = ParamSpec("Arguments")
@@ -88,14 +87,18 @@ class Job:
             # Each recovery collects garbage, which must not take a pass over all of PyTorch.
             gc.freeze()
 
-        self._take_interrupts()
-        self._native: _host.Job = module.Job(
-            settings,
-            list((axes or {"data": 0}).items()),
-            {name: str(value) for name, value in (fingerprint or {}).items()},
-            legal_size,
-            prepare,
-        )
+        self._signals = Signals()
+        try:
+            self._native: _host.Job = module.Job(
+                settings,
+                list((axes or {"data": 0}).items()),
+                {name: str(value) for name, value in (fingerprint or {}).items()},
+                legal_size,
+                prepare,
+            )
+        except BaseException:
+            self._restore_process()
+            raise
         self._handles_interrupts = _host.handles_interrupts()
         #: Where this process's model belongs.
         self.device = torch.device(device, self._native.gpu)
@@ -117,15 +120,24 @@ class Job:
         """Calls `body` in each generation, with torch.distributed set up, until it returns. Then it
         finishes the job. Gives the body's result, or None on a spare."""
         results: list[Result] = []
+        exits: list[SystemExit] = []
 
         def in_generation(native: _host.Generation) -> None:
             results.clear()
+            exits.clear()
             with self._entered(native) as generation:
-                results.append(body(generation, *args, **kwargs))
+                try:
+                    results.append(body(generation, *args, **kwargs))
+                except SystemExit as leaving:
+                    if leaving.code:
+                        raise
+                    exits.append(leaving)  # As good as a return.
 
         self._require_unused()
         with self._closing():
             self._native.run(in_generation)
+        if exits:
+            raise exits[0]
         return results[0] if results else None
 
     def join(self) -> HookedGeneration:
@@ -183,7 +195,7 @@ class Job:
             self._groups = None
             self._state.detach()
             gc.collect()  # The last model, whose wrappers have hooks on the parameters.
-            self._state.tensors.shield_parameters()
+            self._state.reset_kept_modules()
         self._export_place(native)
         self._groups = groups = (
             TorchGroups(native, self._native.address, self._backend, self.device)
@@ -221,15 +233,6 @@ class Job:
             _redistribute._gen_transform_infos.cache_clear()
         self._ranks[size] = rank
 
-    def _take_interrupts(self) -> None:
-        """Python would raise KeyboardInterrupt anywhere, even in an update. The job saves first."""
-        is_main = threading.current_thread() is threading.main_thread()
-        self._has_interrupts = (
-            is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        )
-        if self._has_interrupts:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     @contextlib.contextmanager
     def _closing(self, only_on_error: bool = False) -> Iterator[None]:
         try:
@@ -250,7 +253,11 @@ class Job:
         atexit.unregister(self._close)
         self._native.close()
         gc.unfreeze()
+        self._restore_process()
+
+    def _restore_process(self) -> None:
+        self._signals.release()
         for name, value in self._variables.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
-        if self._has_interrupts:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value

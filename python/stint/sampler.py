@@ -1,5 +1,8 @@
 """The library's sampler."""
 
+import itertools
+from collections.abc import Iterator
+
 import torch.distributed as dist
 
 from stint import _host
@@ -26,3 +29,13 @@ class Sampler:
     def cursor(self) -> int:
         """The samples consumed so far, over all ranks."""
         return self._native.cursor
+
+
+def shares_from(
+    step: int, samples: int, batch: int, seed: int, index: int, count: int
+) -> Iterator[list[int]]:
+    """What a Sampler would give in that step and the later ones."""
+    for each in itertools.count(step):
+        order = _host.Sampler(samples, seed)
+        order.next(each * batch, 1, 1)  # An empty share, which only moves the cursor.
+        yield order.next(batch, index, count)

@@ -1,5 +1,6 @@
 """Takes the program's objects apart into the entries of the library's state."""
 
+import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 from typing import Any
@@ -10,13 +11,14 @@ from torch._dynamo import OptimizedModule
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import ActivationWrapper
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
-from stint import _host, generators, optimizers
+from stint import _host, checks, generators, optimizers
 from stint.errors import ConfigError
 from stint.layout import Layouts, elements_of
 from stint.sampler import Sampler
 from stint.tensors import Tensors
-from stint.values import Buffers, PerRank, Pickled, Stateful
+from stint.values import Buffers, PerRank, Pickled, Stateful, put_into
 
 WRAPPERS = (DistributedDataParallel, OptimizedModule, ActivationWrapper)
 
@@ -28,15 +30,26 @@ def modules_of(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]
         yield from modules_of(child, prefix if isinstance(module, WRAPPERS) else f"{prefix}{name}.")
 
 
-def items_of(objects: dict[str, object]) -> list[tuple[str, str, object]]:
-    """Each object with its keyword and a name of its own. A list stands for its items."""
-    found = []
-    for keyword, value in objects.items():
-        if isinstance(value, list | tuple):
-            found += [(keyword, f"{keyword}.{index}", each) for index, each in enumerate(value)]
-        else:
-            found.append((keyword, keyword, value))
-    return found
+def is_restored_in_place(value: object) -> bool:
+    """Whether an item of a dict is or holds something that must not be pickled with the rest."""
+    if isinstance(value, MutableMapping):
+        return any(is_restored_in_place(v) or isinstance(v, torch.Tensor) for v in value.values())
+    if isinstance(value, list | tuple):
+        return any(map(is_restored_in_place, value))
+    return isinstance(value, Stateful | torch.Generator | Sampler | PerRank)
+
+
+def items_of(keyword: str, name: str, value: object) -> Iterator[tuple[str, str, object]]:
+    """Each object with its keyword and a name of its own. The items of a list share a keyword."""
+    if isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from items_of(keyword, f"{name}.{index}", each)
+        return
+    yield keyword, name, value
+    if isinstance(value, MutableMapping):
+        for key, each in value.items():
+            if is_restored_in_place(each):
+                yield from items_of(f"{name}.{key}", f"{name}.{key}", each)
 
 
 class State:
@@ -49,6 +62,7 @@ class State:
         self._generators = generators.Generators()
         self._initial_states: dict[object, dict[str, optimizers.Initial]] = {}
         self._lasting: dict[str, Any] = {}  # Pickles, copies of buffers and samplers, by name.
+        self._modes = weakref.WeakKeyDictionary[nn.Module, bool]()  # At their first restore.
         self.step = 0  # That was restored.
         self._begin_generation()
 
@@ -60,20 +74,24 @@ class State:
         self._random: list[Pickled] = []
         self._per_rank: list[Pickled] = []
         self._buffers = Buffers()
+        self._scalers: list[torch.amp.GradScaler] = []
 
     def attach(self, objects: dict[str, object], layouts: Layouts) -> None:
         self._layouts = layouts
-        items = items_of(objects)
+        items = [each for name, value in objects.items() for each in items_of(name, name, value)]
         # An optimizer's entries go by the names of its parameters.
         for keyword, name, value in sorted(items, key=lambda item: isinstance(item[2], Optimizer)):
             self._add(keyword, name, value)
         self._add_generators("stint.generators", self._generators.defaults(self._device))
-        self._require_schedulers([value for _, _, value in items])
+        given = [value for _, _, value in items if not isinstance(value, nn.Module)]
+        for optimizer in self.optimizers:
+            checks.require_scheduler(optimizer, given)
+        self._scalers = [each for each in given if isinstance(each, torch.amp.GradScaler)]
         self.tensors.drop_all_but(self._names)
         for name in self._lasting.keys() - self._names:
             self.native.remove(name)
             del self._lasting[name]
-        self.drop_gradients()
+        self.forget_step()
 
     def detach(self) -> None:
         """Lets go of the program's objects, but not of the memory of their tensors."""
@@ -81,6 +99,12 @@ class State:
             each.detach()
         self.tensors.forget_owners()
         self._begin_generation()
+
+    def reset_kept_modules(self) -> None:
+        """For those that outlive a generation, which may have ended amid an evaluation."""
+        self.tensors.shield_parameters()
+        for module, is_training in self._modes.items():
+            module.training = is_training
 
     def load(self, step: int) -> None:
         """Sets the program's objects from what the library has restored."""
@@ -115,8 +139,13 @@ class State:
         for each in self._per_rank:
             each.capture()
 
+    def forget_step(self) -> None:
+        """What a step has left that was not applied must not reach the next one."""
+        self.drop_gradients()
+        for each in filter(torch.amp.GradScaler.is_enabled, self._scalers):
+            each._per_optimizer_states.clear()
+
     def drop_gradients(self) -> None:
-        """Those of a step that was not applied must not add to the next one's."""
         for parameter in self._parameters:
             parameter.grad = None
 
@@ -145,6 +174,11 @@ class State:
                 self._add_mapping(name, value)
             case Stateful():
                 self._add_pickle(name, value.state_dict, value.load_state_dict)
+            case DataLoader():
+                raise ConfigError(
+                    f"'{name}' is a DataLoader, which has no state; make it after `restore`, with "
+                    "batch_sampler=gen.batches(len(dataset), batch)"
+                )
             case _:
                 raise ConfigError(
                     f"'{name}' is of the type {type(value).__name__}, which cannot be restored in "
@@ -180,6 +214,7 @@ class State:
             if module in seen:
                 continue
             seen.add(module)
+            self._modes.setdefault(module, module.training)
             for name, parameter in module.named_parameters(recurse=False):
                 self._add_parameter(path + name, parameter)
             for name, buffer in module.named_buffers(recurse=False):
@@ -260,15 +295,14 @@ class State:
         tensors = [key for key, value in mapping.items() if isinstance(value, torch.Tensor)]
         for key in tensors:
             self._add_item(f"{name}.{key}", lambda: mapping, key)
-        keys = set(tensors)
+        keys = {*tensors, *(key for key, value in mapping.items() if is_restored_in_place(value))}
 
         def get() -> dict[Any, Any]:
             return {key: value for key, value in mapping.items() if key not in keys}
 
         def put(saved: dict[Any, Any]) -> None:
-            for key in get():
-                del mapping[key]
-            mapping.update(saved)
+            before = {key: mapping.pop(key) for key in get()}
+            mapping.update({key: put_into(before.get(key), value) for key, value in saved.items()})
 
         self._add_pickle(name, get, put)
 
@@ -317,9 +351,3 @@ class State:
         row = self._layouts.row_of_rank(marked.most_bytes)
         self._claim(self.tensors.add(name, lambda: value.memory, lambda _: None, lambda *_: row))
         self._per_rank.append(value)
-
-    def _require_schedulers(self, given: list[object]) -> None:
-        is_scheduled = any("initial_lr" in each.param_groups[0] for each in self.optimizers)
-        others = [each for each in given if not isinstance(each, nn.Module | Optimizer)]
-        if is_scheduled and not any(isinstance(each, Stateful) for each in others):
-            raise ConfigError("an optimizer has a scheduler; give that to `restore` too")

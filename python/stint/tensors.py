@@ -30,7 +30,7 @@ class Slot:
     """Where the program keeps a tensor, in case its update puts another one there."""
 
     name: str
-    get: Callable[[], torch.Tensor]
+    get: Callable[[], object]
     put: Callable[[torch.Tensor], None]
     original: torch.Tensor
     address: int
@@ -120,6 +120,8 @@ class Tensors:
         """After an update such as `p.data = p - rate * p.grad`, moves the values back in."""
         for slot in self._slots:
             tensor = slot.get()
+            if not isinstance(tensor, torch.Tensor):
+                raise ConfigError(f"'{slot.name}' was a tensor at `restore`, and must stay one")
             if local_of(tensor).data_ptr() == slot.address:
                 continue
             if tensor.shape != slot.original.shape or tensor.dtype != slot.original.dtype:

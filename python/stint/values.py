@@ -1,8 +1,11 @@
 """State that is no tensor of the library's, and is copied at each commit: pickles and buffers."""
 
+import collections
 import ctypes
+import enum
 import io
 import pickle
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -33,10 +36,35 @@ class PerRank:
     most_bytes: int = MOST_BYTES
 
 
-def tensor_from(data: bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+def put_into(old: Any, new: Any) -> Any:
+    """Gives `old` with the value of `new` where that is possible, since others may refer to it."""
+    if type(old) is not type(new) or callable(new) or isinstance(new, torch.Tensor | enum.Enum):
+        return new
+    if isinstance(new, dict | set):
+        old.clear()
+        old.update(new)
+    elif isinstance(new, list | collections.deque):
+        old.clear()
+        old.extend(new)
+    elif isinstance(new, random.Random):
+        old.setstate(new.getstate())
+    elif hasattr(new, "bit_generator"):  # NumPy's.
+        old.bit_generator.state = new.bit_generator.state
+    elif getattr(new, "ndim", 0) > 0 and old.shape == new.shape:
+        old[...] = new
+    elif hasattr(new, "__dict__") and old is not new:
+        put_into(vars(old), vars(new))
+    else:
+        return new
+    return old
+
+
+def tensor_from(
+    data: bytes, dtype: torch.dtype, shape: tuple[int, ...], device: str
+) -> torch.Tensor:
     if not data:
-        return torch.empty(shape, dtype=dtype)
-    return torch.frombuffer(bytearray(data), dtype=dtype).view(shape)
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.frombuffer(bytearray(data), dtype=dtype).view(shape).to(device)
 
 
 class Pickler(pickle.Pickler):
@@ -51,7 +79,7 @@ class Pickler(pickle.Pickler):
             return NotImplemented
         copy = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         data = ctypes.string_at(copy.data_ptr(), copy.nbytes)
-        return tensor_from, (data, value.dtype, tuple(value.shape))
+        return tensor_from, (data, value.dtype, tuple(value.shape), value.device.type)
 
 
 class Pickled:

@@ -32,6 +32,9 @@ def reductions(rank):
 def transfers(rank):
     dist.broadcast(value := torch.tensor([rank]), src=1)
     same(value, [1])
+    dist.broadcast(value := torch.tensor([rank]), src=2, async_op=True)
+    dist.all_reduce(value)
+    same(value, [6])
     dist.all_gather(parts := [torch.zeros(each) for each in range(3)], torch.ones(rank) * rank)
     same(torch.cat(parts), [1, 2, 2])
     dist.all_gather_into_tensor(whole := torch.zeros(3), torch.ones(1) * rank)

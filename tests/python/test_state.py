@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 import time
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn, optim
+from torch.utils.data import DataLoader
 
 import stint
 from jobs import Once
@@ -132,6 +134,65 @@ def test_dicts_generators_and_tensors_that_are_replaced_come_back(tmp_path):
     assert len(found[2]) == 6
 
 
+def test_objects_in_a_dict_are_restored_in_place(tmp_path):
+    def body(gen, steps):
+        model, optimizer, scheduler = make()
+        chance, history = np.random.default_rng(0), []
+        parts = {"model": model, "more": {"optimizer": optimizer, "schedulers": [scheduler]}}
+        gen.restore(state=parts | {"chance": chance, "history": history})
+        for _ in gen.steps(steps):
+            history.append(chance.random())
+            gen.commit(optimizer.step, scheduler.step, optimizer.zero_grad, loss=backward(model))
+        return model.state_dict(), history
+
+    run(tmp_path, body, 4)
+    expected = np.random.default_rng(0).random(STEPS).tolist()
+    assert_same(run(tmp_path, body, STEPS), (plain(make()), expected))
+
+
+def test_a_fault_amid_an_evaluation_leaves_a_kept_model_in_training_mode(tmp_path):
+    expected, parts, fault = plain(make()), make(), Once(3)
+
+    def evaluate(step):
+        parts[0].eval()
+        fault(step)
+        parts[0].train()
+
+    assert_same(run(tmp_path, elastic, parts, STEPS, evaluate), expected)
+
+
+def test_a_scaler_forgets_the_steps_that_were_not_applied(tmp_path):
+    scaler, (model, optimizer, scheduler) = torch.amp.GradScaler("cpu"), make()
+
+    def body(gen, fault):
+        gen.restore(model=model, optimizer=optimizer, scheduler=scheduler, scaler=scaler)
+        for step in gen.steps(6):
+            scaler.scale(model(torch.randn(5, 4)).mean()).backward()
+            scaler.unscale_(optimizer)
+            fault(step)
+            updates = (lambda: scaler.step(optimizer), scaler.update, optimizer.zero_grad)
+            gen.commit(*updates, skip=torch.tensor(step == 4))
+        return optimizer.state[model[0].weight]["step"]
+
+    assert run(tmp_path, body, Once(2)) == 5
+
+
+def test_a_data_loader_goes_on_with_its_batch_and_its_workers_outlive_a_notice(tmp_path):
+    seen = {}
+
+    def body(gen, fault):
+        gen.restore()
+        batches = iter(DataLoader(range(12), batch_sampler=gen.batches(12, 2), num_workers=1))
+        for step in gen.steps(6):
+            seen[step] = next(batches).tolist()
+            subprocess.run(["sh", "-c", f"kill {batches._workers[0].pid}"], check=True)
+            fault(step)
+            gen.commit()
+
+    run(tmp_path, body, Once(3))
+    assert sorted(index for each in seen.values() for index in each) == list(range(12))
+
+
 def test_a_scheduler_that_steps_after_an_epochs_last_commit_keeps_that_step(tmp_path):
     def body(gen, fault):
         model, optimizer, _ = make()
@@ -164,6 +225,7 @@ def test_a_loss_that_is_not_finite_is_skipped_with_its_gradients(tmp_path):
 def slip(gen, kind):
     model, optimizer, scheduler = make()
     state = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+    state["scaler"], batches = torch.amp.GradScaler("cpu"), iter(DataLoader(range(100)))
     state.pop(kind.removeprefix("no "), None)
     state |= {"number": {"count": 1}, "lambda": {"book": {"f": lambda: 0}}}.get(kind, {})
     if kind == "large":
@@ -173,6 +235,8 @@ def slip(gen, kind):
     gen.restore(**state)
     for _ in gen.steps(STEPS):
         backward(model)
+        if kind == "loader":
+            next(batches)
         if kind == "step":
             optimizer.step()
         if kind == "decay":
@@ -193,6 +257,7 @@ def slip(gen, kind):
         ("lambda", "'book' cannot be pickled"),
         ("large", "the limit is 65536"),
         ("dampening", "sets its state from the data"),
+        ("loader", "start again from its first batch"),
         ("step", "steps outside `commit`"),
         ("called", "steps outside `commit`"),
         ("decay", "0.weight.* changed outside `commit`"),
@@ -243,6 +308,12 @@ def test_an_exception_in_the_update_is_the_programs(tmp_path):
 
     with pytest.raises(ZeroDivisionError):
         run(tmp_path, body)
+
+
+def test_an_exit_with_status_0_finishes_the_job(tmp_path):
+    with pytest.raises(SystemExit):
+        run(tmp_path, lambda gen: (elastic(gen, make), sys.exit(0)))
+    assert [each["step"] for each in read_events(tmp_path) if each["event"] == "finish"] == [STEPS]
 
 
 def test_other_threads_run_while_the_job_waits(tmp_path, monkeypatch):

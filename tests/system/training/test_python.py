@@ -24,12 +24,12 @@ ENV |= {} if BACKEND == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}
 ARGUMENTS = f"--data {shlex.quote(str(TEXT))} --steps 100"
 # In place of torchrun, whose store would listen on every interface.
 ON_ONE_RANK = """
-import os, socket, torch.distributed as dist
+import os, runpy, socket, torch.distributed as dist
 listener = socket.create_server(("127.0.0.1", 0))
 host, port = listener.getsockname()
 store = dist.TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
 os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
-import plain
+runpy.run_path("plain.py", run_name="__main__")
 """
 
 pytestmark = pytest.mark.skipif(not any(PACKAGE.glob("stint/_host*.so")), reason="it needs PyTorch")
