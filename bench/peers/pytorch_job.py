@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 WIDTH, LAYERS, ROWS, MICRO_BATCHES = 512, 4, 8, 10
@@ -76,21 +77,27 @@ def plain(model: nn.Module, optimizer: torch.optim.AdamW) -> None:
 def under_stint(model: nn.Module, optimizer: torch.optim.AdamW) -> None:
     import stint
 
+    def sharded() -> tuple[nn.Module, torch.optim.AdamW]:
+        model = build()
+        for each in (*model, model):
+            fully_shard(each)
+        return model, optimizer_for(model)
+
+    def warm_up() -> None:
+        model, optimizer = sharded()
+        compute(model, given.ranks, lambda: None)
+        optimizer.step()
+
     def train(gen: stint.Generation, model: nn.Module, optimizer: torch.optim.AdamW) -> None:
         if given.fsdp:
-            from torch.distributed.fsdp import fully_shard
-
-            model = build()
-            for each in (*model, model):
-                fully_shard(each)
-            optimizer = optimizer_for(model)
+            model, optimizer = sharded()
         gen.restore(model=model, optimizer=optimizer)
         wrapped = model if given.fsdp else with_ddp(model, init_sync=False)
         for step in gen.steps(10**9):
             gen.commit(optimizer.step, loss=compute(wrapped, gen.world_size, gen.raise_if_over))
             note(gen.rank, step + 1, gen.world_size, gen.number)
 
-    stint.Job().run(train, model, optimizer)
+    stint.Job(warm_up=warm_up if given.fsdp else None).run(train, model, optimizer)
 
 
 def under_torchft(model: nn.Module, optimizer: torch.optim.AdamW) -> None:
@@ -192,5 +199,6 @@ torch.set_num_threads(1)
 if given.system != "stint":
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Gloo is at its best with it.
 whole = build()
+whole(torch.ones(ROWS, WIDTH)).sum().backward()  # So that a spare is warm.
 systems = {"plain": plain, "stint": under_stint, "torchft": under_torchft, "nvrx": under_nvrx}
 systems[given.system](whole, optimizer_for(whole))

@@ -28,7 +28,7 @@ class job_handle {
   /// `settings` stand in for variables of the process.
   job_handle(const text_map& settings, const std::vector<std::pair<std::string, int>>& axes,
              const text_map& fingerprint, std::function<bool(int)> legal_size,
-             std::function<void()> warm_up) {
+             std::function<void(int)> warm_up) {
     auto variables = stint::environment::of_process();
     for (const auto& [name, value] : settings) variables.set(name, value);
     auto setup = stint::options::from_environment(variables);
@@ -38,7 +38,9 @@ class job_handle {
     for (const auto& [name, size] : axes) setup.axes.push_back({name, size});
     setup.fingerprint = fingerprint;
     setup.legal_size = std::move(legal_size);
-    setup.warm_up = [given = std::move(warm_up)](const stint::mesh& /*wanted*/) { given(); };
+    setup.warm_up = [given = std::move(warm_up)](const stint::mesh& wanted) {
+      given(wanted.size());
+    };
     job_.emplace(setup);
     streams_ = std::make_shared<streams>(job_->device());
     address = stint::detail::listening_address(setup.address).ip();
@@ -84,7 +86,7 @@ class job_handle {
 inline void bind_job(nb::module_& module) {
   nb::class_<job_handle>(module, "Job")
       .def(nb::init<text_map, std::vector<std::pair<std::string, int>>, text_map,
-                    std::function<bool(int)>, std::function<void()>>(),
+                    std::function<bool(int)>, std::function<void(int)>>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), without_gil{})
       .def_ro("address", &job_handle::address)
       .def_ro("local_rank", &job_handle::local_rank)

@@ -74,7 +74,7 @@ class Job:
         axes: Sequence[tuple[str, int]],
         fingerprint: Mapping[str, str],
         legal_size: Callable[[int], bool] | None,
-        warm_up: Callable[[], None],
+        warm_up: Callable[[int], None],
         /,
     ) -> None: ...
     def run(self, body: Callable[[Generation], None], /) -> None: ...

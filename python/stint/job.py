@@ -12,13 +12,20 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch.distributed.tensor import _redistribute, debug
 
 from stint import _host, errors
 from stint.errors import ConfigError, Interrupted, Preempted
 from stint.generation import Generation
 from stint.hooked import HookedGeneration
-from stint.process_groups import VARIABLES, HostGroups, Rendezvous, TorchGroups, await_echo
+from stint.process_groups import (
+    VARIABLES,
+    HostGroups,
+    Rendezvous,
+    TorchGroups,
+    await_echo,
+    forget_meshes,
+    without_peers,
+)
 from stint.signals import Signals
 from stint.state import State
 
@@ -53,7 +60,7 @@ class Job:
     `axes` name the mesh that DTensors are sharded on, outermost first; a size of 0 takes the ranks
     that are left. `fingerprint` is what makes this run the one that it is, and a resume with
     another is refused. `legal_size` rules out numbers of ranks. `warm_up` is called before this
-    process asks for a rank, while the others still train.
+    process asks for a rank, while the others still train, with collectives that do nothing.
     """
 
     def __init__(
@@ -81,9 +88,10 @@ class Job:
         self._variables = {name: os.environ.get(name) for name in defaults}
         os.environ.update({name: os.environ.get(name, value) for name, value in defaults.items()})
 
-        def prepare() -> None:
+        def prepare(ranks: int) -> None:
             if warm_up is not None:
-                warm_up()
+                with without_peers(ranks):
+                    warm_up()
             # Each recovery collects garbage, which must not take a pass over all of PyTorch.
             gc.freeze()
 
@@ -227,10 +235,7 @@ class Job:
         local_rank = self._native.local_rank if self._native.gpu is None else self._native.gpu
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK=str(local_rank))
         if self._ranks.get(size, rank) != rank:
-            # DTensor remembers its plans by meshes, which are equal whatever this rank's place.
-            debug._clear_sharding_prop_cache()
-            _redistribute.clear_redistribute_planner_cache()
-            _redistribute._gen_transform_infos.cache_clear()
+            forget_meshes()
         self._ranks[size] = rank
 
     @contextlib.contextmanager

@@ -5,12 +5,14 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, ClassVar, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch.distributed.distributed_c10d import _abort_process_group
+from torch.distributed.tensor import _redistribute, debug
 
 from stint import _host
 from stint.errors import ConfigError
@@ -31,6 +33,27 @@ VARIABLES = {
     },
     "stint": {"TORCH_FR_BUFFER_SIZE": "0"},  # The job has a flight recorder of its own.
 }
+
+
+def forget_meshes() -> None:
+    """DTensor remembers its plans by meshes, which are equal whatever this rank's place in them."""
+    debug._clear_sharding_prop_cache()
+    _redistribute.clear_redistribute_planner_cache()
+    _redistribute._gen_transform_infos.cache_clear()
+
+
+@contextlib.contextmanager
+def without_peers(ranks: int) -> Iterator[None]:
+    """Rank 0 of a world whose collectives do nothing, and in which no random number is used up."""
+    dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=ranks)
+    try:
+        with torch.random.fork_rng(
+            [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        ):
+            yield
+    finally:
+        dist.destroy_process_group()
+        forget_meshes()
 
 
 class NoStore(dist.Store):

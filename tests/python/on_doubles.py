@@ -15,7 +15,7 @@ package = sys.modules["stint"] = types.ModuleType("stint")
 package.__path__ = importlib.machinery.PathFinder.find_spec("stint").submodule_search_locations
 native = importlib.import_module("stint._nccl")
 cuda = ctypes.CDLL(None)
-job = native.Job({}, [("data", 0)], {}, None, lambda: None)
+job = native.Job({}, [("data", 0)], {}, None, lambda ranks: None)
 memory, stream, count = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int64()
 size, TO_ANY = ctypes.c_size_t(8), 4
 assert cuda.cudaMalloc(ctypes.byref(memory), size) == 0

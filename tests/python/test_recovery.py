@@ -129,6 +129,17 @@ def test_a_newcomer_at_rank_0_does_not_overwrite_the_models_that_survivors_have_
     assert sources(run_dir) == ["initial values", "peers"]
 
 
+def test_a_warm_up_makes_a_sharded_step_without_peers_and_leaves_no_trace(tmp_path):
+    def warm_up():
+        model, place = distribute(make_model(), "fsdp")
+        loss_of(model, 0, *place).backward()
+        torch.optim.Adam(model.parameters()).step()
+        (tmp_path / "place").write_text(str(place))
+
+    run_ranks(tmp_path / "run", 2, train, "fsdp", 3, warm_up=warm_up)
+    assert (tmp_path / "place").read_text() == "(0, 2)"
+
+
 def test_a_mesh_that_the_job_does_not_know_is_refused(tmp_path):
     assert "give Job the same axes" in refusal_of(tmp_path, 4, lambda gen: train(gen, "hsdp", 1))
 
