@@ -207,7 +207,7 @@ def pytorch_step(bench: Workbench) -> Iterator[Row]:
 
 
 def pytorch_saves(bench: Workbench) -> Iterator[Row]:
-    def times(system: str, action: str, ranks: int, folder: Path) -> list[float]:
+    def times(system: str, action: str, ranks: int, folder: Path, **variables: str) -> list[float]:
         script = [str(PEERS / "pytorch_saves.py"), system, action, str(folder)]
         if system == "stint":
             options = f"-n {ranks} --checkpoint-every 6 --run-dir {folder}"
@@ -215,23 +215,34 @@ def pytorch_saves(bench: Workbench) -> Iterator[Row]:
         else:
             options = f"--standalone --local-addr=127.0.0.1 --nproc-per-node={ranks}"
             command = [PEER_PYTHON, "-m", "torch.distributed.run", *options.split(), *script]
-        env = os.environ | PACKAGE | {"GLOO_SOCKET_IFNAME": "lo"}
+        env = os.environ | PACKAGE | {"GLOO_SOCKET_IFNAME": "lo"} | variables
+        evict_from_cache(folder)
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise RuntimeError(f"{system} has failed:\n{done.stderr}")
-        os.sync()
         return list(json.loads(done.stdout.splitlines()[-1]))
 
-    stalls, loads = {}, {}
-    for system in ("stint", "dcp"):
-        folder = bench.folder()
-        stalls[system] = times(system, "save", 3, folder)
-        rounds = (times(system, "load", 2, folder) for _ in range(bench.rounds))
-        loads[system] = list(itertools.chain(*rounds))
-    for measure, samples, most in (
-        ("A save's stall, 576 MiB on 3 ranks", stalls, 0.1),
-        ("Its load on 2 ranks", loads, 0.5),
+    def loads(system: str, **variables: str) -> list[float]:
+        rounds = (
+            times(system, "load", 2, folders[system], **variables) for _ in range(bench.rounds)
+        )
+        return list(itertools.chain(*rounds))
+
+    folders = {system: bench.folder() for system in ("stint", "dcp")}
+    stalls = [times(system, "save", 3, folder) for system, folder in folders.items()]
+    their_loads = loads("dcp")
+    for measure, ours, theirs, most in (
+        ("A save's stall, 576 MiB on 3 ranks", stalls[0], stalls[1], 0.1),
+        ("Its load on 2 ranks", loads("stint", STINT_SNAPSHOTS="0"), their_loads, 0.5),
+        ("The same, with the first snapshot", loads("stint"), their_loads, None),
     ):
-        ratio = median(samples["stint"]) / median(samples["dcp"])
-        ours, theirs = (spread(samples[each], "ms", 1e3) for each in ("stint", "dcp"))
-        yield Row(measure, ours, f"DCP: {theirs}", f"{ratio:.2f}", f"at most {most}", ratio <= most)
+        ratio = median(ours) / median(theirs)
+        cells = spread(ours, "ms", 1e3), "DCP: " + spread(theirs, "ms", 1e3), f"{ratio:.2f}"
+        yield Row(measure, *cells, f"at most {most}" if most else "", not most or ratio <= most)
+
+
+def evict_from_cache(folder: Path) -> None:
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
