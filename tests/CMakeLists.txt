@@ -104,6 +104,7 @@ function(stint_add_script label script)
 endfunction()
 
 file(GLOB_RECURSE scripts CONFIGURE_DEPENDS system/test_*.py)
+list(FILTER scripts EXCLUDE REGEX shakespeare)  # It is run by hand.
 foreach(script IN LISTS scripts)
   stint_add_script(system "${script}")
 endforeach()

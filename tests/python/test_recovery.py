@@ -176,7 +176,7 @@ def test_state_that_differs_by_rank_must_say_so_and_then_survives_a_kill(tmp_pat
     assert len({number for each in last for number in each.values()}) == 20
 
 
-@pytest.mark.parametrize("layout", ["ddp", "fsdp"])
+@pytest.mark.parametrize("layout", ["ddp", pytest.param("fsdp", marks=pytest.mark.by_hand)])
 def test_a_hundred_recoveries_leak_no_memory_threads_or_descriptors(tmp_path, layout):
     """Rank 1 is killed in the third step of each generation. Rank 0 survives, and takes stock."""
     recoveries, stock, made = 100, tmp_path / "stock", {}

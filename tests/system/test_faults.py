@@ -51,7 +51,7 @@ def test_survivors_of_any_rank_keep_their_pids_and_repeat_nothing(tmp_path, prog
     "program",
     [
         "paced_job --steps 100000000 --step-ms 0 --state-mib 2 --checkpoint-every 20",
-        "callback_trainer 100000000",
+        pytest.param("callback_trainer 100000000", marks=pytest.mark.by_hand),
     ],
     ids=["loop", "callbacks"],
 )

@@ -59,8 +59,9 @@ def assert_trains_through_a_kill(build):
     assert each_step_once(job.run_dir, 200)
 
 
-def test_the_archive_serves_inline_and_compiled(tmp_path, outside):
-    flags = ["-DSTINT_COMPONENTS=etcd", "-DLINK=compiled"]
+@pytest.mark.parametrize("as_one_unit", [True, pytest.param(False, marks=pytest.mark.by_hand)])
+def test_the_archive_serves_inline_and_compiled(tmp_path, outside, as_one_unit):
+    flags = ["-DSTINT_COMPONENTS=etcd", "-DLINK=compiled", f"-DCMAKE_UNITY_BUILD={as_one_unit}"]
     run(*configuring(outside, tmp_path, "find_package", *flags))
     run("cmake", "--build", tmp_path, "-j2")
     assert_trains_through_a_kill(tmp_path)

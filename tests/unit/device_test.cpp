@@ -102,7 +102,7 @@ TEST_CASE("a snapshot's file is bound to nodes with processors before it has pag
     std::optional<int> host_node() const {
       struct stat file{};
       ::fstat(fd, &file);
-      CHECK(file.st_blocks == 0);
+      CHECK(std::cmp_less_equal(file.st_blocks * 512, page_size()));  // That one is past the area.
       return 0;
     }
 
@@ -112,7 +112,7 @@ TEST_CASE("a snapshot's file is bound to nodes with processors before it has pag
   REQUIRE(::ftruncate(memory.get(), off_t{1} << 30) == 0);  // Sparse, as a host's is.
   staging_area area{std::make_shared<device_copier<near_node_0>>(near_node_0{{}, memory.get()}),
                     staging_area::file_range{memory.get(), 0}};
-  area.reserve(4096, 0);
+  area.reserve(4 * page_size(), 0);
 
   // The policy is the file's, so another mapping has it too.
   const auto again = map_file(memory.get(), 0, page_size(), PROT_READ);

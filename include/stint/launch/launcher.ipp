@@ -347,10 +347,13 @@ class supervisor {
   /// lags. The event log is exact, but grows with the run, so it is read only once more processes
   /// have failed than one event explains.
   std::optional<version> progress() {
-    if (const auto now = step_of_beat(); now.step > furthest_.step) return now;
+    // A generation's first beat still has the step from before a rollback.
+    const auto beat = step_of_beat();
+    if (beat.step > furthest_.step && beat.generation > after_rollback_) return beat;
     if (failures_ < slots_.size()) return std::nullopt;
-    if (const auto now = logged_step(); now.step > furthest_.step || has_new_rollback()) return now;
-    return std::nullopt;
+    const auto now = logged_step();
+    return now.step > furthest_.step || follows_new_rollback(now) ? std::optional{now}
+                                                                  : std::nullopt;
   }
 
   const any_store& rendezvous() {
@@ -366,13 +369,15 @@ class supervisor {
   }
 
   /// Steps that are repeated after a rollback count as progress. A rollback ends its generation, so
-  /// its event lies at the end of its writer's file, in a generation since `furthest_`.
-  bool has_new_rollback() try {
-    const auto known = rollback_times_.size();
-    for_each_recent_event(*run_, furthest_.generation, [&](const event& entry) {
-      if (is_rollback(entry)) rollback_times_.insert(entry.time);
+  /// its event lies at the end of its writer's file.
+  bool follows_new_rollback(version logged) try {
+    bool is_found = false;
+    for_each_recent_event(*run_, after_rollback_, [&](const event& entry) {
+      is_found = is_found || (is_rollback(entry) && entry.generation >= after_rollback_ &&
+                              entry.generation < logged.generation);
     });
-    return rollback_times_.size() > known;
+    if (is_found) after_rollback_ = logged.generation;
+    return is_found;
   } catch (const error&) {
     return false;
   }
@@ -418,9 +423,9 @@ class supervisor {
   output_queue errors_{STDERR_FILENO};
   std::vector<slot> slots_;
   std::set<std::string> notified_;
-  std::int64_t first_claim_ = 0;  ///< That this launcher has seen in the run directory.
-  version furthest_;              ///< The job's step, when there last was progress.
-  std::set<double> rollback_times_;
+  std::int64_t first_claim_ = 0;     ///< That this launcher has seen in the run directory.
+  version furthest_;                 ///< The job's step, when there last was progress.
+  std::int64_t after_rollback_ = 0;  ///< A generation that has stepped since the last one known.
   std::size_t failures_ = 0;
   std::pair<std::string, int> first_failure_;
   std::optional<instant> stop_deadline_;

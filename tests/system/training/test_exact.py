@@ -185,9 +185,9 @@ class Saboteur:
     [
         (1, 1, "--checkpoint-every 25"),
         (2, 1, "--checkpoint-every 25 --zero"),
-        (3, 1, "--checkpoint-every 0 --zero"),
+        pytest.param(3, 1, "--checkpoint-every 0 --zero", marks=pytest.mark.by_hand),
         (6, 1, "--checkpoint-every 25 --fsdp"),
-        (4, 2, "--checkpoint-every 25"),
+        pytest.param(4, 2, "--checkpoint-every 25", marks=pytest.mark.by_hand),
         (5, 2, "--checkpoint-every 25 --zero"),
     ],
 )

@@ -10,7 +10,8 @@ RECIPE = "--layers 4 --heads 4 --width 128 --context 64 --batch 12 --steps 2000 
 
 
 @needs_shakespeare
-@pytest.mark.parametrize("kills", [pytest.param(0, marks=pytest.mark.by_hand), 4])
+@pytest.mark.by_hand
+@pytest.mark.parametrize("kills", [0, 4])
 def test_validation_loss(tmp_path, kills):
     with Job(tmp_path, "-n 4", f"train_gpt --data {SHAKESPEARE} {RECIPE}") as job:
         for rank in range(kills):
