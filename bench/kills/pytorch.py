@@ -20,8 +20,7 @@ WORK = Workload(ranks=4)
 PERIOD_S = 10
 # A kill disturbs a job until the replacement has imported PyTorch and joined.
 DISTURBED_S = 7
-# The shortest timeouts with which the peers saw no false faults, and the one for frozen ranks.
-QUICK_TIMEOUT_S, FROZEN_TIMEOUT_S = 0.5, 2
+FROZEN_TIMEOUT_S = 2
 PACKAGE = {"PYTHONPATH": str(BUILD / "package")}
 
 
@@ -76,11 +75,18 @@ class Plain(Script):
 
 class StintPackage(Script):
     name = "stint"
+    spares = "--spares 1"
 
     def launch(self) -> None:
-        options = f"-n {WORK.ranks} --spares 1 --heartbeat-timeout {self.timeout}"
+        options = f"-n {WORK.ranks} {self.spares} --heartbeat-timeout {self.timeout}"
         run = [BIN / "stint", "run", *options.split(), "--run-dir", self.folder / "run"]
         self.start(*run, "--", *self.command, **PACKAGE)
+
+
+class StintWithoutRestarts(StintPackage):
+    """As NVRx has to, it starts with a spare for each fault."""
+
+    spares = f"--spares {KILLS} --no-respawn"
 
 
 class Torchft(Script):
@@ -116,9 +122,18 @@ class Nvrx(Script):
         return super().victim(1 + turn % (WORK.ranks - 1))
 
 
+# The peers can wait out a timeout after a kill, so theirs are short. stint's is its default.
+TIMEOUTS_FOR_KILLS: dict[type[Script], float] = {
+    StintPackage: 10,
+    Torchft: 0.5,
+    StintWithoutRestarts: 10,
+    Nvrx: 1,
+}
+
+
 def calm_pace(job: Script, seconds: float) -> float:
     next_step(job, is_whole=True)
-    job.wait(DISTURBED_S)
+    job.wait(3)  # For the spares to start.
     first = next_step(job)
     job.wait(seconds)
     return seconds_a_step(first, next_step(job))
@@ -142,20 +157,23 @@ def losses(job: Script, how: signal.Signals) -> list[float]:
         return [each.lost for each in kill_costs(job.steps(), faults, WORK.ranks, disturbed)]
 
 
-def beside(measure: str, samples: dict[str, list[float]]) -> Iterator[Row]:
-    def shown(name: str) -> str:
-        return f"{1e3 * mean(samples[name]):,.0f} ms ± {1e3 * standard_error(samples[name]):.0f}"
+def beside(measure: str, lost: dict[type[Script], list[float]]) -> Iterator[Row]:
+    def shown(kind: type[Script]) -> str:
+        return f"{1e3 * mean(lost[kind]):,.0f} ms ± {1e3 * standard_error(lost[kind]):.0f}"
 
-    for name in (Torchft.name, Nvrx.name):
-        ratio = mean(samples["stint"]) / mean(samples[name])
-        peer = f"{name}: {shown(name)}"
-        yield Row(measure, shown("stint"), peer, f"{ratio:.2f}", "at most 0.5", ratio <= 0.5)
+    for ours, theirs, how in (
+        (StintPackage, Torchft, "processes restarted"),
+        (StintWithoutRestarts, Nvrx, "spares started ahead"),
+    ):
+        ratio = mean(lost[ours]) / mean(lost[theirs])
+        cells = shown(ours), f"{theirs.name}: {shown(theirs)}", f"{ratio:.2f}"
+        yield Row(f"{measure}, {how}", *cells, "at most 0.5", ratio <= 0.5)
 
 
 def pytorch_kills(bench: Workbench) -> Iterator[Row]:
     lost = {
-        kind.name: losses(kind(bench.folder(), timeout), signal.SIGKILL)
-        for kind, timeout in ((StintPackage, 10), (Torchft, QUICK_TIMEOUT_S), (Nvrx, 1))
+        kind: losses(kind(bench.folder(), timeout), signal.SIGKILL)
+        for kind, timeout in TIMEOUTS_FOR_KILLS.items()
     }
     yield from beside("Time lost for each kill", lost)
     sharded = losses(StintPackage(bench.folder(), 10, "--fsdp"), signal.SIGKILL)
@@ -163,28 +181,27 @@ def pytorch_kills(bench: Workbench) -> Iterator[Row]:
     def goodput(samples: list[float]) -> float:
         return 1 - mean(samples) / PERIOD_S
 
-    peers = ", ".join(f"{name}: {goodput(lost[name]):.1%}" for name in (Torchft.name, Nvrx.name))
-    for name, samples, peer in (("DDP", lost["stint"], peers), ("FSDP2", sharded, "")):
+    for name, samples, peer in (
+        ("DDP, processes restarted", lost[StintPackage], Torchft),
+        ("DDP, spares started ahead", lost[StintWithoutRestarts], Nvrx),
+        ("FSDP2, processes restarted", sharded, None),
+    ):
         yield Row(
             f"Goodput, a kill every {PERIOD_S} s, {name}",
             f"{goodput(samples):.1%} ± {100 * standard_error(samples) / PERIOD_S:.1f}",
-            peer,
+            f"{peer.name}: {goodput(lost[peer]):.1%}" if peer else "",
             target="98.5%",
             met=goodput(samples) >= 0.985,
         )
 
 
 def pytorch_frozen(bench: Workbench) -> Iterator[Row]:
-    lost = {
-        kind.name: [
-            each - FROZEN_TIMEOUT_S
-            for each in losses(kind(bench.folder(), FROZEN_TIMEOUT_S), signal.SIGSTOP)
-        ]
-        for kind in (StintPackage, Torchft, Nvrx)
-    }
-    yield from beside(
-        f"Time lost for a frozen rank, beyond the timeout of {FROZEN_TIMEOUT_S} s", lost
-    )
+    def beyond_timeout(kind: type[Script]) -> list[float]:
+        lost = losses(kind(bench.folder(), FROZEN_TIMEOUT_S), signal.SIGSTOP)
+        return [each - FROZEN_TIMEOUT_S for each in lost]
+
+    lost = {kind: beyond_timeout(kind) for kind in TIMEOUTS_FOR_KILLS}
+    yield from beside(f"A frozen rank, beyond the timeout of {FROZEN_TIMEOUT_S} s", lost)
 
 
 def pytorch_step(bench: Workbench) -> Iterator[Row]:

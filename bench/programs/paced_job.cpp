@@ -117,6 +117,14 @@ class known_state {
   std::optional<device_array<std::uint64_t>> words_;
 };
 
+void sleep_in_parts(stint::generation<backend>& gen, std::chrono::steady_clock::time_point begun,
+                    stint::seconds length, int parts) {
+  for (int part = 1; part <= parts; ++part) {
+    if (part > 1) gen.throw_if_over();
+    std::this_thread::sleep_until(begun + length * part / parts);
+  }
+}
+
 void run(const settings& given) {
   auto options = stint::options::from_environment();
   options.stores = known_stores();
@@ -156,10 +164,7 @@ void run(const settings& given) {
       const auto begun = std::chrono::steady_clock::now();
       const auto compute = whole_batch * (share.index < share.count ? 1 : 0) / share.count;
       if (gen.step() == first_step) words.check(first_step);  // As part of its compute.
-      for (int part = 1; part <= given.micro_batches; ++part) {
-        if (part > 1) gen.throw_if_over();
-        std::this_thread::sleep_until(begun + compute * part / given.micro_batches);
-      }
+      sleep_in_parts(gen, begun, compute, given.micro_batches);
       steps.write(stream, [&](auto mine) { std::ranges::fill(mine, gen.step()); });
       for (const auto& axis : options.axes) gen.group(axis.name).all_reduce(steps.view(), stream);
       gen.commit(stream, [&] {
