@@ -187,7 +187,8 @@ def joining(bench: Workbench) -> Iterator[Row]:
     def delays(flags: str) -> list[float]:
         """By how much each such step is longer than those after it."""
         found = []
-        with Stint(bench.folder(), work, "--checkpoint-every 0", flags) as job:
+        between_hosts = {"STINT_HEALING_GBIT_PER_S": 16}
+        with Stint(bench.folder(), work, "--checkpoint-every 0", flags, between_hosts) as job:
             next_step(job, is_whole=True)
             for turn in range(bench.rounds):
                 kill = time.time()
